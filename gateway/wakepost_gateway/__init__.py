@@ -1,0 +1,1 @@
+"""The gateway: an MQTT broker, and its bridge to the cloud."""

@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from host_tests.support.processes import gateway_server, mosquitto_server
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def starter(tmp_path_factory, make_server):
+    """Yields a function that starts a server in a folder of its own, and kills them all afterwards."""
+    servers = []
+
+    def start(*arguments, **options):
+        servers.append(make_server(tmp_path_factory.mktemp("server"), *arguments, **options))
+        return servers[-1].start()
+
+    yield start
+    for server in servers:
+        server.kill()
+
+
+@pytest.fixture
+def start_mosquitto(tmp_path_factory):
+    yield from starter(tmp_path_factory, mosquitto_server)
+
+
+@pytest.fixture
+def start_gateway(tmp_path_factory):
+    yield from starter(tmp_path_factory, gateway_server)

@@ -1,0 +1,96 @@
+"""Real programs on loopback: finding them, starting them and waiting for them."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from wakepost_gateway.errors import UserError
+from wakepost_tools.programs import find_program
+
+WAKEPOST = [sys.executable, "-m", "wakepost_tools"]
+
+
+def program(name):
+    """The path of a program. Without it a test is skipped, or in CI fails."""
+    try:
+        return find_program(name, "`make test` fetches most programs, and `.ci/run` all.")
+    except UserError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+def wakepost(*arguments, **options):
+    """Runs a command to its end."""
+    command = [*WAKEPOST, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **{"timeout": 90, **options})
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def eventually(condition, timeout_s=20):
+    """Waits for something that another process does, and returns the condition's first true value."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"not true after {timeout_s} s"
+        time.sleep(0.02)
+    return value
+
+
+class Server:
+    """A program that listens on `port`. It can be stopped, killed and started again."""
+
+    def __init__(self, folder, port, command):
+        self.folder, self.port, self.command = folder, port, command
+        self.url = f"mqtt://127.0.0.1:{port}"
+        self.process = None
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log)
+        eventually(self._listening)
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(20)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def _listening(self):
+        assert self.process.poll() is None, self.log
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+def mosquitto_server(folder, settings=""):
+    port = free_port()
+    (folder / "mosquitto.conf").write_text(
+        f"user root\nset_tcp_nodelay true\nmax_queued_messages 100000\n"
+        f"listener {port} 127.0.0.1\nallow_anonymous true\n{settings}\n"
+    )
+    return Server(folder, port, [program("mosquitto"), "-c", "mosquitto.conf"])
+
+
+def gateway_server(folder, settings="", site="acme/izmir", anonymous=True):
+    """`settings` is TOML that follows the first listener's table."""
+    port = free_port()
+    config = folder / "wakepost.toml"
+    config.write_text(
+        f'site = "{site}"\n[[listeners]]\nurl = "mqtt://127.0.0.1:{port}"\n'
+        f"anonymous = {str(anonymous).lower()}\n{settings}\n"
+    )
+    server = Server(folder, port, [*WAKEPOST, "gateway", "-c", str(config)])
+    server.config = config
+    return server

@@ -1,0 +1,1 @@
+"""The `wakepost` command, and the tools behind it."""

@@ -1,0 +1,40 @@
+"""The command line. Each module here adds its commands to `wakepost`.
+
+All of them load for `--help`, so they import what does the work inside the command that needs it.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from wakepost_gateway.errors import UserError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class Wakepost(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Wakepost, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+def wakepost() -> None:
+    """MQTT 5 for sensors that sleep."""
+
+
+def config_option(command: Command) -> Command:
+    """Adds `-c FILE`, which the command receives as `config_path`."""
+    return click.option(
+        "-c",
+        "--config",
+        "config_path",
+        type=click.Path(dir_okay=False, path_type=Path),
+        default="wakepost.toml",
+        envvar="WAKEPOST_CONFIG",
+        help="The gateway's configuration file.",
+    )(command)
