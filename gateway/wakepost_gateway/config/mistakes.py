@@ -84,7 +84,7 @@ def _mistakes(value: Any, kind: Any, place: Place, convert: Convert) -> Iterator
             if key in fields:
                 yield from _mistakes(item, fields[key].type, (*place, key), convert)
             elif key != shape.__struct_config__.tag_field:
-                yield Mistake((*place, key), f"unknown key. {suggest(key, fields)}{_stray(place, key)}")
+                yield Mistake((*place, key), f"unknown key. {_advice(key, fields, place)}")
         for key, field in fields.items():
             if field.required and key not in value:
                 yield Mistake(place, f"{key} is missing. Add it")
@@ -102,9 +102,12 @@ def _mistakes(value: Any, kind: Any, place: Place, convert: Convert) -> Iterator
         yield _reword(str(error), value, kind, place)
 
 
-def _stray(place: Place, key: str) -> str:
-    """The commonest slip in TOML is a top-level key added at the end of the file."""
-    return f" (A key belongs to the [table] above it, so {key} may need to move up.)" if place else ""
+def _advice(key: str, fields: Iterable[str], place: Place) -> str:
+    """The commonest slip in TOML is a top-level key added at the end of the file, inside the last table."""
+    advice = suggest(key, fields)
+    if place and not advice.endswith("?"):
+        return f"{advice} Or move it, since a key belongs to the [table] above it"
+    return advice
 
 
 def _reword(message: str, value: Any, kind: Any, place: Place) -> Mistake:
@@ -122,8 +125,8 @@ def _reword(message: str, value: Any, kind: Any, place: Place) -> Mistake:
         return Mistake(place, f"{value!r} is not allowed. {suggest(str(value), _choices(kind))}")
     if wrong := re.fullmatch(r"Expected `(.+)`, got `(.+)`", message):
         wanted = [name for name in wrong[1].split(" | ") if name != "null"]
-        names = " or ".join(_TOML_NAMES.get(name, name) for name in wanted)
-        return Mistake(place, f"must be {names}{_type_hint(wanted[0], wrong[2], place)}")
+        kinds = " or ".join(_TOML_NAMES.get(name, name) for name in wanted)
+        return Mistake(place, f"must be {kinds}{_type_hint(wanted[0], wrong[2], place)}")
     message = re.sub(r"Expected `\w+` (of length |matching regex )?", r"must be \1", message)
     return Mistake(place, message.replace(">=", "at least").replace("<=", "at most"))
 

@@ -6,16 +6,16 @@ from fractions import Fraction
 LONGEST_DURATION_S = 2**32 - 1  # the most that MQTT can carry: 136 years
 LARGEST_SIZE = 2**60
 
-_SECONDS = {
-    spelling: seconds
-    for seconds, spellings in [
-        (Fraction(1, 1000), "ms msec millisecond milliseconds"),
-        (1, "s sec secs second seconds"),
-        (60, "m min mins minute minutes"),
-        (3600, "h hr hrs hour hours"),
-        (86400, "d day days"),
-        (604800, "w week weeks"),
-        (31536000, "y year years"),
+_MILLISECONDS = {
+    spelling: milliseconds
+    for milliseconds, spellings in [
+        (1, "ms msec millisecond milliseconds"),
+        (1000, "s sec secs second seconds"),
+        (60_000, "m min mins minute minutes"),
+        (3_600_000, "h hr hrs hour hours"),
+        (86_400_000, "d day days"),
+        (7 * 86_400_000, "w week weeks"),
+        (365 * 86_400_000, "y year years"),
     ]
     for spelling in spellings.split()
 }
@@ -42,9 +42,9 @@ def parse_duration(value: object) -> Duration:
         text += "s"
     term = rf"({_NUMBER})\s*([a-z]+)\s*"
     terms = re.findall(term, text) if re.fullmatch(f"(?:{term})+", text) else []
-    if not terms or any(unit not in _SECONDS for _, unit in terms):
+    if not terms or any(unit not in _MILLISECONDS for _, unit in terms):
         raise ValueError(f'{value!r} is not a duration. Write it like "30s", "15m", "1h30m", "1.5h" or "7d"')
-    seconds = sum(Fraction(number) * _SECONDS[unit] for number, unit in terms)
+    seconds = sum(Fraction(number) * _MILLISECONDS[unit] for number, unit in terms) / 1000
     if seconds > LONGEST_DURATION_S:
         raise ValueError(f"{value!r} is too long. The longest duration is 136 years")
     return Duration(seconds)
@@ -68,7 +68,7 @@ def format_duration(seconds: float) -> str:
     left_ms = round(abs(seconds) * 1000)
     text = ""
     for unit in "dhm":
-        count, left_ms = divmod(left_ms, _SECONDS[unit] * 1000)
+        count, left_ms = divmod(left_ms, _MILLISECONDS[unit])
         text += f"{count}{unit}" if count else ""
     if left_ms or not text:
         text += f"{left_ms / 1000:g}s"
