@@ -1,1 +1,3 @@
-"""The firmware: what runs on the board, under MicroPython."""
+"""The firmware. `cycle.wake` is the way in, and `board` says what it runs over."""
+
+VERSION = "0.1.0"

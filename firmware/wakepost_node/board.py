@@ -1,0 +1,140 @@
+"""What the firmware needs from its host: an ESP32, unix MicroPython or the simulator.
+
+Only type checkers and CPython import this module, so it is not copied to a board.
+
+On real hosts the `async` methods block, and one `send(None)` runs a whole wake. In the simulator
+they yield to a scheduler. The firmware catches `Exception` only, so a simulated power cut is a
+`BaseException` raised from any method, or a dropped coroutine.
+"""
+
+from typing import Any, Protocol
+
+from wakepost_node.settings import Settings
+
+
+class Stream(Protocol):
+    """An open connection, which is all that the MQTT client needs. Failure is `OSError`."""
+
+    async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
+        """Sends all of `data`, whose buffer the caller reuses afterwards."""
+
+    async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
+        """Waits for some bytes and counts them. 0 means that time ran out; a closed stream raises."""
+
+
+class Link(Stream, Protocol):
+    """The radio, and one connection at a time to the broker that the settings name."""
+
+    hint: bytes
+    """Up to 64 bytes that speed up the next wake. The firmware keeps them in RTC memory."""
+
+    async def join(self, timeout_ms: int) -> None:
+        """Powers the radio and joins the network."""
+
+    async def open(self, timeout_ms: int) -> None:
+        """Connects to the broker, with TLS if the settings ask for it."""
+
+    def close(self) -> None:
+        """Ends the connection, if there is one. What was written is still delivered."""
+
+    async def leave(self) -> None:
+        """Powers the radio down. Follows every `join`, even one that failed."""
+
+    async def network_time_ms(self, timeout_ms: int) -> int:
+        """Unix time from the NTP server of the settings. Not called if they name none."""
+
+    def signal_dbm(self) -> int | None: ...
+
+
+class Flash(Protocol):
+    """A folder of files. A power cut leaves a file's old or new content, or a new file empty."""
+
+    def read(self, name: str) -> bytes:
+        """A missing file reads as empty."""
+
+    def write(self, name: str, data: bytes) -> None: ...
+
+    def append(self, name: str, data: bytes) -> None: ...
+
+    def remove(self, name: str) -> None: ...
+
+    def names(self) -> list[str]: ...
+
+
+class Pins(Protocol):
+    """What drivers touch. A pull is "up", "down" or None."""
+
+    def read(self, pin: int, pull: str | None) -> int: ...
+
+    def write(self, pin: int, level: int) -> None:
+        """Drives a pin, and holds it there through sleep."""
+
+    def watch(self, pin: int, pull: str | None) -> tuple[int, int]:
+        """The level, and how often it changed since the last call, counting a change that woke the board.
+
+        Sleep ends early when the pin leaves the level that was last returned.
+        """
+
+    def read_uv(self, pin: int) -> int:
+        """Microvolts at an analogue input."""
+
+    def i2c(self, sda: int, scl: int) -> Any:
+        """A bus with the methods of `machine.I2C`."""
+
+    def dht22(self, pin: int) -> Any:
+        """A `dht.DHT22`."""
+
+    def ds18x20(self, pin: int) -> Any:
+        """A `ds18x20.DS18X20`."""
+
+
+class Board(Protocol):
+    @property
+    def settings(self) -> Settings:
+        """Never changed by the firmware, so one object can serve every wake."""
+
+    @property
+    def link(self) -> Link: ...
+
+    @property
+    def flash(self) -> Flash: ...
+
+    @property
+    def pins(self) -> Pins: ...
+
+    def ticks_ms(self) -> int:
+        """For deadlines: from any origin, and neither wraps nor steps during a wake."""
+
+    def time_ms(self) -> int:
+        """Unix time by the board's clock, which runs through sleep and says 2000 after power-on."""
+
+    def set_time_ms(self, unix_ms: int) -> None: ...
+
+    async def sleep_ms(self, duration_ms: int) -> None:
+        """Waits while awake, as for a sensor's conversion."""
+
+    def read_memory(self) -> bytes:
+        """RTC memory: up to 2,048 bytes that survive sleep and reset, and are empty after power-on."""
+
+    def write_memory(self, data: bytes) -> None: ...
+
+    def random(self, below: int) -> int: ...
+
+    def load(self, name: str) -> Any:
+        """The module of a driver or of a user's file: the user's `<name>.py`, else `drivers/<name>.py`.
+
+        A sensor has `UNITS = {field: unit}` and `async def read(board, options) -> {field: value}`.
+        A command has `async def run(board, request) -> result`.
+        """
+
+    def note(self, event: str, detail: object) -> None:
+        """Tells the serial port, the LED or the simulator what happened.
+
+        | event                     | detail                                                   |
+        |---------------------------|----------------------------------------------------------|
+        | telemetry, alarm, count   | `seq` of a message just made, before it is stored        |
+        | dropped                   | (type, first `seq`, last `seq`) that overflow pushed out |
+        | command                   | correlation data (or None) of a command about to run     |
+        | rejected                  | the reason code with which the broker refused this device|
+        | error                     | a line of text                                           |
+        """

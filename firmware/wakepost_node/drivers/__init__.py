@@ -1,0 +1,1 @@
+"""One kind of sensor each: `UNITS`, and `async def read(board, options)`."""

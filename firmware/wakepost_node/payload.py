@@ -1,0 +1,50 @@
+"""Compact JSON that is the same, byte for byte, on every host.
+
+`json.dumps` is not: key order, escapes and the digits of a float all differ between CPython and
+MicroPython, and an ESP32 would print 21.3 as 21.299999.
+"""
+
+
+def number(value: float, decimals: int) -> str:
+    if not -1e15 < value < 1e15:
+        raise ValueError("a value is not a finite number")
+    # The whole part is split off first, so that single precision is spent on the fraction alone.
+    scale = 10**decimals
+    whole = int(abs(value))
+    carry, fraction = divmod(int((abs(value) - whole) * scale + 0.5), scale)
+    sign = "-" if value < 0 and (whole or carry or fraction) else ""
+    if not decimals:
+        return sign + str(whole + carry)
+    return "%s%d.%s" % (sign, whole + carry, str(scale + fraction)[1:].rstrip("0") or "0")
+
+
+def encode(value: object, decimals: int = 3) -> str:
+    if isinstance(value, float):
+        return number(value, decimals)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, str):
+        return '"%s"' % "".join([_escape(character) for character in value])
+    if isinstance(value, dict):
+        return "{%s}" % ",".join([encode(str(key)) + ":" + encode(value[key]) for key in sorted(value)])
+    if isinstance(value, (list, tuple)):
+        return "[%s]" % ",".join([encode(item) for item in value])
+    if value is None:
+        return "null"
+    raise ValueError("JSON cannot hold a " + type(value).__name__)
+
+
+def _escape(character: str) -> str:
+    if character in '"\\':
+        return "\\" + character
+    return "\\u%04x" % ord(character) if character < " " else character
+
+
+def describe(error: BaseException) -> str:
+    """An error as one short line, for a message or the serial port."""
+    text = str(error)
+    if type(error) is not ValueError:
+        text = type(error).__name__ + (": " + text if text else "")
+    return text[:120]
