@@ -1,0 +1,46 @@
+"""Topic aliases (section 3.3.2.3.4). They last one connection, and each direction has its own."""
+
+from typing import Protocol
+
+from wakepost_gateway.mqtt.packets import Publish
+from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, TOPIC_ALIAS_INVALID, ProtocolError
+
+
+class AliasPolicy(Protocol):
+    def apply(self, publish: Publish) -> None:
+        """May set the packet's alias and, if the peer already knows that alias, empty its topic."""
+
+
+class FirstComeAliases:
+    """Gives the aliases to the first topics sent. It never moves one, so each costs three bytes once."""
+
+    def __init__(self, maximum: int) -> None:
+        self._maximum = maximum
+        self._aliases: dict[str, int] = {}
+
+    def apply(self, publish: Publish) -> None:
+        publish.alias = self._aliases.get(publish.topic, 0)
+        if publish.alias:
+            publish.topic = ""
+        elif len(self._aliases) < self._maximum and len(publish.topic) > 3:
+            publish.alias = self._aliases[publish.topic] = len(self._aliases) + 1
+
+
+class IncomingAliases:
+    def __init__(self, maximum: int) -> None:
+        self._maximum = maximum
+        self._topics: dict[int, str] = {}
+
+    def resolve(self, publish: Publish) -> None:
+        """Learns the packet's alias, or gives its message the topic that the alias stands for."""
+        alias = publish.alias
+        if alias > self._maximum:
+            raise ProtocolError(
+                TOPIC_ALIAS_INVALID, f"topic alias {alias} is over the limit of {self._maximum}"
+            )
+        if publish.topic:
+            self._topics[alias] = publish.topic
+        elif alias in self._topics:
+            publish.message.topic = self._topics[alias]
+        else:
+            raise ProtocolError(PROTOCOL_ERROR, f"topic alias {alias} has not been set on this connection")

@@ -1,0 +1,245 @@
+"""Bytes in, packets out, for either end of a connection. Bad input raises `ProtocolError` and nothing else."""
+
+from wakepost_gateway.mqtt import packets, reasons
+from wakepost_gateway.mqtt import properties as props
+from wakepost_gateway.mqtt.packets import (
+    LARGEST_PACKET,
+    NO_EXPIRY,
+    V5,
+    V311,
+    Ack,
+    Connack,
+    Connect,
+    Disconnect,
+    Message,
+    Packet,
+    Publish,
+    Suback,
+    Subscribe,
+    Unsubscribe,
+    Will,
+)
+from wakepost_gateway.mqtt.properties import Properties, decode_properties
+from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, ProtocolError
+from wakepost_gateway.mqtt.topics import check_topic
+from wakepost_gateway.mqtt.wire import Reader, malformed
+
+
+class Decoder:
+    """`feed` it each read, then call `next` until that returns None.
+
+    A server gives no `version`: the first packet must then be CONNECT, which sets it.
+    """
+
+    def __init__(self, version: int = 0, maximum_packet_size: int = LARGEST_PACKET) -> None:
+        self.version = version
+        self._maximum_packet_size = maximum_packet_size
+        self._reader = Reader(b"")
+        self._reads: list[bytes] = []  # Joined only when they complete a packet, to copy a large one once.
+        self._wanted = 2
+        self.buffered = 0
+
+    def feed(self, data: bytes) -> None:
+        reader = self._reader
+        if self.buffered:
+            self._reads.append(data)
+        else:
+            reader.data, reader.at = data, 0
+        self.buffered += len(data)
+
+    def next(self) -> Packet | None:
+        reader = self._reader
+        if self.buffered < self._wanted:
+            if not self.buffered:
+                reader.data = b""
+            return None
+        if self._reads:
+            reader.data, reader.at = b"".join([reader.data[reader.at :], *self._reads]), 0
+            self._reads.clear()
+        start = reader.at
+        self._wanted = self._measure(reader)
+        if self.buffered < self._wanted:
+            reader.at = start
+            return None
+        self.buffered -= self._wanted
+        reader.end = start + self._wanted
+        self._wanted = 2
+        packet = self._packet(reader, reader.data[start])
+        if reader.more():
+            raise malformed("a packet has bytes left over")
+        return packet
+
+    def _measure(self, reader: Reader) -> int:
+        """Reads the fixed header. Returns the packet's size or, if the header is cut short, a lower bound."""
+        data, start = reader.data, reader.at
+        reader.end = len(data)
+        if reader.byte() >> 4 != packets.CONNECT and not self.version:  # [MQTT-3.1.0-1]
+            raise ProtocolError(PROTOCOL_ERROR, "the first packet is not an MQTT CONNECT")
+        if self.buffered < 5 and min(data[start + 1 :]) > 127:
+            return self.buffered + 1
+        length = reader.varint()
+        size = reader.at - start + length
+        if size > self._maximum_packet_size:
+            if not self.version:
+                if self.buffered < reader.at - start + 7:
+                    return self.buffered + 1
+                self._protocol(reader)  # The refusal must be in the client's version.
+            detail = f"a packet of {size} bytes is over the limit of {self._maximum_packet_size}"
+            raise ProtocolError(reasons.PACKET_TOO_LARGE, detail)
+        return size
+
+    def _packet(self, reader: Reader, first: int) -> Packet:
+        kind, flags = first >> 4, first & 15
+        if kind == packets.PUBLISH:
+            return self._publish(reader, flags)
+        if flags != packets.fixed_flags(kind):
+            raise malformed(f"packet type {kind} has the wrong flags")
+        if packets.PUBACK <= kind <= packets.PUBCOMP:
+            return self._ack(reader, kind)
+        if kind == packets.CONNECT:
+            return self._connect(reader)
+        if kind == packets.DISCONNECT:
+            return self._disconnect(reader)
+        if kind == packets.PINGREQ or kind == packets.PINGRESP:
+            return Packet(kind)
+        if kind == packets.SUBSCRIBE:
+            return self._subscribe(reader)
+        if kind == packets.UNSUBSCRIBE:
+            return self._unsubscribe(reader)
+        if kind == packets.CONNACK:
+            return self._connack(reader)
+        if kind == packets.SUBACK or kind == packets.UNSUBACK:
+            return self._suback(reader, kind)
+        if kind and self.version == V5:
+            raise ProtocolError(PROTOCOL_ERROR, "AUTH was sent, but no authentication method was agreed")
+        raise malformed(f"packet type {kind} is reserved")
+
+    def _properties(self, reader: Reader, place: int) -> Properties:
+        return decode_properties(reader.take(reader.varint()), place) if self.version == V5 else Properties()
+
+    def _protocol(self, reader: Reader) -> None:
+        if self.version:  # [MQTT-3.1.0-2]
+            raise ProtocolError(PROTOCOL_ERROR, "CONNECT was sent twice")
+        name = reader.binary()
+        if name not in (b"MQTT", b"MQIsdp"):
+            raise malformed("the protocol name is not MQTT")
+        level = reader.byte()
+        self.version = V5 if level == V5 else V311
+        if level != self.version or name != b"MQTT":
+            raise ProtocolError(reasons.UNSUPPORTED_PROTOCOL_VERSION, "only MQTT 5 and 3.1.1 are spoken here")
+
+    def _connect(self, reader: Reader) -> Connect:
+        self._protocol(reader)
+        flags = reader.byte()
+        has_will, will_qos, will_retain = bool(flags & 4), flags >> 3 & 3, bool(flags & 32)
+        if flags & 1 or will_qos == 3 or (not has_will and (will_qos or will_retain)):
+            raise malformed(f"the connect flags 0x{flags:02X} are not valid")
+        if self.version == V311 and flags >> 6 == 1:
+            raise malformed("MQTT 3.1.1 allows no password without a user name")
+        keep_alive_s = reader.u16()
+        properties = self._properties(reader, props.IN_CONNECT)
+        client_id = reader.text()
+        will = self._will(reader, will_qos, will_retain) if has_will else None
+        username = reader.text() if flags & 128 else None
+        password = reader.binary() if flags & 64 else None
+        return Connect(client_id, bool(flags & 2), keep_alive_s, properties, will, username, password)
+
+    def _will(self, reader: Reader, qos: int, retain: bool) -> Will:
+        properties = self._properties(reader, props.IN_WILL)
+        message = Message(reader.text(), reader.binary(), qos, retain, _end_to_end(properties))
+        check_topic(message.topic)
+        delay_s = properties.number(props.WILL_DELAY, 0)
+        return Will(message, delay_s, properties.number(props.MESSAGE_EXPIRY, NO_EXPIRY))
+
+    def _connack(self, reader: Reader) -> Connack:
+        flags, reason = reader.byte(), reader.byte()
+        if flags > 1:
+            raise malformed("CONNACK has reserved flags set")
+        if self.version == V5 and reader.more():
+            return Connack(reason, bool(flags), self._properties(reader, props.IN_CONNACK))
+        # A server that knows only MQTT 3.1.1 refuses an MQTT 5 client in its own form.
+        codes = packets.RETURN_CODES
+        return Connack(codes[reason] if reason < len(codes) else reason | reasons.FAILURE, bool(flags))
+
+    def _publish(self, reader: Reader, flags: int) -> Publish:
+        qos, retain = flags >> 1 & 3, flags & 1 == 1
+        if qos == 3 or flags >> 1 == 4:  # [MQTT-3.3.1-4], [MQTT-3.3.1-2]
+            raise malformed("PUBLISH has QoS 3" if qos else "PUBLISH at QoS 0 is marked as a duplicate")
+        topic = reader.text()
+        packet_id = _packet_id(reader) if qos else 0
+        length = reader.varint() if self.version == V5 else 0
+        properties = decode_properties(reader.take(length), props.IN_PUBLISH) if length else None
+        message = Message(topic, reader.take(reader.end - reader.at), qos, retain)
+        publish = Publish(message, qos, retain, packet_id)
+        publish.duplicate = flags >= 8
+        if properties is not None:
+            message.properties = _end_to_end(properties)
+            publish.expiry_s = properties.number(props.MESSAGE_EXPIRY, NO_EXPIRY)
+            publish.alias = properties.number(props.TOPIC_ALIAS, 0)
+            identifiers = [item for item in properties.items if item[0] == props.SUBSCRIPTION_IDENTIFIER]
+            publish.subscription_ids = Properties(identifiers).encode()
+        if topic:
+            check_topic(topic)
+        elif not publish.alias:
+            raise ProtocolError(PROTOCOL_ERROR, "PUBLISH has neither a topic nor a topic alias")
+        return publish
+
+    def _ack(self, reader: Reader, kind: int) -> Ack:
+        ack = Ack(kind, _packet_id(reader))
+        if reader.more() and self.version == V5:
+            ack.reason = reader.byte()
+            if reader.more():
+                ack.detail = self._detail(reader)
+        return ack
+
+    def _detail(self, reader: Reader) -> str:
+        return self._properties(reader, props.IN_ACK).text(props.REASON_STRING) or ""
+
+    def _subscribe(self, reader: Reader) -> Subscribe:
+        subscribe = Subscribe(_packet_id(reader), [])
+        identifier = self._properties(reader, props.IN_SUBSCRIBE).number(props.SUBSCRIPTION_IDENTIFIER, 0)
+        while reader.more():
+            topic_filter, options = reader.text(), reader.byte()
+            if options > (63 if self.version == V5 else 2):  # [MQTT-3.8.3-5]
+                raise malformed("subscription options have reserved bits set")
+            if options & 3 == 3 or options >> 4 == 3:
+                raise ProtocolError(PROTOCOL_ERROR, "a subscription's QoS or Retain Handling is 3")
+            subscribe.subscriptions.append(packets.subscription_with(topic_filter, options, identifier))
+        if not subscribe.subscriptions:  # [MQTT-3.8.3-2]
+            raise ProtocolError(PROTOCOL_ERROR, "SUBSCRIBE has no topic filter")
+        return subscribe
+
+    def _unsubscribe(self, reader: Reader) -> Unsubscribe:
+        unsubscribe = Unsubscribe(_packet_id(reader), [])
+        self._properties(reader, props.IN_UNSUBSCRIBE)
+        while reader.more():
+            unsubscribe.topic_filters.append(reader.text())
+        if not unsubscribe.topic_filters:  # [MQTT-3.10.3-2]
+            raise ProtocolError(PROTOCOL_ERROR, "UNSUBSCRIBE has no topic filter")
+        return unsubscribe
+
+    def _suback(self, reader: Reader, kind: int) -> Suback:
+        packet_id, detail = _packet_id(reader), self._detail(reader)
+        return Suback(kind, packet_id, list(reader.take(reader.end - reader.at)), detail)
+
+    def _disconnect(self, reader: Reader) -> Disconnect:
+        reason = reader.byte() if reader.more() and self.version == V5 else reasons.SUCCESS
+        return Disconnect(reason, self._properties(reader, props.IN_DISCONNECT) if reader.more() else None)
+
+
+def _packet_id(reader: Reader) -> int:
+    packet_id = reader.u16()
+    if not packet_id:  # [MQTT-2.2.1-3]
+        raise ProtocolError(PROTOCOL_ERROR, "a packet identifier cannot be 0")
+    return packet_id
+
+
+def _end_to_end(properties: Properties) -> bytes:
+    """Encodes the properties that belong to a message, and not to one hop of it."""
+    response_topic = properties.text(props.RESPONSE_TOPIC)
+    if response_topic is not None and (not response_topic or "+" in response_topic or "#" in response_topic):
+        raise ProtocolError(
+            PROTOCOL_ERROR, "a response topic is empty or holds a wildcard"
+        )  # [MQTT-3.3.2-14]
+    hop = (props.MESSAGE_EXPIRY, props.TOPIC_ALIAS, props.SUBSCRIPTION_IDENTIFIER, props.WILL_DELAY)
+    return Properties([item for item in properties.items if item[0] not in hop]).encode()

@@ -1,0 +1,212 @@
+"""The control packets (section 3), and the application message that PUBLISH carries.
+
+MQTT 3.1.1 uses the same classes, with no properties and with its return codes turned into reason codes.
+"""
+
+import math
+from typing import Final
+
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.properties import Properties
+
+V311: Final = 4
+V5: Final = 5
+
+CONNECT: Final = 1
+CONNACK: Final = 2
+PUBLISH: Final = 3
+PUBACK: Final = 4
+PUBREC: Final = 5
+PUBREL: Final = 6
+PUBCOMP: Final = 7
+SUBSCRIBE: Final = 8
+SUBACK: Final = 9
+UNSUBSCRIBE: Final = 10
+UNSUBACK: Final = 11
+PINGREQ: Final = 12
+PINGRESP: Final = 13
+DISCONNECT: Final = 14
+
+NEVER: Final = math.inf
+NO_EXPIRY: Final = -1
+LARGEST_PACKET: Final = 268_435_460
+
+# The reason code that each CONNACK return code of MQTT 3.1.1 stands for.
+RETURN_CODES: Final = [
+    reasons.SUCCESS,
+    reasons.UNSUPPORTED_PROTOCOL_VERSION,
+    reasons.CLIENT_IDENTIFIER_NOT_VALID,
+    reasons.SERVER_UNAVAILABLE,
+    reasons.BAD_USER_NAME_OR_PASSWORD,
+    reasons.NOT_AUTHORIZED,
+]
+
+
+def fixed_flags(kind: int) -> int:
+    """The low four bits of the first byte, for every packet but PUBLISH [MQTT-2.1.3-1]."""
+    return 2 if kind in (PUBREL, SUBSCRIBE, UNSUBSCRIBE) else 0
+
+
+class Message:
+    """An application message. One object serves all its subscribers, so it is not changed once routed."""
+
+    def __init__(
+        self,
+        topic: str,
+        payload: bytes,
+        qos: int = 0,
+        retain: bool = False,
+        properties: bytes = b"",
+        expires_at: float = NEVER,
+    ) -> None:
+        self.topic = topic
+        self.payload = payload
+        self.qos = qos
+        self.retain = retain
+        self.properties = properties  # Those that travel end to end, still encoded.
+        self.expires_at = expires_at  # On the gateway's own clock.
+        self.batch = 0  # The commit that must be on disk before this message leaves.
+
+    @property
+    def size(self) -> int:
+        return len(self.topic) + len(self.payload) + len(self.properties)
+
+    def expiry_s(self, now: float) -> int:
+        """The Message Expiry Interval to pass on: what is left of it [MQTT-3.3.2-6]."""
+        if self.expires_at == NEVER:
+            return NO_EXPIRY
+        return max(0, math.ceil(self.expires_at - now - 0.001))
+
+
+class Packet:
+    """Any packet. PINGREQ and PINGRESP are nothing more."""
+
+    def __init__(self, kind: int) -> None:
+        self.kind = kind
+
+
+class Will:
+    def __init__(self, message: Message, delay_s: int = 0, expiry_s: int = NO_EXPIRY) -> None:
+        self.message = message
+        self.delay_s = delay_s
+        self.expiry_s = expiry_s
+
+
+class Connect(Packet):
+    def __init__(
+        self,
+        client_id: str,
+        clean_start: bool = True,
+        keep_alive_s: int = 0,
+        properties: Properties | None = None,
+        will: Will | None = None,
+        username: str | None = None,
+        password: bytes | None = None,
+    ) -> None:
+        self.kind = CONNECT
+        self.client_id = client_id
+        self.clean_start = clean_start
+        self.keep_alive_s = keep_alive_s
+        self.properties = properties or Properties()
+        self.will = will
+        self.username = username
+        self.password = password
+
+
+class Connack(Packet):
+    def __init__(
+        self, reason: int, session_present: bool = False, properties: Properties | None = None
+    ) -> None:
+        self.kind = CONNACK
+        self.reason = reason
+        self.session_present = session_present
+        self.properties = properties or Properties()
+
+
+class Publish(Packet):
+    """A message on one hop. The QoS and retain flag here are the hop's, and may differ from the message's."""
+
+    def __init__(self, message: Message, qos: int, retain: bool, packet_id: int = 0) -> None:
+        self.kind = PUBLISH
+        self.message = message
+        self.qos = qos
+        self.retain = retain
+        self.packet_id = packet_id
+        self.topic = message.topic  # Empty where the alias stands for it.
+        self.duplicate = False
+        self.expiry_s = NO_EXPIRY
+        self.alias = 0
+        self.subscription_ids = b""  # Encoded as properties.
+
+
+class Ack(Packet):
+    """PUBACK, PUBREC, PUBREL or PUBCOMP. `detail` is the reason string."""
+
+    def __init__(self, kind: int, packet_id: int, reason: int = 0, detail: str = "") -> None:
+        self.kind = kind
+        self.packet_id = packet_id
+        self.reason = reason
+        self.detail = detail
+
+
+class Subscription:
+    """A topic filter with its options (section 3.8.3.1)."""
+
+    def __init__(
+        self,
+        topic_filter: str,
+        qos: int = 0,
+        no_local: bool = False,
+        retain_as_published: bool = False,
+        retain_handling: int = 0,
+        identifier: int = 0,
+    ) -> None:
+        self.topic_filter = topic_filter
+        self.qos = qos
+        self.no_local = no_local
+        self.retain_as_published = retain_as_published
+        self.retain_handling = retain_handling
+        self.identifier = identifier
+
+    @property
+    def options(self) -> int:
+        return self.qos + 4 * self.no_local + 8 * self.retain_as_published + 16 * self.retain_handling
+
+
+def subscription_with(topic_filter: str, options: int, identifier: int) -> Subscription:
+    return Subscription(
+        topic_filter, options & 3, bool(options & 4), bool(options & 8), options >> 4, identifier
+    )
+
+
+class Subscribe(Packet):
+    """Its subscriptions share one identifier."""
+
+    def __init__(self, packet_id: int, subscriptions: list[Subscription]) -> None:
+        self.kind = SUBSCRIBE
+        self.packet_id = packet_id
+        self.subscriptions = subscriptions
+
+
+class Unsubscribe(Packet):
+    def __init__(self, packet_id: int, topic_filters: list[str]) -> None:
+        self.kind = UNSUBSCRIBE
+        self.packet_id = packet_id
+        self.topic_filters = topic_filters
+
+
+class Suback(Packet):
+    """SUBACK or UNSUBACK, with a reason code for each filter."""
+
+    def __init__(self, kind: int, packet_id: int, reasons: list[int], detail: str = "") -> None:
+        self.kind = kind
+        self.packet_id = packet_id
+        self.reasons = reasons
+        self.detail = detail
+
+
+class Disconnect(Packet):
+    def __init__(self, reason: int = 0, properties: Properties | None = None) -> None:
+        self.kind = DISCONNECT
+        self.reason = reason
+        self.properties = properties or Properties()

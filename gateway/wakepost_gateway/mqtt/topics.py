@@ -1,0 +1,49 @@
+"""Topic names and topic filters (section 4.7), and the filters of shared subscriptions (4.8.2)."""
+
+from typing import Final
+
+from wakepost_gateway.mqtt.reasons import TOPIC_FILTER_INVALID, TOPIC_NAME_INVALID, ProtocolError
+
+SHARE: Final = "$share/"
+
+
+def has_wildcard(text: str) -> bool:
+    return "+" in text or "#" in text
+
+
+def check_topic(topic: str) -> None:
+    if not topic or has_wildcard(topic):  # [MQTT-4.7.3-1], [MQTT-3.3.2-2]
+        raise ProtocolError(TOPIC_NAME_INVALID, f"the topic {topic!r} is empty or holds + or #")
+
+
+def check_filter(topic_filter: str) -> None:
+    plain = unshared(topic_filter)
+    if plain != topic_filter:
+        name = topic_filter.split("/")[1]
+        if not name or not plain or has_wildcard(name):  # [MQTT-4.8.2-1], [MQTT-4.8.2-2]
+            raise ProtocolError(TOPIC_FILTER_INVALID, f"{topic_filter!r} is not $share/NAME/FILTER")
+    if not plain:
+        raise ProtocolError(TOPIC_FILTER_INVALID, "a topic filter cannot be empty")
+    if "#" in plain[:-1] or any(len(level) > 1 and has_wildcard(level) for level in plain.split("/")):
+        detail = f"in {topic_filter!r}, + must be a whole level, and # the whole last level"
+        raise ProtocolError(TOPIC_FILTER_INVALID, detail)  # [MQTT-4.7.1-1], [MQTT-4.7.1-2]
+
+
+def unshared(topic_filter: str) -> str:
+    """The filter without any `$share/NAME/` before it."""
+    if topic_filter.startswith(SHARE):
+        return topic_filter[len(SHARE) :].partition("/")[2]
+    return topic_filter
+
+
+def matches(topic_filter: str, topic: str) -> bool:
+    """Whether a filter matches a topic or, given another filter, every topic that that one matches."""
+    if topic.startswith("$") and topic_filter[0] in "+#":  # [MQTT-4.7.2-1]
+        return False
+    wanted, levels = topic_filter.split("/"), topic.split("/")
+    for depth, level in enumerate(wanted):
+        if level == "#":
+            return True
+        if depth == len(levels) or levels[depth] == "#" or (level != "+" and level != levels[depth]):
+            return False
+    return len(wanted) == len(levels)
