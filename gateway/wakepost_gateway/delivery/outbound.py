@@ -1,0 +1,165 @@
+"""The sender's half of QoS 1 and 2 (section 4.3), for a broker's session and the bridge alike.
+
+A delivery's packet identifier follows from its position in the queue. So it is the same after any restart, and
+sending at QoS 1 need not write anything first.
+"""
+
+from collections.abc import Callable
+from typing import Final
+
+from wakepost_gateway.delivery.channel import Channel
+from wakepost_gateway.delivery.queue import Delivery, Queue
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.packets import PUBACK, PUBCOMP, PUBREC, PUBREL, V5, Ack, Publish
+from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.runtime import Runtime
+
+PACKET_IDS: Final = 65_535
+MOST_IN_FLIGHT: Final = 8192
+MOST_BYTES_IN_FLIGHT: Final = 8_000_000
+MOST_BYTES_UNSENT: Final = 1_000_000
+
+EXPIRED: Final = 0x100  # How a delivery may end, beside the reason codes.
+
+# Hears how a delivery ended, with the peer's reason string, if it failed or has an origin.
+Settled = Callable[[Delivery, int, str], None]
+
+
+class Outbound:
+    def __init__(self, runtime: Runtime, queue: Queue, durable: bool, settled: Settled) -> None:
+        self._runtime = runtime
+        self._durable = durable
+        self._settled = settled
+        self.queue = queue
+        self.channel: Channel | None = None
+        self.in_flight = 0
+        self._connection = 0
+        self._resends: list[Delivery] = []  # Last first.
+        self._oldest = 0  # No open position is below this.
+
+    def attach(self, channel: Channel) -> None:
+        """Starts on a new connection. All that is open goes again, first and in order [MQTT-4.4.0-1]."""
+        self.channel = channel
+        self.in_flight = 0
+        self._connection += 1
+        if self.queue.open:
+            self._resends = list(self.queue.open.values())[::-1]
+
+    def detach(self) -> None:
+        self.channel = None
+
+    @property
+    def idle(self) -> bool:
+        """Whether a delivery pushed now would go at once."""
+        return not self.queue.waiting and not self._resends and self._may_send() and self._may_open()
+
+    def push(self, delivery: Delivery) -> None:
+        self.queue.append(delivery)
+        self.pump()
+
+    def pump(self) -> None:
+        """Sends as much as the peer has room for. Call it after `attach`, and after a run of acknowledgements."""
+        while self._resends:
+            if not self._may_send():
+                return
+            delivery = self._resends.pop()
+            if delivery.position in self.queue.open:
+                self._send(delivery, True)
+        while self.queue.waiting and self._may_send() and self._may_open():
+            delivery = self.queue.take()
+            if delivery.message.expires_at < self._runtime.clock.now:  # [MQTT-3.3.2-5]
+                self._settle(delivery, EXPIRED, "")
+            else:
+                self._send(delivery, False)
+
+    def publish(self, delivery: Delivery, packet_id: int = 0, duplicate: bool = False) -> bool:
+        """Writes one PUBLISH, unless it is too large for the peer. QoS 0 may use this to skip the queue."""
+        channel, message = self.channel, delivery.message
+        assert channel is not None
+        packet = Publish(message, delivery.qos, delivery.retain, packet_id)
+        packet.duplicate = duplicate
+        packet.expiry_s = message.expiry_s(self._runtime.clock.now)
+        packet.subscription_ids = delivery.subscription_ids
+        if channel.aliases is not None and _surely_fits(packet, channel):
+            channel.aliases.apply(packet)
+        channel.wait_for(message.batch)
+        if not channel.send(packet):
+            return False
+        self._runtime.published += 1
+        return True
+
+    def acknowledge(self, ack: Ack) -> None:
+        """Takes a PUBACK, PUBREC or PUBCOMP."""
+        newest = self.queue.taken - 1
+        delivery = self.queue.open.get(newest - (newest + 1 - ack.packet_id) % PACKET_IDS)
+        if delivery is None:
+            if ack.kind == PUBREC and ack.reason < reasons.FAILURE and self.channel is not None:
+                self.channel.send(Ack(PUBREL, ack.packet_id, reasons.PACKET_IDENTIFIER_NOT_FOUND))
+        elif (ack.kind == PUBACK) != (delivery.qos == 1) or (ack.kind == PUBCOMP and not delivery.released):
+            raise ProtocolError(
+                reasons.PROTOCOL_ERROR, f"packet {ack.packet_id} got the wrong acknowledgement"
+            )
+        elif ack.kind == PUBREC and ack.reason < reasons.FAILURE:
+            self._release(delivery)
+        else:  # Whatever PUBCOMP says, the receiver took the message when it sent PUBREC.
+            self._settle(delivery, reasons.SUCCESS if ack.kind == PUBCOMP else ack.reason, ack.detail)
+
+    def withdraw(self, delivery: Delivery) -> None:
+        """Between connections, stops an open delivery from being published again."""
+        if delivery.qos == 2:  # The receiver may hold its identifier, which only PUBREL frees.
+            delivery.released = True
+            self.queue.changed()
+        else:
+            self.queue.settle(delivery)
+
+    def _may_send(self) -> bool:
+        channel = self.channel
+        return (
+            channel is not None
+            and self.in_flight < min(channel.receive_maximum, MOST_IN_FLIGHT)  # [MQTT-4.9.0-2]
+            and channel.has_room(MOST_BYTES_UNSENT)
+        )
+
+    def _may_open(self) -> bool:
+        if self.queue.taken - self._oldest >= PACKET_IDS:
+            self._oldest = self.queue.oldest
+        return self.queue.taken - self._oldest < PACKET_IDS and self.queue.open_size < MOST_BYTES_IN_FLIGHT
+
+    def _send(self, delivery: Delivery, again: bool) -> None:
+        if delivery.released:
+            self._release(delivery)
+        elif not self.publish(delivery, delivery.position % PACKET_IDS + 1, again):
+            self._settle(delivery, reasons.PACKET_TOO_LARGE, "")  # [MQTT-3.1.2-25]
+            return
+        elif delivery.qos == 0:
+            self._settle(delivery, reasons.SUCCESS, "")
+            return
+        elif delivery.qos == 2:
+            self._commit_first()
+        delivery.sent_on = self._connection
+        self.in_flight += 1
+
+    def _release(self, delivery: Delivery) -> None:
+        assert self.channel is not None
+        delivery.released = True
+        self.queue.changed()
+        self._commit_first()
+        self.channel.send(Ack(PUBREL, delivery.position % PACKET_IDS + 1))
+
+    def _commit_first(self) -> None:
+        """Each step of QoS 2 is on disk before the peer sees it, or a crash could make us repeat it."""
+        if self._durable and self.channel is not None:
+            self.channel.wait_for(self._runtime.journal.require())
+
+    def _settle(self, delivery: Delivery, reason: int, detail: str) -> None:
+        if delivery.sent_on == self._connection:
+            self.in_flight -= 1
+        self.queue.settle(delivery)
+        if reason >= reasons.FAILURE or delivery.origin:
+            self._settled(delivery, reason, detail)
+
+
+def _surely_fits(packet: Publish, channel: Channel) -> bool:
+    """An alias must not be spent on a packet that is then found too large, and never sent."""
+    longest = packet.message.size + 3 * len(packet.topic) + len(packet.subscription_ids) + 24
+    return channel.version == V5 and longest <= channel.maximum_packet_size

@@ -1,0 +1,146 @@
+"""The records in SQLite.
+
+A commit appends its whole batch as one row of `batches`: one small write, however many records changed. Every
+few megabytes the rows are folded into `records`. By then most messages have been delivered and most sessions
+have changed many times over, so the fold has little to write.
+"""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import msgpack
+
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.journal import Batch, Changes
+
+FORMAT = 1
+FOLD_BYTES = 4_000_000
+DELETION_BYTES = 65_536  # What deleting a folded record may free. It counts towards the next fold.
+SPARE_PAGES = 2048  # Free pages that are kept for reuse, rather than given back.
+ROWS_A_STATEMENT = 400  # Each statement waits for the interpreter lock, which the event loop mostly holds.
+
+_SCHEMA = f"""
+    PRAGMA auto_vacuum = INCREMENTAL;
+    CREATE TABLE batches (number INTEGER PRIMARY KEY, changes BLOB NOT NULL);
+    CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+    PRAGMA user_version = {FORMAT};
+"""
+_SETTINGS = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA secure_delete = OFF;
+    PRAGMA journal_size_limit = 8000000;
+"""
+
+
+class Database:
+    """One thread may commit while another reads. With no path it lives in memory, for one thread."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        if path is None:
+            self._writer = self._reader = _connect(":memory:")
+            self._writer.executescript(_SCHEMA)
+        else:
+            if not path.exists():
+                _create(path)
+            self._writer, self._reader = _connect(path), _connect(path)
+        self._syncing = True
+        self._unfolded: Changes = {}
+        self._unfolded_bytes = 0
+        try:
+            self._load(path)
+        except Exception:
+            self.close()
+            raise
+
+    def get(self, key: str) -> bytes | None:
+        unfolded = self._unfolded
+        if key in unfolded:
+            return unfolded[key]
+        row = self._reader.execute("SELECT value FROM records WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]:
+        unfolded = {key: value for key, value in self._unfolded.items() if key.startswith(prefix)}
+        after = prefix[:-1] + chr(ord(prefix[-1]) + 1)
+        rows = self._reader.execute(
+            "SELECT key, value FROM records WHERE key >= ? AND key < ?", (prefix, after)
+        )
+        yield from (row for row in rows if row[0] not in unfolded)
+        yield from ((key, value) for key, value in unfolded.items() if value is not None)
+
+    def commit(self, batch: Batch) -> None:
+        """Writes all of the batch, or raises `sqlite3.Error` and writes none."""
+        if self._unfolded_bytes >= FOLD_BYTES:
+            self.fold()
+        self._sync(batch.sync)
+        row = msgpack.encode(batch.changes)
+        self._writer.execute("INSERT INTO batches (changes) VALUES (?)", (row,))
+        self._remember(batch.changes, len(row))
+
+    def fold(self) -> None:
+        self._sync(False)  # Losing a fold loses nothing, and the next sync covers it.
+        changes = self._unfolded.items()
+        with self._writer:
+            self._writer.execute("BEGIN")
+            self._writer.execute("DELETE FROM batches")
+            gone = [(key,) for key, value in changes if value is None]
+            self._many("DELETE FROM records WHERE key IN ({})", "?", gone)
+            kept = [(key, value) for key, value in changes if value is not None]
+            self._many("REPLACE INTO records VALUES {}", "(?, ?)", kept)
+        self._unfolded, self._unfolded_bytes = {}, 0
+        (free_pages,) = self._writer.execute("PRAGMA freelist_count").fetchone()
+        if free_pages > 2 * SPARE_PAGES:
+            self._writer.executescript(f"PRAGMA incremental_vacuum({free_pages - SPARE_PAGES})")
+
+    def check(self) -> None:
+        """Reads the whole file, and raises `sqlite3.DatabaseError` if it is damaged."""
+        (verdict,) = self._reader.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    def _load(self, path: Path | None) -> None:
+        (version,) = self._writer.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT:
+            raise UserError(f"{path} has format {version}, from a later Wakepost. Upgrade to open it.")
+        if version < FORMAT:
+            raise sqlite3.DatabaseError("the file is empty, or is not Wakepost's")
+        self._writer.executescript(_SETTINGS)
+        for (row,) in self._reader.execute("SELECT changes FROM batches ORDER BY number"):
+            self._remember(msgpack.decode(row), len(row))
+
+    def _remember(self, changes: Changes, size: int) -> None:
+        deletions = sum(value is None and key not in self._unfolded for key, value in changes.items())
+        self._unfolded_bytes += size + deletions * DELETION_BYTES
+        self._unfolded.update(changes)
+
+    def _sync(self, wanted: bool) -> None:
+        if wanted != self._syncing:
+            self._writer.execute("PRAGMA synchronous = FULL" if wanted else "PRAGMA synchronous = NORMAL")
+            self._syncing = wanted
+
+    def _many(self, statement: str, marks: str, rows: Sequence[tuple[str | bytes, ...]]) -> None:
+        for start in range(0, len(rows), ROWS_A_STATEMENT):
+            part = rows[start : start + ROWS_A_STATEMENT]
+            values = [value for row in part for value in row]
+            self._writer.execute(statement.format(",".join([marks] * len(part))), values)
+
+
+def _connect(path: Path | str) -> sqlite3.Connection:
+    return sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=16)
+
+
+def _create(path: Path) -> None:
+    """Builds the file under another name, so that an empty one can only mean damage."""
+    draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600)
+    connection = _connect(draft)
+    connection.executescript(_SCHEMA)
+    connection.close()
+    draft.replace(path)

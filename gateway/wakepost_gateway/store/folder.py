@@ -1,0 +1,118 @@
+"""The data folder: its lock, its database and its accounts file."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from wakepost_gateway import accounts
+from wakepost_gateway.accounts import Accounts
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.database import Database
+
+T = TypeVar("T")
+
+CHECKED_BYTES = 32_000_000  # A larger database would keep an SD card busy for too long at each start.
+
+
+def is_damage(error: BaseException | None) -> bool:
+    """Whether the stored bytes are wrong, as opposed to a disk that is full or failing."""
+    return type(error) is sqlite3.DatabaseError or isinstance(error, msgspec.DecodeError)
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.database = path / "wakepost.db"
+        self.accounts = path / "accounts.json"
+        self._damaged = path / "damaged"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Held by whoever writes the database."""
+        lock = self._lock("lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            detail = "Stop it, or give this one another data_dir."
+            raise UserError(f"Another gateway is using the data folder {self.path}. {detail}") from None
+        except OSError as error:
+            raise UserError(f"Cannot write in the data folder {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def open(self, load: Callable[[Database], T]) -> tuple[Database, T, Path | None]:
+        """Opens the database and loads it. A damaged one is set aside first, and its new path returned."""
+        try:
+            if not self._damaged.exists():
+                return *self._load(load), None
+        except sqlite3.OperationalError as error:
+            raise UserError(
+                f"Cannot open {self.database}: {error}. Check the disk and its permissions."
+            ) from None
+        except (sqlite3.DatabaseError, msgspec.DecodeError):
+            pass
+        aside = self._set_aside()
+        return *self._load(load), aside
+
+    def mark_damaged(self) -> None:
+        """Has the next start set the database aside."""
+        self._damaged.touch()
+
+    def read_accounts(self) -> Accounts:
+        try:
+            found = msgspec.json.decode(self.accounts.read_bytes(), type=Accounts)
+        except FileNotFoundError:
+            return Accounts()
+        except (OSError, msgspec.DecodeError) as error:
+            raise UserError(f"Cannot read {self.accounts}: {error}. Mend it, or restore a backup.") from None
+        if found.format > accounts.FORMAT:
+            raise UserError(f"{self.accounts} is from a later Wakepost. Upgrade to read it.")
+        return found
+
+    @contextmanager
+    def edit_accounts(self) -> Iterator[Accounts]:
+        """Saves what the block changes, whole or not at all. A running gateway must then be told to reload."""
+        with self._lock("accounts.lock"):
+            edited = self.read_accounts()
+            yield edited
+            draft = self.accounts.with_suffix(".new")
+            draft.touch(0o600)
+            with draft.open("wb") as file:
+                file.write(msgspec.json.format(msgspec.json.encode(edited)) + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.accounts)
+
+    def _lock(self, name: str) -> FileLock:
+        try:
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot create the data folder {self.path}: {error.strerror}.") from None
+        return FileLock(self.path / name, mode=0o600)
+
+    def _load(self, load: Callable[[Database], T]) -> tuple[Database, T]:
+        database = Database(self.database)
+        try:
+            if self.database.stat().st_size < CHECKED_BYTES:
+                database.check()
+            return database, load(database)
+        except Exception:
+            database.close()
+            raise
+
+    def _set_aside(self) -> Path:
+        aside = self.path / f"wakepost.db.damaged-{time.time_ns()}"
+        for suffix in ("-wal", "-shm", ""):
+            if (part := Path(f"{self.database}{suffix}")).exists():
+                part.rename(f"{aside}{suffix}")
+        self._damaged.unlink(missing_ok=True)
+        return aside
