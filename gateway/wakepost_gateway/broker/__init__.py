@@ -1,0 +1,1 @@
+"""The broker: connections, sessions, routing, retained messages, commands and access."""

@@ -1,0 +1,181 @@
+"""The broker's parts, and the path that every message takes through them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from wakepost_gateway.accounts import Accounts
+from wakepost_gateway.broker.access import Access
+from wakepost_gateway.broker.answers import Answers
+from wakepost_gateway.broker.commands import Commands
+from wakepost_gateway.broker.connection import Connection
+from wakepost_gateway.broker.groups import Groups
+from wakepost_gateway.broker.identity import ANONYMOUS, Identity
+from wakepost_gateway.broker.losses import Losses
+from wakepost_gateway.broker.retained import Retained
+from wakepost_gateway.broker.routes import Route, Router, Terms, Watcher
+from wakepost_gateway.broker.session import Session
+from wakepost_gateway.broker.sessions import Sessions
+from wakepost_gateway.broker.statistics import Statistics
+from wakepost_gateway.config.schema import Limits
+from wakepost_gateway.config.types import MessageType, TypeTable
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.packets import NEVER, Message, Subscription
+from wakepost_gateway.mqtt.reasons import Refusal
+from wakepost_gateway.runtime import Runtime
+
+
+class Uplink(Protocol):
+    def offer(self, message: Message, kind: MessageType, reserved: bool) -> None:
+        """Takes a message for the cloud, or raises `Refusal`. One that is `reserved` has no sender to keep it."""
+
+
+class Broker:
+    def __init__(self, runtime: Runtime, types: TypeTable, limits: Limits, accounts: Accounts) -> None:
+        self.runtime = runtime
+        self.types = types
+        self.limits = limits
+        self.uplink: Uplink | None = None
+        self.connections: dict[Connection, None] = {}
+        self.access = Access(runtime, types, limits.failed_logins)
+        self.router = Router(types, limits.topic_levels)
+        self.retained = Retained(runtime, int(limits.retained_size))
+        self.answers = Answers(runtime, self.router)
+        self.losses = Losses(runtime, limits)
+        self.statistics = Statistics(self)
+        self.commands = Commands(self)
+        self.groups = Groups(self)
+        self.sessions = Sessions(self)
+        self.sessions.restore()
+        self.groups.drop_orphans()
+        self.set_accounts(accounts)
+
+    def publish(
+        self,
+        message: Message,
+        identity: Identity = ANONYMOUS,
+        sender: Session | None = None,
+        reserved: bool = False,
+    ) -> int:
+        """Routes a message and returns the reason code to acknowledge it with, or raises `Refusal` and does nothing.
+
+        The acknowledgement must wait until `message.batch` is committed.
+        """
+        route = self.router.route(message.topic)
+        grant = None if sender is None else self.answers.find(sender.client_id, message.topic)
+        if grant is None:
+            self.check_rights(route, identity)
+        elif not identity.may_publish(route):
+            message.retain = False
+        if grant is not None and grant.to_cloud and self.uplink is not None:
+            self._send_up(message, self.types["reply"], reserved)
+            heard = True
+        else:
+            heard = self._route(message, route, identity, sender, reserved)
+        if grant is not None and sender is not None:
+            for listener in self.answers.listeners:
+                listener(sender.client_id, message)
+        route.traffic.messages += 1
+        route.traffic.size += len(message.payload)
+        return reasons.SUCCESS if heard else reasons.NO_MATCHING_SUBSCRIBERS
+
+    def announce(
+        self, message: Message, identity: Identity = ANONYMOUS, sender: Session | None = None
+    ) -> None:
+        """Publishes what nobody could send again, such as a will. It may use the room kept for that."""
+        try:
+            self.publish(message, identity, sender, True)
+        except Refusal as refusal:
+            text = f"dropped a message to {message.topic!r}: {refusal.detail}"
+            self.runtime.events.emit("drop", text, sender.client_id if sender else "", refusal.reason_code)
+
+    def watch(self, topic_filter: str, callback: Callable[[Message], None]) -> Callable[[], None]:
+        """Calls back with each matching message as it is routed, and returns a function that stops that."""
+        watcher = Watcher(callback)
+        self.statistics.expect(topic_filter)
+        self.router.add(topic_filter, Terms(watcher, [Subscription(topic_filter)]))
+        return partial(self.router.remove, topic_filter, watcher)
+
+    def set_accounts(self, accounts: Accounts) -> None:
+        self.access.update(accounts)
+        self.sessions.review()
+
+    def clear_retained(self, topic: str) -> None:
+        """Deletes a retained message here and, if it has a type, in the cloud."""
+        self.announce(Message(topic, b"", 1, True))
+        kind = self.types.type_of(topic)
+        if kind is not None and kind.way == "down" and self.uplink is not None:
+            self._send_up(Message(topic, b"", 1, True), kind, True)
+
+    def forget_device(self, name: str) -> None:
+        """Clears a device's session, commands and retained topics."""
+        if name in self.sessions.by_client:
+            self.sessions.revoke(self.sessions.by_client[name])
+        self.commands.cancel(name)
+        self.answers.revoke(name)
+        for message in self.retained.matching(f"{self.types.site}/{name}/#"):
+            self.clear_retained(message.topic)
+
+    def shut_down(self) -> None:
+        for connection in list(self.connections):
+            connection.close(reasons.SERVER_SHUTTING_DOWN, "the gateway is stopping")
+
+    def check_rights(self, route: Route, identity: Identity) -> None:
+        if route.reserved:
+            raise Refusal(reasons.NOT_AUTHORIZED, "only the gateway publishes under $SYS")
+        if not identity.may_publish(route):
+            raise Refusal(reasons.NOT_AUTHORIZED, f"may not publish to {route.topic!r}: {identity.rights()}")
+
+    def check_disk(self, reason: int = reasons.QUOTA_EXCEEDED) -> None:
+        if self.runtime.journal.failure:
+            raise Refusal(reason, f"the gateway cannot write to its disk: {self.runtime.journal.failure}")
+
+    def fan_out(self, message: Message, route: Route, sender: Session | None) -> None:
+        for terms in route.targets:
+            if not (terms.no_local and terms.subscriber is sender):
+                terms.subscriber.deliver(message, terms)
+            elif (own := terms.for_own_messages()) is not None:
+                own.subscriber.deliver(message, own)
+
+    def _route(
+        self, message: Message, route: Route, identity: Identity, sender: Session | None, reserved: bool
+    ) -> bool:
+        """Each step that can refuse comes before any that has an effect. Returns whether anybody wanted it."""
+        heard = route.heard
+        kind = route.kind
+        if kind is not None:
+            if route.is_command and message.retain and not message.payload:
+                return False  # An attempt to clear a retained command, of which there are none.
+            self._apply_type(message, kind, route)
+        stored = message.retain or route.is_command or (route.durable and message.qos > 0)
+        if stored and not reserved:
+            self.check_disk()
+            if message.retain:
+                self.retained.check_room(message)
+        if route.is_command:
+            self.commands.accept(message, route, identity)
+            heard = True
+        elif route.upward and kind is not None and self.uplink is not None:
+            self._send_up(message, kind, reserved)
+            heard = True
+        if stored and message.qos:
+            message.batch = self.runtime.journal.require()
+        if message.retain:
+            self.retained.store(message)
+        self.fan_out(message, route, sender)
+        return heard
+
+    def _apply_type(self, message: Message, kind: MessageType, route: Route) -> None:
+        message.retain = (message.retain or kind.retain) and not route.is_command
+        if kind.expiry is not None and message.expires_at == NEVER:
+            message.expires_at = self.runtime.clock.now + kind.expiry
+        if not route.upward:  # At QoS 0 it would not wait for a device that sleeps.
+            message.qos = max(message.qos, kind.qos)
+
+    def _send_up(self, message: Message, kind: MessageType, reserved: bool) -> None:
+        assert self.uplink is not None
+        if kind.spool and not reserved:
+            self.check_disk()
+        self.uplink.offer(message, kind, reserved)
+        if kind.spool and message.qos:
+            message.batch = self.runtime.journal.require()

@@ -1,0 +1,214 @@
+"""One client's connection: its packets in, in order, from CONNECT to the close."""
+
+from typing import TYPE_CHECKING, Final
+
+from wakepost_gateway.broker import handshake
+from wakepost_gateway.broker.identity import ANONYMOUS, Identity
+from wakepost_gateway.broker.requests import Requests
+from wakepost_gateway.delivery.channel import Channel, Transport
+from wakepost_gateway.mqtt import properties as props
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.aliases import FirstComeAliases
+from wakepost_gateway.mqtt.decoder import Decoder
+from wakepost_gateway.mqtt.encoder import reason_string
+from wakepost_gateway.mqtt.packets import LARGEST_PACKET, V5, Connack, Connect, Disconnect, Packet, Will
+from wakepost_gateway.mqtt.reasons import ProtocolError
+
+if TYPE_CHECKING:
+    from wakepost_gateway.broker.broker import Broker
+
+ROOM_TO_REFUSE: Final = 1000  # Connections past the limit that may stay long enough to be told so.
+MOST_UNREAD_ANSWERS: Final = 1_000_000  # Bytes, on top of the messages that may wait for a slow reader.
+
+
+class Connection:
+    def __init__(
+        self, broker: "Broker", transport: Transport, address: str, anonymous: bool, certified_name: str = ""
+    ) -> None:
+        """`anonymous` is the listener's setting, and `certified_name` comes from a verified client certificate."""
+        self._broker = broker
+        self._anonymous = anonymous
+        self._certified_name = certified_name
+        self.address = address
+        self.channel = Channel(broker.runtime.outlet, transport, self._refill)
+        self._decoder = Decoder(0, int(broker.limits.maximum_packet_size))
+        self._connect: Connect | None = None
+        self._requests: Requests | None = None  # From CONNACK until the close.
+        self._logging_in = False
+        self._patience_s = 0.0
+        self._timer = broker.runtime.timers.new(self._time_out)
+        self._timer.set(broker.runtime.clock.now + float(broker.limits.connect_timeout))
+        broker.connections[self] = None
+        if len(broker.connections) > broker.limits.connections + ROOM_TO_REFUSE:
+            self.close(reasons.SERVER_BUSY, "the gateway has reached limits.connections")
+
+    def receive(self, data: bytes) -> None:
+        if not self.channel.closed:
+            self._broker.statistics.bytes_received += len(data)
+            self._decoder.feed(data)
+            self._work()
+
+    def lost(self) -> None:
+        """The transport has closed."""
+        if self._requests is not None:
+            text = f"the connection from {self.address} closed without DISCONNECT"
+            self._broker.runtime.events.emit("disconnect", text, self._requests.session.client_id)
+        self.channel.abandon()
+        self._leave()
+
+    def close(self, reason: int, detail: str) -> None:
+        """Tells the client why, where its protocol can, and closes. This is where errors become packets."""
+        if self not in self._broker.connections:
+            return
+        accepted, version = self._requests is not None, self._decoder.version
+        answer = (
+            Disconnect(reason, reason_string(detail))
+            if accepted
+            else Connack(reason, False, reason_string(detail))
+        )
+        if not accepted and reason in (reasons.SERVER_SHUTTING_DOWN, reasons.MAXIMUM_CONNECT_TIME):
+            pass  # CONNACK has no such codes.
+        elif version == V5 or (version and not accepted and reason not in _SILENT_IN_311):
+            self.channel.version = version
+            self._send_briefly(answer)
+        if reason != reasons.SERVER_SHUTTING_DOWN:
+            client_id = "" if self._connect is None else self._connect.client_id
+            text = f"{detail} (from {self.address})"
+            self._broker.runtime.events.emit("disconnect" if accepted else "refusal", text, client_id, reason)
+        self._leave()
+
+    def _work(self) -> None:
+        handled = 0
+        try:
+            while not self.channel.closed and not self._logging_in:
+                packet = self._decoder.next()
+                if packet is None:
+                    break
+                handled += 1
+                self._handle(packet)
+            self._check_buffers()
+        except ProtocolError as error:
+            self.close(error.reason_code, error.detail)
+        self._broker.statistics.packets_received += handled
+        if handled and self._requests is not None:
+            if self._patience_s:
+                self._timer.set(self._broker.runtime.clock.now + self._patience_s)
+            self._requests.session.refill()
+
+    def _handle(self, packet: Packet) -> None:
+        requests = self._requests
+        if requests is None:
+            assert isinstance(packet, Connect)
+            self._log_in(packet)
+        elif isinstance(packet, Disconnect):
+            requests.disconnect(packet)
+            self._leave()
+        else:
+            requests.handle(packet)
+
+    def _check_buffers(self) -> None:
+        if self._logging_in and self._decoder.buffered > self._broker.limits.maximum_packet_size:
+            raise ProtocolError(reasons.QUOTA_EXCEEDED, "too much was sent ahead of CONNACK")
+        if self.channel.backlog > 2 * self._broker.losses.memory_size + MOST_UNREAD_ANSWERS:
+            self.channel.abandon()
+            raise ProtocolError(reasons.QUOTA_EXCEEDED, "the client sends, but does not read")
+
+    def _log_in(self, connect: Connect) -> None:
+        access, channel = self._broker.access, self.channel
+        self._connect = connect
+        channel.version = self._decoder.version
+        channel.maximum_packet_size = connect.properties.number(props.MAXIMUM_PACKET_SIZE, LARGEST_PACKET)
+        channel.receive_maximum = connect.properties.number(props.RECEIVE_MAXIMUM, channel.receive_maximum)
+        if aliases := connect.properties.number(props.TOPIC_ALIAS_MAXIMUM, 0):
+            channel.aliases = FirstComeAliases(aliases)
+        handshake.check_connect(connect, channel.version, self._broker.limits)
+        name = connect.username
+        if self._certified_name and (identity := access.named(self._certified_name)) is not None:
+            self._accept(connect, identity)
+        elif self._anonymous and (name is None or access.named(name) is None):
+            self._accept(connect, ANONYMOUS)
+        elif name is None:
+            raise ProtocolError(reasons.NOT_AUTHORIZED, "this listener needs a user name and password")
+        else:  # What was sent behind CONNECT waits in the decoder for the verdict [MQTT-3.1.4-6].
+            self._logging_in = True
+            access.log_in(name, connect.password or b"", self.address, self._verdict)
+
+    def _verdict(self, verdict: Identity | ProtocolError) -> None:
+        self._logging_in = False
+        try:
+            if isinstance(verdict, ProtocolError):
+                raise verdict
+            if self._connect is not None and not self.channel.closed:
+                self._accept(self._connect, verdict)
+        except ProtocolError as error:
+            self.close(error.reason_code, error.detail)
+        self._work()
+
+    def _accept(self, connect: Connect, identity: Identity) -> None:
+        broker, runtime, version = self._broker, self._broker.runtime, self.channel.version
+        told = handshake.announced(broker.limits)
+        expiry_s = handshake.session_expiry_s(connect, version, broker.limits, told)
+        self._patience_s = 1.5 * handshake.keep_alive_s(
+            connect, version, broker.limits, told
+        )  # [MQTT-3.1.2-22]
+        if not connect.client_id:
+            connect.client_id = handshake.assigned_id(identity, runtime.host.random, told)
+        if (unix := runtime.clock.unix()) is not None:
+            told.add(props.USER_PROPERTY, ("time", str(int(unix))))
+        if connect.will is not None:
+            broker.check_rights(broker.router.route(connect.will.message.topic), identity)
+
+        resumed = broker.sessions.claim(connect.client_id, identity, connect.clean_start, expiry_s > 0)
+        session = resumed or broker.sessions.begin(connect.client_id, identity, expiry_s > 0)
+        # A routine wake changes nothing that must outlast a power cut, so its CONNACK does not wait.
+        if session.durable and not (session.expiry_s == expiry_s and _same_will(session.will, connect.will)):
+            self.channel.wait_for(runtime.journal.require())
+        self._send_briefly(Connack(reasons.SUCCESS, resumed is not None, told))
+        explains = connect.properties.number(props.REQUEST_PROBLEM_INFORMATION, 1) == 1
+        self._requests = Requests(broker, session, self.channel, explains)
+        broker.statistics.count_connection()
+        self._timer.cancel()
+        if self._patience_s:
+            self._timer.set(runtime.clock.now + self._patience_s)
+        session.attach(self, expiry_s, connect.will)
+
+    def _send_briefly(self, packet: Connack | Disconnect) -> None:
+        """Leaves out what is only informative, if the packet would be too large with it [MQTT-3.2.2-19]."""
+        if not self.channel.send(packet):
+            packet.properties = packet.properties.without(props.REASON_STRING, props.USER_PROPERTY)
+            self.channel.send(packet)
+
+    def _refill(self) -> None:
+        if self._requests is not None:
+            self._requests.session.refill()
+
+    def _time_out(self) -> None:
+        if self._requests is None:
+            self.close(reasons.MAXIMUM_CONNECT_TIME, "no CONNECT came in time")
+        else:
+            self.close(reasons.KEEP_ALIVE_TIMEOUT, f"nothing was heard for {self._patience_s:g} s")
+
+    def _leave(self) -> None:
+        self._broker.connections.pop(self, None)
+        self._timer.discard()
+        self.channel.close()
+        requests, self._requests = self._requests, None
+        if requests is not None:
+            self._broker.statistics.connected -= 1
+            requests.session.detach()
+
+
+# MQTT 3.1.1 answers a faulty CONNECT by closing.
+_SILENT_IN_311: Final = (
+    reasons.MALFORMED_PACKET,
+    reasons.PROTOCOL_ERROR,
+    reasons.TOPIC_NAME_INVALID,
+    reasons.PACKET_TOO_LARGE,
+)
+
+
+def _same_will(old: Will | None, new: Will | None) -> bool:
+    if old is None or new is None:
+        return old is new
+    same_message = old.message.topic == new.message.topic and old.message.payload == new.message.payload
+    return same_message and old.delay_s == new.delay_s

@@ -1,0 +1,82 @@
+"""CONNECT and CONNACK (sections 3.1 and 3.2): what a client may ask for, and what it is told."""
+
+from random import Random
+from typing import Final
+
+from wakepost_gateway.broker.identity import DeviceIdentity, Identity
+from wakepost_gateway.config.schema import Limits
+from wakepost_gateway.mqtt import properties as props
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.packets import V5, Connect, Message
+from wakepost_gateway.mqtt.properties import Properties
+from wakepost_gateway.mqtt.reasons import ProtocolError
+
+FOR_EVER: Final = 0xFFFF_FFFF
+
+
+def check_connect(connect: Connect, version: int, limits: Limits) -> None:
+    method = connect.properties.text(props.AUTHENTICATION_METHOD)
+    if method is not None:
+        detail = f"the authentication method {method!r} is unknown; use a password or a certificate"
+        raise ProtocolError(reasons.BAD_AUTHENTICATION_METHOD, detail)
+    if connect.properties.binary(props.AUTHENTICATION_DATA) is not None:
+        raise ProtocolError(reasons.PROTOCOL_ERROR, "there is authentication data, but no method")
+    if not connect.client_id and not connect.clean_start and version != V5:
+        raise ProtocolError(
+            reasons.CLIENT_IDENTIFIER_NOT_VALID, "a lasting session needs a client identifier"
+        )
+    if connect.will is not None:
+        check_message(connect.will.message, limits)
+
+
+def check_message(message: Message, limits: Limits) -> None:
+    if message.qos > limits.maximum_qos:  # [MQTT-3.2.2-11], [MQTT-3.2.2-12]
+        raise ProtocolError(reasons.QOS_NOT_SUPPORTED, f"the highest QoS here is {limits.maximum_qos}")
+    if message.retain and not limits.retain_available:  # [MQTT-3.2.2-13], [MQTT-3.2.2-14]
+        raise ProtocolError(reasons.RETAIN_NOT_SUPPORTED, "retained messages are turned off")
+
+
+def session_expiry_s(connect: Connect, version: int, limits: Limits, told: Properties) -> int:
+    """Adds to `told` if it is less than the client asked for."""
+    lasting_in_311 = version != V5 and not connect.clean_start
+    asked = connect.properties.number(props.SESSION_EXPIRY, FOR_EVER if lasting_in_311 else 0)
+    granted = min(asked, int(limits.maximum_session_expiry))
+    if granted != asked:
+        told.add(props.SESSION_EXPIRY, granted)
+    return granted
+
+
+def keep_alive_s(connect: Connect, version: int, limits: Limits, told: Properties) -> int:
+    """Adds to `told` if it is not what the client asked for. MQTT 3.1.1 cannot be told, so keeps its own."""
+    most = limits.maximum_keep_alive
+    if most is None or version != V5 or 0 < connect.keep_alive_s <= most:
+        return connect.keep_alive_s
+    told.add(props.SERVER_KEEP_ALIVE, int(most))
+    return int(most)
+
+
+def assigned_id(identity: Identity, random: Random, told: Properties) -> str:
+    """For a client that gave no identifier [MQTT-3.1.3-6]."""
+    client_id = identity.name if isinstance(identity, DeviceIdentity) else f"auto-{random.randbytes(9).hex()}"
+    told.add(props.ASSIGNED_CLIENT_IDENTIFIER, client_id)
+    return client_id
+
+
+def announced(limits: Limits) -> Properties:
+    """The limits that every CONNACK carries. One that the standard assumes is left out."""
+    told = Properties()
+    told.add(props.RECEIVE_MAXIMUM, limits.receive_maximum)
+    told.add(props.MAXIMUM_PACKET_SIZE, int(limits.maximum_packet_size))
+    if limits.topic_alias_maximum:
+        told.add(props.TOPIC_ALIAS_MAXIMUM, limits.topic_alias_maximum)
+    if limits.maximum_qos < 2:
+        told.add(props.MAXIMUM_QOS, limits.maximum_qos)
+    if not limits.retain_available:
+        told.add(props.RETAIN_AVAILABLE, 0)
+    if not limits.wildcard_subscription_available:
+        told.add(props.WILDCARD_SUBSCRIPTION_AVAILABLE, 0)
+    if not limits.subscription_identifier_available:
+        told.add(props.SUBSCRIPTION_IDENTIFIER_AVAILABLE, 0)
+    if not limits.shared_subscription_available:
+        told.add(props.SHARED_SUBSCRIPTION_AVAILABLE, 0)
+    return told

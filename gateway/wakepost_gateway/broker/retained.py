@@ -1,0 +1,94 @@
+"""Retained messages: the last one on each topic (section 3.3.1.3)."""
+
+from functools import partial
+from typing import Final
+
+from wakepost_gateway.delivery.log import message_from, message_record
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.packets import NEVER, Message
+from wakepost_gateway.mqtt.reasons import Refusal
+from wakepost_gateway.mqtt.tree import TopicTree
+from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.store.journal import Journal
+from wakepost_gateway.store.records import MESSAGE
+from wakepost_gateway.timers import Timer
+
+LEVEL_BYTES: Final = 100  # Roughly what each level of a topic costs in memory.
+
+
+class Slot:
+    """A topic's retained message, or None once it has been deleted."""
+
+    def __init__(self, journal: Journal, topic: str) -> None:
+        self._journal = journal
+        self.topic = topic
+        self.message: Message | None = None
+        self.size = 0
+        self.timer: Timer | None = None
+
+    def save(self) -> None:
+        if self.message is not None:
+            self._journal.put(f"retained/{self.topic}", MESSAGE.encode(message_record(self.message)))
+
+
+class Retained:
+    def __init__(self, runtime: Runtime, size_limit: int) -> None:
+        self._runtime = runtime
+        self._size_limit = size_limit
+        self._slots: dict[str, Slot] = {}
+        self.tree: TopicTree[Slot] = TopicTree()
+        self.size = 0
+        for _, data in runtime.journal.scan("retained/"):
+            self.hold(message_from(MESSAGE.decode(data)))
+
+    @property
+    def count(self) -> int:
+        return len(self._slots)
+
+    def get(self, topic: str) -> Message | None:
+        slot = self._slots.get(topic)
+        return None if slot is None else slot.message
+
+    def matching(self, topic_filter: str) -> list[Message]:
+        return [slot.message for slot in self.tree.topics_matching(topic_filter) if slot.message is not None]
+
+    def check_room(self, message: Message) -> None:
+        slot = self._slots.get(message.topic)
+        growth = _size(message) - (0 if slot is None else slot.size)
+        if message.payload and growth > 0 and self.size + growth > self._size_limit:
+            raise Refusal(reasons.QUOTA_EXCEEDED, "retained messages fill limits.retained_size")
+
+    def store(self, message: Message) -> None:
+        if message.payload:
+            self._runtime.journal.touch(self.hold(message))
+        else:  # [MQTT-3.3.1-6]
+            self._delete(message.topic)
+
+    def hold(self, message: Message) -> Slot:
+        """Retains in memory alone."""
+        slot = self._slots.get(message.topic)
+        if slot is None:
+            slot = self._slots[message.topic] = Slot(self._runtime.journal, message.topic)
+            self.tree.set(message.topic, slot)
+        size = _size(message)
+        self.size += size - slot.size
+        slot.message, slot.size = message, size
+        if slot.timer is None and message.expires_at != NEVER:
+            slot.timer = self._runtime.timers.new(partial(self._delete, message.topic))
+        if slot.timer is not None:
+            slot.timer.set(message.expires_at)
+        return slot
+
+    def _delete(self, topic: str) -> None:
+        slot = self._slots.pop(topic, None)
+        if slot is not None:
+            self.tree.remove(topic)
+            self.size -= slot.size
+            slot.message = None
+            if slot.timer is not None:
+                slot.timer.discard()
+            self._runtime.journal.delete(f"retained/{topic}")
+
+
+def _size(message: Message) -> int:
+    return message.size + LEVEL_BYTES * (message.topic.count("/") + 1)

@@ -1,0 +1,172 @@
+"""A client's session (section 4.1): what it is owed, its will, and how long both outlast its connection."""
+
+from typing import TYPE_CHECKING, Final
+
+from wakepost_gateway.broker.identity import Identity
+from wakepost_gateway.broker.routes import Subscriber, Terms
+from wakepost_gateway.broker.subscriptions import Subscriptions
+from wakepost_gateway.delivery.inbound import Inbound
+from wakepost_gateway.delivery.log import message_from, message_record
+from wakepost_gateway.delivery.outbound import EXPIRED, Outbound
+from wakepost_gateway.delivery.queue import Delivery, Queue
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.packets import LARGEST_PACKET, NEVER, NO_EXPIRY, Message, Will
+from wakepost_gateway.mqtt.topics import SHARE
+from wakepost_gateway.store.records import SESSION, SessionRecord, WillRecord
+
+if TYPE_CHECKING:
+    from wakepost_gateway.broker.broker import Broker
+    from wakepost_gateway.broker.connection import Connection
+
+NEXT_TURN_S: Final = 0.001
+
+
+class Session(Subscriber):
+    """It is durable if it was begun with a Session Expiry Interval. If not, only its will is stored."""
+
+    def __init__(self, broker: "Broker", client_id: str, identity: Identity, durable: bool) -> None:
+        super().__init__(client_id, durable)
+        runtime = broker.runtime
+        self._broker = broker
+        self.identity = identity
+        self.connection: Connection | None = None
+        self.subscriptions = Subscriptions(broker, self)
+        self.queue = runtime.log.queue(f"session/{client_id}") if durable else Queue()
+        self.outbound = Outbound(runtime, self.queue, durable, self._settled)
+        self.inbound = Inbound(runtime.journal if durable else None, f"session/{client_id}")
+        self.expiry_s = 0
+        self.maximum_packet_size = LARGEST_PACKET
+        self.seen_at = runtime.clock.now  # When it last connected or left.
+        self.will: Will | None = None
+        self.will_at = NEVER
+        self.ends_at = NEVER
+        self._timer = runtime.timers.new(self._ring)
+        self._stored = False
+        self._ended = False
+
+    def attach(self, connection: "Connection", expiry_s: int, will: Will | None) -> None:
+        """A will that was pending is forgotten [MQTT-3.1.3-9]."""
+        self.connection = connection
+        self.expiry_s, self.will = expiry_s, will
+        self.maximum_packet_size = connection.channel.maximum_packet_size
+        self.will_at = self.ends_at = NEVER
+        self._timer.cancel()
+        self._seen()
+        self._broker.commands.review(self)
+        self.outbound.attach(connection.channel)
+        self.refill()
+
+    def detach(self) -> None:
+        self.connection = None
+        self.outbound.detach()
+        self._seen()
+        self._broker.groups.take_back(self)
+        self._count_down()
+        self._ring()
+
+    def deliver(self, message: Message, terms: Terms) -> None:
+        self.send(terms.delivery(message))
+
+    def send(self, delivery: Delivery) -> None:
+        broker, channel = self._broker, self.outbound.channel
+        if delivery.qos:
+            if broker.losses.has_room(self, self.queue):
+                self.outbound.push(delivery)
+        elif channel is None:
+            pass
+        elif not channel.has_room(broker.losses.memory_size):
+            broker.losses.count(self.client_id, reasons.QUOTA_EXCEEDED)
+        elif not self.outbound.publish(delivery):
+            broker.losses.count(self.client_id, reasons.PACKET_TOO_LARGE)
+
+    def refill(self) -> None:
+        """Sends what there is now room for: the queue first, then whatever waits outside it."""
+        if self.connection is None:
+            return
+        self.outbound.pump()
+        if self.subscriptions.replay():
+            self._timer.set(self._broker.runtime.clock.now + NEXT_TURN_S)
+        self._broker.commands.offer(self)
+        for group in self.subscriptions.groups:
+            group.feed()
+
+    def end(self) -> None:
+        """A will that is still pending is published [MQTT-3.1.2-8]."""
+        self._ended = True
+        self._timer.discard()
+        self._broker.sessions.remove(self)
+        self.subscriptions.clear()
+        self.queue.discard()
+        self.inbound.forget()
+        if self._stored:
+            self._broker.runtime.journal.delete(f"session/{self.client_id}")
+        self._publish_will()
+
+    def save(self) -> None:
+        if self._ended:
+            return
+        will = self.will
+        record = SessionRecord(
+            self.identity.owner,
+            self.durable,
+            self.expiry_s,
+            self.connection is not None,
+            self.seen_at,
+            self.maximum_packet_size,
+            None if will is None else WillRecord(message_record(will.message), will.delay_s, will.expiry_s),
+        )
+        self._broker.runtime.journal.put(f"session/{self.client_id}", SESSION.encode(record))
+        self._stored = True
+
+    def restore(self, record: SessionRecord) -> None:
+        """The client could not have come back while the gateway was off, so its will delay starts afresh."""
+        self._stored = True
+        self.expiry_s, self.maximum_packet_size = record.expiry_s, record.maximum_packet_size
+        if record.will is not None:
+            self.will = Will(message_from(record.will.message), record.will.delay_s, record.will.expiry_s)
+        if record.connected:
+            self._seen()
+        else:
+            self.seen_at = record.seen_at
+        self._count_down()
+        self._timer.set(min(self.will_at, self.ends_at))
+
+    def _seen(self) -> None:
+        self.seen_at = self._broker.runtime.clock.now
+        if self.durable or self.will is not None:
+            self._broker.runtime.journal.touch(self)
+
+    def _count_down(self) -> None:
+        self.ends_at = self.seen_at + self.expiry_s
+        if self.will is not None:
+            self.will_at = self._broker.runtime.clock.now + min(self.will.delay_s, self.expiry_s)
+            self.ends_at = max(self.ends_at, self.will_at)
+
+    def _ring(self) -> None:
+        now = self._broker.runtime.clock.now + NEXT_TURN_S
+        if self.connection is not None:
+            self.refill()
+        elif self.ends_at <= now:
+            self._broker.sessions.expired += int(self.expiry_s > 0)
+            self.end()
+        else:
+            if self.will_at <= now:
+                self._publish_will()
+                self._broker.runtime.journal.touch(self)
+            self._timer.set(min(self.will_at, self.ends_at))
+
+    def _publish_will(self) -> None:
+        will, self.will, self.will_at = self.will, None, NEVER
+        if will is not None:
+            if will.expiry_s != NO_EXPIRY:
+                will.message.expires_at = self._broker.runtime.clock.now + will.expiry_s
+            self._broker.announce(will.message, self.identity, self)
+
+    def _settled(self, delivery: Delivery, reason: int, detail: str) -> None:
+        if delivery.origin.startswith(SHARE):
+            self._broker.groups.settled(delivery)
+        elif delivery.origin:
+            self._broker.commands.settled(self.client_id, delivery.origin, reason)
+            return
+        if reason == EXPIRED or reason == reasons.PACKET_TOO_LARGE:
+            self._broker.losses.count(self.client_id, reason)

@@ -1,0 +1,113 @@
+"""`wakepost.toml`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, field, structs
+
+from wakepost_gateway.config.bridge import BridgeSettings
+from wakepost_gateway.config.reader import Table, read_toml
+from wakepost_gateway.config.types import Qos, TypeSettings, TypeTable
+from wakepost_gateway.config.units import Duration, Size
+from wakepost_gateway.config.urls import Address, parse_url
+from wakepost_gateway.config.web import WebSettings
+
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Listener(Table):
+    url: str
+    anonymous: bool = False
+    cert: Path | None = None
+    key: Path | None = None
+    client_ca: Path | None = None  # A client with a certificate from this authority needs no password.
+    origins: list[str] = field(default_factory=list)  # Web pages that may open a WebSocket.
+
+    def __post_init__(self) -> None:
+        if self.address.tls and not (self.cert and self.key):
+            raise ValueError(f"url {self.url} needs cert and key. `wakepost init` makes both")
+        if not self.address.tls and (self.cert or self.key or self.client_ca):
+            raise ValueError(f"url {self.url} has no TLS, so takes no certificates. Use mqtts:// or wss://")
+        if self.origins and not self.address.websocket:
+            raise ValueError("origins applies only to ws:// and wss://")
+
+    @property
+    def address(self) -> Address:
+        return parse_url(self.url)
+
+
+class Limits(Table):
+    # Announced in CONNACK.
+    maximum_qos: Qos = 2
+    retain_available: bool = True
+    wildcard_subscription_available: bool = True
+    shared_subscription_available: bool = True
+    subscription_identifier_available: bool = True
+    receive_maximum: Annotated[int, Meta(ge=1, le=65_535)] = 4096
+    topic_alias_maximum: Annotated[int, Meta(ge=0, le=65_535)] = 64
+    maximum_packet_size: Size = Size(2_000_000)
+    maximum_session_expiry: Duration = Duration(365 * 86_400)
+    maximum_keep_alive: Duration | None = None
+    # For the whole gateway.
+    connections: Count = 20_000
+    sessions: Count = 200_000
+    total_subscriptions: Count = 1_000_000
+    retained_size: Size = Size(128_000_000)
+    command_size: Size = Size(32_000_000)
+    # For each client.
+    connect_timeout: Duration = Duration(10)
+    failed_logins: Count = 10  # A minute, for one name from one address.
+    topic_levels: Count = 32
+    subscriptions: Count = 20_000
+    commands: Count = 1000
+    queue_messages: Count = 1_000_000
+    queue_size: Size = Size(512_000_000)
+    memory_queue_size: Size = Size(32_000_000)
+
+    def __post_init__(self) -> None:
+        if not 20 <= self.maximum_packet_size <= 268_435_460:
+            raise ValueError("maximum_packet_size must be from 20 B to 268 MB")
+        if self.maximum_keep_alive is not None and not 1 <= self.maximum_keep_alive <= 65_535:
+            raise ValueError("maximum_keep_alive must be from 1s to 18h")
+        if self.connect_timeout <= 0:
+            raise ValueError("connect_timeout must be more than 0s")
+
+
+class Config(Table):
+    site: str
+    data_dir: Path = Path("data")
+    clock: Literal["auto", "trusted", "untrusted"] = "auto"
+    listeners: list[Listener] = field(default_factory=lambda: [Listener(url="mqtt://127.0.0.1:1883")])
+    limits: Limits = field(default_factory=Limits)
+    web: WebSettings | None = None
+    bridge: BridgeSettings | None = None
+    types: dict[str, TypeSettings] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_site(self.site)
+        self.type_table()
+        if not self.listeners:
+            raise ValueError("listeners is empty, so nothing could connect. Add a [[listeners]] table")
+
+    def type_table(self) -> TypeTable:
+        return TypeTable(self.site, self.types)
+
+
+def check_site(site: str) -> None:
+    levels = site.split("/")
+    unfit = "+" in site or "#" in site or site.startswith("$") or not site.isprintable()
+    if (
+        unfit
+        or len(site) > 200
+        or len(levels) > 8
+        or not all(level and level == level.strip() for level in levels)
+    ):
+        raise ValueError(
+            f'site {site!r} must be a topic prefix such as "acme/izmir": up to 8 levels and 200 characters, '
+            "with no +, # or leading $, and no / or space at the ends"
+        )
+
+
+def load_config(path: Path) -> Config:
+    config = read_toml(path, Config)
+    return structs.replace(config, data_dir=path.absolute().parent / config.data_dir)

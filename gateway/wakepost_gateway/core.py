@@ -1,0 +1,70 @@
+"""The gateway without its I/O: the broker and the bridge, and the rule of commit, then send.
+
+A host works in turns. It calls `begin_turn`, hands over whatever has arrived, and calls `end_turn`. If that returns
+a batch, the host commits it, at leisure, and reports back in some later turn. It also takes a turn at `deadline`.
+"""
+
+from wakepost_gateway.accounts import Accounts
+from wakepost_gateway.broker.broker import Broker
+from wakepost_gateway.config.schema import Config
+from wakepost_gateway.host import Host
+from wakepost_gateway.mqtt.packets import NEVER
+from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.store.journal import Batch, Shelf
+from wakepost_gateway.timers import SLACK_S
+
+LAZY_COMMIT_S = 0.05  # How long changes that no promise depends on may wait for company.
+RETRY_COMMIT_S = 1.0
+
+
+class Core:
+    def __init__(self, config: Config, accounts: Accounts, host: Host, shelf: Shelf) -> None:
+        self.config = config
+        self.runtime = Runtime(host, shelf)
+        self.broker = Broker(self.runtime, config.type_table(), config.limits, accounts)
+        self._commit_at = NEVER
+
+    @property
+    def deadline(self) -> float:
+        """When the next turn is due if nothing arrives, on the host's monotonic clock."""
+        runtime = self.runtime
+        at = runtime.clock.now if runtime.outlet.active else min(runtime.timers.next_at, self._commit_at)
+        return runtime.clock.monotonic(at)
+
+    def begin_turn(self) -> None:
+        self.runtime.clock.advance()
+
+    def end_turn(self) -> Batch | None:
+        """Runs the timers that are due, and writes all that need not wait for the disk."""
+        runtime = self.runtime
+        journal, now = runtime.journal, runtime.clock.now
+        runtime.timers.run(now)
+        runtime.outlet.flush(journal.committed)
+        if journal.sealed is not None or not journal.dirty:
+            return None
+        if self._commit_at == NEVER:
+            self._commit_at = now + LAZY_COMMIT_S
+        if (journal.required and not journal.failure) or now + SLACK_S >= self._commit_at:
+            self._commit_at = NEVER
+            runtime.clock.save()
+            return journal.seal()
+        return None
+
+    def shut_down(self) -> None:
+        """Says goodbye on every connection. The host then takes turns until all is committed."""
+        self.broker.shut_down()
+
+    def committed(self, batch: Batch) -> None:
+        if self.runtime.journal.failure:
+            self.runtime.events.emit("notice", "the disk can be written again")
+        self.runtime.journal.confirm(batch)
+
+    def commit_failed(self, batch: Batch, cause: str) -> None:
+        runtime = self.runtime
+        if not runtime.journal.failure:
+            runtime.events.emit(
+                "alert", f"cannot write to the disk, so durable messages are refused: {cause}"
+            )
+        runtime.journal.retract(batch, cause)
+        runtime.outlet.cut_waiting()
+        self._commit_at = runtime.clock.now + RETRY_COMMIT_S

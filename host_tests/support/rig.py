@@ -1,0 +1,183 @@
+"""The gateway's real core and real store, with a clock, a disk and sockets that a test controls."""
+
+import tomllib
+from pathlib import Path
+from random import Random
+
+from wakepost_gateway.accounts import Accounts
+from wakepost_gateway.broker.connection import Connection
+from wakepost_gateway.config.reader import read_table
+from wakepost_gateway.config.schema import Config
+from wakepost_gateway.core import Core
+from wakepost_gateway.mqtt import packets
+from wakepost_gateway.mqtt.decoder import Decoder
+from wakepost_gateway.mqtt.encoder import encode
+from wakepost_gateway.mqtt.packets import V5, Ack, Connect, Message, Publish, Subscribe, Subscription
+from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
+from wakepost_gateway.net.system import verify_password
+from wakepost_gateway.store.database import Database
+
+SITE = "acme/izmir"
+
+
+class Machine:
+    def __init__(self):
+        self.boot_id = "first boot"
+        self.random = Random(0)
+        self.uptime = 100.0
+        self.unix = 1_800_000_000.0
+        self.clock_trusted = True
+        self.password_checks = []
+
+    def monotonic(self):
+        return self.uptime
+
+    def unix_time(self):
+        return self.unix if self.clock_trusted else None
+
+    def check_password(self, hashed, password, done):
+        self.password_checks.append(lambda: done(verify_password(hashed, password)))
+
+    def pass_time(self, seconds):
+        self.uptime += seconds
+        self.unix += seconds
+
+
+class Rig:
+    """`disk` is "ok", "stalled" (commits wait) or "full" (they fail)."""
+
+    def __init__(self, settings="", accounts=None, machine=None):
+        self.config = read_table(tomllib.loads(f'site = "{SITE}"\n{settings}'), Config, "settings", Path())
+        self.accounts = accounts or Accounts()
+        self.machine = machine or Machine()
+        self.database = Database()
+        self.disk = "ok"
+        self.commits = []
+        self.start()
+
+    def start(self):
+        self.core = Core(self.config, self.accounts, self.machine, self.database)
+        self.broker, self.events = self.core.broker, self.core.runtime.events.recent
+        self.settle()
+
+    def crash(self, down_s=0.0, reboot=False):
+        """Loses all that is not committed, and starts again. The old clients are dead."""
+        self.machine.pass_time(down_s)
+        self.machine.password_checks.clear()
+        if reboot:
+            self.machine.boot_id += ", and another"
+            self.machine.uptime = 10.0
+        self.start()
+
+    def settle(self):
+        """Takes turns until nothing more happens without time passing."""
+        core = self.core
+        while True:
+            core.begin_turn()
+            while self.machine.password_checks:
+                self.machine.password_checks.pop(0)()
+            core.end_turn()
+            batch = core.runtime.journal.sealed
+            if batch and self.disk == "ok":
+                self.database.commit(batch)
+                self.commits.append(batch)
+                core.committed(batch)
+            elif batch and self.disk == "full":
+                core.commit_failed(batch, "database or disk is full")
+            elif not core.runtime.outlet.active:
+                return
+
+    def wait(self, seconds):
+        end = self.machine.uptime + seconds
+        while self.machine.uptime < end:
+            self.machine.pass_time(max(0.0, min(self.core.deadline, end) - self.machine.uptime))
+            self.settle()
+
+    def open(self, version=V5, anonymous=True, address="127.0.0.1", certified_name=""):
+        return Client(self, version, anonymous, address, certified_name)
+
+    def connect(self, client_id, version=V5, expiry_s=0, properties=(), anonymous=True, **fields):
+        """A client that has sent CONNECT. With a session expiry it resumes, unless told `clean_start`."""
+        client = self.open(version, anonymous)
+        items = [*properties, *([(SESSION_EXPIRY, expiry_s)] if expiry_s else [])]
+        client.send(
+            Connect(client_id, **{"clean_start": not expiry_s, **fields}, properties=Properties(items))
+        )
+        client.connack = client.inbox.pop(0) if client.inbox else None
+        return client
+
+
+class Client:
+    """Does only what it is told. What the broker sends it gathers in `inbox`."""
+
+    def __init__(self, rig, version, anonymous, address, certified_name):
+        self.rig, self.version = rig, version
+        self.inbox = []
+        self.closed = False
+        self.packet_id = 0
+        self._decoder = Decoder(version)
+        rig.core.begin_turn()
+        self.connection = Connection(rig.broker, self, address, anonymous, certified_name)
+
+    def write(self, data):
+        self._decoder.feed(data)
+        self.inbox += iter(self._decoder.next, None)
+
+    def close(self):
+        self.closed = True
+
+    def send(self, *parts):
+        """Sends packets or raw bytes, in one write."""
+        self.rig.core.begin_turn()
+        self.connection.receive(
+            b"".join(p if isinstance(p, bytes) else encode(p, self.version) for p in parts)
+        )
+        self.rig.settle()
+
+    def drop(self):
+        """The socket closes, with no DISCONNECT."""
+        self.rig.core.begin_turn()
+        self.connection.lost()
+        self.rig.settle()
+
+    def take(self, kind=None):
+        """Removes from the inbox, and returns, all packets or those of one kind."""
+        taken = [packet for packet in self.inbox if kind in (None, packet.kind)]
+        self.inbox = [packet for packet in self.inbox if kind not in (None, packet.kind)]
+        return taken
+
+    def next_id(self):
+        self.packet_id = self.packet_id % 65_535 + 1
+        return self.packet_id
+
+    def subscribe(self, topic_filter, qos=1, **options):
+        """Returns the reason code."""
+        self.send(Subscribe(self.next_id(), [Subscription(topic_filter, qos, **options)]))
+        return self.take(packets.SUBACK)[0].reasons[0]
+
+    def publish(self, topic, payload=b"x", qos=1, retain=False, properties=(), expiry_s=packets.NO_EXPIRY):
+        """Sees the exchange through, and returns the PUBACK or PUBREC, if one came."""
+        message = Message(topic, payload, qos, retain, Properties(list(properties)).encode())
+        packet = Publish(message, qos, retain, self.next_id())
+        packet.expiry_s = expiry_s
+        self.send(packet)
+        acks = self.take(packets.PUBREC if qos == 2 else packets.PUBACK)
+        if qos == 2 and acks and acks[0].reason < 0x80:
+            self.send(Ack(packets.PUBREL, packet.packet_id))
+            self.take(packets.PUBCOMP)
+        return acks[0] if acks else None
+
+    def receive(self):
+        """Acknowledges until no more comes, and returns the PUBLISH packets."""
+        received = []
+        while any(packet.kind in (packets.PUBLISH, packets.PUBREL) for packet in self.inbox):
+            fresh = self.take(packets.PUBLISH)
+            received += fresh
+            self.send(
+                *[Ack(packets.PUBCOMP, each.packet_id) for each in self.take(packets.PUBREL)],
+                *[Ack(packets.PUBLISH + each.qos, each.packet_id) for each in fresh if each.qos],
+            )
+        return received
+
+    def payloads(self):
+        return [packet.message.payload for packet in self.receive()]
