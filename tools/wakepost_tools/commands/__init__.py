@@ -38,3 +38,8 @@ def config_option(command: Command) -> Command:
         envvar="WAKEPOST_CONFIG",
         help="The gateway's configuration file.",
     )(command)
+
+
+@wakepost.group()
+def bench() -> None:
+    """Measure Wakepost side by side with its peers."""

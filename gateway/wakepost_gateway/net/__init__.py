@@ -1,0 +1,1 @@
+"""The cores on a real machine: the event loop, sockets, clocks and the commit thread."""

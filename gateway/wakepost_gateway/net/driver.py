@@ -1,0 +1,111 @@
+"""Runs the core's turns on the event loop, and its commits on a thread, so that the next batch gathers meanwhile."""
+
+import asyncio
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from wakepost_gateway.core import Core
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.mqtt.packets import NEVER
+from wakepost_gateway.store.database import Database
+from wakepost_gateway.store.folder import is_damage
+from wakepost_gateway.store.journal import Batch
+
+
+class Driver:
+    def __init__(self, core: Core, database: Database) -> None:
+        self.core = core
+        self._database = database
+        self._loop = asyncio.get_running_loop()
+        self._in_turn = False
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = NEVER
+        self._batches: SimpleQueue[Batch | None] = SimpleQueue()
+        self._committer = threading.Thread(target=self._commit_batches, name="commit", daemon=True)
+        self._committer.start()
+        self.after_commit: list[Callable[[], object]] = []  # Each is called once, when the next commit ends.
+        self.commit_listeners: list[
+            Callable[[float], None]
+        ] = []  # Told the seconds that each synced commit took.
+        self.crashed: asyncio.Future[BaseException] = self._loop.create_future()
+
+    def turn(self) -> None:
+        """Call before touching the core, with no `await` between. The turn ends with this pass of the loop."""
+        if not self._in_turn:
+            self._in_turn = True
+            self.core.begin_turn()
+            self._loop.call_soon(self._end_turn)
+
+    async def durable(self) -> None:
+        """Returns when all that has been done to the core is on disk."""
+        self.turn()
+        journal = self.core.runtime.journal
+        batch = journal.require()
+        while journal.committed < batch:
+            ended = asyncio.Event()
+            self.after_commit.append(ended.set)
+            await ended.wait()
+            if journal.failure:
+                raise UserError(f"The gateway cannot write to its disk: {journal.failure}.")
+
+    def crash(self, error: BaseException) -> None:
+        """The core's state can no longer be trusted, so none of it may reach the disk or a client."""
+        if not self.crashed.done():
+            self.crashed.set_result(error)
+
+    def stop(self) -> None:
+        self.crashed.cancel()
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._batches.put(None)
+        self._committer.join()
+
+    def _end_turn(self) -> None:
+        self._in_turn = False
+        if self.crashed.done():
+            return
+        try:
+            batch = self.core.end_turn()
+        except Exception as error:
+            self.crash(error)
+            return
+        if batch is not None:
+            self._batches.put(batch)
+        if self.core.runtime.outlet.active:
+            self.turn()
+        elif (deadline := self.core.deadline) < self._alarm_at:
+            if self._alarm is not None:
+                self._alarm.cancel()
+            # uvloop counts in whole milliseconds, and would ring just before the deadline.
+            self._alarm = self._loop.call_later(deadline - time.monotonic() + 0.001, self._ring)
+            self._alarm_at = deadline
+
+    def _ring(self) -> None:
+        self._alarm, self._alarm_at = None, NEVER
+        self.turn()
+
+    def _commit_batches(self) -> None:
+        while batch := self._batches.get():
+            started, failure = time.monotonic(), None
+            try:
+                self._database.commit(batch)
+            except Exception as error:
+                failure = error
+            self._loop.call_soon_threadsafe(self._commit_ended, batch, failure, time.monotonic() - started)
+
+    def _commit_ended(self, batch: Batch, failure: Exception | None, seconds: float) -> None:
+        self.turn()
+        if failure is None:
+            self.core.committed(batch)
+            for listener in self.commit_listeners if batch.sync else ():
+                listener(seconds)
+        else:
+            self.core.commit_failed(batch, str(failure))
+            if is_damage(failure) or not isinstance(failure, sqlite3.Error):
+                self.crash(failure)
+        callbacks, self.after_commit = self.after_commit, []
+        for callback in callbacks:
+            callback()

@@ -1,0 +1,96 @@
+"""The listening sockets, and their certificates."""
+
+import asyncio
+import errno
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from wakepost_gateway.config.schema import Listener
+from wakepost_gateway.config.urls import Address
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.stream import Stream
+
+BACKLOG = 8192  # A whole fleet may come back at once.
+
+
+class Certificates:
+    """A server's TLS context. `reload` changes it for new connections, and leaves it be if a file is bad."""
+
+    def __init__(self, cert: Path, key: Path, client_ca: Path | None = None) -> None:
+        self._files = cert, key, client_ca
+        self.context = self._current = self._load()
+        self.context.sni_callback = self._use_current
+
+    def reload(self) -> None:
+        self._current = self._load()
+
+    def _use_current(
+        self, connection: ssl.SSLObject | ssl.SSLSocket, name: str | None, context: object
+    ) -> None:
+        connection.context = self._current
+
+    def _load(self) -> ssl.SSLContext:
+        cert, key, client_ca = self._files
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.num_tickets = 0  # No device can resume a session, and tickets cost radio time.
+        with _loading(f"the certificate {cert} with the key {key}"):
+            context.load_cert_chain(cert, key, password=b"")
+        if client_ca is not None:
+            context.verify_mode = ssl.CERT_OPTIONAL
+            with _loading(f"the authority {client_ca}"):
+                context.load_verify_locations(client_ca)
+        return context
+
+
+@contextmanager
+def _loading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLError as error:
+        cause = "they do not match" if error.reason == "KEY_VALUES_MISMATCH" else "it is not unencrypted PEM"
+        raise UserError(f"Cannot load {what}: {cause}.") from None
+    except OSError as error:
+        raise UserError(f"Cannot load {what}: {error.strerror}.") from None
+
+
+def certificates_of(listener: Listener) -> Certificates | None:
+    return (
+        Certificates(listener.cert, listener.key, listener.client_ca)
+        if listener.cert and listener.key
+        else None
+    )
+
+
+@contextmanager
+def binding(address: Address) -> Iterator[None]:
+    """Explains a failure to listen."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            cause = f"port {address.port} is in use. Stop the program that has it, or choose another port"
+        else:
+            cause = str(error.strerror or error)
+        raise UserError(f"Cannot listen on {address}: {cause}.") from None
+
+
+async def listen(driver: Driver, listener: Listener, certificates: Certificates | None) -> asyncio.Server:
+    address = listener.address
+    stream: Callable[[], Stream] = partial(Stream, driver, listener.anonymous)
+    if address.websocket:
+        from wakepost_gateway.net.websocket import WebSocketStream
+
+        stream = partial(WebSocketStream, driver, listener)
+    with binding(address):
+        return await asyncio.get_running_loop().create_server(
+            stream,
+            address.host,
+            address.port,
+            backlog=BACKLOG,
+            ssl=certificates.context if certificates else None,
+            ssl_handshake_timeout=driver.core.config.limits.connect_timeout if certificates else None,
+        )

@@ -1,0 +1,61 @@
+"""One accepted socket, joined to its connection in the broker."""
+
+import asyncio
+from typing import cast
+
+from wakepost_gateway.broker.connection import Connection
+from wakepost_gateway.net.driver import Driver
+
+MOST_UNSAVED_BYTES = 8_000_000
+LINGER_S = 10
+
+
+class Stream(asyncio.Protocol):
+    """It is also the connection's transport."""
+
+    def __init__(self, driver: Driver, anonymous: bool) -> None:
+        self._driver = driver
+        self._anonymous = anonymous
+        self._log = driver.core.runtime.log
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        address = (transport.get_extra_info("peername") or ("?",))[0]
+        subject = (transport.get_extra_info("peercert") or {}).get("subject", ())
+        name = next((value for part in subject for key, value in part if key == "commonName"), "")
+        self._driver.turn()
+        self._connection = Connection(self._driver.core.broker, self, address, self._anonymous, name)
+
+    def data_received(self, data: bytes) -> None:
+        self._driver.turn()
+        unsaved = self._log.unsaved_bytes
+        self._connection.receive(data)
+        if self._log.unsaved_bytes > max(unsaved, MOST_UNSAVED_BYTES):  # This client outruns the disk.
+            self._transport.pause_reading()
+            self._driver.after_commit.append(self._read_on)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._driver.turn()
+        self._connection.lost()
+        del self._connection
+
+    def pause_writing(self) -> None:
+        self._connection.channel.pause()
+
+    def resume_writing(self) -> None:
+        self._driver.turn()
+        self._connection.channel.resume()
+
+    def write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    def close(self) -> None:
+        if not self._transport.is_closing():
+            if self._transport.get_write_buffer_size():
+                asyncio.get_running_loop().call_later(LINGER_S, self._transport.abort)
+            self._transport.close()
+
+    def _read_on(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.resume_reading()

@@ -1,0 +1,74 @@
+"""The real host: its clocks, and whether its wall clock can be believed."""
+
+import asyncio
+import ctypes
+import math
+import random
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+RECHECK_S = 1.0
+TIME_ERROR = 5  # What adjtimex(2) returns while nothing has synchronised the clock.
+EARLIEST_UNIX = 1_798_761_600  # 2027. A clock that says less has been reset.
+RTC_TOLERANCE_S = 300
+
+
+class System:
+    def __init__(self, clock: str) -> None:
+        """`clock` is the setting of that name."""
+        self.random: random.Random = random.SystemRandom()
+        self.boot_id = _read("/proc/sys/kernel/random/boot_id") or self.random.randbytes(16).hex()
+        self.turn: Callable[[], None] = lambda: None  # The driver's, once there is one.
+        self._trusted = clock == "trusted" or (clock == "auto" and _hardware_clock_agrees())
+        self._check_at = 0.0 if clock == "auto" else math.inf
+        self._hasher = ThreadPoolExecutor(1, "password")
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def unix_time(self) -> float | None:
+        if not self._trusted and time.monotonic() >= self._check_at:
+            self._trusted, self._check_at = _is_synchronised(), time.monotonic() + RECHECK_S
+        return time.time() if self._trusted else None
+
+    def check_password(self, hashed: str, password: bytes, done: Callable[[bool], None]) -> None:
+        def report(check: asyncio.Future[bool]) -> None:
+            self.turn()
+            done(not check.cancelled() and check.result())
+
+        loop = asyncio.get_running_loop()
+        loop.run_in_executor(self._hasher, verify_password, hashed, password).add_done_callback(report)
+
+    def close(self) -> None:
+        self._hasher.shutdown(cancel_futures=True)
+
+
+def verify_password(hashed: str, password: bytes) -> bool:
+    import argon2
+
+    try:
+        return argon2.PasswordHasher().verify(hashed, password)
+    except (argon2.exceptions.VerificationError, ValueError):
+        return False
+
+
+def _is_synchronised() -> bool:
+    if sys.platform != "linux":
+        return True  # A laptop, with a battery.
+    state: int = ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512))  # All zeros: change nothing.
+    return 0 <= state < TIME_ERROR
+
+
+def _hardware_clock_agrees() -> bool:
+    rtc = int(_read("/sys/class/rtc/rtc0/since_epoch") or 0)
+    return rtc > EARLIEST_UNIX and abs(rtc - time.time()) < RTC_TOLERANCE_S
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""
