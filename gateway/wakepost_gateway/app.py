@@ -10,10 +10,13 @@ from wakepost_gateway.config.urls import Address
 from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.logs import EventLog
+from wakepost_gateway.mqtt.topics import has_wildcard
 from wakepost_gateway.net.driver import Driver
 from wakepost_gateway.net.listeners import Certificates, certificates_of, listen
 from wakepost_gateway.net.system import System
 from wakepost_gateway.store.folder import DataFolder
+from wakepost_gateway.web import local
+from wakepost_gateway.web.server import serving
 
 FAREWELL_S = 0.05  # For the last packets to leave before the loop stops.
 
@@ -33,6 +36,20 @@ class Gateway:
         self.core.broker.set_accounts(self.folder.read_accounts())
         for certificates in self.certificates:
             certificates.reload()
+
+    async def remove_device(self, name: str) -> bool:
+        """Revokes a device and clears all that is kept for it. Returns whether there was anything."""
+        if not name or "/" in name or has_wildcard(name):
+            raise UserError(f"{name!r} is not a device's name, which is one topic level with no + or #.")
+        with self.folder.edit_accounts() as accounts:
+            registered = accounts.devices.pop(name, None) is not None
+        self.driver.turn()
+        broker = self.core.broker
+        known = registered or bool(broker.retained.matching(f"{self.config.site}/{name}/#"))
+        broker.set_accounts(accounts)
+        broker.forget_device(name)
+        await self.driver.durable()
+        return known
 
 
 @asynccontextmanager
@@ -68,6 +85,9 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
 async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
     """Serves until the block ends."""
     async with open_gateway(config) as gateway, AsyncExitStack() as stack:
+        if local.AVAILABLE:
+            socket = stack.enter_context(local.listening(config.data_dir))
+            await stack.enter_async_context(serving(gateway, socket, local=True))
         for listener in config.listeners:
             certificates = certificates_of(listener)
             server = await listen(gateway.driver, listener, certificates)

@@ -1,0 +1,97 @@
+"""The command line's way into a running gateway: its JSON API, on the socket in its data folder."""
+
+import json
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from wakepost_gateway.config.schema import Config, load_config
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.web import local
+
+PATIENCE_S = 120
+
+
+class NotRunning(UserError):
+    pass
+
+
+class Api:
+    """Each call returns the answer's JSON, or raises `UserError` with the gateway's explanation."""
+
+    def __init__(self, config: Config) -> None:
+        self._data_dir = config.data_dir
+
+    @classmethod
+    def at(cls, config_path: Path) -> "Api":
+        return cls(load_config(config_path))
+
+    def get(self, path: str, **query: object) -> Any:
+        return self._call("GET", path, query)
+
+    def post(self, path: str, **body: object) -> Any:
+        return self._call("POST", path, {}, json.dumps(body))
+
+    def delete(self, path: str, **query: object) -> Any:
+        return self._call("DELETE", path, query)
+
+    def _call(self, method: str, path: str, query: dict[str, object], body: str | None = None) -> Any:
+        given = {key: value for key, value in query.items() if value is not None}
+        target = f"/api/{path}?{urlencode(given, quote_via=quote, errors='replace')}"
+        connection = self._connect()
+        try:
+            connection.request(method, target, body, {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            data = response.read()
+        except (OSError, HTTPException) as error:
+            raise UserError(f"The gateway did not answer: {error}. See its log.") from None
+        finally:
+            connection.close()
+        if response.headers.get_content_type() != "application/json":
+            raise UserError(f"The gateway answered {response.status} {response.reason}. See its log.")
+        answer = json.loads(data)
+        if response.status >= 400:
+            raise UserError(answer["error"])
+        return answer
+
+    def _connect(self) -> HTTPConnection:
+        if not local.AVAILABLE:
+            raise NotRunning("This command needs a Unix socket. Run it on the gateway's own machine.")
+        connection = HTTPConnection("localhost")
+        try:
+            connection.sock = local.connect(self._data_dir)
+        except PermissionError:
+            advice = "Run the command as the user who owns that folder, or with sudo."
+            raise UserError(f"Cannot open the gateway's socket in {self._data_dir}. {advice}") from None
+        except OSError:
+            advice = "Start it with `wakepost gateway`."
+            raise NotRunning(f"No gateway is running on {self._data_dir}. {advice}") from None
+        connection.sock.settimeout(PATIENCE_S)
+        return connection
+
+
+def reload_gateway(config: Config) -> bool:
+    """Has a running gateway read its accounts and certificates again. Returns whether one runs."""
+    try:
+        Api(config).post("reload")
+    except NotRunning:
+        return False
+    return True
+
+
+def remove_device(config: Config, name: str) -> bool:
+    """Decommissions a device, whether or not the gateway runs. Returns whether it knew of the device."""
+    try:
+        return bool(Api(config).delete("device", name=name)["known"])
+    except NotRunning:
+        import asyncio
+
+        return asyncio.run(_remove_while_stopped(config, name))
+
+
+async def _remove_while_stopped(config: Config, name: str) -> bool:
+    from wakepost_gateway.app import open_gateway
+
+    async with open_gateway(config) as gateway:
+        return await gateway.remove_device(name)
