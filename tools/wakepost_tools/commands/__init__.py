@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from wakepost_gateway import COMPILED, VERSION
 from wakepost_gateway.errors import UserError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -23,6 +24,7 @@ class Wakepost(click.Group):
 
 
 @click.group(cls=Wakepost, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(VERSION, message=f"wakepost %(version)s ({'compiled' if COMPILED else 'interpreted'})")
 def wakepost() -> None:
     """MQTT 5 for sensors that sleep."""
 

@@ -1,0 +1,52 @@
+"""Loads the hot modules from their mypyc build, if there is one for exactly this source.
+
+A build lives in `_compiled/FINGERPRINT`. Edit a hot module and the fingerprint changes, so the source runs,
+interpreted, until the next build. `WAKEPOST_INTERPRETED=1` does the same.
+"""
+
+import os
+import sys
+import zlib
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from importlib.util import spec_from_file_location
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
+HOT = [
+    "broker/[!_]*.py",
+    "delivery/[!_]*.py",
+    "mqtt/[!_]*.py",
+    "store/journal.py",
+    "clock.py",
+    "runtime.py",
+    "timers.py",
+]
+
+
+def hot_sources() -> list[Path]:
+    return sorted(path for pattern in HOT for path in PACKAGE.glob(pattern))
+
+
+def build_folder() -> Path:
+    fingerprint = zlib.crc32(b"".join(path.read_bytes() for path in hot_sources()))
+    return PACKAGE / "_compiled" / f"{sys.implementation.cache_tag}-{fingerprint:08x}"
+
+
+class Finder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not name.startswith("wakepost_gateway."):
+            return None
+        library = self._folder / f"{name}{EXTENSION_SUFFIXES[0]}"
+        return spec_from_file_location(name, library) if library.exists() else None
+
+
+def use_build() -> bool:
+    """Returns whether there is one to use."""
+    folder = build_folder()
+    if os.environ.get("WAKEPOST_INTERPRETED") or not folder.exists():
+        return False
+    sys.meta_path.insert(0, Finder(folder))
+    return True
