@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field, structs
 
 from wakepost_gateway.config.bridge import BridgeSettings
+from wakepost_gateway.config.home_assistant import HomeAssistantSettings
 from wakepost_gateway.config.reader import Table, read_toml
 from wakepost_gateway.config.types import Qos, TypeSettings, TypeTable
 from wakepost_gateway.config.units import Duration, Size
@@ -81,6 +82,7 @@ class Config(Table):
     limits: Limits = field(default_factory=Limits)
     web: WebSettings | None = None
     bridge: BridgeSettings | None = None
+    home_assistant: HomeAssistantSettings | None = None
     types: dict[str, TypeSettings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

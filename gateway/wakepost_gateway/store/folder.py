@@ -67,6 +67,9 @@ class DataFolder:
         """Has the next start set the database aside."""
         self._damaged.touch()
 
+    def mark_sound(self) -> None:
+        self._damaged.unlink(missing_ok=True)
+
     def read_accounts(self) -> Accounts:
         try:
             found = msgspec.json.decode(self.accounts.read_bytes(), type=Accounts)
@@ -114,5 +117,5 @@ class DataFolder:
         for suffix in ("-wal", "-shm", ""):
             if (part := Path(f"{self.database}{suffix}")).exists():
                 part.rename(f"{aside}{suffix}")
-        self._damaged.unlink(missing_ok=True)
+        self.mark_sound()
         return aside

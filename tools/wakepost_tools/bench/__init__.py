@@ -1,0 +1,1 @@
+"""Benchmarks. Each runs Wakepost and a peer side by side, on loopback."""

@@ -1,0 +1,1 @@
+"""`wakepost bench broker`: the gateway beside Mosquitto, under the same load."""

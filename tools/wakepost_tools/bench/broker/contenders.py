@@ -1,0 +1,87 @@
+"""Sets up each broker for a workload, and reads what its process has used."""
+
+import os
+import re
+import ssl
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from argon2 import PasswordHasher
+
+from wakepost_gateway.accounts import Device, User, digest
+from wakepost_gateway.store.folder import DataFolder
+from wakepost_tools.bench import servers
+from wakepost_tools.bench.broker.load import SECRET
+from wakepost_tools.bench.broker.workloads import SITE, Workload, device_name
+from wakepost_tools.programs import find_program
+from wakepost_tools.provision.certificates import Authority
+
+
+@dataclass(frozen=True)
+class Contender:
+    pid: int
+    port: int
+    tls: ssl.SSLContext | None
+
+    def cpu_s(self) -> float:
+        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    def memory_mb(self) -> float:
+        return self._figure("status", "VmRSS") / 1024
+
+    def disk_bytes(self) -> int:
+        return self._figure("io", "write_bytes")
+
+    def wake_ups(self) -> int:
+        return self._figure("status", "voluntary_ctxt_switches")
+
+    def _figure(self, file: str, name: str) -> int:
+        return int(re.findall(rf"^{name}:\s*(\d+)", Path(f"/proc/{self.pid}/{file}").read_text(), re.M)[0])
+
+
+@contextmanager
+def wakepost(folder: Path, workload: Workload, under: Sequence[str] = ()) -> Iterator[Contender]:
+    """With its default settings."""
+    port, tls = servers.free_port(), _certify(folder, workload)
+    settings = f'site = "{SITE}"\n[[listeners]]\nurl = "{workload.scheme}://127.0.0.1:{port}"\n'
+    settings += 'cert = "server.pem"\nkey = "server.key"\n' if tls else ""
+    if workload.login:
+        with DataFolder(folder / "data").edit_accounts() as accounts:
+            accounts.devices = {device_name(n): Device(digest(SECRET)) for n in range(workload.devices)}
+            accounts.users["subscriber-0"] = User(PasswordHasher().hash(SECRET), ("#",))
+    else:
+        settings += "anonymous = true\n"
+    with servers.gateway(folder, port, settings, under) as process:
+        yield Contender(process.pid, port, tls)
+
+
+@contextmanager
+def mosquitto(folder: Path, workload: Workload) -> Iterator[Contender]:
+    """Tuned, and with nothing on disk."""
+    port, tls = servers.free_port(), _certify(folder, workload)
+    settings = f"listener {port} 127.0.0.1\n"
+    settings += "certfile server.pem\nkeyfile server.key\n" if tls else ""
+    settings += "protocol websockets\n" if workload.scheme == "ws" else ""
+    if workload.login:
+        names = ["subscriber-0", *map(device_name, range(workload.devices))]
+        (folder / "passwords").write_text("".join(f"{name}:{SECRET.decode()}\n" for name in names))
+        hasher = find_program("mosquitto_passwd", "It comes with Mosquitto.")
+        subprocess.run([hasher, "-U", "passwords"], cwd=folder, check=True, capture_output=True)
+        settings += "password_file passwords\n"
+    else:
+        settings += "allow_anonymous true\n"
+    with servers.mosquitto(folder, port, settings) as process:
+        yield Contender(process.pid, port, tls)
+
+
+def _certify(folder: Path, workload: Workload) -> ssl.SSLContext | None:
+    if workload.scheme != "mqtts":
+        return None
+    authority = Authority(folder)
+    authority.create(SITE)
+    authority.issue(folder / "server.pem", folder / "server.key", [])
+    return ssl.create_default_context(cafile=authority.cert)

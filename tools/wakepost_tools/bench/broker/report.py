@@ -1,0 +1,84 @@
+"""Runs the chosen workloads and trials, and prints each row as it is measured."""
+
+import resource
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from wakepost_gateway import COMPILED
+from wakepost_gateway.errors import UserError
+from wakepost_tools.bench.broker import scale
+from wakepost_tools.bench.broker.throughput import BROKERS, Figures, compare
+from wakepost_tools.bench.broker.workloads import MAIN, WIDE
+from wakepost_tools.programs import find_program
+
+WORKLOADS = MAIN | WIDE
+TRIALS: dict[str, scale.Trial] = {
+    "idle": scale.idle,
+    "connections-1k": partial(scale.connections, 1000),
+    "connections-10k": partial(scale.connections, 10_000),
+    "sleepers-10k": partial(scale.sleepers, 10_000),
+    "sleepers-100k": partial(scale.sleepers, 100_000),
+    "stampede-500": partial(scale.stampede, 500),
+    "stampede-5k": partial(scale.stampede, 5000),
+    "replay-10k": partial(scale.retained, 10_000),
+    "replay-100k": partial(scale.retained, 100_000),
+    "slow-disk": scale.slow_disk,
+}
+SUITES = {"main": list(MAIN), "wide": list(WIDE), "scale": list(TRIALS)}
+
+RATES = "{:<22} {:<10} {:>12} {:>7} {:>8} {:>8} {:>7} {:>8} {:>6}"
+FINDINGS = "{:<22} {:<36} {:>10} {:>10}"
+
+
+def run(choices: Sequence[str], seconds: float, rounds: int, folder: Path) -> None:
+    names = [name for choice in choices for name in SUITES.get(choice, [choice])]
+    if unknown := [name for name in names if name not in WORKLOADS | TRIALS]:
+        known = ", ".join([*SUITES, *WORKLOADS, *TRIALS])
+        raise UserError(f"There is no workload called {unknown[0]!r}. Choose from: {known}.")
+    find_program("mosquitto", "Install it, or run `make test`, which fetches it.")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    click.echo(f"Wakepost is {'compiled' if COMPILED else 'interpreted'}. Mosquitto keeps nothing on disk.")
+    with TemporaryDirectory(prefix="wakepost-bench-", dir=folder) as scratch:
+        if workloads := [name for name in names if name in WORKLOADS]:
+            heads = "", "", "deliveries/s", "CPU us", "p50 ms", "p99 ms", "MB", "disk B", "ratio"
+            click.secho("\n" + RATES.format(*heads), bold=True)
+            for name in workloads:
+                _print_rates(name, compare(WORKLOADS[name], seconds, rounds, Path(scratch)))
+        if trials := [name for name in names if name in TRIALS]:
+            click.secho("\n" + FINDINGS.format("", "", *BROKERS), bold=True)
+            for name in trials:
+                _print_findings(name, Path(scratch))
+
+
+def _print_rates(name: str, outcomes: dict[str, Figures | str]) -> None:
+    peer = outcomes["Mosquitto"]
+    for broker, run in outcomes.items():
+        if isinstance(run, str):
+            click.echo(f"{name:<22} {broker:<10} no run counted: {run}")
+        else:
+            ratio = ""
+            if isinstance(peer, Figures) and run is not peer:
+                ratio = f"{run.delivered_per_s / peer.delivered_per_s:.2f}"
+            costs = f"{run.cpu_us:.2f}", f"{run.p50_ms:.1f}", f"{run.p99_ms:.1f}", f"{run.memory_mb:.0f}"
+            rate = f"{run.delivered_per_s:,.0f}"
+            click.echo(RATES.format(name, broker, rate, *costs, f"{run.disk_bytes:.0f}", ratio).rstrip())
+        name = ""
+
+
+def _print_findings(name: str, scratch: Path) -> None:
+    rows: dict[str, dict[str, str]] = {}
+    for broker, start in BROKERS.items():
+        with TemporaryDirectory(dir=scratch) as folder:
+            try:
+                for label, figure in TRIALS[name](start, Path(folder)):
+                    rows.setdefault(label, {})[broker] = f"{figure:,.{2 if figure < 10 else 0}f}"
+            except (UserError, OSError) as error:
+                rows[f"{broker} failed: {error}"] = {}
+    for label, figures in rows.items():
+        click.echo(FINDINGS.format(name, label, *[figures.get(broker, "") for broker in BROKERS]).rstrip())
+        name = ""

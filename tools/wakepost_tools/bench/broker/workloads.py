@@ -1,0 +1,66 @@
+"""What the brokers are asked to do."""
+
+from dataclasses import dataclass
+
+SITE = "load/izmir"
+
+
+@dataclass(frozen=True)
+class Workload:
+    qos: int = 1
+    publishers: int = 100
+    window: int = 20  # Messages in flight for each publisher.
+    subscribers: int = 1
+    payload_bytes: int = 64
+    durable: bool = False  # Sessions outlive their connections, so the gateway syncs before it acknowledges.
+    retain: bool = False
+    topics: int = 0  # In all. By default, one a publisher.
+    idle_filters: int = 0  # Wildcard subscriptions that match nothing.
+    shared: bool = False
+    devices: int = 0  # This many take turns to connect, publish once and disconnect.
+    login: bool = False
+    scheme: str = "mqtt"
+
+
+MAIN = {
+    "qos0": Workload(qos=0),
+    "qos1": Workload(),
+    "fan-out": Workload(publishers=1, subscribers=50),
+    "durable": Workload(durable=True),
+    "one-by-one": Workload(publishers=1000, window=1),
+    "one-by-one-durable": Workload(publishers=1000, window=1, durable=True),
+    "wakes": Workload(publishers=50, window=1, devices=5000, durable=True),
+}
+
+# In pairs, where a size applies: a usual one, and ten times that.
+WIDE = {
+    "qos2": Workload(qos=2),
+    "qos2-durable": Workload(qos=2, durable=True),
+    "retained-10k": Workload(retain=True, topics=10_000),
+    "retained-100k": Workload(retain=True, topics=100_000),
+    "payload-10kB": Workload(publishers=10, window=4, payload_bytes=10_000),
+    "payload-100kB": Workload(publishers=10, window=4, payload_bytes=100_000),
+    "payload-100kB-durable": Workload(publishers=10, window=4, payload_bytes=100_000, durable=True),
+    "topics-10k": Workload(topics=10_000),
+    "topics-100k": Workload(topics=100_000),
+    "filters-1k": Workload(idle_filters=1000),
+    "filters-10k": Workload(idle_filters=10_000),
+    "shared-4": Workload(subscribers=4, shared=True),
+    "shared-40": Workload(subscribers=40, shared=True),
+    "tls": Workload(scheme="mqtts"),
+    "websocket": Workload(scheme="ws"),
+    "login-wakes-500": Workload(publishers=50, window=1, devices=500, durable=True, login=True),
+    "login-wakes-5k": Workload(publishers=50, window=1, devices=5000, durable=True, login=True),
+    "tls-login-wakes": Workload(
+        publishers=50, window=1, devices=500, durable=True, login=True, scheme="mqtts"
+    ),
+}
+
+
+def device_name(number: int) -> str:
+    return f"dev-{number:06}"
+
+
+def topic_of(number: int) -> str:
+    """All are of one length, which the load's subscribers rely on."""
+    return f"{SITE}/{device_name(number)}/telemetry"

@@ -1,0 +1,71 @@
+"""Brokers as processes on loopback, for the length of a `with` block."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from wakepost_gateway.errors import UserError
+from wakepost_tools.programs import find_program
+
+START_S = 60
+
+# With these Mosquitto drops nothing under load, and is at its fastest. As root it would change user.
+MOSQUITTO_TUNING = """
+user root
+set_tcp_nodelay true
+max_queued_messages 100000
+max_inflight_messages 100
+log_type error
+"""
+
+Process = subprocess.Popen[bytes]
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port: int = server.getsockname()[1]
+        return port
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def mosquitto(folder: Path, port: int, settings: str) -> AbstractContextManager[Process]:
+    """`settings` must have it listen on `port`."""
+    (folder / "mosquitto.conf").write_text(MOSQUITTO_TUNING + settings)
+    program = find_program("mosquitto", "Install it, or run `make test`, which fetches it.")
+    return running([program, "-c", "mosquitto.conf"], folder, port)
+
+
+def gateway(
+    folder: Path, port: int, settings: str, under: Sequence[str] = ()
+) -> AbstractContextManager[Process]:
+    """`settings` must have it listen on `port`. `under` is a program to run it with."""
+    (folder / "wakepost.toml").write_text(settings)
+    return running(
+        [*under, sys.executable, "-m", "wakepost_tools", "gateway", "-c", "wakepost.toml"], folder, port
+    )
+
+
+@contextmanager
+def running(command: Sequence[str], folder: Path, port: int) -> Iterator[Process]:
+    log = folder / f"{port}.log"
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process,
+    ):
+        try:
+            deadline = time.monotonic() + START_S
+            while not is_listening(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise UserError(f"{' '.join(command)} did not start:\n{log.read_text()}")
+                time.sleep(0.01)
+            yield process
+        finally:
+            process.terminate()
