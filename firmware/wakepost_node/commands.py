@@ -1,0 +1,89 @@
+"""Carries out a command, at most once, and leaves its reply with the session."""
+
+from binascii import crc32
+
+from wakepost_node.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC
+from wakepost_node.payload import describe, encode
+from wakepost_node.state import BUILT_IN_COMMANDS, parse, state
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from wakepost_node.device import Device
+    from wakepost_node.mqtt.client import Message
+    from wakepost_node.session import Session
+
+_MAX_REPLY = 2048
+
+
+async def obey(device: "Device", session: "Session", message: "Message") -> None:
+    correlation = message.properties.get(CORRELATION_DATA)
+    # With no correlation data, only the broker's own redelivery can be recognised.
+    identity = crc32(correlation) if correlation else crc32(message.payload, message.packet_id)
+    if (correlation or message.dup) and identity in session.obeyed:
+        return
+    request = _request(message.payload)
+    name = request.get("command")
+    topic = message.properties.get(RESPONSE_TOPIC, b"")
+    reply = session.begin_command(
+        identity, topic, correlation, _reply(name, "error", "interrupted by a reset")
+    )
+    device.board.note("command", correlation)
+    try:
+        reply.payload = _reply(name, "result", await _run(device, name, request))
+    except Exception as error:
+        reply.payload = _reply(name, "error", describe(error))
+    session.store()
+
+
+def _request(payload: bytes) -> "dict[str, Any]":
+    """JSON, or a bare name. Anything else is a request with no name."""
+    word = payload.strip()
+    if word.replace(b"_", b"").isalpha():
+        return {"command": word.decode()}
+    try:
+        request = parse(payload)
+    except ValueError:
+        return {}
+    if isinstance(request, str):
+        return {"command": request}
+    return request if isinstance(request, dict) and isinstance(request.get("command"), str) else {}
+
+
+def _reply(name: str | None, key: str, value: object) -> str:
+    reply = {"command": name and name[:40], "ok": key == "result"}
+    text = encode(reply if value is None else dict(reply, **{key: value}))
+    if len(text) > _MAX_REPLY:
+        raise ValueError("it ran, but its result is over %d characters" % _MAX_REPLY)
+    return text
+
+
+async def _run(device: "Device", name: str | None, request: "dict[str, Any]") -> object:
+    if name == "status":
+        return state(device)
+    if name == "read":
+        return {field: parse(value.encode()) for field, value in (await device.sample()).items()}
+    if name == "reboot":
+        device.restart = True
+        return None
+    if name == "set":
+        return _set_output(device, request.get("output"), request.get("value"))
+    if name in device.settings.commands:
+        return await device.board.load(str(name)).run(device.board, request)
+    if name is None:
+        raise ValueError('expected JSON such as {"command":"status"}')
+    known = ", ".join(sorted(list(BUILT_IN_COMMANDS) + device.settings.commands))
+    raise ValueError("no such command; there are: " + known)
+
+
+def _set_output(device: "Device", name: object, value: object) -> dict[str, bool]:
+    outputs = device.settings.outputs
+    if not isinstance(name, str) or name not in outputs:
+        raise ValueError("no output '%s'; there are: %s" % (name, ", ".join(sorted(outputs)) or "none"))
+    if value not in (0, 1):
+        raise ValueError("value must be true or false")
+    device.board.pins.write(outputs[name], int(bool(value)))
+    device.notes.outputs[name] = bool(value)
+    device.changed()
+    return {name: bool(value)}

@@ -1,0 +1,50 @@
+"""Flash as the firmware uses it: documents that carry a version and a CRC, and room made when it is full."""
+
+import json
+import struct
+from binascii import crc32
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from wakepost_node.board import Flash
+
+FORMAT = b"\x01"
+_ENOSPC = 28
+
+
+def seal(data: bytes) -> bytes:
+    return FORMAT + struct.pack(">I", crc32(data)) + data
+
+
+def unseal(sealed: bytes) -> bytes:
+    """What was sealed, or nothing if it is missing, damaged or of another format."""
+    data = sealed[5:]
+    return data if sealed[:5] == FORMAT + struct.pack(">I", crc32(data)) else b""
+
+
+class Files:
+    def __init__(self, flash: "Flash", make_room: "Callable[[], bool]") -> None:
+        self.flash = flash
+        self._make_room = make_room
+
+    def load(self, name: str) -> "Any":
+        """A JSON document, or None."""
+        data = unseal(self.flash.read(name))
+        return json.loads(data.decode()) if data else None
+
+    def store(self, name: str, document: object) -> None:
+        self._with_room(self.flash.write, name, seal(json.dumps(document, separators=(",", ":")).encode()))
+
+    def append(self, name: str, data: bytes) -> None:
+        self._with_room(self.flash.append, name, data)
+
+    def _with_room(self, write: "Callable[[str, bytes], None]", name: str, data: bytes) -> None:
+        while True:
+            try:
+                return write(name, data)
+            except OSError as error:
+                if error.args[0] != _ENOSPC or not self._make_room():
+                    raise

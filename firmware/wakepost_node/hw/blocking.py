@@ -1,0 +1,14 @@
+"""Runs a coroutine on a host whose calls block."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def run_to_end(coroutine: "Any") -> "Any":
+    """Nothing here yields, so one step is the whole run."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    raise RuntimeError("only the board's own methods can be awaited")

@@ -1,0 +1,58 @@
+"""The ESP32 as a `Board`."""
+
+import time
+
+import machine
+
+from wakepost_node.hw.host import Host
+from wakepost_node.hw.pins import Pins
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_EPOCH_MS = 946684800000 if time.gmtime(0)[0] == 2000 else 0
+
+
+class Esp32(Host):
+    def __init__(self, feed_watchdog: "Callable[[], None]") -> None:
+        super().__init__("/")
+        self.pins = Pins()
+        self._rtc: Any = machine.RTC()
+        # Only the one in use is imported, to spare the heap.
+        if self.settings.cellular:
+            from wakepost_node.hw.cellular import Cellular
+
+            self.link = Cellular(self.settings, "/")
+        elif self.settings.wifi:
+            from wakepost_node.hw.wifi import Wifi
+
+            self.link = Wifi(self.settings, "/")
+        else:
+            raise ValueError("the settings have neither 'wifi' nor 'cellular'")
+        # Only the link feeds it, since each of its waits has a deadline and a user's code may have none.
+        self.link.feed = feed_watchdog
+
+    def time_ms(self) -> int:
+        return time.time_ns() // 1000000 + _EPOCH_MS
+
+    def set_time_ms(self, unix_ms: int) -> None:
+        seconds, ms = divmod(unix_ms - _EPOCH_MS, 1000)
+        year, month, day, hour, minute, second, weekday = time.gmtime(seconds)[:7]
+        self._rtc.datetime((year, month, day, weekday, hour, minute, second, ms * 1000))
+
+    def read_memory(self) -> bytes:
+        return bytes(self._rtc.memory())
+
+    def write_memory(self, data: bytes) -> None:
+        self._rtc.memory(data)
+
+    def note(self, event: str, detail: object) -> None:
+        print("wakepost:", event, detail)
+        led = self.settings.led
+        if event == "rejected" and led:
+            lit = led.get("level", 1)
+            for step in range(10):
+                machine.Pin(led["pin"], machine.Pin.OUT, value=lit ^ step & 1)
+                time.sleep_ms(150)

@@ -1,0 +1,83 @@
+"""What the ESP32 and unix MicroPython have in common as a `Board`."""
+
+import json
+import os
+import sys
+import time
+
+from wakepost_node.settings import DATA_FOLDER, FILE, USER_FOLDER, Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from wakepost_node.hw.link import Link
+
+_ENOENT = 2
+
+
+class Folder:
+    """A `Flash`. On littlefs a file changes only when it is closed, and then at one stroke."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def read(self, name: str) -> bytes:
+        try:
+            with open(self._path + "/" + name, "rb") as file:
+                return file.read()
+        except OSError as error:
+            if error.errno != _ENOENT:
+                raise
+            return b""
+
+    def write(self, name: str, data: bytes) -> None:
+        # Not in place: a write that fails for lack of room would leave the file empty.
+        self._put("new", "wb", data)
+        os.rename(self._path + "/new", self._path + "/" + name)
+
+    def append(self, name: str, data: bytes) -> None:
+        self._put(name, "ab", data)
+
+    def remove(self, name: str) -> None:
+        os.remove(self._path + "/" + name)
+
+    def names(self) -> list[str]:
+        return list(os.listdir(self._path))
+
+    def _put(self, name: str, mode: str, data: bytes) -> None:
+        with open(self._path + "/" + name, mode) as file:
+            file.write(data)
+
+
+class Host:
+    link: "Link"
+
+    def __init__(self, root: str) -> None:
+        """`root` ends in a slash."""
+        with open(root + FILE) as file:
+            self.settings = Settings(json.load(file))
+        try:
+            os.stat(root + DATA_FOLDER)
+        except OSError:
+            os.mkdir(root + DATA_FOLDER)
+        self.flash = Folder(root + DATA_FOLDER)
+        sys.path.append(root)
+
+    def ticks_ms(self) -> int:
+        return self.link.ticks_ms()
+
+    async def sleep_ms(self, duration_ms: int) -> None:
+        time.sleep_ms(duration_ms)
+
+    def random(self, below: int) -> int:
+        return int.from_bytes(os.urandom(4), "big") % below
+
+    def load(self, name: str) -> "Any":
+        for package in (USER_FOLDER, "wakepost_node.drivers"):
+            try:
+                return __import__(package + "." + name, None, None, [name])
+            except ImportError as error:
+                if package not in str(error):  # the file is there, and something that it imports is not
+                    raise
+        raise ValueError("there is no driver or file named " + name)

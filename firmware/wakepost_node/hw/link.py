@@ -1,0 +1,124 @@
+"""The way to the broker, once a network is there: its address, TLS, and NTP."""
+
+import socket
+import struct
+import time
+
+from wakepost_node.hw.tcp import Tcp
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from wakepost_node.settings import Settings
+
+_NTP_EPOCH_S = 2208988800
+
+
+def resolve(host: str) -> str:
+    """The ESP32 asks mDNS for a name that ends in `.local`."""
+    address = socket.getaddrinfo(host, 0, socket.AF_INET, socket.SOCK_STREAM)[0][-1]
+    # On unix it is a packed `sockaddr_in`.
+    return address[0] if isinstance(address, tuple) else "%d.%d.%d.%d" % tuple(address[4:8])
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+class Link(Tcp):
+    """As it stands, for a host that is always on a network. `Wifi` and `Cellular` add the joining."""
+
+    def __init__(self, settings: "Settings", root: str) -> None:
+        super().__init__()
+        self.settings = settings
+        self._root = root
+        self._address = ""  # where the broker last answered
+        self.radio_hint = ""
+
+    @property
+    def hint(self) -> bytes:
+        return (self._address + " " + self.radio_hint).encode()
+
+    @hint.setter
+    def hint(self, hint: bytes) -> None:
+        self._address, self.radio_hint = (hint or b" ").decode().split(" ", 1)
+
+    async def join(self, timeout_ms: int) -> None:
+        pass
+
+    async def leave(self) -> None:
+        pass
+
+    def signal_dbm(self) -> int | None:
+        return None
+
+    async def open(self, timeout_ms: int) -> None:
+        # The address is kept only if the broker answers there, since another host may have taken it.
+        cached, self._address = self._address, ""
+        context = self._tls_context() if self.settings.tls else None
+        if cached:
+            try:
+                return self._dial(cached, timeout_ms, context)
+            except OSError:
+                if (address := self._find()) == cached:
+                    raise
+        else:
+            address = self._find()
+        return self._dial(address, timeout_ms, context)
+
+    async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
+        count = await super().readinto(buffer, timeout_ms)
+        if count:
+            self._address = self._dialled
+        return count
+
+    async def network_time_ms(self, timeout_ms: int) -> int:
+        host, _, port = str(self.settings.ntp).partition(":")
+        server = socket.getaddrinfo(host, int(port or 123), socket.AF_INET, socket.SOCK_DGRAM)[0][-1]
+        # The answer must echo our transmit stamp, which shows that it answers this request (RFC 4330).
+        stamp = struct.pack(">II", time.ticks_us() & 0x3FFFFFFF, self.ticks_ms())
+        udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        try:
+            udp.settimeout(timeout_ms / 1000)
+            udp.sendto(b"\x23" + bytes(39) + stamp, server)
+            answer = udp.recv(48)
+        finally:
+            udp.close()
+        if len(answer) < 48 or answer[24:32] != stamp or answer[0] >> 6 == 3 or not answer[1]:
+            raise OSError("the server does not know the time")
+        seconds, fraction = struct.unpack_from(">IH", answer, 40)
+        return int((seconds - _NTP_EPOCH_S) % 2**32 * 1000 + fraction * 1000 // 65536)  # also after 2036
+
+    def pause(self, duration_ms: int) -> None:
+        self.feed()
+        time.sleep_ms(duration_ms)
+
+    def _find(self) -> str:
+        self.feed()
+        try:
+            return resolve(self.settings.host)
+        except OSError:
+            if not self.settings.address:
+                raise OSError("cannot find " + self.settings.host)
+            return self.settings.address
+
+    def _dial(self, address: str, timeout_ms: int, context: "Any") -> None:
+        self._dialled = address
+        self.dial(address, self.settings.port, timeout_ms, context, self.settings.server_name)
+
+    def _tls_context(self) -> "Any":
+        import gc
+
+        import tls
+
+        gc.collect()  # the handshake needs memory that the heap would otherwise grow into
+        settings = self.settings
+        context = tls.SSLContext(tls.PROTOCOL_TLS_CLIENT)  # unlike `ssl`'s, it verifies
+        context.load_verify_locations(_read(self._root + settings.ca))
+        if settings.certificate and settings.key:
+            context.load_cert_chain(
+                _read(self._root + settings.certificate), _read(self._root + settings.key)
+            )
+        return context

@@ -1,0 +1,62 @@
+"""The board's `/main.py`. Whatever happens it ends in deep sleep, unless a developer presses Ctrl-C.
+
+A `main.py` that raises or returns leaves the board awake at the REPL until its battery is flat. So even
+importing the firmware is inside the `try`.
+"""
+
+import sys
+import time
+
+import machine
+import micropython
+
+WINDOW_MS = 2000  # for Ctrl-C, after power-on or the reset button
+WATCHDOG_MS = 60000
+REPL_WATCHDOG_MS = 3600000  # a watchdog cannot stop, and this also rescues a board that was forgotten
+BROKEN_SLEEP_MS = 600000
+
+
+def run() -> int:
+    if machine.reset_cause() not in (machine.DEEPSLEEP_RESET, machine.WDT_RESET):
+        print("wakepost: press Ctrl-C now for the REPL")
+        time.sleep_ms(WINDOW_MS)
+    watchdog = machine.WDT(timeout=WATCHDOG_MS)
+
+    from wakepost_node.cycle import wake
+    from wakepost_node.hw.blocking import run_to_end
+    from wakepost_node.hw.esp32 import Esp32
+
+    board = Esp32(watchdog.feed)
+    sleep_ms: int = run_to_end(wake(board))
+    board.pins.sleep()
+    return sleep_ms
+
+
+def stop_for_developer() -> None:
+    machine.WDT(timeout=REPL_WATCHDOG_MS)
+
+    from wakepost_node.cycle import hand_over
+    from wakepost_node.hw.esp32 import Esp32
+
+    hand_over(Esp32(lambda: None))
+
+
+def main() -> None:
+    try:
+        sleep_ms = run()
+    except KeyboardInterrupt:
+        micropython.kbd_intr(-1)  # tools send many
+        try:
+            stop_for_developer()
+        finally:
+            micropython.kbd_intr(3)
+        return
+    except BaseException as error:  # `sys.exit()` in a user's file too
+        sys.print_exception(error)
+        sleep_ms = BROKEN_SLEEP_MS
+    print("wakepost: sleep", sleep_ms)
+    machine.deepsleep(sleep_ms)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""The ESP32's pins, and waking from deep sleep on them."""
+
+import time
+
+import esp32
+import machine
+from machine import Pin
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SETTLE_MS = 5  # contacts bounce
+_ADC_SAMPLES = 8
+
+
+def _input(pin: int, pull: str | None, hold: bool = False) -> Pin:
+    options: Any = {"pull": {"up": Pin.PULL_UP, "down": Pin.PULL_DOWN, None: None}[pull], "hold": hold}
+    return Pin(pin, Pin.IN, **options)
+
+
+def _wake_sources() -> list[tuple[str, int]]:
+    """Those that this chip has, each with the `wake_reason` that it gives."""
+    sources = [source for source in (("wake_on_ext0", 2), ("wake_on_ext1", 3)) if hasattr(esp32, source[0])]
+    return sources or ([("wake_on_gpio", 7)] if hasattr(esp32, "wake_on_gpio") else [])
+
+
+class Watched:
+    """An input whose changes are counted, awake by an interrupt and asleep by waking."""
+
+    def __init__(self, number: int, pull: str | None, source: tuple[str, int]) -> None:
+        self._number, self._pull, self._source = number, pull, source[0]
+        self._pin = _input(number, pull)
+        self._level = self._told = self._pin.value()
+        self._changes = int(machine.wake_reason() == source[1])
+        self.arm(self._level)  # now, so that a pin which cannot wake the chip is reported
+        self._pin.irq(self._look, Pin.IRQ_FALLING | Pin.IRQ_RISING)
+
+    def take(self) -> tuple[int, int]:
+        changes = self._changes
+        self._changes -= changes
+        self._told = self._level
+        return self._told, changes
+
+    def arm(self, level: int) -> None:
+        getattr(esp32, self._source)(self._pin if self._source == "wake_on_ext0" else (self._pin,), not level)
+
+    def sleep(self) -> None:
+        _input(self._number, self._pull, hold=True)  # or the pull resistor would sleep too
+        self.arm(self._told)
+
+    def _look(self, pin: Pin) -> None:
+        time.sleep_ms(_SETTLE_MS)
+        if pin.value() != self._level:
+            self._level ^= 1
+            self._changes += 1
+
+
+class Pins:
+    def __init__(self) -> None:
+        self._watched: dict[int, Watched] = {}
+
+    def read(self, pin: int, pull: str | None) -> int:
+        return _input(pin, pull).value()
+
+    def write(self, pin: int, level: int) -> None:
+        options: Any = {"value": level, "hold": True}
+        Pin(pin, Pin.OUT, **options)
+
+    def watch(self, pin: int, pull: str | None) -> tuple[int, int]:
+        if pin not in self._watched:
+            sources = _wake_sources()[len(self._watched) :]
+            if not sources:
+                raise ValueError("this chip cannot wake on so many pins")
+            self._watched[pin] = Watched(pin, pull, sources[0])
+        return self._watched[pin].take()
+
+    def read_uv(self, pin: int) -> int:
+        adc = machine.ADC(Pin(pin), atten=machine.ADC.ATTN_11DB)
+        return sum([adc.read_uv() for _ in range(_ADC_SAMPLES)]) // _ADC_SAMPLES
+
+    def i2c(self, sda: int, scl: int) -> "Any":
+        return machine.SoftI2C(scl=Pin(scl), sda=Pin(sda), freq=100000)
+
+    def dht22(self, pin: int) -> "Any":
+        import dht
+
+        return dht.DHT22(Pin(pin))
+
+    def ds18x20(self, pin: int) -> "Any":
+        import ds18x20
+        import onewire
+
+        return ds18x20.DS18X20(onewire.OneWire(Pin(pin)))
+
+    def sleep(self) -> None:
+        for watched in self._watched.values():
+            watched.sleep()
+        if hasattr(esp32, "gpio_deep_sleep_hold"):  # a C6 holds each pin without it
+            esp32.gpio_deep_sleep_hold(True)

@@ -1,0 +1,85 @@
+"""A TCP or TLS stream on MicroPython, where every wait has a deadline.
+
+The socket never blocks, because a TLS socket has no timeout of its own. Waiting is done in `poll`.
+"""
+
+import errno
+import select
+import socket
+import time
+
+const = int
+
+TYPE_CHECKING = const(False)
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_IPPROTO_TCP = const(6)
+_TCP_NODELAY = const(1)
+
+
+class Tcp:
+    def __init__(self) -> None:
+        self._socket: Any = None
+        self._ticks = time.ticks_ms()
+        self._elapsed_ms = 0
+        self.feed: Callable[[], None] = lambda: None  # a watchdog, each second of a wait
+
+    def ticks_ms(self) -> int:
+        """Unlike `time.ticks_ms`, it does not wrap."""
+        ticks = time.ticks_ms()
+        self._elapsed_ms += time.ticks_diff(ticks, self._ticks)
+        self._ticks = ticks
+        return self._elapsed_ms
+
+    def dial(self, host: str, port: int, timeout_ms: int, context: "Any" = None, name: str = "") -> None:
+        """With a TLS `context`, the first write shakes hands, and checks that the server is `name`."""
+        self.close()
+        address = socket.getaddrinfo(host, port, socket.AF_INET, socket.SOCK_STREAM)[0][-1]
+        self._socket = socket.socket()
+        self._socket.setblocking(False)
+        self._socket.setsockopt(_IPPROTO_TCP, _TCP_NODELAY, 1)
+        try:
+            self._socket.connect(address)
+        except OSError as error:
+            if error.errno != errno.EINPROGRESS:
+                raise
+        self._poller = select.poll()
+        events = self._wait(select.POLLOUT, self.ticks_ms() + timeout_ms)
+        if events != select.POLLOUT:
+            raise OSError(errno.ECONNREFUSED if events else errno.ETIMEDOUT)
+        if context:
+            self._poller.unregister(self._socket)
+            self._socket = context.wrap_socket(
+                self._socket, server_hostname=name or host, do_handshake_on_connect=False
+            )
+
+    async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
+        deadline_ms = self.ticks_ms() + timeout_ms
+        while (count := self._socket.write(data) or 0) < len(data):
+            data = data[count:]
+            if not self._wait(select.POLLOUT, deadline_ms):
+                raise OSError(errno.ETIMEDOUT)
+
+    async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
+        deadline_ms = self.ticks_ms() + timeout_ms
+        while (count := self._socket.readinto(buffer)) is None:
+            if not self._wait(select.POLLIN, deadline_ms):
+                return 0
+        if not count:
+            raise OSError(errno.ECONNRESET)
+        return int(count)
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+            self._socket = None
+
+    def _wait(self, event: int, deadline_ms: int) -> int:
+        self._poller.register(self._socket, event)
+        while (left_ms := deadline_ms - self.ticks_ms()) > 0:
+            self.feed()
+            for ready in self._poller.ipoll(min(left_ms, 1000)):
+                return int(ready[1])
+        return 0

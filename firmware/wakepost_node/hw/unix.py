@@ -1,0 +1,57 @@
+"""One wake on unix MicroPython: `micropython -m wakepost_node.hw.unix FOLDER [SKIP_MS]`.
+
+FOLDER is the board's file system. Its file `rtc` stands for RTC memory and the clock, so deleting it is a
+power cut. SKIP_MS moves the clock on first, in place of a sleep. Each note is a line of JSON on standard
+output, and the last line is `["sleep", milliseconds]`.
+"""
+
+import json
+import struct
+import sys
+import time
+
+from wakepost_node.cycle import wake
+from wakepost_node.hw.blocking import run_to_end
+from wakepost_node.hw.host import Folder, Host
+from wakepost_node.hw.link import Link
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class NoPins:
+    def __getattr__(self, name: str) -> "Any":
+        raise OSError("this host has no pins")
+
+
+class Unix(Host):
+    def __init__(self, folder: str, skip_ms: int = 0) -> None:
+        super().__init__(folder + "/")
+        self.link = Link(self.settings, folder + "/")
+        self.pins: Any = NoPins()
+        self._folder = Folder(folder)
+        rtc = self._folder.read("rtc") or bytes(8)
+        self._offset_ms: int = struct.unpack_from(">q", rtc)[0] + skip_ms
+        self._memory = rtc[8:]
+
+    def time_ms(self) -> int:
+        return time.time_ns() // 1000000 + self._offset_ms
+
+    def set_time_ms(self, unix_ms: int) -> None:
+        self._offset_ms += unix_ms - self.time_ms()
+
+    def read_memory(self) -> bytes:
+        return self._memory
+
+    def write_memory(self, data: bytes) -> None:
+        self._memory = data
+        self._folder.write("rtc", struct.pack(">q", self._offset_ms) + data)
+
+    def note(self, event: str, detail: object) -> None:
+        print(json.dumps([event, detail.hex() if isinstance(detail, bytes) else detail]))
+
+
+if __name__ == "__main__":
+    board = Unix(sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 0)
+    board.note("sleep", run_to_end(wake(board)))

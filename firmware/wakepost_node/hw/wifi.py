@@ -1,0 +1,53 @@
+"""Wi-Fi. The access point's BSSID is remembered, which saves searching for it at each wake."""
+
+import network
+
+from wakepost_node.hw.link import Link
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_GOT_ADDRESS = 1010
+_FAULTS = {200: "the access point went silent", 201: "no access point", 202: "wrong password"}
+_PATIENCE_MS = 2000  # the driver tries again by itself, and a first refusal often means nothing
+
+
+class Wifi(Link):
+    async def join(self, timeout_ms: int) -> None:
+        options: Any = self.settings.wifi
+        deadline_ms = self.ticks_ms() + timeout_ms
+        if options.get("country"):
+            network.country(options["country"])
+        wlan: Any = network.WLAN(network.STA_IF)
+        wlan.active(True)
+        wlan.config(reconnects=3)  # or it would try for ever
+        if options.get("static"):
+            wlan.ifconfig(tuple(options["static"]))
+        remembered, self.radio_hint = self.radio_hint, ""
+        bssid = bytes.fromhex(remembered) or self._strongest(wlan, options["ssid"].encode())
+        wlan.connect(options["ssid"], options.get("password", ""), bssid=bssid)
+
+        # "Idle" can come between "connecting" and success, so only a fault or the deadline ends the wait.
+        while (status := wlan.status()) != _GOT_ADDRESS:
+            now_ms = self.ticks_ms()
+            if now_ms >= deadline_ms:
+                raise OSError("Wi-Fi: " + _FAULTS.get(status, "no answer (status %d)" % status))
+            if status in _FAULTS:
+                deadline_ms = min(deadline_ms, now_ms + _PATIENCE_MS)
+            self.pause(10)
+        self.radio_hint = bssid.hex() if bssid else ""
+
+    async def leave(self) -> None:
+        network.WLAN(network.STA_IF).active(False)
+
+    def signal_dbm(self) -> int | None:
+        try:
+            return int(network.WLAN(network.STA_IF).status("rssi"))
+        except OSError:  # the access point has just gone
+            return None
+
+    def _strongest(self, wlan: "Any", ssid: bytes) -> bytes | None:
+        """None for a hidden network."""
+        heard = [(found[3], found[1]) for found in wlan.scan() if found[0] == ssid]
+        return bytes(max(heard)[1]) if heard else None

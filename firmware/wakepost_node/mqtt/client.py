@@ -1,0 +1,451 @@
+"""An MQTT 5 client whose session can outlive a reboot.
+
+`connect`, `publish` and `subscribe` only queue. `poll` sends all that the broker's limits allow in one
+write, and reads what comes back. Queueing is what lets messages ride behind CONNECT, and shows whether
+a topic will repeat and so deserves an alias.
+"""
+
+import struct
+from errno import ETIMEDOUT
+
+from wakepost_node.mqtt.codec import MQTTError, Reader, encode_properties, field, put_varint, sized, word
+
+const = int
+
+TYPE_CHECKING = const(False)
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container
+    from typing import Any
+
+    from wakepost_node.board import Stream
+
+_CONNACK = const(0x20)
+_PUBLISH = const(0x30)
+_PUBACK = const(0x40)
+_PUBREC = const(0x50)
+_PUBREL = const(0x62)
+_SUBSCRIBE = const(0x82)
+_SUBACK = const(0x90)
+_UNSUBSCRIBE = const(0xA2)
+_PINGRESP = const(0xD0)
+_DISCONNECT = const(0xE0)
+
+# Bits of an entry's header: those of PUBLISH, and one of our own for "PUBREC has come".
+_QOS_2 = const(0x04)
+_QOS = const(0x06)
+_DUP = const(0x08)
+_RELEASED = const(0x100)
+
+_ASSIGNED_CLIENT_ID = const(0x12)
+_SERVER_KEEP_ALIVE = const(0x13)
+_REASON_STRING = const(0x1F)
+_RECEIVE_MAXIMUM = const(0x21)
+_TOPIC_ALIAS_MAXIMUM = const(0x22)
+_TOPIC_ALIAS = const(0x23)
+_MAXIMUM_QOS = const(0x24)
+_RETAIN_AVAILABLE = const(0x25)
+_MAXIMUM_PACKET_SIZE = const(0x27)
+
+_FAILURE = const(0x80)
+_PROTOCOL_ERROR = const(0x82)
+_TOPIC_ALIAS_INVALID = const(0x94)
+_PACKET_TOO_LARGE = const(0x95)
+_QUOTA_EXCEEDED = const(0x97)
+_RETAIN_NOT_SUPPORTED = const(0x9A)
+_QOS_NOT_SUPPORTED = const(0x9B)
+
+_NO_LIMIT = const(0x10000004)
+_OUT_SIZE = const(1400)  # one TCP segment, with room for TLS
+_MAX_QUEUED = const(64)
+_MAX_TOPICS = const(16)
+_FORMAT = const(1)
+
+
+class Message:
+    def __init__(self, header: int, reader: Reader) -> None:
+        self.qos = header >> 1 & 3
+        self.retain = header & 1
+        self.dup = header & _DUP
+        self.topic = reader.field()
+        self.packet_id = self.qos and reader.number(2)
+        self.properties = reader.properties()
+        self.payload = reader.data[reader.at :]
+
+
+class Client:
+    def __init__(
+        self, client_id: bytes, ticks_ms: "Callable[[], int]", timeout_ms: int = 10000, size: int = 1024
+    ) -> None:
+        """`timeout_ms` is the longest that the broker may owe an answer. `size` is the largest packet in."""
+        self.client_id = client_id
+        self.ticks_ms = ticks_ms
+        self.timeout_ms = timeout_ms
+        # From the last CONNACK: Receive Maximum (0 if unsure), QoS, retain, packet size, aliases.
+        self.limits = [0, 2, 1, _NO_LIMIT, 0]
+        # Unfinished requests, oldest first: (packet identifier, header, topic, payload, properties).
+        self.queue: list[tuple[int, int, bytes, bytes, bytes]] = []
+        self._sent = 0  # how many of them are in flight on this connection
+        self._last_id = 0
+        self._received: set[int] = set()  # incoming QoS 2 identifiers that await PUBREL
+        self._in = memoryview(bytearray(size))
+        self._out = bytearray(_OUT_SIZE)
+
+    def on_result(self, packet_id: int, reason: int) -> None:
+        """Called once for each request as it finishes. Override it to do other than raise refusals."""
+        if reason >= _FAILURE:
+            raise MQTTError(reason)
+
+    def checkpoint(self) -> None:
+        """Called before each write. To keep QoS 2's promise through a reset, store `save()` here."""
+
+    def connect(
+        self,
+        stream: "Stream",
+        clean_start: bool = False,
+        keep_alive_s: int = 60,
+        user: bytes | None = None,
+        password: bytes | None = None,
+        will: "tuple[bytes, bytes, int, bool, dict[int, Any] | None] | None" = None,
+        properties: "dict[int, Any] | None" = None,
+        early: bool = True,
+    ) -> None:
+        """`will` is the arguments of `publish`. `early` lets QoS 0 and 1 go without waiting for CONNACK."""
+        self.restore(self.save())
+        self.stream = stream
+        self.keep_alive_s = keep_alive_s
+        self.connack: dict[int, Any] | None = None
+        self._start = self._end = self._used = self._pings = self._since_ms = 0
+        self._timing = False
+        self._aliases: dict[bytes, int] = {}
+        self._topics: dict[int, bytes] = {}
+        self._asked = {_RECEIVE_MAXIMUM: 2, _MAXIMUM_PACKET_SIZE: len(self._in)}
+        self._asked.update(properties or {})
+        # If no CONNACK comes, stale limits may be why, so the next connection will wait for it.
+        self._quota = early * self.limits[0]
+        self.limits[0] = 0
+
+        flags = clean_start << 1
+        tail = field(self.client_id)
+        if will:
+            flags |= 4 | min(will[2], self.limits[1]) << 3 | (will[3] & self.limits[2]) << 5
+            tail += sized(encode_properties(will[4])) + field(will[0]) + field(will[1])
+        for flag, text in ((0x80, user), (0x40, password)):
+            if text is not None:
+                flags |= flag
+                tail += field(text)
+        head = b"\0\4MQTT\5" + struct.pack(">BH", flags, keep_alive_s)
+        self._put(b"\x10" + sized(head + sized(encode_properties(self._asked)) + tail))
+
+    def publish(
+        self,
+        topic: bytes,
+        payload: bytes,
+        qos: int = 0,
+        retain: bool = False,
+        properties: "dict[int, Any] | None" = None,
+    ) -> int:
+        """Returns the identifier that `on_result` will get. So do `subscribe` and `unsubscribe`."""
+        return self._request(_PUBLISH | qos << 1 | retain, topic, payload, properties)
+
+    def subscribe(self, topic: bytes, options: int = 0, properties: "dict[int, Any] | None" = None) -> int:
+        return self._request(_SUBSCRIBE, topic, bytes((options,)), properties)
+
+    def unsubscribe(self, topic: bytes) -> int:
+        return self._request(_UNSUBSCRIBE, topic, b"", None)
+
+    def ping(self) -> None:
+        self._pings += 1
+        self._put(b"\xc0\0")
+
+    def idle(self) -> bool:
+        """Whether the broker has answered everything."""
+        return not (self.connack is None or self.queue or self._pings)
+
+    async def disconnect(self, reason: int = 0) -> None:
+        """Reason 4 asks for the will to be published, after its delay."""
+        self._put(b"\xe0" + sized(bytes((reason,)) if reason else b""))
+        await self._write()
+
+    async def poll(self, wait_ms: int) -> Message | None:
+        """Sends, then waits up to `wait_ms` for packets. Returns early once anything has come.
+
+        A message's acknowledgement leaves with a later call, so handle the message first.
+        """
+        if not self._packet_end():
+            timeout_ms = min(self.timeout_ms, self.keep_alive_s * 500 or _NO_LIMIT)
+            # A ping leaves early enough for silence to be noticed within the keep-alive.
+            quiet_ms = self.keep_alive_s * 1000 - timeout_ms
+            if self.idle() and 0 < quiet_ms <= self.ticks_ms() - self._since_ms:
+                self.ping()
+            await self.flush()
+            if not self._timing and not self.idle():
+                self._timing = True
+                self._since_ms = self.ticks_ms()
+            due_ms = self._since_ms + (timeout_ms if self._timing else quiet_ms)
+            if self._timing or quiet_ms > 0:
+                wait_ms = min(wait_ms, due_ms - self.ticks_ms())
+
+            self._end -= self._start
+            if self._end:
+                self._in[: self._end] = bytes(self._in[self._start : self._start + self._end])
+            self._start = 0
+            count = await self.stream.readinto(self._in[self._end :], max(wait_ms, 0))
+            self._end += count
+            if not count and self._timing and self.ticks_ms() >= due_ms:
+                raise OSError(ETIMEDOUT, "the broker did not answer")
+        while end := self._packet_end():
+            header = self._in[self._start]
+            self._start = end
+            if message := self._handle(header, self._body, end):
+                return message
+        return None
+
+    async def flush(self) -> None:
+        queue = self.queue
+        while self._sent < min(len(queue), self._quota):
+            packet_id, header, topic, payload, properties = queue[self._sent]
+            if header & _QOS_2 and self.connack is None:
+                break  # the session may turn out to be gone
+            # Room for the worst case: two lengths of 4 bytes, an identifier and an alias.
+            room = len(topic) + len(payload) + len(properties) + 16
+            if self._used + room > len(self._out):
+                await self._write()
+                if room > _OUT_SIZE:
+                    self._out = bytearray(room)
+            self._sent += 1
+            if header & _RELEASED:
+                self._acknowledge(_PUBREL, packet_id)
+            elif header < _SUBSCRIBE:
+                self._put_publish(packet_id, header, topic, payload, properties)
+            else:
+                body = word(packet_id) + sized(properties) + field(topic) + payload
+                self._put(bytes((header,)) + sized(body))
+        await self._write()
+
+    def save(self, skip: "Container[int]" = ()) -> bytes:
+        """The session, for `restore`, less the requests whose identifiers are in `skip`."""
+        parts = [struct.pack(">BHHBBIHH", _FORMAT, self._last_id, *self.limits, len(self._received))]
+        for packet_id in self._received:
+            parts.append(word(packet_id))
+        for index, (packet_id, header, topic, payload, properties) in enumerate(self.queue):
+            if packet_id not in skip:
+                if index < self._sent and header < _SUBSCRIBE:
+                    header |= _DUP  # [MQTT-3.3.1-1]
+                parts += word(packet_id), word(header), field(topic), sized(payload), field(properties)
+        return b"".join(parts)
+
+    def restore(self, saved: bytes) -> None:
+        reader = Reader(saved)
+        version, self._last_id, *self.limits, count = struct.unpack(">BHHBBIHH", reader.take(15))
+        if version != _FORMAT:
+            raise ValueError("not a saved session")
+        self._received = {reader.number(2) for _ in range(count)}
+        self._sent = 0
+        self.queue = []
+        while reader.at < len(saved):
+            self.queue.append(
+                (
+                    reader.number(2),
+                    reader.number(2),
+                    reader.field(),
+                    reader.take(reader.varint()),
+                    reader.field(),
+                )
+            )
+
+    def _request(self, header: int, topic: bytes, payload: bytes, properties: "dict[int, Any] | None") -> int:
+        if len(self.queue) >= _MAX_QUEUED:
+            raise MQTTError(_QUOTA_EXCEEDED)
+        while True:
+            self._last_id = self._last_id % 65535 + 1
+            if self._find(self._last_id) < 0:
+                self.queue.append((self._last_id, header, topic, payload, encode_properties(properties)))
+                return self._last_id
+
+    def _find(self, packet_id: int) -> int:
+        for index in range(len(self.queue)):
+            if self.queue[index][0] == packet_id:
+                return index
+        return -1
+
+    def _finish(self, index: int, reason: int) -> None:
+        self._sent -= 1
+        self.on_result(self.queue.pop(index)[0], reason)
+
+    def _put(self, data: bytes) -> None:
+        at = self._used
+        self._used += len(data)
+        self._out[at : self._used] = data
+
+    def _put_word(self, value: int) -> None:
+        struct.pack_into(">H", self._out, self._used, value)
+        self._used += 2
+
+    def _acknowledge(self, header: int, packet_id: int) -> None:
+        self._put(struct.pack(">BBH", header, 2, packet_id))
+
+    def _put_publish(
+        self, packet_id: int, header: int, topic: bytes, payload: bytes, properties: bytes
+    ) -> None:
+        """Allocates nothing, so that a long backlog makes no work for the garbage collector."""
+        _, maximum_qos, retain_available, maximum_size, _ = self.limits
+        qos = min(header & _QOS, maximum_qos << 1)  # [MQTT-3.2.2-11]
+        size = 2 + len(topic) + (qos and 2) + len(payload)
+        total = 1 + _with_length(size + _with_length(len(properties)))
+        if total > maximum_size:  # [MQTT-3.2.2-15]
+            return self._finish(self._sent - 1, _PACKET_TOO_LARGE)
+        known = self._aliases.get(topic)
+        alias = total + 5 <= maximum_size and (known or self._new_alias(topic))
+        if alias and known:
+            size -= len(topic)
+            topic = b""
+        extra = len(properties) + (alias and 3)
+
+        out = self._out
+        out[self._used] = _PUBLISH | (qos and header & _DUP) | qos | header & retain_available
+        self._used = put_varint(out, self._used + 1, size + _with_length(extra))
+        self._put_word(len(topic))
+        self._put(topic)
+        if qos:
+            self._put_word(packet_id)
+        self._used = put_varint(out, self._used, extra)
+        if alias:
+            self._put(b"\x23")
+            self._put_word(alias)
+        self._put(properties)
+        self._put(payload)
+        if not qos:
+            self._finish(self._sent - 1, 0)
+        return None
+
+    def _new_alias(self, topic: bytes) -> int:
+        """An alias costs 3 bytes each time, so it goes only to a topic seen before or queued again."""
+        aliases = self._aliases
+        repeats = topic in aliases
+        if not repeats and len(aliases) >= _MAX_TOPICS:
+            return 0
+        for index in range(self._sent, len(self.queue)):
+            repeats |= self.queue[index][2] == topic
+        aliases[topic] = 0
+        if repeats and len(topic) > 6 and (taken := max(aliases.values())) < self.limits[4]:
+            aliases[topic] = taken + 1
+        return aliases[topic]
+
+    async def _write(self) -> None:
+        if self._used:
+            self.checkpoint()
+            await self.stream.write(memoryview(self._out)[: self._used], self.timeout_ms)
+            self._used = 0
+            if len(self._out) > _OUT_SIZE:
+                self._out = bytearray(_OUT_SIZE)
+
+    def _packet_end(self) -> int:
+        """Where the next packet ends, or 0 if it is not all here. Its body starts at `_body`."""
+        at = self._start + 1
+        size = shift = 0
+        while at < self._end:
+            byte = self._in[at]
+            size |= (byte & 127) << shift
+            shift += 7
+            at += 1
+            if at - self._start + size > len(self._in) or shift > 28:
+                raise MQTTError(_PACKET_TOO_LARGE)
+            if byte < 128:
+                self._body = at
+                return at + size if at + size <= self._end else 0
+        return 0
+
+    def _handle(self, header: int, at: int, end: int) -> Message | None:
+        data = self._in
+        if (header == _CONNACK) != (self.connack is None):  # [MQTT-3.2.0-1], [MQTT-3.2.0-2]
+            raise MQTTError(_PROTOCOL_ERROR)
+        if header == _PINGRESP:
+            self._pings = 0
+            if not self._sent:
+                self._progress()
+        elif header == _DISCONNECT:
+            raise MQTTError(data[at] if at < end else 0)
+        elif header == _CONNACK:
+            self._connected(Reader(bytes(data[at:end])))
+        elif header & 0xF0 == _PUBLISH:
+            return self._deliver(Message(header, Reader(bytes(data[at:end]))))
+        elif header < _PUBACK or end - at < 2:
+            raise MQTTError(_PROTOCOL_ERROR)
+        else:
+            # The reason code ends a SUBACK for one filter. In a PUBACK it is third, or absent for success.
+            reason = data[end - 1] if header >= _SUBACK else end - at > 2 and data[at + 2]
+            self._answered(header, data[at] << 8 | data[at + 1], int(reason))
+        return None
+
+    def _progress(self) -> None:
+        self._timing = False
+        self._since_ms = self.ticks_ms()
+
+    def _connected(self, reader: Reader) -> None:
+        self.session_present = reader.number(1)
+        reason = reader.number(1)
+        # A broker that knows only MQTT 3.1.1 refuses with no properties.
+        properties = reader.properties() if len(reader.data) > 2 else {}
+        get = properties.get
+        if reason:
+            # These two are about the will, which the next CONNECT then tones down.
+            if reason == _QOS_NOT_SUPPORTED:
+                self.limits[1] >>= 1
+            if reason == _RETAIN_NOT_SUPPORTED:
+                self.limits[2] = 0
+            raise MQTTError(reason, get(_REASON_STRING))
+        self.connack = properties
+        self.client_id = get(_ASSIGNED_CLIENT_ID, self.client_id)
+        self.keep_alive_s = get(_SERVER_KEEP_ALIVE, self.keep_alive_s)
+        self._quota = get(_RECEIVE_MAXIMUM, 65535)
+        self.limits = [
+            self._quota,
+            get(_MAXIMUM_QOS, 2),
+            get(_RETAIN_AVAILABLE, 1),
+            get(_MAXIMUM_PACKET_SIZE, _NO_LIMIT),
+            get(_TOPIC_ALIAS_MAXIMUM, 0),
+        ]
+        self._progress()
+        if not self.session_present:
+            # Exactly once is no longer possible. Start each exchange again, rather than lose a message.
+            self._received.clear()
+            for index, entry in enumerate(self.queue):
+                self.queue[index] = (entry[0], entry[1] & ~(_RELEASED | _DUP)) + entry[2:]
+
+    def _deliver(self, message: Message) -> Message | None:
+        alias = message.properties.pop(_TOPIC_ALIAS, 0)
+        if alias:
+            message.topic = message.topic or self._topics.get(alias, b"")
+            if not message.topic or alias > self._asked.get(_TOPIC_ALIAS_MAXIMUM, 0):
+                raise MQTTError(_TOPIC_ALIAS_INVALID)
+            self._topics[alias] = message.topic
+        if message.qos:
+            self._acknowledge(_PUBACK if message.qos == 1 else _PUBREC, message.packet_id)
+        if message.qos == 2:
+            # Without DUP it is new: the identifier is left from a session whose end we never heard of.
+            if message.dup and message.packet_id in self._received:
+                return None
+            self._received.add(message.packet_id)
+        return message
+
+    def _answered(self, header: int, packet_id: int, reason: int) -> None:
+        if header == _PUBREL:
+            self._received.discard(packet_id)
+            return self._acknowledge(0x70, packet_id)
+        index = self._find(packet_id)
+        if 0 <= index < self._sent:
+            if not index:
+                self._progress()
+            entry = self.queue[index]
+            if header == _PUBREC and reason < _FAILURE:
+                self.queue[index] = (packet_id, entry[1] | _RELEASED) + entry[2:]
+                self._acknowledge(_PUBREL, packet_id)
+            else:
+                # "Not found" in a PUBCOMP only says that an earlier one was lost (section 3.7.2.1).
+                self._finish(index, 0 if entry[1] & _RELEASED else reason)
+        return None
+
+
+def _with_length(size: int) -> int:
+    """The size of some bytes with their Variable Byte Integer length in front."""
+    return size + 1 + (size > 0x7F) + (size > 0x3FFF) + (size > 0x1FFFFF)

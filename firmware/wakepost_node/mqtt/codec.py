@@ -1,0 +1,103 @@
+"""MQTT 5's data types (section 1.5) and properties (section 2.2.2). Text stays in bytes."""
+
+# MicroPython's compiler inlines a `const`, and drops the code that a false one guards.
+const = int
+
+TYPE_CHECKING = const(False)
+if TYPE_CHECKING:
+    from typing import Any
+
+_MALFORMED = const(0x81)
+_USER = const(0x26)
+
+# The type of each property, by identifier: an integer of 1, 2 or 4 bytes, a (v)ariable one,
+# a (s)tring or binary data, or a (p)air of strings.
+_TYPES = ".14s....ss.v.....4s2.ss141s.s..s.22211p4111"
+
+
+class MQTTError(Exception):
+    """A refusal or a broken rule. `args[0]` is the reason code, and any more is the broker's own text."""
+
+
+def put_varint(buffer: bytearray, at: int, value: int) -> int:
+    """Returns where it ends."""
+    while value > 127:
+        buffer[at] = value & 127 | 128
+        value >>= 7
+        at += 1
+    buffer[at] = value
+    return at + 1
+
+
+def varint(value: int) -> bytes:
+    buffer = bytearray(4)
+    return bytes(buffer[: put_varint(buffer, 0, value)])
+
+
+def sized(data: bytes) -> bytes:
+    return varint(len(data)) + data
+
+
+def word(value: int) -> bytes:
+    return value.to_bytes(2, "big")
+
+
+def field(data: bytes) -> bytes:
+    return word(len(data)) + data
+
+
+def encode_properties(properties: "dict[int, Any] | None") -> bytes:
+    """In order of identifier, since MicroPython's dicts have none, and without the length."""
+    if not properties:
+        return b""
+    parts = []
+    for key in sorted(properties):
+        value = properties[key]
+        kind = _TYPES[key]
+        head = bytes((key,))
+        if kind == "p":
+            for name, text in value:
+                parts.append(head + field(name) + field(text))
+        elif kind == "s":
+            parts.append(head + field(value))
+        else:
+            parts.append(head + (varint(value) if kind == "v" else value.to_bytes(int(kind), "big")))
+    return b"".join(parts)
+
+
+class Reader:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.at = 0
+
+    def take(self, size: int) -> bytes:
+        self.at += size
+        if self.at > len(self.data):
+            raise MQTTError(_MALFORMED)
+        return self.data[self.at - size : self.at]
+
+    def number(self, size: int) -> int:
+        return int.from_bytes(self.take(size), "big")
+
+    def varint(self) -> int:
+        byte = self.number(1)
+        return byte if byte < 128 else byte & 127 | self.varint() << 7
+
+    def field(self) -> bytes:
+        return self.take(self.number(2))
+
+    def properties(self) -> "dict[int, Any]":
+        found: dict[int, Any] = {}
+        end = self.varint() + self.at
+        while self.at < end:
+            key = self.number(1)
+            kind = _TYPES[key : key + 1]
+            if kind in ".":
+                raise MQTTError(_MALFORMED)
+            if kind == "p":
+                found.setdefault(_USER, []).append((self.field(), self.field()))
+            elif kind == "s":
+                found[key] = self.field()
+            else:
+                found[key] = self.varint() if kind == "v" else self.number(int(kind))
+        return found

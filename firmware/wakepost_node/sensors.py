@@ -1,0 +1,124 @@
+"""Reads the sensors of the settings, each apart, so that one that fails does not stop the others."""
+
+from wakepost_node.payload import describe, encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from wakepost_node.device import Device
+
+_HUNG_MS = 6 * 3600000
+
+
+def fields(options: "dict[str, Any]", units: dict[str, str]) -> dict[str, str]:
+    """The published name of each of a driver's fields. A sensor's `name` replaces one, or prefixes several."""
+    name = options.get("name")
+    if not name:
+        return {field: field for field in units}
+    return {field: name if len(units) == 1 else name + "_" + field for field in units}
+
+
+def label(options: "dict[str, Any]") -> str:
+    return str(options.get("name") or options["driver"])
+
+
+def units(device: "Device") -> dict[str, str]:
+    """Each telemetry field with its unit."""
+    found = {}
+    for options in device.settings.sensors:
+        if options["driver"] != "pulse":
+            try:
+                own = device.board.load(options["driver"]).UNITS
+            except Exception:  # `read_all` reports it
+                continue
+            for field, name in fields(options, own).items():
+                found[name] = options.get("unit", own[field]) if len(own) == 1 else own[field]
+    return found
+
+
+def measured(device: "Device") -> list[str]:
+    """The fields that a threshold can watch."""
+    return list(units(device)) + (["battery"] if device.settings.battery else [])
+
+
+async def read_all(device: "Device") -> dict[str, str]:
+    """Each field's value as JSON."""
+    memory = device.memory
+    if memory.hung and device.board.time_ms() >= memory.hung_until:
+        memory.hung = 0
+    values: dict[str, str] = {}
+    faults = {}
+    for index, options in enumerate(device.settings.sensors):
+        if options["driver"] == "pulse":
+            continue
+        if memory.hung >> index & 1:
+            faults[label(options)] = "it hung the board, and is left alone for a while"
+            continue
+        memory.sensor = index + 1
+        device.remember()
+        try:
+            values.update(await _read(device, options, values))
+        except Exception as error:
+            faults[label(options)] = describe(error)
+        memory.sensor = 0
+    if faults or device.notes.errors:
+        for options in device.settings.sensors:
+            device.set_error(label(options), faults.get(label(options)))
+    return values
+
+
+def blame_for_reset(device: "Device") -> None:
+    """If the watchdog bit while a sensor was being read, the next wakes go on without that one."""
+    memory = device.memory
+    if memory.sensor:
+        memory.hung |= 1 << memory.sensor - 1
+        memory.hung_until = device.board.time_ms() + _HUNG_MS
+        memory.sensor = 0
+
+
+async def _read(device: "Device", options: "dict[str, Any]", taken: dict[str, str]) -> dict[str, str]:
+    driver = device.board.load(options["driver"])
+    names = fields(options, driver.UNITS)
+    values = {}
+    for field, value in (await driver.read(device.board, options)).items():
+        if field not in names:
+            raise ValueError("'%s' is not in its UNITS" % field)
+        name = names[field]
+        if name in taken or name in ("seq", "time"):
+            raise ValueError("the field '%s' is taken; give this sensor a name" % name)
+        if not isinstance(value, (int, float)):
+            raise ValueError("'%s' is not a number" % field)
+        values[name] = encode(value + 0, options.get("decimals", 2))  # the sum makes True a 1
+    return values
+
+
+def watch_pins(device: "Device") -> bool:
+    """Counts pulses. Returns whether an input that wakes the board has changed."""
+    memory = device.memory
+    changed = False
+    for index, options in enumerate(device.settings.watched):
+        is_pulse = options["driver"] == "pulse"
+        try:
+            level, changes = device.board.pins.watch(
+                options["pin"], options.get("pull", "up" if is_pulse else None)
+            )
+        except (OSError, ValueError) as error:
+            device.set_error("pin %d" % options["pin"], describe(error))
+            continue
+        before = level if memory.lost else memory.levels[index]
+        changes += (before + changes + level) & 1  # one that fell between waking and watching
+        memory.levels[index] = level
+        if is_pulse:
+            memory.pulses[index] += (changes + before) // 2  # falling edges
+        elif changes:
+            changed = True
+    return changed
+
+
+def battery_v(device: "Device") -> float | None:
+    battery = device.settings.battery
+    if not battery:
+        return None
+    volts: float = device.board.pins.read_uv(battery["pin"]) * battery.get("divider", 2) / 1e6
+    return volts if volts > 2 else None  # no board runs on less, so this one is on USB with no battery

@@ -1,0 +1,90 @@
+"""The device's half of its MQTT session: the client, with all that must outlive a power cut kept in flash.
+
+That is QoS 2 in flight, the commands already obeyed and the replies to them. QoS 1 needs nothing here,
+since its messages stay in their backlog, so a routine wake writes no flash.
+"""
+
+from wakepost_node.mqtt.client import Client
+from wakepost_node.notes import next_seq
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from wakepost_node.device import Device
+
+FILE = "session"
+
+_QOS_2 = 0x04  # in a header
+_MAX_OBEYED = 64
+_MAX_REPLIES = 8
+
+
+class Reply:
+    def __init__(self, seq: int, topic: str, correlation: str | None, payload: str, tries: int) -> None:
+        self.seq = seq
+        self.topic = topic  # empty for the device's own `reply`
+        self.correlation = correlation  # in hexadecimal
+        self.payload = payload
+        self.tries = tries
+
+
+class Session(Client):
+    def __init__(self, device: "Device") -> None:
+        settings = device.settings
+        super().__init__(settings.name.encode(), device.board.ticks_ms, settings.timeout_s * 1000)
+        self._device = device
+        self._stored = device.files.load(FILE)
+        # With no record of ours, the broker's may hold QoS 2 identifiers that we would use again.
+        self.clean_start = self._stored is None
+        get = (self._stored or {}).get
+        # The packet identifier of each message on its way, by `seq`; 0 once it is acknowledged.
+        self.sending: dict[int, int] = dict(get("sending", ()))
+        self.obeyed: list[int] = list(get("obeyed", ()))
+        self.replies = [Reply(*reply) for reply in get("replies", ())]
+        self.results: list[tuple[int, int]] = []
+        self.durable = bool(self.sending or self.replies or self.clean_start)  # whether flash may be behind
+        if self.sending:
+            self.restore(bytes.fromhex(get("client")))
+            self._received.clear()  # `obeyed` does that job, and is never stale
+        if any(device.memory.limits):
+            self.limits = device.memory.limits
+
+    def on_result(self, packet_id: int, reason: int) -> None:
+        self.results.append((packet_id, reason))
+
+    def checkpoint(self) -> None:
+        # Nothing that goes before CONNACK needs it, and a Clean Start counts only once it is answered.
+        if self.durable and self.connack is not None:
+            self.store()
+
+    def owes_acknowledgement(self) -> bool:
+        return self._used > 0
+
+    def begin_command(self, identity: int, topic: bytes, correlation: bytes | None, payload: str) -> Reply:
+        """Records a command before it runs, with the reply that stands if it never ends."""
+        device = self._device
+        seq = next_seq(device.memory, device.files)
+        reply = Reply(seq, topic.decode(), correlation.hex() if correlation else None, payload, 0)
+        self.obeyed = self.obeyed[1 - _MAX_OBEYED :] + [identity]
+        self.replies = self.replies[1 - _MAX_REPLIES :] + [reply]
+        self.store()
+        return reply
+
+    def store(self) -> None:
+        transient = [entry[0] for entry in self.queue if not entry[1] & _QOS_2]
+        lasting = [0] + [entry[0] for entry in self.queue if entry[1] & _QOS_2]
+        sending = sorted(
+            [[seq, packet_id] for seq, packet_id in self.sending.items() if packet_id in lasting]
+        )
+        document = {
+            "client": self.save(transient).hex() if sending else "",
+            "sending": sending,
+            "released": list(self._device.memory.released),
+            "obeyed": self.obeyed,
+            "replies": [
+                [each.seq, each.topic, each.correlation, each.payload, each.tries] for each in self.replies
+            ],
+        }
+        if document != self._stored:
+            self._device.files.store(FILE, document)
+            self._stored = document
+        self.durable = bool(sending or self.replies)
