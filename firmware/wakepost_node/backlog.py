@@ -61,8 +61,9 @@ class Backlog:
         self._files = files
         self._memory = memory
         self._on_drop = on_drop
-        self._listed: list[int] | None = None
-        self._rewind()
+        self._listed: list[int] | None = None  # the first `seq` of each segment, once needed
+        self._front: list[Record] = []  # the oldest records, read ahead
+        self._all_read = False
 
     def waiting(self) -> bool:
         return bool(self._memory.stored[self._index] or self._tail())
@@ -172,7 +173,7 @@ class Backlog:
         return found
 
     def _rewind(self) -> None:
-        self._front: list[Record] = []
+        self._front = []
         self._all_read = False
 
     def _tail(self) -> bytes:

@@ -56,7 +56,7 @@ def _recover(device: Device) -> bool:
     """Makes good a power cut, a reset or new settings. Returns False if the board should first sleep."""
     board, memory, notes = device.board, device.memory, device.notes
     crashed = memory.awake
-    reflashed = notes.fingerprint != device.settings.fingerprint
+    reflashed: bool = notes.fingerprint != device.settings.fingerprint
     if crashed or memory.lost or reflashed:
         _take_stock(device)
     memory.awake = True

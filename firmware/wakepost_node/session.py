@@ -43,7 +43,7 @@ class Session(Client):
         self.results: list[tuple[int, int]] = []
         self.durable = bool(self.sending or self.replies or self.clean_start)  # whether flash may be behind
         if self.sending:
-            self.restore(bytes.fromhex(get("client")))
+            self.restore(bytes.fromhex(get("client", "")))
             self._received.clear()  # `obeyed` does that job, and is never stale
         if any(device.memory.limits):
             self.limits = device.memory.limits

@@ -1,5 +1,7 @@
 """A blocking MQTT 5 client with the method names of umqtt.simple, so that a script moves by its import."""
 
+from errno import ETIMEDOUT
+
 from wakepost_node.hw.blocking import run_to_end
 from wakepost_node.hw.tcp import Tcp
 from wakepost_node.mqtt.client import Client
@@ -158,7 +160,10 @@ class MQTTClient:
     def wait(self) -> None:
         """Until the broker has answered every request."""
         client = self.client
+        deadline_ms = self._tcp.ticks_ms() + client.timeout_ms * (len(client.queue) + 2)
         while client.queue or client.connack is None:
+            if self._tcp.ticks_ms() > deadline_ms:  # it goes on sending, but not what we wait for
+                raise OSError(ETIMEDOUT)
             run_to_end(client.flush())
             if client.queue or client.connack is None:
                 self._poll(client.timeout_ms)

@@ -35,7 +35,7 @@ class Cellular(Link):
         self._unlock()
         self._command('AT+CGDCONT=1,"IP","%s"' % options["apn"])
         while not (self._registered("+CEREG") or self._registered("+CGREG")):  # LTE, or else GPRS
-            self._wait(500, "no network")
+            self._bide(500, "no network")
         quality = int(self._query("AT+CSQ", "+CSQ")[0] or 99)
         self._signal_dbm = 2 * quality - 113 if quality < 32 else None
         self._command("ATD*99#", 30000, "CONNECT")
@@ -47,7 +47,7 @@ class Cellular(Link):
         else:
             ppp.connect()
         while not ppp.isconnected():
-            self._wait(50, "no address; check the APN")
+            self._bide(50, "no address; check the APN")
 
     async def leave(self) -> None:
         if self._ppp:
@@ -72,7 +72,7 @@ class Cellular(Link):
         for _ in range(40):
             if self._answers():
                 return
-            self._wait(200, "the modem does not answer")
+            self._bide(200, "the modem does not answer")
         raise OSError("cellular: the modem does not answer")
 
     def _unlock(self) -> None:
@@ -86,7 +86,7 @@ class Cellular(Link):
                     raise OSError("cellular: the SIM needs its right PIN")
                 if self._ask('AT+CPIN="%s"' % self._options["sim_pin"], 5000) is None:
                     self.radio_hint = "wrong PIN"
-            self._wait(500, "the SIM is not ready")
+            self._bide(500, "the SIM is not ready")
         raise OSError("cellular: the SIM is missing or locked")
 
     def _registered(self, report: str) -> bool:
@@ -101,7 +101,7 @@ class Cellular(Link):
     def _answers(self) -> bool:
         return self._ask("AT", 300) is not None
 
-    def _wait(self, duration_ms: int, trouble: str) -> None:
+    def _bide(self, duration_ms: int, trouble: str) -> None:
         if self.ticks_ms() >= self._deadline_ms:
             raise OSError("cellular: " + trouble)
         self.pause(duration_ms)

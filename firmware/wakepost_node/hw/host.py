@@ -25,7 +25,8 @@ class Folder:
     def read(self, name: str) -> bytes:
         try:
             with open(self._path + "/" + name, "rb") as file:
-                return file.read()
+                data: bytes = file.read()
+                return data
         except OSError as error:
             if error.errno != _ENOENT:
                 raise

@@ -1,5 +1,6 @@
 """The way to the broker, once a network is there: its address, TLS, and NTP."""
 
+import os
 import socket
 import struct
 import time
@@ -24,7 +25,8 @@ def resolve(host: str) -> str:
 
 def _read(path: str) -> bytes:
     with open(path, "rb") as file:
-        return file.read()
+        data: bytes = file.read()
+    return data
 
 
 class Link(Tcp):
@@ -78,7 +80,7 @@ class Link(Tcp):
         host, _, port = str(self.settings.ntp).partition(":")
         server = socket.getaddrinfo(host, int(port or 123), socket.AF_INET, socket.SOCK_DGRAM)[0][-1]
         # The answer must echo our transmit stamp, which shows that it answers this request (RFC 4330).
-        stamp = struct.pack(">II", time.ticks_us() & 0x3FFFFFFF, self.ticks_ms())
+        stamp = os.urandom(8)
         udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         try:
             udp.settimeout(timeout_ms / 1000)

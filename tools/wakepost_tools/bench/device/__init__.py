@@ -1,0 +1,1 @@
+"""`wakepost bench device`: the firmware beside umqtt.simple, on real MicroPython."""

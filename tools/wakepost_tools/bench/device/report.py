@@ -1,0 +1,141 @@
+"""Compiles both clients, runs `probe` on each against Mosquitto, and prints the figures."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.table import Table
+
+import wakepost_node
+from wakepost_gateway.config.types import BUILT_IN
+from wakepost_gateway.errors import UserError
+from wakepost_tools.bench import servers
+from wakepost_tools.bench.device.umqtt import fetch_umqtt
+from wakepost_tools.programs import find_program
+
+OURS, PEER = "wakepost_node.simple", "umqtt.simple"
+FULL_BACKLOG = 6000
+SENSOR = """
+UNITS = {"temperature": "°C", "humidity": "%"}
+
+async def read(board, options):
+    return {"temperature": 21.37, "humidity": 48.21}
+"""
+
+
+class Row(NamedTuple):
+    measure: str
+    ours: int
+    peer: int | None = None
+    target: int | None = None
+
+
+class Bench:
+    def __init__(self, folder: Path, port: int) -> None:
+        self._folder, self._port = folder, port
+        self._micropython = find_program("micropython", "Install its unix port, or run `make test`.")
+        self._lib = folder / "lib"
+        self._compile(Path(wakepost_node.__file__).parent, self._lib / "wakepost_node")
+        self._compile(fetch_umqtt() / "umqtt", self._lib / "umqtt")
+        self._compile(Path(__file__).parent, self._lib, "probe.py")
+
+    def rows(self) -> list[Row]:
+        board = self._board()
+        self._wake(board)  # the first one subscribes, and learns the broker's limits
+        routine = self._wake(board)
+        self._probe("gather", board, 19)
+        twenty = self._wake(board)
+        peer_one, peer_twenty = (self._probe("traffic", PEER, self._port, count) for count in (1, 20))
+        alone = self._probe("traffic", OURS, self._port, 20)
+        heap, peer_heap = (self._probe("heap", module, self._port) for module in (OURS, PEER))
+        client = self._size("wakepost_node/mqtt/*")
+        wrapped = client + sum(self._size(f"wakepost_node/{name}") for name in ("simple", "hw/tcp", "hw/blocking"))
+        return [
+            Row("Round trips in a routine wake", routine["round_trips"], peer_one["round_trips"], 1),
+            Row("The same with 20 waiting readings", twenty["round_trips"], peer_twenty["round_trips"], 1),
+            Row("Socket writes in a routine wake", routine["writes"], peer_one["writes"], 2),
+            Row("Bytes up for 20 readings, client alone", alone["bytes_up"], peer_twenty["bytes_up"], 1100),
+            Row("Heap allocated a publish, in a run of 20", heap["publish"], peer_heap["publish"], 160),
+            Row("  waiting for each in turn", heap["lone_publish"], peer_heap["lone_publish"]),
+            Row("Bytes of .mpy: the mqtt package", client, None, 6400),
+            Row("  with its socket and MQTTClient", wrapped, self._size("umqtt/*")),
+            Row("Heap held once connected, with both", heap["connected"], peer_heap["connected"], 15000),
+            Row(f"Heap in kB to drain {FULL_BACKLOG:,} readings", self._least_heap_kb(board), None, 96),
+        ]
+
+    def _least_heap_kb(self, board: Path) -> int:
+        self._probe("gather", board, FULL_BACKLOG - 1)
+        fails, fits = 32, 160
+        while fits - fails > 4:
+            middle = (fits + fails) // 2
+            copy = shutil.copytree(board, self._folder / f"board-{middle}")
+            try:
+                self._wake(copy, middle)
+                fits = middle
+            except UserError:
+                fails = middle
+        return fits
+
+    def _board(self) -> Path:
+        board = self._folder / "board"
+        (board / "user").mkdir(parents=True)
+        (board / "user" / "steady.py").write_text(SENSOR, encoding="utf-8")
+        settings = {
+            "version": 1,
+            "site": "acme/izmir",
+            "name": "greenhouse-north-07",
+            "host": "127.0.0.1",
+            "port": self._port,
+            "tls": False,
+            "sensors": [{"driver": "steady"}],
+            "types": {row.name: {"qos": row.qos, "retain": row.retain} for row in BUILT_IN},
+        }
+        (board / "wakepost.json").write_text(json.dumps(settings))
+        return board
+
+    def _wake(self, board: Path, heap_kb: int = 2048) -> Any:
+        found = self._probe("wake", board, heap_kb=heap_kb)
+        if found["left"] or found["failures"]:
+            raise UserError(f"A wake did not deliver its readings: {found}")
+        return found
+
+    def _probe(self, *arguments: object, heap_kb: int = 2048) -> Any:
+        command = [self._micropython, "-X", f"heapsize={heap_kb}K", "-m", "probe", *map(str, arguments)]
+        done = subprocess.run(command, env={"MICROPYPATH": str(self._lib)}, capture_output=True, text=True)
+        if done.returncode:
+            raise UserError(f"MicroPython failed:\n{done.stdout}{done.stderr}")
+        return json.loads(done.stdout)
+
+    def _compile(self, sources: Path, target: Path, pattern: str = "**/*.py") -> None:
+        compiler = find_program("mpy-cross", "Install it with `pip install 'wakepost[flash]'`.")
+        for source in sources.glob(pattern):
+            compiled = target / source.relative_to(sources).with_suffix(".mpy")
+            compiled.parent.mkdir(parents=True, exist_ok=True)
+            subprocess.run([compiler, "-s", source.name, "-o", compiled, source], check=True)
+
+    def _size(self, pattern: str) -> int:
+        return sum(path.stat().st_size for path in self._lib.glob(pattern + ".mpy"))
+
+
+def measure() -> list[Row]:
+    port = servers.free_port()
+    with (
+        TemporaryDirectory() as folder,
+        servers.mosquitto(Path(folder), port, f"listener {port} 127.0.0.1\nallow_anonymous true\n"),
+    ):
+        return Bench(Path(folder), port).rows()
+
+
+def run() -> None:
+    table = Table("", box=None)
+    for heading in ("Wakepost", "umqtt.simple", "Target"):
+        table.add_column(heading, justify="right")
+    for row in measure():
+        figures = ["" if figure is None else f"{figure:,}" for figure in row[1:]]
+        missed = row.target is not None and row.ours > row.target
+        table.add_row(row.measure, *figures, style="red" if missed else None)
+    Console().print(table)
