@@ -14,8 +14,8 @@ class Runtime:
         self.host = host
         self.journal = Journal(shelf)
         self.clock = Clock(host, self.journal)
-        self.log = Log(self.journal)
         self.timers = Timers()
+        self.log = Log(self.journal, self.clock, self.timers)
         self.outlet = Outlet()
         self.events = Events(self.clock)
         self.published = 0  # PUBLISH packets sent.

@@ -5,7 +5,7 @@ from functools import partial
 from hmac import compare_digest
 from typing import Final
 
-from wakepost_gateway.accounts import Accounts, Device, User, digest
+from wakepost_gateway.accounts import Accounts, digest
 from wakepost_gateway.broker.identity import DeviceIdentity, Identity, UserIdentity
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.mqtt import reasons
@@ -50,51 +50,53 @@ class Access:
     def log_in(self, name: str, secret: bytes, address: str, verdict: Verdict) -> None:
         """Gives the verdict at once if it can, and else in a later turn."""
         identity = self._identities.get(name)
-        account = None if identity is None else identity.account
-        if identity is not None and self._is_proven(identity, secret):
-            verdict(identity)
-        elif identity is not None and isinstance(account, User):
-            self._check_password(identity, name, secret, address, verdict)
+        if isinstance(identity, UserIdentity):
+            self._log_in_user(identity, name, secret, address, verdict)
+        elif isinstance(identity, DeviceIdentity) and compare_digest(digest(secret), identity.secret_sha256):
+            verdict(identity)  # Nobody can guess a random secret, so no guesser may lock its device out.
         else:
-            verdict(self._count_failure(name if identity else "", address) or _wrong(name))
+            guesser = (name if identity else "", address)
+            verdict(_slow_down() if self._is_braked(guesser) else _wrong(name))
+            self._count_failure(guesser)
 
-    def _is_proven(self, identity: Identity, secret: bytes) -> bool:
-        if isinstance(identity.account, Device):
-            return compare_digest(digest(secret), identity.account.secret_sha256)
-        return compare_digest(digest(self._salt + secret), self._proven.get(identity, ""))
-
-    def _count_failure(self, name: str, address: str) -> ProtocolError | None:
-        if not self._failures:
-            self._amnesty.set(self._runtime.clock.now + FAILURES_KEPT_S)
-        count = self._failures[name, address] = self._failures.get((name, address), 0) + 1
-        if count <= self._failed_logins:
-            return None
-        return ProtocolError(reasons.CONNECTION_RATE_EXCEEDED, "too many failed logins; wait a minute")
-
-    def _check_password(
-        self, user: Identity, name: str, password: bytes, address: str, verdict: Verdict
+    def _log_in_user(
+        self, user: UserIdentity, name: str, password: bytes, address: str, verdict: Verdict
     ) -> None:
-        attempt = (user, digest(self._salt + password))
-        if attempt in self._checking:
-            self._checking[attempt].append(verdict)
+        quick, guesser = digest(self._salt + password), (name, address)
+        if self._is_braked(guesser):
+            verdict(_slow_down())
+        elif compare_digest(quick, self._proven.get(user, "")):
+            verdict(user)
+        elif (user, quick) in self._checking:
+            self._checking[user, quick].append(verdict)
         elif len(self._checking) >= MOST_CHECKS_WAITING:
             verdict(ProtocolError(reasons.SERVER_BUSY, "too many passwords are being checked; try again"))
-        elif refusal := self._count_failure(
-            name, address
-        ):  # Each slow check counts, or guesses could pile up.
-            verdict(refusal)
         else:
-            assert isinstance(user.account, User)
-            self._checking[attempt] = [verdict]
-            done = partial(self._checked, name, user, attempt[1])
-            self._runtime.host.check_password(user.account.password_argon2, password, done)
+            self._count_failure(guesser)  # Until it proves right, or guesses could pile up meanwhile.
+            self._checking[user, quick] = [verdict]
+            done = partial(self._checked, user, quick, name, address)
+            self._runtime.host.check_password(user.password_argon2, password, done)
 
-    def _checked(self, name: str, user: Identity, password_digest: str, right: bool) -> None:
+    def _checked(self, user: UserIdentity, quick: str, name: str, address: str, right: bool) -> None:
         right = right and self._identities.get(name) is user
         if right:
-            self._proven[user] = password_digest
-        for verdict in self._checking.pop((user, password_digest)):
+            self._proven[user] = quick
+            if (name, address) in self._failures:
+                self._failures[name, address] -= 1
+        for verdict in self._checking.pop((user, quick)):
             verdict(user if right else _wrong(name))
+
+    def _is_braked(self, guesser: tuple[str, str]) -> bool:
+        return self._failures.get(guesser, 0) >= self._failed_logins
+
+    def _count_failure(self, guesser: tuple[str, str]) -> None:
+        if not self._failures:
+            self._amnesty.set(self._runtime.clock.now + FAILURES_KEPT_S)
+        self._failures[guesser] = self._failures.get(guesser, 0) + 1
+
+
+def _slow_down() -> ProtocolError:
+    return ProtocolError(reasons.CONNECTION_RATE_EXCEEDED, "too many failed logins; wait a minute")
 
 
 def _wrong(name: str) -> ProtocolError:

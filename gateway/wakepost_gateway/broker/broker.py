@@ -37,6 +37,7 @@ class Broker:
         self.limits = limits
         self.uplink: Uplink | None = None
         self.connections: dict[Connection, None] = {}
+        self.bulky_strangers: dict[Connection, None] = {}  # Not yet accepted, but holding much.
         self.access = Access(runtime, types, limits.failed_logins)
         self.router = Router(types, limits.topic_levels)
         self.retained = Retained(runtime, int(limits.retained_size))
@@ -93,7 +94,7 @@ class Broker:
         """Calls back with each matching message as it is routed, and returns a function that stops that."""
         watcher = Watcher(callback)
         self.statistics.expect(topic_filter)
-        self.router.add(topic_filter, Terms(watcher, [Subscription(topic_filter)]))
+        self.router.add(topic_filter, Terms(watcher, Subscription(topic_filter)))
         return partial(self.router.remove, topic_filter, watcher)
 
     def set_accounts(self, accounts: Accounts) -> None:
@@ -122,7 +123,7 @@ class Broker:
 
     def check_rights(self, route: Route, identity: Identity) -> None:
         if route.reserved:
-            raise Refusal(reasons.NOT_AUTHORIZED, "only the gateway publishes under $SYS")
+            raise Refusal(reasons.NOT_AUTHORIZED, "no client may publish under $SYS or $share")
         if not identity.may_publish(route):
             raise Refusal(reasons.NOT_AUTHORIZED, f"may not publish to {route.topic!r}: {identity.rights()}")
 
@@ -132,10 +133,10 @@ class Broker:
 
     def fan_out(self, message: Message, route: Route, sender: Session | None) -> None:
         for terms in route.targets:
-            if not (terms.no_local and terms.subscriber is sender):
+            if not (terms.no_local and terms.subscriber is sender):  # [MQTT-3.8.3-3]
                 terms.subscriber.deliver(message, terms)
-            elif (own := terms.for_own_messages()) is not None:
-                own.subscriber.deliver(message, own)
+            elif terms.for_own is not None:
+                terms.subscriber.deliver(message, terms.for_own)
 
     def _route(
         self, message: Message, route: Route, identity: Identity, sender: Session | None, reserved: bool
@@ -150,8 +151,8 @@ class Broker:
         stored = message.retain or route.is_command or (route.durable and message.qos > 0)
         if stored and not reserved:
             self.check_disk()
-            if message.retain:
-                self.retained.check_room(message)
+        if message.retain:
+            self.retained.check_room(message, reserved)
         if route.is_command:
             self.commands.accept(message, route, identity)
             heard = True

@@ -73,12 +73,12 @@ class Commands:
     def offer(self, session: Session) -> None:
         """Hands over only what can be sent at once, so that no command waits in the session's queue."""
         commands = self.held.get(session.client_id)
-        if commands is None or not session.outbound.idle:
+        if commands is None or not session.idle:
             return
-        offered = {delivery.origin for delivery in session.queue.open.values()}
+        offered = {delivery.origin for delivery in session.unsettled()}
         for command in list(commands.values()):
             terms = self._broker.router.route(command.message.topic).addressee
-            if terms is None or not session.outbound.idle:
+            if terms is None or not session.idle:
                 return
             if command.key not in offered and self._is_live(command):
                 delivery = terms.delivery(command.message)
@@ -86,17 +86,17 @@ class Commands:
                 self._broker.answers.grant(
                     command.device, command.record.answer_topic, command.record.from_cloud
                 )
-                session.outbound.push(delivery)
+                session.flow.outbound.push(delivery)
 
     def review(self, session: Session) -> None:
         """Before a session resumes, takes back each unacknowledged command that may have expired since."""
-        for delivery in list(session.queue.open.values()):
+        for delivery in session.unsettled():
             if delivery.origin.startswith("command/") and not delivery.released:
                 command = self.held.get(session.client_id, {}).get(delivery.origin)
                 if command is not None and self._is_live(command):
                     delivery.message = command.message
                     continue
-                session.outbound.withdraw(delivery)
+                session.flow.outbound.withdraw(delivery)
                 if command is not None:  # Under a new key, the end of the withdrawn delivery leaves it held.
                     self._drop(command)
                     self._store(command.record, command.message)
@@ -133,11 +133,11 @@ class Commands:
         """A command from before a blind start is of unknown age, until the wall clock can be trusted."""
         clock, record, message = self._runtime.clock, command.record, command.message
         if record.accepted_at < clock.blind_at:
-            unix = clock.unix()
-            if unix is None or record.expires_unix is None:
+            left_s = _time_left_s(record, clock.unix())
+            if left_s is None:
                 self._ask_clock.set(min(self._ask_clock.due_at, clock.now + ASK_CLOCK_EVERY_S))
                 return False
-            message.expires_at = min(message.expires_at, clock.now + record.expires_unix - unix)
+            message.expires_at = min(message.expires_at, clock.now + left_s)
             command.timer.set(message.expires_at)
         return message.expires_at >= clock.now
 
@@ -171,3 +171,11 @@ class Commands:
     def _tell(self, command: Command, outcome: Outcome) -> None:
         for listener in self.listeners:
             listener(command, outcome)
+
+
+def _time_left_s(record: CommandRecord, unix: float | None) -> float | None:
+    """By the wall clock. One that says that the command has yet to be sent is wrong, however trusted."""
+    if unix is None or record.expires_unix is None:
+        return None
+    left_s: float = record.expires_unix - unix
+    return left_s if record.accepted_at + left_s <= message_from(record.message).expires_at + 1 else None

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 ROOM_TO_REFUSE: Final = 1000  # Connections past the limit that may stay long enough to be told so.
 MOST_UNREAD_ANSWERS: Final = 1_000_000  # Bytes, on top of the messages that may wait for a slow reader.
+SMALL_GREETING: Final = 8192  # Bytes that any connection may hold before it is accepted.
+MOST_BULKY_STRANGERS: Final = 100  # Connections that may hold more.
 
 
 class Connection:
@@ -32,9 +34,10 @@ class Connection:
         self.address = address
         self.channel = Channel(broker.runtime.outlet, transport, self._refill)
         self._decoder = Decoder(0, int(broker.limits.maximum_packet_size))
-        self._connect: Connect | None = None
+        self._client_id = ""
+        self._connect: Connect | None = None  # While it waits for the verdict on its password.
         self._requests: Requests | None = None  # From CONNACK until the close.
-        self._logging_in = False
+        self.turned_away = False  # Whether it was we who closed.
         self._patience_s = 0.0
         self._timer = broker.runtime.timers.new(self._time_out)
         self._timer.set(broker.runtime.clock.now + float(broker.limits.connect_timeout))
@@ -48,11 +51,21 @@ class Connection:
             self._decoder.feed(data)
             self._work()
 
+    def holding(self, size: int) -> None:
+        """Notes bytes that are kept for this connection, by its transport too. Few may hold much unaccepted."""
+        broker = self._broker
+        if self._requests is None and size > SMALL_GREETING and not self.channel.closed:
+            broker.bulky_strangers[self] = None
+            if size > broker.limits.maximum_packet_size + SMALL_GREETING:
+                self.close(reasons.QUOTA_EXCEEDED, "too much was sent ahead of CONNACK")
+            elif len(broker.bulky_strangers) > MOST_BULKY_STRANGERS:
+                self.close(reasons.SERVER_BUSY, "too many large greetings are arriving at once; try again")
+
     def lost(self) -> None:
         """The transport has closed."""
         if self._requests is not None:
             text = f"the connection from {self.address} closed without DISCONNECT"
-            self._broker.runtime.events.emit("disconnect", text, self._requests.session.client_id)
+            self._broker.runtime.events.emit("disconnect", text, self._client_id)
         self.channel.abandon()
         self._leave()
 
@@ -61,26 +74,21 @@ class Connection:
         if self not in self._broker.connections:
             return
         accepted, version = self._requests is not None, self._decoder.version
-        answer = (
-            Disconnect(reason, reason_string(detail))
-            if accepted
-            else Connack(reason, False, reason_string(detail))
-        )
-        if not accepted and reason in (reasons.SERVER_SHUTTING_DOWN, reasons.MAXIMUM_CONNECT_TIME):
-            pass  # CONNACK has no such codes.
-        elif version == V5 or (version and not accepted and reason not in _SILENT_IN_311):
-            self.channel.version = version
-            self._send_briefly(answer)
+        self.channel.version = version
+        if accepted and version == V5:
+            self._send_briefly(Disconnect(reason, reason_string(detail)))
+        elif not accepted and handshake.is_said_in_connack(reason, version):
+            self._send_briefly(Connack(reason, False, reason_string(detail)))
         if reason != reasons.SERVER_SHUTTING_DOWN:
-            client_id = "" if self._connect is None else self._connect.client_id
-            text = f"{detail} (from {self.address})"
-            self._broker.runtime.events.emit("disconnect" if accepted else "refusal", text, client_id, reason)
+            events, text = self._broker.runtime.events, f"{detail} (from {self.address})"
+            events.emit("disconnect" if accepted else "refusal", text, self._client_id, reason)
+        self.turned_away = True
         self._leave()
 
     def _work(self) -> None:
         handled = 0
         try:
-            while not self.channel.closed and not self._logging_in:
+            while not self.channel.closed and self._connect is None:
                 packet = self._decoder.next()
                 if packet is None:
                     break
@@ -107,15 +115,14 @@ class Connection:
             requests.handle(packet)
 
     def _check_buffers(self) -> None:
-        if self._logging_in and self._decoder.buffered > self._broker.limits.maximum_packet_size:
-            raise ProtocolError(reasons.QUOTA_EXCEEDED, "too much was sent ahead of CONNACK")
+        self.holding(self._decoder.buffered)
         if self.channel.backlog > 2 * self._broker.losses.memory_size + MOST_UNREAD_ANSWERS:
             self.channel.abandon()
             raise ProtocolError(reasons.QUOTA_EXCEEDED, "the client sends, but does not read")
 
     def _log_in(self, connect: Connect) -> None:
         access, channel = self._broker.access, self.channel
-        self._connect = connect
+        self._client_id = connect.client_id
         channel.version = self._decoder.version
         channel.maximum_packet_size = connect.properties.number(props.MAXIMUM_PACKET_SIZE, LARGEST_PACKET)
         channel.receive_maximum = connect.properties.number(props.RECEIVE_MAXIMUM, channel.receive_maximum)
@@ -130,16 +137,16 @@ class Connection:
         elif name is None:
             raise ProtocolError(reasons.NOT_AUTHORIZED, "this listener needs a user name and password")
         else:  # What was sent behind CONNECT waits in the decoder for the verdict [MQTT-3.1.4-6].
-            self._logging_in = True
+            self._connect = connect
             access.log_in(name, connect.password or b"", self.address, self._verdict)
 
     def _verdict(self, verdict: Identity | ProtocolError) -> None:
-        self._logging_in = False
+        connect, self._connect = self._connect, None
         try:
             if isinstance(verdict, ProtocolError):
                 raise verdict
-            if self._connect is not None and not self.channel.closed:
-                self._accept(self._connect, verdict)
+            if connect is not None and not self.channel.closed:
+                self._accept(connect, verdict)
         except ProtocolError as error:
             self.close(error.reason_code, error.detail)
         self._work()
@@ -148,25 +155,29 @@ class Connection:
         broker, runtime, version = self._broker, self._broker.runtime, self.channel.version
         told = handshake.announced(broker.limits)
         expiry_s = handshake.session_expiry_s(connect, version, broker.limits, told)
-        self._patience_s = 1.5 * handshake.keep_alive_s(
-            connect, version, broker.limits, told
-        )  # [MQTT-3.1.2-22]
-        if not connect.client_id:
-            connect.client_id = handshake.assigned_id(identity, runtime.host.random, told)
+        keep_alive_s = handshake.keep_alive_s(connect, version, broker.limits, told)
+        client_id = connect.client_id or handshake.assigned_id(identity, runtime.host.random, told)
+        handshake.check_fit(told, self.channel.maximum_packet_size)
         if (unix := runtime.clock.unix()) is not None:
             told.add(props.USER_PROPERTY, ("time", str(int(unix))))
         if connect.will is not None:
             broker.check_rights(broker.router.route(connect.will.message.topic), identity)
 
-        resumed = broker.sessions.claim(connect.client_id, identity, connect.clean_start, expiry_s > 0)
-        session = resumed or broker.sessions.begin(connect.client_id, identity, expiry_s > 0)
+        earlier = broker.sessions.by_client.get(client_id)
+        resumed = broker.sessions.claim(client_id, identity, connect.clean_start, expiry_s > 0)
+        session = resumed or broker.sessions.begin(client_id, identity, expiry_s > 0)
         # A routine wake changes nothing that must outlast a power cut, so its CONNACK does not wait.
-        if session.durable and not (session.expiry_s == expiry_s and _same_will(session.will, connect.will)):
+        routine = (
+            resumed is not None and session.expiry_s == expiry_s and _same_will(session.will, connect.will)
+        )
+        if not routine and (session.durable or (earlier is not None and earlier.durable)):
             self.channel.wait_for(runtime.journal.require())
         self._send_briefly(Connack(reasons.SUCCESS, resumed is not None, told))
         explains = connect.properties.number(props.REQUEST_PROBLEM_INFORMATION, 1) == 1
         self._requests = Requests(broker, session, self.channel, explains)
         broker.statistics.count_connection()
+        broker.bulky_strangers.pop(self, None)
+        self._client_id, self._patience_s = client_id, 1.5 * keep_alive_s  # [MQTT-3.1.2-22]
         self._timer.cancel()
         if self._patience_s:
             self._timer.set(runtime.clock.now + self._patience_s)
@@ -190,21 +201,13 @@ class Connection:
 
     def _leave(self) -> None:
         self._broker.connections.pop(self, None)
+        self._broker.bulky_strangers.pop(self, None)
         self._timer.discard()
         self.channel.close()
         requests, self._requests = self._requests, None
         if requests is not None:
             self._broker.statistics.connected -= 1
             requests.session.detach()
-
-
-# MQTT 3.1.1 answers a faulty CONNECT by closing.
-_SILENT_IN_311: Final = (
-    reasons.MALFORMED_PACKET,
-    reasons.PROTOCOL_ERROR,
-    reasons.TOPIC_NAME_INVALID,
-    reasons.PACKET_TOO_LARGE,
-)
 
 
 def _same_will(old: Will | None, new: Will | None) -> bool:

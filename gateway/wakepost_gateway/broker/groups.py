@@ -44,7 +44,9 @@ class Group(Subscriber):
                 self.lent[delivery] = waiting
             else:
                 self.queue.settle(waiting)
-            member.outbound.push(delivery)
+            if delivery.qos == 2 and self.durable:  # After a crash, another member must not get it too.
+                delivery.message.batch = self._broker.runtime.journal.require()
+            member.flow.outbound.push(delivery)
 
     def become_durable(self) -> None:
         in_memory, self.queue = self.queue, self._broker.runtime.log.queue(self.client_id)
@@ -59,7 +61,7 @@ class Group(Subscriber):
         for _ in range(len(self.order)):
             member = self.order[self._turn % len(self.order)]
             self._turn += 1
-            if member.outbound.idle:
+            if member.idle:
                 return member
         return None
 
@@ -79,7 +81,7 @@ class Groups:
         group.members[session] = terms
         if session.durable and not group.durable:
             group.become_durable()
-        self._broker.router.add(unshared(shared_filter), Terms(group, [Subscription(shared_filter, 2)]))
+        self._broker.router.add(unshared(shared_filter), Terms(group, Subscription(shared_filter, 2)))
 
     def leave(self, shared_filter: str, session: Session) -> None:
         group = self._groups[shared_filter]
@@ -98,10 +100,10 @@ class Groups:
 
     def take_back(self, session: Session) -> None:
         """A member has gone. What it had not acknowledged at QoS 1 goes to the others."""
-        for delivery in list(session.queue.open.values()):
+        for delivery in session.unsettled():
             group = self._groups.get(delivery.origin)
             if group is not None:
-                session.queue.settle(delivery)
+                session.flow.queue.settle(delivery)
                 self.settled(delivery)
                 group.queue.append(Delivery(delivery.message, delivery.message.qos))
                 group.feed()

@@ -7,11 +7,14 @@ from wakepost_gateway.broker.identity import DeviceIdentity, Identity
 from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.mqtt.packets import V5, Connect, Message
+from wakepost_gateway.mqtt.encoder import encode
+from wakepost_gateway.mqtt.packets import V5, V311, Connack, Connect, Message
 from wakepost_gateway.mqtt.properties import Properties
-from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal
+from wakepost_gateway.mqtt.topics import SHARE, has_wildcard
 
 FOR_EVER: Final = 0xFFFF_FFFF
+LONGEST_CLIENT_ID: Final = 1024
 
 
 def check_connect(connect: Connect, version: int, limits: Limits) -> None:
@@ -25,6 +28,9 @@ def check_connect(connect: Connect, version: int, limits: Limits) -> None:
         raise ProtocolError(
             reasons.CLIENT_IDENTIFIER_NOT_VALID, "a lasting session needs a client identifier"
         )
+    if len(connect.client_id) > LONGEST_CLIENT_ID:
+        detail = f"a client identifier may have at most {LONGEST_CLIENT_ID} characters"
+        raise ProtocolError(reasons.CLIENT_IDENTIFIER_NOT_VALID, detail)
     if connect.will is not None:
         check_message(connect.will.message, limits)
 
@@ -34,6 +40,13 @@ def check_message(message: Message, limits: Limits) -> None:
         raise ProtocolError(reasons.QOS_NOT_SUPPORTED, f"the highest QoS here is {limits.maximum_qos}")
     if message.retain and not limits.retain_available:  # [MQTT-3.2.2-13], [MQTT-3.2.2-14]
         raise ProtocolError(reasons.RETAIN_NOT_SUPPORTED, "retained messages are turned off")
+
+
+def check_available(topic_filter: str, limits: Limits) -> None:
+    if topic_filter.startswith(SHARE) and not limits.shared_subscription_available:
+        raise Refusal(reasons.SHARED_SUBSCRIPTIONS_NOT_SUPPORTED, "shared subscriptions are turned off")
+    if has_wildcard(topic_filter) and not limits.wildcard_subscription_available:
+        raise Refusal(reasons.WILDCARD_SUBSCRIPTIONS_NOT_SUPPORTED, "wildcard subscriptions are turned off")
 
 
 def session_expiry_s(connect: Connect, version: int, limits: Limits, told: Properties) -> int:
@@ -53,6 +66,25 @@ def keep_alive_s(connect: Connect, version: int, limits: Limits, told: Propertie
         return connect.keep_alive_s
     told.add(props.SERVER_KEEP_ALIVE, int(most))
     return int(most)
+
+
+def is_said_in_connack(reason: int, version: int) -> bool:
+    """For other refusals, the connection just closes."""
+    if version == V5:
+        return reason not in (reasons.SERVER_SHUTTING_DOWN, reasons.MAXIMUM_CONNECT_TIME)
+    faults = (
+        reasons.MALFORMED_PACKET,
+        reasons.PROTOCOL_ERROR,
+        reasons.TOPIC_NAME_INVALID,
+        reasons.PACKET_TOO_LARGE,
+    )
+    return version == V311 and reason not in faults
+
+
+def check_fit(told: Properties, maximum_packet_size: int) -> None:
+    """A client must not be accepted with no CONNACK to tell it so [MQTT-3.2.0-1]."""
+    if maximum_packet_size < 100 and len(encode(Connack(reasons.SUCCESS, False, told))) > maximum_packet_size:
+        raise ProtocolError(reasons.PACKET_TOO_LARGE, "CONNACK does not fit the client's Maximum Packet Size")
 
 
 def assigned_id(identity: Identity, random: Random, told: Properties) -> str:

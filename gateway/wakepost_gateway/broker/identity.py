@@ -28,6 +28,7 @@ class DeviceIdentity(Identity):
     def __init__(self, name: str, account: Device, types: TypeTable) -> None:
         super().__init__(f"device {name}", account)
         self.name = name
+        self.secret_sha256: str = account.secret_sha256
         self._types = types
 
     def may_publish(self, route: Route) -> bool:
@@ -45,6 +46,7 @@ class DeviceIdentity(Identity):
 class UserIdentity(Identity):
     def __init__(self, name: str, account: User) -> None:
         super().__init__(f"user {name}", account)
+        self.password_argon2: str = account.password_argon2
         self._read: tuple[str, ...] = account.read
         self._write: tuple[str, ...] = account.write
 

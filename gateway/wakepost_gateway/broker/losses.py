@@ -12,10 +12,12 @@ from wakepost_gateway.runtime import Runtime
 REPORT_EVERY_S: Final = 10
 OBJECT_BYTES: Final = 200  # Roughly what a queued message costs in memory, beyond its own size.
 
+SESSION_ENDED: Final = EXPIRED + 1
 CAUSES: Final = {
     reasons.QUOTA_EXCEEDED: "its queue is full",
     reasons.PACKET_TOO_LARGE: "over its Maximum Packet Size",
     EXPIRED: "expired",
+    SESSION_ENDED: "its session ended",
 }
 
 
@@ -40,16 +42,16 @@ class Losses:
         self.count(subscriber.client_id, reasons.QUOTA_EXCEEDED)
         return False
 
-    def count(self, client_id: str, cause: int) -> None:
+    def count(self, client_id: str, cause: int, count: int = 1) -> None:
         """A subscriber's first loss is reported at once, and those that follow it in sums."""
-        self.totals[cause] += 1
+        self.totals[cause] += count
         if not self._unreported:
             self._timer.set(self._runtime.clock.now + REPORT_EVERY_S)
         if (client_id, cause) in self._unreported:
-            self._unreported[client_id, cause] += 1
+            self._unreported[client_id, cause] += count
         else:
             self._unreported[client_id, cause] = 0
-            self._emit(client_id, cause, "a message")
+            self._emit(client_id, cause, "a message" if count == 1 else f"{count} messages")
 
     def count_command(self, device: str, cause: int) -> None:
         """Each command that is lost is reported by itself."""
@@ -67,7 +69,7 @@ class Losses:
         self._unreported.clear()
 
     def _emit(self, client_id: str, cause: int, what: str) -> None:
-        reason = 0 if cause == EXPIRED else cause
+        reason = 0 if cause >= EXPIRED else cause
         self._runtime.events.emit(
             "drop", f"dropped {what} for this subscriber: {CAUSES[cause]}", client_id, reason
         )

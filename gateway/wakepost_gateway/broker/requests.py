@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from wakepost_gateway.broker.handshake import check_message
+from wakepost_gateway.broker.handshake import check_available, check_message
 from wakepost_gateway.broker.session import Session
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import packets, reasons
@@ -37,14 +37,13 @@ class Requests:
         elif isinstance(packet, Ack):
             if packet.kind == packets.PUBREL:
                 self._unreleased = max(0, self._unreleased - 1)
-                self.session.inbound.release(self._channel, packet.packet_id)
+                self.session.flow.inbound.release(self._channel, packet.packet_id)
             else:
-                self.session.outbound.acknowledge(packet)
+                self.session.flow.outbound.acknowledge(packet)
         elif isinstance(packet, Subscribe):
             self._subscribe(packet)
         elif isinstance(packet, Unsubscribe):
-            codes = [self.session.subscriptions.unsubscribe(each) for each in packet.topic_filters]
-            self._confirm(Suback(packets.UNSUBACK, packet.packet_id, codes))
+            self._unsubscribe(packet)
         elif packet.kind == packets.PINGREQ:
             self.session.refill()  # So that PINGRESP tells a device that nothing more waits for it.
             self._channel.send(Packet(packets.PINGRESP))
@@ -77,11 +76,11 @@ class Requests:
         if publish.expiry_s != packets.NO_EXPIRY:
             message.expires_at = broker.runtime.clock.now + publish.expiry_s
         reason, detail = reasons.SUCCESS, ""
-        if not session.inbound.is_repeat(publish):
+        if not session.flow.inbound.is_repeat(publish):
             if publish.qos:
                 self._check_quota()
             try:
-                session.inbound.expect(publish)
+                session.flow.inbound.expect(publish)
                 reason = broker.publish(message, session.identity, session)
             except Refusal as refusal:
                 if publish.qos and self._channel.version != packets.V5:
@@ -92,7 +91,7 @@ class Requests:
             elif publish.qos:
                 self._unanswered += 1
         if publish.qos:
-            session.inbound.answer(self._channel, publish, reason, detail)
+            session.flow.inbound.answer(self._channel, publish, reason, detail)
 
     def _check_quota(self) -> None:
         if self._written != self._channel.written:
@@ -107,6 +106,8 @@ class Requests:
     def _subscribe(self, subscribe: Subscribe) -> None:
         for each in subscribe.subscriptions:
             check_filter(each.topic_filter)
+            if self._channel.version == packets.V5:  # It was told in CONNACK, so this is a protocol error.
+                check_available(each.topic_filter, self._broker.limits)
             if each.no_local and each.topic_filter.startswith(SHARE):  # [MQTT-3.8.3-4]
                 raise ProtocolError(PROTOCOL_ERROR, "a shared subscription cannot have No Local")
             if each.identifier and not self._broker.limits.subscription_identifier_available:
@@ -122,6 +123,12 @@ class Requests:
                 suback.detail = self._report(refusal)
         self._confirm(suback)
         self.session.refill()
+
+    def _unsubscribe(self, unsubscribe: Unsubscribe) -> None:
+        for topic_filter in unsubscribe.topic_filters:
+            check_filter(topic_filter)
+        codes = [self.session.subscriptions.unsubscribe(each) for each in unsubscribe.topic_filters]
+        self._confirm(Suback(packets.UNSUBACK, unsubscribe.packet_id, codes))
 
     def _confirm(self, suback: Suback) -> None:
         if self.session.durable and min(suback.reasons) < reasons.FAILURE:

@@ -13,6 +13,7 @@ from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import MESSAGE
 from wakepost_gateway.timers import Timer
 
+RESERVE_SHARE: Final = 10  # Wills may go a tenth over the limit.
 LEVEL_BYTES: Final = 100  # Roughly what each level of a topic costs in memory.
 
 
@@ -52,10 +53,11 @@ class Retained:
     def matching(self, topic_filter: str) -> list[Message]:
         return [slot.message for slot in self.tree.topics_matching(topic_filter) if slot.message is not None]
 
-    def check_room(self, message: Message) -> None:
+    def check_room(self, message: Message, reserved: bool) -> None:
         slot = self._slots.get(message.topic)
         growth = _size(message) - (0 if slot is None else slot.size)
-        if message.payload and growth > 0 and self.size + growth > self._size_limit:
+        limit = self._size_limit + (self._size_limit // RESERVE_SHARE if reserved else 0)
+        if message.payload and growth > 0 and self.size + growth > limit:
             raise Refusal(reasons.QUOTA_EXCEEDED, "retained messages fill limits.retained_size")
 
     def store(self, message: Message) -> None:

@@ -9,7 +9,7 @@ from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Message, Subscription
 from wakepost_gateway.mqtt.properties import SUBSCRIPTION_IDENTIFIER, Properties
 from wakepost_gateway.mqtt.reasons import Refusal
-from wakepost_gateway.mqtt.topics import has_wildcard
+from wakepost_gateway.mqtt.topics import SHARE, has_control_character, has_wildcard
 from wakepost_gateway.mqtt.tree import TopicTree
 
 CACHE_BYTES: Final = 24_000_000
@@ -36,24 +36,34 @@ class Watcher(Subscriber):
 
 
 class Terms:
-    """A subscriber's matching subscriptions, merged: it gets one copy, at their highest QoS [MQTT-3.3.4-2]."""
+    """How a subscriber gets a message."""
 
-    def __init__(self, subscriber: Subscriber, subscriptions: list[Subscription]) -> None:
+    def __init__(self, subscriber: Subscriber, subscription: Subscription) -> None:
         self.subscriber = subscriber
-        self.subscriptions = subscriptions
-        self.qos = max([each.qos for each in subscriptions])
-        self.retain_as_published = any(each.retain_as_published for each in subscriptions)
-        self.no_local = any(each.no_local for each in subscriptions)
-        identifiers = sorted({each.identifier for each in subscriptions if each.identifier})
-        self.identifiers = Properties([(SUBSCRIPTION_IDENTIFIER, number) for number in identifiers]).encode()
+        self.qos = subscription.qos
+        self.retain_as_published = subscription.retain_as_published
+        self.no_local = subscription.no_local
+        self.for_own: Terms | None = None  # With No Local, how it gets its own all the same, if it does.
+        number = subscription.identifier
+        self.identifiers = Properties([(SUBSCRIPTION_IDENTIFIER, number)]).encode() if number else b""
 
     def delivery(self, message: Message) -> Delivery:
         retain = message.retain and self.retain_as_published
         return Delivery(message, min(message.qos, self.qos), retain, self.identifiers)
 
-    def for_own_messages(self) -> "Terms | None":
-        others = [each for each in self.subscriptions if not each.no_local]  # [MQTT-3.8.3-3]
-        return Terms(self.subscriber, others) if others else None
+
+def merge(overlapping: list[Terms]) -> Terms:
+    """A subscriber gets one copy, at the highest QoS, with every identifier [MQTT-3.3.4-2], [MQTT-3.3.4-4]."""
+    if len(overlapping) == 1:
+        return overlapping[0]
+    terms = Terms(overlapping[0].subscriber, Subscription("", max([each.qos for each in overlapping])))
+    terms.retain_as_published = any(each.retain_as_published for each in overlapping)
+    terms.identifiers = b"".join(sorted({each.identifiers for each in overlapping}))
+    local = [each for each in overlapping if not each.no_local]
+    terms.no_local = len(local) < len(overlapping)
+    if terms.no_local and local:
+        terms.for_own = merge(local)
+    return terms
 
 
 class Traffic:
@@ -72,7 +82,7 @@ class Route:
         self.traffic = traffic
         self.upward = kind is not None and kind.way == "up"
         self.is_command = kind is not None and kind.name == "command"
-        self.reserved = topic == "$SYS" or topic.startswith("$SYS/")
+        self.reserved = topic == "$SYS" or topic.startswith(("$SYS/", SHARE))
         self.targets: list[Terms] = []
         self.addressee: Terms | None = None  # A command's own device, which is not among the targets.
         self.durable = False  # Whether a target keeps its queue on disk.
@@ -80,34 +90,53 @@ class Route:
         self.writer: object = None  # The last user found to have the right to publish here.
 
 
-class Entry:
-    """The subscribers of one filter."""
+class Audience:
+    """The subscribers of one filter. Most have just one, which then needs no table."""
 
-    def __init__(self) -> None:
-        self.terms: dict[Subscriber, Terms] = {}
+    def __init__(self, only: Terms) -> None:
+        self._only: Terms | None = only
+        self._table: dict[Subscriber, Terms] | None = None
+
+    def add(self, terms: Terms) -> None:
+        if self._table is None:
+            self._table = {each.subscriber: each for each in self.terms()}
+            self._only = None
+        self._table[terms.subscriber] = terms
+
+    def remove(self, subscriber: Subscriber) -> bool:
+        """Returns whether any is left."""
+        if self._table is not None:
+            del self._table[subscriber]
+        return bool(self._table)
+
+    def terms(self) -> list[Terms]:
+        return [self._only] if self._only is not None else list((self._table or {}).values())
 
 
 class Router:
     def __init__(self, types: TypeTable, topic_levels: int) -> None:
         self._types = types
         self._topic_levels = topic_levels
-        self._filters: TopicTree[Entry] = TopicTree()
+        self._audiences: dict[str, Audience] = {}
+        self._wildcards: TopicTree[Audience] = TopicTree()
         self._routes: dict[str, Route] = {}
         self._cached_bytes = 0
         self.traffic = {name: Traffic() for name in ["", *[kind.name for kind in types]]}  # "" is untyped.
 
     def add(self, topic_filter: str, terms: Terms) -> None:
-        entry = self._filters.get(topic_filter) or Entry()
-        entry.terms[terms.subscriber] = terms
-        self._filters.set(topic_filter, entry)
+        if topic_filter in self._audiences:
+            self._audiences[topic_filter].add(terms)
+        else:
+            self._audiences[topic_filter] = Audience(terms)
+            if has_wildcard(topic_filter):
+                self._wildcards.set(topic_filter, self._audiences[topic_filter])
         self._forget(topic_filter)
 
     def remove(self, topic_filter: str, subscriber: Subscriber) -> None:
-        entry = self._filters.get(topic_filter)
-        assert entry is not None
-        del entry.terms[subscriber]
-        if not entry.terms:
-            self._filters.remove(topic_filter)
+        if not self._audiences[topic_filter].remove(subscriber):
+            del self._audiences[topic_filter]
+            if has_wildcard(topic_filter):
+                self._wildcards.remove(topic_filter)
         self._forget(topic_filter)
 
     def route(self, topic: str) -> Route:
@@ -133,18 +162,15 @@ class Router:
 
     def _build(self, topic: str) -> Route:
         self.check_depth(topic, reasons.TOPIC_NAME_INVALID)
+        if has_control_character(topic):  # Many subscribers would disconnect on getting it (section 5.4.9).
+            raise Refusal(reasons.TOPIC_NAME_INVALID, f"the topic {topic!r} holds a control character")
         kind = self._types.type_of(topic)
         route = Route(topic, kind, self._types.device_of(topic), self.traffic[kind.name if kind else ""])
-        merged: dict[Subscriber, Terms] = {}
-        for entry in self._filters.filters_matching(topic):
-            for subscriber, terms in entry.terms.items():
-                earlier = merged.get(subscriber)
-                merged[subscriber] = (
-                    terms
-                    if earlier is None
-                    else Terms(subscriber, earlier.subscriptions + terms.subscriptions)
-                )
-        for subscriber, terms in merged.items():
+        audiences = self._wildcards.filters_matching(topic)
+        if topic in self._audiences:
+            audiences.append(self._audiences[topic])
+        for terms in audiences[0].terms() if len(audiences) == 1 else _merged(audiences):
+            subscriber = terms.subscriber
             if route.is_command and subscriber.client_id == route.device:
                 route.addressee = terms
             else:
@@ -152,3 +178,11 @@ class Router:
                 route.durable = route.durable or (subscriber.durable and terms.qos > 0)
                 route.heard = route.heard or not isinstance(subscriber, Watcher)
         return route
+
+
+def _merged(audiences: list[Audience]) -> list[Terms]:
+    found: dict[Subscriber, list[Terms]] = {}
+    for audience in audiences:
+        for terms in audience.terms():
+            found.setdefault(terms.subscriber, []).append(terms)
+    return [merge(overlapping) for overlapping in found.values()]

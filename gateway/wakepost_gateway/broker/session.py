@@ -1,24 +1,38 @@
 """A client's session (section 4.1): what it is owed, its will, and how long both outlast its connection."""
 
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from wakepost_gateway.broker.identity import Identity
+from wakepost_gateway.broker.losses import SESSION_ENDED
 from wakepost_gateway.broker.routes import Subscriber, Terms
 from wakepost_gateway.broker.subscriptions import Subscriptions
 from wakepost_gateway.delivery.inbound import Inbound
 from wakepost_gateway.delivery.log import message_from, message_record
-from wakepost_gateway.delivery.outbound import EXPIRED, Outbound
+from wakepost_gateway.delivery.outbound import EXPIRED, Outbound, Settled
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import LARGEST_PACKET, NEVER, NO_EXPIRY, Message, Will
 from wakepost_gateway.mqtt.topics import SHARE
+from wakepost_gateway.runtime import Runtime
 from wakepost_gateway.store.records import SESSION, SessionRecord, WillRecord
+from wakepost_gateway.timers import SLACK_S
 
 if TYPE_CHECKING:
     from wakepost_gateway.broker.broker import Broker
     from wakepost_gateway.broker.connection import Connection
 
-NEXT_TURN_S: Final = 0.001
+
+class Flow:
+    """A session's messages, both ways. One that sleeps with none in hand does without, to save memory."""
+
+    def __init__(self, runtime: Runtime, name: str, durable: bool, settled: Settled) -> None:
+        self.queue = runtime.log.queue(name) if durable else Queue()
+        self.outbound = Outbound(runtime, self.queue, durable, settled)
+        self.inbound = Inbound(runtime.journal if durable else None, name)
+
+    def discard(self) -> None:
+        self.queue.discard()
+        self.inbound.forget()
 
 
 class Session(Subscriber):
@@ -31,9 +45,7 @@ class Session(Subscriber):
         self.identity = identity
         self.connection: Connection | None = None
         self.subscriptions = Subscriptions(broker, self)
-        self.queue = runtime.log.queue(f"session/{client_id}") if durable else Queue()
-        self.outbound = Outbound(runtime, self.queue, durable, self._settled)
-        self.inbound = Inbound(runtime.journal if durable else None, f"session/{client_id}")
+        self._flow: Flow | None = None
         self.expiry_s = 0
         self.maximum_packet_size = LARGEST_PACKET
         self.seen_at = runtime.clock.now  # When it last connected or left.
@@ -44,6 +56,24 @@ class Session(Subscriber):
         self._stored = False
         self._ended = False
 
+    @property
+    def flow(self) -> Flow:
+        if self._flow is None:
+            self._flow = Flow(self._broker.runtime, f"session/{self.client_id}", self.durable, self._settled)
+        return self._flow
+
+    @property
+    def queued(self) -> int:
+        return 0 if self._flow is None else self._flow.queue.length
+
+    @property
+    def idle(self) -> bool:
+        """Whether a delivery would go at once."""
+        return self.connection is not None and self.flow.outbound.idle
+
+    def unsettled(self) -> list[Delivery]:
+        return [] if self._flow is None else list(self._flow.queue.open.values())
+
     def attach(self, connection: "Connection", expiry_s: int, will: Will | None) -> None:
         """A will that was pending is forgotten [MQTT-3.1.3-9]."""
         self.connection = connection
@@ -53,14 +83,16 @@ class Session(Subscriber):
         self._timer.cancel()
         self._seen()
         self._broker.commands.review(self)
-        self.outbound.attach(connection.channel)
+        self.flow.outbound.attach(connection.channel)
         self.refill()
 
     def detach(self) -> None:
         self.connection = None
-        self.outbound.detach()
+        self.flow.outbound.detach()
         self._seen()
         self._broker.groups.take_back(self)
+        if not self.queued and not self.flow.inbound.unreleased:
+            self._drop_flow()
         self._count_down()
         self._ring()
 
@@ -68,24 +100,24 @@ class Session(Subscriber):
         self.send(terms.delivery(message))
 
     def send(self, delivery: Delivery) -> None:
-        broker, channel = self._broker, self.outbound.channel
+        losses = self._broker.losses
         if delivery.qos:
-            if broker.losses.has_room(self, self.queue):
-                self.outbound.push(delivery)
-        elif channel is None:
+            flow = self.flow
+            if losses.has_room(self, flow.queue):
+                flow.outbound.push(delivery)
+        elif self.connection is None:
             pass
-        elif not channel.has_room(broker.losses.memory_size):
-            broker.losses.count(self.client_id, reasons.QUOTA_EXCEEDED)
-        elif not self.outbound.publish(delivery):
-            broker.losses.count(self.client_id, reasons.PACKET_TOO_LARGE)
+        elif not self.connection.channel.has_room(losses.memory_size):
+            losses.count(self.client_id, reasons.QUOTA_EXCEEDED)
+        elif not self.flow.outbound.publish(delivery):
+            losses.count(self.client_id, reasons.PACKET_TOO_LARGE)
 
     def refill(self) -> None:
         """Sends what there is now room for: the queue first, then whatever waits outside it."""
         if self.connection is None:
             return
-        self.outbound.pump()
-        if self.subscriptions.replay():
-            self._timer.set(self._broker.runtime.clock.now + NEXT_TURN_S)
+        self.flow.outbound.pump()
+        self.subscriptions.replay(self.connection.channel)
         self._broker.commands.offer(self)
         for group in self.subscriptions.groups:
             group.feed()
@@ -96,8 +128,9 @@ class Session(Subscriber):
         self._timer.discard()
         self._broker.sessions.remove(self)
         self.subscriptions.clear()
-        self.queue.discard()
-        self.inbound.forget()
+        if self.durable and self.queued:
+            self._broker.losses.count(self.client_id, SESSION_ENDED, self.queued)
+        self._drop_flow()
         if self._stored:
             self._broker.runtime.journal.delete(f"session/{self.client_id}")
         self._publish_will()
@@ -131,6 +164,14 @@ class Session(Subscriber):
         self._count_down()
         self._timer.set(min(self.will_at, self.ends_at))
 
+    def claim_queue(self) -> Queue:
+        return self.flow.queue
+
+    def _drop_flow(self) -> None:
+        if self._flow is not None:
+            self._flow.discard()
+            self._flow = None
+
     def _seen(self) -> None:
         self.seen_at = self._broker.runtime.clock.now
         if self.durable or self.will is not None:
@@ -143,10 +184,8 @@ class Session(Subscriber):
             self.ends_at = max(self.ends_at, self.will_at)
 
     def _ring(self) -> None:
-        now = self._broker.runtime.clock.now + NEXT_TURN_S
-        if self.connection is not None:
-            self.refill()
-        elif self.ends_at <= now:
+        now = self._broker.runtime.clock.now + SLACK_S
+        if self.ends_at <= now:
             self._broker.sessions.expired += int(self.expiry_s > 0)
             self.end()
         else:

@@ -81,8 +81,10 @@ class Sessions:
             record = SESSION.decode(data)
             identity = Identity(record.owner) if record.owner else ANONYMOUS
             self.begin(key[len("session/") :], identity, record.durable).restore(record)
+        for name in self._broker.runtime.log.unclaimed("session/"):
+            self.by_client[name[len("session/") :]].claim_queue()
         for key, data in journal.scan("inbound/session/"):
-            self.by_client[key[len("inbound/session/") :]].inbound.restore(data)
+            self.by_client[key[len("inbound/session/") :]].flow.inbound.restore(data)
         for _, data in sorted(journal.scan("subscription/")):
             stored = SUBSCRIPTION.decode(data)
             subscription = subscription_with(stored.topic_filter, stored.options, stored.identifier)

@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING, Final
 
+from wakepost_gateway.broker.handshake import check_available
 from wakepost_gateway.broker.retained import Slot
 from wakepost_gateway.broker.routes import Terms
+from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Subscription
 from wakepost_gateway.mqtt.reasons import Refusal
@@ -18,7 +20,8 @@ if TYPE_CHECKING:
 # Retained messages go a share at a time, so that a filter that matches very many stalls nobody.
 REPLAY_BYTES_A_TURN: Final = 128_000
 REPLAY_QUEUED: Final = 256
-REPLAY_SEARCHES_A_TURN: Final = 8
+
+BYTES_A_SUBSCRIPTION: Final = 200  # Against the limits, a long filter counts as several.
 
 
 class Subscriptions:
@@ -26,6 +29,7 @@ class Subscriptions:
         self._broker = broker
         self._session = session
         self.by_filter: dict[str, Subscription] = {}
+        self._weight = 0
         self.groups: list[Group] = []
         self._replays: dict[str, list[Slot] | None] = {}  # Last first; None until searched for.
 
@@ -43,9 +47,10 @@ class Subscriptions:
     def add(self, subscription: Subscription, replay: bool) -> None:
         broker, topic_filter = self._broker, subscription.topic_filter
         broker.statistics.expect(unshared(topic_filter))
-        broker.sessions.subscriptions += int(topic_filter not in self.by_filter)
+        if topic_filter not in self.by_filter:
+            self._weigh(_weight(topic_filter))
         self.by_filter[topic_filter] = subscription
-        terms = Terms(self._session, [subscription])
+        terms = Terms(self._session, subscription)
         if topic_filter.startswith(SHARE):
             broker.groups.join(topic_filter, self._session, terms)
         else:
@@ -56,7 +61,7 @@ class Subscriptions:
     def unsubscribe(self, topic_filter: str) -> int:
         if self.by_filter.pop(topic_filter, None) is None:
             return reasons.NO_SUBSCRIPTION_EXISTED
-        self._broker.sessions.subscriptions -= 1
+        self._weigh(-_weight(topic_filter))
         self._replays.pop(topic_filter, None)
         if topic_filter.startswith(SHARE):
             self._broker.groups.leave(topic_filter, self._session)
@@ -76,30 +81,26 @@ class Subscriptions:
             if not self._session.identity.may_subscribe(unshared(topic_filter)):
                 self.unsubscribe(topic_filter)
 
-    def replay(self) -> bool:
-        """Sends retained messages while there is room. Returns whether to go on in the next turn regardless."""
-        searches = 0
+    def replay(self, channel: Channel) -> None:
+        """Sends retained messages while there is room."""
+        retained = self._broker.retained
         while self._replays:
             topic_filter = next(iter(self._replays))
             slots = self._replays[topic_filter]
             if slots is None:
-                searches += int(has_wildcard(topic_filter))
-                if searches > REPLAY_SEARCHES_A_TURN:
-                    return True
-                slots = self._broker.retained.tree.topics_matching(topic_filter)[::-1]
-                self._replays[topic_filter] = slots
-            if not self._send(slots, self.by_filter[topic_filter]):
-                break
+                if has_wildcard(topic_filter) and not channel.may_work(retained.count):
+                    return
+                slots = self._replays[topic_filter] = retained.tree.topics_matching(topic_filter)[::-1]
+            if not self._send(slots, self.by_filter[topic_filter], channel):
+                return
             del self._replays[topic_filter]
             self._save(self.by_filter[topic_filter])
-        return False
+        self._replays.clear()  # Gives back its table.
 
-    def _send(self, slots: list[Slot], subscription: Subscription) -> bool:
+    def _send(self, slots: list[Slot], subscription: Subscription, channel: Channel) -> bool:
         session, now = self._session, self._broker.runtime.clock.now
-        channel = session.outbound.channel
-        assert channel is not None
-        terms = Terms(session, [subscription])
-        while slots and session.queue.waiting < REPLAY_QUEUED and channel.has_room(REPLAY_BYTES_A_TURN):
+        terms = Terms(session, subscription)
+        while slots and session.flow.queue.waiting < REPLAY_QUEUED and channel.has_room(REPLAY_BYTES_A_TURN):
             message = slots.pop().message
             if message is not None and message.expires_at >= now:
                 delivery = terms.delivery(message)
@@ -110,21 +111,20 @@ class Subscriptions:
     def _check(self, topic_filter: str, is_new: bool) -> None:
         broker, identity, plain = self._broker, self._session.identity, unshared(topic_filter)
         limits = broker.limits
-        if plain != topic_filter and not limits.shared_subscription_available:
-            raise Refusal(reasons.SHARED_SUBSCRIPTIONS_NOT_SUPPORTED, "shared subscriptions are turned off")
-        if has_wildcard(plain) and not limits.wildcard_subscription_available:
-            raise Refusal(
-                reasons.WILDCARD_SUBSCRIPTIONS_NOT_SUPPORTED, "wildcard subscriptions are turned off"
-            )
+        check_available(topic_filter, limits)
         broker.router.check_depth(plain, reasons.TOPIC_FILTER_INVALID)
         if not identity.may_subscribe(plain):
             raise Refusal(reasons.NOT_AUTHORIZED, f"may not subscribe to {plain!r}: {identity.rights()}")
-        if is_new and len(self.by_filter) >= limits.subscriptions:
+        if is_new and self._weight + _weight(topic_filter) > limits.subscriptions:
             raise Refusal(reasons.QUOTA_EXCEEDED, f"a session may have {limits.subscriptions} subscriptions")
         if is_new and broker.sessions.subscriptions >= limits.total_subscriptions:
             raise Refusal(reasons.QUOTA_EXCEEDED, "the gateway has reached limits.total_subscriptions")
         if self._session.durable:
             broker.check_disk()
+
+    def _weigh(self, weight: int) -> None:
+        self._weight += weight
+        self._broker.sessions.subscriptions += weight
 
     def _key(self, topic_filter: str) -> str:
         client_id = self._session.client_id
@@ -141,3 +141,7 @@ class Subscriptions:
                 topic_filter in self._replays,
             )
             self._broker.runtime.journal.put(self._key(topic_filter), SUBSCRIPTION.encode(record))
+
+
+def _weight(topic_filter: str) -> int:
+    return 1 + (len(topic_filter) + 10 * topic_filter.count("/")) // BYTES_A_SUBSCRIPTION

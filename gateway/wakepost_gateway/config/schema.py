@@ -58,7 +58,7 @@ class Limits(Table):
     # For each client.
     connect_timeout: Duration = Duration(10)
     failed_logins: Count = 10  # A minute, for one name from one address.
-    topic_levels: Count = 32
+    topic_levels: Annotated[int, Meta(ge=12)] = 201
     subscriptions: Count = 20_000
     commands: Count = 1000
     queue_messages: Count = 1_000_000

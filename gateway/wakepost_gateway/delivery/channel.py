@@ -1,13 +1,15 @@
 """The sending side of connections. Packets gather during a turn, and leave when what they promise is on disk."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Final, Protocol
 
 from librt.strings import BytesWriter
 
 from wakepost_gateway.mqtt.aliases import AliasPolicy
 from wakepost_gateway.mqtt.encoder import write_packet
 from wakepost_gateway.mqtt.packets import LARGEST_PACKET, V5, Packet
+
+ITEMS_A_TURN: Final = 20_000  # Some milliseconds of looking at messages or topics.
 
 
 class Transport(Protocol):
@@ -35,6 +37,8 @@ class Channel:
         self._listed = False
         self._paused = False
         self._starved = False
+        self._worked = 0
+        self._deferred = False
         self.closed = False
         self.backlog = 0  # Bytes that the transport has not been given.
         self.written = 0  # Bytes that it has.
@@ -65,6 +69,15 @@ class Channel:
         self._starved = True
         return False
 
+    def may_work(self, items: int) -> bool:
+        """Rations long jobs for this connection. If this turn's share is spent, `on_room` is called in the next."""
+        if self._worked >= ITEMS_A_TURN:
+            self._deferred = True
+        else:
+            self._worked += items
+        self._list()
+        return not self._deferred
+
     def pause(self) -> None:
         """The transport's buffer is full."""
         self._paused = True
@@ -91,7 +104,10 @@ class Channel:
 
     def flush(self, committed: int) -> bool:
         """Writes what may leave, in one piece. Returns whether the rest waits for a commit."""
-        self._listed = False
+        self._listed, self._worked = False, 0
+        if self._deferred and self._on_room is not None:
+            self._deferred = False
+            self._on_room()
         if len(self._out):
             self._held.append((self._needs, self._out.getvalue()))
             self._out = BytesWriter()

@@ -6,11 +6,13 @@ them. A queue holds one page in memory however long it is. A segment goes when t
 
 from typing import Final
 
+from wakepost_gateway.clock import Clock
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import (
     NUMBER,
+    NUMBERS,
     PAGE,
     QUEUE,
     SEGMENT,
@@ -18,8 +20,11 @@ from wakepost_gateway.store.records import (
     MessageRecord,
     QueueRecord,
 )
+from wakepost_gateway.timers import Timers
 
 SEGMENT_BYTES: Final = 65_536
+PAGES_FREED_AT_ONCE: Final = 500
+FREE_AGAIN_S: Final = 0.1
 
 
 def message_record(message: Message) -> MessageRecord:
@@ -50,16 +55,39 @@ class Segment:
 
 
 class Log:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, clock: Clock, timers: Timers) -> None:
         self.journal = journal
+        self._clock = clock
         self.unsaved: list[DurableQueue] = []
         self.unsaved_bytes = 0
         self._unclaimed = {key[len("queue/") :]: QUEUE.decode(data) for key, data in journal.scan("queue/")}
         self._next_segment = NUMBER.decode(journal.get("segments") or NUMBER.encode(0))
+        # By name, the first and last positions of each run of pages that discarded queues have yet to free.
+        self._ruins = {key[len("ruins/") :]: NUMBERS.decode(data) for key, data in journal.scan("ruins/")}
+        self._clearing = timers.new(self._clear_ruins)
+        if self._ruins:
+            self._clearing.set(clock.now)
 
     def queue(self, name: str) -> "DurableQueue":
-        """The stored queue of that name, or a new one. Ask once for each."""
-        return DurableQueue(self, name, self._unclaimed.pop(name, None))
+        """The stored queue of that name, or a new one. Ask once for each, or again after it is discarded."""
+        queue = DurableQueue(self, name, self._unclaimed.pop(name, None))
+        if name in self._ruins and not queue.tail:
+            queue.taken = queue.tail = self._ruins[name][-1]
+        return queue
+
+    def records(self, name: str, start: int) -> list[DeliveryRecord]:
+        return PAGE.decode(self.journal.get(f"page/{name}/{start}"))
+
+    def free(self, name: str, page: Page) -> None:
+        self.journal.delete(f"page/{name}/{page.start}")
+        for number in page.segments:
+            self._release(number)
+
+    def ruin(self, name: str, start: int, end: int) -> None:
+        """Frees a run of pages bit by bit, since it may be a million long."""
+        self._ruins.setdefault(name, []).extend([start, end])
+        self.journal.put(f"ruins/{name}", NUMBERS.encode(self._ruins[name]))
+        self._clearing.set(min(self._clearing.due_at, self._clock.now))
 
     def unclaimed(self, prefix: str) -> list[str]:
         """The names of stored queues that nobody has asked for."""
@@ -108,7 +136,24 @@ class Log:
             segment.size += message.size
         return places, segments
 
-    def release(self, number: int) -> None:
+    def _clear_ruins(self) -> None:
+        freed = 0
+        while self._ruins and freed < PAGES_FREED_AT_ONCE:
+            name, runs = self._ruins.popitem()
+            while runs and freed < PAGES_FREED_AT_ONCE:
+                page = Page(runs[0], self.records(name, runs[0]))
+                self.free(name, page)
+                freed += 1 + (page.end - page.start) // 50
+                runs = runs[2:] if page.end == runs[1] else [page.end, *runs[1:]]
+            if runs:
+                self._ruins[name] = runs
+                self.journal.put(f"ruins/{name}", NUMBERS.encode(runs))
+            else:
+                self.journal.delete(f"ruins/{name}")
+        if self._ruins:
+            self._clearing.set(self._clock.now + FREE_AGAIN_S)
+
+    def _release(self, number: int) -> None:
         """One page fewer names this segment. `holders/NUMBER` counts them where there is more than one."""
         key = f"holders/{number}"
         holders = self.journal.get(key)
@@ -148,10 +193,12 @@ class DurableQueue(Queue):
 
     def discard(self) -> None:
         start = self._pages[0].start if self._pages else self.taken
-        while start < self._stored:
-            page = Page(start, self._records(start))
-            self._free(page)
-            start = page.end
+        if self.length:
+            if start < self._stored:
+                self._log.ruin(self._name, start, self._stored)
+        else:
+            for page in self._pages:
+                self._log.free(self._name, page)
         if self.tail:
             self._log.journal.delete(f"queue/{self._name}")
         self._fresh, self._discarded = [], True
@@ -168,7 +215,7 @@ class DurableQueue(Queue):
             return set()
         page = Page(self._stored, additions)
         if additions:
-            self._log.journal.put(self._key(page.start), PAGE.encode(additions))
+            self._log.journal.put(f"page/{self._name}/{page.start}", PAGE.encode(additions))
             if self.taken > page.start:
                 self._pages.append(page)
                 self._reading = self._fresh[self.taken - page.start :][::-1]
@@ -177,7 +224,7 @@ class DurableQueue(Queue):
         settled = [old for old in self._pages if old.end <= oldest]
         del self._pages[: len(settled)]
         for old in settled:
-            self._free(old)
+            self._log.free(self._name, old)
         first_page = self._pages[0].start if self._pages else self.taken
         released = [position for position, delivery in self.open.items() if delivery.released]
         record = QueueRecord(first_page, self.taken, self.tail, self.size, list(self.open), released)
@@ -195,14 +242,8 @@ class DurableQueue(Queue):
             self._reading = self._read(self.taken)[::-1]
         return self._reading.pop()
 
-    def _key(self, start: int) -> str:
-        return f"page/{self._name}/{start}"
-
-    def _records(self, start: int) -> list[DeliveryRecord]:
-        return PAGE.decode(self._log.journal.get(self._key(start)))
-
     def _read(self, start: int) -> list[Delivery]:
-        records = self._records(start)
+        records = self._log.records(self._name, start)
         page = Page(start, records)
         self._pages.append(page)
         segments = {
@@ -214,11 +255,6 @@ class DurableQueue(Queue):
             delivery.position = start + len(deliveries)
             deliveries.append(delivery)
         return deliveries
-
-    def _free(self, page: Page) -> None:
-        self._log.journal.delete(self._key(page.start))
-        for number in page.segments:
-            self._log.release(number)
 
     def _restore(self, record: QueueRecord) -> None:
         self.taken, self.tail, self.size = record.taken, record.tail, record.size

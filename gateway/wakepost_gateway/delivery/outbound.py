@@ -18,6 +18,7 @@ PACKET_IDS: Final = 65_535
 MOST_IN_FLIGHT: Final = 8192
 MOST_BYTES_IN_FLIGHT: Final = 8_000_000
 MOST_BYTES_UNSENT: Final = 1_000_000
+DROP_COST: Final = 20  # A message that is dropped takes no room in flight, but may have been read from disk.
 
 EXPIRED: Final = 0x100  # How a delivery may end, beside the reason codes.
 
@@ -71,6 +72,9 @@ class Outbound:
                 self._settle(delivery, EXPIRED, "")
             else:
                 self._send(delivery, False)
+            dropped = delivery.qos > 0 and delivery.sent_on != self._connection
+            if dropped and self.channel is not None and not self.channel.may_work(DROP_COST):
+                return
 
     def publish(self, delivery: Delivery, packet_id: int = 0, duplicate: bool = False) -> bool:
         """Writes one PUBLISH, unless it is too large for the peer. QoS 0 may use this to skip the queue."""

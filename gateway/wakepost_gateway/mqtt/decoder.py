@@ -1,5 +1,7 @@
 """Bytes in, packets out, for either end of a connection. Bad input raises `ProtocolError` and nothing else."""
 
+from typing import Final
+
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import (
@@ -23,6 +25,8 @@ from wakepost_gateway.mqtt.properties import Properties, decode_properties
 from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, ProtocolError
 from wakepost_gateway.mqtt.topics import check_topic
 from wakepost_gateway.mqtt.wire import Reader, malformed
+
+LARGEST_CONNECT: Final = 200_000
 
 
 class Decoder:
@@ -79,12 +83,13 @@ class Decoder:
             return self.buffered + 1
         length = reader.varint()
         size = reader.at - start + length
-        if size > self._maximum_packet_size:
+        limit = self._maximum_packet_size if self.version else min(self._maximum_packet_size, LARGEST_CONNECT)
+        if size > limit:
             if not self.version:
                 if self.buffered < reader.at - start + 7:
                     return self.buffered + 1
                 self._protocol(reader)  # The refusal must be in the client's version.
-            detail = f"a packet of {size} bytes is over the limit of {self._maximum_packet_size}"
+            detail = f"a packet of {size} bytes is over the limit of {limit}"
             raise ProtocolError(reasons.PACKET_TOO_LARGE, detail)
         return size
 

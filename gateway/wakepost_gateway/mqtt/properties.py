@@ -4,7 +4,7 @@ from typing import Final, cast
 
 from librt.strings import BytesWriter
 
-from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, TOPIC_ALIAS_INVALID, ProtocolError
+from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, QUOTA_EXCEEDED, TOPIC_ALIAS_INVALID, ProtocolError
 from wakepost_gateway.mqtt.wire import (
     Reader,
     malformed,
@@ -93,6 +93,8 @@ _TABLE: Final[dict[int, tuple[int, int]]] = {
     SHARED_SUBSCRIPTION_AVAILABLE: (_FLAG, IN_CONNACK),
 }
 
+MOST_PROPERTIES: Final = 1000
+
 Value = int | str | bytes | tuple[str, str]
 
 
@@ -145,10 +147,13 @@ class Properties:
 
 
 def decode_properties(data: bytes, place: int = ANYWHERE) -> Properties:
+    """Give the `place` for what comes from a peer."""
     properties = Properties()
     reader = Reader(data)
-    seen = 0
+    seen, most = 0, len(data) if place == ANYWHERE else MOST_PROPERTIES
     while reader.more():
+        if len(properties.items) >= most:
+            raise ProtocolError(QUOTA_EXCEEDED, f"a packet may have at most {most} properties")
         key = reader.varint()
         kind, places = _TABLE.get(key, (0, 0))
         if not places & place:

@@ -1,10 +1,20 @@
 """Topic names and topic filters (section 4.7), and the filters of shared subscriptions (4.8.2)."""
 
+import re
 from typing import Final
 
 from wakepost_gateway.mqtt.reasons import TOPIC_FILTER_INVALID, TOPIC_NAME_INVALID, ProtocolError
 
 SHARE: Final = "$share/"
+_NON_CHARACTERS: Final = "".join(
+    [chr(plane * 0x10000 + end) for plane in range(17) for end in (0xFFFE, 0xFFFF)]
+)
+_DISALLOWED: Final = re.compile(f"[\x01-\x1f\x7f-\x9f\ufdd0-\ufdef{_NON_CHARACTERS}]")
+
+
+def has_control_character(text: str) -> bool:
+    """Or a non-character: the code points that section 1.5.4 says should not be sent."""
+    return not text.isprintable() and _DISALLOWED.search(text) is not None
 
 
 def has_wildcard(text: str) -> bool:

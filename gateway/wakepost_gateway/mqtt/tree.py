@@ -1,5 +1,6 @@
 """Values kept by topic level, so that matching costs what it finds and not what is stored."""
 
+from sys import intern
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ class TopicTree(Generic[T]):
             node.count += 1
             for level in key.split("/"):
                 if level not in node.children:
-                    node.children[level] = Node()
+                    node.children[intern(level)] = Node()
                 node = node.children[level]
                 node.count += 1
         node.value = value

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import socket
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -86,7 +87,7 @@ async def listen(driver: Driver, listener: Listener, certificates: Certificates 
 
         stream = partial(WebSocketStream, driver, listener)
     with binding(address):
-        return await asyncio.get_running_loop().create_server(
+        server = await asyncio.get_running_loop().create_server(
             stream,
             address.host,
             address.port,
@@ -94,3 +95,6 @@ async def listen(driver: Driver, listener: Listener, certificates: Certificates 
             ssl=certificates.context if certificates else None,
             ssl_handshake_timeout=driver.core.config.limits.connect_timeout if certificates else None,
         )
+    for listening in server.sockets:  # A client with no keep-alive that vanishes is noticed in the end.
+        listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return server

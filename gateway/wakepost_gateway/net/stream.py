@@ -7,7 +7,7 @@ from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.net.driver import Driver
 
 MOST_UNSAVED_BYTES = 8_000_000
-LINGER_S = 10
+LINGER_S = 2
 
 
 class Stream(asyncio.Protocol):
@@ -16,6 +16,7 @@ class Stream(asyncio.Protocol):
     def __init__(self, driver: Driver, anonymous: bool) -> None:
         self._driver = driver
         self._anonymous = anonymous
+        self._closing = False
         self._log = driver.core.runtime.log
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -36,6 +37,7 @@ class Stream(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._driver.turn()
+        self._closing = True
         self._connection.lost()
         del self._connection
 
@@ -47,14 +49,22 @@ class Stream(asyncio.Protocol):
         self._connection.channel.resume()
 
     def write(self, data: bytes) -> None:
-        if not self._transport.is_closing():
+        if not self._closing and not self._transport.is_closing():
             self._transport.write(data)
 
     def close(self) -> None:
-        if not self._transport.is_closing():
-            if self._transport.get_write_buffer_size():
-                asyncio.get_running_loop().call_later(LINGER_S, self._transport.abort)
-            self._transport.close()
+        transport = self._transport
+        if self._closing or transport.is_closing():
+            return
+        self._closing = True
+        if self._connection.turned_away and transport.can_write_eof():
+            # It may still be writing. Closing now would reset the socket, before it had read why.
+            transport.write_eof()
+            asyncio.get_running_loop().call_later(LINGER_S, transport.abort)
+        else:
+            if transport.get_write_buffer_size():
+                asyncio.get_running_loop().call_later(LINGER_S, transport.abort)
+            transport.close()
 
     def _read_on(self) -> None:
         if not self._transport.is_closing():

@@ -25,18 +25,27 @@ class WebSocketStream(Stream):
         super().__init__(driver, listener.anonymous)
         self._listener = listener
         largest = driver.core.config.limits.maximum_packet_size + SPARE_BYTES
+        self._most_unread = driver.core.config.limits.memory_queue_size + 2 * largest
+        self._undecoded = 0
         self._socket = ServerProtocol(select_subprotocol=_select_mqtt, max_size=(None, largest))
 
     def data_received(self, data: bytes) -> None:
+        if self._closing:
+            return
         self._driver.turn()
+        self._undecoded += len(data)
         self._socket.receive_data(data)
         for event in self._socket.events_received():
             if isinstance(event, Request):
                 self._shake_hands(event)
             elif isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.CONT):
+                self._undecoded = 0
                 super().data_received(bytes(event.data))
             elif isinstance(event, Frame) and event.opcode is Opcode.TEXT:  # [MQTT-6.0.0-1]
                 self._connection.close(reasons.PROTOCOL_ERROR, "MQTT goes in binary frames, not text")
+            elif self._transport.get_write_buffer_size() > self._most_unread:  # It pings, but never reads.
+                self._transport.abort()
+        self._connection.holding(self._undecoded + self._transport.get_write_buffer_size())
         self._flush()
 
     def write(self, data: bytes) -> None:
@@ -77,7 +86,7 @@ class WebSocketStream(Stream):
         chunks = self._socket.data_to_send()
         if data := b"".join(chunks):
             super().write(data)
-        if b"" in chunks or self._transport.get_write_buffer_size() > 100 * SPARE_BYTES:
+        if b"" in chunks:
             super().close()
 
 

@@ -5,8 +5,10 @@ few megabytes the rows are folded into `records`. By then most messages have bee
 have changed many times over, so the fold has little to write.
 """
 
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import msgpack
@@ -26,6 +28,7 @@ _SCHEMA = f"""
     CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL);
     PRAGMA user_version = {FORMAT};
 """
+_UPSERT = "INSERT INTO records VALUES {} ON CONFLICT (key) DO UPDATE SET value = excluded.value"
 _SETTINGS = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
@@ -72,27 +75,31 @@ class Database:
 
     def commit(self, batch: Batch) -> None:
         """Writes all of the batch, or raises `sqlite3.Error` and writes none."""
-        if self._unfolded_bytes >= FOLD_BYTES:
-            self.fold()
         self._sync(batch.sync)
-        row = msgpack.encode(batch.changes)
-        self._writer.execute("INSERT INTO batches (changes) VALUES (?)", (row,))
-        self._remember(batch.changes, len(row))
+        weight = self._weigh(batch.changes)
+        if self._unfolded_bytes + weight >= FOLD_BYTES:
+            self.fold(batch.changes)
+        else:
+            self._writer.execute("INSERT INTO batches (changes) VALUES (?)", (msgpack.encode(batch.changes),))
+            self._unfolded_bytes += weight
+            self._unfolded.update(batch.changes)
 
-    def fold(self) -> None:
-        self._sync(False)  # Losing a fold loses nothing, and the next sync covers it.
-        changes = self._unfolded.items()
+    def fold(self, latest: Changes | None = None) -> None:
+        changes = (self._unfolded | (latest or {})).items()
         with self._writer:
             self._writer.execute("BEGIN")
             self._writer.execute("DELETE FROM batches")
             gone = [(key,) for key, value in changes if value is None]
             self._many("DELETE FROM records WHERE key IN ({})", "?", gone)
             kept = [(key, value) for key, value in changes if value is not None]
-            self._many("REPLACE INTO records VALUES {}", "(?, ?)", kept)
+            self._many(_UPSERT, "(?, ?)", kept)
         self._unfolded, self._unfolded_bytes = {}, 0
         (free_pages,) = self._writer.execute("PRAGMA freelist_count").fetchone()
         if free_pages > 2 * SPARE_PAGES:
-            self._writer.executescript(f"PRAGMA incremental_vacuum({free_pages - SPARE_PAGES})")
+            with suppress(
+                sqlite3.OperationalError
+            ):  # The commit stands, even if the disk is too full for this.
+                self._writer.executescript(f"PRAGMA incremental_vacuum({free_pages - SPARE_PAGES})")
 
     def check(self) -> None:
         """Reads the whole file, and raises `sqlite3.DatabaseError` if it is damaged."""
@@ -112,12 +119,14 @@ class Database:
             raise sqlite3.DatabaseError("the file is empty, or is not Wakepost's")
         self._writer.executescript(_SETTINGS)
         for (row,) in self._reader.execute("SELECT changes FROM batches ORDER BY number"):
-            self._remember(msgpack.decode(row), len(row))
+            changes = msgpack.decode(row)
+            self._unfolded_bytes += self._weigh(changes)
+            self._unfolded.update(changes)
 
-    def _remember(self, changes: Changes, size: int) -> None:
-        deletions = sum(value is None and key not in self._unfolded for key, value in changes.items())
-        self._unfolded_bytes += size + deletions * DELETION_BYTES
-        self._unfolded.update(changes)
+    def _weigh(self, changes: Changes) -> int:
+        size = sum(map(len, changes)) + sum(map(len, filter(None, changes.values())))
+        deleted = [key for key, value in changes.items() if value is None and key not in self._unfolded]
+        return size + len(deleted) * DELETION_BYTES
 
     def _sync(self, wanted: bool) -> None:
         if wanted != self._syncing:
@@ -144,3 +153,14 @@ def _create(path: Path) -> None:
     connection.executescript(_SCHEMA)
     connection.close()
     draft.replace(path)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Makes a rename outlast a power cut. Windows has no such call."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from wakepost_gateway import accounts
 from wakepost_gateway.accounts import Accounts
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.store.database import Database
+from wakepost_gateway.store.database import Database, sync_folder
 
 T = TypeVar("T")
 
@@ -94,6 +94,7 @@ class DataFolder:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self.accounts)
+            sync_folder(self.path)
 
     def _lock(self, name: str) -> FileLock:
         try:
