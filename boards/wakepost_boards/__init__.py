@@ -7,7 +7,7 @@ downloaded the image agree.
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from wakepost_gateway.config.reader import Table, read_toml
 from wakepost_gateway.errors import UserError
@@ -38,9 +38,7 @@ class Pins(Table):
     wake: list[Pin]  # can end a deep sleep
     sda: Pin
     scl: Pin
-    input_only: list[Pin] = []  # noqa: RUF012
-    led: Pin | None = None
-    led_active_low: bool = False
+    input_only: list[Pin] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         roles = {"analog": self.analog, "wake": self.wake, "sda": [self.sda], "scl": [self.scl]}
@@ -54,14 +52,21 @@ class Pins(Table):
 class Battery(Table):
     pin: Pin
     divider: Annotated[float, Meta(ge=1, le=100)]  # the battery's voltage over the pin's
+    cutoff_v: Annotated[float, Meta(ge=0, le=100)] = 3.2  # below this the board stays asleep
+
+
+class Led(Table):
+    pin: Pin
+    level: Literal[0, 1] = 1  # the level that lights it
 
 
 class Modem(Table):
     tx: Pin  # as the ESP32 sees it
     rx: Pin
-    power_key: Pin | None = None
+    model: Literal["sim7000", "bg96"]
+    power_pin: Pin | None = None
+    power_level: Literal[0, 1] = 1  # the level that presses the modem's power key
     baud: Annotated[int, Meta(ge=9600, le=921600)] = 115200
-    power_off: str = "AT+CPOWD=1"
 
 
 class Currents(Table):
@@ -78,7 +83,13 @@ class Profile(Table):
     pins: Pins
     currents: Currents
     battery: Battery | None = None
+    led: Led | None = None
     modem: Modem | None = None
+    # For the simulator. The two times are guesses until someone measures a board.
+    boot_ms: Annotated[int, Meta(ge=0, le=60_000)] = 500  # from deep sleep to the firmware's first line
+    tls_ms: Annotated[int, Meta(ge=0, le=60_000)] = 700  # the processor's share of a P-256 handshake
+    flash_kb: Annotated[int, Meta(ge=64)] = 2048  # the file system, over which littlefs spreads its erases
+    flash_cycles: Annotated[int, Meta(ge=1)] = 100_000  # erases that a block is rated for
 
     def __post_init__(self) -> None:
         if self.image.offset != (offset := _BOOTLOADER_OFFSETS.get(self.chip, 0)):

@@ -60,8 +60,14 @@ def explain_syntax(text: str, error: Exception) -> str:
 
 def explain_value(text: str, document: dict[str, Any], kind: Any, convert: Convert) -> str:
     """What follows the file's name in the message."""
-    place, problem = next(_mistakes(document, kind, (), convert))
-    line = f", line {_line_of(place, text)}" if text and place else ""
+    return explain(text, next(_mistakes(document, kind, (), convert)))
+
+
+def explain(text: str, mistake: Mistake) -> str:
+    """What follows the file's name in the message. A place that the text lacks gets no line."""
+    place, problem = mistake
+    number = _line_of(place, text)
+    line = f", line {number}" if 0 < number <= text.count("\n") + 1 else ""
     key = "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in place)[1:]
     return f"{line}: {key}{': ' if key else ''}{problem.rstrip('.')}{'' if problem.endswith('?') else '.'}"
 
@@ -119,8 +125,9 @@ def _reword(message: str, value: Any, kind: Any, place: Place) -> Mistake:
             if key not in value:
                 return Mistake(place, f"{key} is missing. {suggest('', names)}")
             return Mistake((*place, key), f"{value[key]!r} is unknown. {suggest(str(value[key]), names)}")
-        if not inner and (key := re.split(r"[^\w-]", message)[0]) in value:
-            return Mistake((*place, key), message.removeprefix(f"{key}: "))
+        keys = re.split(r"[^\w.-]", message)[0].split(".")
+        if not inner and keys[0] in value:
+            return Mistake((*place, *keys), message.removeprefix(".".join(keys)).lstrip(": "))
     if message.startswith("Invalid enum value"):
         return Mistake(place, f"{value!r} is not allowed. {suggest(str(value), _choices(kind))}")
     if wrong := re.fullmatch(r"Expected `(.+)`, got `(.+)`", message):
@@ -192,7 +199,7 @@ def _line_of(place: Place, text: str) -> int:
                     found = found[step]
             except tomllib.TOMLDecodeError:
                 continue
-            except LookupError:
+            except (LookupError, TypeError):
                 return False
             break
         return True

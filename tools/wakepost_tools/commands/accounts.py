@@ -1,0 +1,156 @@
+"""`wakepost device` and `wakepost user`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from wakepost_gateway.errors import UserError
+from wakepost_tools.commands import config_option, wakepost
+from wakepost_tools.prompts import FILE, given_secret, has_terminal
+
+if TYPE_CHECKING:
+    from wakepost_gateway.config.schema import Config
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _load(config_path: Path) -> "Config":
+    from wakepost_gateway.config.schema import load_config
+
+    return load_config(config_path)
+
+
+@wakepost.group()
+def device() -> None:
+    """Add, list and decommission devices."""
+
+
+@device.command("add")
+@config_option
+@click.argument("name")
+@click.option("-o", "--output", type=FILE, help="Or - for stdout.  [default: NAME.provisioning.toml]")
+@click.option("--host", help="What the device calls this gateway.  [default: its certificate's first name]")
+@click.option("--replace", is_flag=True, help="Give an existing device a new secret.")
+def add_device(config_path: Path, name: str, output: Path | None, host: str | None, replace: bool) -> None:
+    """Register a device, and write the file that `wakepost flash` takes on another machine."""
+    from wakepost_tools.provision import accounts
+    from wakepost_tools.provision.files import refuse_to_overwrite, write_private
+    from wakepost_tools.provision.provisioning import new_secret, provisioning_for
+
+    config, secret = _load(config_path), new_secret()
+    text = provisioning_for(config, name, secret, host).to_toml()
+    path = output or Path(f"{name}.provisioning.toml")
+    with accounts.editing(config) as edited:
+        accounts.add_device(edited, name, secret, replace)
+        if str(path) != "-":  # Before the account is saved, so that no secret is registered and then lost.
+            if output or not replace:
+                refuse_to_overwrite(path, "Delete it, or choose another with --output.")
+            write_private(path, text.encode())
+    if str(path) == "-":
+        click.echo(text, nl=False)
+    else:
+        click.echo(f"Added {name}. Take {path} to the computer with the board, and run:")
+        click.echo(f"  wakepost flash --provisioning {path.name}")
+
+
+@device.command("list")
+@config_option
+@json_option
+def list_devices(config_path: Path, as_json: bool) -> None:
+    """List the devices that may log in. `wakepost status` shows how they are."""
+    from wakepost_tools.provision.accounts import read_accounts
+
+    names = sorted(read_accounts(_load(config_path)).devices)
+    if as_json or names:
+        click.echo(json.dumps([{"name": name} for name in names]) if as_json else "\n".join(names))
+    else:
+        click.echo("There are no devices yet. `wakepost flash` or `wakepost device add` makes one.", err=True)
+
+
+@device.command("remove")
+@config_option
+@click.argument("name")
+def remove_device(config_path: Path, name: str) -> None:
+    """Revoke a device, and clear its session and its retained topics, in the cloud too."""
+    from wakepost_tools import api
+    from wakepost_tools.provision.accounts import read_accounts, unknown
+    from wakepost_tools.provision.files import check_owner
+
+    config = _load(config_path)
+    check_owner(config.data_dir)
+    if not api.remove_device(config, name):
+        raise unknown("device", name, list(read_accounts(config).devices))
+    click.echo(f"Removed {name}.")
+
+
+@wakepost.group()
+def user() -> None:
+    """Add, list and remove the logins of people and programs."""
+
+
+@user.command("add")
+@config_option
+@click.argument("name")
+@click.option("--read", metavar="FILTER", multiple=True, help="Topics to subscribe to.  [default: SITE/#]")
+@click.option("--write", metavar="FILTER", multiple=True, help="Topics to publish to.  [default: none]")
+@click.option("--password-file", type=FILE, help="Or - for stdin, or set WAKEPOST_PASSWORD.")
+@click.option("--replace", is_flag=True, help="Give an existing user a new password, and any rights named.")
+def add_user(
+    config_path: Path,
+    name: str,
+    read: tuple[str, ...],
+    write: tuple[str, ...],
+    password_file: Path | None,
+    replace: bool,
+) -> None:
+    """Add a user. With neither --read nor --write, it may read the whole site and write nothing."""
+    from wakepost_tools.provision import accounts
+
+    config = _load(config_path)
+    if not read and not write:
+        old = accounts.read_accounts(config).users.get(name)
+        read, write = (old.read, old.write) if old else ((f"{config.site}/#",), ())
+    if (password := given_secret(password_file, "WAKEPOST_PASSWORD")) is None:
+        if not has_terminal():
+            raise UserError("There is no terminal to ask for the password. Use --password-file.")
+        password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
+    account = accounts.new_user(name, password, read, write)
+    with accounts.editing(config) as edited:
+        accounts.add_user(edited, name, account, replace)
+    click.echo(f"{name} {_rights(read, write)}.")
+
+
+@user.command("list")
+@config_option
+@json_option
+def list_users(config_path: Path, as_json: bool) -> None:
+    """List the users and their rights."""
+    from wakepost_tools.provision.accounts import read_accounts
+
+    users = sorted(read_accounts(_load(config_path)).users.items())
+    if as_json:
+        click.echo(
+            json.dumps([{"name": name, "read": each.read, "write": each.write} for name, each in users])
+        )
+        return
+    for name, each in users:
+        click.echo(f"{name} {_rights(each.read, each.write)}")
+
+
+@user.command("remove")
+@config_option
+@click.argument("name")
+def remove_user(config_path: Path, name: str) -> None:
+    """Remove a user, and disconnect its clients."""
+    from wakepost_tools.provision.accounts import editing, unknown
+
+    with editing(_load(config_path)) as edited:
+        if edited.users.pop(name, None) is None:
+            raise unknown("user", name, list(edited.users))
+    click.echo(f"Removed {name}.")
+
+
+def _rights(read: tuple[str, ...], write: tuple[str, ...]) -> str:
+    return f"may read {', '.join(read) or 'nothing'} and write {', '.join(write) or 'nothing'}"

@@ -1,0 +1,74 @@
+"""`wakepost flash`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+from wakepost_gateway.errors import UserError
+from wakepost_tools.commands import config_option, wakepost
+from wakepost_tools.options import DURATION
+from wakepost_tools.prompts import FILE
+
+
+@wakepost.command()
+@click.argument("name", required=False)
+@config_option
+@click.option(
+    "-p", "--provisioning", type=FILE, help="The file that `wakepost device add` wrote on the gateway."
+)
+@click.option("-d", "--device", "device_file", type=FILE, help="A device file. Options override it.")
+@click.option(
+    "--board", help="esp32, esp32c3, esp32c6, esp32s3, t-sim7000g or a .toml file.  [default: by chip]"
+)
+@click.option("--wifi", metavar="NETWORK", help="The Wi-Fi network's name.")
+@click.option("--wifi-password-file", type=FILE, help="Or - for stdin, or set WAKEPOST_WIFI_PASSWORD.")
+@click.option("--apn", help="The SIM card's access point name.")
+@click.option("--sensor", "sensors", multiple=True, help="As in sht4x, ds18b20:pin=4,name=soil or mine.py.")
+@click.option("--threshold", "thresholds", multiple=True, help="As in temperature:above=30,hysteresis=1.")
+@click.option("--command", "commands", metavar="FILE", multiple=True, help="A command of your own.")
+@click.option("--interval", metavar="DURATION", help="Time between reports.  [default: 15m]")
+@click.option("--sample", metavar="DURATION", help="Time between readings.  [default: the interval]")
+@click.option("--mode", type=click.Choice(["sleep", "connected"]), help="Between reports.  [default: sleep]")
+@click.option(
+    "--host", help="What the device calls the local gateway.  [default: its certificate's first name]"
+)
+@click.option(
+    "--replace", is_flag=True, help="Take over the name of another board, which is then locked out."
+)
+@click.option("--broker", "broker_url", metavar="URL", help="Report to another broker, with no gateway.")
+@click.option("--site", "broker_site", help="With --broker: the prefix of every topic.")
+@click.option("--broker-user", help="With --broker: the user name.")
+@click.option("--broker-password-file", type=FILE, help="Or - for stdin, or set WAKEPOST_BROKER_PASSWORD.")
+@click.option("--broker-ca", type=FILE, help="With --broker: its root certificate.")
+@click.option("--port", help="The serial port.  [default: the one board that is plugged in]")
+@click.option("--image", type=FILE, help="Write this MicroPython image, and download none.")
+@click.option(
+    "--wait", type=DURATION, default="2h", help="How long to wait for a sleeping board's next wake."
+)
+@click.option("--reset", is_flag=True, help="Do not wait. Readings that are not yet in flash are lost.")
+@click.option("--erase", is_flag=True, help="Wipe the board first, identity and backlog included.")
+@click.option(
+    "--output", type=click.Path(file_okay=False, path_type=Path), help="Write to a folder, not a board."
+)
+@click.option("--dry-run", is_flag=True, help="Check and compile everything, and change nothing.")
+def flash(
+    port: str | None, image: Path | None, wait: float, reset: bool, erase: bool, **options: Any
+) -> None:
+    """Make a board into the sensor NAME, or update one that is a sensor already."""
+    if not all(map(find_spec, ("esptool", "mpremote", "mpy_cross", "serial"))):
+        raise UserError(
+            "The flashing tools are not installed. Install Wakepost with its extra: wakepost[flash]"
+        )
+    from wakepost_tools.flash import flashing
+    from wakepost_tools.flash.port import Port
+    from wakepost_tools.flash.request import gather
+
+    request = gather(options)
+    if options["dry_run"]:
+        flashing.rehearse(request, image)
+    elif options["output"]:
+        flashing.write_folder(request, options["output"])
+    else:
+        flashing.flash(request, flashing.Handling(Port(port), image, erase, reset, wait))

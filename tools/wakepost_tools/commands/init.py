@@ -1,0 +1,56 @@
+"""`wakepost init`."""
+
+from pathlib import Path
+
+import click
+
+from wakepost_tools.commands import config_option, wakepost
+from wakepost_tools.prompts import FILE, ask, given_secret
+
+
+@wakepost.command()
+@config_option
+@click.option("--site", help="The prefix of every topic, such as acme/izmir.  [default: home]")
+@click.option(
+    "--host", "hosts", multiple=True, help="What devices call this machine.  [default: HOSTNAME.local]"
+)
+@click.option("--cloud", "urls", metavar="URL", multiple=True, help="The cloud broker. Repeat for a cluster.")
+@click.option("--cloud-user", help="The gateway's user name there.")
+@click.option("--cloud-password-file", type=FILE, help="Or - for stdin, or set WAKEPOST_CLOUD_PASSWORD.")
+@click.option("--cloud-ca", type=FILE, help="The cloud's authority, if the system does not trust it.")
+@click.option("--cloud-cert", type=FILE, help="A client certificate for the cloud.")
+@click.option("--cloud-key", type=FILE, help="That certificate's key.")
+def init(
+    config_path: Path,
+    site: str | None,
+    hosts: tuple[str, ...],
+    urls: tuple[str, ...],
+    cloud_user: str | None,
+    cloud_password_file: Path | None,
+    **files: Path | None,
+) -> None:
+    """Write a configuration, certificates and a first login into this folder."""
+    from wakepost_tools.provision.certificates import hosts_of
+    from wakepost_tools.provision.initial import FIRST_USER, PASSWORD_FILE, Cloud, check_unused, initialise
+
+    check_unused(config_path)
+    if site is None:
+        site = ask("Site, the prefix of every topic", "home")
+    if not urls:
+        urls = tuple(ask("Cloud broker, as mqtts://HOST:8883 (Enter for none)").split())
+    if urls and not cloud_user and not files["cloud_cert"]:
+        cloud_user = ask("User name at the cloud (Enter for none)")
+    password = given_secret(cloud_password_file, "WAKEPOST_CLOUD_PASSWORD")
+    if cloud_user and password is None:
+        password = ask("Password at the cloud", secret=True)
+
+    keyed = {option.removeprefix("cloud_"): path for option, path in files.items()}
+    initialise(config_path, site, list(hosts), Cloud(list(urls), cloud_user, password, keyed))
+    home = config_path.parent
+    click.echo(
+        f"Wrote {config_path} for the site {site}.\n"
+        f"Devices will find this gateway as {hosts_of(home / 'certs/server.pem')[0]}, "
+        f"and trust {home / 'certs/ca.pem'}.\n"
+        f"The first login is {FIRST_USER}, and its password is in {home / PASSWORD_FILE}.\n\n"
+        "Next, run `wakepost gateway`. Then plug in a board and run `wakepost flash`."
+    )

@@ -1,0 +1,110 @@
+"""Who a device is and where it reports: the part of its settings that flashing again keeps."""
+
+from typing import Any
+
+import msgspec
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization as forms
+
+from wakepost_gateway.accounts import digest
+from wakepost_gateway.config.schema import Config
+from wakepost_gateway.config.types import TypeTable
+from wakepost_gateway.config.urls import parse_url
+from wakepost_gateway.errors import UserError
+from wakepost_tools.flash.device_file import Broker
+from wakepost_tools.flash.request import Request
+from wakepost_tools.provision.accounts import check_device, read_accounts
+from wakepost_tools.provision.files import read_bytes
+from wakepost_tools.provision.provisioning import Provisioning, new_secret, provisioning, provisioning_for
+
+KEYS = ("site", "name", "host", "port", "tls", "user", "secret", "types", "ntp", "cautious")
+FILE_KEYS = ("ca", "certificate", "key")
+CREDENTIAL_FILES = [f"{key}.{form}" for key in FILE_KEYS for form in ("der", "pem")]
+MOST_AUTHORITIES = 4  # The board parses them all at each wake, into memory that TLS needs.
+
+
+class Identity(msgspec.Struct):
+    values: dict[str, Any]
+    files: dict[str, bytes] = msgspec.field(default_factory=dict)
+    register_at: Config | None = None
+
+
+def identity_for(request: Request, previous: dict[str, Any]) -> Identity:
+    """`previous` is the settings on the board, or empty."""
+    if not (name := request.name or previous.get("name")):
+        raise UserError("This board has no identity yet. Give it a name, or a file with --provisioning.")
+    if previous and name != previous["name"]:
+        raise UserError(
+            f"This board is {previous['name']}, and may hold its readings. Leave out the name to update it, "
+            f"or add --erase to wipe it and make it {name}."
+        )
+    if request.provisioning:
+        return _from(request.provisioning)
+    if request.device.broker:
+        return _at_broker(name, request.device.broker)
+    if gateway := request.gateway:
+        accounts = read_accounts(gateway)
+        account = accounts.devices.get(name)
+        known = account is not None and account.secret_sha256 == digest(previous.get("secret", "").encode())
+        if known or request.name:
+            ours = "secret" in previous and "cautious" not in previous  # Only `_at_broker` sets that.
+            secret = previous["secret"] if ours else new_secret()
+            check_device(accounts, name, secret, request.replace)
+            host = request.host or (previous["host"] if known and previous["tls"] else None)
+            identity = _from(provisioning_for(gateway, name, secret, host))
+            identity.register_at = gateway
+            return identity
+    if request.host:
+        raise UserError(
+            "--host applies only beside the device's gateway. There, use `wakepost device add --host`."
+        )
+    if not previous:
+        raise UserError(
+            "There is no wakepost.toml here, so no gateway to register with. Run `wakepost device add "
+            f"{name}` on the gateway, and give its file with --provisioning. Or name a broker with --broker."
+        )
+    return Identity({key: previous[key] for key in KEYS + FILE_KEYS if key in previous})
+
+
+def _from(source: Provisioning) -> Identity:
+    address = parse_url(source.url)
+    values = {"site": source.site, "name": source.name, "types": msgspec.to_builtins(source.types)}
+    identity = Identity(values | {"host": address.host, "port": address.port, "tls": address.tls})
+    identity.values |= {
+        key: value for key, value in [("user", source.user), ("secret", source.secret)] if value
+    }
+    if source.ca:
+        _add_certificates(identity, "ca", source.ca.encode())
+    return identity
+
+
+def _at_broker(name: str, broker: Broker) -> Identity:
+    ca = read_bytes(broker.ca).decode(errors="replace") if broker.ca else None
+    types = TypeTable(broker.site, {})
+    identity = _from(provisioning(types, name, broker.url, user=broker.user, secret=broker.password, ca=ca))
+    identity.values |= {"ntp": broker.ntp or None, "cautious": broker.cautious}
+    if broker.cert and broker.key:
+        _add_certificates(identity, "certificate", read_bytes(broker.cert))
+        try:
+            key = forms.load_pem_private_key(read_bytes(broker.key), password=None)
+        except (ValueError, TypeError):
+            raise UserError(f"{broker.key} is not an unencrypted key in PEM form.") from None
+        der = key.private_bytes(forms.Encoding.DER, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+        identity.values["key"], identity.files["key.der"] = "key.der", der
+    return identity
+
+
+def _add_certificates(identity: Identity, key: str, pem: bytes) -> None:
+    """DER is quicker to load, but holds only one."""
+    try:
+        certificates = x509.load_pem_x509_certificates(pem)
+    except ValueError:
+        raise UserError(f"The {key} given is not in PEM form (-----BEGIN CERTIFICATE-----).") from None
+    if len(certificates) > MOST_AUTHORITIES:
+        raise UserError(
+            f"The {key} given holds {len(certificates)} certificates, and a board has room for "
+            f"{MOST_AUTHORITIES}. Give only those that this broker needs."
+        )
+    form, encoding = ("der", forms.Encoding.DER) if len(certificates) == 1 else ("pem", forms.Encoding.PEM)
+    identity.values[key] = file = f"{key}.{form}"
+    identity.files[file] = b"".join(each.public_bytes(encoding) for each in certificates)

@@ -1,0 +1,82 @@
+"""Runs on the board, under MicroPython: `board.py` sends this file, and then calls its functions."""
+
+import binascii
+import hashlib
+import json
+import os
+import sys
+
+MARK = "survey:"
+
+
+def survey(paths: list[str], settings_file: str) -> None:
+    """Prints what the board is, its settings, and the SHA-256 of each file at or under `paths`."""
+    files: dict[str, str] = {}
+    for path in paths:
+        _hash_all(path, files)
+    settings = b""
+    if settings_file in files:
+        with open("/" + settings_file, "rb") as file:
+            settings = file.read()
+    report = {
+        "machine": os.uname().machine,
+        "version": list(sys.implementation.version)[:3],
+        "bytecode": getattr(sys.implementation, "_mpy", 0) & 0xFF,
+        "settings": binascii.b2a_base64(settings).decode().strip(),
+        "files": files,
+    }
+    print(MARK + json.dumps(report))
+
+
+def put(path: str, offset: int, base64: bytes) -> None:
+    _make_folders(path)
+    with open("/" + path, "ab" if offset else "wb") as file:
+        file.write(binascii.a2b_base64(base64))
+
+
+def rearrange(moves: list[tuple[str, str]], removals: list[str]) -> None:
+    """littlefs makes each rename whole, even in a power cut."""
+    for source, target in moves:
+        _make_folders(target)
+        os.rename("/" + source, "/" + target)
+        _drop_empty_folders(source)
+    for path in removals:
+        os.remove("/" + path)
+        _drop_empty_folders(path)
+
+
+def _make_folders(path: str) -> None:
+    folder = ""
+    for part in path.split("/")[:-1]:
+        folder += "/" + part
+        if not _mode(folder):
+            os.mkdir(folder)
+
+
+def _drop_empty_folders(path: str) -> None:
+    """An empty one would hide a module of its name."""
+    while "/" in path:
+        path = path.rsplit("/", 1)[0]
+        if os.listdir("/" + path):
+            return
+        os.rmdir("/" + path)
+
+
+def _mode(path: str) -> int:
+    try:
+        return os.stat(path)[0]
+    except OSError:
+        return 0
+
+
+def _hash_all(path: str, files: dict[str, str]) -> None:
+    mode = _mode("/" + path)
+    if mode & 0x4000:
+        for name in os.listdir("/" + path):
+            _hash_all(path + "/" + name, files)
+    elif mode:
+        digest = hashlib.sha256()
+        with open("/" + path, "rb") as file:
+            while block := file.read(512):
+                digest.update(block)
+        files[path] = binascii.hexlify(digest.digest()).decode()

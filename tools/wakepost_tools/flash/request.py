@@ -1,0 +1,165 @@
+"""What the user asks for, gathered from the device file, the options and the terminal."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from wakepost_boards import Profile, load_profile
+from wakepost_gateway.config.reader import read_table, read_toml
+from wakepost_gateway.config.schema import Config, load_config
+from wakepost_gateway.errors import UserError
+from wakepost_tools.flash.device_file import DRIVER_KEYS, DeviceFile, Sensor, given
+from wakepost_tools.prompts import ask, given_secret, has_terminal
+from wakepost_tools.provision.provisioning import Provisioning, check_name
+
+WIFI_VARIABLE, BROKER_VARIABLE = "WAKEPOST_WIFI_PASSWORD", "WAKEPOST_BROKER_PASSWORD"
+_TEXT_KEYS = ("name", "unit", "rom")  # Text, even if it looks like a number.
+
+
+@dataclass
+class Request:
+    name: str | None
+    device: DeviceFile
+    whole: bool  # A device file describes all of a device, so what it leaves out is removed from the board.
+    profile: Profile | None
+    provisioning: Provisioning | None
+    gateway: Config | None  # The one on this machine.
+    host: str | None
+    replace: bool
+
+    def add(self, table: dict[str, Any]) -> None:
+        """Lays options or answers over what is known."""
+        extra = given(read_table(table, DeviceFile, "On the command line", Path.cwd()))
+        if "wifi" in extra or "cellular" in extra:
+            extra = {"wifi": None, "cellular": None} | extra
+        if "thresholds" in extra:
+            extra["thresholds"] = self.device.thresholds | extra["thresholds"]
+        self.device = structs.replace(self.device, **extra)
+
+
+def gather(options: dict[str, Any]) -> Request:
+    """Checks all that can be checked with no board."""
+    path: Path | None = options["device_file"]
+    device = read_toml(path, DeviceFile) if path else DeviceFile()
+    if board := options["board"] or device.board:
+        profile = load_profile(board, Path() if options["board"] or not path else path.parent)
+    request = Request(
+        name=options["name"],
+        device=structs.replace(device, board=board),
+        whole=bool(path),
+        profile=profile if board else None,
+        provisioning=read_toml(options["provisioning"], Provisioning) if options["provisioning"] else None,
+        gateway=None,
+        host=options["host"],
+        replace=options["replace"],
+    )
+    request.add(_table(options, device))
+    if request.provisioning:
+        if request.device.broker or request.host or request.name not in (None, request.provisioning.name):
+            raise UserError("A provisioning file sets the name and the broker. Leave the others out.")
+        request.name = request.provisioning.name
+    elif not request.device.broker and options["config_path"].exists():
+        request.gateway = load_config(options["config_path"])
+    if request.name is None and options["output"] is None:
+        request.name = ask("Name of the new device (Enter to update a board that has one)") or None
+    try:
+        if request.name is not None:
+            check_name(request.name)
+    except ValueError as error:
+        raise UserError(f"The device's {error}.") from None
+    return request
+
+
+def ask_for_the_rest(request: Request, profile: Profile, previous: dict[str, Any]) -> None:
+    """Asks only for what neither the request nor the board's `previous` settings hold."""
+    device = request.device
+    if not (device.wifi or device.cellular or previous):
+        if profile.modem and (apn := ask("APN of the SIM card (Enter to use Wi-Fi)")):
+            request.add({"cellular": {"apn": apn}})
+        elif ssid := ask("Wi-Fi network"):
+            request.add({"wifi": {"ssid": ssid}})
+        else:
+            raise UserError("The device needs a network. Give --wifi NAME, --apn APN or a device file.")
+    if (wifi := request.device.wifi) and wifi.password is None:
+        known = previous.get("wifi", {})
+        if known.get("ssid") == wifi.ssid:
+            password = known["password"]
+        else:
+            password = _password(f"Password of {wifi.ssid}", "--wifi-password-file", WIFI_VARIABLE)
+        request.add({"wifi": given(wifi) | {"password": password}})
+    if (broker := device.broker) and broker.user and broker.password is None:
+        broker.password = _password(f"Password of {broker.user}", "--broker-password-file", BROKER_VARIABLE)
+    if not (previous or request.whole or device.sensors):
+        answer = ask(f"Sensors, such as sht4x or ds18b20:pin=4 (from {', '.join(DRIVER_KEYS)})")
+        request.add({"sensors": [_sensor(text) for text in answer.split()]})
+        if device.interval is None:
+            request.add({"interval": ask("Time between reports", "15m")})
+
+
+def _password(question: str, option: str, variable: str) -> str:
+    if not has_terminal():
+        raise UserError(f"{question}: there is no terminal to ask. Use {option}, or set {variable}.")
+    return ask(f"{question} (Enter for none)", secret=True)
+
+
+def _table(options: dict[str, Any], device: DeviceFile) -> dict[str, Any]:
+    """The options, in the shape of a device file, so that the same checks apply."""
+    table = {key: options[key] for key in ("interval", "sample", "mode") if options[key] is not None}
+    table["sensors"] = [_sensor(text) for text in options["sensors"]]
+    table["thresholds"] = dict(map(_spec, options["thresholds"]))
+    table["commands"] = list(options["commands"])
+    if options["apn"]:
+        table["cellular"] = (given(device.cellular) if device.cellular else {}) | {"apn": options["apn"]}
+
+    wifi = given(device.wifi) if device.wifi and not options["apn"] else {}
+    if options["wifi"] not in (None, wifi.get("ssid")):
+        wifi = {"ssid": options["wifi"]}
+    if wifi:
+        table["wifi"] = wifi | _secret(options["wifi_password_file"], WIFI_VARIABLE)
+    elif options["wifi_password_file"]:
+        raise UserError("--wifi-password-file needs the network's name too. Add --wifi NAME.")
+
+    broker = given(device.broker) if device.broker else {}
+    broker |= {
+        key: options[f"broker_{key}"] for key in ("url", "site", "user", "ca") if options[f"broker_{key}"]
+    }
+    if broker:
+        broker |= _secret(options["broker_password_file"], BROKER_VARIABLE)
+        table["broker"] = {
+            key: str(value) if isinstance(value, Path) else value for key, value in broker.items()
+        }
+    return table
+
+
+def _secret(file: Path | None, variable: str) -> dict[str, str]:
+    password = given_secret(file, variable)
+    return {} if password is None else {"password": password}
+
+
+def _sensor(text: str) -> dict[str, Any]:
+    head, values = _spec(text)
+    if not head.endswith(".py"):
+        return {"driver": head.lower(), **values}
+    known = {key: values.pop(key) for key in list(values) if key in Sensor.__struct_fields__}
+    return {"file": head, **known, "options": values}
+
+
+def _spec(text: str) -> tuple[str, dict[str, Any]]:
+    """`NAME:KEY=VALUE,KEY=VALUE`. The name may be a Windows path, with a colon of its own."""
+    if "=" not in text:
+        return text, {}
+    head, colon, _ = text.partition("=")[0].rpartition(":")
+    pairs = [pair.partition("=") for pair in text[len(head) + 1 :].split(",")]
+    if not colon or not all(equals for _, equals, _ in pairs):
+        raise UserError(f"Cannot read {text!r}. Write it like ds18b20:pin=4,name=soil or humidity:above=80.5")
+    return head, {key.strip(): _value(key.strip(), value.strip()) for key, _, value in pairs}
+
+
+def _value(key: str, text: str) -> object:
+    try:
+        return text if key in _TEXT_KEYS else tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text

@@ -1,0 +1,100 @@
+"""Checks a device's settings against its board and its sensors, before a board has to find out."""
+
+import ast
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from wakepost_boards import Profile
+from wakepost_gateway.config.reader import read_text
+from wakepost_gateway.errors import UserError
+from wakepost_node.config import check_config
+from wakepost_node.sensors import fields, label
+from wakepost_node.settings import Settings
+from wakepost_tools.flash.device_file import DRIVER_KEYS
+
+_SHARED = ("sda", "scl", "the 1-Wire bus")
+_TWO_WAKE_SOURCES = ("esp32", "esp32s2", "esp32s3")
+
+
+def check_settings(values: dict[str, Any], profile: Profile, user_files: list[Path]) -> None:
+    try:
+        settings = Settings(values)
+        _check_pins(settings, profile)
+        check_config(settings.config, _fields(settings, user_files))
+    except ValueError as error:
+        raise UserError(f"These settings cannot work: {error}.") from None
+    if settings.config.get("sample_s", 0) > settings.config["interval_s"]:
+        raise UserError("sample is longer than interval. A device samples at least as often as it reports.")
+    if settings.cellular and settings.host.endswith(".local"):
+        raise UserError(
+            f"A cellular device cannot reach {settings.host}. Give the gateway a public name with "
+            "`wakepost renew --host NAME`, and then the device with --host."
+        )
+
+
+def _check_pins(settings: Settings, profile: Profile) -> None:
+    pins = profile.pins
+    if len(settings.watched) > 1 and profile.chip not in _TWO_WAKE_SOURCES:
+        raise ValueError(f"on {profile.chip} only one input can count pulses or wake the board")
+    outputs = [pin for pin in pins.usable if pin not in pins.input_only]
+    able = {"input": pins.usable, "output": outputs, "analog input": pins.analog, "wake input": pins.wake}
+    taken: dict[int, str] = {}
+    for user, pin, need in _uses(settings, profile):
+        if pin not in able[need]:
+            choices = ", ".join(map(str, able[need]))
+            raise ValueError(f"{user} cannot have GPIO {pin}. On {profile.name} the {need}s are {choices}")
+        if pin in taken and (taken[pin] != user or user not in _SHARED):
+            raise ValueError(f"GPIO {pin} is given to both {taken[pin]} and {user}")
+        taken[pin] = user
+
+
+def _uses(settings: Settings, profile: Profile) -> Iterator[tuple[str, int, str]]:
+    """Who uses which pin, and as what. The board's own battery and LED pins are not free for others."""
+    for sensor in settings.sensors:
+        driver = sensor["driver"]
+        yield from ((key, sensor[key], "output") for key in ("sda", "scl") if key in sensor)
+        if "pin" in sensor:
+            need = {"adc": "analog input", "dht22": "output", "ds18b20": "output"}.get(driver, "input")
+            user = "the 1-Wire bus" if driver == "ds18b20" else sensor.get("name", driver)
+            yield user, sensor["pin"], "wake input" if sensor in settings.watched else need
+    yield from ((name, pin, "output") for name, pin in settings.outputs.items())
+    if settings.battery and not (profile.battery and profile.battery.pin == settings.battery["pin"]):
+        yield "the battery", settings.battery["pin"], "analog input"
+    if settings.led and not (profile.led and profile.led.pin == settings.led["pin"]):
+        yield "the LED", settings.led["pin"], "output"
+
+
+def _fields(settings: Settings, user_files: list[Path]) -> list[str] | None:
+    """What a threshold can watch, or None if a user's file does not say."""
+    measured, counted = ["battery"] if settings.battery else [], list[str]()
+    files = {path.stem: path for path in user_files}
+    for sensor in settings.sensors:
+        driver = sensor["driver"]
+        if driver == "pulse":
+            units: Any = {label(sensor): ""}
+        elif driver in DRIVER_KEYS:
+            units = import_module(f"wakepost_node.drivers.{driver}").UNITS
+        elif driver not in files or (units := _declared_units(files[driver])) is None:
+            return None
+        names = counted if driver == "pulse" else measured
+        for name in fields(sensor, units).values():
+            if name in (*names, "seq", "time"):
+                raise ValueError(f"two values would be called {name}. Give the {driver} sensor a name")
+            names.append(name)
+    return measured
+
+
+def _declared_units(path: Path) -> object:
+    """Reads `UNITS = {...}` without running the file, which may import what only a board has."""
+    try:
+        for node in ast.parse(read_text(path)).body:
+            match node:
+                case ast.Assign([ast.Name("UNITS")], value) | ast.AnnAssign(ast.Name("UNITS"), _, value) if (
+                    value
+                ):
+                    return ast.literal_eval(value)
+    except (SyntaxError, ValueError):
+        return None
+    raise ValueError(f'{path} lacks UNITS, which names what it measures: UNITS = {{"moisture": "%"}}')

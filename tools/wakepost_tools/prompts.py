@@ -1,0 +1,35 @@
+"""Questions for the person at the terminal, and secrets that stay out of the process list."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from wakepost_gateway.errors import UserError
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def has_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def ask(question: str, default: str = "", secret: bool = False) -> str:
+    """With no terminal, the default."""
+    if not has_terminal():
+        return default
+    answer: str = click.prompt(question, default, hide_input=secret, show_default=bool(default))
+    return answer if secret else answer.strip()
+
+
+def given_secret(file: Path | None, variable: str) -> str | None:
+    """The line in a file, where `-` is standard input, or else an environment variable."""
+    from wakepost_gateway.config.reader import read_text
+
+    if file is None:
+        return os.environ.get(variable)
+    secret = (sys.stdin.read() if str(file) == "-" else read_text(file)).rstrip("\r\n")
+    if not secret or "\n" in secret:
+        raise UserError(f"{file} must hold the password alone, on one line.")
+    return secret

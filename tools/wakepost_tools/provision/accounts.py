@@ -1,0 +1,84 @@
+"""Adding and removing devices and users. Each change reaches a running gateway at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from wakepost_gateway.accounts import Accounts, Device, User, digest
+from wakepost_gateway.config.mistakes import suggest
+from wakepost_gateway.config.schema import Config
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.mqtt.topics import check_filter
+from wakepost_gateway.store.folder import DataFolder
+from wakepost_tools.api import reload_gateway
+from wakepost_tools.provision.files import check_owner
+from wakepost_tools.provision.provisioning import check_name
+
+SHORTEST_PASSWORD = 8
+MOST_NAMES_SUGGESTED = 10
+
+
+@contextmanager
+def editing(config: Config) -> Iterator[Accounts]:
+    check_owner(config.data_dir)
+    with DataFolder(config.data_dir).edit_accounts() as accounts:
+        yield accounts
+    reload_gateway(config)
+
+
+def read_accounts(config: Config) -> Accounts:
+    return DataFolder(config.data_dir).read_accounts()
+
+
+def check_device(accounts: Accounts, name: str, secret: str, replace: bool) -> None:
+    """Raises `UserError` if giving `name` this secret would lock out someone else."""
+    if name in accounts.users:
+        raise UserError(f"{name} is the name of a user. Choose another for the device.")
+    if accounts.devices.get(name) not in (None, _device(secret)) and not replace:
+        raise UserError(
+            f"There is already a device called {name}. Choose another name, "
+            "or add --replace to give it a new secret, which locks out the board that has the old one."
+        )
+
+
+def add_device(accounts: Accounts, name: str, secret: str, replace: bool) -> None:
+    check_device(accounts, name, secret, replace)
+    accounts.devices[name] = _device(secret)
+
+
+def new_user(name: str, password: str, read: tuple[str, ...], write: tuple[str, ...]) -> User:
+    from argon2 import PasswordHasher
+
+    try:
+        check_name(name)
+    except ValueError as error:
+        raise UserError(f"The user's {error}.") from None
+    for topic_filter in (*read, *write):
+        try:
+            check_filter(topic_filter)
+        except ProtocolError as error:
+            raise UserError(f"{topic_filter!r} is not a topic filter: {error.detail}.") from None
+    if len(password) < SHORTEST_PASSWORD:
+        raise UserError(f"A password needs at least {SHORTEST_PASSWORD} characters.")
+    return User(PasswordHasher().hash(password), read, write)
+
+
+def add_user(accounts: Accounts, name: str, user: User, replace: bool) -> None:
+    if name in accounts.devices:
+        raise UserError(f"{name} is the name of a device. Choose another for the user.")
+    if name in accounts.users and not replace:
+        raise UserError(
+            f"There is already a user called {name}. Add --replace to set its password and rights."
+        )
+    accounts.users[name] = user
+
+
+def unknown(kind: str, name: str, names: list[str]) -> UserError:
+    advice = suggest(name, names)
+    if not names or (len(names) > MOST_NAMES_SUGGESTED and not advice.endswith("?")):
+        advice = f"`wakepost {kind} list` shows them all."
+    return UserError(f"There is no {kind} called {name!r}. {advice}")
+
+
+def _device(secret: str) -> Device:
+    return Device(digest(secret.encode()))

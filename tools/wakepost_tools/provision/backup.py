@@ -1,0 +1,140 @@
+"""A whole gateway in one zip file: configuration, certificates, accounts and a snapshot of the database."""
+
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from filecmp import cmp
+from os.path import normpath
+from pathlib import Path
+from shutil import copyfileobj
+from tempfile import TemporaryDirectory
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+
+import msgspec
+
+from wakepost_gateway.config.schema import load_config
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.folder import DataFolder
+from wakepost_tools.provision.certificates import Authority, served_certificates
+from wakepost_tools.provision.files import (
+    check_owner,
+    read_bytes,
+    refuse_to_overwrite,
+    writing,
+)
+
+FORMAT = 1
+MANIFEST, CONFIG, ACCOUNTS, DATABASE = "backup.json", "wakepost.toml", "accounts.json", "wakepost.db"
+FILES = "files/"  # Followed by the path from the configuration's folder.
+
+
+class Manifest(msgspec.Struct):
+    format: int
+
+
+def back_up(config_path: Path, target: Path) -> list[Path]:
+    """Safe while the gateway runs. Returns the files left out for lying outside the configuration's folder."""
+    config, home = load_config(config_path), config_path.absolute().parent
+    data = DataFolder(config.data_dir)
+    refuse_to_overwrite(target, "Give the backup another name.")
+    files = set(_paths_in(config))
+    for authority in (Authority(cert.parent) for cert in served_certificates(config)):
+        files |= {authority.cert, authority.key}
+    files = {Path(normpath(path)) for path in files if path.is_file()}
+    inside = {path for path in files if path.is_relative_to(normpath(home))}
+
+    with writing(target) as file, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(MANIFEST, msgspec.json.encode(Manifest(FORMAT)))
+        archive.writestr(CONFIG, read_bytes(config_path))
+        archive.writestr(ACCOUNTS, msgspec.json.format(msgspec.json.encode(data.read_accounts())))
+        for path in sorted(inside):
+            archive.writestr(FILES + path.relative_to(normpath(home)).as_posix(), read_bytes(path))
+        if data.database.exists():
+            with TemporaryDirectory(dir=target.parent) as scratch:  # /tmp may be in a Pi's small memory.
+                snapshot = Path(scratch, DATABASE)
+                _copy_database(data.database, snapshot)
+                with snapshot.open("rb") as source, archive.open(DATABASE, "w", force_zip64=True) as entry:
+                    copyfileobj(source, entry)
+    return sorted(files - inside)
+
+
+def restore(source: Path, config_path: Path) -> list[Path]:
+    """Unpacks and checks everything before it changes anything. Returns what it set aside to make room."""
+    home = config_path.absolute().parent
+    check_owner(config_path)
+    try:
+        with ZipFile(source) as archive, ExitStack() as stack:
+            if msgspec.json.decode(archive.read(MANIFEST), type=Manifest).format > FORMAT:
+                raise UserError(f"{source} is from a later Wakepost. Upgrade to restore it.")
+            drafts: dict[Path, Path] = {}
+
+            def unpack(name: str, path: Path) -> Path:
+                drafts[path] = draft = path.with_name(f".{path.name}.restoring")
+                stack.callback(draft.unlink, missing_ok=True)
+                with archive.open(name) as entry, writing(draft) as file:
+                    copyfileobj(entry, file)
+                return draft
+
+            data = DataFolder(load_config(unpack(CONFIG, config_path)).data_dir)
+            _lock(data, stack)
+            unpack(ACCOUNTS, data.accounts)
+            for name in archive.namelist():
+                if name == DATABASE:
+                    unpack(name, data.database)
+                elif name.startswith(FILES):
+                    unpack(name, _within(home, name.removeprefix(FILES)))
+            return _swap(drafts, data)
+    except OSError as error:
+        raise UserError(f"Cannot restore {source}: {error.strerror}.") from None
+    except (BadZipFile, KeyError, EOFError, zlib.error, msgspec.DecodeError):
+        raise UserError(f"{source} is damaged, or is not a Wakepost backup. Nothing was changed.") from None
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, msgspec.Struct | list):
+        for item in value if isinstance(value, list) else msgspec.structs.astuple(value):
+            yield from _paths_in(item)
+
+
+def _copy_database(database: Path, snapshot: Path) -> None:
+    """One read transaction, which in WAL mode holds up no commit."""
+    try:
+        with closing(sqlite3.connect(database)) as live, closing(sqlite3.connect(snapshot)) as copy:
+            live.backup(copy)
+            (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.Error as error:
+        raise UserError(f"Cannot copy {database}: {error}.") from None
+    if verdict != "ok":
+        raise UserError(f"{database} is damaged, so no backup was made. Keep your earlier ones.")
+
+
+def _lock(data: DataFolder, stack: ExitStack) -> None:
+    check_owner(data.path)
+    try:
+        stack.enter_context(data.locked())
+    except UserError:
+        raise UserError(f"A gateway is using {data.path}. Stop it, and then restore.") from None
+
+
+def _within(home: Path, name: str) -> Path:
+    if not (path := Path(normpath(home / name))).parent.is_relative_to(normpath(home)):
+        raise BadZipFile(name)
+    return path
+
+
+def _swap(drafts: dict[Path, Path], data: DataFolder) -> list[Path]:
+    suffix = time.strftime(".before-%Y%m%d-%H%M%S")
+    aside = []
+    for part in ("-wal", "-shm", ""):  # The log goes first: it must never meet another database.
+        if (old := Path(f"{data.database}{part}")).exists():
+            aside.append(old.rename(f"{data.database}{suffix}{part}"))
+    for path, draft in drafts.items():
+        if path.exists() and not cmp(path, draft, shallow=False):
+            aside.append(path.rename(f"{path}{suffix}"))
+        draft.replace(path)
+    data.mark_sound()
+    return aside

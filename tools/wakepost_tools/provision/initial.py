@@ -1,0 +1,100 @@
+"""A new gateway's folder."""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomlkit
+
+from wakepost_gateway.config.reader import read_table
+from wakepost_gateway.config.schema import Config
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.folder import DataFolder
+from wakepost_tools.provision.accounts import new_user
+from wakepost_tools.provision.certificates import Authority, check_host, own_hosts
+from wakepost_tools.provision.files import read_bytes, refuse_to_overwrite, write_private
+
+FIRST_USER = "admin"
+PASSWORD_FILE = "admin.password"
+
+_TEMPLATE = """\
+# Wakepost's gateway. Paths start from this file's folder. After a change, run `wakepost gateway --check`.
+site = {site}  # Topics are <site>/<device>/<type>.
+data_dir = "data"
+
+# For the network: TLS, and every client logs in.
+[[listeners]]
+url = "mqtts://0.0.0.0:8883"
+cert = "certs/server.pem"
+key = "certs/server.key"
+
+# For programs on this machine. They log in too, unless you add anonymous = true.
+[[listeners]]
+url = "mqtt://127.0.0.1:1883"
+
+# The dashboard. For the network, use "https://0.0.0.0:8443" with the cert and key above.
+[web]
+url = "http://127.0.0.1:8080"
+
+# The cloud broker. Readings wait on disk while it is out of reach.
+{bridge}"""
+_NO_BRIDGE = """\
+# [bridge]
+# urls = ["mqtts://broker.example.com:8883"]
+# username = "gateway"
+# password_file = "cloud.password"
+"""
+
+
+@dataclass
+class Cloud:
+    urls: list[str]
+    username: str | None
+    password: str | None
+    files: dict[str, Path | None]  # By their keys in [bridge]: ca, cert and key.
+
+
+def check_unused(config_path: Path) -> None:
+    home = config_path.parent
+    way_out = "Run `wakepost init` in another folder, or move this out of the way."
+    for path in (config_path, home / "certs", home / "data", home / PASSWORD_FILE, home / "cloud.password"):
+        refuse_to_overwrite(path, way_out)
+
+
+def initialise(config_path: Path, site: str, hosts: list[str], cloud: Cloud) -> Config:
+    """Checks all its arguments before it writes anything."""
+    home = config_path.absolute().parent
+    bridge, files = _bridge(cloud)
+    text = _TEMPLATE.format(site=tomlkit.item(site).as_string(), bridge=bridge)
+    config = read_table(tomlkit.loads(text).unwrap(), Config, "Nothing was written", home)
+    hosts = [check_host(host) for host in hosts] + own_hosts()
+    password = secrets.token_urlsafe(15)
+    check_unused(config_path)
+
+    authority = Authority(home / "certs")
+    authority.create(site)
+    authority.issue(authority.folder / "server.pem", authority.folder / "server.key", hosts)
+    with DataFolder(config.data_dir).edit_accounts() as accounts:
+        accounts.users[FIRST_USER] = new_user(FIRST_USER, password, ("#", "$SYS/#"), ("#",))
+    files |= {PASSWORD_FILE: f"{password}\n".encode(), config_path.name: text.encode()}
+    for name, content in files.items():
+        write_private(home / name, content)
+    return config
+
+
+def _bridge(cloud: Cloud) -> tuple[str, dict[str, bytes]]:
+    """The table, and the files that it names. They are copied in, so that backups hold them."""
+    table: dict[str, object] = {"username": cloud.username} if cloud.username else {}
+    files = {}
+    if cloud.password:
+        table["password_file"] = name = "cloud.password"
+        files[name] = f"{cloud.password}\n".encode()
+    for key, path in cloud.files.items():
+        if path:
+            table[key] = name = f"certs/cloud-{key}.pem"
+            files[name] = read_bytes(path)
+    if cloud.urls:
+        return tomlkit.dumps({"bridge": {"urls": cloud.urls, **table}}), files
+    if table:
+        raise UserError("The cloud's credentials need its address too. Add --cloud URL.")
+    return _NO_BRIDGE, {}

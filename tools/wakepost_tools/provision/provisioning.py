@@ -1,0 +1,111 @@
+"""What a device must know to log in. `device add` saves it as a file, to be carried to `flash`."""
+
+import re
+import secrets
+from typing import Any
+
+import msgspec
+import tomlkit
+
+from wakepost_gateway.config.reader import Table
+from wakepost_gateway.config.schema import Config, Listener, check_site
+from wakepost_gateway.config.types import BUILT_IN, Qos, TypeTable
+from wakepost_gateway.config.urls import parse_url
+from wakepost_gateway.errors import UserError
+from wakepost_tools.provision.files import read_bytes
+
+FORMAT = 1
+DEVICE_SCHEMES = ("mqtts", "mqtt")
+
+
+class DeviceType(Table):
+    """A device's part of one row in the table of message types."""
+
+    qos: Qos
+    retain: bool
+    expiry_s: int
+
+
+class Provisioning(Table, omit_defaults=True):
+    format: int
+    site: str
+    name: str
+    url: str
+    types: dict[str, DeviceType]
+    user: str | None = None
+    secret: str | None = None
+    ca: str | None = None  # PEM.
+
+    def __post_init__(self) -> None:
+        if self.format != FORMAT:
+            raise ValueError(f"format {self.format} is from a later Wakepost. Upgrade to read it")
+        check_site(self.site)
+        check_name(self.name)
+        if parse_url(self.url, DEVICE_SCHEMES).tls and not self.ca:
+            raise ValueError("url needs ca, since a board trusts no authority of its own")
+
+    def to_toml(self) -> str:
+        values = msgspec.to_builtins(self)
+        if self.ca:
+            values["ca"] = tomlkit.string(self.ca, multiline=True)
+        return f"# For `wakepost flash`. It holds a secret: delete it afterwards.\n{tomlkit.dumps(values)}"
+
+
+def check_name(name: str) -> None:
+    """A name is a topic level, a client identifier and part of a file name."""
+    if not re.fullmatch(r"\w[\w.@-]{0,63}", name, re.ASCII):
+        raise ValueError(
+            f"name {name!r} must be 1 to 64 letters (a to z), digits, - _ . or @, as in greenhouse-1"
+        )
+
+
+def new_secret() -> str:
+    return secrets.token_urlsafe(16)
+
+
+def device_types(table: TypeTable) -> dict[str, Any]:
+    """The `types` of a device's settings."""
+    rows = (table[row.name] for row in BUILT_IN)
+    return {
+        row.name: {"qos": row.qos, "retain": row.retain, "expiry_s": int(row.expiry or 0)} for row in rows
+    }
+
+
+def provisioning(types: TypeTable, name: str, url: str, **login: str | None) -> Provisioning:
+    try:
+        rows = msgspec.convert(device_types(types), dict[str, DeviceType])
+        return Provisioning(format=FORMAT, site=types.site, name=name, url=url, types=rows, **login)
+    except ValueError as error:
+        raise UserError(f"The device's {error}.") from None
+
+
+def provisioning_for(config: Config, name: str, secret: str, host: str | None = None) -> Provisioning:
+    """Points a device at this gateway, under `host` or else the first name in its certificate."""
+    from wakepost_tools.provision.certificates import Authority, check_host, hosts_of, own_hosts
+
+    listener = _device_listener(config)
+    address, host, ca = listener.address, host and check_host(host), None
+    if listener.cert:
+        authority = Authority(listener.cert.parent)
+        if not authority.cert.exists():
+            raise UserError(
+                f"Devices need the authority behind {listener.cert}. Save it as {authority.cert}."
+            )
+        hosts, ca = hosts_of(listener.cert), read_bytes(authority.cert).decode(errors="replace")
+        if not hosts or (host and host not in hosts):
+            raise UserError(
+                f"{listener.cert} is not valid for {host or 'any name'}, so the device would refuse it. "
+                f"Run `wakepost renew --host {host or 'NAME'}` first."
+            )
+    else:
+        hosts = own_hosts() if address.host in ("0.0.0.0", "::") else [address.host]
+    url = str(address._replace(host=host or hosts[0]))
+    return provisioning(config.type_table(), name, url, secret=secret, ca=ca)
+
+
+def _device_listener(config: Config) -> Listener:
+    """One that the network can reach, and of those one with TLS."""
+    listeners = [listener for listener in config.listeners if not listener.address.websocket]
+    if not listeners:
+        raise UserError("Devices need an mqtts:// or mqtt:// listener, and the gateway has none.")
+    return min(listeners, key=lambda listener: (listener.address.loopback, not listener.address.tls))
