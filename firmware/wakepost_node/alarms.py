@@ -1,6 +1,8 @@
 """Thresholds with hysteresis."""
 
-TYPE_CHECKING = False
+from wakepost_node import const
+
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 

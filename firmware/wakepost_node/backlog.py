@@ -8,22 +8,24 @@ the link is good. Each record has a CRC of its own, so damage costs only the rec
 import struct
 from binascii import crc32
 
+from wakepost_node import const
 from wakepost_node.files import FORMAT
 from wakepost_node.memory import TAIL_SIZE
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Generator, Iterator
 
     from wakepost_node.files import Files
     from wakepost_node.memory import Memory
 
     Record = tuple[int, int, bytes]  # seq, the board's clock in seconds, and the rest of the JSON
 
-KINDS = ("alarm", "count", "telemetry")
+MAX_BODY = const(750)
 
-_SEGMENT_SIZE = 4096
-_HEAD_SIZE = 14  # CRC, seq, time, length
+_HEAD_SIZE = const(14)  # CRC, seq, time, length
+_CHUNK_SIZE = const(1024)
+_SEGMENT_SIZE = const(4096)
 
 
 def _pack(seq: int, time_s: int, body: bytes) -> bytes:
@@ -31,18 +33,19 @@ def _pack(seq: int, time_s: int, body: bytes) -> bytes:
     return struct.pack(">I", crc32(record)) + record
 
 
-def _unpack(data: bytes, after_seq: int) -> "Iterator[Record]":
-    """Steps over whatever is not a record, such as the format byte that opens a segment."""
-    at = 0
-    while at + _HEAD_SIZE <= len(data):
+def _unpack(data: bytes, after_seq: int) -> "Generator[Record, None, int]":
+    """Steps over whatever is not a record, such as a segment's format byte. Returns where the last ended."""
+    at = used = 0
+    while at + _HEAD_SIZE < len(data):
         crc, seq, time_s, size = struct.unpack_from(">IIIH", data, at)
         end = at + _HEAD_SIZE + size
-        if not size or end > len(data) or crc != crc32(data[at + 4 : end]):
+        if size and end <= len(data) and crc == crc32(data[at + 4 : end]):
+            if seq > after_seq:
+                yield seq, time_s, data[at + _HEAD_SIZE : end]
+            at = used = end
+        else:
             at += 1
-            continue
-        if seq > after_seq:
-            yield seq, time_s, data[at + _HEAD_SIZE : end]
-        at = end
+    return used
 
 
 class Backlog:
@@ -55,15 +58,15 @@ class Backlog:
         on_drop: "Callable[[str, list[int]], None]",
     ) -> None:
         self.kind = kind
-        self._index = KINDS.index(kind)
+        self._index = ("alarm", "count", "telemetry").index(kind)
         self._has_tail = kind == "telemetry"
         self._capacity = capacity
         self._files = files
         self._memory = memory
         self._on_drop = on_drop
         self._listed: list[int] | None = None  # the first `seq` of each segment, once needed
-        self._front: list[Record] = []  # the oldest records, read ahead
-        self._all_read = False
+        self._reading: Iterator[Record] | None = None  # None when all has been taken
+        self._taken_seq = 0
 
     def waiting(self) -> bool:
         return bool(self._memory.stored[self._index] or self._tail())
@@ -77,7 +80,7 @@ class Backlog:
             self._memory.tail += record
         else:
             self.spill(record)
-        self._all_read = False
+        self._reading = self._untaken()
 
     def spill(self, more: bytes = b"") -> None:
         """Moves what waits in RTC memory to flash."""
@@ -86,7 +89,7 @@ class Backlog:
         if not seqs:
             return
         segments = self._segments()
-        if segments and len(self._read(segments[-1])) + len(block) <= _SEGMENT_SIZE:
+        if segments and not self._files.flash.read(self._name(segments[-1]), _SEGMENT_SIZE - len(block), 1):
             self._files.append(self._name(segments[-1]), block)
         else:
             self._files.append(self._name(seqs[0]), FORMAT + block)
@@ -97,21 +100,29 @@ class Backlog:
         while self._memory.stored[self._index] > self._capacity and self.drop_oldest():
             pass
 
-    def oldest(self, limit: int) -> "list[Record]":
-        """The first records, which stay until they are released."""
-        front = self._front
-        while len(front) < limit and not self._all_read:
-            after_seq = front[-1][0] if front else self._memory.released[self._index]
-            self._all_read = not self._read_ahead(after_seq, limit)
-        return front[:limit]
+    def rewind(self) -> None:
+        """For a new connection: `take` starts again from the oldest."""
+        self._taken_seq = 0
+        self._reading = self._untaken()
 
-    def release(self) -> None:
-        """Forgets the first record."""
+    def take(self) -> "Record | None":
+        """The next record to send. It stays here until it is released."""
+        for record in self._reading or ():
+            self._taken_seq = record[0]
+            return record
+        self._reading = None
+        if self._taken_seq <= self._memory.released[self._index] and self.waiting():
+            self.recover(0)  # flash holds fewer than were put there
+        return None
+
+    def release(self, seq: int) -> None:
+        """Forgets the oldest record, unless overflow already has."""
         memory = self._memory
-        seq, _, body = self._front.pop(0)
+        if seq <= memory.released[self._index]:
+            return
         memory.released[self._index] = seq
         if not memory.stored[self._index]:
-            memory.tail = memory.tail[_HEAD_SIZE + len(body) :]
+            memory.tail = memory.tail[_HEAD_SIZE + (memory.tail[12] << 8 | memory.tail[13]) :]
             return
         segments = self._segments()
         memory.stored[self._index] -= 1
@@ -125,9 +136,9 @@ class Backlog:
             return False
         seqs = self._seqs(segments[0])
         self._files.flash.remove(self._name(segments.pop(0)))
-        self._rewind()
         if seqs:
             self._memory.stored[self._index] -= len(seqs)
+            self._memory.released[self._index] = seqs[-1]
             self._on_drop(self.kind, seqs)
         return True
 
@@ -146,35 +157,28 @@ class Backlog:
                 self._files.flash.remove(self._name(first_seq))
         if self._has_tail:  # the reset may have come between a spill and its note in RTC memory
             memory.tail = b"".join([_pack(*record) for record in _unpack(memory.tail, last_seq)])
-        self._rewind()
         return last_seq
 
-    def _read_ahead(self, after_seq: int, limit: int) -> bool:
-        """Adds to the front from the first segment, or else the tail, that has records after `after_seq`."""
-        front = self._front
-        before = len(front)
-        segments = self._segments()
+    def _untaken(self) -> "Iterator[Record]":
+        after_seq = max(self._taken_seq, self._memory.released[self._index])
+        segments = self._segments()[:]
         for index, first_seq in enumerate(segments):
-            passed = index + 1 < len(segments) and segments[index + 1] <= after_seq
-            if not passed and self._take(self._read(first_seq), after_seq, limit):
-                return True
-        if before < self._memory.stored[self._index]:  # flash holds fewer than were put there
-            self.recover(0)
-            self._front = front
-        return self._take(self._tail(), after_seq, limit)
+            if index + 1 == len(segments) or segments[index + 1] > after_seq:
+                yield from self._records(first_seq, after_seq)
+        yield from _unpack(self._tail(), after_seq)
 
-    def _take(self, data: bytes, after_seq: int, limit: int) -> bool:
-        found = False
-        for record in _unpack(data, after_seq):
-            found = True
-            self._front.append(record)
-            if len(self._front) >= 2 * limit:  # ahead of need, so that a segment is not read for each record
-                break
-        return found
+    def _records(self, first_seq: int, after_seq: int) -> "Iterator[Record]":
+        """Read in chunks, since a heap that has run for a while has no room for a whole segment."""
+        start = 0
+        while True:
+            chunk = self._files.flash.read(self._name(first_seq), start, _CHUNK_SIZE)
+            used = yield from _unpack(chunk, after_seq)
+            if len(chunk) < _CHUNK_SIZE:
+                return
+            start += max(used, _CHUNK_SIZE - _HEAD_SIZE - MAX_BODY)
 
-    def _rewind(self) -> None:
-        self._front = []
-        self._all_read = False
+    def _seqs(self, first_seq: int) -> list[int]:
+        return [record[0] for record in self._records(first_seq, self._memory.released[self._index])]
 
     def _tail(self) -> bytes:
         return self._memory.tail if self._has_tail else b""
@@ -187,14 +191,8 @@ class Backlog:
     def _list(self) -> list[int]:
         prefix = self.kind + "."
         return sorted(
-            [int(name[len(prefix) :]) for name in self._files.flash.names() if name.startswith(prefix)]
+            int(name[len(prefix) :]) for name in self._files.flash.names() if name.startswith(prefix)
         )
 
     def _name(self, first_seq: int) -> str:
         return "%s.%d" % (self.kind, first_seq)
-
-    def _read(self, first_seq: int) -> bytes:
-        return self._files.flash.read(self._name(first_seq))
-
-    def _seqs(self, first_seq: int) -> list[int]:
-        return [record[0] for record in _unpack(self._read(first_seq), self._memory.released[self._index])]

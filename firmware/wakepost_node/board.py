@@ -7,6 +7,7 @@ they yield to a scheduler. The firmware catches `Exception` only, so a simulated
 `BaseException` raised from any method, or a dropped coroutine.
 """
 
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from wakepost_node.settings import Settings
@@ -49,8 +50,8 @@ class Link(Stream, Protocol):
 class Flash(Protocol):
     """A folder of files. A power cut leaves a file's old or new content, or a new file empty."""
 
-    def read(self, name: str) -> bytes:
-        """A missing file reads as empty."""
+    def read(self, name: str, start: int = 0, size: int = 65536) -> bytes:
+        """Up to `size` bytes from `start`. A missing file reads as empty."""
 
     def write(self, name: str, data: bytes) -> None: ...
 
@@ -58,7 +59,7 @@ class Flash(Protocol):
 
     def remove(self, name: str) -> None: ...
 
-    def names(self) -> list[str]: ...
+    def names(self) -> Iterable[str]: ...
 
 
 class Pins(Protocol):

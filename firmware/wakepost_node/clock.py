@@ -4,15 +4,16 @@ A reading is stamped by the board's clock as it is: in the year 2000 after a pow
 off after a long outage. Setting the clock leaves a correction for the readings since it was last set.
 """
 
+from wakepost_node import const
 from wakepost_node.memory import ONLINE
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from wakepost_node.device import Device
 
-_YEAR_2020_S = 1577836800
-_HOUR_MS = 3600000
-_MAX_CORRECTIONS = 4
+_YEAR_2020_S = const(1577836800)
+_HOUR_MS = const(3600000)
+_MAX_CORRECTIONS = const(4)
 
 
 def known(device: "Device") -> bool:

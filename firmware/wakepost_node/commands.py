@@ -2,11 +2,12 @@
 
 from binascii import crc32
 
+from wakepost_node import const
 from wakepost_node.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC
 from wakepost_node.payload import describe, encode
 from wakepost_node.state import BUILT_IN_COMMANDS, parse, state
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from wakepost_node.mqtt.client import Message
     from wakepost_node.session import Session
 
-_MAX_REPLY = 2048
+_MAX_REPLY = const(2048)
 
 
 async def obey(device: "Device", session: "Session", message: "Message") -> None:

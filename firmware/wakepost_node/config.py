@@ -1,6 +1,8 @@
 """The settings that a `config` message may change, and their check, which the host's tools run too."""
 
-TYPE_CHECKING = False
+from wakepost_node import const
+
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from collections.abc import Collection
 

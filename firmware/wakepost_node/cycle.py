@@ -1,6 +1,6 @@
 """One wake: recover, sample, report if it is time, and say how long to sleep."""
 
-from wakepost_node import clock, sensors, session
+from wakepost_node import clock, const, sensors, session
 from wakepost_node.device import Device
 from wakepost_node.memory import EVERYTHING
 from wakepost_node.mqtt.codec import MQTTError
@@ -9,14 +9,14 @@ from wakepost_node.outbox import BUSY
 from wakepost_node.payload import describe
 from wakepost_node.report import Report
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from wakepost_node.board import Board
 
-_HOUR_MS = 3600000
-_REJECTED_MS = 4 * _HOUR_MS
-_MAX_START_JITTER_MS = 120000
-_BUSY_FAILURES = 5  # a busy broker is left alone as if it had already failed this often
+_HOUR_MS = const(3600000)
+_REJECTED_MS = const(4 * _HOUR_MS)
+_MAX_START_JITTER_MS = const(120000)
+_BUSY_FAILURES = const(5)  # a busy broker is left alone as if it had already failed this often
 
 
 async def wake(board: "Board") -> int:

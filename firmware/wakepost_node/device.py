@@ -1,20 +1,20 @@
 """The device during one wake: what it remembers, and the messages that it makes."""
 
-from wakepost_node import alarms, sensors
+from wakepost_node import alarms, const, sensors
 from wakepost_node.backlog import Backlog
 from wakepost_node.files import Files
 from wakepost_node.memory import STATE, Memory
 from wakepost_node.notes import Notes, next_seq
 from wakepost_node.payload import encode, number
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
     from wakepost_node.board import Board
 
-_EARLY_MS = 50  # a wake this far ahead of its time is on time
-_ALARMS_AND_COUNTS = 2000
+_EARLY_MS = const(50)  # a wake this far ahead of its time is on time
+_ALARMS_AND_COUNTS = const(2000)
 
 
 class Device:

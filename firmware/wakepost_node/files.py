@@ -4,7 +4,9 @@ import json
 import struct
 from binascii import crc32
 
-TYPE_CHECKING = False
+from wakepost_node import const
+
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
     from wakepost_node.board import Flash
 
 FORMAT = b"\x01"
-_ENOSPC = 28
+_ENOSPC = const(28)
 
 
 def seal(data: bytes) -> bytes:

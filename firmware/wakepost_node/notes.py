@@ -1,13 +1,15 @@
 """What the device must still know after a power cut. It changes rarely, and lives in flash."""
 
-TYPE_CHECKING = False
+from wakepost_node import const
+
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
     from wakepost_node.files import Files
     from wakepost_node.memory import Memory
 
-_SEQ_BLOCK = 256
+_SEQ_BLOCK = const(256)
 
 
 class Notes:

@@ -1,9 +1,10 @@
 """Feeds the backlogs and the replies to the client, and lets go of each only when the broker has taken it."""
 
+from wakepost_node import const
 from wakepost_node.clock import true_time_s
 from wakepost_node.mqtt.properties import CORRELATION_DATA, MESSAGE_EXPIRY
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
@@ -13,9 +14,9 @@ if TYPE_CHECKING:
 
 BUSY = (0x80, 0x83, 0x88, 0x89, 0x96, 0x97, 0x9F)  # reason codes that may pass
 
-_WINDOW = 24
-_DURABLE_WINDOW = 4  # these are written to flash at each step
-_REPLY_TRIES = 5
+_WINDOW = const(20)
+_DURABLE_WINDOW = const(4)  # these are written to flash at each step
+_REPLY_TRIES = const(5)
 
 
 class Outbox:
@@ -23,6 +24,10 @@ class Outbox:
         self._device = device
         self._session = session
         self._seqs = {packet_id: seq for seq, packet_id in session.sending.items() if packet_id}
+        self._windows: dict[str, list[int]] = {}  # by backlog: each `seq` taken and not yet released
+        for backlog in device.backlogs:
+            self._windows[backlog.kind] = []
+            backlog.rewind()
         self._refused: list[int] = []
         self.refusal = 0  # the reason code, if the broker would not take something that must be kept
         self.acknowledged = False  # whether something was queued that the broker will answer
@@ -45,16 +50,24 @@ class Outbox:
         )
 
     def send(self, backlog: "Backlog") -> None:
-        if not backlog.waiting() or not self._may_send(backlog.kind):
+        kind = backlog.kind
+        if not backlog.waiting() or not self._may_send(kind):
             return
-        records = backlog.oldest(self._window(backlog))
-        if self._refused and any(record[0] in self._refused for record in records):
+        window = self._windows[kind]
+        if self._refused and any(seq in window for seq in self._refused):
             return
-        for seq, stamp_s, body in records:
+        settings = self._device.settings
+        topic = settings.prefix + kind.encode()
+        size = _DURABLE_WINDOW if settings.types[kind][0] == 2 else _WINDOW
+        while len(window) < size and (record := backlog.take()):
+            seq, stamp_s, body = record
+            window.append(seq)
             if seq not in self._session.sending:
                 time_s = true_time_s(self._device, seq, stamp_s)
                 head = '{"seq":%d,' % seq if time_s is None else '{"seq":%d,"time":%d,' % (seq, time_s)
-                self._sent(backlog.kind, seq, self.publish(backlog.kind, head.encode() + body + b"}"))
+                self._sent(kind, seq, self.publish(kind, head.encode() + body + b"}", topic))
+            else:  # sent on an earlier connection, and perhaps acknowledged
+                self._release(backlog)
 
     def send_replies(self) -> None:
         session = self._session
@@ -93,27 +106,23 @@ class Outbox:
             self.refusal = reason
 
     def release(self) -> None:
+        backlogs = self._device.backlogs
+        for backlog in backlogs:
+            self._release(backlog)
+        if self._session.sending and not self._seqs and not any(each.waiting() for each in backlogs):
+            self._session.sending.clear()  # what a reset or an overflow left behind
+
+    def _release(self, backlog: "Backlog") -> None:
         """A backlog lets go in order, so a message acknowledged out of turn waits in `sending`."""
-        sending = self._session.sending
-        waiting = False
-        for backlog in self._device.backlogs:
-            if backlog.waiting():
-                for record in backlog.oldest(self._window(backlog)):
-                    if sending.get(record[0]) != 0:
-                        break
-                    del sending[record[0]]
-                    backlog.release()
-                waiting = waiting or backlog.waiting()
-        if not waiting and not self._seqs:
-            sending.clear()  # what a reset or an overflow left behind
+        window, sending = self._windows[backlog.kind], self._session.sending
+        while window and sending.get(window[0]) == 0:
+            del sending[window[0]]
+            backlog.release(window.pop(0))
 
     def _may_send(self, kind: str) -> bool:
         """QoS 0 before CONNACK would be gone for good if the connection were then refused."""
         session = self._session
         return session.connack is not None or bool(self._device.settings.types[kind][0] and session.limits[1])
-
-    def _window(self, backlog: "Backlog") -> int:
-        return _DURABLE_WINDOW if self._device.settings.types[backlog.kind][0] == 2 else _WINDOW
 
     def _sent(self, kind: str, seq: int, packet_id: int) -> None:
         self._session.sending[seq] = packet_id

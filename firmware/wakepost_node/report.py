@@ -1,7 +1,6 @@
 """One connection to the broker: all that waits goes up, and config and commands come down."""
 
-from wakepost_node import clock
-from wakepost_node.commands import obey
+from wakepost_node import clock, const
 from wakepost_node.memory import COMMANDS, CONFIG, EVERYTHING, ONLINE, STATE
 from wakepost_node.mqtt import properties
 from wakepost_node.mqtt.codec import MQTTError
@@ -10,13 +9,13 @@ from wakepost_node.payload import encode
 from wakepost_node.session import Session
 from wakepost_node.state import diagnostics, state, take_config
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from wakepost_node.device import Device
 
-_DAY_S = 86400
-_WITH_WILL = 0x04
-_PIN_POLL_MS = 250
+_DAY_S = const(86400)
+_WITH_WILL = const(0x04)
+_PIN_POLL_MS = const(250)
 
 
 class Report:
@@ -93,6 +92,8 @@ class Report:
                 if message.topic == device.settings.prefix + b"config":
                     take_config(device, message.payload)
                 elif message.topic == device.settings.prefix + b"command":
+                    from wakepost_node.commands import obey  # most wakes do without it
+
                     await obey(device, session, message)
             if self._kept:
                 await device.do_what_is_due()

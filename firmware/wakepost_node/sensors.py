@@ -1,14 +1,16 @@
 """Reads the sensors of the settings, each apart, so that one that fails does not stop the others."""
 
+from wakepost_node import const
+from wakepost_node.backlog import MAX_BODY
 from wakepost_node.payload import describe, encode
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
     from wakepost_node.device import Device
 
-_HUNG_MS = 6 * 3600000
+_HUNG_MS = const(6 * 3600000)
 
 
 def fields(options: "dict[str, Any]", units: dict[str, str]) -> dict[str, str]:
@@ -90,7 +92,13 @@ async def _read(device: "Device", options: "dict[str, Any]", taken: dict[str, st
         if not isinstance(value, (int, float)):
             raise ValueError("'%s' is not a number" % field)
         values[name] = encode(value + 0, options.get("decimals", 2))  # the sum makes True a 1
+    if _size(taken) + _size(values) > MAX_BODY:
+        raise ValueError("its fields would make a reading longer than %d bytes" % MAX_BODY)
     return values
+
+
+def _size(values: dict[str, str]) -> int:
+    return sum([len(name.encode()) + len(value) + 4 for name, value in values.items()])
 
 
 def watch_pins(device: "Device") -> bool:

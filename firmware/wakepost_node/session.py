@@ -4,18 +4,20 @@ That is QoS 2 in flight, the commands already obeyed and the replies to them. Qo
 since its messages stay in their backlog, so a routine wake writes no flash.
 """
 
+from wakepost_node import const
 from wakepost_node.mqtt.client import Client
+from wakepost_node.mqtt.saved import restore, save
 from wakepost_node.notes import next_seq
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from wakepost_node.device import Device
 
 FILE = "session"
 
-_QOS_2 = 0x04  # in a header
-_MAX_OBEYED = 64
-_MAX_REPLIES = 8
+_QOS_2 = const(0x04)  # in a header
+_MAX_OBEYED = const(64)
+_MAX_REPLIES = const(8)
 
 
 class Reply:
@@ -30,7 +32,7 @@ class Reply:
 class Session(Client):
     def __init__(self, device: "Device") -> None:
         settings = device.settings
-        super().__init__(settings.name.encode(), device.board.ticks_ms, settings.timeout_s * 1000)
+        super().__init__(settings.name.encode(), device.board.ticks_ms, settings.timeout_s * 1000, 1024)
         self._device = device
         self._stored = device.files.load(FILE)
         # With no record of ours, the broker's may hold QoS 2 identifiers that we would use again.
@@ -43,8 +45,8 @@ class Session(Client):
         self.results: list[tuple[int, int]] = []
         self.durable = bool(self.sending or self.replies or self.clean_start)  # whether flash may be behind
         if self.sending:
-            self.restore(bytes.fromhex(get("client", "")))
-            self._received.clear()  # `obeyed` does that job, and is never stale
+            restore(self, bytes.fromhex(get("client", "")))
+            self.received.clear()  # `obeyed` does that job, and is never stale
         if any(device.memory.limits):
             self.limits = device.memory.limits
 
@@ -76,7 +78,7 @@ class Session(Client):
             [[seq, packet_id] for seq, packet_id in self.sending.items() if packet_id in lasting]
         )
         document = {
-            "client": self.save(transient).hex() if sending else "",
+            "client": save(self, transient).hex() if sending else "",
             "sending": sending,
             "released": list(self._device.memory.released),
             "obeyed": self.obeyed,

@@ -2,11 +2,11 @@
 
 from binascii import crc32
 
-from wakepost_node import VERSION
+from wakepost_node import VERSION, const
 from wakepost_node.config import KEYS, check_config
 from wakepost_node.payload import encode
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 

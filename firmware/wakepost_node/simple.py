@@ -2,13 +2,14 @@
 
 from errno import ETIMEDOUT
 
+from wakepost_node import const
 from wakepost_node.hw.blocking import run_to_end
 from wakepost_node.hw.tcp import Tcp
 from wakepost_node.mqtt.client import Client
 from wakepost_node.mqtt.codec import MQTTError
 from wakepost_node.mqtt.properties import SESSION_EXPIRY, TOPIC_ALIAS_MAXIMUM
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 
 MQTTException = MQTTError
 
-_FOR_EVER = 0xFFFFFFFF
-_PROBE_MS = 60000
+_FOR_EVER = const(0xFFFFFFFF)
+_PROBE_MS = const(60000)
 _WILL_REFUSED = (0x9A, 0x9B)
 
 

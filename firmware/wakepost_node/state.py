@@ -2,11 +2,11 @@
 
 import json
 
-from wakepost_node import VERSION, sensors
+from wakepost_node import VERSION, const, sensors
 from wakepost_node.config import check_config
 from wakepost_node.payload import describe, number
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 

@@ -3,16 +3,17 @@
 import machine
 import network
 
+from wakepost_node import const
 from wakepost_node.hw.link import Link
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
 _POWER_DOWN = {"sim7000": "AT+CPOWD=1", "bg96": "AT+QPOWD=1"}
 _REGISTERED = ("1", "5")  # at home, or roaming
-_GUARD_MS = 1100  # the silence around "+++", and the press of PWRKEY
-_MAX_ANSWER = 2048
+_GUARD_MS = const(1100)  # the silence around "+++", and the press of PWRKEY
+_MAX_ANSWER = const(2048)
 
 
 class Cellular(Link):

@@ -4,10 +4,11 @@ import time
 
 import machine
 
+from wakepost_node import const
 from wakepost_node.hw.host import Host
 from wakepost_node.hw.pins import Pins
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any

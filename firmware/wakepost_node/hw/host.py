@@ -5,15 +5,17 @@ import os
 import sys
 import time
 
+from wakepost_node import const
 from wakepost_node.settings import DATA_FOLDER, FILE, USER_FOLDER, Settings
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
     from wakepost_node.hw.link import Link
 
-_ENOENT = 2
+_ENOENT = const(2)
 
 
 class Folder:
@@ -22,10 +24,12 @@ class Folder:
     def __init__(self, path: str) -> None:
         self._path = path
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, start: int = 0, size: int = 65536) -> bytes:
         try:
             with open(self._path + "/" + name, "rb") as file:
-                data: bytes = file.read()
+                size = min(size, file.seek(0, 2) - start)  # `read` allocates all that it is asked for
+                file.seek(start)
+                data: bytes = file.read(max(size, 0))
                 return data
         except OSError as error:
             if error.errno != _ENOENT:
@@ -43,8 +47,9 @@ class Folder:
     def remove(self, name: str) -> None:
         os.remove(self._path + "/" + name)
 
-    def names(self) -> list[str]:
-        return list(os.listdir(self._path))
+    def names(self) -> "Iterator[str]":
+        for entry in os.ilistdir(self._path):
+            yield entry[0]
 
     def _put(self, name: str, mode: str, data: bytes) -> None:
         with open(self._path + "/" + name, mode) as file:

@@ -5,15 +5,16 @@ import socket
 import struct
 import time
 
+from wakepost_node import const
 from wakepost_node.hw.tcp import Tcp
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
     from wakepost_node.settings import Settings
 
-_NTP_EPOCH_S = 2208988800
+_NTP_EPOCH_S = const(2208988800)
 
 
 def resolve(host: str) -> str:

@@ -4,6 +4,7 @@ A `main.py` that raises or returns leaves the board awake at the REPL until its 
 importing the firmware is inside the `try`.
 """
 
+import gc
 import sys
 import time
 
@@ -21,6 +22,8 @@ def run() -> int:
         print("wakepost: press Ctrl-C now for the REPL")
         time.sleep_ms(WINDOW_MS)
     watchdog = machine.WDT(timeout=WATCHDOG_MS)
+    # Collecting early keeps what is live packed together, and so leaves large blocks for the backlog and TLS.
+    gc.threshold(16384)
 
     from wakepost_node.cycle import wake
     from wakepost_node.hw.blocking import run_to_end

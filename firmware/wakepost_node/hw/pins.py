@@ -6,12 +6,14 @@ import esp32
 import machine
 from machine import Pin
 
-TYPE_CHECKING = False
+from wakepost_node import const
+
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
-_SETTLE_MS = 5  # contacts bounce
-_ADC_SAMPLES = 8
+_SETTLE_MS = const(5)  # contacts bounce
+_ADC_SAMPLES = const(8)
 
 
 def _input(pin: int, pull: str | None, hold: bool = False) -> Pin:

@@ -8,7 +8,7 @@ import select
 import socket
 import time
 
-const = int
+const = int  # see `wakepost_node.const`
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:

@@ -5,17 +5,18 @@ power cut. SKIP_MS moves the clock on first, in place of a sleep. Each note is a
 output, and the last line is `["sleep", milliseconds]`.
 """
 
+import gc
 import json
 import struct
 import sys
 import time
 
-from wakepost_node.cycle import wake
+from wakepost_node import const
 from wakepost_node.hw.blocking import run_to_end
 from wakepost_node.hw.host import Folder, Host
 from wakepost_node.hw.link import Link
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
@@ -53,5 +54,8 @@ class Unix(Host):
 
 
 if __name__ == "__main__":
+    gc.threshold(16384)  # as in `main`
+    from wakepost_node.cycle import wake
+
     board = Unix(sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 0)
     board.note("sleep", run_to_end(wake(board)))

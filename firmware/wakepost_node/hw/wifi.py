@@ -2,15 +2,16 @@
 
 import network
 
+from wakepost_node import const
 from wakepost_node.hw.link import Link
 
-TYPE_CHECKING = False
+TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
-_GOT_ADDRESS = 1010
+_GOT_ADDRESS = const(1010)
 _FAULTS = {200: "the access point went silent", 201: "no access point", 202: "wrong password"}
-_PATIENCE_MS = 2000  # the driver tries again by itself, and a first refusal often means nothing
+_PATIENCE_MS = const(2000)  # the driver tries again by itself, and a first refusal often means nothing
 
 
 class Wifi(Link):

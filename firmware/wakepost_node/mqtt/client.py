@@ -5,16 +5,15 @@ write, and reads what comes back. Queueing is what lets messages ride behind CON
 a topic will repeat and so deserves an alias.
 """
 
-import struct
 from errno import ETIMEDOUT
 
 from wakepost_node.mqtt.codec import MQTTError, Reader, encode_properties, field, put_varint, sized, word
 
-const = int
+const = int  # see `wakepost_node.const`
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
-    from collections.abc import Callable, Container
+    from collections.abc import Callable
     from typing import Any
 
     from wakepost_node.board import Stream
@@ -24,6 +23,7 @@ _PUBLISH = const(0x30)
 _PUBACK = const(0x40)
 _PUBREC = const(0x50)
 _PUBREL = const(0x62)
+_PUBCOMP = const(0x70)
 _SUBSCRIBE = const(0x82)
 _SUBACK = const(0x90)
 _UNSUBSCRIBE = const(0xA2)
@@ -55,10 +55,8 @@ _RETAIN_NOT_SUPPORTED = const(0x9A)
 _QOS_NOT_SUPPORTED = const(0x9B)
 
 _NO_LIMIT = const(0x10000004)
-_OUT_SIZE = const(1400)  # one TCP segment, with room for TLS
 _MAX_QUEUED = const(64)
 _MAX_TOPICS = const(16)
-_FORMAT = const(1)
 
 
 class Message:
@@ -74,9 +72,9 @@ class Message:
 
 class Client:
     def __init__(
-        self, client_id: bytes, ticks_ms: "Callable[[], int]", timeout_ms: int = 10000, size: int = 1024
+        self, client_id: bytes, ticks_ms: "Callable[[], int]", timeout_ms: int = 10000, size: int = 512
     ) -> None:
-        """`timeout_ms` is the longest that the broker may owe an answer. `size` is the largest packet in."""
+        """`timeout_ms` is the longest that the broker may owe an answer. `size` is that of each buffer."""
         self.client_id = client_id
         self.ticks_ms = ticks_ms
         self.timeout_ms = timeout_ms
@@ -84,11 +82,11 @@ class Client:
         self.limits = [0, 2, 1, _NO_LIMIT, 0]
         # Unfinished requests, oldest first: (packet identifier, header, topic, payload, properties).
         self.queue: list[tuple[int, int, bytes, bytes, bytes]] = []
-        self._sent = 0  # how many of them are in flight on this connection
-        self._last_id = 0
-        self._received: set[int] = set()  # incoming QoS 2 identifiers that await PUBREL
+        self.sent = 0  # how many of them are in flight on this connection
+        self.last_id = 0
+        self.received: set[int] = set()  # incoming QoS 2 identifiers that await PUBREL
         self._in = memoryview(bytearray(size))
-        self._out = bytearray(_OUT_SIZE)
+        self._out = bytearray(size)
 
     def on_result(self, packet_id: int, reason: int) -> None:
         """Called once for each request as it finishes. Override it to do other than raise refusals."""
@@ -96,7 +94,7 @@ class Client:
             raise MQTTError(reason)
 
     def checkpoint(self) -> None:
-        """Called before each write. To keep QoS 2's promise through a reset, store `save()` here."""
+        """Called before each write. To keep QoS 2's promise through a reset, store `saved.save` here."""
 
     def connect(
         self,
@@ -110,11 +108,12 @@ class Client:
         early: bool = True,
     ) -> None:
         """`will` is the arguments of `publish`. `early` lets QoS 0 and 1 go without waiting for CONNACK."""
-        self.restore(self.save())
+        for index in range(self.sent):
+            self._mark(index, _DUP)  # [MQTT-3.3.1-1]
         self.stream = stream
         self.keep_alive_s = keep_alive_s
         self.connack: dict[int, Any] | None = None
-        self._start = self._end = self._used = self._pings = self._since_ms = 0
+        self.sent = self._start = self._end = self._used = self._pings = self._since_ms = 0
         self._timing = False
         self._aliases: dict[bytes, int] = {}
         self._topics: dict[int, bytes] = {}
@@ -133,7 +132,7 @@ class Client:
             if text is not None:
                 flags |= flag
                 tail += field(text)
-        head = b"\0\4MQTT\5" + struct.pack(">BH", flags, keep_alive_s)
+        head = b"\0\4MQTT\5" + bytes((flags,)) + word(keep_alive_s)
         self._put(b"\x10" + sized(head + sized(encode_properties(self._asked)) + tail))
 
     def publish(
@@ -202,65 +201,34 @@ class Client:
 
     async def flush(self) -> None:
         queue = self.queue
-        while self._sent < min(len(queue), self._quota):
-            packet_id, header, topic, payload, properties = queue[self._sent]
+        while self.sent < min(len(queue), self._quota):
+            packet_id, header, topic, payload, properties = queue[self.sent]
             if header & _QOS_2 and self.connack is None:
                 break  # the session may turn out to be gone
             # Room for the worst case: two lengths of 4 bytes, an identifier and an alias.
             room = len(topic) + len(payload) + len(properties) + 16
             if self._used + room > len(self._out):
                 await self._write()
-                if room > _OUT_SIZE:
+                if room > len(self._out):  # only until it is written
                     self._out = bytearray(room)
-            self._sent += 1
+            self.sent += 1
             if header & _RELEASED:
                 self._acknowledge(_PUBREL, packet_id)
             elif header < _SUBSCRIBE:
                 self._put_publish(packet_id, header, topic, payload, properties)
             else:
                 body = word(packet_id) + sized(properties) + field(topic) + payload
-                self._put(bytes((header,)) + sized(body))
+                self._put(bytes((header & ~_DUP,)) + sized(body))
         await self._write()
-
-    def save(self, skip: "Container[int]" = ()) -> bytes:
-        """The session, for `restore`, less the requests whose identifiers are in `skip`."""
-        parts = [struct.pack(">BHHBBIHH", _FORMAT, self._last_id, *self.limits, len(self._received))]
-        for packet_id in self._received:
-            parts.append(word(packet_id))
-        for index, (packet_id, header, topic, payload, properties) in enumerate(self.queue):
-            if packet_id not in skip:
-                if index < self._sent and header < _SUBSCRIBE:
-                    header |= _DUP  # [MQTT-3.3.1-1]
-                parts += word(packet_id), word(header), field(topic), sized(payload), field(properties)
-        return b"".join(parts)
-
-    def restore(self, saved: bytes) -> None:
-        reader = Reader(saved)
-        version, self._last_id, *self.limits, count = struct.unpack(">BHHBBIHH", reader.take(15))
-        if version != _FORMAT:
-            raise ValueError("not a saved session")
-        self._received = {reader.number(2) for _ in range(count)}
-        self._sent = 0
-        self.queue = []
-        while reader.at < len(saved):
-            self.queue.append(
-                (
-                    reader.number(2),
-                    reader.number(2),
-                    reader.field(),
-                    reader.take(reader.varint()),
-                    reader.field(),
-                )
-            )
 
     def _request(self, header: int, topic: bytes, payload: bytes, properties: "dict[int, Any] | None") -> int:
         if len(self.queue) >= _MAX_QUEUED:
             raise MQTTError(_QUOTA_EXCEEDED)
         while True:
-            self._last_id = self._last_id % 65535 + 1
-            if self._find(self._last_id) < 0:
-                self.queue.append((self._last_id, header, topic, payload, encode_properties(properties)))
-                return self._last_id
+            self.last_id = self.last_id % 65535 + 1
+            if self._find(self.last_id) < 0:
+                self.queue.append((self.last_id, header, topic, payload, encode_properties(properties)))
+                return self.last_id
 
     def _find(self, packet_id: int) -> int:
         for index in range(len(self.queue)):
@@ -268,8 +236,12 @@ class Client:
                 return index
         return -1
 
+    def _mark(self, index: int, add: int, remove: int = 0) -> None:
+        entry = self.queue[index]
+        self.queue[index] = (entry[0], entry[1] & ~remove | add) + entry[2:]
+
     def _finish(self, index: int, reason: int) -> None:
-        self._sent -= 1
+        self.sent -= 1
         self.on_result(self.queue.pop(index)[0], reason)
 
     def _put(self, data: bytes) -> None:
@@ -278,11 +250,12 @@ class Client:
         self._out[at : self._used] = data
 
     def _put_word(self, value: int) -> None:
-        struct.pack_into(">H", self._out, self._used, value)
+        self._out[self._used] = value >> 8
+        self._out[self._used + 1] = value & 255
         self._used += 2
 
     def _acknowledge(self, header: int, packet_id: int) -> None:
-        self._put(struct.pack(">BBH", header, 2, packet_id))
+        self._put(bytes((header, 2)) + word(packet_id))
 
     def _put_publish(
         self, packet_id: int, header: int, topic: bytes, payload: bytes, properties: bytes
@@ -293,7 +266,7 @@ class Client:
         size = 2 + len(topic) + (qos and 2) + len(payload)
         total = 1 + _with_length(size + _with_length(len(properties)))
         if total > maximum_size:  # [MQTT-3.2.2-15]
-            return self._finish(self._sent - 1, _PACKET_TOO_LARGE)
+            return self._finish(self.sent - 1, _PACKET_TOO_LARGE)
         known = self._aliases.get(topic)
         alias = total + 5 <= maximum_size and (known or self._new_alias(topic))
         if alias and known:
@@ -315,7 +288,7 @@ class Client:
         self._put(properties)
         self._put(payload)
         if not qos:
-            self._finish(self._sent - 1, 0)
+            self._finish(self.sent - 1, 0)
         return None
 
     def _new_alias(self, topic: bytes) -> int:
@@ -324,7 +297,7 @@ class Client:
         repeats = topic in aliases
         if not repeats and len(aliases) >= _MAX_TOPICS:
             return 0
-        for index in range(self._sent, len(self.queue)):
+        for index in range(self.sent, len(self.queue)):
             repeats |= self.queue[index][2] == topic
         aliases[topic] = 0
         if repeats and len(topic) > 6 and (taken := max(aliases.values())) < self.limits[4]:
@@ -336,8 +309,8 @@ class Client:
             self.checkpoint()
             await self.stream.write(memoryview(self._out)[: self._used], self.timeout_ms)
             self._used = 0
-            if len(self._out) > _OUT_SIZE:
-                self._out = bytearray(_OUT_SIZE)
+            if len(self._out) > len(self._in):
+                self._out = bytearray(len(self._in))
 
     def _packet_end(self) -> int:
         """Where the next packet ends, or 0 if it is not all here. Its body starts at `_body`."""
@@ -361,7 +334,7 @@ class Client:
             raise MQTTError(_PROTOCOL_ERROR)
         if header == _PINGRESP:
             self._pings = 0
-            if not self._sent:
+            if not self.sent:
                 self._progress()
         elif header == _DISCONNECT:
             raise MQTTError(data[at] if at < end else 0)
@@ -408,9 +381,9 @@ class Client:
         self._progress()
         if not self.session_present:
             # Exactly once is no longer possible. Start each exchange again, rather than lose a message.
-            self._received.clear()
-            for index, entry in enumerate(self.queue):
-                self.queue[index] = (entry[0], entry[1] & ~(_RELEASED | _DUP)) + entry[2:]
+            self.received.clear()
+            for index in range(len(self.queue)):
+                self._mark(index, 0, _RELEASED | _DUP)
 
     def _deliver(self, message: Message) -> Message | None:
         alias = message.properties.pop(_TOPIC_ALIAS, 0)
@@ -423,26 +396,25 @@ class Client:
             self._acknowledge(_PUBACK if message.qos == 1 else _PUBREC, message.packet_id)
         if message.qos == 2:
             # Without DUP it is new: the identifier is left from a session whose end we never heard of.
-            if message.dup and message.packet_id in self._received:
+            if message.dup and message.packet_id in self.received:
                 return None
-            self._received.add(message.packet_id)
+            self.received.add(message.packet_id)
         return message
 
     def _answered(self, header: int, packet_id: int, reason: int) -> None:
         if header == _PUBREL:
-            self._received.discard(packet_id)
-            return self._acknowledge(0x70, packet_id)
+            self.received.discard(packet_id)
+            return self._acknowledge(_PUBCOMP, packet_id)
         index = self._find(packet_id)
-        if 0 <= index < self._sent:
+        if 0 <= index < self.sent:
             if not index:
                 self._progress()
-            entry = self.queue[index]
             if header == _PUBREC and reason < _FAILURE:
-                self.queue[index] = (packet_id, entry[1] | _RELEASED) + entry[2:]
+                self._mark(index, _RELEASED)
                 self._acknowledge(_PUBREL, packet_id)
             else:
                 # "Not found" in a PUBCOMP only says that an earlier one was lost (section 3.7.2.1).
-                self._finish(index, 0 if entry[1] & _RELEASED else reason)
+                self._finish(index, 0 if header == _PUBCOMP else reason)
         return None
 
 

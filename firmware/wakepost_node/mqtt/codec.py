@@ -1,14 +1,12 @@
 """MQTT 5's data types (section 1.5) and properties (section 2.2.2). Text stays in bytes."""
 
-# MicroPython's compiler inlines a `const`, and drops the code that a false one guards.
-const = int
+const = int  # see `wakepost_node.const`
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
 _MALFORMED = const(0x81)
-_USER = const(0x26)
 
 # The type of each property, by identifier: an integer of 1, 2 or 4 bytes, a (v)ariable one,
 # a (s)tring or binary data, or a (p)air of strings.
@@ -95,7 +93,7 @@ class Reader:
             if kind in ".":
                 raise MQTTError(_MALFORMED)
             if kind == "p":
-                found.setdefault(_USER, []).append((self.field(), self.field()))
+                found.setdefault(key, []).append((self.field(), self.field()))
             elif kind == "s":
                 found[key] = self.field()
             else:

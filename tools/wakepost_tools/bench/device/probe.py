@@ -108,6 +108,7 @@ def gather(folder: str, count: str) -> object:
 def wake(folder: str) -> object:
     """The whole firmware, at the time of its next report."""
     tally = Tally()
+    gc.threshold(16384)  # as the firmware's own entry points do
     from wakepost_node import cycle
     from wakepost_node.device import Device
     from wakepost_node.hw.blocking import run_to_end
