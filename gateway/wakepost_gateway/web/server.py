@@ -6,19 +6,33 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from wakepost_gateway.app import Gateway
+from wakepost_gateway.config.urls import Address
+from wakepost_gateway.config.web import WebSettings
+from wakepost_gateway.gateway import Gateway
+from wakepost_gateway.net.listeners import binding
+
+HANDSHAKE_S = 10
+
+
+def bind(address: Address) -> socket.socket:
+    with binding(address):
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        return socket.create_server(
+            (address.host, address.port), family=family, dualstack_ipv6=address.host == "::"
+        )
 
 
 @asynccontextmanager
 async def serving(
-    gateway: "Gateway", listener: socket.socket, local: bool, tls: ssl.SSLContext | None = None
+    gateway: Gateway,
+    listener: socket.socket,
+    settings: WebSettings | None = None,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[None]:
-    """Whoever reaches a `local` listener owns the gateway, and needs no login."""
+    """With no settings the listener is the Unix socket, and whoever reaches it needs no login."""
     listener.setblocking(False)
-    task = asyncio.create_task(_serve(gateway, listener, local, tls))
+    task = asyncio.create_task(_serve(gateway, listener, settings, tls))
     try:
         yield
     finally:
@@ -28,18 +42,28 @@ async def serving(
 
 
 async def _serve(
-    gateway: "Gateway", listener: socket.socket, local: bool, tls: ssl.SSLContext | None
+    gateway: Gateway, listener: socket.socket, settings: WebSettings | None, tls: ssl.SSLContext | None
 ) -> None:
-    loop = asyncio.get_running_loop()
-    first, _ = await loop.sock_accept(listener)
-    await asyncio.to_thread(import_module, "wakepost_gateway.web.site")  # A second's work on a Pi.
+    loop, handshake_s = asyncio.get_running_loop(), HANDSHAKE_S if tls else None
+    first = await _accept(listener)
+    await asyncio.to_thread(import_module, "wakepost_gateway.web.site")  # Too slow to do on the loop.
     from wakepost_gateway.web.site import running
 
-    async with running(gateway, local) as handler:
-        server = await loop.create_server(handler, sock=listener.dup(), ssl=tls)
+    async with running(gateway, settings) as accept:
+        server = await loop.create_server(
+            accept, sock=listener.dup(), ssl=tls, ssl_handshake_timeout=handshake_s
+        )
         try:
             with suppress(OSError):  # A failed TLS handshake.
-                await loop.connect_accepted_socket(handler, first, ssl=tls)
+                await loop.connect_accepted_socket(accept, first, ssl=tls, ssl_handshake_timeout=handshake_s)
             await loop.create_future()
         finally:
             server.close()
+
+
+async def _accept(listener: socket.socket) -> socket.socket:
+    while True:
+        try:
+            return (await asyncio.get_running_loop().sock_accept(listener))[0]
+        except OSError:  # The client has gone, or there is no file descriptor to spare.
+            await asyncio.sleep(1)

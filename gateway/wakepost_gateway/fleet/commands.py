@@ -1,0 +1,98 @@
+"""What became of each device's last commands. The broker holds those that wait; the rest are kept here, on disk."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from wakepost_gateway.broker.broker import Broker
+from wakepost_gateway.broker.commands import Command, Outcome
+from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.mqtt.properties import CORRELATION_DATA, decode_properties
+from wakepost_gateway.store.records import Codec, Record
+
+KEPT = 20
+LONGEST_ID = 64
+LONGEST_PAYLOAD = 4096
+
+
+class Entry(Record):
+    """`fleet/commands/DEVICE` holds a list of these, in the order that they were settled."""
+
+    id: bytes  # The correlation data.
+    payload: bytes
+    from_cloud: bool
+    sent_at: float
+    expires_at: float
+    outcome: Outcome | Literal["answered"]
+    reply_topic: str = ""
+    reply: bytes = b""
+
+
+_ENTRIES = Codec(list[Entry])
+_KEY = "fleet/commands/"
+
+
+class CommandLog:
+    def __init__(self, broker: Broker, is_device: Callable[[str], bool]) -> None:
+        self._broker = broker
+        self._journal = broker.runtime.journal
+        self._is_device = is_device
+        broker.commands.listeners.append(self._on_outcome)
+        broker.answers.listeners.append(self._on_answer)
+        broker.watch(f"{broker.types.site}/+/reply", self._on_reply)
+
+    def of(self, device: str) -> list[Entry]:
+        """Those that wait and those that are settled, newest first."""
+        settled = self._read(device)
+        waiting = [entry for entry in self._waiting(device) if not _is_among(entry, settled)]
+        return sorted(settled + waiting, key=lambda entry: entry.sent_at)[::-1]
+
+    def forget(self, device: str) -> None:
+        self._journal.delete(_KEY + device)
+
+    def _on_outcome(self, command: Command, outcome: Outcome) -> None:
+        if outcome != "queued" and self._is_device(command.device):
+            entry, settled = _entry(command, outcome), self._read(command.device)
+            if not _is_among(entry, settled):  # An answer can overtake the last acknowledgement.
+                self._write(command.device, [*settled, entry])
+
+    def _on_reply(self, message: Message) -> None:
+        self._on_answer(self._broker.types.device_of(message.topic), message)
+
+    def _on_answer(self, device: str, message: Message) -> None:
+        if not (wanted := _id(message)) or not self._is_device(device):
+            return
+        settled = self._read(device)
+        entry = next((each for each in reversed(settled) if each.id == wanted), None)
+        if entry is None:
+            held = self._broker.commands.held.get(device, {}).values()
+            command = next((each for each in held if _id(each.message) == wanted), None)
+            if command is None:
+                return
+            settled.append(entry := _entry(command, "queued"))
+        entry.outcome = "answered"
+        entry.reply_topic, entry.reply = message.topic, message.payload[:LONGEST_PAYLOAD]
+        self._write(device, settled)
+
+    def _waiting(self, device: str) -> list[Entry]:
+        return [_entry(each, "queued") for each in self._broker.commands.held.get(device, {}).values()]
+
+    def _read(self, device: str) -> list[Entry]:
+        data = self._journal.get(_KEY + device)
+        return _ENTRIES.decode(data) if data else []
+
+    def _write(self, device: str, entries: list[Entry]) -> None:
+        self._journal.put(_KEY + device, _ENTRIES.encode(entries[-KEPT:]))
+
+
+def _id(message: Message) -> bytes:
+    return (decode_properties(message.properties).binary(CORRELATION_DATA) or b"")[:LONGEST_ID]
+
+
+def _entry(command: Command, outcome: Outcome) -> Entry:
+    message, record = command.message, command.record
+    payload = message.payload[:LONGEST_PAYLOAD]
+    return Entry(_id(message), payload, record.from_cloud, record.accepted_at, message.expires_at, outcome)
+
+
+def _is_among(entry: Entry, others: list[Entry]) -> bool:
+    return any(other.id == entry.id and other.sent_at == entry.sent_at for other in others)

@@ -1,0 +1,153 @@
+"""The fleet: which devices there are, and how each is doing.
+
+A device's condition is never stored. It is worked out when asked for, from its session, its retained messages
+and its trace, so it costs nothing while nobody looks and is still true after a restart.
+"""
+
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from wakepost_gateway.broker.broker import Broker
+from wakepost_gateway.config.home_assistant import HomeAssistantSettings
+from wakepost_gateway.fleet.commands import CommandLog
+from wakepost_gateway.fleet.discovery import Discovery
+from wakepost_gateway.fleet.history import Reading, reading_from
+from wakepost_gateway.fleet.payloads import State, read_numbers, read_state, read_status
+from wakepost_gateway.fleet.traces import Trace, Traces
+from wakepost_gateway.mqtt.packets import NEVER
+from wakepost_gateway.store.records import CLOCK
+
+Status = Literal["offline", "overdue", "new", "asleep", "awake"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+LONGEST_INTERVAL_S = 7 * 86_400
+
+_NO_STATE = State()
+_UNREADABLE_STATE = State(errors={"state": "its state is not the JSON that the gateway expects"})
+_NO_TRACE = Trace()
+
+
+def grace_s(interval_s: float) -> float:
+    """How late a wake may be: a sleep timer drifts, and joining a network takes a while."""
+    return interval_s / 4 + 5
+
+
+class Condition(Struct, gc=False):
+    name: str
+    status: Status
+    seen_at: float | None  # On the gateway's clock.
+    due_at: float | None  # When it should next connect, or should have.
+    interval_s: float | None
+    battery: float | None
+    signal: float | None
+    alarms: dict[str, str] | None
+    errors: dict[str, str] | None
+
+    @property
+    def urgency(self) -> int:
+        """0 if all is well."""
+        if self.alarms:
+            return 4
+        return 3 if self.status == "offline" else 2 if self.status == "overdue" else 1 if self.errors else 0
+
+
+class Fleet:
+    def __init__(self, broker: Broker, home_assistant: HomeAssistantSettings | None = None) -> None:
+        self._broker = broker
+        self._clock = broker.runtime.clock
+        self.site = broker.types.site
+        self._started_at = self._clock.now
+        last_commit = broker.runtime.journal.get("clock")
+        self._stopped_at = CLOCK.decode(last_commit).now if last_commit else self._started_at
+        self.traces = Traces(broker)
+        self.commands = CommandLog(broker, self.knows)
+        self._discovery = Discovery(broker, home_assistant)
+
+    def names(self) -> set[str]:
+        """Those with a credential, and those that have reported without one."""
+        names = {*self._broker.access.accounts.devices, *self.traces.by_device}
+        if (site := self._broker.retained.tree.node(self.site)) is not None:
+            names.update(name for name in site.children.keys() - names if self.knows(name))
+        return names
+
+    def knows(self, name: str) -> bool:
+        if name in self.traces.by_device or name in self._broker.access.accounts.devices:
+            return True
+        is_level = bool(name) and "/" not in name
+        return is_level and bool(self.retained(name, "status") or self.retained(name, "state"))
+
+    def retained(self, name: str, kind: str) -> bytes:
+        message = self._broker.retained.get(f"{self.site}/{name}/{kind}")
+        return b"" if message is None else message.payload
+
+    def state(self, name: str) -> State:
+        payload = self.retained(name, "state")
+        return (read_state(payload) or _UNREADABLE_STATE) if payload else _NO_STATE
+
+    def trace(self, name: str) -> Trace:
+        return self.traces.by_device.get(name, _NO_TRACE)
+
+    def condition(self, name: str) -> Condition:
+        state, trace = self.state(name), self.trace(name)
+        battery, signal, alarms = state.battery, state.signal, state.alarms
+        if trace.diagnostics and trace.diagnostics_at >= trace.state_at:
+            fresher = read_numbers(trace.diagnostics)
+            battery, signal = fresher.get("battery", battery), fresher.get("signal", signal)
+        if trace.alarms:
+            levels = (alarms or {}) | trace.alarms
+            alarms = {field: level for field, level in levels.items() if level != "ok"}
+        status, seen_at, due_at = self._whereabouts(name, state, trace)
+        return Condition(
+            name, status, seen_at, due_at, state.interval_s, battery, signal, alarms, state.errors
+        )
+
+    def latest(self, name: str) -> Reading:
+        """The last telemetry, with the last totals."""
+        trace = self.trace(name)
+        at, values = reading_from(trace.telemetry, trace.telemetry_at, self._clock)
+        return Reading(at, values | reading_from(trace.count, at, self._clock).values)
+
+    def history(self, name: str) -> list[Reading]:
+        history = self.traces.histories.get(name)
+        return [] if history is None else history.readings(self._clock)
+
+    def forget(self, name: str) -> None:
+        """Clears all that the gateway and the cloud keep for a device, but for its credential."""
+        self._broker.forget_device(name)
+        self.traces.forget(name)
+        self.commands.forget(name)
+        self._discovery.update(name)
+
+    def _whereabouts(
+        self, name: str, state: State, trace: Trace
+    ) -> tuple[Status, float | None, float | None]:
+        """The status, when the device was last seen, and when it is due."""
+        now, session = self._clock.now, self._broker.sessions.by_client.get(name)
+        if session is not None and session.connection is not None:
+            return "awake", now, None
+        seen_at = None if trace is _NO_TRACE else trace.heard_at
+        if session is not None:
+            seen_at = max(session.seen_at, trace.heard_at)
+        status = read_status(self.retained(name, "status"))
+        if status is not None and not status.online:
+            return "offline", seen_at, None
+        if seen_at is None and status is None and state is _NO_STATE:
+            return "new", None, None
+
+        interval_s = state.interval_s or LONGEST_INTERVAL_S
+        since = self._started_at if seen_at is None else seen_at
+        if (
+            self._stopped_at < since + interval_s + grace_s(interval_s)
+            and since + interval_s < self._started_at
+        ):
+            since = self._started_at  # It was due while the gateway was off, and is not to blame.
+        has_will = (
+            session is not None and session.will_at != NEVER
+        )  # If so, that will say when it is offline.
+        if not has_will and now > since + 3 * interval_s + 10:
+            return "offline", seen_at, None
+        if state.mode == "connected":
+            return "overdue", seen_at, seen_at
+        late = now > since + interval_s + grace_s(interval_s)
+        return "overdue" if late else "asleep", seen_at, since + interval_s if state.interval_s else None

@@ -1,0 +1,66 @@
+"""Reads the devices' JSON (`docs/messages.md`). A payload may hold any bytes at all, so nothing here raises."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+from msgspec import DecodeError, Meta, Struct, json
+
+LONGEST_PAYLOAD = 16_384
+LARGEST_NUMBER = 1e15
+
+T = TypeVar("T")
+
+
+class Status(Struct):
+    online: bool
+
+
+class State(Struct, frozen=True, gc=False):
+    firmware: str | None = None
+    mode: str | None = None
+    interval_s: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    battery: float | None = None
+    signal: float | None = None
+    commands: list[str] | None = None
+    sensors: dict[str, str] | None = None
+    counters: dict[str, str] | None = None
+    thresholds: dict[str, dict[str, int | float]] | None = None
+    alarms: dict[str, str] | None = None
+    errors: dict[str, str] | None = None
+
+
+class Alarm(Struct):
+    field: Annotated[str, Meta(max_length=100)]
+    level: Literal["high", "low", "ok"]
+
+
+def reader(kind: type[T], longest: int = LONGEST_PAYLOAD) -> Callable[[bytes], T | None]:
+    decode = json.Decoder(kind).decode
+
+    def read(payload: bytes) -> T | None:
+        try:
+            return decode(payload) if 0 < len(payload) <= longest else None
+        except (DecodeError, ValueError, RecursionError):
+            return None
+
+    return read
+
+
+read_status = reader(Status)
+read_state = reader(State)
+read_alarm = reader(Alarm)
+_read_object = reader(dict[str, Any])
+
+
+def read_object(payload: bytes) -> dict[str, Any]:
+    """Empty for anything but a JSON object of modest depth."""
+    shallow = payload.count(b"{") + payload.count(b"[") <= 100
+    return (shallow and _read_object(payload)) or {}
+
+
+def read_numbers(payload: bytes) -> dict[str, float]:
+    return {
+        key: value
+        for key, value in read_object(payload).items()
+        if isinstance(value, int | float) and abs(value) < LARGEST_NUMBER
+    }

@@ -1,0 +1,90 @@
+"""Changes to a device's `config`. Each message replaces the last, so a change is merged into what stands.
+
+A device may sleep for hours before it would refuse a bad one, so it is checked here by the same rules.
+"""
+
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Struct, UnsetType, ValidationError, convert
+
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.payloads import State
+
+Seconds = Annotated[int, Meta(ge=1, le=7 * 86_400)]
+Number = Annotated[float, Meta(gt=-1e15, lt=1e15)]
+
+
+class Threshold(Struct, forbid_unknown_fields=True):
+    above: Number | UnsetType = UNSET
+    below: Number | UnsetType = UNSET
+    hysteresis: Annotated[float, Meta(ge=0, lt=1e15)] = 0
+
+    def __post_init__(self) -> None:
+        if self.above is UNSET and self.below is UNSET:
+            raise ValueError
+        if self.above is not UNSET and self.below is not UNSET and self.below >= self.above:
+            raise ValueError
+
+
+_SECONDS = (Seconds, "must be a whole number of seconds, from 1 to 604800 (7 days)")
+_SETTINGS: dict[str, tuple[Any, str]] = {
+    "interval_s": _SECONDS,
+    "sample_s": _SECONDS,
+    "diagnostics": (bool, "must be true or false"),
+    "thresholds": (Annotated[dict[str, Any], Meta(max_length=12)], "must hold at most 12 fields, by name"),
+}
+_THRESHOLD = (
+    "takes the numbers above, below or both, with below the lesser, and may have a hysteresis of 0 or more"
+)
+
+
+def changed(config: dict[str, Any], changes: dict[str, Any], state: State) -> dict[str, Any]:
+    """Applies a JSON Merge Patch (RFC 7396), in which null removes a key. Raises `UserError`."""
+    for key in changes.keys() - config.keys():
+        _check_key(key)
+    if "thresholds" in changes:  # The device takes them as a whole, so those that it was flashed with go too.
+        config = {"thresholds": state.thresholds or {}} | config
+    config = _merged(config, changes)
+    if isinstance(rules := changes.get("thresholds"), dict):
+        for field, rule in rules.items():
+            removes = isinstance(rule, dict) and None in rule.values()
+            if removes and config["thresholds"][field].keys() <= {"hysteresis"}:
+                del config["thresholds"][field]  # Its last limit is gone.
+    check(config, state)
+    return config
+
+
+def check(config: dict[str, Any], state: State) -> None:
+    for key, value in config.items():
+        _check_key(key)
+        _check_value(key, value, *_SETTINGS[key])
+    fields = [*(state.sensors or {}), *([] if state.battery is None else ["battery"])]
+    for field, rule in config.get("thresholds", {}).items():
+        if state.sensors is not None and field not in fields:
+            raise UserError(f"The device measures no {field!r}. It has: {', '.join(fields) or 'nothing'}.")
+        _check_value(f"thresholds.{field}", rule, Threshold, _THRESHOLD)
+
+
+def _merged(target: object, patch: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = _merged(merged.get(key), value) if isinstance(value, dict) else value
+    return merged
+
+
+def _check_key(key: str) -> None:
+    if key not in _SETTINGS:
+        near = get_close_matches(key, _SETTINGS, 1)
+        advice = f"Did you mean {near[0]}?" if near else f"There are: {', '.join(_SETTINGS)}."
+        raise UserError(f"There is no setting {key!r}. {advice}")
+
+
+def _check_value(place: str, value: object, kind: Any, rule: str) -> None:
+    try:
+        convert(value, kind)
+    except ValidationError:
+        raise UserError(f"{place} {rule}.") from None

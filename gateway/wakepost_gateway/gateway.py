@@ -1,0 +1,53 @@
+"""A gateway that is open: its parts, and what an operator can do to it as a whole."""
+
+from typing import Any
+
+from wakepost_gateway.config.urls import Address
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.fleet import Fleet
+from wakepost_gateway.mqtt.topics import has_wildcard
+from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.latency import Latencies
+from wakepost_gateway.net.listeners import Certificates
+from wakepost_gateway.store.folder import DataFolder
+
+
+class Gateway:
+    def __init__(self, folder: DataFolder, driver: Driver) -> None:
+        self.folder = folder
+        self.driver = driver
+        self.core = driver.core
+        self.config = driver.core.config
+        self.fleet = Fleet(self.core.broker, self.config.home_assistant)
+        self.commits = Latencies()
+        driver.commit_listeners.append(self.commits.observe)
+        self.addresses: list[Address] = []  # As bound, so with the port that the system chose for port 0.
+        self.web_address: Address | None = None
+        self.certificates: list[Certificates] = []
+
+    @property
+    def bridge(self) -> Any:
+        return getattr(self.core, "bridge", None)
+
+    def reload(self) -> None:
+        """Reads the accounts and the certificates again. If a file is bad, raises `UserError` and keeps the old."""
+        self.driver.turn()
+        self.core.broker.set_accounts(self.folder.read_accounts())
+        for certificates in self.certificates:
+            certificates.reload()
+
+    async def remove_device(self, name: str) -> bool:
+        """Revokes a device and clears all that is kept for it. Returns whether there was anything."""
+        if not name or "/" in name or has_wildcard(name):
+            raise UserError(f"{name!r} is not a device's name, which is one topic level with no + or #.")
+        with self.folder.edit_accounts() as accounts:
+            registered = accounts.devices.pop(name, None) is not None
+        self.driver.turn()
+        broker = self.core.broker
+        has_topics = bool(broker.retained.matching(f"{self.config.site}/{name}/#"))
+        if not (registered or has_topics or self.fleet.knows(name) or name in broker.commands.held):
+            return False  # A client of that name is no device, and keeps its session.
+        broker.set_accounts(accounts)
+        self.fleet.forget(name)
+        await self.driver.durable()
+        return True

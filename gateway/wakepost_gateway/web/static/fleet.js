@@ -1,0 +1,127 @@
+// The fleet: a page of devices, which the gateway searches and sorts.
+
+import * as api from "./api.js";
+import { h, render } from "./dom.js";
+import * as format from "./format.js";
+import { empty, icon, link, remember, select, status, tag } from "./parts.js";
+
+const PAGE = 50;
+const READINGS_SHOWN = 3;
+const STATUSES = ["awake", "asleep", "overdue", "offline", "new"];
+const COLUMNS = [
+  ["name", "Device"],
+  ["status", "Status"],
+  ["seen", "Last seen"],
+  [null, "Readings"],
+  ["battery", "Battery"],
+  ["signal", "Signal"],
+  ["trouble", "Trouble"],
+];
+
+export function fleetView(query) {
+  const choices = { search: query.search ?? "", only: query.only, sort: query.sort, reverse: query.reverse };
+  let offset = 0;
+
+  const tiles = h("div.tiles", { role: "group", "aria-label": "Show only" });
+  const list = h("div");
+  const pager = h("div.pager");
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search devices",
+    "aria-label": "Search devices",
+    value: choices.search,
+    oninput: () => choose({ search: search.value }),
+  });
+  const sorts = [["trouble", "Trouble first"], ...COLUMNS.slice(0, -1).filter(([key]) => key), ["wake", "Next wake"]];
+  const order = select("sort", sorts, choices.sort);
+  order.ariaLabel = "Sort by";
+  order.onchange = () => choose({ sort: order.value, reverse: null });
+
+  const refresh = api.refresher(() => api.get("devices", { ...choices, offset, limit: PAGE }), draw);
+
+  function choose(changes, from = 0) {
+    Object.assign(choices, changes);
+    offset = from;
+    order.value = choices.sort ?? "trouble";
+    remember("fleet", choices);
+    refresh().catch(() => {}); // The next round of the page reports a failure.
+  }
+
+  function draw({ counts, found, devices }) {
+    if (offset && offset >= found) return choose({});
+    const shown = ["all", "alarm", ...STATUSES].filter((name) => name !== "new" || counts.new);
+    if (choices.only && !shown.includes(choices.only)) shown.push(choices.only);
+    render(tiles, shown.map((name) => tile(name, counts[name])));
+    render(list, devices.length ? table(devices) : nothing(counts.all));
+    render(pager, found > 0 && pages(found, devices.length));
+  }
+
+  function tile(name, count) {
+    const label = { all: "Devices", alarm: "In alarm", error: "With errors" }[name] ?? format.capital(name);
+    const pressed = (choices.only ?? "all") === name;
+    const onclick = () => choose({ only: pressed || name === "all" ? null : name });
+    const attributes = { key: name, class: count ? name : "", "aria-pressed": String(pressed), onclick };
+    const mark = icon({ all: "fleet", error: "alarm", trouble: "alarm" }[name] ?? name);
+    return h("button.tile", attributes, h("span", mark, label), h("strong", format.number(count)));
+  }
+
+  function table(devices) {
+    return h("table.devices", h("thead", h("tr", COLUMNS.map(heading))), h("tbody", devices.map(row)));
+  }
+
+  function heading([key, label]) {
+    if (!key) return h("th", label);
+    const sorted = (choices.sort ?? "trouble") === key;
+    const descending = Boolean(choices.reverse) !== (key === "trouble");
+    const onclick = () => choose({ sort: key, reverse: sorted && !choices.reverse ? "true" : null });
+    const attributes = { class: key, "aria-sort": sorted && (descending ? "descending" : "ascending") };
+    return h("th", attributes, h("button", { onclick }, label, icon("chevron")));
+  }
+
+  function pages(found, count) {
+    const turn = (label, to) => h("button", { disabled: to < 0 || to >= found, onclick: () => choose({}, to) }, label);
+    if (found <= PAGE) return h("span", format.plural(found, "device"));
+    const range = `${format.number(offset + 1)}–${format.number(offset + count)} of ${format.number(found)}`;
+    return [h("span", range), turn("Previous", offset - PAGE), turn("Next", offset + PAGE)];
+  }
+
+  const toolbar = h("div.toolbar", h("h1", "Fleet"), search, order);
+  return { element: h("div.stack", tiles, h("section.card.flush", toolbar, list, pager)), refresh };
+}
+
+function nothing(total) {
+  if (total) return empty("No device matches", "Change the search, or choose another tile.");
+  return empty("No devices yet", "Set up a board with ", h("code", "wakepost flash"), ". It appears here when it reports.");
+}
+
+function row(device) {
+  const readings = Object.entries(device.readings).sort(([a], [b]) => (b in device.alarms) - (a in device.alarms));
+  const reading = ([name, value]) =>
+    h("span.reading", { class: Object.hasOwn(device.alarms, name) && "alarmed" }, h("small", name), format.quantity(value, unitOf(device, name)));
+  const more = readings.length - READINGS_SHOWN;
+  return h(
+    "tr",
+    { key: device.name },
+    h("td.name", h("a", { href: link("device", { name: device.name }), dir: "auto" }, device.name)),
+    h("td.state", status(device.status), h("small", format.outlook(device))),
+    h("td.seen", format.ago(device.seen_age_s)),
+    h("td.readings", readings.length > 0 && h("div", readings.slice(0, READINGS_SHOWN).map(reading), more > 0 && h("small", `+${more}`))),
+    h("td.battery", device.battery != null && `${device.battery.toFixed(2)}\u00a0V`),
+    h("td.signal", device.signal != null && [bars(device.signal), format.quantity(device.signal, "dBm")]),
+    h("td.trouble", troubles(device)),
+  );
+}
+
+export const unitOf = (device, name) => (Object.hasOwn(device.units, name) ? device.units[name] : "");
+
+export function troubles({ alarms, errors }) {
+  return [
+    Object.entries(alarms).map(([name, level]) => tag("critical", icon("alarm"), `${name} ${level}`)),
+    Object.entries(errors).map(([name, text]) => tag("warning", { title: text }, `${name} error`)),
+  ];
+}
+
+function bars(dbm) {
+  const lit = (least) => h("i", { class: dbm >= least && "lit" });
+  return h("span.bars", { "aria-hidden": "true" }, [-110, -85, -72, -60].map(lit));
+}

@@ -1,0 +1,40 @@
+// Numbers, sizes and times, as people read them.
+
+const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
+const DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+
+export const number = (value) => NUMBER.format(value);
+export const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
+export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const ago = (seconds) => (seconds == null ? "never" : seconds < 1 ? "now" : `${duration(seconds)} ago`);
+export const quantity = (value, unit) => (unit ? `${number(value)}\u00a0${unit}` : number(value));
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** The largest unit, and the next as well where it still matters. */
+export function duration(seconds) {
+  const whole = Math.round(Math.abs(seconds));
+  const at = UNITS.findIndex(([, length]) => whole >= length || length === 1);
+  const [unit, length] = UNITS[at];
+  const count = Math.floor(whole / length);
+  const rest = length > 1 && count < 5 ? Math.floor((whole % length) / UNITS[at + 1][1]) : 0;
+  return `${count}\u00a0${unit}` + (rest ? `\u00a0${rest}\u00a0${UNITS[at + 1][0]}` : "");
+}
+
+export function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(1, Math.abs(bytes) * 1.0005)) / 3));
+  return `${DIGITS.format(bytes / 1000 ** power)}\u00a0${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+/** The time of day, on this browser's clock. */
+export function clock(secondsAgo) {
+  return new Date(Date.now() - 1000 * secondsAgo).toLocaleTimeString([], { hourCycle: "h23" });
+}
+
+export function outlook({ status, wake_in_s }) {
+  if (status === "awake") return "connected";
+  if (status === "new") return "never connected";
+  if (wake_in_s == null) return "";
+  if (status === "overdue") return `${duration(wake_in_s)} late`;
+  return wake_in_s < 0.5 ? "due now" : `wakes in ${duration(wake_in_s)}`;
+}

@@ -1,0 +1,99 @@
+// The pieces that the views share.
+
+import { queryString } from "./api.js";
+import { h, render } from "./dom.js";
+import * as format from "./format.js";
+
+const RING = "M8 2.5a5.5 5.5 0 1 0 0 11a5.5 5.5 0 1 0 0-11";
+const ICONS = {
+  awake: `${RING}M8 6.5a1.5 1.5 0 1 0 0 3a1.5 1.5 0 1 0 0-3`,
+  asleep: "M13.2 9.6A5.5 5.5 0 1 1 6.4 2.8a4.9 4.9 0 0 0 6.8 6.8z",
+  overdue: `${RING}M8 5v3.2l2 1.3`,
+  offline: `${RING}M4.2 11.8l7.6-7.6`,
+  new: `${RING}M8 5.8v4.4M5.8 8h4.4`,
+  alarm: "M8 2.5l6 10.5H2zM8 6.7v2.6M8 11.2v.01",
+  well: "M3 8.5l3.3 3.3L13 4.8",
+  chevron: "M6 3.5L10.5 8L6 12.5",
+  fleet: "M2.5 2.5h4v4h-4zM9.5 2.5h4v4h-4zM2.5 9.5h4v4h-4zM9.5 9.5h4v4h-4z",
+  uplink: "M8 11V2.5M4.5 6L8 2.5L11.5 6M2.5 13.5h11",
+  topics: "M3 2.5v10h4M3 7.5h4M6 2.5h7M10 7.5h3M10 12.5h3",
+  events: "M1.5 8h3l2-5l3 10l2-5h3",
+};
+
+export const icon = (name) => h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
+export const link = (view, query = {}) => `#/${view}?${queryString(query)}`.replace(/\?$/, "");
+export const status = (name) => h("span.status", { class: name }, icon(name), format.capital(name));
+export const tag = (tone, ...content) => h(`span.tag.${tone}`, ...content);
+export const field = (label, ...controls) => h("label.field", h("span", label), ...controls);
+export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", ...advice));
+export const figure = (label, value, note) => h("div.figure", h("dt", label), h("dd", value, note && h("small", note)));
+
+export function card(title, ...content) {
+  return h("section.card", { "aria-label": title }, h("h2", title), ...content);
+}
+
+/** Pairs of a label and a value. Those with no value are left out. */
+export function facts(pairs) {
+  const known = pairs.filter(([, value]) => value != null && value !== "" && value !== false);
+  return h("dl.facts", known.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
+}
+
+export function select(name, choices, chosen) {
+  return h("select", { name }, choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+}
+
+export function payload({ payload, encoding, size, truncated }) {
+  const shown = encoding === "hex" ? payload.replace(/../g, "$& ") : payload;
+  return [
+    encoding === "hex" && tag("plain", "hex"),
+    size ? h("code.payload", shown, truncated && `… (${format.size(size)} in all)`) : h("span.faint", "empty"),
+  ];
+}
+
+/** A form that shows what `submit` returns, or the error that it throws. `submit` gets the values by name. */
+export function form(submit, ...content) {
+  const outcome = h("p.outcome", { role: "status" });
+  let busy = false;
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (busy) return;
+    busy = true;
+    await report(outcome, () => submit(Object.fromEntries(new FormData(event.target))));
+    busy = false;
+  }
+  return h("form", { onsubmit }, ...content, outcome);
+}
+
+export async function report(outcome, action) {
+  try {
+    render(outcome, await action());
+  } catch (error) {
+    render(outcome, h("span.failure", error.message));
+  }
+}
+
+/** Resolves to whether the person agreed. */
+export function confirmed(question, detail, verb) {
+  const answer = (value) => () => dialog.close(value);
+  const dialog = h(
+    "dialog",
+    { "aria-label": question },
+    h("h2", question),
+    h("p", detail),
+    h("div.row.end", h("button", { onclick: answer("") }, "Cancel"), h("button.danger", { onclick: answer("yes") }, verb)),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
+  });
+}
+
+/** Keeps a view's choices in the address, so that they survive a reload and the Back button. */
+export function remember(view, choices) {
+  const made = Object.entries(choices).filter(([, value]) => value);
+  history.replaceState(null, "", link(view, Object.fromEntries(made)));
+}
