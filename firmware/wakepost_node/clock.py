@@ -49,8 +49,6 @@ def synchronise(device: "Device", unix_ms: int) -> None:
 async def ask_ntp_if_due(device: "Device") -> None:
     """Daily, unless CONNACK tells the time. A server that fails is left for an hour, if it can be spared."""
     memory = device.memory
-    if not device.settings.ntp:
-        return
     now_ms = device.board.time_ms()
     if known(device):
         if now_ms < max(memory.synced_at + 24 * _HOUR_MS, memory.ntp_at):

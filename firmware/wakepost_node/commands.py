@@ -1,11 +1,13 @@
-"""Carries out a command, at most once, and leaves its reply with the session."""
+"""What comes down: config, and commands, which run at most once and leave their reply with the session."""
 
+import json
 from binascii import crc32
 
-from wakepost_node import const
+from wakepost_node import const, sensors
+from wakepost_node.config import check_config
 from wakepost_node.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC
 from wakepost_node.payload import describe, encode
-from wakepost_node.state import BUILT_IN_COMMANDS, parse, state
+from wakepost_node.state import BUILT_IN_COMMANDS, state
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -18,7 +20,14 @@ if TYPE_CHECKING:
 _MAX_REPLY = const(2048)
 
 
-async def obey(device: "Device", session: "Session", message: "Message") -> None:
+async def receive(device: "Device", session: "Session", message: "Message") -> None:
+    if message.topic == device.settings.prefix + b"config":
+        _take_config(device, message.payload)
+    elif message.topic == device.settings.prefix + b"command":
+        await _obey(device, session, message)
+
+
+async def _obey(device: "Device", session: "Session", message: "Message") -> None:
     correlation = message.properties.get(CORRELATION_DATA)
     # With no correlation data, only the broker's own redelivery can be recognised.
     identity = crc32(correlation) if correlation else crc32(message.payload, message.packet_id)
@@ -44,7 +53,7 @@ def _request(payload: bytes) -> "dict[str, Any]":
     if word.replace(b"_", b"").isalpha():
         return {"command": word.decode()}
     try:
-        request = parse(payload)
+        request = _parse(payload)
     except ValueError:
         return {}
     if isinstance(request, str):
@@ -64,7 +73,7 @@ async def _run(device: "Device", name: str | None, request: "dict[str, Any]") ->
     if name == "status":
         return state(device)
     if name == "read":
-        return {field: parse(value.encode()) for field, value in (await device.sample()).items()}
+        return {field: _parse(value.encode()) for field, value in (await device.sample()).items()}
     if name == "reboot":
         device.restart = True
         return None
@@ -88,3 +97,28 @@ def _set_output(device: "Device", name: object, value: object) -> dict[str, bool
     device.notes.outputs[name] = bool(value)
     device.changed()
     return {name: bool(value)}
+
+
+def _take_config(device: "Device", payload: bytes) -> None:
+    try:
+        config = _parse(payload) if payload else {}
+        check_config(config, sensors.measured(device))
+    except ValueError as error:
+        device.set_error("config", describe(error))
+        return
+    if config != device.notes.config:
+        periods = (device.config["interval_s"], device.config.get("sample_s"))
+        device.notes.config = config
+        device.changed()
+        device.configure()
+        if periods != (device.config["interval_s"], device.config.get("sample_s")):
+            # Both grids start again together, so that one wake can serve both.
+            device.memory.sample_at = device.memory.report_at = device.board.time_ms() + 10**9
+    device.set_error("config", None)
+
+
+def _parse(payload: bytes) -> "Any":
+    try:
+        return json.loads(payload.decode().lstrip("\ufeff"))
+    except (ValueError, RuntimeError):  # the second is for nesting that outruns the stack
+        raise ValueError("not valid JSON")

@@ -1,11 +1,11 @@
 """The device during one wake: what it remembers, and the messages that it makes."""
 
-from wakepost_node import alarms, const, sensors
+from wakepost_node import const, sensors
 from wakepost_node.backlog import Backlog
 from wakepost_node.files import Files
 from wakepost_node.memory import STATE, Memory
-from wakepost_node.notes import Notes, next_seq
-from wakepost_node.payload import encode, number
+from wakepost_node.notes import Notes
+from wakepost_node.payload import encode
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from wakepost_node.board import Board
 
 _EARLY_MS = const(50)  # a wake this far ahead of its time is on time
+_SEQ_BLOCK = const(256)
 _ALARMS_AND_COUNTS = const(2000)
 
 
@@ -32,7 +33,6 @@ class Device:
         self.urgent = False  # whether something cannot wait for the next report
         self.report_due = False
         self.restart = False
-        self._unsaved_drops = False
         self.configure()
 
     def configure(self) -> None:
@@ -51,6 +51,24 @@ class Device:
     def remember(self) -> None:
         self.board.write_memory(self.memory.sealed())
 
+    def end_wake(self) -> None:
+        self.memory.awake = self.memory.sensor = 0
+        self.remember()
+
+    def back_off(self, cause: str) -> None:
+        """Retries start at a second and double, to a cap that is short of the will delay."""
+        memory = self.memory
+        self.complain(cause)
+        interval_s = self.interval_s()
+        cap_s = max(interval_s, min(2 * interval_s, 3600))
+        if self.settings.mode == "connected":
+            cap_s = min(cap_s, self.settings.keep_alive_s)
+        self.retry_in(1000 * min(1 << min(memory.failures, 20), cap_s))
+        memory.failures = min(memory.failures + 1, 255)
+
+    def retry_in(self, about_ms: int) -> None:
+        self.memory.retry_at = self.board.time_ms() + about_ms * 3 // 4 + self.board.random(about_ms // 2)
+
     def complain(self, text: str) -> None:
         self.memory.error = text[:60].encode()
         self.board.note("error", text)
@@ -59,7 +77,6 @@ class Device:
         """To be called after changing a note that `state` shows."""
         self.memory.owed |= STATE
         self.notes.save()
-        self._unsaved_drops = False
 
     def set_error(self, name: str, text: str | None) -> None:
         errors = self.notes.errors
@@ -74,7 +91,7 @@ class Device:
     async def do_what_is_due(self) -> None:
         memory = self.memory
         now_ms = self.board.time_ms()
-        if sensors.watch_pins(self):
+        if self.watch_inputs():
             self.urgent = True
             await self.sample()
         self.keep_schedule_in_reach(now_ms)
@@ -103,58 +120,45 @@ class Device:
     async def sample(self) -> dict[str, str]:
         values = await sensors.read_all(self)
         if values:
-            self._add(self.telemetry, values)
+            self.add(self.telemetry, values)
         self.battery_v = sensors.battery_v(self)
         if self.battery_v and abs(self.battery_v * 1000 - self.memory.battery_mv) >= 100:
             self.memory.owed |= STATE
         if self.config["thresholds"] or self.notes.alarms:
-            self._check_thresholds(values.copy())
+            from wakepost_node.alarms import check_thresholds
+
+            check_thresholds(self, values)
         self.remember()
         return values
 
+    def watch_inputs(self) -> bool:
+        if not self.settings.watched:
+            return False
+        from wakepost_node.inputs import watch
+
+        return watch(self)
+
     def count(self) -> None:
-        memory, totals = self.memory, self.notes.totals
-        pulses = {
-            sensors.label(options): memory.pulses[index]
-            for index, options in enumerate(self.settings.watched)
-            if options["driver"] == "pulse"
-        }
-        if any(count or name not in totals for name, count in pulses.items()):
-            # In this order, a reset may lose pulses but never counts them twice, or lets a total fall.
-            memory.pulses = [0, 0]
-            self.remember()
-            for name, count in pulses.items():
-                totals[name] = totals.get(name, 0) + count
-            self.notes.save()
-            self._add(self.counts, {name: str(totals[name]) for name in pulses})
+        if self.settings.watched:
+            from wakepost_node.inputs import count
 
-    def _check_thresholds(self, values: dict[str, str]) -> None:
-        if self.battery_v:
-            values["battery"] = values.get("battery") or number(self.battery_v, 2)
-        levels = self.notes.alarms
-        for field in sorted(values):
-            rule = self.config["thresholds"].get(field, {})
-            before = levels.get(field, "ok")
-            level = alarms.level(rule, float(values[field]), before)
-            if level == before:
-                continue
-            alarm = {"field": encode(field), "level": encode(level), "value": values[field]}
-            if level == "ok":
-                del levels[field]
-            else:
-                levels[field] = level
-                alarm["limit"] = encode(rule["above" if level == "high" else "below"])
-            self._add(self.alarms, alarm)  # first, so that a power cut repeats an alarm and loses none
-            self.changed()
-            self.urgent = True
+            count(self)
 
-    def _add(self, backlog: Backlog, values: dict[str, str]) -> None:
+    def next_seq(self) -> int:
+        """Numbers are reserved in flash a block at a time, twice over so that damage to one file repeats none."""
+        memory = self.memory
+        if memory.seq >= memory.reserved_seq:
+            for name in ("seq.a", "seq.b"):
+                self.files.store(name, memory.seq + _SEQ_BLOCK)
+            memory.reserved_seq = memory.seq + _SEQ_BLOCK
+        memory.seq += 1
+        return memory.seq
+
+    def add(self, backlog: Backlog, values: dict[str, str]) -> None:
         body = ",".join([encode(name) + ":" + values[name] for name in sorted(values)])
-        seq = next_seq(self.memory, self.files)
+        seq = self.next_seq()
         self.board.note(backlog.kind, seq)
         backlog.add(seq, self.board.time_ms() // 1000, body.encode())
-        if self._unsaved_drops:
-            self.changed()
 
     def _make_room(self) -> bool:
         return self.telemetry.drop_oldest()
@@ -162,7 +166,7 @@ class Device:
     def _dropped(self, kind: str, seqs: list[int]) -> None:
         self.board.note("dropped", (kind, seqs[0], seqs[-1]))
         self.notes.dropped += len(seqs)
-        self._unsaved_drops = True
+        self.changed()
 
 
 def _following(due_ms: int, period_ms: int, now_ms: int) -> int:

@@ -7,9 +7,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from wakepost_node.files import Files
-    from wakepost_node.memory import Memory
-
-_SEQ_BLOCK = const(256)
 
 
 class Notes:
@@ -26,20 +23,7 @@ class Notes:
         self.dropped: int = get("dropped", 0)
 
     def save(self) -> None:
+        dropped = self.dropped
         self._files.store("notes", {name: value for name, value in self.__dict__.items() if name[0] != "_"})
-
-
-def next_seq(memory: "Memory", files: "Files") -> int:
-    """Numbers are reserved in flash a block at a time, twice over so that damage to one file repeats none."""
-    if memory.seq >= memory.reserved_seq:
-        for name in ("seq.a", "seq.b"):
-            files.store(name, memory.seq + _SEQ_BLOCK)
-        memory.reserved_seq = memory.seq + _SEQ_BLOCK
-    memory.seq += 1
-    return memory.seq
-
-
-def skip_reserved_seqs(memory: "Memory", files: "Files") -> None:
-    """After a reset, any of them may have been used."""
-    reserved = max(files.load("seq.a") or 0, files.load("seq.b") or 0)
-    memory.seq = memory.reserved_seq = max(memory.seq, reserved)
+        if self.dropped != dropped:  # to make room for this very write
+            self.save()

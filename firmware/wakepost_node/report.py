@@ -7,7 +7,7 @@ from wakepost_node.mqtt.codec import MQTTError
 from wakepost_node.outbox import Outbox
 from wakepost_node.payload import encode
 from wakepost_node.session import Session
-from wakepost_node.state import diagnostics, state, take_config
+from wakepost_node.state import diagnostics, state
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -88,13 +88,10 @@ class Report:
                 self._on_connack()
             self._take_results()
             if message:
-                self._more_may_come = True
-                if message.topic == device.settings.prefix + b"config":
-                    take_config(device, message.payload)
-                elif message.topic == device.settings.prefix + b"command":
-                    from wakepost_node.commands import obey  # most wakes do without it
+                from wakepost_node.commands import receive
 
-                    await obey(device, session, message)
+                self._more_may_come = True
+                await receive(device, session, message)
             if self._kept:
                 await device.do_what_is_due()
             self._queue()

@@ -10,8 +10,6 @@ if TYPE_CHECKING:
 
     from wakepost_node.device import Device
 
-_HUNG_MS = const(6 * 3600000)
-
 
 def fields(options: "dict[str, Any]", units: dict[str, str]) -> dict[str, str]:
     """The published name of each of a driver's fields. A sensor's `name` replaces one, or prefixes several."""
@@ -70,15 +68,6 @@ async def read_all(device: "Device") -> dict[str, str]:
     return values
 
 
-def blame_for_reset(device: "Device") -> None:
-    """If the watchdog bit while a sensor was being read, the next wakes go on without that one."""
-    memory = device.memory
-    if memory.sensor:
-        memory.hung |= 1 << memory.sensor - 1
-        memory.hung_until = device.board.time_ms() + _HUNG_MS
-        memory.sensor = 0
-
-
 async def _read(device: "Device", options: "dict[str, Any]", taken: dict[str, str]) -> dict[str, str]:
     driver = device.board.load(options["driver"])
     names = fields(options, driver.UNITS)
@@ -99,29 +88,6 @@ async def _read(device: "Device", options: "dict[str, Any]", taken: dict[str, st
 
 def _size(values: dict[str, str]) -> int:
     return sum([len(name.encode()) + len(value) + 4 for name, value in values.items()])
-
-
-def watch_pins(device: "Device") -> bool:
-    """Counts pulses. Returns whether an input that wakes the board has changed."""
-    memory = device.memory
-    changed = False
-    for index, options in enumerate(device.settings.watched):
-        is_pulse = options["driver"] == "pulse"
-        try:
-            level, changes = device.board.pins.watch(
-                options["pin"], options.get("pull", "up" if is_pulse else None)
-            )
-        except (OSError, ValueError) as error:
-            device.set_error("pin %d" % options["pin"], describe(error))
-            continue
-        before = level if memory.lost else memory.levels[index]
-        changes += (before + changes + level) & 1  # one that fell between waking and watching
-        memory.levels[index] = level
-        if is_pulse:
-            memory.pulses[index] += (changes + before) // 2  # falling edges
-        elif changes:
-            changed = True
-    return changed
 
 
 def battery_v(device: "Device") -> float | None:

@@ -6,14 +6,11 @@ since its messages stay in their backlog, so a routine wake writes no flash.
 
 from wakepost_node import const
 from wakepost_node.mqtt.client import Client
-from wakepost_node.mqtt.saved import restore, save
-from wakepost_node.notes import next_seq
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from wakepost_node.device import Device
 
-FILE = "session"
 
 _QOS_2 = const(0x04)  # in a header
 _MAX_OBEYED = const(64)
@@ -34,7 +31,7 @@ class Session(Client):
         settings = device.settings
         super().__init__(settings.name.encode(), device.board.ticks_ms, settings.timeout_s * 1000, 1024)
         self._device = device
-        self._stored = device.files.load(FILE)
+        self._stored = device.files.load("session")
         # With no record of ours, the broker's may hold QoS 2 identifiers that we would use again.
         self.clean_start = self._stored is None
         get = (self._stored or {}).get
@@ -45,6 +42,8 @@ class Session(Client):
         self.results: list[tuple[int, int]] = []
         self.durable = bool(self.sending or self.replies or self.clean_start)  # whether flash may be behind
         if self.sending:
+            from wakepost_node.mqtt.saved import restore
+
             restore(self, bytes.fromhex(get("client", "")))
             self.received.clear()  # `obeyed` does that job, and is never stale
         if any(device.memory.limits):
@@ -63,15 +62,17 @@ class Session(Client):
 
     def begin_command(self, identity: int, topic: bytes, correlation: bytes | None, payload: str) -> Reply:
         """Records a command before it runs, with the reply that stands if it never ends."""
-        device = self._device
-        seq = next_seq(device.memory, device.files)
-        reply = Reply(seq, topic.decode(), correlation.hex() if correlation else None, payload, 0)
+        reply = Reply(
+            self._device.next_seq(), topic.decode(), correlation.hex() if correlation else None, payload, 0
+        )
         self.obeyed = self.obeyed[1 - _MAX_OBEYED :] + [identity]
         self.replies = self.replies[1 - _MAX_REPLIES :] + [reply]
         self.store()
         return reply
 
     def store(self) -> None:
+        from wakepost_node.mqtt.saved import save
+
         transient = [entry[0] for entry in self.queue if not entry[1] & _QOS_2]
         lasting = [0] + [entry[0] for entry in self.queue if entry[1] & _QOS_2]
         sending = sorted(
@@ -87,6 +88,6 @@ class Session(Client):
             ],
         }
         if document != self._stored:
-            self._device.files.store(FILE, document)
+            self._device.files.store("session", document)
             self._stored = document
         self.durable = bool(sending or self.replies)

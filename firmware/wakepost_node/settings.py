@@ -3,7 +3,6 @@
 from binascii import crc32
 
 from wakepost_node import VERSION, const
-from wakepost_node.config import KEYS, check_config
 from wakepost_node.payload import encode
 
 TYPE_CHECKING = const(False)
@@ -22,7 +21,8 @@ MAX_WATCHED = 2  # an ESP32 has two wake sources that can each wait for a level 
 class Settings:
     """Raises `ValueError`, naming the cause, for values that a board could not run on."""
 
-    def __init__(self, values: "dict[str, Any]") -> None:
+    def __init__(self, values: "dict[str, Any]", check: bool = True) -> None:
+        """A board leaves out `check` at each wake but the first after a reset."""
         get = values.get
         if get("version") != FORMAT:
             raise ValueError("%s is not of version %d; flash the board again" % (FILE, FORMAT))
@@ -63,9 +63,17 @@ class Settings:
         self.battery: dict[str, Any] | None = get("battery")
         self.led: dict[str, Any] | None = get("led")
 
-        self.config: dict[str, Any] = {"interval_s": 900, "thresholds": {}, "diagnostics": False}
-        self.config.update({key: values[key] for key in KEYS if key in values})
-        check_config(self.config)
+        self.config: dict[str, Any] = {
+            "interval_s": get("interval_s", 900),
+            "thresholds": get("thresholds", {}),
+            "diagnostics": get("diagnostics", False),
+        }
+        if "sample_s" in values:
+            self.config["sample_s"] = values["sample_s"]
+        if check:
+            from wakepost_node.config import check_config
+
+            check_config(self.config)
 
         self.types: dict[str, tuple[int, bool, int]] = {}
         for kind in TYPES:

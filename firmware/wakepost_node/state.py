@@ -1,10 +1,7 @@
-"""What the device says about itself, and the config that it is told."""
-
-import json
+"""What the device says about itself."""
 
 from wakepost_node import VERSION, const, sensors
-from wakepost_node.config import check_config
-from wakepost_node.payload import describe, number
+from wakepost_node.payload import number
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -50,28 +47,3 @@ def _with_health(device: "Device", message: "dict[str, Any]", **unless_empty: ob
     unless_empty["signal"] = device.board.link.signal_dbm()
     message.update({key: value for key, value in unless_empty.items() if value})
     return message
-
-
-def take_config(device: "Device", payload: bytes) -> None:
-    try:
-        config = parse(payload) if payload else {}
-        check_config(config, sensors.measured(device))
-    except ValueError as error:
-        device.set_error("config", describe(error))
-        return
-    if config != device.notes.config:
-        periods = (device.config["interval_s"], device.config.get("sample_s"))
-        device.notes.config = config
-        device.changed()
-        device.configure()
-        if periods != (device.config["interval_s"], device.config.get("sample_s")):
-            # Both grids start again together, so that one wake can serve both.
-            device.memory.sample_at = device.memory.report_at = device.board.time_ms() + 10**9
-    device.set_error("config", None)
-
-
-def parse(payload: bytes) -> "Any":
-    try:
-        return json.loads(payload.decode().lstrip("\ufeff"))
-    except (ValueError, RuntimeError):  # the second is for nesting that outruns the stack
-        raise ValueError("not valid JSON")

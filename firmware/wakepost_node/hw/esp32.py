@@ -18,7 +18,7 @@ _EPOCH_MS = 946684800000 if time.gmtime(0)[0] == 2000 else 0
 
 class Esp32(Host):
     def __init__(self, feed_watchdog: "Callable[[], None]") -> None:
-        super().__init__("/")
+        super().__init__("/", machine.reset_cause() == machine.DEEPSLEEP_RESET)
         self.pins = Pins()
         self._rtc: Any = machine.RTC()
         # Only the one in use is imported, to spare the heap.

@@ -59,10 +59,10 @@ class Folder:
 class Host:
     link: "Link"
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, from_sleep: bool) -> None:
         """`root` ends in a slash."""
         with open(root + FILE) as file:
-            self.settings = Settings(json.load(file))
+            self.settings = Settings(json.load(file), check=not from_sleep)
         try:
             os.stat(root + DATA_FOLDER)
         except OSError:

@@ -1,8 +1,6 @@
 """The way to the broker, once a network is there: its address, TLS, and NTP."""
 
-import os
 import socket
-import struct
 import time
 
 from wakepost_node import const
@@ -13,8 +11,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from wakepost_node.settings import Settings
-
-_NTP_EPOCH_S = const(2208988800)
 
 
 def resolve(host: str) -> str:
@@ -78,21 +74,9 @@ class Link(Tcp):
         return count
 
     async def network_time_ms(self, timeout_ms: int) -> int:
-        host, _, port = str(self.settings.ntp).partition(":")
-        server = socket.getaddrinfo(host, int(port or 123), socket.AF_INET, socket.SOCK_DGRAM)[0][-1]
-        # The answer must echo our transmit stamp, which shows that it answers this request (RFC 4330).
-        stamp = os.urandom(8)
-        udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        try:
-            udp.settimeout(timeout_ms / 1000)
-            udp.sendto(b"\x23" + bytes(39) + stamp, server)
-            answer = udp.recv(48)
-        finally:
-            udp.close()
-        if len(answer) < 48 or answer[24:32] != stamp or answer[0] >> 6 == 3 or not answer[1]:
-            raise OSError("the server does not know the time")
-        seconds, fraction = struct.unpack_from(">IH", answer, 40)
-        return int((seconds - _NTP_EPOCH_S) % 2**32 * 1000 + fraction * 1000 // 65536)  # also after 2036
+        from wakepost_node.hw.ntp import unix_time_ms
+
+        return unix_time_ms(str(self.settings.ntp), timeout_ms)
 
     def pause(self, duration_ms: int) -> None:
         self.feed()

@@ -23,7 +23,7 @@ def run() -> int:
         time.sleep_ms(WINDOW_MS)
     watchdog = machine.WDT(timeout=WATCHDOG_MS)
     # Collecting early keeps what is live packed together, and so leaves large blocks for the backlog and TLS.
-    gc.threshold(16384)
+    gc.threshold(8192)
 
     from wakepost_node.cycle import wake
     from wakepost_node.hw.blocking import run_to_end
@@ -38,8 +38,8 @@ def run() -> int:
 def stop_for_developer() -> None:
     machine.WDT(timeout=REPL_WATCHDOG_MS)
 
-    from wakepost_node.cycle import hand_over
     from wakepost_node.hw.esp32 import Esp32
+    from wakepost_node.recovery import hand_over
 
     hand_over(Esp32(lambda: None))
 

@@ -28,11 +28,11 @@ class NoPins:
 
 class Unix(Host):
     def __init__(self, folder: str, skip_ms: int = 0) -> None:
-        super().__init__(folder + "/")
-        self.link = Link(self.settings, folder + "/")
-        self.pins: Any = NoPins()
         self._folder = Folder(folder)
         rtc = self._folder.read("rtc") or bytes(8)
+        super().__init__(folder + "/", len(rtc) > 8)
+        self.link = Link(self.settings, folder + "/")
+        self.pins: Any = NoPins()
         self._offset_ms: int = struct.unpack_from(">q", rtc)[0] + skip_ms
         self._memory = rtc[8:]
 
@@ -54,7 +54,7 @@ class Unix(Host):
 
 
 if __name__ == "__main__":
-    gc.threshold(16384)  # as in `main`
+    gc.threshold(8192)  # as in `main`
     from wakepost_node.cycle import wake
 
     board = Unix(sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 0)

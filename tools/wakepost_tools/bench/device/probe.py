@@ -53,45 +53,72 @@ class Counted(io.IOBase):
         return int(self._socket.fileno()) if request == _GET_FILENO else -1
 
 
-def connected(module: str, port: str) -> "Any":
-    client = __import__(module, None, None, ["MQTTClient"]).MQTTClient(b"d7", "127.0.0.1", int(port))
-    client.connect()
-    return client
+class Ours:
+    """The client as the firmware drives it, over the firmware's socket."""
+
+    def __init__(self, port: int) -> None:
+        from wakepost_node.mqtt.client import Client
+
+        self._tcp = __import__("wakepost_node.hw.tcp", None, None, ["Tcp"]).Tcp()
+        self._tcp.dial("127.0.0.1", port, 5000)
+        self._client = Client(b"d7", self._tcp.ticks_ms)
+        self._client.connect(self._tcp, True)
+        self.publish(0)
+
+    def publish(self, count: int) -> None:
+        for _ in range(count):
+            self._client.publish(TOPIC, READING, 1)
+        coroutine: Any = self._finish()
+        for _ in coroutine:  # on MicroPython a coroutine is a generator
+            pass
+
+    def disconnect(self) -> None:
+        coroutine: Any = self._client.disconnect()
+        for _ in coroutine:
+            pass
+
+    async def _finish(self) -> None:
+        while not self._client.idle():
+            await self._client.poll(5000)
 
 
-def publish(module: str, client: "Any", count: int, batched: bool = True) -> None:
-    if batched and module != "umqtt.simple":
+class Blocking:
+    """umqtt.simple, or our `MQTTClient` used in just the same way."""
+
+    def __init__(self, port: int, module: str) -> None:
+        self._client = __import__(module, None, None, ["MQTTClient"]).MQTTClient(b"d7", "127.0.0.1", port)
+        self._client.connect()
+
+    def publish(self, count: int) -> None:
         for _ in range(count):
-            client.publish(TOPIC, READING, False, 1, None, False)
-        client.wait()
-    else:
-        for _ in range(count):
-            client.publish(TOPIC, READING, False, 1)
+            self._client.publish(TOPIC, READING, False, 1)
+
+    def disconnect(self) -> None:
+        self._client.disconnect()
+
+
+def connected(module: str, port: str) -> "Ours | Blocking":
+    return Blocking(int(port), module) if module.endswith("simple") else Ours(int(port))
 
 
 def traffic(module: str, port: str, count: str) -> object:
     """Connect, publish at QoS 1, and leave."""
     tally = Tally()
     client = connected(module, port)
-    publish(module, client, int(count))
+    client.publish(int(count))
     client.disconnect()
     return tally.counts
 
 
 def heap(module: str, port: str) -> object:
     gc.collect()
-    before = gc.mem_alloc()
+    start = gc.mem_alloc()
     client = connected(module, port)
     gc.collect()
-    found = {"connected": gc.mem_alloc() - before}
-    for name, batched in (("publish", True), ("lone_publish", False)):
-        gc.collect()
-        gc.disable()
-        before = gc.mem_alloc()
-        publish(module, client, RUN, batched)
-        found[name] = (gc.mem_alloc() - before) // RUN
-        gc.enable()
-    return found
+    gc.disable()
+    held = gc.mem_alloc()
+    client.publish(RUN)
+    return {"publish": (gc.mem_alloc() - held) // RUN, "connected": held - start}
 
 
 def gather(folder: str, count: str) -> object:
@@ -108,7 +135,6 @@ def gather(folder: str, count: str) -> object:
 def wake(folder: str) -> object:
     """The whole firmware, at the time of its next report."""
     tally = Tally()
-    gc.threshold(16384)  # as the firmware's own entry points do
     from wakepost_node import cycle
     from wakepost_node.device import Device
     from wakepost_node.hw.blocking import run_to_end

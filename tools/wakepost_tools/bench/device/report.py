@@ -17,7 +17,7 @@ from wakepost_tools.bench import servers
 from wakepost_tools.bench.device.umqtt import fetch_umqtt
 from wakepost_tools.programs import find_program
 
-OURS, PEER = "wakepost_node.simple", "umqtt.simple"
+OURS, FACADE, PEER = "wakepost_node.mqtt", "wakepost_node.simple", "umqtt.simple"
 FULL_BACKLOG = 6000
 SENSOR = """
 UNITS = {"temperature": "°C", "humidity": "%"}
@@ -51,39 +51,39 @@ class Bench:
         twenty = self._wake(board)
         peer_one, peer_twenty = (self._probe("traffic", PEER, self._port, count) for count in (1, 20))
         alone = self._probe("traffic", OURS, self._port, 20)
-        heap, peer_heap = (self._probe("heap", module, self._port) for module in (OURS, PEER))
+        heap, facade, peer = (self._probe("heap", module, self._port) for module in (OURS, FACADE, PEER))
         client = self._size("wakepost_node/mqtt/*")
-        wrapped = client + sum(self._size(f"wakepost_node/{name}") for name in ("simple", "hw/tcp", "hw/blocking"))
+        socket = self._size("wakepost_node/hw/tcp")
+        wrapper = self._size("wakepost_node/simple") + self._size("wakepost_node/hw/blocking")
         return [
             Row("Round trips in a routine wake", routine["round_trips"], peer_one["round_trips"], 1),
             Row("The same with 20 waiting readings", twenty["round_trips"], peer_twenty["round_trips"], 1),
             Row("Socket writes in a routine wake", routine["writes"], peer_one["writes"], 2),
             Row("Bytes up for 20 readings, client alone", alone["bytes_up"], peer_twenty["bytes_up"], 1100),
-            Row("Heap allocated a publish, in a run of 20", heap["publish"], peer_heap["publish"], 160),
-            Row("  waiting for each in turn", heap["lone_publish"], peer_heap["lone_publish"]),
-            Row("Bytes of .mpy: the mqtt package", client, None, 6400),
-            Row("  with its socket and MQTTClient", wrapped, self._size("umqtt/*")),
-            Row("Heap held once connected, with both", heap["connected"], peer_heap["connected"], 15000),
+            Row("Heap allocated a publish, in a run of 20", heap["publish"], peer["publish"], 160),
+            Row("  through MQTTClient, one at a time", facade["publish"], peer["publish"]),
+            Row("Bytes of .mpy: the client", client, None, 6400),
+            Row("  with its socket", client + socket, self._size("umqtt/*")),
+            Row("  and with MQTTClient", client + socket + wrapper),
+            Row("Heap held once connected, with its socket", heap["connected"], peer["connected"], 15000),
+            Row("  and with MQTTClient", facade["connected"]),
             Row(f"Heap in kB to drain {FULL_BACKLOG:,} readings", self._least_heap_kb(board), None, 96),
         ]
 
     def _least_heap_kb(self, board: Path) -> int:
+        """Each try is a wake of the firmware's own program, with no probe on the heap."""
         self._probe("gather", board, FULL_BACKLOG - 1)
-        fails, fits = 32, 160
-        while fits - fails > 4:
-            middle = (fits + fails) // 2
-            copy = shutil.copytree(board, self._folder / f"board-{middle}")
-            try:
-                self._wake(copy, middle)
-                fits = middle
-            except UserError:
-                fails = middle
-        return fits
+        for heap_kb in range(80, 256, 4):
+            copy = shutil.copytree(board, self._folder / f"board-{heap_kb}")
+            done = self._run("wakepost_node.hw.unix", copy, 900000, heap_kb=heap_kb)
+            if not done.returncode and '"error"' not in done.stdout and not any(copy.glob("data/telemetry*")):
+                return heap_kb
+        raise UserError(f"The backlog did not drain:\n{done.stdout}{done.stderr}")
 
     def _board(self) -> Path:
         board = self._folder / "board"
-        (board / "user").mkdir(parents=True)
-        (board / "user" / "steady.py").write_text(SENSOR, encoding="utf-8")
+        (self._folder / "steady.py").write_text(SENSOR, encoding="utf-8")
+        self._compile(self._folder, board / "user", "steady.py")
         settings = {
             "version": 1,
             "site": "acme/izmir",
@@ -97,25 +97,29 @@ class Bench:
         (board / "wakepost.json").write_text(json.dumps(settings))
         return board
 
-    def _wake(self, board: Path, heap_kb: int = 2048) -> Any:
-        found = self._probe("wake", board, heap_kb=heap_kb)
+    def _wake(self, board: Path) -> Any:
+        found = self._probe("wake", board)
         if found["left"] or found["failures"]:
             raise UserError(f"A wake did not deliver its readings: {found}")
         return found
 
-    def _probe(self, *arguments: object, heap_kb: int = 2048) -> Any:
-        command = [self._micropython, "-X", f"heapsize={heap_kb}K", "-m", "probe", *map(str, arguments)]
-        done = subprocess.run(command, env={"MICROPYPATH": str(self._lib)}, capture_output=True, text=True)
+    def _probe(self, *arguments: object) -> Any:
+        done = self._run("probe", *arguments)
         if done.returncode:
             raise UserError(f"MicroPython failed:\n{done.stdout}{done.stderr}")
         return json.loads(done.stdout)
+
+    def _run(self, module: str, *arguments: object, heap_kb: int = 2048) -> subprocess.CompletedProcess[str]:
+        # Run from within the library, so that module paths take as little heap as on a board.
+        command = [self._micropython, "-X", f"heapsize={heap_kb}K", "-m", module, *map(str, arguments)]
+        return subprocess.run(command, cwd=self._lib, env={}, capture_output=True, text=True)
 
     def _compile(self, sources: Path, target: Path, pattern: str = "**/*.py") -> None:
         compiler = find_program("mpy-cross", "Install it with `pip install 'wakepost[flash]'`.")
         for source in sources.glob(pattern):
             compiled = target / source.relative_to(sources).with_suffix(".mpy")
             compiled.parent.mkdir(parents=True, exist_ok=True)
-            subprocess.run([compiler, "-s", source.name, "-o", compiled, source], check=True)
+            subprocess.run([compiler, "-O3", "-s", source.name, "-o", compiled, source], check=True)
 
     def _size(self, pattern: str) -> int:
         return sum(path.stat().st_size for path in self._lib.glob(pattern + ".mpy"))
