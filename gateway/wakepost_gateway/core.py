@@ -34,13 +34,13 @@ class Core:
     def begin_turn(self) -> None:
         self.runtime.clock.advance()
 
-    def end_turn(self) -> Batch | None:
+    def end_turn(self, may_commit: bool = True) -> Batch | None:
         """Runs the timers that are due, and writes all that need not wait for the disk."""
         runtime = self.runtime
         journal, now = runtime.journal, runtime.clock.now
         runtime.timers.run(now)
         runtime.outlet.flush(journal.committed)
-        if journal.sealed is not None or not journal.dirty:
+        if journal.sealed is not None or not journal.dirty or not may_commit:
             return None
         if self._commit_at == NEVER:
             self._commit_at = now + LAZY_COMMIT_S

@@ -14,6 +14,10 @@ from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.folder import is_damage
 from wakepost_gateway.store.journal import Batch
 
+# A commit costs much the same whatever it holds. So, straight after one, the next waits a little for company:
+GATHER_S = 0.003  # For as long as input keeps coming, up to this.
+REST_SHARE = 0.15  # If clients queued for the last, this share of its time, for those it answered to come back.
+
 
 class Driver:
     def __init__(self, core: Core, database: Database) -> None:
@@ -21,6 +25,8 @@ class Driver:
         self._database = database
         self._loop = asyncio.get_running_loop()
         self._in_turn = False
+        self._busy = False
+        self._gather_until = self._rest_until = 0.0
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = NEVER
         self._batches: SimpleQueue[Batch | None] = SimpleQueue()
@@ -34,10 +40,9 @@ class Driver:
 
     def turn(self) -> None:
         """Call before touching the core, with no `await` between. The turn ends with this pass of the loop."""
+        self._busy = True
         if not self._in_turn:
-            self._in_turn = True
-            self.core.begin_turn()
-            self._loop.call_soon(self._end_turn)
+            self._begin_turn()
 
     async def durable(self) -> None:
         """Returns when all that has been done to the core is on disk."""
@@ -63,24 +68,32 @@ class Driver:
         self._batches.put(None)
         self._committer.join()
 
+    def _begin_turn(self) -> None:
+        self._in_turn = True
+        self.core.begin_turn()
+        self._loop.call_soon(self._end_turn)
+
     def _end_turn(self) -> None:
-        self._in_turn = False
+        now, runtime = time.monotonic(), self.core.runtime
+        resting, gathering = now < self._rest_until, self._busy and now < self._gather_until
+        self._in_turn = self._busy = False
         if self.crashed.done():
             return
         try:
-            batch = self.core.end_turn()
+            batch = self.core.end_turn(may_commit=not (resting or gathering))
         except Exception as error:
             self.crash(error)
             return
         if batch is not None:
             self._batches.put(batch)
-        if self.core.runtime.outlet.active:
-            self.turn()
-        elif (deadline := self.core.deadline) < self._alarm_at:
+            self._gather_until = 0.0
+        if runtime.outlet.active or (gathering and not resting and runtime.journal.required):
+            self._begin_turn()
+        elif (deadline := min(self.core.deadline, self._rest_until if resting else NEVER)) < self._alarm_at:
             if self._alarm is not None:
                 self._alarm.cancel()
             # uvloop counts in whole milliseconds, and would ring just before the deadline.
-            self._alarm = self._loop.call_later(deadline - time.monotonic() + 0.001, self._ring)
+            self._alarm = self._loop.call_later(deadline - now + 0.001, self._ring)
             self._alarm_at = deadline
 
     def _ring(self) -> None:
@@ -100,6 +113,9 @@ class Driver:
         self.turn()
         if failure is None:
             self.core.committed(batch)
+            self._gather_until = time.monotonic() + GATHER_S
+            if self.core.runtime.journal.required and REST_SHARE * seconds > GATHER_S:
+                self._rest_until = time.monotonic() + REST_SHARE * seconds
             for listener in self.commit_listeners if batch.sync else ():
                 listener(seconds)
         else:
