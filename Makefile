@@ -1,23 +1,57 @@
 PYTHON ?= python3
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint
+.PHONY: demo test test-interpreted test-install test-cluster soak fuzz bench lint compile
 
 demo: .venv/installed
-	.venv/bin/wakepost demo $(ARGS)
+	$(BIN)/wakepost demo $(ARGS)
 
-test: .venv/programs
-	.venv/bin/pytest -n auto $(ARGS)
+test: compile .venv/programs
+	$(BIN)/pytest -n auto $(ARGS)
+
+test-interpreted: .venv/programs
+	WAKEPOST_INTERPRETED=1 $(BIN)/pytest -n auto $(ARGS)
+
+test-install: .venv/developing
+	$(BIN)/pytest -n auto -m install $(ARGS)
+
+test-cluster: compile .venv/programs
+	$(BIN)/pytest -m cluster $(ARGS)
+
+soak: compile .venv/programs
+	$(BIN)/pytest -n auto -m soak $(ARGS)
+
+bench: compile .venv/programs
+	$(BIN)/wakepost bench $(or $(ARGS),broker)
+
+lint: .venv/developing .venv/stubs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --config-file firmware/mypy.ini
+	$(BIN)/lint-imports
+	find firmware -name '*.py' | xargs -n 1 $(BIN)/mpy-cross -o .venv/checked.mpy
+
+# Does nothing if the build is current. With no C compiler it fails, and the gateway runs interpreted.
+compile: .venv/developing
+	-$(BIN)/python hatch_build.py
 
 .venv/installed: pyproject.toml
+	@echo "Installing into .venv. The first time, compiling the broker takes a minute or so."
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --editable .
-	touch $@
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
 
 .venv/developing: .venv/installed
-	.venv/bin/pip install --quiet --editable '.[dev]'
-	touch $@
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
 
 .venv/programs: .venv/developing host_tests/support/fetch.py
-	.venv/bin/python -m host_tests.support.fetch
-	touch $@
+	$(BIN)/python -m host_tests.support.fetch
+	@command -v chromium >/dev/null || $(BIN)/playwright install chromium || echo "Found no browser to test with."
+	@touch $@
+
+.venv/stubs: .venv/installed firmware/stubs.txt
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .programs/esp32-stubs -r firmware/stubs.txt
+	@touch $@

@@ -15,8 +15,10 @@ from wakepost_gateway.store.folder import is_damage
 from wakepost_gateway.store.journal import Batch
 
 # A commit costs much the same whatever it holds. So, straight after one, the next waits a little for company:
-GATHER_S = 0.003  # For as long as input keeps coming, up to this.
-REST_SHARE = 0.15  # If clients queued for the last, this share of its time, for those it answered to come back.
+GATHER_S = 0.003  # For as long as input keeps coming: up to this, or twice the rest on a slow disk.
+REST_SHARE = (
+    0.15  # If clients queued for the last, this share of its time, for those it answered to come back.
+)
 
 
 class Driver:
@@ -113,7 +115,7 @@ class Driver:
         self.turn()
         if failure is None:
             self.core.committed(batch)
-            self._gather_until = time.monotonic() + GATHER_S
+            self._gather_until = time.monotonic() + max(GATHER_S, 2 * REST_SHARE * seconds)
             if self.core.runtime.journal.required and REST_SHARE * seconds > GATHER_S:
                 self._rest_until = time.monotonic() + REST_SHARE * seconds
             for listener in self.commit_listeners if batch.sync else ():

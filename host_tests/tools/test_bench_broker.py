@@ -1,0 +1,39 @@
+"""The benchmark measures, and knows a run that must not count. How fast anything is, is for it to say."""
+
+import pytest
+
+from host_tests.support.processes import program, wakepost
+from wakepost_gateway.errors import UserError
+from wakepost_tools.bench.broker import load
+from wakepost_tools.bench.broker.contenders import Contender
+from wakepost_tools.bench.broker.throughput import measure
+from wakepost_tools.bench.broker.workloads import Workload
+
+
+def test_both_brokers_are_measured_and_compared(tmp_path):
+    program("mosquitto")
+    options = "--seconds", 0.2, "--rounds", 1
+    done = wakepost("bench", "broker", "qos2-durable", "replay-10k", *options, cwd=tmp_path)
+
+    ours, theirs = (line.split() for line in done.stdout.splitlines()[3:5])
+    assert ours[:2] == ["qos2-durable", "Wakepost"]
+    rates = float(ours[2].replace(",", "")), float(theirs[1].replace(",", ""))
+    assert float(ours[-1]) == pytest.approx(rates[0] / rates[1], rel=0.02, abs=0.01)
+    assert "until all have come" in done.stdout
+    assert "failed" not in done.stdout
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_loses_messages_does_not_count(start_gateway, monkeypatch):
+    monkeypatch.setattr(load, "DRAIN_S", 0.5)
+    lossy = start_gateway("[limits]\nqueue_messages = 1")
+
+    with pytest.raises(UserError, match="went missing"):
+        measure(Contender(lossy.process.pid, lossy.port, None), Workload(publishers=2), 0.2)
+
+
+def test_an_unknown_workload_is_named():
+    done = wakepost("bench", "broker", "qos3")
+
+    assert done.returncode == 1
+    assert "no workload called 'qos3'" in done.stderr
