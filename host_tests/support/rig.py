@@ -4,7 +4,9 @@ import tomllib
 from pathlib import Path
 from random import Random
 
-from wakepost_gateway.accounts import Accounts
+from argon2 import PasswordHasher
+
+from wakepost_gateway.accounts import Accounts, Device, User, digest
 from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.config.reader import read_table
 from wakepost_gateway.config.schema import Config
@@ -12,12 +14,44 @@ from wakepost_gateway.core import Core
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import encode
-from wakepost_gateway.mqtt.packets import V5, Ack, Connect, Message, Publish, Subscribe, Subscription
+from wakepost_gateway.mqtt.packets import (
+    V5,
+    Ack,
+    Connect,
+    Disconnect,
+    Message,
+    Publish,
+    Subscribe,
+    Subscription,
+)
 from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
 from wakepost_gateway.net.system import verify_password
 from wakepost_gateway.store.database import Database
 
 SITE = "acme/izmir"
+SECRET = b"open sesame"
+
+
+def accounts_of(*devices, **users):
+    """All with the password `SECRET`. Each user is given as the filters to read, and those to write."""
+    hashed = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1).hash(SECRET, salt=b"one salt")
+    return Accounts(
+        devices={name: Device(digest(SECRET)) for name in devices},
+        users={name: User(hashed, tuple(read), tuple(write)) for name, (read, write) in users.items()},
+    )
+
+
+def publish_packet(topic, payload=b"x", qos=1, packet_id=1, retain=False, properties=(), **hop):
+    """`hop` sets `alias`, `duplicate` or `expiry_s`."""
+    message = Message(topic, payload, qos, retain, Properties(list(properties)).encode())
+    packet = Publish(message, qos, retain, packet_id if qos else 0)
+    for name, value in hop.items():
+        setattr(packet, name, value)
+    return packet
+
+
+def will_of(topic, payload=b"gone", qos=1, retain=False, properties=(), **timing):
+    return packets.Will(publish_packet(topic, payload, qos, 1, retain, properties).message, **timing)
 
 
 class Machine:
@@ -46,11 +80,11 @@ class Machine:
 class Rig:
     """`disk` is "ok", "stalled" (commits wait) or "full" (they fail)."""
 
-    def __init__(self, settings="", accounts=None, machine=None):
+    def __init__(self, settings="", accounts=None, machine=None, database=None):
         self.config = read_table(tomllib.loads(f'site = "{SITE}"\n{settings}'), Config, "settings", Path())
         self.accounts = accounts or Accounts()
         self.machine = machine or Machine()
-        self.database = Database()
+        self.database = database or Database()
         self.disk = "ok"
         self.commits = []
         self.start()
@@ -58,6 +92,7 @@ class Rig:
     def start(self):
         self.core = Core(self.config, self.accounts, self.machine, self.database)
         self.broker, self.events = self.core.broker, self.core.runtime.events.recent
+        self.closing = []
         self.settle()
 
     def crash(self, down_s=0.0, reboot=False):
@@ -69,6 +104,24 @@ class Rig:
             self.machine.uptime = 10.0
         self.start()
 
+    def cut_power(self, down_s=0.0):
+        """Also loses what was committed since the last sync."""
+        while self.commits and not self.commits[-1].sync:
+            self.commits.pop()
+        self.database = Database()
+        for batch in self.commits:
+            self.database.commit(batch)
+        self.crash(down_s, reboot=True)
+
+    def set_accounts(self, accounts):
+        self.accounts = accounts
+        self.core.begin_turn()
+        self.broker.set_accounts(accounts)
+        self.settle()
+
+    def logged(self, kind):
+        return [event for event in self.events if event.kind == kind]
+
     def settle(self):
         """Takes turns until nothing more happens without time passing."""
         core = self.core
@@ -76,6 +129,8 @@ class Rig:
             core.begin_turn()
             while self.machine.password_checks:
                 self.machine.password_checks.pop(0)()
+            while self.closing:
+                self.closing.pop().connection.lost()
             core.end_turn()
             batch = core.runtime.journal.sealed
             if batch and self.disk == "ok":
@@ -84,7 +139,7 @@ class Rig:
                 core.committed(batch)
             elif batch and self.disk == "full":
                 core.commit_failed(batch, "database or disk is full")
-            elif not core.runtime.outlet.active:
+            elif not core.runtime.outlet.active and not self.closing:
                 return
 
     def wait(self, seconds):
@@ -106,6 +161,22 @@ class Rig:
         client.connack = client.inbox.pop(0) if client.inbox else None
         return client
 
+    def log_in(self, name, client_id=None, password=SECRET, **options):
+        """Connects to a listener that needs credentials."""
+        return self.connect(client_id or name, anonymous=False, username=name, password=password, **options)
+
+    def subscriber(self, topic_filter, qos=2, client_id=None, **options):
+        client = self.connect(client_id or f"subscriber {self.machine.random.getrandbits(32)}", **options)
+        assert client.subscribe(topic_filter, qos) < 0x80
+        return client
+
+    def publish(self, *arguments, **options):
+        """Publishes from a client that comes and goes."""
+        client = self.connect("passer-by")
+        ack = client.publish(*arguments, **options)
+        client.disconnect()
+        return ack
+
 
 class Client:
     """Does only what it is told. What the broker sends it gathers in `inbox`."""
@@ -113,18 +184,28 @@ class Client:
     def __init__(self, rig, version, anonymous, address, certified_name):
         self.rig, self.version = rig, version
         self.inbox = []
+        self.connack = None
         self.closed = False
         self.packet_id = 0
         self._decoder = Decoder(version)
         rig.core.begin_turn()
         self.connection = Connection(rig.broker, self, address, anonymous, certified_name)
 
+    @property
+    def dismissal(self):
+        """The reason code that the broker closed the connection with, in DISCONNECT or CONNACK."""
+        last = self.inbox[-1] if self.inbox else self.connack
+        told = last is not None and last.kind in (packets.CONNACK, packets.DISCONNECT) and last.reason
+        return told if self.closed and told else None
+
     def write(self, data):
         self._decoder.feed(data)
         self.inbox += iter(self._decoder.next, None)
 
     def close(self):
-        self.closed = True
+        if not self.closed:
+            self.closed = True
+            self.rig.closing.append(self)
 
     def send(self, *parts):
         """Sends packets or raw bytes, in one write."""
@@ -136,8 +217,17 @@ class Client:
 
     def drop(self):
         """The socket closes, with no DISCONNECT."""
-        self.rig.core.begin_turn()
-        self.connection.lost()
+        self.close()
+        self.rig.settle()
+
+    def disconnect(self, reason=0, expiry_s=None):
+        self.send(Disconnect(reason, Properties([] if expiry_s is None else [(SESSION_EXPIRY, expiry_s)])))
+
+    def stop_reading(self):
+        self.connection.channel.pause()
+
+    def read_again(self):
+        self.connection.channel.resume()
         self.rig.settle()
 
     def take(self, kind=None):
@@ -157,15 +247,18 @@ class Client:
 
     def publish(self, topic, payload=b"x", qos=1, retain=False, properties=(), expiry_s=packets.NO_EXPIRY):
         """Sees the exchange through, and returns the PUBACK or PUBREC, if one came."""
-        message = Message(topic, payload, qos, retain, Properties(list(properties)).encode())
-        packet = Publish(message, qos, retain, self.next_id())
-        packet.expiry_s = expiry_s
+        packet = publish_packet(topic, payload, qos, self.next_id(), retain, properties, expiry_s=expiry_s)
         self.send(packet)
         acks = self.take(packets.PUBREC if qos == 2 else packets.PUBACK)
         if qos == 2 and acks and acks[0].reason < 0x80:
             self.send(Ack(packets.PUBREL, packet.packet_id))
             self.take(packets.PUBCOMP)
         return acks[0] if acks else None
+
+    def flood(self, topic, payloads, qos=1, **options):
+        """Publishes at QoS 0 or 1, in one write, and returns the reason codes."""
+        self.send(*[publish_packet(topic, each, qos, self.next_id(), **options) for each in payloads])
+        return [ack.reason for ack in self.take(packets.PUBACK)]
 
     def receive(self):
         """Acknowledges until no more comes, and returns the PUBLISH packets."""

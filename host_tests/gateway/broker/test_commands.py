@@ -1,0 +1,179 @@
+"""The message-type table on the way in, and above all commands: they wait for a device, and always expire."""
+
+import pytest
+
+from host_tests.support.rig import SITE, Rig, accounts_of
+from wakepost_gateway.mqtt import packets
+from wakepost_gateway.mqtt import properties as props
+from wakepost_gateway.mqtt.packets import V311, Ack, Packet
+from wakepost_gateway.mqtt.properties import decode_properties
+
+COMMAND = f"{SITE}/sensor/command"
+
+
+@pytest.fixture
+def rig():
+    return Rig(accounts=accounts_of("sensor", "neighbour", clerk=(["#"], [COMMAND, "answers/#"])))
+
+
+def wake(rig, expiry_s=10**6, **options):
+    device = rig.log_in("sensor", expiry_s=expiry_s, **options)
+    if not device.connack.session_present:
+        device.subscribe(COMMAND, 2)
+    return device
+
+
+def identity(publish):
+    return decode_properties(publish.message.properties).binary(props.CORRELATION_DATA)
+
+
+@pytest.mark.parametrize(("kind", "retained"), [("state", True), ("config", True), ("telemetry", False)])
+def test_the_table_decides_what_is_retained(rig, kind, retained):
+    rig.publish(f"{SITE}/sensor/{kind}")
+    assert len(rig.subscriber("#").receive()) == retained
+
+
+def test_a_types_expiry_applies_to_a_message_that_sets_none():
+    rig = Rig('[types.telemetry]\nexpiry = "1m"')
+    watcher = rig.subscriber("#")
+    rig.publish(f"{SITE}/sensor/telemetry")
+    rig.publish(f"{SITE}/sensor/telemetry", expiry_s=500)
+    assert [each.expiry_s for each in watcher.receive()] == [60, 500]
+
+
+@pytest.mark.parametrize("qos", [0, 1, 2])
+def test_a_command_waits_for_the_devices_first_subscription(rig, version, qos):
+    for payload in (b"1", b"2", b"3"):
+        rig.publish(COMMAND, payload, qos)
+    rig.cut_power(5)
+    assert wake(rig, version=version).payloads() == [b"1", b"2", b"3"]
+    assert wake(rig, version=version).payloads() == []
+
+
+@pytest.mark.parametrize("handed_over", [False, True], ids=["waiting", "sent and not acknowledged"])
+def test_a_command_outlives_a_lost_session(rig, handed_over):
+    device = wake(rig, expiry_s=10)
+    if not handed_over:
+        device.drop()
+    rig.publish(COMMAND)
+    device.drop()
+    rig.wait(11)
+    assert wake(rig).payloads() == [b"x"]
+
+
+def test_a_watcher_sees_a_command_but_does_not_take_it(rig):
+    watcher = rig.subscriber(f"{SITE}/#")
+    rig.publish(COMMAND)
+    assert watcher.payloads() == wake(rig).payloads() == [b"x"]
+
+
+def test_a_command_expires_after_an_hour_by_default_and_that_is_reported(rig):
+    rig.publish(COMMAND, b"stale")
+    rig.wait(3000)
+    rig.publish(COMMAND, b"fresh")
+    rig.wait(601)
+    assert [(each.message.payload, each.expiry_s) for each in wake(rig).receive()] == [(b"fresh", 2999)]
+    assert [event.client for event in rig.logged("drop")] == ["sensor"]
+
+
+@pytest.mark.parametrize("version", [packets.V5, V311])
+def test_a_command_sent_into_a_dead_connection_is_not_resent_once_expired(rig, version):
+    wake(rig, version=version)
+    rig.publish(COMMAND, expiry_s=5)
+    rig.wait(6)
+    device = wake(rig, version=version)
+    assert device.payloads() == []
+    rig.publish(COMMAND, b"next")
+    assert device.payloads() == [b"next"]
+
+
+def test_commands_come_before_the_pingresp_that_ends_a_wake(rig):
+    rig.publish(COMMAND, b"1")
+    rig.publish(COMMAND, b"2")
+    device = wake(rig, properties=[(props.RECEIVE_MAXIMUM, 1)])
+    (first,) = device.take()
+    device.send(Ack(packets.PUBREC, first.packet_id))
+    device.send(Ack(packets.PUBCOMP, first.packet_id), Packet(packets.PINGREQ))
+    assert [each.kind for each in device.take()] == [packets.PUBREL, packets.PUBLISH, packets.PINGRESP]
+
+
+def test_a_command_keeps_its_identity_or_is_given_one_that_lasts(rig):
+    rig.publish(COMMAND, properties=[(props.CORRELATION_DATA, b"mine")])
+    rig.publish(COMMAND)
+    rig.publish(COMMAND)
+    first = [identity(each) for each in wake(rig).take()]
+    rig.cut_power(1)
+    assert [identity(each) for each in wake(rig, clean_start=True).take()] == first
+    assert first[0] == b"mine" and all(first) and len(set(first)) == 3
+
+
+def test_a_command_too_large_for_a_known_device_is_refused(rig):
+    wake(rig, properties=[(props.MAXIMUM_PACKET_SIZE, 200)]).disconnect()
+    ack = rig.publish(COMMAND, bytes(200))
+    assert ack.reason == 0x83 and "200" in ack.detail
+
+
+def test_a_command_found_too_large_only_later_is_reported_and_blocks_nothing(rig):
+    rig.publish(COMMAND, bytes(200))
+    rig.publish(COMMAND, b"small")
+    assert wake(rig, properties=[(props.MAXIMUM_PACKET_SIZE, 200)]).payloads() == [b"small"]
+    assert [(event.client, event.reason) for event in rig.logged("drop")] == [("sensor", 0x95)]
+
+
+def test_a_delivered_command_opens_its_response_topic_to_that_device_alone(rig):
+    clerk = rig.log_in("clerk")
+    clerk.publish(COMMAND, properties=[(props.RESPONSE_TOPIC, "answers/1")])
+    assert rig.log_in("sensor").publish("answers/1").reason == 0x87
+    wake(rig).receive()
+    rig.cut_power(1)
+    watcher, device = rig.subscriber("answers/#"), wake(rig)
+    assert device.publish("answers/1", b"done", retain=True).reason == 0
+    assert device.publish("answers/2").reason == rig.log_in("neighbour").publish("answers/1").reason == 0x87
+    assert watcher.payloads() == [b"done"]
+    assert rig.subscriber("answers/#").payloads() == []
+    rig.wait(8 * 86_400)
+    assert device.publish("answers/1").reason == 0x87
+
+
+@pytest.mark.parametrize("topic", ["doors/open", f"{SITE}/neighbour/command", "$SYS/broker/uptime"])
+def test_a_sender_cannot_have_a_device_write_where_it_could_not_itself(rig, topic):
+    rig.log_in("clerk").publish(COMMAND, properties=[(props.RESPONSE_TOPIC, topic)])
+    device = wake(rig)
+    assert device.payloads() == [b"x"]
+    assert device.publish(topic).reason == 0x87
+
+
+@pytest.mark.parametrize("sent_before", [False, True], ids=["waiting", "sent and not acknowledged"])
+@pytest.mark.parametrize(("down_s", "delivered"), [(10, [b"x"]), (4000, [])])
+def test_after_a_reboot_commands_are_held_until_the_clock_is_trusted(rig, sent_before, down_s, delivered):
+    if sent_before:
+        wake(rig)
+    rig.publish(COMMAND, b"x")
+    rig.machine.clock_trusted = False
+    rig.cut_power(down_s)
+    rig.wait(1)
+    device = wake(rig)
+    rig.publish(COMMAND, b"from after the reboot")
+    rig.wait(60)
+    assert device.payloads() == [b"from after the reboot"]
+    rig.machine.clock_trusted = True
+    rig.wait(11)
+    assert device.payloads() == delivered
+
+
+def test_a_restart_within_one_boot_needs_no_wall_clock(rig):
+    rig.machine.clock_trusted = False
+    rig.publish(COMMAND, expiry_s=100)
+    rig.crash(30)
+    assert [each.expiry_s for each in wake(rig).receive()] == [70]
+
+
+def test_a_command_whose_age_can_never_be_known_is_not_delivered(rig):
+    rig.machine.clock_trusted = False
+    rig.publish(COMMAND)
+    rig.machine.clock_trusted = True
+    rig.cut_power(10)
+    device = wake(rig)
+    rig.wait(3601)
+    assert device.payloads() == []
+    assert rig.logged("drop")

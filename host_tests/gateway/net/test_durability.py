@@ -1,0 +1,168 @@
+"""Acknowledged means on disk, for the real process on a real file system."""
+
+import re
+import resource
+import select
+import subprocess
+import time
+from collections import Counter
+from contextlib import ExitStack
+from itertools import count
+from random import Random
+
+import pytest
+
+from host_tests.support.paho import Paho
+from host_tests.support.peer import Peer
+from host_tests.support.processes import eventually, gateway_server, program
+from host_tests.support.rig import publish_packet
+from host_tests.support.wire import Wire, greeting
+from wakepost_gateway.mqtt.packets import PINGREQ, PINGRESP, Packet, Subscribe, Subscription
+
+DAY_S = 86_400
+WINDOW = 20
+SENDERS = {"sender 0": 1, "sender 1": 1, "sender 2": 2, "sender 3": 2}  # With the QoS of each.
+RECEIVERS = {"steady": "t", "sleepy": "t", "member 0": "$share/group/t", "member 1": "$share/group/t"}
+
+
+class Load:
+    """Clients that keep their side of every exchange across the gateway's deaths."""
+
+    def __init__(self, port):
+        self.port = port
+        self.serials = count()
+        self.peers = {name: Peer() for name in SENDERS | RECEIVERS}
+        for name in self.peers:
+            with Wire(port) as wire:
+                wire.ask(greeting(name, DAY_S))
+                if name in RECEIVERS:
+                    wire.ask(Subscribe(1, [Subscription(RECEIVERS[name], 2)]))
+
+    def connect(self, stack, names):
+        self.wires = {name: stack.enter_context(Wire(self.port)) for name in names}
+        for name, wire in self.wires.items():
+            self.peers[name].forget_connection()
+            wire.send(greeting(name, DAY_S))
+
+    def publish(self):
+        for name, qos in SENDERS.items():
+            while len(self.peers[name].unfinished) < WINDOW:
+                self.peers[name].publish("t", b"%d %200d" % (qos, next(self.serials)), qos)
+
+    def exchange(self):
+        ready, _, _ = select.select([wire.socket for wire in self.wires.values()], [], [], 0.01)
+        for name, wire in self.wires.items():
+            peer = self.peers[name]
+            for packet in wire.arrivals() if wire.socket in ready else []:
+                peer.handle(packet)
+            wire.send(*peer.outbox)
+            peer.outbox.clear()
+
+    def arrivals(self):
+        steady, sleepy, *members = (self.peers[name].arrived for name in RECEIVERS)
+        return steady, sleepy, members[0] + members[1]
+
+
+@pytest.mark.parametrize(
+    "rounds", [5, pytest.param(200, marks=[pytest.mark.soak, pytest.mark.timeout(1800)])]
+)
+def test_kill_9_under_load_loses_nothing_acknowledged_and_repeats_no_qos_2(start_gateway, rounds):
+    gateway, random = start_gateway(), Random(rounds)
+    load = Load(gateway.port)
+    for _ in range(rounds):
+        with ExitStack() as stack:
+            load.connect(stack, [name for name in load.peers if name != "sleepy" or random.random() < 0.3])
+            kill_at = time.monotonic() + random.uniform(0, 0.4)
+            while time.monotonic() < kill_at:
+                load.publish()
+                load.exchange()
+            time.sleep(random.uniform(0, 0.003))  # To land anywhere in the gateway's work on the last writes.
+            gateway.kill()
+        if random.random() < 0.2:  # And once more, while it starts.
+            with subprocess.Popen(gateway.command, stderr=subprocess.DEVNULL) as starting:
+                time.sleep(random.uniform(0, 0.5))
+                starting.kill()
+        gateway.start()
+
+    with ExitStack() as stack:
+        load.connect(stack, load.peers)
+        while not all(load.peers[name].finished for name in SENDERS):
+            load.exchange()
+        load.peers["sender 0"].publish("t", b"end", 1)
+        while not all(
+            b"end" in arrived[-1000:]
+            for arrived in (load.peers["steady"].arrived, load.peers["sleepy"].arrived)
+        ):
+            load.exchange()
+        accepted = set().union(*(load.peers[name].accepted for name in SENDERS))
+        eventually(lambda: [load.exchange() for _ in range(20)] and accepted <= set(load.arrivals()[2]))
+    print(f"{len(accepted)} messages were acknowledged")
+    assert len(accepted) > rounds * WINDOW
+    for arrived in load.arrivals():
+        assert len(accepted - set(arrived)) == 0
+        assert [
+            payload for payload, times in Counter(arrived).items() if times > 1 and payload[:1] == b"2"
+        ] == []
+    assert "alert" not in gateway.log
+
+
+def test_the_sync_comes_before_the_acknowledgement(tmp_path):
+    """Each sync is slowed down, so that an acknowledgement which did not wait for it would overtake it."""
+    gateway, trace = gateway_server(tmp_path), tmp_path / "trace"
+    calls = [
+        "-e",
+        "trace=write,writev,pwrite64,fsync,fdatasync",
+        "-e",
+        "inject=fsync,fdatasync:delay_enter=30000",
+    ]
+    gateway.command = [program("strace"), "-Dfy", "-s", "5000", "-o", trace, *calls, *gateway.command]
+    with ExitStack() as stack:
+        stack.callback(gateway.start().kill)
+        wire = stack.enter_context(Wire(gateway.port))
+        wire.ask(greeting("away", DAY_S))
+        wire.ask(Subscribe(1, [Subscription("queued", 2)]))
+        wire = stack.enter_context(Wire(gateway.port))
+        wire.ask(greeting("sender"))
+        for name, qos, topic in [(b"AA", 1, "queued"), (b"BB", 2, "queued"), (b"CC", 1, "retained")]:
+            # The packet identifier is printable, so that the acknowledgement can be found in the trace.
+            wire.ask(
+                publish_packet(topic, b"payload " + name, qos, int.from_bytes(name), topic == "retained")
+            )
+        assert wire.ask(Packet(PINGREQ)).kind == PINGRESP
+        gateway.stop()
+
+    text = trace.read_text()
+    for name in ("AA", "BB", "CC"):
+        written = re.search(rf"pwrite64\(\d+<[^>]*wakepost.db-wal>.*payload {name}", text)
+        acknowledged = re.search(rf'writev?\(\d+<socket.*"[@P]\\[23]{name}', text)
+        between = text[written.end() : acknowledged.start()]
+        assert re.search(r"sync\(\d+<[^>]*wakepost.db-wal>", between)
+        assert re.search(r"sync.*= 0", between)
+
+
+def test_a_full_disk_acknowledges_nothing_falsely_and_service_resumes_when_it_has_room(start_gateway):
+    gateway, accepted, payloads = start_gateway(), [], (b"%20000d" % number for number in count())
+
+    def post():
+        with Wire(gateway.port) as wire:
+            wire.ask(greeting("sender"))
+            ack = wire.ask(publish_packet("t", payload := next(payloads)))
+        reason = None if ack is None else ack.reason
+        accepted.extend([payload] if reason == 0 else [])
+        return reason
+
+    with Paho(gateway.url, "away", expiry_s=DAY_S) as away:
+        away.subscribe("t")
+    _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (500_000, hard))
+    answers = [post() for _ in range(50)]
+    assert answers[0] == 0 and answers[-1] == 0x97
+    assert "alert: cannot write to the disk" in gateway.log
+
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (hard, hard))
+    eventually(lambda: post() == 0)
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (500_000, hard))
+    assert post() != 0
+    gateway.kill()
+    with Paho(gateway.start().url, "away", expiry_s=DAY_S) as away:
+        away.wait_until(lambda: set(accepted) <= {message.payload for message in away.messages})

@@ -1,0 +1,121 @@
+"""What real sockets add: closes, clients that stop reading, and WebSocket's rules (section 6)."""
+
+import re
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+
+from host_tests.support.rig import publish_packet
+from host_tests.support.transports import SCHEMES, Everywhere
+from host_tests.support.wire import Wire, greeting
+from wakepost_gateway.mqtt.encoder import encode
+from wakepost_gateway.mqtt.packets import PINGREQ, PUBREC, PUBREL, Ack, Packet
+
+LIMITS = '[limits]\nmemory_queue_size = "2 MB"\nconnect_timeout = "2s"'
+DASHBOARD = "https://dashboard.example"
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    with Everywhere(tmp_path_factory.mktemp("sockets"), LIMITS, origins=[DASHBOARD]) as running:
+        yield running
+        assert "Traceback" not in running.server.log
+
+
+def memory_of(gateway):
+    status = Path(f"/proc/{gateway.server.process.pid}/status").read_text()
+    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) * 1024
+
+
+def test_a_malformed_packet_closes_that_one_connection(gateway):
+    with gateway.paho("mqtt") as bystander, Wire(gateway.port("mqtt")) as wire:
+        wire.ask(greeting("culprit"))
+        assert wire.ask(b"\x36\x00").reason == 0x81
+        assert wire.receive() is None
+        assert bystander.publish("t") < 0x80
+
+
+def test_a_client_still_writing_an_oversized_packet_learns_why_it_was_closed(gateway):
+    with Wire(gateway.port("mqtt")) as wire:
+        wire.ask(greeting("large"))
+        assert wire.ask(publish_packet("t", bytes(20_000_000))).reason == 0x95
+
+
+def test_a_client_past_receive_maximum_can_answer_its_way_to_the_disconnect(gateway):
+    with Wire(gateway.port("mqtt")) as wire:
+        wire.ask(greeting("eager"))
+        wire.send(*[publish_packet("t", qos=2, packet_id=number + 1) for number in range(4097)])
+        while (packet := wire.receive()).kind == PUBREC:
+            wire.send(Ack(PUBREL, packet.packet_id))
+        assert packet.reason == 0x93
+
+
+def test_a_socket_that_never_says_connect_is_closed_on_every_transport(gateway):
+    with ExitStack() as stack:
+        wires = [stack.enter_context(Wire(gateway.port(scheme))) for scheme in SCHEMES]
+        assert [wire.socket.recv(1) for wire in wires] == [b""] * 4
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_subscriber_that_stops_reading_costs_bounded_memory_and_holds_nobody_up(gateway, scheme):
+    with gateway.paho(scheme, f"stuck {scheme}") as stuck, Wire(gateway.port("mqtt")) as sender:
+        stuck.subscribe(scheme)
+        stuck.client.loop_stop()
+        sender.ask(greeting("sender"))
+        before, burst = memory_of(gateway), [publish_packet(scheme, bytes(100_000), 0)] * 5
+        for _ in range(200):
+            assert sender.ask(*burst, publish_packet(scheme, bytes(100_000))).reason == 0
+        assert memory_of(gateway) - before < 40_000_000  # A third of what was sent.
+        assert f"drop client='stuck {scheme}'" in gateway.server.log
+        stuck.client.loop_start()
+        assert stuck.publish("t") < 0x80
+
+
+def websocket(gateway, origin=None, host="127.0.0.1"):
+    """`host` is only what the request says. The socket goes to the gateway."""
+    port = gateway.port("ws")
+    plain = socket.create_connection(("127.0.0.1", port))
+    return connect(f"ws://{host}:{port}/mqtt", sock=plain, origin=origin, subprotocols=["chat", "mqtt"])
+
+
+def test_packets_need_not_line_up_with_frames(gateway):
+    data = encode(greeting("framed")) + encode(Packet(PINGREQ))
+    with websocket(gateway) as client:
+        assert client.subprotocol == "mqtt"
+        client.send(data[:1])
+        assert client.ping().wait(20)
+        client.send([data[1:5], b"", data[5:]])
+        answer = client.recv(20)
+    assert answer[0] == 0x20 and answer.endswith(b"\xd0\0")
+
+
+def test_a_text_frame_closes_the_connection(gateway):
+    with websocket(gateway) as client, pytest.raises(ConnectionClosed):
+        client.send(encode(greeting("text")).decode())
+        client.recv(20)
+
+
+@pytest.mark.parametrize(
+    ("origin", "host"),
+    [
+        ("https://elsewhere.example", "127.0.0.1"),
+        ("http://127.0.0.1:1", "127.0.0.1"),
+        (DASHBOARD + ".elsewhere.example", "127.0.0.1"),
+        ("null", "127.0.0.1"),
+        ("http://rebound.example:{port}", "rebound.example"),
+    ],
+)
+def test_a_page_from_another_origin_is_turned_away(gateway, origin, host):
+    with pytest.raises(InvalidStatus, match="403"):
+        websocket(gateway, origin.format(port=gateway.port("ws")), host)
+
+
+@pytest.mark.parametrize("origin", [None, DASHBOARD, "http://127.0.0.1:{port}"])
+def test_a_program_or_an_allowed_page_is_let_in(gateway, origin):
+    with websocket(gateway, origin and origin.format(port=gateway.port("ws"))) as client:
+        client.send(encode(greeting("page")))
+        assert client.recv(20)[:1] == b"\x20"

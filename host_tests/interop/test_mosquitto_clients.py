@@ -1,0 +1,66 @@
+"""mosquitto_pub, mosquitto_sub and mosquitto_rr."""
+
+import subprocess
+
+import pytest
+
+from host_tests.support.processes import program
+from host_tests.support.rig import SECRET
+
+
+@pytest.fixture
+def command(gateway):
+    def line(name, *arguments, scheme="mqtt"):
+        tls = ["--cafile", gateway.authority.cert] if scheme == "mqtts" else []
+        login = ["-h", "127.0.0.1", "-p", str(gateway.port(scheme)), "-u", "ayse", "-P", SECRET.decode()]
+        return [program(f"mosquitto_{name}"), *login, *tls, *arguments]
+
+    return line
+
+
+def run(line, **options):
+    return subprocess.run(line, capture_output=True, text=True, timeout=30, check=True, **options).stdout
+
+
+@pytest.mark.parametrize("version", ["mqttv5", "mqttv311"])
+@pytest.mark.parametrize(("scheme", "qos"), [("mqtt", "2"), ("mqtts", "1")])
+def test_sub_collects_what_pub_sent_while_it_was_away(command, topic, version, scheme, qos):
+    common = ["-V", version, "-t", topic, "-q", qos]
+    subscriber = command("sub", *common, "-c", "-i", topic, scheme=scheme)
+    lines = "".join(f"{number} °C\n" for number in range(50))
+    run([*subscriber, "-E"])
+    run(command("pub", *common, "-l", scheme=scheme), input=lines)
+    assert run([*subscriber, "-C", "50"]) == lines
+
+
+def test_sub_reads_a_retained_message_with_its_properties(command, topic):
+    properties = [
+        "-D",
+        "publish",
+        "user-property",
+        "unit",
+        "K",
+        "-D",
+        "publish",
+        "content-type",
+        "text/plain",
+    ]
+    run(command("pub", "-V", "5", "-t", topic, "-m", "294", "-r", "-q", "1", *properties))
+    assert (
+        run(command("sub", "-V", "5", "-t", topic, "-C", "1", "-F", "%r %p %P %C"))
+        == "1 294 unit:K text/plain\n"
+    )
+
+
+def test_sub_reads_the_sys_figures(command):
+    assert run(command("sub", "-t", "$SYS/broker/version", "-C", "1")).startswith("wakepost version")
+
+
+def test_rr_gets_its_answer(gateway, command, topic):
+    with gateway.paho("mqtt", username="ayse", password=SECRET) as responder:
+        responder.subscribe(topic)
+        line = command("rr", "-t", topic, "-e", f"{topic}/answer", "-m", "ping", "-W", "20")
+        with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as requester:
+            (request,) = responder.receive()
+            responder.publish(request.properties.ResponseTopic, request.payload + b" pong")
+            assert requester.stdout.read() == "ping pong\n"
