@@ -59,9 +59,11 @@ async function call(method, path, query, body) {
 async function send(method, path, query = {}, body, signal) {
   const headers = { "Content-Type": "application/json" };
   if (localStorage.getItem(TOKEN)) headers.Authorization = `Bearer ${localStorage.getItem(TOKEN)}`;
-  const response = await fetch(`api/${path}?${queryString(query)}`, { method, headers, body, signal }).catch(() => {
-    throw new ApiError(0, "The gateway does not answer.");
-  });
+  const response = await fetch(`api/${path}?${queryString(query)}`, { method, headers, body, signal }).catch(
+    () => {
+      throw new ApiError(0, "The gateway does not answer.");
+    },
+  );
   if (response.ok) return response;
   const answer = await response.json().catch(() => ({ error: `The gateway answered ${response.status}.` }));
   throw new ApiError(response.status, answer.error);

@@ -13,7 +13,13 @@ import { empty, field, form, icon, link } from "./parts.js";
 import { topicsView } from "./topics.js";
 import { uplinkView } from "./uplink.js";
 
-const VIEWS = { fleet: fleetView, device: deviceView, uplink: uplinkView, topics: topicsView, events: eventsView };
+const VIEWS = {
+  fleet: fleetView,
+  device: deviceView,
+  uplink: uplinkView,
+  topics: topicsView,
+  events: eventsView,
+};
 const TABS = ["fleet", "uplink", "topics", "events"];
 const SHORTEST_PAUSE_MS = 1000;
 const LONGEST_PAUSE_MS = 5000;
@@ -28,7 +34,10 @@ let answeredAt = Date.now();
 
 function route() {
   const [, name, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
-  return { name: Object.hasOwn(VIEWS, name) ? name : "fleet", query: Object.fromEntries(new URLSearchParams(query)) };
+  return {
+    name: Object.hasOwn(VIEWS, name) ? name : "fleet",
+    query: Object.fromEntries(new URLSearchParams(query)),
+  };
 }
 
 function show(next) {
@@ -51,7 +60,8 @@ async function refresh() {
   } catch (error) {
     if (thisRound !== round) return;
     if (error.status === 401) return askForLogin(error);
-    if (error.status >= 400 && error.status < 500) show({ element: h("div.card", empty(error.message)), stale: true });
+    if (error.status >= 400 && error.status < 500)
+      show({ element: h("div.card", empty(error.message)), stale: true });
     else drawSilence(error);
   }
   const pause = Math.min(LONGEST_PAUSE_MS, Math.max(SHORTEST_PAUSE_MS, 10 * (Date.now() - startedAt)));
@@ -70,7 +80,10 @@ function drawFrame(status) {
   document.title = `${problems.length ? `(${problems.length}) ` : ""}${status.site} · Wakepost`;
   render(byId("site"), status.site);
   render(byId("tabs"), TABS.map(tab));
-  render(byId("account"), status.user && [h("span", status.user), h("button.quiet", { onclick: logOut }, "Log out")]);
+  render(
+    byId("account"),
+    status.user && [h("span", status.user), h("button.quiet", { onclick: logOut }, "Log out")],
+  );
   render(byId("health"), problems.length ? troubles(worst(problems), problems) : allWell(status));
   render(
     byId("footer"),
@@ -88,13 +101,19 @@ function banner(tone, title, ...content) {
 
 function allWell({ devices, uplink }) {
   const reporting = devices.awake + devices.asleep;
-  const fleet = reporting ? `${format.plural(reporting, "device")} on schedule` : "No device has reported yet";
+  const fleet = reporting
+    ? `${format.plural(reporting, "device")} on schedule`
+    : "No device has reported yet";
   return banner("good", "All is well", h("span", fleet, uplink && ", and the uplink is connected", "."));
 }
 
 function troubles(level, problems) {
   const item = ({ level, text, view, query }) =>
-    h("li", { key: JSON.stringify([view, query, text.replace(/\d/g, "")]) }, h("a", { href: link(view, query) }, h("span.dot", { class: level }), text));
+    h(
+      "li",
+      { key: JSON.stringify([view, query, text.replace(/\d/g, "")]) },
+      h("a", { href: link(view, query) }, h("span.dot", { class: level }), text),
+    );
   return banner(level, "Needs attention", h("ul", problems.map(item)));
 }
 
@@ -102,7 +121,10 @@ function drawSilence(error) {
   const since = format.ago((Date.now() - answeredAt) / 1000);
   document.body.className = "silent";
   document.title = "(!) Wakepost";
-  render(byId("health"), banner("critical", error.message, h("span", `Last updated ${since}. Trying again.`)));
+  render(
+    byId("health"),
+    banner("critical", error.message, h("span", `Last updated ${since}. Trying again.`)),
+  );
 }
 
 function askForLogin(error) {
@@ -114,8 +136,18 @@ function askForLogin(error) {
   document.title = "Wakepost";
   if (view?.isLogin) return;
   const name = h("input", { name: "name", autocomplete: "username", autocapitalize: "none", required: true });
-  const password = h("input", { name: "password", type: "password", autocomplete: "current-password", required: true });
-  const fields = form(submit, field("Name", name), field("Password", password), h("button.primary", "Log in"));
+  const password = h("input", {
+    name: "password",
+    type: "password",
+    autocomplete: "current-password",
+    required: true,
+  });
+  const fields = form(
+    submit,
+    field("Name", name),
+    field("Password", password),
+    h("button.primary", "Log in"),
+  );
   const element = h("section.card.login", h("h1", "Log in"), h("p.faint", error.message), fields);
   show({ element, stale: true, isLogin: true });
   name.focus();

@@ -18,13 +18,17 @@ export function chart({ name, unit, points, limits, alarmed, cursor, moveCursor 
 
   const at = Math.min(cursor ?? Infinity, points.length - 1);
   const [age, value] = points[at];
-  const runs = unbroken(points).map((run) => run.map(([age, value]) => [x(age).toFixed(2), y(value).toFixed(2)]));
+  const runs = unbroken(points).map((run) =>
+    run.map(([age, value]) => [x(age).toFixed(2), y(value).toFixed(2)]),
+  );
   const line = runs.map((run) => `M${run.join("L")}h0`).join("");
   const area = runs.map((run) => `M${run[0][0]},108L${run.join("L")}V108z`).join("");
 
   function onpointermove(event) {
     const box = event.currentTarget.getBoundingClientRect();
-    const distances = points.map(([age]) => Math.abs(x(age) - (100 * (event.clientX - box.left)) / box.width));
+    const distances = points.map(([age]) =>
+      Math.abs(x(age) - (100 * (event.clientX - box.left)) / box.width),
+    );
     moveCursor(distances.indexOf(Math.min(...distances)));
   }
   function onkeydown(event) {
@@ -41,7 +45,15 @@ export function chart({ name, unit, points, limits, alarmed, cursor, moveCursor 
     h("div.scale", h("span", format.number(high)), high > low && h("span", format.number(low))),
     h(
       "div.plot",
-      { tabindex: 0, role: "img", "aria-label": label, onpointermove, onkeydown, onpointerleave: leave, onblur: leave },
+      {
+        tabindex: 0,
+        role: "img",
+        "aria-label": label,
+        onpointermove,
+        onkeydown,
+        onpointerleave: leave,
+        onblur: leave,
+      },
       h(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
@@ -59,6 +71,8 @@ function unbroken(points) {
   const gaps = points.slice(1).map(([age], index) => points[index][0] - age);
   const usual = Math.max(1, [...gaps].sort((a, b) => a - b)[Math.floor(gaps.length * 0.75)] ?? 0);
   const runs = [[points[0]]];
-  gaps.forEach((gap, index) => (gap > GAP * usual ? runs.push([points[index + 1]]) : runs.at(-1).push(points[index + 1])));
+  gaps.forEach((gap, index) =>
+    gap > GAP * usual ? runs.push([points[index + 1]]) : runs.at(-1).push(points[index + 1]),
+  );
   return runs;
 }

@@ -37,7 +37,8 @@ function nodes(children) {
 }
 
 function setAttribute(element, name, value) {
-  if (name === "style") element.style.cssText = value; // The page's policy forbids the attribute itself.
+  if (name === "style")
+    element.style.cssText = value; // The page's policy forbids the attribute itself.
   else element.setAttribute(name, value);
 }
 

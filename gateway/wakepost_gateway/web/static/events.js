@@ -6,13 +6,28 @@ import * as format from "./format.js";
 import { empty, link, remember, select, tag } from "./parts.js";
 
 const SHOWN = 200;
-const TONES = { alert: "critical", refusal: "critical", drop: "warning", disconnect: "plain", notice: "calm" };
+const TONES = {
+  alert: "critical",
+  refusal: "critical",
+  drop: "warning",
+  disconnect: "plain",
+  notice: "calm",
+};
 
 export function eventsView(query) {
   const list = h("div");
   const pager = h("div.pager");
-  const search = h("input", { type: "search", placeholder: "Search events", "aria-label": "Search events", value: query.search });
-  const kind = select("kind", [["", "All kinds"], ...Object.keys(TONES).map((each) => [each, `${format.capital(each)}s`])], query.kind);
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search events",
+    "aria-label": "Search events",
+    value: query.search,
+  });
+  const kind = select(
+    "kind",
+    [["", "All kinds"], ...Object.keys(TONES).map((each) => [each, `${format.capital(each)}s`])],
+    query.kind,
+  );
   kind.ariaLabel = "Kind";
 
   const choices = () => ({ search: search.value, kind: kind.value || null });
@@ -23,14 +38,28 @@ export function eventsView(query) {
   };
 
   function draw({ found, events }) {
-    const nothing = search.value || kind.value
-      ? empty("No event matches", "Change the search or the kind.")
-      : empty("Nothing has gone wrong", "Refusals, disconnects, drops and storage alerts appear here, each with its cause.");
+    const nothing =
+      search.value || kind.value
+        ? empty("No event matches", "Change the search or the kind.")
+        : empty(
+            "Nothing has gone wrong",
+            "Refusals, disconnects, drops and storage alerts appear here, each with its cause.",
+          );
     render(list, events.length ? eventList(events) : nothing);
-    render(pager, found > 0 && h("span", found > SHOWN ? `The newest ${SHOWN} of ${format.number(found)}` : format.plural(found, "event")));
+    render(
+      pager,
+      found > 0 &&
+        h(
+          "span",
+          found > SHOWN ? `The newest ${SHOWN} of ${format.number(found)}` : format.plural(found, "event"),
+        ),
+    );
   }
 
-  return { element: h("section.card.flush", h("div.toolbar", h("h1", "Events"), search, kind), list, pager), refresh };
+  return {
+    element: h("section.card.flush", h("div.toolbar", h("h1", "Events"), search, kind), list, pager),
+    refresh,
+  };
 }
 
 /** A run of events that say the same is shown once, with a count. */
@@ -45,14 +74,25 @@ export function eventList(events) {
 }
 
 function item(event) {
-  const client = event.is_device ? h("a", { href: link("device", { name: event.client }) }, event.client) : event.client;
+  const client = event.is_device
+    ? h("a", { href: link("device", { name: event.client }) }, event.client)
+    : event.client;
   return h(
     "li",
     { key: event.number },
     h("div.kind", tag(TONES[event.kind], event.kind)),
     h(
       "div.what",
-      h("div.row", h("strong", { dir: "auto" }, client || "Gateway"), event.reason && h("code.reason", event.reason), event.times > 1 && h("small", `${event.times} times`)),
+      h(
+        "div.row",
+        h(
+          "strong",
+          { dir: "auto" },
+          client || (["refusal", "disconnect"].includes(event.kind) ? "Unnamed client" : "Gateway"),
+        ),
+        event.reason && h("code.reason", event.reason),
+        event.times > 1 && h("small", `${event.times} times`),
+      ),
       h("p", format.capital(event.text)),
       event.advice && h("p.faint", event.advice),
     ),

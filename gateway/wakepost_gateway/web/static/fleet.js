@@ -32,7 +32,11 @@ export function fleetView(query) {
     value: choices.search,
     oninput: () => choose({ search: search.value }),
   });
-  const sorts = [["trouble", "Trouble first"], ...COLUMNS.slice(0, -1).filter(([key]) => key), ["wake", "Next wake"]];
+  const sorts = [
+    ["trouble", "Trouble first"],
+    ...COLUMNS.slice(0, -1).filter(([key]) => key),
+    ["wake", "Next wake"],
+  ];
   const order = select("sort", sorts, choices.sort);
   order.ariaLabel = "Sort by";
   order.onchange = () => choose({ sort: order.value, reverse: null });
@@ -51,7 +55,10 @@ export function fleetView(query) {
     if (offset && offset >= found) return choose({});
     const shown = ["all", "alarm", ...STATUSES].filter((name) => name !== "new" || counts.new);
     if (choices.only && !shown.includes(choices.only)) shown.push(choices.only);
-    render(tiles, shown.map((name) => tile(name, counts[name])));
+    render(
+      tiles,
+      shown.map((name) => tile(name, counts[name])),
+    );
     render(list, devices.length ? table(devices) : nothing(counts.all));
     render(pager, found > 0 && pages(found, devices.length));
   }
@@ -74,12 +81,16 @@ export function fleetView(query) {
     const sorted = (choices.sort ?? "trouble") === key;
     const descending = Boolean(choices.reverse) !== (key === "trouble");
     const onclick = () => choose({ sort: key, reverse: sorted && !choices.reverse ? "true" : null });
-    const attributes = { class: key, "aria-sort": sorted && (descending ? "descending" : "ascending") };
+    const attributes = {
+      class: `by-${key}`,
+      "aria-sort": sorted && (descending ? "descending" : "ascending"),
+    };
     return h("th", attributes, h("button", { onclick }, label, icon("chevron")));
   }
 
   function pages(found, count) {
-    const turn = (label, to) => h("button", { disabled: to < 0 || to >= found, onclick: () => choose({}, to) }, label);
+    const turn = (label, to) =>
+      h("button", { disabled: to < 0 || to >= found, onclick: () => choose({}, to) }, label);
     if (found <= PAGE) return h("span", format.plural(found, "device"));
     const range = `${format.number(offset + 1)}–${format.number(offset + count)} of ${format.number(found)}`;
     return [h("span", range), turn("Previous", offset - PAGE), turn("Next", offset + PAGE)];
@@ -91,13 +102,25 @@ export function fleetView(query) {
 
 function nothing(total) {
   if (total) return empty("No device matches", "Change the search, or choose another tile.");
-  return empty("No devices yet", "Set up a board with ", h("code", "wakepost flash"), ". It appears here when it reports.");
+  return empty(
+    "No devices yet",
+    "Set up a board with ",
+    h("code", "wakepost flash"),
+    ". It appears here when it reports.",
+  );
 }
 
 function row(device) {
-  const readings = Object.entries(device.readings).sort(([a], [b]) => (b in device.alarms) - (a in device.alarms));
+  const alarmed = (name) => Object.hasOwn(device.alarms, name);
+  const readings = Object.entries(device.readings);
+  if (readings.length > READINGS_SHOWN) readings.sort(([a], [b]) => alarmed(b) - alarmed(a));
   const reading = ([name, value]) =>
-    h("span.reading", { class: Object.hasOwn(device.alarms, name) && "alarmed" }, h("small", name), format.quantity(value, unitOf(device, name)));
+    h(
+      "span.reading",
+      { class: alarmed(name) && "alarmed" },
+      h("small", name),
+      format.quantity(value, unitOf(device, name)),
+    );
   const more = readings.length - READINGS_SHOWN;
   return h(
     "tr",
@@ -105,7 +128,11 @@ function row(device) {
     h("td.name", h("a", { href: link("device", { name: device.name }), dir: "auto" }, device.name)),
     h("td.state", status(device.status), h("small", format.outlook(device))),
     h("td.seen", format.ago(device.seen_age_s)),
-    h("td.readings", readings.length > 0 && h("div", readings.slice(0, READINGS_SHOWN).map(reading), more > 0 && h("small", `+${more}`))),
+    h(
+      "td.readings",
+      readings.length > 0 &&
+        h("div", readings.slice(0, READINGS_SHOWN).map(reading), more > 0 && h("small", `+${more}`)),
+    ),
     h("td.battery", device.battery != null && `${device.battery.toFixed(2)}\u00a0V`),
     h("td.signal", device.signal != null && [bars(device.signal), format.quantity(device.signal, "dBm")]),
     h("td.trouble", troubles(device)),

@@ -2,12 +2,18 @@
 
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
-const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+];
 
 export const number = (value) => NUMBER.format(value);
 export const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const ago = (seconds) => (seconds == null ? "never" : seconds < 1 ? "now" : `${duration(seconds)} ago`);
+export const ago = (seconds) =>
+  seconds == null ? "never" : seconds < 1 ? "now" : `${duration(seconds)} ago`;
 export const quantity = (value, unit) => (unit ? `${number(value)}\u00a0${unit}` : number(value));
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

@@ -38,7 +38,10 @@ export function listener(suggestion) {
       }
       render(note, h("span.failure", "The gateway ended the subscription."));
     } catch (error) {
-      render(note, !signal.aborted && h("span.failure", error.status ? error.message : "The subscription was lost."));
+      render(
+        note,
+        !signal.aborted && h("span.failure", error.status ? error.message : "The subscription was lost."),
+      );
     }
     subscription = null;
     render(button, "Subscribe");
@@ -46,20 +49,35 @@ export function listener(suggestion) {
 
   const filter = h("input.mono", { name: "filter", value: suggestion, required: true, ...CODE });
   const submit = ({ filter }) => void (subscription ? stop() : listen(filter));
-  return { element: h("div", form(submit, h("div.fields.wide", field("Filter", filter), button)), note, log), stop };
+  return {
+    element: h("div", form(submit, h("div.fields.wide", field("Filter", filter), button)), note, log),
+    stop,
+  };
 }
 
 function entry(message) {
-  const properties = Object.keys(message.properties).length > 0 && h("details", h("summary", "Properties"), messageFacts(message));
-  const marks = [message.retain && tag("plain", "retained"), h("small", `QoS\u00a0${message.qos}`), h("small", format.clock(0))];
+  const properties =
+    Object.keys(message.properties).length > 0 &&
+    h("details", h("summary", "Properties"), messageFacts(message));
+  const marks = [
+    message.retain && tag("plain", "retained"),
+    h("small", `QoS\u00a0${message.qos}`),
+    h("small", format.clock(0)),
+  ];
   return h("li", h("div.row", h("code.topic.grow", message.topic), marks), payload(message), properties);
 }
 
 export function publisher(refresh) {
   async function submit({ topic, payload, encoding, qos, retain }) {
-    const { heard } = await api.post("publish", { topic, payload, encoding, qos: Number(qos), retain: Boolean(retain) });
+    const { heard } = await api.post("publish", {
+      topic,
+      payload,
+      encoding,
+      qos: Number(qos),
+      retain: Boolean(retain),
+    });
     await refresh();
-    return heard || retain ? "Published." : "Published. No client subscribes to it.";
+    return heard || retain ? "Published." : "Published. No MQTT client subscribes to it.";
   }
   return form(
     submit,
@@ -67,8 +85,21 @@ export function publisher(refresh) {
     field("Payload", h("textarea.mono", { name: "payload", rows: 2, ...CODE })),
     h(
       "div.row.bottom",
-      field("Format", select("encoding", [["text", "Text"], ["hex", "Hex"]])),
-      field("QoS", select("qos", [0, 1, 2].map((qos) => [qos, qos]), 1)),
+      field(
+        "Format",
+        select("encoding", [
+          ["text", "Text"],
+          ["hex", "Hex"],
+        ]),
+      ),
+      field(
+        "QoS",
+        select(
+          "qos",
+          [0, 1, 2].map((qos) => [qos, qos]),
+          1,
+        ),
+      ),
       h("label.check.grow", h("input", { type: "checkbox", name: "retain" }), "Retain"),
       h("button.primary", "Publish"),
     ),

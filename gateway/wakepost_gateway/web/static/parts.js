@@ -20,13 +20,15 @@ const ICONS = {
   events: "M1.5 8h3l2-5l3 10l2-5h3",
 };
 
-export const icon = (name) => h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
+export const icon = (name) =>
+  h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
 export const link = (view, query = {}) => `#/${view}?${queryString(query)}`.replace(/\?$/, "");
 export const status = (name) => h("span.status", { class: name }, icon(name), format.capital(name));
 export const tag = (tone, ...content) => h(`span.tag.${tone}`, ...content);
 export const field = (label, ...controls) => h("label.field", h("span", label), ...controls);
 export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", ...advice));
-export const figure = (label, value, note) => h("div.figure", h("dt", label), h("dd", value, note && h("small", note)));
+export const figure = (label, value, note) =>
+  h("div.figure", h("dt", label), h("dd", value, note && h("small", note)));
 
 export function card(title, ...content) {
   return h("section.card", { "aria-label": title }, h("h2", title), ...content);
@@ -35,18 +37,27 @@ export function card(title, ...content) {
 /** Pairs of a label and a value. Those with no value are left out. */
 export function facts(pairs) {
   const known = pairs.filter(([, value]) => value != null && value !== "" && value !== false);
-  return h("dl.facts", known.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([label, value]) => h("div", h("dt", label), h("dd", value))),
+  );
 }
 
 export function select(name, choices, chosen) {
-  return h("select", { name }, choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  return h(
+    "select",
+    { name },
+    choices.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 }
 
 export function payload({ payload, encoding, size, truncated }) {
   const shown = encoding === "hex" ? payload.replace(/../g, "$& ") : payload;
   return [
     encoding === "hex" && tag("plain", "hex"),
-    size ? h("code.payload", shown, truncated && `… (${format.size(size)} in all)`) : h("span.faint", "empty"),
+    size
+      ? h("code.payload", shown, truncated && `… (${format.size(size)} in all)`)
+      : h("span.faint", "empty"),
   ];
 }
 
@@ -80,7 +91,11 @@ export function confirmed(question, detail, verb) {
     { "aria-label": question },
     h("h2", question),
     h("p", detail),
-    h("div.row.end", h("button", { onclick: answer("") }, "Cancel"), h("button.danger", { onclick: answer("yes") }, verb)),
+    h(
+      "div.row.end",
+      h("button", { onclick: answer("") }, "Cancel"),
+      h("button.danger", { onclick: answer("yes") }, verb),
+    ),
   );
   document.body.append(dialog);
   dialog.showModal();

@@ -5,7 +5,11 @@ import { h, render } from "./dom.js";
 import * as format from "./format.js";
 import { field, form, select } from "./parts.js";
 
-const UNITS = [[1, "seconds"], [60, "minutes"], [3600, "hours"]];
+const UNITS = [
+  [1, "seconds"],
+  [60, "minutes"],
+  [3600, "hours"],
+];
 const LIMITS = ["below", "above", "hysteresis"];
 
 export function settingsForm(device, refresh) {
@@ -52,7 +56,13 @@ export function settingsForm(device, refresh) {
     render(waiting, config_waits && h("span.tag.calm", "waits for the next wake"));
     const values = { ...state, ...config };
     const fields = [...Object.keys(state.sensors ?? {}), ...(state.battery == null ? [] : ["battery"])];
-    const source = JSON.stringify([values.interval_s, values.sample_s, values.diagnostics, values.thresholds, fields]);
+    const source = JSON.stringify([
+      values.interval_s,
+      values.sample_s,
+      values.diagnostics,
+      values.thresholds,
+      fields,
+    ]);
     if (source === drawnFrom || edited().length) return;
     [readers, drawnFrom] = [[], source];
     const diagnostics = h("input", { type: "checkbox", checked: values.diagnostics === true });
@@ -61,9 +71,20 @@ export function settingsForm(device, refresh) {
       LIMITS.map((key) => limit(name, key, values.thresholds?.[name]?.[key])),
     ];
     controls.replaceChildren(
-      h("div.fields", period("Report every", "interval_s", values.interval_s), period("Sample every", "sample_s", values.sample_s)),
-      h("div.thresholds", fields.length > 0 && [["Alarm when", ...LIMITS].map((each) => h("small", each)), fields.map(rule)]),
-      watched(["diagnostics"], () => diagnostics.checked, h("label.check", diagnostics, "Send diagnostics with each report")),
+      h(
+        "div.fields",
+        period("Report every", "interval_s", values.interval_s),
+        period("Sample every", "sample_s", values.sample_s),
+      ),
+      h(
+        "div.thresholds",
+        fields.length > 0 && [["Alarm when", ...LIMITS].map((each) => h("small", each)), fields.map(rule)],
+      ),
+      watched(
+        ["diagnostics"],
+        () => diagnostics.checked,
+        h("label.check", diagnostics, "Send diagnostics with each report"),
+      ),
     );
   }
 
@@ -74,5 +95,7 @@ export function settingsForm(device, refresh) {
 export function arrival({ status, wake_in_s }) {
   if (status === "awake") return "The device is connected.";
   if (status !== "asleep") return `The device is ${status}, and takes it when it connects.`;
-  return wake_in_s >= 1 ? `The device wakes in about ${format.duration(wake_in_s)}.` : "It goes with the next wake.";
+  return wake_in_s >= 1
+    ? `The device wakes in about ${format.duration(wake_in_s)}.`
+    : "It goes with the next wake.";
 }

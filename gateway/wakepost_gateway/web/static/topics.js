@@ -19,7 +19,11 @@ export function topicsView(query, { site }) {
   const tree = h("div.tree");
   const detail = h("div.stack");
   const outcome = h("p.outcome", { role: "status" });
-  const search = h("input.mono", { type: "search", placeholder: `Find: ${site}/+/state`, "aria-label": "Find retained topics" });
+  const search = h("input.mono", {
+    type: "search",
+    placeholder: `Find: ${site}/+/state`,
+    "aria-label": "Find retained topics",
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     report(outcome, find);
@@ -64,16 +68,28 @@ export function topicsView(query, { site }) {
 
   function draw([root, message]) {
     if (found) render(tree, matches());
-    else if (root) render(tree, root.total ? branch(root) : empty("Nothing is retained", "A device's status and state appear here."));
+    else if (root)
+      render(
+        tree,
+        root.total ? branch(root) : empty("Nothing is retained", "A device's status and state appear here."),
+      );
     if (!message) return render(detail, h("p.faint", "Choose a topic to see its payload and properties."));
     const button = h("button", { onclick: clear(message.topic) }, "Clear");
-    render(detail, h("div.row", h("code.topic.grow", message.topic), button), h("div.block", payload(message)), messageFacts(message));
+    render(
+      detail,
+      h("div.row", h("code.topic.grow", message.topic), button),
+      h("div.block", payload(message)),
+      messageFacts(message),
+    );
   }
 
   function branch({ parent, total, levels }) {
     const showMore = change(() => open.set(parent, Math.min(MOST_SHOWN, 4 * levels.length)));
     const left = total - levels.length;
-    const more = levels.length < MOST_SHOWN ? h("button.quiet", { onclick: showMore }, `Show more of ${format.number(left)}`) : "Find the rest by filter.";
+    const more =
+      levels.length < MOST_SHOWN
+        ? h("button.quiet", { onclick: showMore }, `Show more of ${format.number(left)}`)
+        : "Find the rest by filter.";
     return h("ul", levels.map(node), left > 0 && h("li.more", more));
   }
 
@@ -81,27 +97,76 @@ export function topicsView(query, { site }) {
     const name = h("span.level", level || h("i", "(empty)"));
     const toggle = change(() => open.delete(topic) || open.set(topic, PAGE));
     const total = count != null && h("small", format.number(count));
-    const folder = h("button.node", { "aria-expanded": String(Boolean(below)), onclick: toggle }, icon("chevron"), name, total);
-    const clearAll = h("button.quiet.clear", { "aria-label": `Clear ${topic}/#`, onclick: clear(`${topic}/#`) }, "Clear");
-    return h("li", { key: level }, branches && h("div.branch", folder, clearAll), message && leaf(level, message), below && branch(below));
+    const folder = h(
+      "button.node",
+      { "aria-expanded": String(Boolean(below)), onclick: toggle },
+      icon("chevron"),
+      name,
+      total,
+    );
+    const clearAll = h(
+      "button.quiet.clear",
+      { "aria-label": `Clear ${topic}/#`, onclick: clear(`${topic}/#`) },
+      "Clear",
+    );
+    return h(
+      "li",
+      { key: level },
+      branches && h("div.branch", folder, clearAll),
+      message && leaf(level, message),
+      below && branch(below),
+    );
   }
 
   function leaf(label, message) {
     const attributes = { "aria-current": message.topic === chosen && "true", onclick: choose(message.topic) };
     const expiry = message.expiry_s != null && tag("plain", format.duration(message.expiry_s));
-    return h("button.node.leaf", attributes, h("span.level", label || h("i", "(empty)")), h("span.preview", payload(message)), expiry, h("small", `QoS\u00a0${message.qos}`));
+    return h(
+      "button.node.leaf",
+      attributes,
+      h("span.level", label || h("i", "(empty)")),
+      h("span.preview", payload(message)),
+      expiry,
+      h("small", `QoS\u00a0${message.qos}`),
+    );
   }
 
   function matches() {
     const { filter, total, messages } = found;
-    if (!total) return empty("No retained topic matches", "In a filter, + stands for one level and # for all the rest.");
-    const count = format.plural(total, "topic") + (total > messages.length ? `; the first ${messages.length} are shown` : "");
-    const head = h("div.row.found", h("small.grow", count), h("button", { onclick: clear(filter) }, "Clear all"));
-    return [head, h("ul", messages.map((message) => h("li", { key: message.topic }, leaf(message.topic, message))))];
+    if (!total)
+      return empty(
+        "No retained topic matches",
+        "In a filter, + stands for one level and # for all the rest.",
+      );
+    const count =
+      format.plural(total, "topic") +
+      (total > messages.length ? `; the first ${messages.length} are shown` : "");
+    const head = h(
+      "div.row.found",
+      h("small.grow", count),
+      h("button", { onclick: clear(filter) }, "Clear all"),
+    );
+    return [
+      head,
+      h(
+        "ul",
+        messages.map((message) => h("li", { key: message.topic }, leaf(message.topic, message))),
+      ),
+    ];
   }
 
   const live = listener(`${site}/#`);
-  const left = h("section.card.flush", h("form.toolbar", { onsubmit }, h("h1", "Retained"), search), outcome, tree);
-  const right = h("div.stack", card("Message", detail), card("Subscribe", live.element), card("Publish", publisher(refresh)));
+  const left = h(
+    "section.card.flush",
+    h("form.toolbar", { onsubmit }, h("h1", "Retained"), search),
+    outcome,
+    tree,
+  );
+  const right = h(
+    "div.stack",
+    card("Message", detail),
+    card("Subscribe", live.element),
+    card("Publish", publisher(refresh)),
+  );
   return { element: h("div.columns", left, right), refresh, close: live.stop };
 }

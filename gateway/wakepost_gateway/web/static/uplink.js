@@ -18,13 +18,26 @@ export function uplinkView() {
   const refusedList = h("div");
   const outcome = h("p.outcome", { role: "status" });
   const actions = h("div.row");
-  const refusedCard = h("section.card.flush", { "aria-label": "Refused" }, h("div.toolbar", h("h2", "Refused by the cloud"), actions), outcome, refusedList);
-  const refresh = api.refresher(() => Promise.all([api.get("uplink"), api.get("refused", { limit: REFUSED_SHOWN })]), draw);
+  const refusedCard = h(
+    "section.card.flush",
+    { "aria-label": "Refused" },
+    h("div.toolbar", h("h2", "Refused by the cloud"), actions),
+    outcome,
+    refusedList,
+  );
+  const refresh = api.refresher(
+    () => Promise.all([api.get("uplink"), api.get("refused", { limit: REFUSED_SHOWN })]),
+    draw,
+  );
 
   const act = (verb, numbers, count) => () =>
     report(outcome, async () => {
       const what = format.plural(count, "message");
-      if (verb === "discard" && !(await confirmed(`Discard ${what}?`, "What is discarded never reaches the cloud.", "Discard"))) return "";
+      if (
+        verb === "discard" &&
+        !(await confirmed(`Discard ${what}?`, "What is discarded never reaches the cloud.", "Discard"))
+      )
+        return "";
       const answer = await api.post(`refused/${verb}`, { numbers });
       await refresh();
       return `${format.plural(answer.count, "message")} ${verb === "retry" ? "queued again" : "discarded"}.`;
@@ -35,16 +48,28 @@ export function uplinkView() {
   ];
 
   function refusedItem({ number, topic, preview, text, size, ago_s }) {
-    const title = h("div.row", h("code.topic", topic), h("small", `${format.size(size)}, ${format.ago(ago_s)}`));
+    const title = h(
+      "div.row",
+      h("code.topic", topic),
+      h("small", `${format.size(size)}, ${format.ago(ago_s)}`),
+    );
     const about = h("div", title, h("p", format.capital(text)), h("code.payload.faint", preview));
     return h("li", { key: number }, about, h("div.row", buttons([number], 1)));
   }
 
   function draw([uplink, { total, messages }]) {
-    render(page, connection(uplink), h("div.columns", backlog(uplink), h("div.stack", spool(uplink), bytes(uplink))));
+    render(
+      page,
+      connection(uplink),
+      h("div.columns", backlog(uplink), h("div.stack", spool(uplink), bytes(uplink))),
+    );
     render(actions, total > 1 && buttons(null, total, " all"));
-    const rest = total > messages.length && h("div.pager", `The first ${messages.length} of ${format.number(total)}`);
-    const none = empty("Nothing has been refused", "A message that the cloud turns down is set aside here, and the rest flow on.");
+    const rest =
+      total > messages.length && h("div.pager", `The first ${messages.length} of ${format.number(total)}`);
+    const none = empty(
+      "Nothing has been refused",
+      "A message that the cloud turns down is set aside here, and the rest flow on.",
+    );
     render(refusedList, total ? [h("ul.refused", messages.map(refusedItem)), rest] : none);
   }
 
@@ -53,7 +78,12 @@ export function uplinkView() {
 
 function connection({ state, url, since_s, retry_in_s, failure, waiting, types, connections }) {
   const up = state === "connected";
-  const mark = h("span.status", { class: up ? "good" : "warning" }, icon(up ? "awake" : "offline"), up ? "Connected" : "Down");
+  const mark = h(
+    "span.status",
+    { class: up ? "good" : "warning" },
+    icon(up ? "awake" : "offline"),
+    up ? "Connected" : "Down",
+  );
   const next = up ? "" : retry_in_s == null ? `, ${state}` : `, next try in ${format.duration(retry_in_s)}`;
   const oldest = Math.max(0, ...types.map((type) => type.oldest_s ?? 0));
   const figures = h(
@@ -63,8 +93,21 @@ function connection({ state, url, since_s, retry_in_s, failure, waiting, types, 
     figure("Oldest", waiting ? format.duration(oldest) : "–"),
     figure("Connections", format.number(connections), "since the gateway started"),
   );
-  const cause = failure && [format.capital(failure.text), " ", h("small", format.ago(failure.ago_s)), !up && h("p.faint", BLAMES[failure.blame])];
-  return h("section.card.link", h("h1", "Uplink"), figures, facts([["Cloud", h("code", url)], ["Last failure", cause]]));
+  const cause = failure && [
+    format.capital(failure.text),
+    " ",
+    h("small", format.ago(failure.ago_s)),
+    !up && h("p.faint", BLAMES[failure.blame]),
+  ];
+  return h(
+    "section.card.link",
+    h("h1", "Uplink"),
+    figures,
+    facts([
+      ["Cloud", h("code", url)],
+      ["Last failure", cause],
+    ]),
+  );
 }
 
 function backlog({ types, refusing }) {
@@ -74,22 +117,46 @@ function backlog({ types, refusing }) {
     const full = type.way === "up" && refusing.includes(type.priority);
     return h(
       "tr",
-      h("td", h("strong", type.name), full && [" ", tag("critical", "full")], lost.map((cause) => h("small", `${format.number(type[cause])} ${cause}`))),
+      h(
+        "td",
+        h("strong", type.name),
+        full && [" ", tag("critical", "full")],
+        lost.map((cause) => h("small", `${format.number(type[cause])} ${cause}`)),
+      ),
       h("td", or(type.waiting, format.number)),
       h("td", or(type.waiting && type.oldest_s, format.duration)),
       h("td", or(type.delivered, format.number)),
       h("td", or(type.month_bytes, format.size)),
     );
   };
-  const head = h("tr", ["Type", "Waiting", "Oldest", "Carried", "Month"].map((label) => h("th", label)));
-  return h("section.card.flush", { "aria-label": "Backlog" }, h("h2", "Backlog by type"), h("table.numbers", h("thead", head), h("tbody", types.map(row))));
+  const head = h(
+    "tr",
+    ["Type", "Waiting", "Oldest", "Carried", "Month"].map((label) => h("th", label)),
+  );
+  return h(
+    "section.card.flush",
+    { "aria-label": "Backlog" },
+    h("h2", "Backlog by type"),
+    h("table.numbers", h("thead", head), h("tbody", types.map(row))),
+  );
 }
 
 function meter(label, used, limit, warnAt) {
   const tone = used >= limit ? "critical" : used >= warnAt * limit && "warning";
-  const attributes = { class: tone, role: "meter", "aria-label": label, "aria-valuenow": Math.min(used, limit), "aria-valuemax": limit };
+  const attributes = {
+    class: tone,
+    role: "meter",
+    "aria-label": label,
+    "aria-valuenow": Math.min(used, limit),
+    "aria-valuemax": limit,
+  };
   return [
-    h("div.row.amount", h("strong", format.size(used)), h("span.faint.grow", `of ${format.size(limit)}`), h("small", format.percent(used, limit))),
+    h(
+      "div.row.amount",
+      h("strong", format.size(used)),
+      h("span.faint.grow", `of ${format.size(limit)}`),
+      h("small", format.percent(used, limit)),
+    ),
     h("div.meter", attributes, h("i", { style: `width: ${Math.min(100, (100 * used) / limit)}%` })),
   ];
 }
@@ -101,7 +168,11 @@ function spool({ spool_bytes, spool_limit }) {
 function bytes({ month, month_bytes, total_bytes, budget, saved_by_aliases, saved_by_packing }) {
   const unsaved = total_bytes + saved_by_aliases + saved_by_packing;
   const saving = (saved) => [format.size(saved), " ", h("small", format.percent(saved, unsaved))];
-  const unlimited = h("div.row.amount", h("strong", format.size(month_bytes)), h("span.faint", "with no budget"));
+  const unlimited = h(
+    "div.row.amount",
+    h("strong", format.size(month_bytes)),
+    h("span.faint", "with no budget"),
+  );
   return card(
     "Bytes this month",
     budget ? meter("Budget", month_bytes, budget, 0.8) : unlimited,

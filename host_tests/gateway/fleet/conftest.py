@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from host_tests.support.rig import SITE, Rig
+from wakepost_gateway.fleet.fleet import Fleet
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.packets import Disconnect, Message, Will
+
+INTERVAL_S = 900
+STATE = {"interval_s": INTERVAL_S, "mode": "sleep", "battery": 3.7, "sensors": {"temperature": "°C"}}
+
+
+class FleetRig(Rig):
+    """The rig with a fleet, and devices that behave as the firmware does."""
+
+    def start(self):
+        super().start()
+        self.fleet = Fleet(self.broker, self.config.home_assistant)
+        self.settle()
+
+    def stop(self, down_s):
+        """A clean stop, and a start."""
+        self.core.begin_turn()
+        self.fleet.traces.save()
+        self.core.runtime.journal.require()
+        self.settle()
+        self.crash(down_s)
+
+    def wake(self, name, **messages):
+        will = Will(Message(f"{SITE}/{name}/status", b'{"online":false}', 1, True), 3 * INTERVAL_S + 10)
+        device = self.connect(name, expiry_s=86_400, will=will)
+        for kind, value in messages.items():
+            device.publish(
+                f"{SITE}/{name}/{kind}", value if isinstance(value, bytes) else json.dumps(value).encode()
+            )
+        return device
+
+    def report(self, name, **messages):
+        """A whole wake."""
+        self.wake(name, **messages).send(Disconnect(reasons.DISCONNECT_WITH_WILL))
+
+    def join(self, name, **state):
+        self.report(name, status={"online": True}, state=STATE | state)
+
+    def status(self, name):
+        self.core.begin_turn()
+        return self.fleet.condition(name).status
+
+
+@pytest.fixture(scope="session")
+def make_rig():
+    return FleetRig
+
+
+@pytest.fixture
+def rig():
+    return FleetRig()

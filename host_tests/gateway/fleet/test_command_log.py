@@ -1,0 +1,70 @@
+import pytest
+
+from host_tests.support.rig import SITE
+from wakepost_gateway.fleet.commands import KEPT
+from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC
+
+COMMAND = f"{SITE}/shed/command"
+REPLY = f"{SITE}/shed/reply"
+ID = (CORRELATION_DATA, b"one")
+
+
+@pytest.fixture
+def operator(rig):
+    rig.join("shed")
+    return rig.connect("operator")
+
+
+def outcomes(rig):
+    return [(entry.outcome, entry.reply) for entry in rig.fleet.commands.of("shed")]
+
+
+def listening(rig):
+    device = rig.wake("shed")
+    device.subscribe(COMMAND, qos=2)
+    return device
+
+
+def test_a_command_is_queued_then_delivered_then_answered_and_that_is_kept(rig, operator):
+    operator.publish(COMMAND, b"read", properties=[ID])
+    assert outcomes(rig) == [("queued", b"")]
+    device = listening(rig)
+    device.receive()
+    assert outcomes(rig) == [("delivered", b"")]
+    device.publish(REPLY, b"not this one", properties=[(CORRELATION_DATA, b"two")])
+    device.publish(REPLY, b"done", properties=[ID])
+    rig.wait(1)
+    rig.crash()
+    assert outcomes(rig) == [("answered", b"done")]
+
+
+def test_an_answer_that_overtakes_the_acknowledgement_stands(rig, operator):
+    operator.publish(COMMAND, b"read", properties=[ID])
+    device = listening(rig)
+    device.publish(REPLY, b"done", properties=[ID])
+    assert outcomes(rig) == [("answered", b"done")]
+    device.receive()
+    assert outcomes(rig) == [("answered", b"done")]
+
+
+def test_an_answer_on_a_response_topic_is_found(rig, operator):
+    operator.publish(COMMAND, b"read", properties=[ID, (RESPONSE_TOPIC, "desk/answers")])
+    device = listening(rig)
+    device.receive()
+    device.publish("desk/answers", b"done", properties=[ID])
+    assert outcomes(rig) == [("answered", b"done")]
+
+
+def test_only_the_last_commands_are_kept_newest_first(rig, operator):
+    for number in range(KEPT + 5):
+        operator.publish(COMMAND, b"%d" % number, expiry_s=1)
+        rig.wait(2)
+    entries = rig.fleet.commands.of("shed")
+    assert [int(entry.payload) for entry in entries] == list(range(KEPT + 4, 4, -1))
+    assert {entry.outcome for entry in entries} == {"expired"}
+
+
+def test_commands_to_names_that_are_no_devices_leave_no_record(rig, operator):
+    operator.publish(f"{SITE}/typo/command", b"read", expiry_s=1)
+    rig.wait(2)
+    assert list(rig.database.scan("fleet/commands/")) == []

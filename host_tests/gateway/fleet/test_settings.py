@@ -1,0 +1,69 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.payloads import State
+from wakepost_gateway.fleet.settings import changed, check
+from wakepost_node.config import check_config
+
+STATE = State(
+    battery=3.7,
+    sensors={"temperature": "°C", "humidity": "%"},
+    thresholds={"humidity": {"above": 90, "hysteresis": 2}},
+)
+
+
+def test_a_change_keeps_the_other_settings():
+    assert changed({"interval_s": 60, "sample_s": 30}, {"diagnostics": True, "sample_s": None}, STATE) == {
+        "interval_s": 60,
+        "diagnostics": True,
+    }
+
+
+def test_a_new_threshold_keeps_those_that_were_flashed():
+    config = changed({}, {"thresholds": {"battery": {"below": 3.3}}}, STATE)
+    assert config["thresholds"] == {"humidity": {"above": 90, "hysteresis": 2}, "battery": {"below": 3.3}}
+
+
+def test_a_threshold_goes_with_its_last_limit():
+    assert changed({}, {"thresholds": {"humidity": {"above": None}}}, STATE) == {"thresholds": {}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"intervall_s": 5}, "Did you mean interval_s"),
+        ({"colour": None}, "There are: interval_s"),
+        ({"interval_s": 0}, "from 1 to 604800"),
+        ({"thresholds": {"temp": {"above": 1}}}, "It has: temperature, humidity, battery"),
+        ({"thresholds": {"humidity": {"below": 95}}}, "with below the lesser"),
+    ],
+)
+def test_a_bad_change_names_its_cause(changes, cause):
+    with pytest.raises(UserError, match=cause):
+        changed({}, changes, STATE)
+
+
+VALUES = st.sampled_from([0, 1, 5, -1, 2.5, 60.0, 604_800, 604_801, 1e15, True, False, None, "5", []])
+RULES = st.dictionaries(st.sampled_from(["above", "below", "hysteresis", "x"]), st.integers(-2, 2) | VALUES)
+THRESHOLDS = st.dictionaries(st.sampled_from(["temperature", "battery", "x"]), RULES | VALUES, max_size=1)
+CONFIGS = st.fixed_dictionaries({"thresholds": THRESHOLDS}) | st.dictionaries(
+    st.sampled_from(["interval_s", "sample_s", "diagnostics", "thresholds", "x"]), VALUES, max_size=2
+)
+
+
+def passes(check, *arguments):
+    try:
+        check(*arguments)
+    except (UserError, ValueError):
+        return False
+    return True
+
+
+@settings(max_examples=600)
+@given(CONFIGS)
+def test_the_gateway_takes_exactly_what_the_firmware_takes(config):
+    assert passes(check, config, STATE) == passes(
+        check_config, config, ["temperature", "humidity", "battery"]
+    )

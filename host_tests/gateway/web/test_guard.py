@@ -1,0 +1,193 @@
+import socket
+import ssl
+import urllib.error
+import urllib.request
+from contextlib import ExitStack
+
+import pytest
+
+from host_tests.support.processes import wakepost
+from host_tests.support.web import (
+    PASSWORD,
+    SITE,
+    STATE,
+    add_user,
+    basic,
+    open_request,
+    report,
+    request,
+    web_gateway,
+)
+from wakepost_gateway.accounts import Device, digest
+from wakepost_gateway.config.web import WebSettings
+from wakepost_gateway.store.folder import DataFolder
+from wakepost_gateway.web.site import FOR_THE_OWNER, FOR_USERS, MOST_CONNECTIONS
+from wakepost_tools.provision.certificates import Authority
+
+NOTE = {"topic": "notes", "payload": "hello"}
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    """Two devices, an administrator, and a tenant who may read one device and write nothing."""
+    server = web_gateway(tmp_path_factory.mktemp("server")).start()
+    add_user(server, "admin")
+    add_user(server, "tenant", read=[f"{SITE}/shed/#", "rooms/+/public"], write=[])
+    for name in ("shed", "vault"):
+        report(server, name, "state", STATE)
+    for topic in ("rooms/hall/public", "rooms/hall/private", "rooms/safe/private"):
+        server.api.post("publish", topic=topic, payload="x", retain=True)
+    yield server
+    server.kill()
+
+
+def log_in(server, name):
+    token = request(server, "POST", "/api/login", {"name": name, "password": PASSWORD}).json["token"]
+    return {"Authorization": f"Bearer {token}"}
+
+
+def test_loopback_is_open_until_the_first_user_exists(start_web):
+    server = start_web()
+    assert request(server, "GET", "/api/status").status == 200
+    add_user(server, "admin")
+    assert request(server, "GET", "/api/status").status == 401
+    assert request(server, "GET", "/api/status", headers=basic("admin")).json["user"] == "admin"
+    assert server.api.get("status")["user"] is None
+
+
+def test_only_the_page_and_the_health_check_need_no_login(locked):
+    assert {request(locked, *route.split(), b"{}").status for route in FOR_USERS} == {401}
+    assert [request(locked, "GET", path).status for path in ("/", "/app.js", "/healthz")] == [200] * 3
+
+
+def test_the_owners_calls_are_not_on_the_network(locked):
+    statuses = {request(locked, *route.split(), b"{}", basic("admin")).status for route in FOR_THE_OWNER}
+    assert statuses <= {404, 405}
+
+
+def test_a_token_ends_with_a_logout_or_a_change_to_its_account(locked):
+    add_user(locked, "guest")
+    first, second = log_in(locked, "guest"), log_in(locked, "guest")
+    request(locked, "POST", "/api/logout", {}, first)
+    assert [request(locked, "GET", "/api/status", headers=each).status for each in (first, second)] == [
+        401,
+        200,
+    ]
+    with open_request(locked, "GET", "/api/messages", headers=second, filter="#") as stream:
+        stream.readline()
+        add_user(locked, "guest", read=[])
+        assert stream.read() == b""
+    assert request(locked, "GET", "/api/status", headers=second).status == 401
+
+
+def test_guessing_is_braked_and_reported(locked):
+    add_user(locked, "target")
+    guesses = [request(locked, "GET", "/metrics", headers=basic("target", n)).status for n in range(12)]
+    assert guesses == [401] * 10 + [429] * 2
+    assert locked.api.get("events", search="web login failed")["found"] >= 12
+
+
+def test_a_devices_secret_is_no_login(locked):
+    with DataFolder(locked.folder / "data").edit_accounts() as accounts:
+        accounts.devices["meter"] = Device(digest(b"secret"))
+    locked.api.post("reload")
+    assert request(locked, "GET", "/api/status", headers=basic("meter", "secret")).status == 401
+
+
+def test_a_user_sees_only_what_their_topic_rights_allow(locked):
+    def get(path, **query):
+        return request(locked, "GET", f"/api/{path}", headers=basic("tenant"), **query)
+
+    def levels(**query):
+        return [(each["level"], each["count"]) for each in get("topics", **query).json["levels"]]
+
+    request(locked, "GET", "/api/status", headers=basic("somebody"))
+    assert [each["name"] for each in get("devices").json["devices"]] == ["shed"]
+    assert get("status").json["devices"]["all"] == 1
+    assert get("status").json["problems"] == get("events").json["events"] == []
+    assert [each["topic"] for each in get("retained").json["messages"]] == [
+        f"{SITE}/shed/state",
+        "rooms/hall/public",
+    ]
+    assert levels(parent=SITE) == [("shed", 1)]
+    assert levels(parent="rooms") == [("hall", None)]
+    assert levels(parent="rooms/hall") == [("public", None)]
+    refused = [get("device", name="vault"), get("commands", device="vault"), get("messages", filter="#")]
+    assert [each.status for each in refused] == [403] * 3
+
+
+def test_a_user_changes_only_what_their_topic_rights_allow(locked):
+    tenant = basic("tenant")
+    answers = [
+        request(locked, "POST", "/api/publish", NOTE, tenant),
+        request(locked, "POST", "/api/commands", {"device": "shed", "command": "read"}, tenant),
+        request(locked, "POST", "/api/config", {"device": "shed", "changes": {"interval_s": 5}}, tenant),
+        request(locked, "POST", "/api/refused/discard", {"numbers": None}, tenant),
+        request(locked, "DELETE", "/api/retained", headers=tenant, filter="#"),
+    ]
+    assert [answer.status for answer in answers] == [403] * 5
+    assert locked.api.get("retained")["total"] == 5
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "http://evil.example"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Sec-Fetch-Site": "cross-site"}, 403),
+        ({"Sec-Fetch-Site": "same-site"}, 403),
+        ({"Content-Type": "text/plain"}, 415),
+        ({"Host": "evil.example", "Origin": "http://evil.example", "Sec-Fetch-Site": "same-origin"}, 403),
+        ({"Host": "127.0.0.1.evil.example"}, 403),
+        ({"Host": "[::1"}, 403),
+        ({"Host": "localhost:9", "Origin": "http://localhost:9"}, 200),
+    ],
+)
+def test_other_sites_cannot_drive_it(module_web, headers, status):
+    assert request(module_web, "POST", "/api/publish", NOTE, headers).status == status
+
+
+def test_behind_a_proxy_a_login_is_always_needed(start_web):
+    server = start_web(web='hosts = ["pi.example.com"]')
+    proxied = {"Host": "pi.example.com", "Origin": "https://pi.example.com"}
+    assert "wakepost user add" in request(server, "GET", "/api/status", headers=proxied).json["error"]
+    add_user(server, "admin")
+    assert request(server, "POST", "/api/publish", NOTE, proxied | basic("admin")).status == 200
+
+
+def test_the_network_needs_tls():
+    with pytest.raises(ValueError, match="in the clear"):
+        WebSettings(url="http://0.0.0.0:8080")
+
+
+def test_it_serves_tls_even_if_its_first_client_does_not_speak_it(start_web, tmp_path):
+    authority, cert, key = Authority(tmp_path), tmp_path / "server.pem", tmp_path / "server.key"
+    authority.create(SITE)
+    authority.issue(cert, key, [])
+    server = start_web(web=f"url = 'https://127.0.0.1:{{port}}'\ncert = '{cert}'\nkey = '{key}'")
+    with pytest.raises(OSError):
+        request(server, "GET", "/healthz")
+    trust = ssl.create_default_context(cafile=authority.cert)
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
+    )
+    with opener.open(f"https://127.0.0.1:{server.web_port}/healthz", timeout=20) as answer:
+        assert answer.status == 200
+    key.unlink()
+    assert "server.key" in wakepost("gateway", "--check", "-c", server.config).stderr
+
+
+def test_idle_connections_and_garbage_harm_nobody(module_web):
+    address = ("127.0.0.1", module_web.web_port)
+    with ExitStack() as stack:
+        with socket.create_connection(address, 20) as garbage:
+            garbage.sendall(b"\x16\x03\x01 not HTTP\r\n\r\n")
+            assert b" 400 " in garbage.recv(100)
+        idle = []
+        for number in range(MOST_CONNECTIONS + 20):
+            idle.append(stack.enter_context(socket.create_connection(address, 20)))
+            if number % 20 == 0:
+                assert request(module_web, "GET", "/healthz").status == 200
+        assert idle[0].recv(1) == b""
+    assert "Traceback" not in module_web.log

@@ -1,0 +1,32 @@
+"""Real Chromium: the one on PATH, or else Playwright's own."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import Error, sync_playwright
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@contextmanager
+def chromium():
+    """Without a browser the test is skipped, or in CI fails."""
+    with sync_playwright() as playwright:
+        try:
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+        except Error as error:
+            advice = (
+                f"Install chromium, or run `playwright install chromium`. {error.message.splitlines()[0]}"
+            )
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(advice)
+        yield browser
+        browser.close()

@@ -1,0 +1,137 @@
+import json
+import subprocess
+
+import pytest
+
+from host_tests.support.paho import Paho
+from host_tests.support.processes import WAKEPOST, gateway_server
+from host_tests.support.site import refusal, run
+from host_tests.support.web import SITE, STATE, report
+from wakepost_gateway.config.schema import load_config
+from wakepost_gateway.errors import UserError
+from wakepost_tools.api import Api, remove_device
+from wakepost_tools.commands import operate  # noqa: F401
+
+
+@pytest.fixture
+def gateway(module_web, monkeypatch):
+    monkeypatch.setenv("WAKEPOST_CONFIG", str(module_web.config))
+    return module_web
+
+
+def test_status_shows_the_fleet_and_its_trouble(gateway):
+    report(gateway, "cellar", "state", STATE | {"alarms": {"humidity": "high"}})
+    report(gateway, "cellar", "telemetry", {"seq": 1, "humidity": 97.5})
+    lines = run("status").splitlines()
+    assert "! cellar: humidity high" in lines
+    (row,) = [line for line in lines if line.startswith("cellar")]
+    assert all(cell in row for cell in ("asleep", "in 15m", "3.71 V", "-67 dBm", "humidity 97.5 %"))
+    assert json.loads(run("status", "--json"))["devices"][0]["readings"] == {"humidity": 97.5}
+    assert '"firmware": "0.1.0"' in run("status", "cellar")
+
+
+def test_a_client_cannot_drive_the_terminal(gateway):
+    report(gateway, "sly\u202e", "telemetry", {"\x1b]0;owned\x07\nfake": 1})
+    gateway.api.post("publish", topic="sly", payload="a\rb\x9b", retain=True)
+    output = run("status") + run("retained", "list")
+    assert output.replace("\n", "").isprintable()
+    assert r"\x1b]0;owned\x07\nfake 1" in output
+
+
+def test_send_says_when_the_device_wakes_and_warns_of_a_short_expiry(gateway):
+    report(gateway, "barn", "state", STATE)
+    assert run("send", "barn", "read") == "Queued read, for up to 1h. barn should wake in 15m.\n"
+    assert "may never arrive" in run("send", "barn", "set", "output=valve", "value=False", "--expiry", "1m")
+    run("send", "barn", '{"command": "set", "value": 2}')
+    assert [each["payload"] for each in gateway.api.get("commands", device="barn")["commands"]] == [
+        '{"command":"set","value":2}',
+        '{"command":"set","output":"valve","value":false}',
+        '{"command":"read"}',
+    ]
+
+
+@pytest.mark.parametrize(("reply", "exit_code"), [('{"ok":true,"result":7}', 0), ('{"ok":false}', 1)])
+def test_send_waits_for_the_reply(gateway, reply, exit_code):
+    report(gateway, "pump", "state", STATE)
+    command = [*WAKEPOST, "send", "pump", "read", "--wait"]
+    with Paho(gateway.url, "pump") as device, subprocess.Popen(command, stdout=subprocess.PIPE) as sender:
+        device.subscribe(f"{SITE}/pump/command", 2)
+        (message,) = device.receive()
+        device.publish(f"{SITE}/pump/reply", reply, CorrelationData=message.properties.CorrelationData)
+        assert sender.communicate(timeout=20)[0].decode() == reply + "\n"
+    assert sender.returncode == exit_code
+
+
+def test_waiting_ends_when_the_command_expires(gateway):
+    report(gateway, "well", "state", STATE)
+    assert "expired before well took it" in refusal("send", "well", "read", "--wait", "--expiry", "1s")
+
+
+def test_configure_takes_settings_as_people_write_them_and_keeps_the_rest(gateway):
+    report(gateway, "loft", "state", STATE)
+    run("configure", "loft", "interval=10m", "sample_s=60", "diagnostics=On", "temperature.above=30.5")
+    run("configure", "loft", "sample=", "thresholds.temperature.below=-2")
+    with Paho(gateway.url) as device:
+        device.subscribe(f"{SITE}/loft/config")
+        assert json.loads(device.payloads()[0]) == {
+            "interval_s": 600,
+            "diagnostics": True,
+            "thresholds": {"temperature": {"above": 30.5, "below": -2}},
+        }
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("configure yard intervl=5m", "Did you mean interval_s?"),
+        ("configure yard interval=soon", "not a duration"),
+        ("configure yard interval=0.5s", "whole number of seconds"),
+        ("configure yard interval 5m", "not KEY=VALUE"),
+        ("configure yard interval=5m interval_s=6", "given twice"),
+        ("configure yard temperature.above=30,5", "takes the numbers"),
+        ("configure yard temprature.above=30", "It has: humidity, temperature, battery"),
+        ("configure yrad interval=5m", "no device 'yrad'"),
+        ("send yard raed", "It takes: read, reboot, set, status"),
+        ("send yard {command:read}", "or JSON such as"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_sent(gateway, words, cause):
+    report(gateway, "yard", "state", STATE)
+    assert cause in refusal(*words.split())
+    device = gateway.api.get("device", name="yard")
+    assert not device["config"] and not device["commands"]
+
+
+def test_clearing_retained_messages_asks_first(gateway):
+    for topic in ("old/a", "old/b", "kept"):
+        gateway.api.post("publish", topic=topic, payload="x" * 5000, retain=True)
+    assert "Nothing was cleared" in refusal("retained", "clear", "old/#", stdin="n\n")
+    assert "--yes" in refusal("retained", "clear", "old/#")
+    assert [len(each["payload"]) for each in json.loads(run("retained", "list", "old/#", "--json"))] == [
+        5000
+    ] * 2
+    assert "Cleared 2 retained messages." in run("retained", "clear", "old/#", stdin="y\n")
+    listed = run("retained", "list")
+    assert "kept" in listed and "old/" not in listed
+
+
+def test_a_device_is_removed_whether_or_not_the_gateway_runs_in_a_deep_folder(tmp_path):
+    folder = tmp_path / ("deep" * 30)
+    folder.mkdir()
+    server = gateway_server(folder, "[home_assistant]").start()
+    try:
+        config, server.api = load_config(server.config), Api.at(server.config)
+        for name in ("shed", "barn", "loft"):
+            report(server, name, "state", STATE)
+            server.api.post("commands", device=name, command="read")
+        with pytest.raises(UserError, match="not a device's name"):
+            remove_device(config, "+")
+        assert [remove_device(config, name) for name in ("shed", "shed")] == [True, False]
+        server.kill()
+        assert "No gateway is running" in refusal("status", "-c", server.config)
+        assert [remove_device(config, name) for name in ("barn", "barn")] == [True, False]
+        server.start()
+        assert [each["name"] for each in server.api.get("devices")["devices"]] == ["loft"]
+        assert all("loft" in each["topic"] for each in server.api.get("retained")["messages"])
+    finally:
+        server.kill()
