@@ -50,4 +50,4 @@ class Clock:
         elif unix is not None and saved.unix_offset is not None and unix - saved.unix_offset >= saved.now - 1:
             self.now = max(saved.now, unix - saved.unix_offset)
         else:
-            self.now = self.blind_at = saved.now + 0.001
+            self.blind_at, self.now = saved.now + 0.001, saved.now + 0.002

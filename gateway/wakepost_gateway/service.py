@@ -10,9 +10,10 @@ from typing import Any
 
 import uvloop
 
-from wakepost_gateway.app import Gateway, run_gateway
+from wakepost_gateway.app import run_gateway
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.logs import log, log_to_stderr
 from wakepost_gateway.store.folder import is_damage
 
@@ -42,6 +43,8 @@ async def _serve(config: Config) -> None:
         loop.set_exception_handler(lambda _, context: _on_error(gateway, context))
         for address in gateway.addresses:
             log.info("listening on %s", address)
+        if gateway.web_address is not None:
+            log.info("dashboard on %s", gateway.web_address)
         _notify("READY=1")
         if watchdog_us := os.environ.get("WATCHDOG_USEC"):
             _feed_watchdog(int(watchdog_us) / 3e6)

@@ -7,7 +7,7 @@ from wakepost_gateway.broker.session import Session
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import subscription_with
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.store.records import SESSION, SUBSCRIPTION
+from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, MissingRecordError
 
 if TYPE_CHECKING:
     from wakepost_gateway.broker.broker import Broker
@@ -82,15 +82,20 @@ class Sessions:
             identity = Identity(record.owner) if record.owner else ANONYMOUS
             self.begin(key[len("session/") :], identity, record.durable).restore(record)
         for name in self._broker.runtime.log.unclaimed("session/"):
-            self.by_client[name[len("session/") :]].claim_queue()
+            self._restored(name[len("session/") :]).claim_queue()
         for key, data in journal.scan("inbound/session/"):
-            self.by_client[key[len("inbound/session/") :]].flow.inbound.restore(data)
+            self._restored(key[len("inbound/session/") :]).flow.inbound.restore(data)
         for _, data in sorted(journal.scan("subscription/")):
             stored = SUBSCRIPTION.decode(data)
             subscription = subscription_with(stored.topic_filter, stored.options, stored.identifier)
-            self.by_client[stored.client_id].subscriptions.add(subscription, stored.replaying)
+            self._restored(stored.client_id).subscriptions.add(subscription, stored.replaying)
         for session in self.by_client.values():
             self._broker.groups.take_back(session)
+
+    def _restored(self, client_id: str) -> Session:
+        if client_id not in self.by_client:
+            raise MissingRecordError(f"session/{client_id}")
+        return self.by_client[client_id]
 
     def _identity(self, owner: str) -> Identity | None:
         if not owner:

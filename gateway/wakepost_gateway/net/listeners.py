@@ -13,6 +13,7 @@ from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.handshakes import TlsServer
 from wakepost_gateway.net.stream import Stream
 
 BACKLOG = 8192  # A whole fleet may come back at once.
@@ -75,26 +76,32 @@ def binding(address: Address) -> Iterator[None]:
         if error.errno == errno.EADDRINUSE:
             cause = f"port {address.port} is in use. Stop the program that has it, or choose another port"
         else:
-            cause = str(error.strerror or error)
+            cause = str(error.strerror or error).partition(" (while")[0]
         raise UserError(f"Cannot listen on {address}: {cause}.") from None
 
 
-async def listen(driver: Driver, listener: Listener, certificates: Certificates | None) -> asyncio.Server:
+def bind(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    with binding(address):
+        listening = socket.create_server(
+            (address.host, address.port), family=family, backlog=BACKLOG, dualstack_ipv6=address.host == "::"
+        )
+    listening.setsockopt(
+        socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1
+    )  # For clients with no keep-alive that vanish.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
+
+
+async def listen(
+    driver: Driver, listener: Listener, certificates: Certificates | None
+) -> asyncio.Server | TlsServer:
     address = listener.address
     stream: Callable[[], Stream] = partial(Stream, driver, listener.anonymous)
     if address.websocket:
         from wakepost_gateway.net.websocket import WebSocketStream
 
         stream = partial(WebSocketStream, driver, listener)
-    with binding(address):
-        server = await asyncio.get_running_loop().create_server(
-            stream,
-            address.host,
-            address.port,
-            backlog=BACKLOG,
-            ssl=certificates.context if certificates else None,
-            ssl_handshake_timeout=driver.core.config.limits.connect_timeout if certificates else None,
-        )
-    for listening in server.sockets:  # A client with no keep-alive that vanishes is noticed in the end.
-        listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    return server
+    if certificates is not None:
+        return TlsServer(driver, bind(address), certificates.context, stream)
+    return await asyncio.get_running_loop().create_server(stream, sock=bind(address), backlog=BACKLOG)

@@ -47,6 +47,8 @@ class Database:
         else:
             if not path.exists():
                 _create(path)
+            elif not path.stat().st_size:  # SQLite would take it for new, and delete its log.
+                raise sqlite3.DatabaseError("the file is empty")
             self._writer, self._reader = _connect(path), _connect(path)
         self._syncing = True
         self._unfolded: Changes = {}
@@ -116,10 +118,10 @@ class Database:
         if version > FORMAT:
             raise UserError(f"{path} has format {version}, from a later Wakepost. Upgrade to open it.")
         if version < FORMAT:
-            raise sqlite3.DatabaseError("the file is empty, or is not Wakepost's")
+            raise sqlite3.DatabaseError("the file is not Wakepost's")
         self._writer.executescript(_SETTINGS)
-        for (row,) in self._reader.execute("SELECT changes FROM batches ORDER BY number"):
-            changes = msgpack.decode(row)
+        for (row,) in self._reader.execute("SELECT CAST(changes AS BLOB) FROM batches ORDER BY number"):
+            changes = msgpack.decode(row or b"", type=Changes)
             self._unfolded_bytes += self._weigh(changes)
             self._unfolded.update(changes)
 

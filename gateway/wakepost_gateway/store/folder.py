@@ -15,6 +15,7 @@ from wakepost_gateway import accounts
 from wakepost_gateway.accounts import Accounts
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.database import Database, sync_folder
+from wakepost_gateway.store.records import MissingRecordError
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ class DataFolder:
             raise UserError(
                 f"Cannot open {self.database}: {error}. Check the disk and its permissions."
             ) from None
-        except (sqlite3.DatabaseError, msgspec.DecodeError):
+        except (sqlite3.DatabaseError, msgspec.DecodeError, MissingRecordError):
             pass
         aside = self._set_aside()
         return *self._load(load), aside

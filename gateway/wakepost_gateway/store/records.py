@@ -16,6 +16,10 @@ MessageRecord = tuple[str, bytes, int, bool, bytes, float | None]
 DeliveryRecord = tuple[int, int, int, bool, bytes, str]
 
 
+class MissingRecordError(LookupError):
+    """One record names another that is not there: the store is damaged."""
+
+
 class Record(Struct, array_like=True, gc=False):
     pass
 
