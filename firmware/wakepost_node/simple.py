@@ -100,6 +100,7 @@ class MQTTClient:
             client.timeout_ms = int(timeout * 1000)
         if clean_session:
             client.queue.clear()
+            client.sent = 0
         asked = (
             {TOPIC_ALIAS_MAXIMUM: 4} if clean_session else {TOPIC_ALIAS_MAXIMUM: 4, SESSION_EXPIRY: _FOR_EVER}
         )

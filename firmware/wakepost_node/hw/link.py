@@ -8,6 +8,7 @@ from wakepost_node.hw.tcp import Tcp
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from wakepost_node.settings import Settings
@@ -35,6 +36,7 @@ class Link(Tcp):
         self._root = root
         self._address = ""  # where the broker last answered
         self.radio_hint = ""
+        self.feed: Callable[[], None] = lambda: None  # a watchdog
 
     @property
     def hint(self) -> bytes:
@@ -81,6 +83,13 @@ class Link(Tcp):
     def pause(self, duration_ms: int) -> None:
         self.feed()
         time.sleep_ms(duration_ms)
+
+    def _wait(self, event: int, deadline_ms: int) -> int:
+        while (now_ms := self.ticks_ms()) < deadline_ms:
+            self.feed()
+            if events := super()._wait(event, min(deadline_ms, now_ms + 1000)):
+                return events
+        return 0
 
     def _find(self) -> str:
         self.feed()

@@ -12,7 +12,6 @@ const = int  # see `wakepost_node.const`
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
 _IPPROTO_TCP = const(6)
@@ -24,7 +23,6 @@ class Tcp:
         self._socket: Any = None
         self._ticks = time.ticks_ms()
         self._elapsed_ms = 0
-        self.feed: Callable[[], None] = lambda: None  # a watchdog, each second of a wait
 
     def ticks_ms(self) -> int:
         """Unlike `time.ticks_ms`, it does not wrap."""
@@ -78,8 +76,7 @@ class Tcp:
 
     def _wait(self, event: int, deadline_ms: int) -> int:
         self._poller.register(self._socket, event)
-        while (left_ms := deadline_ms - self.ticks_ms()) > 0:
-            self.feed()
-            for ready in self._poller.ipoll(min(left_ms, 1000)):
+        if (left_ms := deadline_ms - self.ticks_ms()) > 0:
+            for ready in self._poller.ipoll(left_ms):
                 return int(ready[1])
         return 0

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from wakepost_node.board import Stream
 
+_CONNECT = const(0x10)
 _CONNACK = const(0x20)
 _PUBLISH = const(0x30)
 _PUBACK = const(0x40)
@@ -27,6 +28,7 @@ _PUBCOMP = const(0x70)
 _SUBSCRIBE = const(0x82)
 _SUBACK = const(0x90)
 _UNSUBSCRIBE = const(0xA2)
+_PINGREQ = const(0xC0)
 _PINGRESP = const(0xD0)
 _DISCONNECT = const(0xE0)
 
@@ -46,6 +48,7 @@ _MAXIMUM_QOS = const(0x24)
 _RETAIN_AVAILABLE = const(0x25)
 _MAXIMUM_PACKET_SIZE = const(0x27)
 
+
 _FAILURE = const(0x80)
 _PROTOCOL_ERROR = const(0x82)
 _TOPIC_ALIAS_INVALID = const(0x94)
@@ -55,6 +58,7 @@ _RETAIN_NOT_SUPPORTED = const(0x9A)
 _QOS_NOT_SUPPORTED = const(0x9B)
 
 _NO_LIMIT = const(0x10000004)
+_MAX_OUT = const(1024)
 _MAX_QUEUED = const(64)
 _MAX_TOPICS = const(16)
 
@@ -72,9 +76,9 @@ class Message:
 
 class Client:
     def __init__(
-        self, client_id: bytes, ticks_ms: "Callable[[], int]", timeout_ms: int = 10000, size: int = 512
+        self, client_id: bytes, ticks_ms: "Callable[[], int]", timeout_ms: int = 10000, size: int = 256
     ) -> None:
-        """`timeout_ms` is the longest that the broker may owe an answer. `size` is that of each buffer."""
+        """`timeout_ms` is the longest that the broker may owe an answer. `size` is the largest packet in."""
         self.client_id = client_id
         self.ticks_ms = ticks_ms
         self.timeout_ms = timeout_ms
@@ -86,7 +90,7 @@ class Client:
         self.last_id = 0
         self.received: set[int] = set()  # incoming QoS 2 identifiers that await PUBREL
         self._in = memoryview(bytearray(size))
-        self._out = bytearray(size)
+        self._out = bytearray(min(2 * size, _MAX_OUT))
 
     def on_result(self, packet_id: int, reason: int) -> None:
         """Called once for each request as it finishes. Override it to do other than raise refusals."""
@@ -113,12 +117,13 @@ class Client:
         self.stream = stream
         self.keep_alive_s = keep_alive_s
         self.connack: dict[int, Any] | None = None
-        self.sent = self._start = self._end = self._used = self._pings = self._since_ms = 0
-        self._timing = False
+        self.sent = self._start = self._end = self._used = self._since_ms = 0
+        # `_since_ms` is when the wait for an answer began, or if not `_timing`, when the last one came.
+        self._timing = self._pinged = False
         self._aliases: dict[bytes, int] = {}
-        self._topics: dict[int, bytes] = {}
-        self._asked = {_RECEIVE_MAXIMUM: 2, _MAXIMUM_PACKET_SIZE: len(self._in)}
-        self._asked.update(properties or {})
+        asked = {_RECEIVE_MAXIMUM: 2, _MAXIMUM_PACKET_SIZE: len(self._in)}
+        asked.update(properties or {})
+        self._topics = [b""] * asked.get(_TOPIC_ALIAS_MAXIMUM, 0)  # by the broker's alias, less one
         # If no CONNACK comes, stale limits may be why, so the next connection will wait for it.
         self._quota = early * self.limits[0]
         self.limits[0] = 0
@@ -133,7 +138,7 @@ class Client:
                 flags |= flag
                 tail += field(text)
         head = b"\0\4MQTT\5" + bytes((flags,)) + word(keep_alive_s)
-        self._put(b"\x10" + sized(head + sized(encode_properties(self._asked)) + tail))
+        self._put_packet(_CONNECT, head + sized(encode_properties(asked)) + tail)
 
     def publish(
         self,
@@ -153,16 +158,16 @@ class Client:
         return self._request(_UNSUBSCRIBE, topic, b"", None)
 
     def ping(self) -> None:
-        self._pings += 1
-        self._put(b"\xc0\0")
+        self._pinged = True
+        self._put_packet(_PINGREQ, b"")
 
     def idle(self) -> bool:
         """Whether the broker has answered everything."""
-        return not (self.connack is None or self.queue or self._pings)
+        return not (self.connack is None or self.queue or self._pinged)
 
     async def disconnect(self, reason: int = 0) -> None:
         """Reason 4 asks for the will to be published, after its delay."""
-        self._put(b"\xe0" + sized(bytes((reason,)) if reason else b""))
+        self._put_packet(_DISCONNECT, bytes((reason,)) if reason else b"")
         await self._write()
 
     async def poll(self, wait_ms: int) -> Message | None:
@@ -191,11 +196,9 @@ class Client:
             count = await self.stream.readinto(self._in[self._end :], max(wait_ms, 0))
             self._end += count
             if not count and self._timing and self.ticks_ms() >= due_ms:
-                raise OSError(ETIMEDOUT, "the broker did not answer")
+                raise OSError(ETIMEDOUT)
         while end := self._packet_end():
-            header = self._in[self._start]
-            self._start = end
-            if message := self._handle(header, self._body, end):
+            if message := self._handle(end):
                 return message
         return None
 
@@ -209,16 +212,15 @@ class Client:
             room = len(topic) + len(payload) + len(properties) + 16
             if self._used + room > len(self._out):
                 await self._write()
-                if room > len(self._out):  # only until it is written
+                if room > len(self._out):
                     self._out = bytearray(room)
             self.sent += 1
             if header & _RELEASED:
-                self._acknowledge(_PUBREL, packet_id)
+                self._put_packet(_PUBREL, word(packet_id))
             elif header < _SUBSCRIBE:
                 self._put_publish(packet_id, header, topic, payload, properties)
             else:
-                body = word(packet_id) + sized(properties) + field(topic) + payload
-                self._put(bytes((header & ~_DUP,)) + sized(body))
+                self._put_packet(header & ~_DUP, word(packet_id) + sized(properties) + field(topic) + payload)
         await self._write()
 
     def _request(self, header: int, topic: bytes, payload: bytes, properties: "dict[int, Any] | None") -> int:
@@ -254,8 +256,8 @@ class Client:
         self._out[self._used + 1] = value & 255
         self._used += 2
 
-    def _acknowledge(self, header: int, packet_id: int) -> None:
-        self._put(bytes((header, 2)) + word(packet_id))
+    def _put_packet(self, header: int, body: bytes) -> None:
+        self._put(bytes((header,)) + sized(body))
 
     def _put_publish(
         self, packet_id: int, header: int, topic: bytes, payload: bytes, properties: bytes
@@ -283,7 +285,8 @@ class Client:
             self._put_word(packet_id)
         self._used = put_varint(out, self._used, extra)
         if alias:
-            self._put(b"\x23")
+            out[self._used] = _TOPIC_ALIAS
+            self._used += 1
             self._put_word(alias)
         self._put(properties)
         self._put(payload)
@@ -309,11 +312,11 @@ class Client:
             self.checkpoint()
             await self.stream.write(memoryview(self._out)[: self._used], self.timeout_ms)
             self._used = 0
-            if len(self._out) > len(self._in):
-                self._out = bytearray(len(self._in))
+            if len(self._out) > _MAX_OUT:
+                self._out = bytearray(_MAX_OUT)
 
     def _packet_end(self) -> int:
-        """Where the next packet ends, or 0 if it is not all here. Its body starts at `_body`."""
+        """Where the next packet ends, or 0 if it is not all here."""
         at = self._start + 1
         size = shift = 0
         while at < self._end:
@@ -324,16 +327,20 @@ class Client:
             if at - self._start + size > len(self._in) or shift > 28:
                 raise MQTTError(_PACKET_TOO_LARGE)
             if byte < 128:
-                self._body = at
                 return at + size if at + size <= self._end else 0
         return 0
 
-    def _handle(self, header: int, at: int, end: int) -> Message | None:
+    def _handle(self, end: int) -> Message | None:
         data = self._in
+        header = data[self._start]
+        at = self._start + 2
+        while data[at - 1] > 127:
+            at += 1
+        self._start = end
         if (header == _CONNACK) != (self.connack is None):  # [MQTT-3.2.0-1], [MQTT-3.2.0-2]
             raise MQTTError(_PROTOCOL_ERROR)
         if header == _PINGRESP:
-            self._pings = 0
+            self._pinged = False
             if not self.sent:
                 self._progress()
         elif header == _DISCONNECT:
@@ -388,12 +395,11 @@ class Client:
     def _deliver(self, message: Message) -> Message | None:
         alias = message.properties.pop(_TOPIC_ALIAS, 0)
         if alias:
-            message.topic = message.topic or self._topics.get(alias, b"")
-            if not message.topic or alias > self._asked.get(_TOPIC_ALIAS_MAXIMUM, 0):
+            if alias > len(self._topics) or not (topic := message.topic or self._topics[alias - 1]):
                 raise MQTTError(_TOPIC_ALIAS_INVALID)
-            self._topics[alias] = message.topic
+            message.topic = self._topics[alias - 1] = topic
         if message.qos:
-            self._acknowledge(_PUBACK if message.qos == 1 else _PUBREC, message.packet_id)
+            self._put_packet(_PUBACK if message.qos == 1 else _PUBREC, word(message.packet_id))
         if message.qos == 2:
             # Without DUP it is new: the identifier is left from a session whose end we never heard of.
             if message.dup and message.packet_id in self.received:
@@ -404,14 +410,14 @@ class Client:
     def _answered(self, header: int, packet_id: int, reason: int) -> None:
         if header == _PUBREL:
             self.received.discard(packet_id)
-            return self._acknowledge(_PUBCOMP, packet_id)
+            return self._put_packet(_PUBCOMP, word(packet_id))
         index = self._find(packet_id)
         if 0 <= index < self.sent:
             if not index:
                 self._progress()
             if header == _PUBREC and reason < _FAILURE:
                 self._mark(index, _RELEASED)
-                self._acknowledge(_PUBREL, packet_id)
+                self._put_packet(_PUBREL, word(packet_id))
             else:
                 # "Not found" in a PUBCOMP only says that an earlier one was lost (section 3.7.2.1).
                 self._finish(index, 0 if header == _PUBCOMP else reason)

@@ -8,10 +8,6 @@ if TYPE_CHECKING:
 
 _MALFORMED = const(0x81)
 
-# The type of each property, by identifier: an integer of 1, 2 or 4 bytes, a (v)ariable one,
-# a (s)tring or binary data, or a (p)air of strings.
-_TYPES = ".14s....ss.v.....4s2.ss141s.s..s.22211p4111"
-
 
 class MQTTError(Exception):
     """A refusal or a broken rule. `args[0]` is the reason code, and any more is the broker's own text."""
@@ -46,24 +42,28 @@ def field(data: bytes) -> bytes:
 
 def encode_properties(properties: "dict[int, Any] | None") -> bytes:
     """In order of identifier, since MicroPython's dicts have none, and without the length."""
+    data = b""
     if not properties:
-        return b""
-    parts = []
+        return data
     for key in sorted(properties):
         value = properties[key]
-        kind = _TYPES[key]
+        kind = Reader.TYPES[key]
         head = bytes((key,))
         if kind == "p":
             for name, text in value:
-                parts.append(head + field(name) + field(text))
+                data += head + field(name) + field(text)
         elif kind == "s":
-            parts.append(head + field(value))
+            data += head + field(value)
         else:
-            parts.append(head + (varint(value) if kind == "v" else value.to_bytes(int(kind), "big")))
-    return b"".join(parts)
+            data += head + (varint(value) if kind == "v" else value.to_bytes(int(kind), "big"))
+    return data
 
 
 class Reader:
+    # The type of each property, by identifier: an integer of 1, 2 or 4 bytes, a (v)ariable one,
+    # a (s)tring or binary data, or a (p)air of strings.
+    TYPES = ".14s....ss.v.....4s2.ss141s.s..s.22211p4111"
+
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.at = 0
@@ -89,7 +89,7 @@ class Reader:
         end = self.varint() + self.at
         while self.at < end:
             key = self.number(1)
-            kind = _TYPES[key : key + 1]
+            kind = self.TYPES[key : key + 1]
             if kind in ".":
                 raise MQTTError(_MALFORMED)
             if kind == "p":

@@ -110,15 +110,13 @@ def traffic(module: str, port: str, count: str) -> object:
     return tally.counts
 
 
-def heap(module: str, port: str) -> object:
-    gc.collect()
-    start = gc.mem_alloc()
+def allocated(module: str, port: str) -> object:
     client = connected(module, port)
     gc.collect()
     gc.disable()
-    held = gc.mem_alloc()
+    before = gc.mem_alloc()
     client.publish(RUN)
-    return {"publish": (gc.mem_alloc() - held) // RUN, "connected": held - start}
+    return (gc.mem_alloc() - before) // RUN
 
 
 def gather(folder: str, count: str) -> object:

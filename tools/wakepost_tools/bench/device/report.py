@@ -26,6 +26,31 @@ async def read(board, options):
     return {"temperature": 21.37, "humidity": 48.21}
 """
 
+# A script of its own, because MicroPython's pool of names doubles, and the probe's would tip it over.
+HELD = """
+import gc
+gc.collect()
+before = gc.mem_alloc()
+{connect}
+gc.collect()
+print(gc.mem_alloc() - before)
+"""
+CONNECT = """
+from {0} import MQTTClient
+client = MQTTClient(b"d7", "127.0.0.1", {1})
+client.connect()
+"""
+CONNECT_OURS = """
+from wakepost_node.hw.tcp import Tcp
+from wakepost_node.mqtt.client import Client
+tcp = Tcp()
+tcp.dial("127.0.0.1", {1}, 5000)
+client = Client(b"d7", tcp.ticks_ms)
+client.connect(tcp, True)
+while not client.idle():
+    list(client.poll(5000))
+"""
+
 
 class Row(NamedTuple):
     measure: str
@@ -51,7 +76,10 @@ class Bench:
         twenty = self._wake(board)
         peer_one, peer_twenty = (self._probe("traffic", PEER, self._port, count) for count in (1, 20))
         alone = self._probe("traffic", OURS, self._port, 20)
-        heap, facade, peer = (self._probe("heap", module, self._port) for module in (OURS, FACADE, PEER))
+        heap, facade, peer = (
+            {"publish": self._probe("allocated", module, self._port), "connected": self._held(module)}
+            for module in (OURS, FACADE, PEER)
+        )
         client = self._size("wakepost_node/mqtt/*")
         socket = self._size("wakepost_node/hw/tcp")
         wrapper = self._size("wakepost_node/simple") + self._size("wakepost_node/hw/blocking")
@@ -69,6 +97,11 @@ class Bench:
             Row("  and with MQTTClient", facade["connected"]),
             Row(f"Heap in kB to drain {FULL_BACKLOG:,} readings", self._least_heap_kb(board), None, 96),
         ]
+
+    def _held(self, module: str) -> int:
+        script = HELD.format(connect=(CONNECT_OURS if module == OURS else CONNECT).format(module, self._port))
+        (self._lib / "held.py").write_text(script)
+        return int(self._run("held").stdout)
 
     def _least_heap_kb(self, board: Path) -> int:
         """Each try is a wake of the firmware's own program, with no probe on the heap."""
