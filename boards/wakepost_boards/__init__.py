@@ -93,9 +93,7 @@ class Profile(Table):
 
     def __post_init__(self) -> None:
         if self.image.offset != (offset := _BOOTLOADER_OFFSETS.get(self.chip, 0)):
-            raise ValueError(
-                f"image has offset {self.image.offset:#x}, but {self.chip} boots from {offset:#x}"
-            )
+            raise ValueError(f"image.offset must be {offset:#x}, where {self.chip} boots from")
 
 
 def profile_names() -> list[str]:

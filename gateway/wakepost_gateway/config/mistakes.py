@@ -26,6 +26,7 @@ _TOML_NAMES = {
     "array": "a list",
     "object": "a table",
 }
+_BOUNDS = {">=": "at least", "<=": "at most", ">": "more than", "<": "less than"}
 _SYNTAX_HINTS = [
     (r"\x00", "Save the file again with the encoding UTF-8"),
     (r"^[^#]*[\u2018\u2019\u201c\u201d]", 'Use straight quotes ("), not curly ones'),
@@ -134,8 +135,9 @@ def _reword(message: str, value: Any, kind: Any, place: Place) -> Mistake:
         wanted = [name for name in wrong[1].split(" | ") if name != "null"]
         kinds = " or ".join(_TOML_NAMES.get(name, name) for name in wanted)
         return Mistake(place, f"must be {kinds}{_type_hint(wanted[0], wrong[2], place)}")
-    message = re.sub(r"Expected `\w+` (of length |matching regex )?", r"must be \1", message)
-    return Mistake(place, message.replace(">=", "at least").replace("<=", "at most"))
+    if bound := re.fullmatch(r"Expected `\w+` (of length )?([<>]=?) (.+)", message):
+        return Mistake(place, f"{'its length ' if bound[1] else ''}must be {_BOUNDS[bound[2]]} {bound[3]}")
+    return Mistake(place, re.sub(r"Expected `str` matching regex", "must match the pattern", message))
 
 
 def _type_hint(wanted: str, found: str, place: Place) -> str:

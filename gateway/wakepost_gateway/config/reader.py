@@ -3,6 +3,7 @@
 import math
 import tomllib
 from functools import partial
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,7 +29,7 @@ def read_toml(path: Path, kind: type[T]) -> T:
     """Fields of type `Path` come out absolute, taken from the file's own folder."""
     text = read_text(path)
     try:
-        document = tomllib.loads(text)
+        document = tomllib.loads(f"{text}\n")  # So that a mistake in the last line has a line number.
     except (ValueError, RecursionError) as error:
         from wakepost_gateway.config.mistakes import explain_syntax
 
@@ -74,7 +75,7 @@ def _decode(folder: Path, kind: type, value: object) -> object:
             raise ValueError("must be the name of a file or folder, in quotes")
         if any(character < " " for character in value):
             raise ValueError("holds a backslash escape. Put a Windows path in single quotes, or use /")
-        return folder / Path(value).expanduser()
+        return folder / expanduser(value)
     raise NotImplementedError(kind)
 
 

@@ -56,7 +56,7 @@ def parse_size(value: object) -> Size:
     if not match or match[2] not in _BYTES:
         raise ValueError(f'{value!r} is not a size. Write it like "500 kB", "64 MB", "1.5 GB" or "2 GiB"')
     size = Fraction(match[1]) * _BYTES[match[2]]
-    if _BYTES[match[2]] == 1 and size.denominator != 1:
+    if _BYTES[match[2]] == 1 and (size.denominator != 1 or (isinstance(value, str) and "." in value)):
         raise ValueError(f'{value!r} is not a whole number of bytes. Give its unit, as in "1.5 MB"')
     if size > LARGEST_SIZE:
         raise ValueError(f"{value!r} is too large. The largest size is {format_size(LARGEST_SIZE)}")

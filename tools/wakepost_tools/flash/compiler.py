@@ -12,6 +12,7 @@ from wakepost_gateway.errors import UserError
 
 FIRMWARE_FOLDER = "lib/wakepost_node"
 MAIN = "main.py"
+_NO_LINE_NUMBERS = "-O3"  # They would take kilobytes of the heap. Users' own files keep theirs.
 _NOT_FOR_BOARDS = ("board.py", "hw/main.py", "hw/unix.py", "simple.py")
 
 
@@ -21,7 +22,9 @@ def compile_firmware() -> dict[str, bytes]:
     files = {MAIN: (root / "hw" / MAIN).read_bytes()}
     for path in sorted(root.rglob("*.py")):
         if (name := path.relative_to(root).as_posix()) not in _NOT_FOR_BOARDS:
-            files[f"{FIRMWARE_FOLDER}/{name.removesuffix('.py')}.mpy"] = compile_file(path, name)
+            files[f"{FIRMWARE_FOLDER}/{name.removesuffix('.py')}.mpy"] = compile_file(
+                path, name, _NO_LINE_NUMBERS
+            )
     return files
 
 
@@ -30,12 +33,12 @@ def bytecode_version(firmware: dict[str, bytes]) -> int:
     return firmware[f"{FIRMWARE_FOLDER}/__init__.mpy"][1]
 
 
-def compile_file(path: Path, name: str) -> bytes:
+def compile_file(path: Path, name: str, *flags: str) -> bytes:
     """`name` is what the board's tracebacks call it."""
     with TemporaryDirectory() as scratch:
         source, target = Path(scratch, "source.py"), Path(scratch, "source.mpy")
         source.write_text(read_text(path), encoding="utf-8")  # mpy-cross trips over a byte order mark.
-        process = mpy_cross.run("-s", name, "-o", target, source, stderr=subprocess.PIPE)
+        process = mpy_cross.run(*flags, "-s", name, "-o", target, source, stderr=subprocess.PIPE)
         complaint = process.communicate()[1].decode(errors="replace").replace(str(source), name)
         if process.returncode:
             raise UserError(f"{path} is not valid MicroPython:\n{complaint.strip()}")

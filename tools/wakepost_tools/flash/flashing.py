@@ -64,7 +64,7 @@ def flash(request: Request, handling: Handling) -> None:
     click.echo(f"Verified {len(plan.files)} files, of which {changed} were new or changed.")
     if MAIN in found.lacks(firmware) and MAIN in found.files and not previous:
         click.echo(f"The board's earlier {MAIN} is now {board.FOREIGN_MAIN}.")
-    plan.register()  # Only now: if a run ends early, the next finds the secret on the board.
+    plan.register()  # Only now, so that a run that ends early leaves the name free for the next.
     write_private(_record(plan.values["name"]), b"")
     board.restart(port.name)
     click.echo(plan.describe())

@@ -47,8 +47,7 @@ def identity_for(request: Request, previous: dict[str, Any]) -> Identity:
         account = accounts.devices.get(name)
         known = account is not None and account.secret_sha256 == digest(previous.get("secret", "").encode())
         if known or request.name:
-            ours = "secret" in previous and "cautious" not in previous  # Only `_at_broker` sets that.
-            secret = previous["secret"] if ours else new_secret()
+            secret = previous["secret"] if known and not request.replace else new_secret()
             check_device(accounts, name, secret, request.replace)
             host = request.host or (previous["host"] if known and previous["tls"] else None)
             identity = _from(provisioning_for(gateway, name, secret, host))

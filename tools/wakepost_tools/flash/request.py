@@ -63,7 +63,7 @@ def gather(options: dict[str, Any]) -> Request:
         request.name = request.provisioning.name
     elif not request.device.broker and options["config_path"].exists():
         request.gateway = load_config(options["config_path"])
-    if request.name is None and options["output"] is None:
+    if request.name is None:
         request.name = ask("Name of the new device (Enter to update a board that has one)") or None
     try:
         if request.name is not None:

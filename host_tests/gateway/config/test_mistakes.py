@@ -1,0 +1,104 @@
+"""What a person is told about a bad `wakepost.toml`."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wakepost_gateway.config.reader import read_table
+from wakepost_gateway.config.schema import Config, load_config
+from wakepost_gateway.errors import UserError
+
+GOOD = """\
+site = "acme/İzmir"
+data_dir = "store"
+
+[[listeners]]
+url = "ws://127.0.0.1:1883"
+origins = [
+    "https://example.com",
+]
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        path = tmp_path / "wakepost.toml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_config(path)
+
+    return load
+
+
+def test_a_file_saved_on_windows_reads_the_same(load):
+    assert load(GOOD.replace("\n", "\r\n").encode("utf-8-sig")) == load(GOOD)
+
+
+def test_paths_start_from_the_file(load, tmp_path):
+    assert load(GOOD).data_dir == tmp_path / "store"
+
+
+@pytest.mark.parametrize(
+    ("added", "told"),
+    [
+        ("anonymus = true", "line 9: listeners[1].anonymus: unknown key. Did you mean anonymous?"),
+        ('clock = "trusted"', "Or move it, since a key belongs to the [table] above it."),
+        ('anonymous = "true"', "line 9: listeners[1].anonymous: must be true or false, without quotes."),
+        ("anonymous = True", "Write true or false, in small letters."),
+        ("[[listeners]]\nanonymous = true", "line 9: listeners[2]: url is missing."),
+        ("[types.telemetry]\nqos = 3", "line 10: types.telemetry.qos: must be at most 2."),
+        (
+            "[types.command]\nqos = 2\nretain = true",
+            "line 11: types.command.retain: a retained command would",
+        ),
+        ('[types.alarm]\npriority = "frist"', "'frist' is not allowed. Did you mean first?"),
+        ('[types.alarm]\nexpiry = "1,5h"', "line 10: types.alarm.expiry: '1,5h' is not a duration."),
+        ("[types.alarm]\nexpiry = 15m", "Text, durations and sizes go in quotes"),
+        ("[types.alarm]\nexpiry = nan", "line 10: types.alarm.expiry: must be a finite number."),
+        (
+            '[bridge]\nurls = "mqtt://cloud"',
+            "line 10: bridge.urls: must be a list. Put it in square brackets",
+        ),
+        ("[[web]]", "line 9: web: must be a table. Head it with single brackets: [web]."),
+        ("[limit]", "line 9: limit: unknown key. Did you mean limits?"),
+        ('url = "mqtt://127.0.0.1"', "line 9: this key or table is already set further up."),
+        ("cert = \u201cserver.pem\u201d", "Use straight quotes"),
+        ('cert = "C:\\temp\\new.pem"', "line 9: listeners[1].cert: holds a backslash escape."),
+        ("x = " + "[" * 5000, "nest too deeply"),
+        ("x" + ".x" * 5000 + " = 1", "wakepost.toml"),
+        ("#" * 300_000, "is larger than 256 kB"),
+    ],
+    ids=lambda text: ascii(text[:24]),
+)
+def test_a_mistake_is_named_with_its_place_and_the_fix(load, added, told):
+    with pytest.raises(UserError) as raised:
+        load(GOOD + added)
+    assert told in str(raised.value)
+
+
+def test_another_encoding_is_named(load):
+    with pytest.raises(UserError, match="Save it again with the encoding UTF-8"):
+        load(GOOD.encode("utf-16"))
+
+
+def test_a_mistyped_line_is_not_echoed(load):
+    with pytest.raises(UserError) as raised:
+        load(GOOD + "[bridge]\npassword = hunter2")
+    assert "hunter2" not in str(raised.value)
+
+
+keys = st.sampled_from(
+    ["site", "listeners", "url", "urls", "limits", "types", "qos", "expiry", "bridge", "web", "cert", "remap"]
+)
+scalars = st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.just("mqtt://a") | st.dates()
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner, max_size=3)
+)
+
+
+@given(st.dictionaries(keys, values, max_size=3))
+def test_any_table_gives_a_configuration_or_a_message(tmp_path_factory, table):
+    try:
+        assert read_table({"site": "a"} | table, Config, "source", tmp_path_factory.getbasetemp()).site
+    except UserError as error:
+        assert str(error).startswith("source: ")

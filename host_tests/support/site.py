@@ -1,0 +1,74 @@
+"""A folder that `wakepost init` has set up, and the commands run in it."""
+
+import pytest
+from click.testing import CliRunner
+
+from host_tests.support.paho import Paho
+from host_tests.support.processes import WAKEPOST, Server, eventually, free_port
+from wakepost_tools.commands import accounts, flash, gateway, init, upkeep, wakepost  # noqa: F401
+
+WIFI_PASSWORD = "correct horse"
+
+
+def run(*arguments, stdin=None):
+    """In this process, which is quicker. Returns the output of a command that must succeed."""
+    result = CliRunner().invoke(wakepost, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def refusal(*arguments, stdin=None):
+    """The output of a command that must fail, with no traceback."""
+    result = CliRunner().invoke(wakepost, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+    assert result.exit_code != 0, result.output
+    return result.output
+
+
+def contents(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
+
+
+class Site(Server):
+    """As `init` left it, but on free loopback ports."""
+
+    def __init__(self, folder):
+        super().__init__(folder, free_port(), [*WAKEPOST, "gateway"])
+        self.config, self.ca = folder / "wakepost.toml", folder / "certs/ca.pem"
+        self.tls_port = free_port()
+        self.tls_url = f"mqtts://localhost:{self.tls_port}"
+        text = self.config.read_text().replace("0.0.0.0:8883", f"127.0.0.1:{self.tls_port}")
+        self.config.write_text(text.replace(":1883", f":{self.port}").replace(":8080", f":{free_port()}"))
+
+    def start(self):
+        started = self.log.count("listening on mqtt://") if self.process else 0
+        super().start()
+        eventually(lambda: self.log.count("listening on mqtt://") > started)
+        return self
+
+    def login(self, name, password, **options):
+        return Paho(self.tls_url, name, username=name, password=password, ca=self.ca, **options)
+
+    def admin(self, **options):
+        return self.login("admin", (self.folder / "admin.password").read_text().strip(), **options)
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    """An empty current folder, on a computer that has flashed and downloaded nothing."""
+    for variable in ("XDG_STATE_HOME", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    monkeypatch.setenv("WAKEPOST_WIFI_PASSWORD", WIFI_PASSWORD)
+    (folder := tmp_path / "desk").mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def site(desk):
+    run("init", "--site", "acme/izmir", "--host", "localhost")
+    made = Site(desk)
+    yield made
+    if made.process:
+        made.kill()

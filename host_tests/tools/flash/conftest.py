@@ -1,0 +1,1 @@
+from host_tests.support.site import desk, site  # noqa: F401

@@ -1,0 +1,194 @@
+"""What goes on a board, seen through `--output` and `--dry-run`."""
+
+import json
+import shlex
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from host_tests.support.site import WIFI_PASSWORD, contents, refusal, run
+from host_tests.support.terminal import converse
+from wakepost_tools.flash import compiler, flashing
+
+DEVICE_FILE = """\
+board = "esp32c3"
+interval = "10 min"
+sample = "1m"
+commands = ["water.py"]
+
+[wifi]
+ssid = "Bahçe"
+password = "from the file"
+
+[[sensors]]
+driver = "sht4x"
+
+[[sensors]]
+file = "soil.py"
+pin = 3
+options = { dry = 2.9 }
+
+[thresholds]
+moisture = { below = 20, hysteresis = 2 }
+
+[outputs]
+pump = 5
+"""
+
+
+compiled = cache(compiler.compile_firmware)
+
+
+@pytest.fixture(autouse=True)
+def compile_once(monkeypatch):
+    monkeypatch.setattr(flashing, "compile_firmware", compiled)
+
+
+@pytest.fixture
+def kit(desk):
+    (folder := desk / "kit").mkdir()
+    (folder / "device.toml").write_text(DEVICE_FILE)
+    (folder / "soil.py").write_text('import machine\nUNITS = {"moisture": "%"}\n', encoding="utf-8-sig")
+    (folder / "water.py").write_text("async def run(board, request): pass\n")
+    return folder
+
+
+def flashed(options, folder="board"):
+    output = run("flash", "--output", folder, *shlex.split(options))
+    settings = json.loads(Path(folder, "wakepost.json").read_text())
+    assert WIFI_PASSWORD not in output and settings.get("secret", "none at all") not in output
+    return settings
+
+
+def test_one_device_file_serves_many_devices(site, kit):
+    first, second = flashed("bed-1 -d kit/device.toml", "a"), flashed("bed-2 -d kit/device.toml", "b")
+    assert run("device", "list") == "bed-1\nbed-2\n" and first["secret"] != second["secret"]
+    assert (first["interval_s"], first["sample_s"], first["wifi"]["ssid"]) == (600, 60, "Bahçe")
+    assert first["sensors"] == [
+        {"driver": "sht4x", "sda": 8, "scl": 9},
+        {"driver": "soil", "pin": 3, "dry": 2.9},
+    ]
+    assert (first["thresholds"], first["commands"]) == (
+        {"moisture": {"below": 20, "hysteresis": 2}},
+        ["water"],
+    )
+    assert {"main.py", "ca.der", "user/soil.mpy", "user/water.mpy"} < set(contents(site.folder / "a"))
+
+
+def test_an_update_changes_what_it_names_and_keeps_the_rest(site, kit):
+    before = flashed("bed -d kit/device.toml")
+    site.config.write_text(site.config.read_text() + "[types.telemetry]\nqos = 0\n")
+    after = flashed("--interval 1h")
+    assert after["types"].pop("telemetry")["qos"] == 0 and before["types"].pop("telemetry")["qos"] == 1
+    assert after == before | {"interval_s": 3600}
+
+
+def test_what_leaves_the_device_file_leaves_the_board(site, kit):
+    before = flashed("bed -d kit/device.toml")
+    (kit / "device.toml").write_text('[[sensors]]\ndriver = "bme280"\n')
+    after = flashed("-d kit/device.toml")
+    assert (after["secret"], after["wifi"]) == (before["secret"], before["wifi"])
+    assert (after["sensors"], after["thresholds"]) == ([{"driver": "bme280", "sda": 8, "scl": 9}], {})
+    assert "outputs" not in after
+
+
+def test_a_laptop_needs_only_the_provisioning_file(site, monkeypatch, tmp_path):
+    run("device", "add", "shed", "-o", tmp_path / "shed.toml")
+    monkeypatch.chdir(tmp_path)
+    settings = flashed("--provisioning shed.toml --wifi home --sensor ds18b20:pin=4,name=soil")
+    with site.start().login("shed", settings["secret"]) as shed:
+        assert (shed.reason, settings["host"], settings["port"]) == (0, "localhost", site.tls_port)
+    assert flashed("") == settings
+    assert "Run `wakepost device add barn`" in refusal("flash", "barn", "--wifi", "home", "--dry-run")
+
+
+def test_a_name_is_taken_over_only_on_request_and_a_revoked_secret_never_returns(site):
+    first = flashed("shed --wifi home", "a")
+    assert "already a device called shed" in refusal("flash", "shed", "--wifi", "home", "--output", "b")
+    assert flashed("shed", "a") == first
+    second = flashed("shed --wifi home --replace", "b")
+    run("device", "remove", "shed")
+    assert len({first["secret"], second["secret"], flashed("shed", "b")["secret"]}) == 3
+    assert "This board is shed" in refusal("flash", "barn", "--output", "b")
+
+
+def test_a_cellular_board_can_point_straight_at_another_broker(site, monkeypatch):
+    monkeypatch.setenv("WAKEPOST_BROKER_PASSWORD", "theirs")
+    broker = f"--broker mqtts://broker.example --site farm --broker-user fleet --broker-ca {site.ca}"
+    settings = flashed(f"field --board t-sim7000g --apn iot.example {broker}")
+    assert (settings["host"], settings["user"], settings["secret"]) == ("broker.example", "fleet", "theirs")
+    assert (
+        settings["cellular"].items() >= {"apn": "iot.example", "modem": "sim7000", "tx": 27, "rx": 26}.items()
+    )
+    assert (settings["battery"]["pin"], settings["led"]) == (35, {"pin": 12, "level": 0}) and settings["ntp"]
+    assert "field" not in run("device", "list")
+
+
+def test_at_a_terminal_it_asks_for_what_is_missing(site, monkeypatch):
+    monkeypatch.delenv("WAKEPOST_WIFI_PASSWORD")
+    answers = {
+        "Name": "shed",
+        "Wi-Fi": "home",
+        "Password": "typed secret",
+        "Sensors": "dht22:pin=4",
+        "Time": "5m",
+    }
+    assert "typed secret" not in converse(["flash", "--output", "board"], answers)
+    settings = flashed("")
+    assert (settings["name"], settings["wifi"]["password"], settings["interval_s"]) == (
+        "shed",
+        "typed secret",
+        300,
+    )
+    assert settings["sensors"] == [{"driver": "dht22", "pin": 4}]
+
+
+def test_a_dry_run_changes_nothing(site, kit):
+    before = contents(site.folder.parent)
+    assert "acme/izmir/bed reports every 10m" in run("flash", "bed", "-d", "kit/device.toml", "--dry-run")
+    assert contents(site.folder.parent) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ("--sensor sht40", "Did you mean sht4x?"),
+        ("--sensor ds18b20", "ds18b20 needs pin"),
+        ("--sensor sht4x:pin=4", "does not apply to sht4x, which takes sda, scl, address"),
+        ("--sensor dht22:pin=6", "dht22 cannot have GPIO 6"),
+        ("--sensor dht22:pin=35", "dht22 cannot have GPIO 35"),
+        ("--sensor adc:pin=4", "the analog inputs are 32, 33"),
+        ("--sensor sht4x --sensor digital:pin=21", "GPIO 21 is given to both sda and digital"),
+        ("--sensor sht4x --sensor bme280", "two values would be called temperature"),
+        ("--board esp32c3 --sensor pulse:pin=1 --sensor digital:pin=2,wake=true", "only one input"),
+        ("--sensor sht4x --threshold temprature:above=30", "no such field; there are humidity, temperature"),
+        ("--sensor sht4x --threshold temperature:above=30,5", "Write it like"),
+        ("--sensor kit/water.py", "lacks UNITS"),
+        ("--command kit/broken.py", "is not valid MicroPython"),
+        ("--interval 1m --sample 5m", "sample is longer than interval"),
+        ("--interval 500ms", "must be whole seconds"),
+        ("--apn iot.example", "Keep one"),
+        ("--broker mqtts://broker.example --site farm", "needs ca"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_before_any_board_is_touched(site, kit, options, told):
+    (kit / "broken.py").write_text("def (")
+    assert told in refusal("flash", "shed", "--wifi", "home", "--dry-run", *options.split())
+
+
+def test_the_gateway_needs_none_of_the_flashing_tools(site):
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['esptool', 'mpremote', 'mpy_cross', 'serial']));"
+        "from wakepost_tools.__main__ import main; main()"
+    )
+
+    def without_them(command):
+        return subprocess.run(
+            [sys.executable, "-c", script, *command.split()], capture_output=True, text=True
+        )
+
+    assert without_them("gateway --check").returncode == without_them("device add shed").returncode == 0
+    assert "wakepost[flash]" in without_them("flash").stderr

@@ -1,0 +1,85 @@
+import json
+import os
+import tomllib
+
+import pytest
+
+from host_tests.support.site import refusal, run
+
+BAD_LOGIN, NOT_AUTHORISED = 0x86, 0x87
+
+
+def add_device(name, *options):
+    return tomllib.loads(run("device", "add", name, "-o", "-", *options))["secret"]
+
+
+def test_a_device_is_added_replaced_and_removed_on_a_running_gateway(site):
+    site.start()
+    first = add_device("shed")
+    with site.login("shed", first) as shed:
+        assert shed.publish("acme/izmir/shed/state", retain=True) < 0x80
+        second = add_device("shed", "--replace")
+        shed.wait_until(lambda: shed.disconnect_reason)
+    with site.login("shed", first) as old, site.login("shed", second) as new:
+        assert (old.reason, new.reason) == (BAD_LOGIN, 0)
+        run("device", "remove", "shed")
+        new.wait_until(lambda: new.disconnect_reason)
+    assert json.loads(run("device", "list", "--json")) == []
+    assert first not in site.log and second not in site.log
+
+
+def test_a_user_has_the_rights_given_and_is_disconnected_on_removal(site):
+    site.start()
+    run("user", "add", "grafana", "--password-file", "-", stdin="long enough\n")
+    with site.login("grafana", "long enough") as user:
+        assert user.subscribe("acme/izmir/+/telemetry") == 1
+        assert user.publish("acme/izmir/shed/command") == NOT_AUTHORISED
+        run("user", "remove", "grafana")
+        user.wait_until(lambda: user.disconnect_reason)
+
+
+def test_a_new_password_keeps_a_users_rights(site):
+    run("user", "add", "admin", "--replace", "--password-file", "-", stdin="long enough\n")
+    assert json.loads(run("user", "list", "--json")) == [
+        {"name": "admin", "read": ["#", "$SYS/#"], "write": ["#"]}
+    ]
+
+
+def test_the_provisioning_file_is_private_and_the_gateway_keeps_only_a_hash(site):
+    run("device", "add", "shed")
+    file = site.folder / "shed.provisioning.toml"
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert tomllib.loads(file.read_text())["secret"] not in (site.folder / "data/accounts.json").read_text()
+    assert run("device", "list") == "shed\n"
+
+
+def test_a_device_whose_file_cannot_be_written_is_not_added(site):
+    assert "Cannot write" in refusal("device", "add", "shed", "-o", "wakepost.toml/shed.toml")
+    assert "already exists" in refusal("device", "add", "shed", "-o", "wakepost.toml")
+    assert json.loads(run("device", "list", "--json")) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "told"),
+    [
+        ("device add shed", "There is already a device called shed"),
+        ("device add admin --replace", "admin is the name of a user"),
+        ("device add ../up", "must be 1 to 64 letters"),
+        ("device add barn --host elsewhere.example", "Run `wakepost renew --host elsewhere.example` first"),
+        ("device remove shad", "Did you mean shed?"),
+        ("user add shed --password-file -", "shed is the name of a device"),
+        ("user add ada --read a/#/b --password-file -", "'a/#/b' is not a topic filter"),
+        ("user add ada", "Use --password-file"),
+        ("user remove amdin", "Did you mean admin?"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_changes_nothing(site, command, told):
+    add_device("shed")
+    before = (site.folder / "data/accounts.json").read_bytes()
+    assert told in refusal(*command.split(), stdin="long enough\n")
+    assert (site.folder / "data/accounts.json").read_bytes() == before
+
+
+def test_under_sudo_it_leaves_no_file_that_the_gateway_cannot_read(site, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: site.folder.stat().st_uid + 1)
+    assert "belongs to another user" in refusal("device", "add", "shed")

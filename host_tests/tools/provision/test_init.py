@@ -1,0 +1,96 @@
+import socket
+import ssl
+from datetime import UTC, datetime
+
+import pytest
+
+from host_tests.support.paho import Paho
+from host_tests.support.site import contents, refusal, run
+from host_tests.support.terminal import converse
+from wakepost_gateway.config.schema import load_config
+from wakepost_tools.provision.certificates import hosts_of, read_certificate
+
+
+def test_with_no_terminal_it_asks_nothing_and_opens_nothing_by_accident(desk):
+    run("init")
+    config = load_config(desk / "wakepost.toml")
+    assert "is valid" in run("gateway", "--check")
+    assert (config.site, config.bridge, config.web.address.loopback) == ("home", None, True)
+    assert [(each.address.tls, each.address.loopback, each.anonymous) for each in config.listeners] == [
+        (True, False, False),
+        (False, True, False),
+    ]
+    assert not [path for path in desk.rglob("*") if path.stat().st_mode & 0o077]
+
+
+def test_at_a_terminal_it_asks_for_the_cloud_and_hides_the_password(desk):
+    answers = {
+        "Site": "acme/izmir",
+        "Cloud": "mqtts://cloud.example",
+        "User": "pi",
+        "Password": "open sesame",
+    }
+    shown = converse(["init"], answers)
+    bridge = load_config(desk / "wakepost.toml").bridge
+    assert (bridge.urls, bridge.username) == (["mqtts://cloud.example"], "pi")
+    assert bridge.password_file.read_text() == "open sesame\n"
+    assert "open sesame" not in shown + (desk / "wakepost.toml").read_text()
+
+
+def test_the_cloud_can_be_given_as_options_and_its_text_stays_text(desk):
+    user = 'a"b\\c\n[web]'
+    urls = ["--cloud", "mqtts://a.example", "--cloud", "mqtts://b.example"]
+    run(
+        "init",
+        "--site",
+        'İz"mir{}',
+        *urls,
+        "--cloud-user",
+        user,
+        "--cloud-password-file",
+        "-",
+        stdin="pw\r\n",
+    )
+    config = load_config(desk / "wakepost.toml")
+    assert (config.site, config.bridge.username, len(config.bridge.urls)) == ('İz"mir{}', user, 2)
+    assert config.bridge.password_file.read_text() == "pw\n"
+
+
+@pytest.mark.parametrize("name", ["wakepost.toml", "certs", "data", "admin.password"])
+def test_it_overwrites_nothing(desk, name):
+    (desk / name).write_text("mine")
+    assert f"{name} already exists" in refusal("init")
+    assert contents(desk) == {name: b"mine"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [("--site", "a/#"), ("--cloud", "cloud.example"), ("--host", "pi:8883"), ("--cloud-user", "x")],
+    ids=" ".join,
+)
+def test_a_bad_option_leaves_nothing_behind(desk, options):
+    refusal("init", *options)
+    assert not list(desk.iterdir())
+
+
+def test_the_certificates_suit_a_clock_that_says_2000_and_an_address_that_changes(desk):
+    run("init")
+    for name in ("ca.pem", "server.pem"):
+        certificate = read_certificate(desk / "certs" / name)
+        assert certificate.public_key().curve.name == "secp256r1"
+        assert certificate.not_valid_before_utc < datetime(2000, 1, 1, tzinfo=UTC)
+    assert hosts_of(desk / "certs/server.pem")[0].endswith(".local")
+
+
+def test_a_strict_client_verifies_the_gateway_and_only_the_first_login_gets_in(site):
+    site.start()
+    context = ssl.create_default_context(cafile=site.ca)
+    context.verify_flags |= ssl.VERIFY_X509_STRICT  # The default from Python 3.13.
+    with context.wrap_socket(
+        socket.create_connection(("127.0.0.1", site.tls_port)), server_hostname="localhost"
+    ):
+        pass
+    with site.admin() as admin, Paho(site.url) as stranger:
+        assert admin.reason == 0
+        assert admin.subscribe("$SYS/#") == admin.subscribe("#") == 1
+        assert stranger.reason >= 0x80
