@@ -11,6 +11,7 @@ from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway as Gateway
 from wakepost_gateway.logs import EventLog
+from wakepost_gateway.net.dialler import check_credentials, dialling
 from wakepost_gateway.net.driver import Driver
 from wakepost_gateway.net.listeners import Certificates, certificates_of, listen
 from wakepost_gateway.net.system import System
@@ -72,6 +73,7 @@ async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
             stack.callback(server.close)
             gateway.addresses.append(listener.address._replace(port=server.sockets[0].getsockname()[1]))
             gateway.certificates += [certificates] if certificates else []
+        await stack.enter_async_context(dialling(gateway.driver))
         yield gateway
 
 
@@ -82,6 +84,8 @@ def check_files(config: Config) -> None:
         certificates_of(listener)
     if config.web is not None:
         _web_certificates(config.web)
+    if config.bridge is not None:
+        check_credentials(config.bridge)
 
 
 def _web_certificates(web: WebSettings) -> Certificates | None:

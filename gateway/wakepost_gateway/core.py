@@ -4,8 +4,12 @@ A host works in turns. It calls `begin_turn`, hands over whatever has arrived, a
 a batch, the host commits it, at leisure, and reports back in some later turn. It also takes a turn at `deadline`.
 """
 
+from functools import partial
+
 from wakepost_gateway.accounts import Accounts
+from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.broker.broker import Broker
+from wakepost_gateway.broker.identity import CLOUD
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.host import Host
 from wakepost_gateway.mqtt.packets import NEVER
@@ -22,6 +26,13 @@ class Core:
         self.config = config
         self.runtime = Runtime(host, shelf)
         self.broker = Broker(self.runtime, config.type_table(), config.limits, accounts)
+        self.bridge: Bridge | None = None
+        if config.bridge is not None:
+            publish = partial(self.broker.publish, identity=CLOUD)
+            self.bridge = Bridge(
+                self.runtime, config, self.broker.types, publish, self.broker.retained.matching
+            )
+            self.broker.uplink = self.bridge
         self._commit_at = NEVER
 
     @property
@@ -53,6 +64,8 @@ class Core:
     def shut_down(self) -> None:
         """Says goodbye on every connection. The host then takes turns until all is committed."""
         self.broker.shut_down()
+        if self.bridge is not None:
+            self.bridge.shut_down()
 
     def committed(self, batch: Batch) -> None:
         if self.runtime.journal.failure:

@@ -1,0 +1,73 @@
+"""What the bridge tells an operator. These go into the API as they are."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from wakepost_gateway.config.types import Priority, Way
+
+State = Literal["connected", "connecting", "waiting", "stopped"]
+Blame = Literal[
+    "network",  # The cloud was not reached, or the link broke.
+    "busy",  # It answered, but cannot serve us now.
+    "credentials",  # It does not accept ours, or we do not accept its certificate. Someone must act.
+    "protocol",
+]
+
+
+class Failure(Struct):
+    blame: Blame
+    text: str
+    reason: int = 0  # An MQTT reason code, or 0.
+    ago_s: float = 0.0
+
+
+class TypeStatus(Struct):
+    name: str
+    way: Way
+    priority: Priority
+    waiting: int  # Messages that the cloud has not acknowledged.
+    waiting_bytes: int
+    oldest_s: float | None
+    month_bytes: int
+    # Since the data folder was made:
+    total_bytes: int
+    delivered: int
+    expired: int
+    superseded: int
+    dropped: int  # Of a type that does not spool, for want of a link.
+
+
+class BridgeStatus(Struct):
+    """Bytes are MQTT's, both ways. Those that no type accounts for went on connecting and keeping alive."""
+
+    state: State
+    url: str  # In use, or next to be tried.
+    since_s: float  # How long it has been connected, or not.
+    retry_in_s: float | None
+    failure: Failure | None  # The last one, even if the link is up again.
+    connections: int  # Since the gateway started.
+    types: list[TypeStatus]
+    waiting: int
+    spool_bytes: int
+    spool_limit: int
+    refusing: list[Priority]  # Those for which the spool is full.
+    refused: int  # Messages that are set aside.
+    month: str  # The day on which the budget's month began, or "" before the date is known.
+    month_bytes: int
+    total_bytes: int
+    budget: int | None
+    budget_spent: bool
+    saved_by_aliases: int
+    saved_by_packing: int
+
+
+class RefusedMessage(Struct):
+    number: int
+    type: str
+    topic: str
+    size: int
+    preview: str  # The start of the payload, or how many messages a pack holds.
+    reason: int  # An MQTT reason code, or 0.
+    text: str
+    ago_s: float
