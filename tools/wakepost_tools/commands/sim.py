@@ -1,0 +1,97 @@
+"""`wakepost sim`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+
+from wakepost_tools.commands import wakepost
+from wakepost_tools.options import DURATION
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+LIVE_INTERVAL_S = 10
+
+
+@wakepost.command()
+@click.argument("scenario", required=False)
+@click.option("--devices", type=click.IntRange(1, 100_000), help="How many.  [default: 50]")
+@click.option("--interval", type=DURATION, help="Between reports.  [default: 15m; with --url, 10s]")
+@click.option("--duration", type=DURATION, help="[default: 7d; with --url, until Ctrl-C]")
+@click.option("--seed", type=int, help="The same seed gives the same run.  [default: 1]")
+@click.option("--faults", type=click.Choice(["none", "mild", "harsh"]), help="[default: none]")
+@click.option("-c", "--config", type=FILE, help="Your gateway's configuration file.")
+@click.option("--site", help="The topic prefix.")
+@click.option(
+    "--engine",
+    type=click.Choice(["cpython", "micropython"]),
+    default="cpython",
+    help="What runs the firmware.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
+@click.option(
+    "--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an HTML page with charts."
+)
+@click.option("--trace", metavar="DEVICE", help="Print one device's wakes, packet by packet.")
+@click.option("--print", "only_print", is_flag=True, help="Print the scenario, to start your own from it.")
+@click.option("--url", help="Run in real time against this broker: mqtt:// or mqtts://.")
+@click.option("--ca", type=FILE, help="With --url: the authority behind the broker's certificate.")
+@click.option("--cert", type=FILE, help="With --url: a client certificate.")
+@click.option("--key", type=FILE, help="With --url: its key.")
+@click.option("--user", help="With --url: one user name for all the devices.")
+@click.option("--password", envvar="WAKEPOST_PASSWORD", show_envvar=True, help="With --url: its password.")
+@click.option(
+    "--logins",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="With --url: a folder of the files that `wakepost device add` saves.",
+)
+def sim(
+    scenario: str | None,
+    devices: int | None,
+    interval: float | None,
+    duration: float | None,
+    seed: int | None,
+    faults: str | None,
+    config: Path | None,
+    site: str | None,
+    engine: Literal["cpython", "micropython"],
+    as_json: bool,
+    report: Path | None,
+    trace: str | None,
+    only_print: bool,
+    url: str | None,
+    **login: Any,
+) -> None:
+    """Simulate a fleet on the real firmware, broker and bridge.
+
+    It runs in virtual time, or with --url in real time against a broker. SCENARIO is a TOML file or one of
+    the examples: greenhouse, tanks, campus. Flags override it.
+    """
+    from wakepost_gateway.config.reader import read_text
+    from wakepost_tools.sim.live.target import Target
+    from wakepost_tools.sim.plan import find_scenario, load_plan
+    from wakepost_tools.sim.scenario import LONGEST_RUN_S
+    from wakepost_tools.sim.terminal import Terminal
+
+    if only_print:
+        click.echo(read_text(find_scenario(scenario or "greenhouse")), nl=False)
+        return
+    target = None if url is None else Target(url, **login)
+    if target is None:
+        if stray := [name for name, value in login.items() if value and name != "password"]:
+            raise click.UsageError(f"--{stray[0]} needs --url.")
+    else:
+        if report:
+            raise click.UsageError("--report charts a run in virtual time, so it cannot go with --url.")
+        if target.provisioned:
+            site, devices = site or target.provisioned[0].site, devices or len(target.provisioned)
+        if not (site or config):
+            raise click.UsageError("--url needs --site, the prefix of the topics, as in --site acme/izmir.")
+        duration = LONGEST_RUN_S if duration is None else duration
+        interval = LIVE_INTERVAL_S if interval is None and scenario is None else interval
+
+    plan = load_plan(
+        scenario, site, devices, interval, duration=duration, seed=seed, faults=faults, gateway=config
+    )
+    terminal = Terminal(plan, engine, as_json, trace)
+    if not (terminal.run_virtual(report) if target is None else terminal.run_live(target)):
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,1 @@
+"""`wakepost demo`: a fleet, a gateway and a cloud in one process, on loopback."""

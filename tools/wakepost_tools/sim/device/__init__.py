@@ -1,0 +1,1 @@
+"""One simulated board, the same in virtual time and live."""

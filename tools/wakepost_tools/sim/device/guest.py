@@ -1,0 +1,111 @@
+"""Runs on MicroPython: one wake of the firmware, over a board that lives in the simulator's process.
+
+Each call on the board is a line on standard output, and its answer a line on standard input, both as Python
+literals. With the argument `sockets`, the connection to the broker is this process's own.
+"""
+
+import sys
+
+from wakepost_node.cycle import wake
+from wakepost_node.hw.blocking import run_to_end
+from wakepost_node.hw.link import Link
+from wakepost_node.sensors import fields
+from wakepost_node.settings import Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MARK = "\x1e"  # Whatever else is printed comes from the user's own files.
+WAITS = ("sleep_ms", "join", "open", "write", "leave", "network_time_ms")
+
+
+def call(path: str, *arguments: object) -> "Any":
+    print(
+        MARK
+        + repr((path, tuple([bytes(each) if isinstance(each, memoryview) else each for each in arguments])))
+    )
+    error, value = eval(sys.stdin.readline())
+    if error:
+        raise (OSError if error == "OSError" else ValueError)(*value)
+    return value
+
+
+class Remote:
+    """Any method is that of the same name in the simulator."""
+
+    def __init__(self, prefix: str, waits: tuple[str, ...] = ()) -> None:
+        self._prefix = prefix
+        self._waits = waits
+
+    def __getattr__(self, name: str) -> "Any":
+        async def wait(*arguments: object) -> "Any":
+            return call(self._prefix + name, *arguments)
+
+        return wait if name in self._waits else lambda *arguments: call(self._prefix + name, *arguments)
+
+
+class RemoteLink(Remote):
+    hint = b""
+
+    async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
+        data = call("receive", len(buffer), timeout_ms)
+        buffer[: len(data)] = data
+        return len(data)
+
+
+class OwnLink(Link):
+    """The firmware's real sockets and TLS, with the simulator listening in."""
+
+    async def open(self, timeout_ms: int) -> None:
+        await super().open(timeout_ms)
+        call("link.opened")
+
+    async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
+        call("link.sending", data)
+        await super().write(data, timeout_ms)
+
+    async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
+        count = await super().readinto(buffer, timeout_ms)
+        call("link.received", buffer[:count])
+        return count
+
+    async def network_time_ms(self, timeout_ms: int) -> int:
+        return int(call("link.network_time_ms", timeout_ms))
+
+    def signal_dbm(self) -> int | None:
+        return int(call("link.signal_dbm"))
+
+
+class StandIn:
+    def __init__(self, units: dict[str, str], conversion_ms: int) -> None:
+        self.UNITS = units
+        self._conversion_ms = conversion_ms
+
+    async def read(self, board: "Any", options: "dict[str, Any]") -> dict[str, float]:
+        await board.sleep_ms(self._conversion_ms)
+        names = fields(options, self.UNITS)
+        return {field: board.measure(names[field]) for field in sorted(names)}
+
+
+class Board(Remote):
+    def __init__(self, sockets: bool) -> None:
+        super().__init__("", WAITS)
+        values, self._stand_ins, self._folders = call("begin")
+        self.settings = Settings(values)
+        self.flash = Remote("flash.")
+        self.pins = Remote("pins.")
+        self.link = OwnLink(self.settings, "") if sockets else RemoteLink("link.", WAITS)
+
+    def load(self, name: str) -> "Any":
+        if name in self._stand_ins:
+            return StandIn(*self._stand_ins[name])
+        if name not in self._folders:
+            return __import__("wakepost_node.drivers." + name, None, None, [name])
+        sys.path.insert(0, self._folders[name])
+        return __import__(name)
+
+
+if __name__ == "__main__":
+    board: "Any" = Board("sockets" in sys.argv)
+    call("end", run_to_end(wake(board)))

@@ -1,0 +1,81 @@
+"""A board's pins. Inputs change at random moments, which a sleeping board wakes for."""
+
+import errno
+import math
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+from wakepost_tools.sim.design import BATTERY_DIVIDER, BATTERY_PIN, Design
+from wakepost_tools.sim.device.power import HOUR_S
+from wakepost_tools.sim.device.signals import USUAL, Source
+from wakepost_tools.sim.scenario import Signal
+from wakepost_tools.sim.world import World
+
+
+class Input:
+    def __init__(self, signal: Signal, pulses: bool, random: Random) -> None:
+        self._per_s = signal.per_hour / HOUR_S
+        self._edges = 2 if pulses else 1  # A pulse is over before the board has woken.
+        self._random = random
+        self.level = int(pulses)
+        self.changes = 0
+        self.next_at = self._gap_s()
+
+    def catch_up(self, now: float) -> None:
+        while self.next_at <= now:
+            self.next_at += self._gap_s()
+            self.changes += self._edges
+            self.level ^= self._edges & 1
+
+    def _gap_s(self) -> float:
+        return self._random.expovariate(self._per_s) if self._per_s else math.inf
+
+
+class Pins:
+    def __init__(self, world: World, design: Design, random: Random, battery_v: Callable[[], float]) -> None:
+        self._world = world
+        self._random = random
+        self._battery_v = battery_v
+        self._inputs = {pin: Input(*kind, random) for pin, kind in design.inputs.items()}
+        self._analogue: dict[int, Source] = {}
+        self._watched: dict[int, Input] = {}
+        self.outputs: dict[int, int] = {}
+
+    def read(self, pin: int, pull: str | None) -> int:
+        return self.outputs[pin] if pin in self.outputs else self._input(pin).level
+
+    def write(self, pin: int, level: int) -> None:
+        self.outputs[pin] = level
+
+    def watch(self, pin: int, pull: str | None) -> tuple[int, int]:
+        watched = self._watched[pin] = self._input(pin)
+        changes, watched.changes = watched.changes, 0
+        return watched.level, changes
+
+    def read_uv(self, pin: int) -> int:
+        if pin == BATTERY_PIN:
+            return int(self._battery_v() / BATTERY_DIVIDER * 1e6)
+        if pin not in self._analogue:
+            self._analogue[pin] = Source(USUAL["V"], f"pin {pin}", self._random, [])
+        now = self._world.now
+        return int(self._analogue[pin].value(now, self._world.epoch + now) * 1e6)
+
+    def i2c(self, *pins: int) -> Any:
+        raise OSError(errno.ENODEV, "no chip is simulated; give each of this sensor's fields a signal")
+
+    dht22 = ds18x20 = i2c
+
+    def next_change_at(self) -> float:
+        return min([each.next_at for each in self._watched.values()]) if self._watched else math.inf
+
+    def power_on(self) -> None:
+        self.outputs.clear()
+        for pin in self._inputs:
+            self._input(pin).changes = 0
+
+    def _input(self, pin: int) -> Input:
+        if pin not in self._inputs:
+            self._inputs[pin] = Input(Signal(), False, self._random)
+        self._inputs[pin].catch_up(self._world.now)
+        return self._inputs[pin]

@@ -1,0 +1,1 @@
+"""A fleet in real time, against a real broker."""

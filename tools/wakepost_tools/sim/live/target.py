@@ -1,0 +1,67 @@
+"""The broker that a live fleet reports to, and how each device logs in to it."""
+
+import ssl
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from wakepost_gateway.config.reader import read_toml
+from wakepost_gateway.config.urls import Address, parse_url
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.net.dialler import tls_context
+from wakepost_tools.provision.provisioning import DEVICE_SCHEMES, Provisioning
+
+
+@dataclass
+class Target:
+    url: str
+    ca: Path | None = None
+    cert: Path | None = None
+    key: Path | None = None
+    user: str | None = None
+    password: str | None = None
+    logins: Path | None = None  # A folder of the files that `wakepost device add` saves.
+
+    @cached_property
+    def address(self) -> Address:
+        try:
+            address = parse_url(self.url, DEVICE_SCHEMES)
+        except ValueError as error:
+            raise UserError(f"The {error}. A device speaks no WebSocket.") from None
+        if not address.tls and (self.ca or self.cert or self.key):
+            raise UserError(f"{address} has no TLS, so it takes no --ca, --cert or --key. Use mqtts://.")
+        return address
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext | None:
+        return tls_context(self.ca, self.cert, self.key) if self.address.tls else None
+
+    @cached_property
+    def provisioned(self) -> list[Provisioning]:
+        if self.logins is None:
+            return []
+        if not (paths := sorted(self.logins.glob("*.toml"))):
+            raise UserError(
+                f"{self.logins} holds no .toml files. `wakepost device add` makes one for each device."
+            )
+        return [read_toml(path, Provisioning) for path in paths]
+
+    def settings(self, index: int, name: str) -> dict[str, Any]:
+        """What the fleet's device of that number has in its `wakepost.json`, beyond its group's design."""
+        user, secret = self.user, self.password
+        if self.provisioned:
+            login = self.provisioned[index]
+            name, user, secret = login.name, login.user, login.secret
+        files = {"ca": self.ca, "certificate": self.cert, "key": self.key or self.cert}
+        values = {key: str(path.absolute()) for key, path in files.items() if path}
+        values |= {key: text for key, text in (("user", user), ("secret", secret)) if text}
+        _, host, port, _ = self.address
+        # The simulator itself answers for NTP, should the broker not tell the time.
+        return values | {
+            "name": name,
+            "host": host,
+            "port": port,
+            "tls": self.address.tls,
+            "ntp": "ntp.invalid",
+        }

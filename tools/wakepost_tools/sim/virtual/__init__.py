@@ -1,0 +1,1 @@
+"""A whole site in virtual time: devices, gateway, uplink and cloud."""

@@ -1,0 +1,94 @@
+"""One run in virtual time: the storm, the calm in which the queues drain, and the verdict."""
+
+import gc
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+from wakepost_gateway.errors import UserError
+from wakepost_tools.sim.device.engines import Engine, choose_engine
+from wakepost_tools.sim.ledger import UPLINK, Violation
+from wakepost_tools.sim.plan import Plan
+from wakepost_tools.sim.results import Commands, Results, close_ledger, spread
+from wakepost_tools.sim.trace import Excerpt, Sink
+from wakepost_tools.sim.virtual.checks import Checks
+from wakepost_tools.sim.virtual.estimates import estimate_group, estimate_uplink
+from wakepost_tools.sim.virtual.site import Site
+from wakepost_tools.sim.virtual.timeline import Timeline
+
+SAMPLES = 336  # Every half hour of a week.
+
+
+class Outcome(NamedTuple):
+    results: Results
+    timeline: Timeline
+    violations: list[Violation]
+
+
+def simulate(
+    plan: Plan,
+    engine: Engine = "cpython",
+    progress: Callable[[float, str], None] = lambda seconds, text: None,
+    trace: tuple[str, Sink] | None = None,
+) -> Outcome:
+    scenario = plan.scenario
+    with (
+        _few_collections(),
+        closing(Site(plan, choose_engine(engine, scenario.devices, sockets=False))) as site,
+    ):
+        ledger, timeline, checks = site.ledger, Timeline(site), Checks(site)
+        if trace:
+            site.follow(*trace)
+        timeline.sample()
+        with _crash_is_violation(site):
+            for sample in range(1, SAMPLES + 1):
+                site.scheduler.run(scenario.duration * sample / SAMPLES)
+                timeline.sample()
+                progress(site.scheduler.now, f"{ledger.made['telemetry']:,} readings")
+        wakes = sum(link.board.wakes for link in site.links.values())
+        groups = [estimate_group(site, design) for design in plan.designs.values()]
+        uplink = estimate_uplink(site, timeline.largest_backlog)
+        if site.scheduler.now >= scenario.duration:
+            progress(scenario.duration, "draining")
+            with _crash_is_violation(site):
+                checks.settle()
+
+        results = close_ledger(ledger, checks.fate, scenario.seed, scenario.faults, scenario.duration, wakes)
+        results.groups, results.uplink = groups, uplink
+        results.timestamp_error_s = spread(ledger.time_error)
+        results.offline_notices = site.cloud.offline_notices
+        sent, run = (
+            site.cloud.commands.values(),
+            sum(len(book.commands_run) for book in ledger.books.values()),
+        )
+        results.commands = Commands(len(sent), run, sum(each.answered for each in sent))
+        return Outcome(results, timeline, ledger.violations)
+
+
+def replay(plan: Plan, engine: Engine, violation: Violation) -> list[str]:
+    """The packets that led to a violation. A seed always runs the same, so no run has to keep them."""
+    excerpt = Excerpt(violation.since, violation.at)
+    simulate(plan, engine, trace=(violation.device, excerpt.add))
+    return excerpt.lines()
+
+
+@contextmanager
+def _crash_is_violation(site: Site) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, BrokenPipeError):
+        raise
+    except Exception:
+        site.ledger.violation("crash", UPLINK, traceback.format_exc())
+
+
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """A large fleet is millions of objects that live on, and the collector would walk them again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(20_000, 10, 10)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
