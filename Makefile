@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-interpreted test-install test-cluster soak fuzz bench lint compile
+.PHONY: demo test test-interpreted test-install test-cluster soak fuzz bench lint arm-wheels compile
 
 demo: .venv/installed
 	$(BIN)/wakepost demo $(ARGS)
@@ -32,6 +32,13 @@ lint: .venv/developing .venv/stubs
 	$(BIN)/mypy --config-file firmware/mypy.ini
 	$(BIN)/lint-imports
 	find firmware -name '*.py' | xargs -n 1 $(BIN)/mpy-cross -o .venv/checked.mpy
+
+# A Pi must not have to compile any dependency.
+arm-wheels: .venv/installed
+	for python in 3.11 3.13; do \
+		$(BIN)/pip install --quiet --dry-run --ignore-installed --target build/arm --only-binary=:all: \
+			--python-version $$python --platform manylinux2014_aarch64 --platform manylinux_2_28_aarch64 . || exit 1; \
+	done
 
 # Does nothing if the build is current. With no C compiler it fails, and the gateway runs interpreted.
 compile: .venv/developing

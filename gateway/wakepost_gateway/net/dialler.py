@@ -128,7 +128,7 @@ def tls_context(
     ca: Path | None = None, cert: Path | None = None, key: Path | None = None, alpn: str | None = None
 ) -> ssl.SSLContext:
     """It always verifies the server: by `ca` if that is given, and otherwise by the system's authorities."""
-    from wakepost_gateway.net.listeners import _loading as loading
+    from wakepost_gateway.net.listeners import loading
 
     with loading(f"the authority {ca}"):
         context = ssl.create_default_context(cafile=ca)
