@@ -5,19 +5,22 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
+from wakepost_gateway.accounts import Accounts
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_gateway.gateway import Gateway as Gateway
 from wakepost_gateway.logs import EventLog
 from wakepost_gateway.net.dialler import check_credentials, dialling
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.listeners import Certificates, certificates_of, listen
+from wakepost_gateway.net.listeners import Certificates, bind, certificates_of, listen
 from wakepost_gateway.net.system import System
 from wakepost_gateway.store.folder import DataFolder
+from wakepost_gateway.store.journal import Shelf
 from wakepost_gateway.web import local
-from wakepost_gateway.web.server import bind, serving
+from wakepost_gateway.web.server import serving
 
 FAREWELL_S = 0.05  # For the last packets to leave before the loop stops.
 
@@ -28,7 +31,7 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
     folder, system = DataFolder(config.data_dir), System(config.clock)
     async with AsyncExitStack() as stack:
         stack.enter_context(folder.locked())
-        database, core, aside = folder.open(partial(Core, config, folder.read_accounts(), system))
+        database, (core, fleet), aside = folder.open(partial(_load, config, folder.read_accounts(), system))
         stack.callback(database.close)
         stack.callback(system.close)
         driver = Driver(core, database)
@@ -40,14 +43,13 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
             core.runtime.events.emit(
                 "alert", f"the database was damaged, so a new one is begun; it is now {aside}"
             )
-        gateway = Gateway(folder, driver)
         try:
-            yield gateway
+            yield Gateway(folder, driver, fleet)
         finally:
             if not driver.crashed.done():
                 driver.turn()
                 core.shut_down()
-                gateway.fleet.traces.save()
+                fleet.traces.save()
                 with suppress(UserError):  # The disk's failure has been reported.
                     await driver.durable()
                 await asyncio.sleep(FAREWELL_S)
@@ -86,6 +88,11 @@ def check_files(config: Config) -> None:
         _web_certificates(config.web)
     if config.bridge is not None:
         check_credentials(config.bridge)
+
+
+def _load(config: Config, accounts: Accounts, system: System, shelf: Shelf) -> tuple[Core, Fleet]:
+    core = Core(config, accounts, system, shelf)
+    return core, Fleet(core.broker, config.home_assistant)
 
 
 def _web_certificates(web: WebSettings) -> Certificates | None:

@@ -1,7 +1,5 @@
 """A gateway that is open: its parts, and what an operator can do to it as a whole."""
 
-from typing import Any
-
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.fleet import Fleet
@@ -13,21 +11,17 @@ from wakepost_gateway.store.folder import DataFolder
 
 
 class Gateway:
-    def __init__(self, folder: DataFolder, driver: Driver) -> None:
+    def __init__(self, folder: DataFolder, driver: Driver, fleet: Fleet) -> None:
         self.folder = folder
         self.driver = driver
         self.core = driver.core
         self.config = driver.core.config
-        self.fleet = Fleet(self.core.broker, self.config.home_assistant)
+        self.fleet = fleet
         self.commits = Latencies()
         driver.commit_listeners.append(self.commits.observe)
         self.addresses: list[Address] = []  # As bound, so with the port that the system chose for port 0.
         self.web_address: Address | None = None
         self.certificates: list[Certificates] = []
-
-    @property
-    def bridge(self) -> Any:
-        return getattr(self.core, "bridge", None)
 
     def reload(self) -> None:
         """Reads the accounts and the certificates again. If a file is bad, raises `UserError` and keeps the old."""

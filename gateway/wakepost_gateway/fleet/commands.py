@@ -1,33 +1,17 @@
 """What became of each device's last commands. The broker holds those that wait; the rest are kept here, on disk."""
 
 from collections.abc import Callable
-from typing import Literal
 
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.broker.commands import Command, Outcome
+from wakepost_gateway.fleet.records import COMMAND_ENTRIES, CommandEntry
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, decode_properties
-from wakepost_gateway.store.records import Codec, Record
 
 KEPT = 20
 LONGEST_ID = 64
 LONGEST_PAYLOAD = 4096
 
-
-class Entry(Record):
-    """`fleet/commands/DEVICE` holds a list of these, in the order that they were settled."""
-
-    id: bytes  # The correlation data.
-    payload: bytes
-    from_cloud: bool
-    sent_at: float
-    expires_at: float
-    outcome: Outcome | Literal["answered"]
-    reply_topic: str = ""
-    reply: bytes = b""
-
-
-_ENTRIES = Codec(list[Entry])
 _KEY = "fleet/commands/"
 
 
@@ -40,7 +24,7 @@ class CommandLog:
         broker.answers.listeners.append(self._on_answer)
         broker.watch(f"{broker.types.site}/+/reply", self._on_reply)
 
-    def of(self, device: str) -> list[Entry]:
+    def of(self, device: str) -> list[CommandEntry]:
         """Those that wait and those that are settled, newest first."""
         settled = self._read(device)
         waiting = [entry for entry in self._waiting(device) if not _is_among(entry, settled)]
@@ -73,26 +57,28 @@ class CommandLog:
         entry.reply_topic, entry.reply = message.topic, message.payload[:LONGEST_PAYLOAD]
         self._write(device, settled)
 
-    def _waiting(self, device: str) -> list[Entry]:
+    def _waiting(self, device: str) -> list[CommandEntry]:
         return [_entry(each, "queued") for each in self._broker.commands.held.get(device, {}).values()]
 
-    def _read(self, device: str) -> list[Entry]:
+    def _read(self, device: str) -> list[CommandEntry]:
         data = self._journal.get(_KEY + device)
-        return _ENTRIES.decode(data) if data else []
+        return COMMAND_ENTRIES.decode(data) if data else []
 
-    def _write(self, device: str, entries: list[Entry]) -> None:
-        self._journal.put(_KEY + device, _ENTRIES.encode(entries[-KEPT:]))
+    def _write(self, device: str, entries: list[CommandEntry]) -> None:
+        self._journal.put(_KEY + device, COMMAND_ENTRIES.encode(entries[-KEPT:]))
 
 
 def _id(message: Message) -> bytes:
     return (decode_properties(message.properties).binary(CORRELATION_DATA) or b"")[:LONGEST_ID]
 
 
-def _entry(command: Command, outcome: Outcome) -> Entry:
+def _entry(command: Command, outcome: Outcome) -> CommandEntry:
     message, record = command.message, command.record
     payload = message.payload[:LONGEST_PAYLOAD]
-    return Entry(_id(message), payload, record.from_cloud, record.accepted_at, message.expires_at, outcome)
+    return CommandEntry(
+        _id(message), payload, record.from_cloud, record.accepted_at, message.expires_at, outcome
+    )
 
 
-def _is_among(entry: Entry, others: list[Entry]) -> bool:
+def _is_among(entry: CommandEntry, others: list[CommandEntry]) -> bool:
     return any(other.id == entry.id and other.sent_at == entry.sent_at for other in others)

@@ -69,17 +69,18 @@ class Discovery:
             for message in broker.retained.matching(f"{self._site}/+/state"):
                 self._on_state(message)
 
-    def update(self, name: str) -> None:
-        if not self._prefix or not name:
-            return
-        topic = f"{self._prefix}/device/{_identifier(name, self._site)}/config"
-        old, source = (
-            self._broker.retained.get(topic),
-            self._broker.retained.get(f"{self._site}/{name}/state"),
-        )
-        if source is None:
-            if old is not None:
-                self._broker.clear_retained(topic)
+    def withdraw(self, name: str) -> None:
+        if self._prefix and self._broker.retained.get(self._topic(name)) is not None:
+            self._broker.clear_retained(self._topic(name))
+
+    def _topic(self, name: str) -> str:
+        return f"{self._prefix}/device/{_identifier(name, self._site)}/config"
+
+    def _update(self, name: str) -> None:
+        topic, retained = self._topic(name), self._broker.retained
+        old, source = retained.get(topic), retained.get(f"{self._site}/{name}/state")
+        if source is None or not name:
+            self.withdraw(name)
             return
         if (state := read_state(source.payload)) is None:
             return
@@ -107,7 +108,7 @@ class Discovery:
 
     def _update_some(self) -> None:
         for _ in range(min(UPDATED_A_TURN, len(self._stale))):
-            self.update(self._stale.pop())
+            self._update(self._stale.pop())
         if self._stale:
             self._timer.set(self._broker.runtime.clock.now + NEXT_TURN_S)
 

@@ -12,8 +12,14 @@ from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.config.home_assistant import HomeAssistantSettings
 from wakepost_gateway.fleet.commands import CommandLog
 from wakepost_gateway.fleet.discovery import Discovery
-from wakepost_gateway.fleet.history import Reading, reading_from
-from wakepost_gateway.fleet.payloads import State, read_numbers, read_state, read_status
+from wakepost_gateway.fleet.payloads import (
+    Reading,
+    State,
+    read_numbers,
+    read_state,
+    read_status,
+    reading_from,
+)
 from wakepost_gateway.fleet.traces import Trace, Traces
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.store.records import CLOCK
@@ -109,15 +115,18 @@ class Fleet:
         return Reading(at, values | reading_from(trace.count, at, self._clock).values)
 
     def history(self, name: str) -> list[Reading]:
-        history = self.traces.histories.get(name)
-        return [] if history is None else history.readings(self._clock)
+        """Oldest first."""
+        history = self.trace(name).history
+        entries = zip(history.payloads, history.times, strict=True)
+        readings = [reading_from(payload, came_at, self._clock) for payload, came_at in entries]
+        return sorted(readings, key=lambda reading: reading.at)
 
     def forget(self, name: str) -> None:
         """Clears all that the gateway and the cloud keep for a device, but for its credential."""
+        self._discovery.withdraw(name)  # First, or Home Assistant would try to read the emptied topics.
         self._broker.forget_device(name)
         self.traces.forget(name)
         self.commands.forget(name)
-        self._discovery.update(name)
 
     def _whereabouts(
         self, name: str, state: State, trace: Trace

@@ -1,9 +1,11 @@
 """Reads the devices' JSON (`docs/messages.md`). A payload may hold any bytes at all, so nothing here raises."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import DecodeError, Meta, Struct, json
+
+from wakepost_gateway.clock import Clock
 
 LONGEST_PAYLOAD = 16_384
 LARGEST_NUMBER = 1e15
@@ -32,6 +34,11 @@ class State(Struct, frozen=True, gc=False):
 class Alarm(Struct):
     field: Annotated[str, Meta(max_length=100)]
     level: Literal["high", "low", "ok"]
+
+
+class Reading(NamedTuple):
+    at: float  # On the gateway's clock.
+    values: dict[str, float]
 
 
 def reader(kind: type[T], longest: int = LONGEST_PAYLOAD) -> Callable[[bytes], T | None]:
@@ -64,3 +71,13 @@ def read_numbers(payload: bytes) -> dict[str, float]:
         for key, value in read_object(payload).items()
         if isinstance(value, int | float) and abs(value) < LARGEST_NUMBER
     }
+
+
+def reading_from(payload: bytes, came_at: float, clock: Clock) -> Reading:
+    """A reading from a backlog was taken long before it came, so its own time counts where it can be placed."""
+    values = read_numbers(payload)
+    values.pop("seq", None)
+    taken, unix = values.pop("time", None), clock.unix()
+    if taken is None or unix is None:
+        return Reading(came_at, values)
+    return Reading(min(came_at, clock.now - (unix - taken)), values)

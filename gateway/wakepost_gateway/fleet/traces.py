@@ -4,46 +4,78 @@ This runs for every reading, so it keeps payloads unparsed, and saves them only 
 therefore bring back an older reading, with its true age. Alarms are saved at once.
 """
 
+from typing import Final
+
 from wakepost_gateway.broker.broker import Broker
-from wakepost_gateway.fleet.history import History
 from wakepost_gateway.fleet.payloads import read_alarm
+from wakepost_gateway.fleet.records import TRACE, TraceRecord
 from wakepost_gateway.mqtt.packets import Message
-from wakepost_gateway.store.records import Codec, Record
 
-LONGEST_READING = 2048
-MOST_ALARMS = 64
-HISTORY_BYTES = 32_000_000  # For the whole fleet, in equal shares.
-LARGEST_SHARE = 32_000
-SAVE_AFTER_S = 300
-SAVED_A_TURN = 2000
-NEXT_TURN_S = 0.01
+LONGEST_READING: Final = 2048
+MOST_ALARMS: Final = 64
+HISTORY_BYTES: Final = 32_000_000  # For the whole fleet, in equal shares.
+LARGEST_SHARE: Final = 64_000
+OBJECT_BYTES: Final = 75  # Roughly what a reading costs in memory, beyond its own size.
+SAVE_AFTER_S: Final = 300
+SAVED_A_TURN: Final = 2000
+NEXT_TURN_S: Final = 0.01
 
-
-class Trace(Record):
-    """`fleet/trace/DEVICE`"""
-
-    heard_at: float = 0.0
-    telemetry: bytes = b""
-    telemetry_at: float = 0.0
-    count: bytes = b""
-    diagnostics: bytes = b""
-    diagnostics_at: float = 0.0
-    state_at: float = 0.0
-    alarms: dict[str, str] | None = None  # The levels reported since the last `state`.
+_KEY: Final = "fleet/trace/"
+_TELEMETRY_LENGTH: Final = len("/telemetry")
 
 
-_TRACE = Codec(Trace)
-_KEY = "fleet/trace/"
+class History:
+    """Recent payloads, and when each came. It lives in memory alone."""
+
+    def __init__(self) -> None:
+        self.payloads: list[bytes] = []
+        self.times: list[float] = []
+        self._size = 0
+
+    def add(self, now: float, payload: bytes, share: int) -> None:
+        if self._size > share:
+            older = len(self.payloads) // 2 + 1
+            del self.payloads[:older], self.times[:older]
+            self._size = sum([len(each) + OBJECT_BYTES for each in self.payloads])
+        self.payloads.append(payload)
+        self.times.append(now)
+        self._size += len(payload) + OBJECT_BYTES
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.heard_at = self.telemetry_at = self.diagnostics_at = self.state_at = 0.0
+        self.telemetry = self.count = self.diagnostics = b""
+        self.alarms: dict[str, str] | None = None  # The levels reported since the last `state`.
+        self.history = History()
+
+    def record(self) -> TraceRecord:
+        return TraceRecord(
+            self.heard_at,
+            self.telemetry,
+            self.telemetry_at,
+            self.count,
+            self.diagnostics,
+            self.diagnostics_at,
+            self.state_at,
+            self.alarms,
+        )
+
+    def restore(self, record: TraceRecord) -> None:
+        self.heard_at, self.state_at, self.alarms = record.heard_at, record.state_at, record.alarms
+        self.telemetry, self.telemetry_at, self.count = record.telemetry, record.telemetry_at, record.count
+        self.diagnostics, self.diagnostics_at = record.diagnostics, record.diagnostics_at
 
 
 class Traces:
     def __init__(self, broker: Broker) -> None:
         self._clock, self._journal = broker.runtime.clock, broker.runtime.journal
-        self._most = broker.limits.sessions
+        self._most: int = broker.limits.sessions
         self._name_at = len(broker.types.site) + 1
-        self.by_device = {key[len(_KEY) :]: _TRACE.decode(data) for key, data in self._journal.scan(_KEY)}
-        self.histories: dict[str, History] = {}
-        self._buffer_bytes = 0
+        self.by_device: dict[str, Trace] = {}
+        self._share = 0
+        for key, data in self._journal.scan(_KEY):
+            self._add(key[len(_KEY) :]).restore(TRACE.decode(data))
         self._unsaved: dict[str, Trace] = {}
         self._saving: list[str] = []  # What is left of the round that is under way.
         self._timer = broker.runtime.timers.new(self._save_some)
@@ -57,7 +89,6 @@ class Traces:
             broker.watch(f"{broker.types.site}/+/{kind}", watcher)
 
     def forget(self, name: str) -> None:
-        self.histories.pop(name, None)
         self._unsaved.pop(name, None)
         if self.by_device.pop(name, None) is not None:
             self._journal.delete(_KEY + name)
@@ -67,16 +98,16 @@ class Traces:
             self._save(name)
 
     def _on_telemetry(self, message: Message) -> None:
-        name, payload = message.topic[self._name_at : -len("/telemetry")], message.payload
+        name, payload = message.topic[self._name_at : -_TELEMETRY_LENGTH], message.payload
         if 0 < len(payload) <= LONGEST_READING and (trace := self._hear(name)) is not None:
             trace.telemetry, trace.telemetry_at = payload, trace.heard_at
-            (self.histories.get(name) or self._begin(name)).add(trace.heard_at, payload, self._buffer_bytes)
+            trace.history.add(trace.heard_at, payload, self._share)
 
     def _on_count(self, message: Message) -> None:
         name, payload = self._name(message), message.payload
         if 0 < len(payload) <= LONGEST_READING and (trace := self._hear(name)) is not None:
             trace.count = payload
-            (self.histories.get(name) or self._begin(name)).add(trace.heard_at, payload, self._buffer_bytes)
+            trace.history.add(trace.heard_at, payload, self._share)
 
     def _on_diagnostics(self, message: Message) -> None:
         payload = message.payload
@@ -107,17 +138,17 @@ class Traces:
             if not name or (name not in self.by_device and len(self.by_device) >= self._most):
                 return None
             self._timer.set(min(self._timer.due_at, self._clock.now + SAVE_AFTER_S))
-            trace = self._unsaved[name] = self.by_device.setdefault(name, Trace())
+            trace = self._unsaved[name] = self.by_device.get(name) or self._add(name)
         trace.heard_at = self._clock.now
         return trace
 
-    def _begin(self, name: str) -> History:
-        history = self.histories[name] = History()
-        self._buffer_bytes = min(LARGEST_SHARE, HISTORY_BYTES // len(self.histories)) // 2
-        return history
+    def _add(self, name: str) -> Trace:
+        trace = self.by_device[name] = Trace()
+        self._share = min(LARGEST_SHARE, HISTORY_BYTES // len(self.by_device))
+        return trace
 
     def _save(self, name: str) -> None:
-        self._journal.put(_KEY + name, _TRACE.encode(self._unsaved.pop(name)))
+        self._journal.put(_KEY + name, TRACE.encode(self._unsaved.pop(name).record()))
 
     def _save_some(self) -> None:
         self._saving = self._saving or list(self._unsaved)

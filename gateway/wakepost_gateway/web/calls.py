@@ -38,6 +38,7 @@ class Call:
         self.gateway = site.gateway
         self.fleet = site.gateway.fleet
         self.broker = site.gateway.core.broker
+        self.bridge = site.gateway.core.bridge
         self.clock = site.gateway.core.runtime.clock
         self.gateway.driver.turn()
 

@@ -10,9 +10,10 @@ from msgspec import Meta, field, json
 from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet import settings
-from wakepost_gateway.fleet.commands import LONGEST_PAYLOAD, Entry
+from wakepost_gateway.fleet.commands import LONGEST_PAYLOAD
 from wakepost_gateway.fleet.fleet import Condition, Status, grace_s
 from wakepost_gateway.fleet.payloads import read_object
+from wakepost_gateway.fleet.records import CommandEntry
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, Properties
 from wakepost_gateway.web.calls import ApiError, Arguments, Call, slices
@@ -200,7 +201,7 @@ def _time_to_arrive_s(call: Call, condition: Condition, wakes: int) -> float:
     return first_s + (wakes - 1) * interval_s + grace_s(interval_s)
 
 
-def _command(call: Call, entry: Entry) -> dict[str, Any]:
+def _command(call: Call, entry: CommandEntry) -> dict[str, Any]:
     readable = entry.reply_topic and call.identity.may_subscribe(entry.reply_topic)
     return {
         "id": entry.id.hex(),

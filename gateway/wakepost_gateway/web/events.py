@@ -57,11 +57,12 @@ def visible(call: Call, events: list[Event]) -> list[Event]:
     """An event may name any topic, so only a user who may read them all sees more than alerts and their devices."""
     if call.identity.may_subscribe("#"):
         return events
+    sees_site = call.identity.may_subscribe(f"{call.fleet.site}/#")
     return [
         event
         for event in events
         if (call.fleet.knows(event.client) and call.may_see(event.client))
-        or (event.kind in ("alert", "notice") and call.may_see("+"))
+        or (event.kind in ("alert", "notice") and sees_site)
     ]
 
 

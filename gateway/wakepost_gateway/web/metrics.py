@@ -41,7 +41,7 @@ async def scrape(call: Call) -> web.Response:
         _metric("devices", "Devices", {status: devices[status] for status in STATUSES}, "status"),
         _metric("devices_in_alarm", "Devices with an active alarm", devices["alarm"]),
         _metric("devices_with_errors", "Devices that report an error", devices["error"]),
-        *(_of_uplink(call.gateway.bridge.status()) if call.gateway.bridge else ()),
+        *(_of_uplink(call.bridge.status()) if call.bridge else ()),
         *ProcessCollector(namespace="wakepost", registry=None).collect(),
     ]
     return web.Response(

@@ -36,9 +36,9 @@ async def health(call: Call) -> object:
 
 
 async def status(call: Call) -> object:
-    survey, broker, bridge = await call.site.surveyor.survey(call), call.broker, call.gateway.bridge
-    sees_uplink = bridge is not None and call.identity.may_subscribe(f"{call.fleet.site}/#")
-    uplink = bridge.status() if sees_uplink else None
+    survey, broker = await call.site.surveyor.survey(call), call.broker
+    sees_site = call.identity.may_subscribe(f"{call.fleet.site}/#")
+    uplink = call.bridge.status() if call.bridge is not None and sees_site else None
     problems = [*_of_gateway(call), *_of_fleet(survey), *(_of_uplink(uplink) if uplink else ())]
     return {
         "site": call.fleet.site,

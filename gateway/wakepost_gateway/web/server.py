@@ -7,20 +7,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 
-from wakepost_gateway.config.urls import Address
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.gateway import Gateway
-from wakepost_gateway.net.listeners import binding
+from wakepost_gateway.net import handshakes
 
 HANDSHAKE_S = 10
-
-
-def bind(address: Address) -> socket.socket:
-    with binding(address):
-        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        return socket.create_server(
-            (address.host, address.port), family=family, dualstack_ipv6=address.host == "::"
-        )
 
 
 @asynccontextmanager
@@ -45,7 +36,7 @@ async def _serve(
     gateway: Gateway, listener: socket.socket, settings: WebSettings | None, tls: ssl.SSLContext | None
 ) -> None:
     loop, handshake_s = asyncio.get_running_loop(), HANDSHAKE_S if tls else None
-    first = await _accept(listener)
+    first, _ = await handshakes.accept(listener)
     await asyncio.to_thread(import_module, "wakepost_gateway.web.site")  # Too slow to do on the loop.
     from wakepost_gateway.web.site import running
 
@@ -59,11 +50,3 @@ async def _serve(
             await loop.create_future()
         finally:
             server.close()
-
-
-async def _accept(listener: socket.socket) -> socket.socket:
-    while True:
-        try:
-            return (await asyncio.get_running_loop().sock_accept(listener))[0]
-        except OSError:  # The client has gone, or there is no file descriptor to spare.
-            await asyncio.sleep(1)

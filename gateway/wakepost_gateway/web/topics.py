@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 from collections import deque
-from contextlib import suppress
 from http import HTTPStatus
 from operator import attrgetter
 from typing import Annotated, Any, Literal
@@ -139,9 +138,11 @@ async def listen(call: Call) -> web.StreamResponse:
     call.site.listeners += 1
     try:
         response = await _stream(call, "application/x-ndjson")
-        with suppress(TimeoutError):
+        try:
             await _send_samples(call, newest, response)
-        response.force_close()
+        except TimeoutError:
+            if call.request.transport is not None:
+                call.request.transport.abort()
         return response
     finally:
         call.site.listeners -= 1

@@ -1,11 +1,12 @@
 """The API of the bridge: how it is doing, and the messages that the cloud refused."""
 
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
 from wakepost_gateway.accounts import User
+from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.mqtt.topics import matches
 from wakepost_gateway.web.calls import ApiError, Arguments, Call
 
@@ -27,7 +28,7 @@ async def list_refused(call: Call) -> object:
     page, bridge = await call.arguments(Page), _bridge(call)
     messages = bridge.refused.page(page.after, page.limit)
     readable = [each for each in messages if call.identity.may_subscribe(each.topic)]
-    return {"total": bridge.status().refused, "messages": readable}
+    return {"total": bridge.refused.count, "messages": readable}
 
 
 async def retry(call: Call) -> object:
@@ -51,9 +52,9 @@ async def _chosen(call: Call) -> list[int] | None:
     return (await call.arguments(Choice)).numbers
 
 
-def _bridge(call: Call) -> Any:
-    if call.gateway.bridge is None:
+def _bridge(call: Call) -> Bridge:
+    if call.bridge is None:
         advice = "Add a [bridge] section to wakepost.toml to carry messages to a cloud."
         raise ApiError(HTTPStatus.NOT_FOUND, f"This gateway has no uplink. {advice}")
     call.check_read(f"{call.fleet.site}/#")
-    return call.gateway.bridge
+    return call.bridge

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from host_tests.support.rig import SITE
 from wakepost_gateway.accounts import Accounts, Device
 from wakepost_gateway.fleet import traces
+from wakepost_gateway.mqtt.packets import Message
 
 KINDS = ["telemetry", "count", "diagnostics", "state", "status", "alarm", "reply", "config"]
 HIGH = {"seq": 1, "field": "temperature", "level": "high", "limit": 30, "value": 31.4}
@@ -109,16 +110,16 @@ def test_the_last_reading_outlives_a_restart_with_its_age(rig):
     assert rig.core.runtime.clock.now - latest.at == pytest.approx(60)
 
 
-def test_readings_are_saved_once_in_a_while_and_then_the_disk_rests(rig, monkeypatch):
-    monkeypatch.setattr(traces, "SAVED_A_TURN", 2)
-    script = rig.connect("script")
-    for number in range(50):
-        script.publish(f"{SITE}/shed-{number % 5}/telemetry", b'{"level":%d}' % number)
+def test_readings_are_saved_once_in_a_while_and_then_the_disk_rests(rig):
+    count = traces.SAVED_A_TURN + 5
+    for number in range(2 * count):
+        rig.broker.publish(Message(f"{SITE}/shed-{number % count}/telemetry", b'{"level":%d}' % number))
+    rig.wait(traces.SAVE_AFTER_S - 1)
     assert rig.commits == []
-    rig.wait(traces.SAVE_AFTER_S + 1)
+    rig.wait(2)
     assert rig.core.deadline == float("inf")
     rig.crash()
-    assert [rig.fleet.latest(f"shed-{n}").values["level"] for n in range(5)] == [45, 46, 47, 48, 49]
+    assert all(rig.fleet.latest(f"shed-{n}").values == {"level": count + n} for n in range(count))
 
 
 def test_a_reading_from_a_backlog_is_placed_at_its_own_time(rig):
@@ -131,14 +132,18 @@ def test_a_reading_from_a_backlog_is_placed_at_its_own_time(rig):
     ]
 
 
-def test_history_keeps_the_newest_within_the_fleets_budget(rig, monkeypatch):
-    monkeypatch.setattr(traces, "HISTORY_BYTES", 4000)
-    script = rig.connect("script")
-    for number in range(2000):
-        script.publish(f"{SITE}/shed-{number % 10}/telemetry", b'{"level":%d}' % number, qos=0)
-    levels = [reading.values["level"] for reading in rig.fleet.history("shed-9")]
-    assert 8 <= len(levels) <= 20
-    assert levels == list(range(9, 2000, 10))[-len(levels) :]
+def test_history_keeps_the_newest_within_the_fleets_budget(rig):
+    def kept():
+        for number in range(2000):
+            rig.broker.publish(Message(f"{SITE}/shed/telemetry", b'{"level":%d}' % number))
+        levels = [reading.values["level"] for reading in rig.fleet.history("shed")]
+        assert levels == list(range(2000))[-len(levels) :]
+        return len(levels)
+
+    assert 300 < kept() < 800
+    for number in range(10_000):
+        rig.broker.publish(Message(f"{SITE}/shed-{number}/telemetry", b"{}"))
+    assert 15 < kept() < 40
 
 
 def test_a_forgotten_device_leaves_nothing_behind(rig):

@@ -12,6 +12,8 @@ const UNITS = [
 ];
 const LIMITS = ["below", "above", "hysteresis"];
 
+const numeric = (value) => (Number.isFinite(value) ? value : null); // A device may report anything.
+
 export function settingsForm(device, refresh) {
   const controls = h("div.stack");
   const waiting = h("span");
@@ -21,7 +23,7 @@ export function settingsForm(device, refresh) {
   async function submit() {
     const changes = {};
     for (const { path, read } of edited()) {
-      const parent = path.slice(0, -1).reduce((table, key) => (table[key] ??= {}), changes);
+      const parent = path.slice(0, -1).reduce((table, key) => (table[key] ??= Object.create(null)), changes);
       parent[path.at(-1)] = read();
     }
     if (!Object.keys(changes).length) return "Nothing has been changed.";
@@ -55,7 +57,8 @@ export function settingsForm(device, refresh) {
   function update({ state, config, config_waits, units }) {
     render(waiting, config_waits && h("span.tag.calm", "waits for the next wake"));
     const values = { ...state, ...config };
-    const fields = [...Object.keys(state.sensors ?? {}), ...(state.battery == null ? [] : ["battery"])];
+    const sensors = Object.keys(state.sensors ?? {}).filter((name) => Object.hasOwn(units, name));
+    const fields = [...sensors, ...(state.battery == null ? [] : ["battery"])];
     const source = JSON.stringify([
       values.interval_s,
       values.sample_s,
@@ -68,13 +71,13 @@ export function settingsForm(device, refresh) {
     const diagnostics = h("input", { type: "checkbox", checked: values.diagnostics === true });
     const rule = (name) => [
       h("span", name, h("small", " ", name === "battery" ? "V" : units[name])),
-      LIMITS.map((key) => limit(name, key, values.thresholds?.[name]?.[key])),
+      LIMITS.map((key) => limit(name, key, numeric(values.thresholds?.[name]?.[key]))),
     ];
     controls.replaceChildren(
       h(
         "div.fields",
-        period("Report every", "interval_s", values.interval_s),
-        period("Sample every", "sample_s", values.sample_s),
+        period("Report every", "interval_s", numeric(values.interval_s)),
+        period("Sample every", "sample_s", numeric(values.sample_s)),
       ),
       h(
         "div.thresholds",
