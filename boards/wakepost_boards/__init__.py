@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from wakepost_gateway.config.reader import Table, read_toml
+from wakepost_gateway.config.reader import Table, read_toml, spelled
 from wakepost_gateway.errors import UserError
 
 Chip = Literal["esp32", "esp32c2", "esp32c3", "esp32c5", "esp32c6", "esp32s2", "esp32s3"]
@@ -21,9 +21,9 @@ _BOOTLOADER_OFFSETS = {"esp32": 0x1000, "esp32s2": 0x1000, "esp32c5": 0x2000}
 
 
 class Image(Table):
-    url: Annotated[str, Meta(pattern="^https?://")]
+    url: Annotated[str, spelled(r"https?://\S+", "an https:// address")]
     offset: int
-    sha256: Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    sha256: Annotated[str, spelled("[0-9a-fA-F]{64}", "64 hexadecimal digits")] | None = None
 
     def __post_init__(self) -> None:
         if self.url.startswith("http:") and not self.sha256:
@@ -96,13 +96,17 @@ class Profile(Table):
             raise ValueError(f"image.offset must be {offset:#x}, where {self.chip} boots from")
 
 
+def is_file(board: str) -> bool:
+    return board.lower().endswith(".toml")
+
+
 def profile_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
 
 
 def load_profile(board: str, folder: Path = Path()) -> Profile:
     """`board` is a name such as "esp32c3", or the path of the user's own .toml file, taken from `folder`."""
-    if board.lower().endswith(".toml"):
+    if is_file(board):
         return read_toml(folder / board, Profile)
     for name in profile_names():
         if name.replace("-", "") == board.lower().replace("-", ""):

@@ -47,8 +47,8 @@ class Site(Server):
         eventually(lambda: self.log.count("listening on mqtt://") > started)
         return self
 
-    def login(self, name, password, **options):
-        return Paho(self.tls_url, name, username=name, password=password, ca=self.ca, **options)
+    def login(self, name, password, url=None, **options):
+        return Paho(url or self.tls_url, name, username=name, password=password, ca=self.ca, **options)
 
     def admin(self, **options):
         return self.login("admin", (self.folder / "admin.password").read_text().strip(), **options)

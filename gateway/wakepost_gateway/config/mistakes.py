@@ -31,6 +31,7 @@ _SYNTAX_HINTS = [
     (r"\x00", "Save the file again with the encoding UTF-8"),
     (r"^[^#]*[\u2018\u2019\u201c\u201d]", 'Use straight quotes ("), not curly ones'),
     (r"^[^#\"']*[^\x00-\x7f]", "The line holds an unusual character, perhaps an invisible one. Type it anew"),
+    (r"^\s*```", "Remove the lines with ```, which belong to the page that this was copied from"),
     (r"^\s*(//|;)", "A comment starts with #"),
     (r"^\s*[\w.-]+\s*:", "Write key = value, with = and not a colon"),
     (r'=\s*"[^"]*\\', "Put text that holds a backslash in single quotes"),
@@ -97,6 +98,7 @@ def _mistakes(value: Any, kind: Any, place: Place, convert: Convert) -> Iterator
                 yield Mistake(place, f"{key} is missing. Add it")
     elif isinstance(value, dict) and (shape is Any or get_origin(shape) is dict):
         for key, item in value.items():
+            yield from _mistakes(key, arguments[0], (*place, key), convert)
             yield from _mistakes(item, arguments[-1], (*place, key), convert)
     elif isinstance(value, list) and shape and arguments[1:] in ((), (...,)):
         for index, item in enumerate(value):
@@ -137,7 +139,11 @@ def _reword(message: str, value: Any, kind: Any, place: Place) -> Mistake:
         return Mistake(place, f"must be {kinds}{_type_hint(wanted[0], wrong[2], place)}")
     if bound := re.fullmatch(r"Expected `\w+` (of length )?([<>]=?) (.+)", message):
         return Mistake(place, f"{'its length ' if bound[1] else ''}must be {_BOUNDS[bound[2]]} {bound[3]}")
-    return Mistake(place, re.sub(r"Expected `str` matching regex", "must match the pattern", message))
+    if message.startswith("Expected `str` matching regex") and (
+        wanted_text := next(_descriptions(kind), None)
+    ):
+        return Mistake(place, f"must be {wanted_text}")
+    return Mistake(place, message)
 
 
 def _type_hint(wanted: str, found: str, place: Place) -> str:
@@ -179,6 +185,13 @@ def _shape(kind: Any, value: Any) -> Any:
 
 def _is_struct(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, msgspec.Struct)
+
+
+def _descriptions(kind: Any) -> Iterator[str]:
+    for part in get_args(kind):
+        if isinstance(part, msgspec.Meta) and part.description:
+            yield part.description
+        yield from _descriptions(part)
 
 
 def _choices(kind: Any) -> Iterator[str]:

@@ -25,6 +25,11 @@ class Table(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     """
 
 
+def spelled(pattern: str, description: str) -> msgspec.Meta:
+    """For `Annotated[str, ...]`: text that must match, and what an error says that it must be."""
+    return msgspec.Meta(pattern=rf"\A(?:{pattern})\Z", description=description)
+
+
 def read_toml(path: Path, kind: type[T]) -> T:
     """Fields of type `Path` come out absolute, taken from the file's own folder."""
     text = read_text(path)

@@ -35,7 +35,9 @@ def table_in(shape):
 def keys_of(struct, table=""):
     for field in struct.fields:
         yield table, field.name
-        if inner := table_in(field.type):
+        if field.name != "limits" and (
+            inner := table_in(field.type)
+        ):  # `docs/broker.md` has those, and its own test.
             yield from keys_of(inner, field.name)
 
 

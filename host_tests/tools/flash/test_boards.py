@@ -3,14 +3,15 @@
 import json
 import shutil
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
 from host_tests.support.bootloader import micropython_image
 from host_tests.support.processes import eventually
 from host_tests.support.serial_board import SerialBoard
-from host_tests.support.site import contents, refusal, run
-from wakepost_tools.flash import flashing
+from host_tests.support.site import WIFI_PASSWORD, contents, refusal, run
+from wakepost_tools.flash import flashing, programs
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +59,8 @@ def test_the_wrong_chip_is_refused_before_anything_is_written(site):
     assert set(board.flash) == {0xFF}
 
 
-def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site):
+def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site, monkeypatch):
+    monkeypatch.setattr(programs, "Popen", started := Mock(wraps=programs.Popen))
     with closing(SerialBoard(site.folder / "board", "awake")) as board:
         (board.folder / "main.py").write_text("print('mine')")
         command = ["flash", "shed", "--wifi", "home", "--port", board.port]
@@ -74,6 +76,9 @@ def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site):
     assert files == contents(site.folder / "copy")
     assert files["main_before_wakepost.py"] == b"print('mine')"
     assert run("device", "list") == "shed\n"
+    arguments = str(started.call_args_list)
+    assert "mpremote" in arguments
+    assert WIFI_PASSWORD not in arguments and json.loads(files["wakepost.json"])["secret"] not in arguments
 
 
 def test_a_sleeper_is_not_reset_unless_the_user_says_so(sensor, monkeypatch):

@@ -1,7 +1,4 @@
 import hashlib
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 from esptool.bin_image import LoadFirmwareImage
@@ -15,29 +12,24 @@ IMAGE = micropython_image("esp32")
 
 
 @pytest.fixture
-def profile(desk):
-    """Its image is `image.bin` in the current folder, served on loopback."""
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=desk)) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        profile = load_profile("esp32")
-        profile.image.url = f"http://127.0.0.1:{server.server_port}/image.bin"
-        profile.image.sha256 = hashlib.sha256(IMAGE).hexdigest()
-        yield profile
-        server.shutdown()
+def profile(desk, image_url):
+    profile = load_profile("esp32")
+    profile.image.url, profile.image.sha256 = image_url, hashlib.sha256(IMAGE).hexdigest()
+    return profile
 
 
-def test_the_image_is_downloaded_once_and_again_if_the_copy_goes_bad(profile, desk):
-    (desk / "image.bin").write_bytes(IMAGE)
+def test_the_image_is_downloaded_once_and_again_if_the_copy_goes_bad(profile, tmp_path):
+    (tmp_path / "image.bin").write_bytes(IMAGE)
     fetch_image(profile).write_bytes(IMAGE[:-1])
     assert fetch_image(profile).read_bytes() == IMAGE
-    (desk / "image.bin").unlink()
+    (tmp_path / "image.bin").unlink()
     assert fetch_image(profile).read_bytes() == IMAGE
 
 
-def test_a_failed_or_wrong_download_is_not_kept(profile, desk):
+def test_a_failed_or_wrong_download_is_not_kept(profile, tmp_path):
     with pytest.raises(UserError, match=r"Cannot download .*--image FILE"):
         fetch_image(profile)
-    (desk / "image.bin").write_bytes(IMAGE + b"\0")
+    (tmp_path / "image.bin").write_bytes(IMAGE + b"\0")
     with pytest.raises(UserError, match="does not have the SHA-256"):
         fetch_image(profile)
     assert not cached_image(profile).exists()
@@ -60,8 +52,8 @@ def test_esptool_finds_the_digest_where_the_test_images_have_it(length):
     ],
     ids=["another chip", "cut short", "one byte", "application alone", "web page"],
 )
-def test_the_users_own_image_is_held_to_its_header_and_digest(desk, content, told):
-    (path := desk / "image.bin").write_bytes(IMAGE)
+def test_the_users_own_image_is_held_to_its_header_and_digest(tmp_path, content, told):
+    (path := tmp_path / "image.bin").write_bytes(IMAGE)
     check_image(path, load_profile("esp32"))
     path.write_bytes(content)
     with pytest.raises(UserError, match=told):

@@ -156,6 +156,8 @@ def test_a_dry_run_changes_nothing(site, kit):
     ("options", "told"),
     [
         ("--sensor sht40", "Did you mean sht4x?"),
+        ("--sensor dht22:pin=4,name=bahçe", "sensors[1].name: must be up to 32 letters"),
+        ("--device kit/empty.toml", "sets nothing"),
         ("--sensor ds18b20", "ds18b20 needs pin"),
         ("--sensor sht4x:pin=4", "does not apply to sht4x, which takes sda, scl, address"),
         ("--sensor dht22:pin=6", "dht22 cannot have GPIO 6"),
@@ -175,6 +177,7 @@ def test_a_dry_run_changes_nothing(site, kit):
     ],
 )
 def test_settings_that_cannot_work_are_refused_before_any_board_is_touched(site, kit, options, told):
+    (kit / "empty.toml").touch()
     (kit / "broken.py").write_text("def (")
     assert told in refusal("flash", "shed", "--wifi", "home", "--dry-run", *options.split())
 

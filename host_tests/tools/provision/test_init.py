@@ -3,6 +3,8 @@ import ssl
 from datetime import UTC, datetime
 
 import pytest
+from cryptography.x509 import DNSName
+from cryptography.x509.verification import PolicyBuilder, Store
 
 from host_tests.support.paho import Paho
 from host_tests.support.site import contents, refusal, run
@@ -54,6 +56,7 @@ def test_the_cloud_can_be_given_as_options_and_its_text_stays_text(desk):
     config = load_config(desk / "wakepost.toml")
     assert (config.site, config.bridge.username, len(config.bridge.urls)) == ('İz"mir{}', user, 2)
     assert config.bridge.password_file.read_text() == "pw\n"
+    assert "is valid" in run("gateway", "--check")
 
 
 @pytest.mark.parametrize("name", ["wakepost.toml", "certs", "data", "admin.password"])
@@ -75,11 +78,11 @@ def test_a_bad_option_leaves_nothing_behind(desk, options):
 
 def test_the_certificates_suit_a_clock_that_says_2000_and_an_address_that_changes(desk):
     run("init")
-    for name in ("ca.pem", "server.pem"):
-        certificate = read_certificate(desk / "certs" / name)
-        assert certificate.public_key().curve.name == "secp256r1"
-        assert certificate.not_valid_before_utc < datetime(2000, 1, 1, tzinfo=UTC)
-    assert hosts_of(desk / "certs/server.pem")[0].endswith(".local")
+    authority, server = (read_certificate(desk / "certs" / name) for name in ("ca.pem", "server.pem"))
+    name = hosts_of(desk / "certs/server.pem")[0]
+    policy = PolicyBuilder().store(Store([authority])).time(datetime(2000, 1, 1, tzinfo=UTC))
+    assert policy.build_server_verifier(DNSName(name)).verify(server, []) == [server, authority]
+    assert name.endswith(".local") and authority.public_key().curve.name == "secp256r1"
 
 
 def test_a_strict_client_verifies_the_gateway_and_only_the_first_login_gets_in(site):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field, structs
 
 from wakepost_boards import Battery, Led, Pin
-from wakepost_gateway.config.reader import Table
+from wakepost_gateway.config.reader import Table, spelled
 from wakepost_gateway.config.schema import check_site
 from wakepost_gateway.config.units import Duration, format_duration
 from wakepost_gateway.config.urls import parse_url
@@ -16,7 +16,9 @@ from wakepost_node.config import MAX_INTERVAL_S
 from wakepost_tools.provision.provisioning import DEVICE_SCHEMES
 
 Driver = Literal["sht3x", "sht4x", "bme280", "ds18b20", "dht22", "adc", "digital", "pulse"]
-Word = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,31}$")]
+Word = Annotated[
+    str, spelled("[A-Za-z_][A-Za-z0-9_-]{0,31}", "up to 32 letters (a to z), digits, - or _, as in soil_2")
+]
 
 _I2C_KEYS = ("sda", "scl", "address")
 DRIVER_KEYS = {
@@ -43,7 +45,7 @@ class Sensor(Table):
     sda: Pin | None = None
     scl: Pin | None = None
     address: Annotated[int, Meta(ge=8, le=119)] | None = None
-    rom: Annotated[str, Meta(pattern="^[0-9a-fA-F]{16}$")] | None = None
+    rom: Annotated[str, spelled("[0-9a-fA-F]{16}", "16 hexadecimal digits")] | None = None
     scale: float | None = None
     offset: float | None = None
     pull: Literal["up", "down"] | None = None
@@ -79,7 +81,7 @@ class Threshold(Table):
 class Wifi(Table):
     ssid: str
     password: str | None = None  # Empty for an open network.
-    country: Annotated[str, Meta(pattern="^[A-Z]{2}$")] | None = None
+    country: Annotated[str, spelled("[A-Z]{2}", "two capital letters, as in TR")] | None = None
     static: list[str] | None = None
 
     def __post_init__(self) -> None:
@@ -97,10 +99,10 @@ class Wifi(Table):
 
 
 class Cellular(Table):
-    apn: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,100}$")]
+    apn: Annotated[str, spelled("[A-Za-z0-9._-]{1,100}", "letters, digits, dots and hyphens")]
     user: str | None = None
     password: str | None = None
-    sim_pin: Annotated[str, Meta(pattern="^[0-9]{4,8}$")] | None = None
+    sim_pin: Annotated[str, spelled("[0-9]{4,8}", "4 to 8 digits")] | None = None
 
 
 class Broker(Table):

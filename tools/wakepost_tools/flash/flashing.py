@@ -10,7 +10,7 @@ import click
 from platformdirs import user_state_path
 from rich.progress import Progress
 
-from wakepost_boards import Profile, load_profile, profile_names
+from wakepost_boards import Profile, is_file, load_profile, profile_names
 from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
@@ -43,7 +43,7 @@ def flash(request: Request, handling: Handling) -> None:
     firmware, port = compile_firmware(), handling.port
     found, chip = _reach(request, handling)
     with _sent_back_to_work(port, found):
-        previous = {} if handling.erase else _previous(found)
+        previous = _previous(found)
         profile = _profile(request, chip, previous)
         if handling.erase or previous:
             make_plan(
@@ -122,9 +122,9 @@ def _reach(request: Request, handling: Handling) -> tuple[Survey | None, str]:
         if (answer := port.knock(handling.wait_s)) is Answer.SILENCE:
             waited = format_duration(handling.wait_s)
             raise UserError(f"The board on {port.name} did not wake in {waited}. Use --wait or --reset.")
-    if answer is not Answer.PROMPT:
+    if answer is not Answer.PROMPT or handling.erase:
         chip = programs.identify_chip(port.name)
-        if answer is not Answer.SILENCE or handling.erase or port.knock(BOOT_S) is not Answer.PROMPT:
+        if handling.erase or port.knock(BOOT_S) is not Answer.PROMPT:
             return None, chip
     found = board.survey(port.name)
     return found, found.chip
@@ -154,9 +154,10 @@ def _profile(request: Request, chip: str | None, previous: dict[str, Any]) -> Pr
                 "Check which board is plugged in, and correct the board option or leave it out."
             )
         return profile
-    for name in (previous.get("board"), chip or "esp32"):
-        if name in profile_names():
-            return load_profile(name)
+    if "board" in previous and not is_file(previous["board"]):
+        return load_profile(previous["board"])
+    if (chip := chip or "esp32") in profile_names():
+        return load_profile(chip)
     raise UserError(
         f"There is no profile for the chip {chip}. For an ESP32, give your own with --board FILE.toml."
     )

@@ -44,7 +44,9 @@ def write_image(
 
 def mpremote(port: str, *arguments: str, folder: Path | None = None, listen: Listener | None = None) -> str:
     """`resume` spares the board a soft reset."""
-    advice = "Run the same command again: it goes on from where it stopped."
+    advice = (
+        "Run the same command again: it goes on from where it stopped. If the board is full, add --erase."
+    )
     return _run("mpremote", ["connect", f"port:{port}", "resume", *arguments], advice, folder, listen)
 
 

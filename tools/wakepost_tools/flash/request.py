@@ -44,13 +44,15 @@ def gather(options: dict[str, Any]) -> Request:
     """Checks all that can be checked with no board."""
     path: Path | None = options["device_file"]
     device = read_toml(path, DeviceFile) if path else DeviceFile()
-    if board := options["board"] or device.board:
-        profile = load_profile(board, Path() if options["board"] or not path else path.parent)
+    if path and not given(device):
+        raise UserError(f"{path} sets nothing, and would strip a board of its sensors. Is it the right file?")
+    board = options["board"] or device.board
+    board_folder = path.parent if path and not options["board"] else Path()
     request = Request(
         name=options["name"],
         device=structs.replace(device, board=board),
         whole=bool(path),
-        profile=profile if board else None,
+        profile=load_profile(board, board_folder) if board else None,
         provisioning=read_toml(options["provisioning"], Provisioning) if options["provisioning"] else None,
         gateway=None,
         host=options["host"],

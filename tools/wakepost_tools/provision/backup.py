@@ -1,10 +1,10 @@
 """A whole gateway in one zip file: configuration, certificates, accounts and a snapshot of the database."""
 
 import sqlite3
-import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from datetime import datetime
 from filecmp import cmp
 from os.path import normpath
 from pathlib import Path
@@ -78,7 +78,8 @@ def restore(source: Path, config_path: Path) -> list[Path]:
                 return draft
 
             data = DataFolder(load_config(unpack(CONFIG, config_path)).data_dir)
-            _lock(data, stack)
+            check_owner(data.path)
+            stack.enter_context(data.locked())
             unpack(ACCOUNTS, data.accounts)
             for name in archive.namelist():
                 if name == DATABASE:
@@ -112,14 +113,6 @@ def _copy_database(database: Path, snapshot: Path) -> None:
         raise UserError(f"{database} is damaged, so no backup was made. Keep your earlier ones.")
 
 
-def _lock(data: DataFolder, stack: ExitStack) -> None:
-    check_owner(data.path)
-    try:
-        stack.enter_context(data.locked())
-    except UserError:
-        raise UserError(f"A gateway is using {data.path}. Stop it, and then restore.") from None
-
-
 def _within(home: Path, name: str) -> Path:
     if not (path := Path(normpath(home / name))).parent.is_relative_to(normpath(home)):
         raise BadZipFile(name)
@@ -127,7 +120,7 @@ def _within(home: Path, name: str) -> Path:
 
 
 def _swap(drafts: dict[Path, Path], data: DataFolder) -> list[Path]:
-    suffix = time.strftime(".before-%Y%m%d-%H%M%S")
+    suffix = datetime.now().strftime(".before-%Y%m%d-%H%M%S.%f")
     aside = []
     for part in ("-wal", "-shm", ""):  # The log goes first: it must never meet another database.
         if (old := Path(f"{data.database}{part}")).exists():
