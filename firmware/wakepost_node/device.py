@@ -70,7 +70,7 @@ class Device:
         self.memory.retry_at = self.board.time_ms() + about_ms * 3 // 4 + self.board.random(about_ms // 2)
 
     def complain(self, text: str) -> None:
-        self.memory.error = text[:60].encode()
+        self.memory.error = bytes([min(ord(character), 126) for character in text[:100]])  # ASCII
         self.board.note("error", text)
 
     def changed(self) -> None:

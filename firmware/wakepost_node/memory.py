@@ -11,13 +11,13 @@ COMMANDS = 4
 CONFIG = 8
 EVERYTHING = 15
 
-TAIL_SIZE = 1560  # what is left of 2,048 bytes
+TAIL_SIZE = 1700  # what is left of 2,048 bytes
 
 _NUMBERS = (
-    "awake sensor hung failures rejected owed unsure battery_mv seq reserved_seq synced_seq agreed_s wake_ms "
+    "awake sensor suspect hung failures rejected owed unsure battery_mv seq reserved_seq synced_seq agreed_s wake_ms "
     "sample_at report_at retry_at state_at safe_until synced_at ntp_at hung_until"
 )
-_LAYOUT = ">BBHBBBBHIIIII8q" + "HBBIH" + "3I3I2I2B" + "BB"
+_LAYOUT = ">BBBHBBBBHIIIII8q" + "HBBIH" + "3I3I2I2B" + "BB"
 
 
 class Memory:
@@ -25,6 +25,7 @@ class Memory:
 
     awake: int  # set during a wake, so that the next one can tell that it never ended
     sensor: int  # which sensor is being read, from 1
+    suspect: int  # which one was, when the last wake ended in a reset
     hung: int  # a bit for each sensor that is left alone until `hung_until`
     hung_until: int
     failures: int  # in a row

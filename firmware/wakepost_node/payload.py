@@ -39,7 +39,8 @@ def encode(value: object, decimals: int = 3) -> str:
 def _escape(character: str) -> str:
     if character in '"\\':
         return "\\" + character
-    return "\\u%04x" % ord(character) if character < " " else character
+    code = ord(character)
+    return "\\u%04x" % code if code < 0x20 or 0xD800 <= code <= 0xDFFF else character
 
 
 def describe(error: BaseException) -> str:

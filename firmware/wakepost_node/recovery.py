@@ -26,11 +26,13 @@ def recover(device: Device) -> bool:
     if memory.lost:
         # A fleet that lost power together does not return together.
         jitter_ms = board.random(min(device.interval_s() * 1000, _MAX_START_JITTER_MS))
-        memory.sample_at = memory.report_at = board.time_ms() + jitter_ms
+        memory.report_at = board.time_ms() + jitter_ms
+        memory.sample_at = board.time_ms() + jitter_ms % (device.sample_s() * 1000)
         return False
-    if memory.sensor:  # the watchdog bit while it was being read, so the next wakes go on without it
+    if memory.sensor and memory.sensor == memory.suspect:  # twice running, so go on without that one
         memory.hung |= 1 << memory.sensor - 1
         memory.hung_until = board.time_ms() + _HUNG_MS
+    memory.suspect = memory.sensor
     device.back_off("the last wake ended in a reset")
     return False
 

@@ -29,7 +29,7 @@ class Report:
         self._outbox = Outbox(device, self.session)
         self._asked = 0  # which of the things owed have been asked for on this connection
         self._unsettled: dict[int, int] = {}  # those not yet granted, by packet identifier
-        self._more_may_come = True
+        self._more_may_come = False
 
     async def run(self) -> None:
         """Ends when all is said, or for a kept connection when it needs making again."""
@@ -70,12 +70,11 @@ class Report:
             {properties.SESSION_EXPIRY: max(10 * self._interval_s, 7 * _DAY_S)},
             early,
         )
-        # Readings that have gathered with no time are worth a round trip, if CONNACK may bring it.
-        if early and (clock.known(device) or not memory.failures):
+        # The time in CONNACK is worth a round trip to readings that have none, or that have waited long.
+        if early and not any(memory.stored) and (clock.known(device) or not memory.failures):
             self._queue()
             if not session.queue:
-                session.ping()
-                self._more_may_come = False
+                self._ask_if_that_is_all()
 
     async def _converse(self) -> None:
         device, session = self._device, self.session
@@ -154,8 +153,6 @@ class Report:
         device.report_due = False
         outbox.send(device.counts)
         outbox.send(device.telemetry)
-        if outbox.acknowledged and not self._asked & (COMMANDS | CONFIG) and self.session.connack is None:
-            self._more_may_come = False  # queued commands come ahead of the acknowledgements
 
     def _pay_what_is_owed(self) -> None:
         device = self._device
@@ -201,12 +198,16 @@ class Report:
             return bool(
                 device.restart or self._outbox.refusal or device.config["interval_s"] != self._interval_s
             )
-        if self._more_may_come or session.owes_acknowledgement():
-            # Each acknowledgement may free another command. What precedes a ping's answer is all there is.
-            self._more_may_come = False
-            session.ping()
+        # Queued commands come ahead of any answer, but each that we acknowledge may free another.
+        if self._more_may_come or session.owes_acknowledgement() or not self._outbox.acknowledged:
+            self._ask_if_that_is_all()
             return False
         return True
+
+    def _ask_if_that_is_all(self) -> None:
+        self._more_may_come = False
+        self._outbox.acknowledged = True
+        self.session.ping()
 
     async def _leave(self) -> None:
         device, session = self._device, self.session

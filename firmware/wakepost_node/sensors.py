@@ -62,6 +62,7 @@ async def read_all(device: "Device") -> dict[str, str]:
         except Exception as error:
             faults[label(options)] = describe(error)
         memory.sensor = 0
+    memory.suspect = 0
     if faults or device.notes.errors:
         for options in device.settings.sensors:
             device.set_error(label(options), faults.get(label(options)))

@@ -70,6 +70,7 @@ class MQTTClient:
         self._server_name = params.get("server_hostname", server)
         self._user = None if user is None else _bytes(user)
         self._password = None if password is None else _bytes(password)
+        self._held: Message | None = None
         self._will: Any = None
         self._callback: Any = None
         self.client = Client(_bytes(client_id), self._tcp.ticks_ms, size=size)
@@ -96,6 +97,7 @@ class MQTTClient:
     ) -> bool:
         """Returns Session Present. With `wait=False`, CONNECT leaves together with what is published next."""
         client = self.client
+        self._deliver()
         if timeout:
             client.timeout_ms = int(timeout * 1000)
         if clean_session:
@@ -112,7 +114,7 @@ class MQTTClient:
         try:
             self._tcp.dial(self.server, self.port, client.timeout_ms, self._context, self._server_name)
             while wait and client.connack is None:
-                self._poll(client.timeout_ms)
+                self._await_answer()
         except Exception as error:
             self._tcp.close()
             if isinstance(error, MQTTError) and error.args[0] in _WILL_REFUSED and client.limits != limits:
@@ -124,6 +126,7 @@ class MQTTClient:
         """First finishes whatever was not waited for."""
         try:
             self.wait()
+            self._deliver()
             run_to_end(self.client.disconnect(reason))
         finally:
             self._tcp.close()
@@ -166,9 +169,10 @@ class MQTTClient:
         while client.queue or client.connack is None:
             if self._tcp.ticks_ms() > deadline_ms:  # it goes on sending, but not what we wait for
                 raise OSError(ETIMEDOUT)
+            self._deliver()
             run_to_end(client.flush())
             if client.queue or client.connack is None:
-                self._poll(client.timeout_ms)
+                self._await_answer()
 
     def wait_msg(self, timeout: float | None = None) -> bool:
         """Waits for one message, and returns whether it came. A dead link raises, even with no keep-alive."""
@@ -188,10 +192,20 @@ class MQTTClient:
         return self.wait_msg(0)
 
     def _poll(self, wait_ms: int) -> bool:
-        message = run_to_end(self.client.poll(wait_ms))
-        if message:
-            self.message = message
-            if self._callback:
-                self._callback(message.topic, message.payload)
-        run_to_end(self.client.flush())  # acknowledgements
-        return bool(message)
+        """Returns whether the callback was given a message."""
+        self._held = self._held or run_to_end(self.client.poll(wait_ms))
+        delivered = self._deliver()
+        run_to_end(self.client.flush())  # its acknowledgement
+        return delivered
+
+    def _await_answer(self) -> None:
+        """As in umqtt, a message that follows the last answer is left for `wait_msg`."""
+        self._held = run_to_end(self.client.poll(self.client.timeout_ms))
+
+    def _deliver(self) -> bool:
+        if not self._held:
+            return False
+        self.message, self._held = self._held, None
+        if self._callback:
+            self._callback(self.message.topic, self.message.payload)
+        return True

@@ -84,6 +84,6 @@ class Host:
             try:
                 return __import__(package + "." + name, None, None, [name])
             except ImportError as error:
-                if package not in str(error):  # the file is there, and something that it imports is not
-                    raise
+                if not str(error).endswith(("'%s'" % package, "'%s.%s'" % (package, name))):
+                    raise  # the file is there, and something that it imports is not
         raise ValueError("there is no driver or file named " + name)

@@ -1,0 +1,100 @@
+"""The backlog and the files on real littlefs, in RAM. Only MicroPython runs these."""
+
+from wakepost_node.backlog import Backlog
+from wakepost_node.files import Files
+from wakepost_node.memory import Memory
+
+BODY = b'"humidity":48.21,"pressure":1006.53,"temperature":21.37'
+
+
+class Chip:
+    """A block device, which takes no notice of writes once its power has gone."""
+
+    def __init__(self, blocks):
+        self.data, self.erases, self.writes_left = bytearray(b"\xff" * 4096 * blocks), 0, 10**9
+
+    def readblocks(self, block, buffer, offset):
+        buffer[:] = memoryview(self.data)[block * 4096 + offset :][: len(buffer)]
+
+    def writeblocks(self, block, data, offset):
+        self.writes_left -= 1
+        if self.writes_left >= 0:
+            size = len(data) if self.writes_left else len(data) // 2
+            self.data[block * 4096 + offset : block * 4096 + offset + size] = data[:size]
+        return 0 if self.writes_left > 0 else -5
+
+    def ioctl(self, request, block):
+        if request == 6:
+            self.erases += 1
+            return self.writeblocks(block, b"\xff" * 4096, 0)
+        return {4: len(self.data) // 4096, 5: 4096}.get(request, 0)
+
+
+class Disk:
+    def __init__(self, chip, fresh=False):
+        import os
+
+        import vfs
+
+        from wakepost_node.hw.host import Folder
+
+        if fresh:
+            vfs.VfsLfs2.mkfs(chip)
+        vfs.umount("/")
+        vfs.mount(vfs.VfsLfs2(chip), "/")
+        if fresh:
+            os.mkdir("/data")
+        self.dropped = 0
+        self.files = Files(Folder("/data"), lambda: self.backlog.drop_oldest())
+        self.backlog = Backlog("telemetry", 6000, self.files, Memory(b""), self._on_drop)
+        self.backlog.recover(0)
+
+    def _on_drop(self, kind, seqs):
+        self.dropped += len(seqs)
+
+    def seqs(self):
+        self.backlog.rewind()
+        found = []
+        while record := self.backlog.take():
+            assert record[2] == BODY
+            found.append(record[0])
+        return found
+
+
+def case_5000_readings_fit_in_640_kb_at_one_erase_for_a_dozen():
+    chip = Chip(160)
+    disk = Disk(chip, fresh=True)
+    for seq in range(1, 5001):
+        disk.backlog.add(seq, 0, BODY)
+    assert disk.seqs() == list(range(1, 5001))
+    assert chip.erases < 5000 / 12, chip.erases
+
+
+def case_a_full_chip_gives_up_the_oldest_readings_and_still_stores_documents():
+    disk = Disk(Chip(16), fresh=True)
+    for seq in range(1, 2001):
+        disk.backlog.add(seq, 0, BODY)
+        if seq % 100 == 0:
+            disk.files.store("notes", ["x" * 1000, seq])
+    assert disk.dropped > 1000 and disk.seqs() == list(range(disk.dropped + 1, 2001))
+    assert disk.files.load("notes")[1] == 2000
+
+
+def case_a_power_cut_inside_any_write_loses_nothing_that_was_written():
+    for writes in range(1, 10000, 3):
+        chip = Chip(12)
+        disk = Disk(chip, fresh=True)
+        chip.writes_left, stored = writes, 0
+        try:
+            for seq in range(1, 7):
+                disk.backlog.add(seq, 0, BODY)
+                disk.backlog.spill()
+                disk.files.store("notes", seq)
+                stored = seq
+            break
+        except OSError:
+            chip.writes_left = 10**9
+        disk = Disk(chip)
+        assert (disk.files.load("notes") or 0) in (stored, stored + 1)
+        assert disk.seqs() in (list(range(1, stored + 1)), list(range(1, stored + 2)))
+    assert writes > 20

@@ -1,0 +1,322 @@
+"""The real `main.py` and ESP32 code on real MicroPython, over stand-ins for the hardware."""
+
+import json
+import socket
+import struct
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from host_tests.support.esp32 import RESET, Esp32
+from host_tests.support.node import settings
+from host_tests.support.paho import Paho
+from host_tests.support.processes import free_port, gateway_server
+from wakepost_tools.provision.certificates import Authority
+
+EXAMPLES = Path(__file__).parents[2] / "firmware" / "examples"
+I2C = {"sda": 21, "scl": 22}
+WIFI = {"ssid": "shed", "password": "secret"}
+SHED = [["shed", "secret", "aaaaaaaaaaaa", -80], ["shed", "secret", "bbbbbbbbbbbb", -50]]
+CELLULAR = {"apn": "iot", "tx": 27, "rx": 26, "power_pin": 4}
+SENSIRION = {"68": {"read": "666693beef92"}}
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    server = gateway_server(tmp_path_factory.mktemp("gateway"))
+    server.config.write_text('clock = "trusted"\n' + server.config.read_text())
+    yield server.start()
+    server.kill()
+
+
+class Desk:
+    """One board, and a subscriber to what it says."""
+
+    def __init__(self, folder, broker, listener):
+        self.folder, self.broker, self.listener = folder, broker, listener
+        self.prefix = f"acme/izmir/{folder.name}/"
+        listener.subscribe(self.prefix + "#")
+
+    def board(self, world=(), files=(), **values):
+        defaults = {"name": self.folder.name, "port": self.broker.port, "wifi": WIFI}
+        defaults["sensors"] = [{"driver": "sht4x", **I2C}]
+        board = Esp32(self.folder, **{"i2c": SENSIRION, **dict(world)})
+        return board.install(settings(**{**defaults, **values}), **dict(files))
+
+    def heard(self, kind, count=1):
+        def matching():
+            return [
+                json.loads(each.payload)
+                for each in self.listener.messages
+                if each.topic == self.prefix + kind
+            ]
+
+        self.listener.wait_until(lambda: len(matching()) >= count)
+        return matching()
+
+    def values(self):
+        return {
+            key: value for key, value in self.heard("telemetry")[-1].items() if key not in ("seq", "time")
+        }
+
+
+@pytest.fixture
+def desk(gateway, tmp_path_factory):
+    with Paho(gateway.url) as listener:
+        yield Desk(tmp_path_factory.mktemp("board"), gateway, listener)
+
+
+def asked(board, what):
+    return [event[1:] for event in board.events if event[0] == what]
+
+
+def test_a_board_reports_sleeps_and_rejoins_without_a_scan(desk):
+    board = desk.board({"access_points": SHED, "ticks_ms": 2**30 - 2100}, battery={"pin": 35})
+    assert board.boot() == "deep sleep"
+    assert asked(board, "scan") and board.world["sleep_ms"] == pytest.approx(900_000, abs=20_000)
+    assert board.boot() == "deep sleep"
+    assert not asked(board, "scan") and asked(board, "connect") == [["shed", "bbbbbbbbbbbb"]]
+    assert asked(board, "radio") == [[True], [False]]
+    assert desk.values() == {"temperature": 25.0, "humidity": 87.23}
+    assert (desk.heard("state")[0]["battery"], desk.heard("state")[0]["signal"]) == (3.8, -61)
+    assert "error" not in board.output
+
+
+def test_idle_on_the_way_to_an_address_is_no_failure(desk):
+    board = desk.board({"wlan_statuses": [1001, 1000, 1000, 1001, 202, 1001]})
+    board.boot()
+    assert desk.heard("telemetry") and "error" not in board.output
+
+
+def test_a_wrong_password_while_the_router_reboots_is_retried_with_back_off(desk):
+    board = desk.board({"access_points": [["shed", "not yet", "aaaaaaaaaaaa", -50]]})
+    sleeps = []
+    for _ in range(4):
+        assert board.boot() == "deep sleep"
+        assert "wrong password" in board.output and asked(board, "radio")[-1] == [False]
+        sleeps.append(board.world["sleep_ms"])
+    assert sleeps == pytest.approx([1000, 2000, 4000, 8000], rel=0.3, abs=500)
+    board.world["access_points"] = SHED
+    board.boot()
+    assert desk.heard("telemetry")[0]["seq"] == 1
+
+
+def test_the_address_is_cached_and_looked_up_again_when_it_fails(desk, start_mosquitto):
+    port = free_port()
+    moved = [start_mosquitto(f"listener {port} 127.0.0.{last}") for last in (2, 3)]
+    board = desk.board({"hosts": {"pi.local": "127.0.0.2"}}, host="pi.local", port=port, address="127.0.0.3")
+    lookups = []
+    for boot in range(4):
+        if boot == 2:
+            moved[0].kill()
+            board.world["hosts"] = {}
+        board.boot()
+        lookups.append(len(asked(board, "resolve")))
+        assert "error" not in board.output
+    assert lookups == [1, 0, 1, 0]
+
+
+def test_tls_is_verified_and_a_handshake_without_memory_keeps_the_reading(desk, start_mosquitto, tmp_path):
+    authority = Authority(tmp_path)
+    authority.cert.parent.mkdir(exist_ok=True)
+    authority.create("acme")
+    authority.issue(tmp_path / "server.pem", tmp_path / "server.key", ["pi.local"])
+    port = free_port()
+    secure = f"listener {port} 127.0.0.1\ncertfile {tmp_path}/server.pem\nkeyfile {tmp_path}/server.key"
+    board = desk.board(tls=True, port=port, server_name="pi.local", ca="ca.pem")
+    (desk.folder / "ca.pem").write_bytes(authority.cert.read_bytes())
+    with Paho(start_mosquitto(secure).url) as listener:
+        listener.subscribe(desk.prefix + "telemetry")
+        assert board.boot(tls_out_of_memory=True) == "deep sleep"
+        assert "ENOMEM" in board.output
+        board.boot()
+        assert json.loads(listener.payloads()[0])["seq"] == 1
+
+
+def test_ntp_sets_a_clock_that_says_2000(desk, start_mosquitto):
+    def answer():
+        request, sender = server.recvfrom(48)
+        stamp = struct.pack(">II", (2_200_000_000 + 2_208_988_800) % 2**32, 0)  # in 2039
+        server.sendto(b"\x24\x01" + bytes(22) + request[40:] + stamp + stamp, sender)
+
+    broker = start_mosquitto()
+    with socket.socket(type=socket.SOCK_DGRAM) as server, Paho(broker.url) as listener:
+        server.bind(("127.0.0.1", 0))
+        threading.Thread(target=answer, daemon=True).start()
+        listener.subscribe(desk.prefix + "telemetry")
+        desk.board(port=broker.port, ntp=f"127.0.0.1:{server.getsockname()[1]}").boot()
+        assert json.loads(listener.payloads()[0])["time"] == pytest.approx(2_200_000_000, abs=20)
+
+
+@pytest.mark.parametrize("left_in", ["off", "command", "data"])
+def test_a_modem_is_brought_up_from_any_state_and_powered_down(desk, left_in):
+    board = desk.board({"modem": {"mode": left_in, "pin": "1234"}}, cellular={**CELLULAR, "sim_pin": "1234"})
+    assert board.boot() == "deep sleep"
+    assert desk.heard("state")[0]["signal"] == -77
+    assert [command for (command,) in asked(board, "at")][-3:] == ["ATD*99#", "ATH", "AT+CPOWD=1"]
+    assert board.world["modem"]["mode"] == "off"
+
+
+def test_a_wrong_pin_is_tried_only_once(desk):
+    board = desk.board({"modem": {"pin": "1234"}}, cellular={**CELLULAR, "sim_pin": "0000"})
+    for _ in range(3):
+        board.boot()
+    assert "the SIM needs its right PIN" in board.output
+    assert board.world["modem"]["pin_tries"] == 2
+
+
+def test_a_long_search_for_a_network_ends_in_sleep_and_not_in_the_watchdog(desk):
+    board = desk.board({"modem": {"searches": 10**6}}, cellular=CELLULAR)
+    assert board.boot() == "deep sleep"
+    assert "no network" in board.output and board.world["modem"]["mode"] == "off"
+
+
+@pytest.mark.parametrize(
+    ("raw", "expected"),
+    [((415148, 519888, 30000), (25.08, 1006.53, 55.0)), ((350000, 400000, 25000), (-12.64, 1054.92, 27.83))],
+)
+def test_a_bme280_agrees_with_its_makers_driver(desk, raw, expected):
+    trim = (27504, 26435, -1000, 36477, -10685, 3024, 2855, 140, -7, 15500, -14600, 6000, 0, 75)
+    registers = {
+        0xD0: "60",
+        0x88: struct.pack("<HhhHhhhhhhhhBB", *trim).hex(),
+        0xE1: struct.pack("<hBbBbb", 362, 0, 313 >> 4, 313 & 15 | (50 & 15) << 4, 50 >> 4, 30).hex(),
+        0xF7: f"{raw[0]:05x}0{raw[1]:05x}0{raw[2]:04x}",
+    }
+    board = desk.board({"i2c": {0x76: {"registers": registers}}}, sensors=[{"driver": "bme280", **I2C}])
+    board.boot()
+    assert asked(board, "i2c") == [[0x76, "f201"], [0x76, "f425"]]
+    values = desk.values()
+    assert [values[key] for key in ("temperature", "pressure", "humidity")] == pytest.approx(
+        expected, abs=0.031
+    )
+
+
+def test_every_other_driver_reads_and_those_that_fail_are_named(desk):
+    world = {
+        "i2c": {**SENSIRION, 0x45: {"read": "666600beef92"}, 0x70: {"registers": {2: "0123"}}},
+        "dht22": [18.5, 61.2],
+        "ds18b20": {"28aa": -3.25, "28bb": None},
+        "microvolts": {34: 1_250_000},
+    }
+    sensors = [
+        {"driver": "sht3x", **I2C},
+        {"driver": "sht4x", "name": "noisy", "address": 0x45, **I2C},
+        {"driver": "bme280", "name": "absent", **I2C},
+        {"driver": "dht22", "name": "loft", "pin": 5},
+        {"driver": "ds18b20", "name": "soil", "pin": 15, "rom": "28aa"},
+        {"driver": "ds18b20", "name": "unpowered", "pin": 15, "rom": "28bb"},
+        {"driver": "ds18b20", "name": "which", "pin": 15},
+        {"driver": "adc", "name": "level", "unit": "m", "pin": 34, "scale": 2, "offset": -0.5, "decimals": 1},
+        {"driver": "digital", "name": "door", "pin": 13, "pull": "up", "invert": True},
+        {"driver": "distance", **I2C},
+        {"driver": "misspelt"},
+    ]
+    desk.board(world, {"distance": (EXAMPLES / "distance.py").read_text()}, sensors=sensors).boot()
+    assert desk.values() == {
+        "temperature": 25.0,
+        "humidity": 74.58,
+        "loft_temperature": 18.5,
+        "loft_humidity": 61.2,
+        "soil": -3.25,
+        "level": 2.0,
+        "door": 0,
+        "distance": 291,
+    }
+    [state] = desk.heard("state")
+    assert (state["sensors"]["level"], state["sensors"]["soil"]) == ("m", "°C")
+    assert state["errors"] == {
+        "noisy": "bad CRC; check the wiring",
+        "absent": "OSError: [Errno 19] ENODEV",
+        "unpowered": "it did not measure; check its power",
+        "which": "set 'rom' to one of 28aa, 28bb",
+        "misspelt": "there is no driver or file named misspelt",
+    }
+
+
+def test_the_example_command_drives_a_held_output(desk):
+    files = {"water": (EXAMPLES / "water.py").read_text()}
+    board = desk.board(files=files, commands=["water"], outputs={"valve": 25})
+    desk.listener.publish(desk.prefix + "command", b'{"command":"water","seconds":30}', qos=2)
+    board.boot()
+    assert desk.heard("reply") == [{"command": "water", "ok": True, "result": {"seconds": 30}}]
+    assert asked(board, "pin") == [[25, 0], [25, 1], [25, 0]]
+    assert [25] in asked(board, "hold") and board.world["holding"]
+    assert "error" not in board.output
+
+
+@pytest.mark.parametrize("chip", ["esp32", "esp32c3", "esp32c6"])
+def test_pulses_wake_the_board_and_are_counted_with_the_radio_off(desk, chip):
+    board = desk.board({"chip": chip}, sensors=[{"driver": "pulse", "name": "rain", "pin": 4}])
+    board.boot()
+    board.set_pin(4, 0)
+    board.set_pin(4, 1, wakes=False)  # over before the board has booted
+    board.boot()
+    for level in (0, 1):  # a contact that sticks
+        board.set_pin(4, level)
+        board.boot()
+        assert not asked(board, "radio")
+    board.boot(edges=[0, 1, 0, 1])
+    assert [count["rain"] for count in desk.heard("count", 2)] == [0, 4]
+
+
+def test_a_contact_is_reported_at_once_beside_a_counter(desk):
+    door = {"driver": "digital", "name": "door", "pin": 13, "pull": "up", "wake": True}
+    board = desk.board(sensors=[{"driver": "pulse", "pin": 4}, door])
+    board.boot()
+    board.set_pin(13, 0)
+    board.boot()
+    assert [reading["door"] for reading in desk.heard("telemetry", 2)] == [1, 0]
+    assert board.world["wake_on"] == {"2": [4, 0], "3": [13, 1]}
+
+
+def test_bad_credentials_blink_the_led(desk, start_gateway):
+    board = desk.board(port=start_gateway(anonymous=False).port, secret="wrong", led={"pin": 2})
+    board.boot()
+    assert asked(board, "pin") == [[2, 1], [2, 0]] * 5
+    assert "check the device's name and secret" in board.output
+
+
+def test_a_sensor_that_hangs_is_left_out_and_the_board_ends_up_asleep(desk):
+    hang = "import time\nUNITS = {}\nasync def read(board, options):\n  while True: time.sleep_ms(100)"
+    board = desk.board(files={"stuck": hang}, sensors=[{"driver": "stuck"}, {"driver": "sht4x", **I2C}])
+    endings = [board.boot() for _ in range(8)]
+    assert endings.count("watchdog") == 2 and endings[-3:] == ["deep sleep"] * 3
+    assert desk.values()["temperature"] == 25.0
+    assert "hung" in desk.heard("state", 2)[-1]["errors"]["stuck"]
+
+
+@pytest.mark.parametrize(
+    ("path", "content"),
+    [
+        ("wakepost.json", "{"),
+        ("wakepost.json", '{"version":2}'),
+        ("lib/wakepost_node/cycle.py", "def"),
+        ("lib/wakepost_node/drivers/sht4x.py", "import sys; sys.exit()"),
+        ("data", "a file where a folder should be"),
+    ],
+)
+def test_a_broken_installation_still_ends_in_sleep(desk, path, content):
+    board = desk.board()
+    (desk.folder / path).write_text(content)
+    assert board.boot() == "deep sleep"
+    assert "Traceback" in board.output and board.world["sleep_ms"] == 600_000
+
+
+@pytest.mark.parametrize("after_ms", [1, 12])
+def test_ctrl_c_gives_the_repl_and_first_moves_the_readings_to_flash(desk, after_ms):
+    board = desk.board(sample_s=60)
+    for _ in range(3):
+        board.boot()
+    assert board.boot(interrupt_at_ms=after_ms + 9, reset_cause=RESET if after_ms > 1 else 4) == "repl"
+    assert "Traceback" not in board.output and board.world["watchdog_ms"] == 3_600_000
+    board.power_on()
+    board.boot()
+    assert [reading["seq"] for reading in desk.heard("telemetry", 4)][:3] == [1, 2, 3]
+
+
+def test_the_clock_is_set_from_connack_in_the_boards_own_epoch(desk):
+    desk.board().boot()
+    assert desk.heard("telemetry")[0]["time"] == pytest.approx(time.time(), abs=30)

@@ -1,0 +1,293 @@
+"""The firmware on CPython, on a board that a test controls, against the gateway's real core in virtual time."""
+
+import json
+import types
+from random import Random
+
+from host_tests.support.rig import SITE, Rig
+from wakepost_gateway.broker.connection import Connection
+from wakepost_gateway.config.types import BUILT_IN
+from wakepost_gateway.mqtt import packets
+from wakepost_gateway.mqtt.decoder import Decoder
+from wakepost_gateway.mqtt.encoder import encode
+from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC
+from wakepost_node.cycle import wake
+from wakepost_node.settings import Settings
+
+YEAR_2000_S = 946_684_800
+
+
+def settings(**values):
+    """The contents of a `wakepost.json`."""
+    kinds = {row.name: {"qos": row.qos, "retain": row.retain} for row in BUILT_IN}
+    kinds.update(values.pop("types", {}))
+    return {
+        "version": 1,
+        "site": SITE,
+        "name": "d1",
+        "host": "127.0.0.1",
+        "tls": False,
+        "types": kinds,
+        **values,
+    }
+
+
+class Interrupted(BaseException):
+    """The board has lost power, or has been reset."""
+
+
+@types.coroutine
+def _wait_a_moment():
+    yield
+
+
+class Flash:
+    def __init__(self, node):
+        self.files, self.writes, self.room, self._node = {}, 0, 10**9, node
+
+    def read(self, name, start=0, size=65536):
+        return self.files.get(name, b"")[start : start + size]
+
+    def names(self):
+        return list(self.files)
+
+    def write(self, name, data):
+        self._node.step()
+        self.files.setdefault(name, b"")
+        self._node.step()
+        if sum(map(len, self.files.values())) - len(self.files[name]) + len(data) > self.room:
+            raise OSError(28)
+        self.files[name] = data
+        self.writes += 1
+
+    def append(self, name, data):
+        self.write(name, self.read(name) + data)
+
+    def remove(self, name):
+        self._node.step()
+        del self.files[name]
+
+
+class Wire:
+    """One connection. `up` and `down` list its packets."""
+
+    def __init__(self, link):
+        self.up, self.down, self.writes, self.round_trips = [], [], 0, 0
+        self.unread, self.closed, self.turned = b"", False, False
+        self._link, self._from_broker, self._from_device = link, Decoder(packets.V5), Decoder()
+        link.rig.core.begin_turn()
+        self.connection = Connection(link.rig.broker, self, "127.0.0.1", True, "")
+
+    def write(self, data):
+        self._from_broker.feed(data)
+        for packet in filter(None, map(self._link.downward, iter(self._from_broker.next, None))):
+            self.down.append(packet)
+            self.unread += packet if isinstance(packet, bytes) else encode(packet)
+
+    def close(self):
+        self.closed = True
+
+    def send(self, data):
+        self.writes += 1
+        self.turned = True
+        self._from_device.feed(data)
+        sent = list(iter(self._from_device.next, None))
+        self.up += sent
+        if (passed := list(filter(None, map(self._link.upward, sent)))) and not self.closed:
+            self._link.rig.core.begin_turn()
+            self.connection.receive(b"".join(map(encode, passed)))
+            self._link.rig.settle()
+
+    def sent(self, kind):
+        return [packet for packet in self.up if packet.kind == kind]
+
+
+class Link:
+    """`upward` and `downward` see each packet, and return it, another, or None to lose it."""
+
+    hint = b""
+
+    def __init__(self, node):
+        self._node, self.rig = node, node.rig
+        self.wires, self.joins, self.ntp_requests = [], [], 0
+        self.heal()
+
+    def heal(self):
+        self.down = False
+        self.upward = self.downward = lambda packet: packet
+
+    def lose(self, kind):
+        self.upward = self.downward = lambda packet: None if packet.kind == kind else packet
+
+    async def join(self, timeout_ms):
+        self.joins.append(self.rig.machine.uptime)
+        if self.down:
+            raise OSError("no access point")
+
+    async def open(self, timeout_ms):
+        self.wires.append(Wire(self))
+
+    async def write(self, data, timeout_ms):
+        self._node.step()
+        self.wires[-1].send(bytes(data))
+
+    async def readinto(self, buffer, timeout_ms):
+        self._node.step()
+        wire, machine = self.wires[-1], self.rig.machine
+        wire.round_trips += wire.turned
+        wire.turned = False
+        deadline = machine.uptime + timeout_ms / 1000
+        while not wire.unread:
+            if wire.closed:
+                raise OSError("closed")
+            if machine.uptime >= deadline:
+                return 0
+            await _wait_a_moment()
+            self.rig.wait(min(1, deadline - machine.uptime) + 1e-6)
+        count = min(len(buffer), len(wire.unread))
+        buffer[:count], wire.unread = wire.unread[:count], wire.unread[count:]
+        return count
+
+    def close(self):
+        if self.wires and not self.wires[-1].closed:
+            self.wires[-1].closed = True
+            self.rig.core.begin_turn()
+            self.wires[-1].connection.lost()
+            self.rig.settle()
+
+    async def leave(self):
+        pass
+
+    async def network_time_ms(self, timeout_ms):
+        self.ntp_requests += 1
+        return int(self.rig.machine.unix * 1000)
+
+    def signal_dbm(self):
+        return -67
+
+
+class Pins:
+    def __init__(self):
+        self.outputs, self.level, self.changes, self.battery_v = {}, 1, 0, 3.9
+
+    def write(self, pin, level):
+        self.outputs[pin] = level
+
+    def watch(self, pin, pull):
+        changes, self.changes = self.changes, 0
+        return self.level, changes
+
+    def read_uv(self, pin):
+        return int(self.battery_v / 2 * 1e6)
+
+
+class Node:
+    """A `Board` with one thermometer, and a subscriber that hears all that the device says."""
+
+    def __init__(self, rig=None, seed=0, **values):
+        self.rig = rig or Rig()
+        self.settings = Settings(settings(**{"sensors": [{"driver": "thermometer"}], **values}))
+        self.link, self.flash, self.pins = Link(self), Flash(self), Pins()
+        self.temperature, self.drift = 21.0, 0.0
+        self.modules = {"thermometer": types.SimpleNamespace(UNITS={"temperature": "°C"}, read=self._read)}
+        self.notes, self.messages = [], []
+        self.steps_left = None
+        self.random = Random(seed).randrange
+        self.power_cut()
+        self.listen()
+
+    # What a test does.
+
+    def listen(self):
+        self.listener = self.rig.connect(f"listener of {self.settings.name}")
+        self.listener.subscribe("#", qos=2)
+
+    def reset(self):
+        self._wake, self._wake_at, self.steps_left = None, self.rig.machine.uptime, None
+        self.link.close()
+
+    def power_cut(self):
+        self.reset()
+        self.memory, self._offset_s = b"", YEAR_2000_S - self.rig.machine.unix
+
+    def wake(self, count=1):
+        """Sleeps until the next wake, and sees it through. Returns the seconds of sleep that it asks for."""
+        for _ in range(count):
+            self._sleep_until(self._wake_at)
+            while not self._advance():
+                pass
+        return self._wake_at - self.rig.machine.uptime
+
+    def run(self, seconds):
+        end = self.rig.machine.uptime + seconds
+        while (self.rig.machine.uptime if self._wake else self._wake_at) < end:
+            self._sleep_until(self._wake_at)
+            self._advance()
+        self._sleep_until(end)
+
+    def heard(self, kind):
+        """Every payload so far on one of the device's topics, or on a whole topic."""
+        self.messages += self.listener.receive()
+        topics = (kind, self.settings.prefix.decode() + kind)
+        return [json.loads(each.message.payload) for each in self.messages if each.message.topic in topics]
+
+    def noted(self, event):
+        return [detail for name, detail in self.notes if name == event]
+
+    def tell(self, kind, payload, correlation=None, response_topic=None):
+        properties = [(CORRELATION_DATA, correlation), (RESPONSE_TOPIC, response_topic)]
+        self.rig.connect("operator").publish(
+            self.settings.prefix.decode() + kind,
+            payload if isinstance(payload, bytes) else json.dumps(payload).encode(),
+            qos=2,
+            retain=kind == "config",
+            properties=[each for each in properties if each[1]],
+        )
+
+    def step(self):
+        if self.steps_left is not None:
+            self.steps_left -= 1
+            if self.steps_left < 0:
+                raise Interrupted
+
+    def _sleep_until(self, uptime):
+        seconds = max(uptime - self.rig.machine.uptime, 0)
+        self._offset_s += seconds * self.drift
+        self.rig.wait(seconds)
+        self.messages += self.listener.receive()
+
+    def _advance(self):
+        self._wake = self._wake or wake(self)
+        try:
+            self._wake.send(None)
+        except StopIteration as stop:
+            self._wake, self._wake_at = None, self.rig.machine.uptime + stop.value / 1000 / (1 + self.drift)
+        return not self._wake
+
+    async def _read(self, board, options):
+        return {"temperature": self.temperature}
+
+    # What the firmware sees.
+
+    def ticks_ms(self):
+        return int(self.rig.machine.uptime * 1000)
+
+    def time_ms(self):
+        return round((self.rig.machine.unix + self._offset_s) * 1000)
+
+    def set_time_ms(self, unix_ms):
+        self._offset_s = unix_ms / 1000 - self.rig.machine.unix
+
+    def read_memory(self):
+        return self.memory
+
+    def write_memory(self, data):
+        self.step()
+        assert len(data) <= 2048
+        self.memory = data
+
+    def load(self, name):
+        return self.modules[name]
+
+    def note(self, event, detail):
+        self.notes.append((event, detail))
