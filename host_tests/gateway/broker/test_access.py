@@ -224,3 +224,13 @@ def test_a_guesser_locks_out_no_other_address_and_no_device(rig):
 def test_no_password_reaches_the_log(rig):
     rig.log_in("admin", password=b"hunter2")
     assert "hunter2" not in rig.logged("refusal")[0].text
+
+
+def test_a_hundred_programs_that_log_in_at_once_as_one_user_all_get_in_on_one_check(rig):
+    checks = []
+    rig.machine.check_password = lambda hashed, password, done: checks.append(done)
+    clients = [rig.log_in("admin", f"program {number}") for number in range(100)]
+    (done,) = checks
+    done(True)
+    rig.settle()
+    assert [client.take()[0].reason for client in clients] == [0] * 100

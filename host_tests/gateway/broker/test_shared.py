@@ -138,3 +138,21 @@ def test_a_group_ends_with_its_last_member(rig):
     rig.wait(61)
     assert rig.publish("jobs/new").reason == 0x10
     assert rig.subscriber(SHARE, expiry_s=60).payloads() == []
+
+
+def test_a_backlog_in_memory_goes_to_disk_when_a_stored_session_joins(rig):
+    rig.subscriber(SHARE, properties=ONE_AT_A_TIME)
+    jobs = post(rig, 4)
+    rig.subscriber(SHARE, 1, "lasting", expiry_s=60, properties=ONE_AT_A_TIME)
+    rig.cut_power()
+    assert sorted(rig.connect("lasting", expiry_s=60).payloads()) == jobs[1:]
+
+
+def test_a_group_whose_members_were_all_lost_in_a_crash_leaves_no_backlog(rig):
+    rig.subscriber(SHARE, properties=ONE_AT_A_TIME)
+    rig.subscriber(SHARE, expiry_s=60).send(Unsubscribe(1, [SHARE]))
+    post(rig, 4)
+    rig.crash()
+    rig.wait(1)
+    assert list(rig.database.scan("segment/")) == []
+    assert rig.subscriber(SHARE, expiry_s=60).payloads() == []

@@ -2,6 +2,7 @@
 
 import re
 import socket
+import ssl
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from host_tests.support.processes import eventually
 from host_tests.support.rig import publish_packet
 from host_tests.support.transports import SCHEMES, Everywhere
 from host_tests.support.wire import Wire, greeting
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import PINGREQ, PUBREC, PUBREL, Ack, Packet
+from wakepost_tools.provision.certificates import Authority
 
 LIMITS = '[limits]\nmemory_queue_size = "2 MB"\nconnect_timeout = "2s"'
 DASHBOARD = "https://dashboard.example"
@@ -31,6 +34,10 @@ def memory_of(gateway):
     return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) * 1024
 
 
+def secure(wire, ca):
+    wire.socket = ssl.create_default_context(cafile=ca).wrap_socket(wire.socket, server_hostname="127.0.0.1")
+
+
 def test_a_malformed_packet_closes_that_one_connection(gateway):
     with gateway.paho("mqtt") as bystander, Wire(gateway.port("mqtt")) as wire:
         wire.ask(greeting("culprit"))
@@ -39,8 +46,11 @@ def test_a_malformed_packet_closes_that_one_connection(gateway):
         assert bystander.publish("t") < 0x80
 
 
-def test_a_client_still_writing_an_oversized_packet_learns_why_it_was_closed(gateway):
-    with Wire(gateway.port("mqtt")) as wire:
+@pytest.mark.parametrize("scheme", ["mqtt", "mqtts"])
+def test_a_client_still_writing_an_oversized_packet_learns_why_it_was_closed(gateway, scheme):
+    with Wire(gateway.port(scheme)) as wire:
+        if scheme == "mqtts":
+            secure(wire, gateway.authority.cert)
         wire.ask(greeting("large"))
         assert wire.ask(publish_packet("t", bytes(20_000_000))).reason == 0x95
 
@@ -58,6 +68,17 @@ def test_a_socket_that_never_says_connect_is_closed_on_every_transport(gateway):
     with ExitStack() as stack:
         wires = [stack.enter_context(Wire(gateway.port(scheme))) for scheme in SCHEMES]
         assert [wire.socket.recv(1) for wire in wires] == [b""] * 4
+    eventually(lambda: "a TLS handshake failed: it took too long" in gateway.server.log)
+
+
+def test_a_failed_tls_handshake_is_logged_with_its_likely_cause(gateway, tmp_path):
+    (other := Authority(tmp_path)).create("another site")
+    with Wire(gateway.port("mqtts")) as wire, pytest.raises(ssl.SSLCertVerificationError):
+        secure(wire, other.cert)
+    eventually(lambda: "does not trust this gateway's authority" in gateway.server.log)
+    with Wire(gateway.port("mqtts")) as wire:
+        wire.send(greeting("plain"))
+        eventually(lambda: "spoke without TLS" in gateway.server.log)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

@@ -41,6 +41,24 @@ def test_the_gateway_starts_afresh_and_keeps_the_damaged_file(start_gateway, dam
     assert "ERROR alert: the database was damaged" in gateway.log and "Traceback" not in gateway.log
 
 
+def test_damage_deep_in_a_large_database_is_set_aside_once_it_shows(start_gateway):
+    gateway = start_gateway()
+    with Paho(gateway.url, "away", expiry_s=600) as away:
+        away.subscribe("t")
+    with Paho(gateway.url) as sender:
+        for _ in range(40):
+            sender.publish("t", bytes(1_000_000))
+    gateway.stop()
+    with (gateway.folder / "data" / "wakepost.db").open("r+b") as database:
+        database.seek(20_000_000)
+        database.write(bytes(100_000))
+
+    with Paho(gateway.start().url, "away", expiry_s=600):
+        assert gateway.process.wait(20) != 0
+    assert "is damaged" in gateway.log and "Traceback" not in gateway.log
+    assert "alert: the database was damaged" in gateway.start().log
+
+
 @pytest.fixture(scope="module")
 def crashed(tmp_path_factory):
     """A data folder as a power cut leaves it: with the newest commits in the write-ahead log."""
