@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from wakepost_node.board import Board
 
 _FLAT_SLEEP_MS = const(3600000)
-_DAY_MS = const(86400000)
 
 
 async def wake(board: "Board") -> int:
@@ -60,6 +59,4 @@ def _until_next_wake_ms(device: Device) -> int:
     memory = device.memory
     now_ms = device.board.time_ms()
     device.keep_schedule_in_reach(now_ms)
-    if memory.retry_at > now_ms + _DAY_MS + 2000 * device.interval_s():  # the clock has stepped back
-        memory.retry_at = now_ms
     return max(min(memory.sample_at, memory.report_at, memory.retry_at or memory.report_at) - now_ms, 1)

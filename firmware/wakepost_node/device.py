@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from wakepost_node.board import Board
 
+REJECTED_MS = const(4 * 3600000)  # between tries with credentials that were refused
+
 _EARLY_MS = const(50)  # a wake this far ahead of its time is on time
 _SEQ_BLOCK = const(256)
 _ALARMS_AND_COUNTS = const(2000)
@@ -56,18 +58,20 @@ class Device:
         self.remember()
 
     def back_off(self, cause: str) -> None:
-        """Retries start at a second and double, to a cap that is short of the will delay."""
+        """Retries start at a second, and double."""
         memory = self.memory
         self.complain(cause)
-        interval_s = self.interval_s()
-        cap_s = max(interval_s, min(2 * interval_s, 3600))
-        if self.settings.mode == "connected":
-            cap_s = min(cap_s, self.settings.keep_alive_s)
-        self.retry_in(1000 * min(1 << min(memory.failures, 20), cap_s))
+        self.retry_in(min(1000 << min(memory.failures, 20), self._retry_cap_ms()))
         memory.failures = min(memory.failures + 1, 255)
 
     def retry_in(self, about_ms: int) -> None:
         self.memory.retry_at = self.board.time_ms() + about_ms * 3 // 4 + self.board.random(about_ms // 2)
+
+    def _retry_cap_ms(self) -> int:
+        """Short of the will delay, so that a device which a busy broker turns away is not called offline."""
+        interval_s = self.interval_s()
+        cap_s = max(interval_s, min(2 * interval_s, 3600))
+        return 1000 * (min(cap_s, self.settings.keep_alive_s) if self.settings.mode == "connected" else cap_s)
 
     def complain(self, text: str) -> None:
         self.memory.error = bytes([min(ord(character), 126) for character in text[:100]])  # ASCII
@@ -95,11 +99,13 @@ class Device:
             self.urgent = True
             await self.sample()
         self.keep_schedule_in_reach(now_ms)
-        if now_ms + _EARLY_MS >= memory.sample_at:
-            memory.sample_at = _following(memory.sample_at, self.sample_s() * 1000, now_ms)
+        # Both move on before any work, which may end in a reset, so that they stay in step.
+        sample_at, report_at = memory.sample_at, memory.report_at
+        memory.sample_at = _following(sample_at, self.sample_s() * 1000, now_ms)
+        memory.report_at = _following(report_at, self.interval_s() * 1000, now_ms)
+        if memory.sample_at != sample_at:
             await self.sample()
-        if now_ms + _EARLY_MS >= memory.report_at:
-            memory.report_at = _following(memory.report_at, self.interval_s() * 1000, now_ms)
+        if memory.report_at != report_at:
             self.report_due = True
             self.count()
 
@@ -108,6 +114,9 @@ class Device:
         memory = self.memory
         memory.sample_at = min(memory.sample_at, now_ms + _EARLY_MS + self.sample_s() * 1000)
         memory.report_at = min(memory.report_at, now_ms + _EARLY_MS + self.interval_s() * 1000)
+        if memory.retry_at:
+            longest_ms = REJECTED_MS if memory.rejected else self._retry_cap_ms()
+            memory.retry_at = min(memory.retry_at, now_ms + longest_ms * 5 // 4)
 
     def should_connect(self) -> bool:
         memory = self.memory
@@ -170,4 +179,7 @@ class Device:
 
 
 def _following(due_ms: int, period_ms: int, now_ms: int) -> int:
-    return due_ms + period_ms if due_ms + period_ms > now_ms + _EARLY_MS else now_ms + period_ms
+    """The first time on a grid that is not yet due. A `due_ms` of 0 starts a new grid."""
+    due_ms = due_ms or now_ms
+    late_ms = now_ms + _EARLY_MS - due_ms
+    return due_ms if late_ms < 0 else due_ms + (late_ms // period_ms + 1) * period_ms

@@ -1,6 +1,7 @@
 """The radio's part of a wake, and what each kind of failure leads to."""
 
 from wakepost_node import clock, const
+from wakepost_node.device import REJECTED_MS
 from wakepost_node.memory import EVERYTHING
 from wakepost_node.mqtt.codec import MQTTError
 from wakepost_node.outbox import BUSY
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from wakepost_node.device import Device
 
 _HOUR_MS = const(3600000)
-_REJECTED_MS = const(4 * _HOUR_MS)
 _BUSY_FAILURES = const(5)  # a busy broker is left alone as if it had already failed this often
 _NOT_AUTHORIZED = const(0x87)
 
@@ -56,7 +56,7 @@ def _refused(device: "Device", reason: int, at_connect: bool) -> None:
         device.complain(text + ": check the device's name and secret")
         device.board.note("rejected", reason)
         memory.rejected = True
-        device.retry_in(_REJECTED_MS)
+        device.retry_in(REJECTED_MS)
         return
     if reason in BUSY or reason == _NOT_AUTHORIZED:
         memory.failures = max(memory.failures, _BUSY_FAILURES)

@@ -26,6 +26,8 @@ def encode(value: object, decimals: int = 3) -> str:
     if isinstance(value, int):
         return str(value)
     if isinstance(value, str):
+        if value.replace("_", "").isalpha():  # nearly every key, and far quicker
+            return '"%s"' % value
         return '"%s"' % "".join([_escape(character) for character in value])
     if isinstance(value, dict):
         return "{%s}" % ",".join([encode(str(key)) + ":" + encode(value[key]) for key in sorted(value)])

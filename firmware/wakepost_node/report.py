@@ -169,7 +169,8 @@ class Report:
                 packet_id = self._outbox.publish("state", encode(state(device)).encode())
             else:
                 kind = "config" if owed == CONFIG else "command"
-                options = settings.types[kind][0] | (properties.NO_RETAINED if owed == COMMANDS else 0)
+                qos = min(settings.types[kind][0], self.session.limits[1])
+                options = qos | (properties.NO_RETAINED if owed == COMMANDS else 0)
                 packet_id = self.session.subscribe(settings.prefix + kind.encode(), options)
                 self._more_may_come = True
             self._unsettled[packet_id] = owed

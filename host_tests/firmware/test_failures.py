@@ -270,3 +270,24 @@ def test_a_flat_battery_keeps_the_radio_off_and_saves_what_waits():
     node.pins.battery_v = 4.1
     node.run(200)
     assert seqs(node)[:6] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_clock_that_steps_back_delays_neither_samples_nor_retries():
+    node = started(interval_s=60)
+    node.link.down = True
+    node.run(600)
+    node.link.heal()
+    node.set_time_ms(node.time_ms() - 365 * 86_400_000)
+    node.run(400)
+    assert len(seqs(node)) >= 15
+
+
+def test_one_reset_in_a_sensor_does_not_get_it_left_out():
+    node = started()
+    node.steps_left = 2
+    with pytest.raises(Interrupted):
+        node.wake()
+    node.reset()
+    node.run(1000)
+    assert len(seqs(node)) == 2
+    assert node.wake() == pytest.approx(900, abs=0.1)

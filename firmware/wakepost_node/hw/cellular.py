@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _POWER_DOWN = {"sim7000": "AT+CPOWD=1", "bg96": "AT+QPOWD=1"}
 _REGISTERED = ("1", "5")  # at home, or roaming
+_OFF, _WRONG_PIN = "o", "p"  # what the hint remembers
 _GUARD_MS = const(1100)  # the silence around "+++", and the press of PWRKEY
 _MAX_ANSWER = const(2048)
 
@@ -56,15 +57,18 @@ class Cellular(Link):
             self._ppp = None
             self._hang_up()
         if "power_pin" in self._options:  # with no way to switch it on again, it stays on
-            self._ask(_POWER_DOWN[self._options.get("modem", "sim7000")], 3000, "DOWN")
+            command = _POWER_DOWN[self._options.get("modem", "sim7000")]
+            if self._ask(command, 3000, "DOWN") is not None:
+                self.radio_hint += _OFF
 
     def signal_dbm(self) -> int | None:
         return self._signal_dbm
 
     def _switch_on(self) -> None:
-        if self._answers():
-            return
-        self._hang_up()  # a reset may have left it in a call, and PWRKEY would then switch it off
+        known_off = _OFF in self.radio_hint
+        self.radio_hint = self.radio_hint.replace(_OFF, "")
+        if not known_off and not self._answers():
+            self._hang_up()  # a reset may have left it in a call, and PWRKEY would then switch it off
         if not self._answers() and "power_pin" in self._options:
             pressed = self._options.get("power_level", 1)
             key = machine.Pin(self._options["power_pin"], machine.Pin.OUT, value=pressed)
@@ -83,10 +87,10 @@ class Cellular(Link):
                 return
             if status == "SIM PIN":
                 # Three wrong tries lock a SIM, so one that fails is not tried again until the next power-on.
-                if self.radio_hint or "sim_pin" not in self._options:
+                if _WRONG_PIN in self.radio_hint or "sim_pin" not in self._options:
                     raise OSError("cellular: the SIM needs its right PIN")
                 if self._ask('AT+CPIN="%s"' % self._options["sim_pin"], 5000) is None:
-                    self.radio_hint = "wrong PIN"
+                    self.radio_hint += _WRONG_PIN
             self._bide(500, "the SIM is not ready")
         raise OSError("cellular: the SIM is missing or locked")
 

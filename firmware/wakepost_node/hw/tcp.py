@@ -14,6 +14,7 @@ TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
+_TICKS_MASK = const(0x3FFFFFFF)
 _IPPROTO_TCP = const(6)
 _TCP_NODELAY = const(1)
 
@@ -21,15 +22,12 @@ _TCP_NODELAY = const(1)
 class Tcp:
     def __init__(self) -> None:
         self._socket: Any = None
-        self._ticks = time.ticks_ms()
-        self._elapsed_ms = 0
+        self._ticks: Any = 0
 
     def ticks_ms(self) -> int:
         """Unlike `time.ticks_ms`, it does not wrap."""
-        ticks = time.ticks_ms()
-        self._elapsed_ms += time.ticks_diff(ticks, self._ticks)
-        self._ticks = ticks
-        return self._elapsed_ms
+        self._ticks += (time.ticks_ms() - self._ticks) & _TICKS_MASK
+        return int(self._ticks)
 
     def dial(self, host: str, port: int, timeout_ms: int, context: "Any" = None, name: str = "") -> None:
         """With a TLS `context`, the first write shakes hands, and checks that the server is `name`."""

@@ -133,11 +133,13 @@ class Client:
         if will:
             flags |= 4 | min(will[2], self.limits[1]) << 3 | (will[3] & self.limits[2]) << 5
             tail += sized(encode_properties(will[4])) + field(will[0]) + field(will[1])
-        for flag, text in ((0x80, user), (0x40, password)):
-            if text is not None:
-                flags |= flag
-                tail += field(text)
-        head = b"\0\4MQTT\5" + bytes((flags,)) + word(keep_alive_s)
+        if user is not None:
+            flags |= 0x80
+            tail += field(user)
+        if password is not None:
+            flags |= 0x40
+            tail += field(password)
+        head = b"\0\4MQTT" + word(5 << 8 | flags) + word(keep_alive_s)
         self._put_packet(_CONNECT, head + sized(encode_properties(asked)) + tail)
 
     def publish(
@@ -175,13 +177,14 @@ class Client:
 
         A message's acknowledgement leaves with a later call, so handle the message first.
         """
-        if not self._packet_end():
+        if not self._frame():
             timeout_ms = min(self.timeout_ms, self.keep_alive_s * 500 or _NO_LIMIT)
             # A ping leaves early enough for silence to be noticed within the keep-alive.
             quiet_ms = self.keep_alive_s * 1000 - timeout_ms
             if self.idle() and 0 < quiet_ms <= self.ticks_ms() - self._since_ms:
                 self.ping()
-            await self.flush()
+            if self._used or self.sent < len(self.queue):
+                await self.flush()
             if not self._timing and not self.idle():
                 self._timing = True
                 self._since_ms = self.ticks_ms()
@@ -197,7 +200,7 @@ class Client:
             self._end += count
             if not count and self._timing and self.ticks_ms() >= due_ms:
                 raise OSError(ETIMEDOUT)
-        while end := self._packet_end():
+        while end := self._frame():
             if message := self._handle(end):
                 return message
         return None
@@ -218,7 +221,7 @@ class Client:
             if header & _RELEASED:
                 self._put_packet(_PUBREL, word(packet_id))
             elif header < _SUBSCRIBE:
-                self._put_publish(packet_id, header, topic, payload, properties)
+                self._encode(packet_id, header, topic, payload, properties)
             else:
                 self._put_packet(header & ~_DUP, word(packet_id) + sized(properties) + field(topic) + payload)
         await self._write()
@@ -259,9 +262,7 @@ class Client:
     def _put_packet(self, header: int, body: bytes) -> None:
         self._put(bytes((header,)) + sized(body))
 
-    def _put_publish(
-        self, packet_id: int, header: int, topic: bytes, payload: bytes, properties: bytes
-    ) -> None:
+    def _encode(self, packet_id: int, header: int, topic: bytes, payload: bytes, properties: bytes) -> None:
         """Allocates nothing, so that a long backlog makes no work for the garbage collector."""
         _, maximum_qos, retain_available, maximum_size, _ = self.limits
         qos = min(header & _QOS, maximum_qos << 1)  # [MQTT-3.2.2-11]
@@ -270,7 +271,7 @@ class Client:
         if total > maximum_size:  # [MQTT-3.2.2-15]
             return self._finish(self.sent - 1, _PACKET_TOO_LARGE)
         known = self._aliases.get(topic)
-        alias = total + 5 <= maximum_size and (known or self._new_alias(topic))
+        alias = total + 5 <= maximum_size and (known or self._alias(topic))
         if alias and known:
             size -= len(topic)
             topic = b""
@@ -294,7 +295,7 @@ class Client:
             self._finish(self.sent - 1, 0)
         return None
 
-    def _new_alias(self, topic: bytes) -> int:
+    def _alias(self, topic: bytes) -> int:
         """An alias costs 3 bytes each time, so it goes only to a topic seen before or queued again."""
         aliases = self._aliases
         repeats = topic in aliases
@@ -315,7 +316,7 @@ class Client:
             if len(self._out) > _MAX_OUT:
                 self._out = bytearray(_MAX_OUT)
 
-    def _packet_end(self) -> int:
+    def _frame(self) -> int:
         """Where the next packet ends, or 0 if it is not all here."""
         at = self._start + 1
         size = shift = 0
@@ -346,7 +347,7 @@ class Client:
         elif header == _DISCONNECT:
             raise MQTTError(data[at] if at < end else 0)
         elif header == _CONNACK:
-            self._connected(Reader(bytes(data[at:end])))
+            self._greeted(Reader(bytes(data[at:end])))
         elif header & 0xF0 == _PUBLISH:
             return self._deliver(Message(header, Reader(bytes(data[at:end]))))
         elif header < _PUBACK or end - at < 2:
@@ -361,7 +362,7 @@ class Client:
         self._timing = False
         self._since_ms = self.ticks_ms()
 
-    def _connected(self, reader: Reader) -> None:
+    def _greeted(self, reader: Reader) -> None:
         self.session_present = reader.number(1)
         reason = reader.number(1)
         # A broker that knows only MQTT 3.1.1 refuses with no properties.

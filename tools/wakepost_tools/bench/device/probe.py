@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,6 +79,9 @@ class Ours:
             pass
 
     async def _finish(self) -> None:
+        await self._client.flush()
+        # A radio's round trip. On loopback the acknowledgements would otherwise be read one by one, or not.
+        time.sleep(0.1)
         while not self._client.idle():
             await self._client.poll(5000)
 

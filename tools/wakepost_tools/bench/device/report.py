@@ -77,7 +77,7 @@ class Bench:
         peer_one, peer_twenty = (self._probe("traffic", PEER, self._port, count) for count in (1, 20))
         alone = self._probe("traffic", OURS, self._port, 20)
         heap, facade, peer = (
-            {"publish": self._probe("allocated", module, self._port), "connected": self._held(module)}
+            {"publish": self._allocated(module), "connected": self._held(module)}
             for module in (OURS, FACADE, PEER)
         )
         client = self._size("wakepost_node/mqtt/*")
@@ -97,6 +97,9 @@ class Bench:
             Row("  and with MQTTClient", facade["connected"]),
             Row(f"Heap in kB to drain {FULL_BACKLOG:,} readings", self._least_heap_kb(board), None, 96),
         ]
+
+    def _allocated(self, module: str) -> int:
+        return int(min(self._probe("allocated", module, self._port) for _ in range(3)))
 
     def _held(self, module: str) -> int:
         script = HELD.format(connect=(CONNECT_OURS if module == OURS else CONNECT).format(module, self._port))
