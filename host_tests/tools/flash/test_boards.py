@@ -74,7 +74,7 @@ def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site, mo
     shutil.copytree(board.folder, "copy", ignore=shutil.ignore_patterns("lib", "incoming"))
     run("flash", "--output", "copy")
     assert files == contents(site.folder / "copy")
-    assert files["main_before_wakepost.py"] == b"print('mine')"
+    assert files["main.py.before"] == b"print('mine')"
     assert run("device", "list") == "shed\n"
     arguments = str(started.call_args_list)
     assert "mpremote" in arguments

@@ -101,7 +101,11 @@ def test_a_laptop_needs_only_the_provisioning_file(site, monkeypatch, tmp_path):
     settings = flashed("--provisioning shed.toml --wifi home --sensor ds18b20:pin=4,name=soil")
     with site.start().login("shed", settings["secret"]) as shed:
         assert (shed.reason, settings["host"], settings["port"]) == (0, "localhost", site.tls_port)
-    assert flashed("") == settings
+    run("init", "-c", "trial/wakepost.toml")
+    assert flashed("") == flashed("-c trial/wakepost.toml") == settings
+    assert "belongs to the site acme/izmir" in refusal(
+        "flash", "shed", "-c", "trial/wakepost.toml", "--output", "board"
+    )
     assert "Run `wakepost device add barn`" in refusal("flash", "barn", "--wifi", "home", "--dry-run")
 
 
@@ -125,6 +129,9 @@ def test_a_cellular_board_can_point_straight_at_another_broker(site, monkeypatch
     )
     assert (settings["battery"]["pin"], settings["led"]) == (35, {"pin": 12, "level": 0}) and settings["ntp"]
     assert "field" not in run("device", "list")
+    monkeypatch.delenv("WAKEPOST_BROKER_PASSWORD")
+    assert "secret" not in flashed("--broker mqtt://broker.example --site farm")
+    assert "ca.der" not in contents(site.folder / "board")
 
 
 def test_at_a_terminal_it_asks_for_what_is_missing(site, monkeypatch):
@@ -150,6 +157,14 @@ def test_a_dry_run_changes_nothing(site, kit):
     before = contents(site.folder.parent)
     assert "acme/izmir/bed reports every 10m" in run("flash", "bed", "-d", "kit/device.toml", "--dry-run")
     assert contents(site.folder.parent) == before
+
+
+def test_a_device_file_can_be_checked_with_no_gateway_and_no_name(kit):
+    assert "alarm on moisture, below 20" in run("flash", "-d", "kit/device.toml", "--dry-run")
+
+
+def test_a_folder_with_other_files_is_left_alone(site):
+    assert "holds other files" in refusal("flash", "shed", "--wifi", "home", "--output", "certs")
 
 
 @pytest.mark.parametrize(

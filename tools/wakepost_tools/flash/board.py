@@ -20,7 +20,6 @@ from wakepost_tools.flash.programs import chip_name, mpremote
 OLDEST_MICROPYTHON = (1, 26)
 PIECE_BYTES = 3072  # A script holds at most two, so that a board with little free memory can compile it.
 STAGE = "incoming"
-FOREIGN_MAIN = "main_before_wakepost.py"
 
 _PATHS = [MAIN, settings.FILE, *CREDENTIAL_FILES, FIRMWARE_FOLDER, settings.USER_FOLDER, STAGE]
 _SURVEY = f"survey({_PATHS!r}, {settings.FILE!r})"
@@ -68,13 +67,21 @@ def install(port: str, plan: Plan, before: Survey, progress: Callable[[float], N
     moves = [
         (staged_as[path], path) for path in sorted(changed, key=lambda path: (path in last, path == MAIN))
     ]
-    if MAIN in changed and MAIN in now.files and not now.settings:
-        moves.insert(0, (MAIN, FOREIGN_MAIN))
+    moves = in_the_way(plan, now) + moves
     leftovers = [path for path in now.files if path.startswith(f"{STAGE}/") and path not in staged]
     removals = leftovers + [path for path in now.files if plan.is_stale(path)]
     if moves or removals:
         _verify(_run(port, [f"rearrange({moves!r}, {removals!r})"]), plan.files)
     return len(changed)
+
+
+def in_the_way(plan: Plan, found: Survey) -> list[tuple[str, str]]:
+    """Someone's own code, with the name that it is kept under: another program, or a source that hides a .mpy."""
+    sources = [path for path in found.files if path.startswith(settings.USER_FOLDER) and path.endswith(".py")]
+    paths = [path for path in sources if f"{path[:-3]}.mpy" in plan.files]
+    if MAIN in found.files and MAIN in found.lacks(plan.files) and not found.settings:
+        paths.append(MAIN)
+    return [(path, f"{path}.before") for path in paths]
 
 
 def restart(port: str) -> None:

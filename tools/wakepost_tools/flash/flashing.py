@@ -11,17 +11,19 @@ from platformdirs import user_state_path
 from rich.progress import Progress
 
 from wakepost_boards import Profile, is_file, load_profile, profile_names
+from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
 from wakepost_tools.flash import board, image, programs
 from wakepost_tools.flash.board import Survey
-from wakepost_tools.flash.compiler import MAIN, bytecode_version, compile_firmware
+from wakepost_tools.flash.compiler import bytecode_version, compile_firmware
 from wakepost_tools.flash.plan import Plan, make_plan, parse_settings
 from wakepost_tools.flash.port import Answer, Port
 from wakepost_tools.flash.request import Request
 from wakepost_tools.prompts import has_terminal
 from wakepost_tools.provision.files import read_bytes, write_private
+from wakepost_tools.provision.provisioning import device_types
 
 AWAKE_S = 1.0  # A board that is awake answers within this,
 BOOT_S = 4.0  # one that was just reset within this,
@@ -45,10 +47,8 @@ def flash(request: Request, handling: Handling) -> None:
     with _sent_back_to_work(port, found):
         previous = _previous(found)
         profile = _profile(request, chip, previous)
-        if handling.erase or previous:
-            make_plan(
-                request, profile, previous, firmware
-            )  # Any objection comes before the board is changed.
+        if handling.erase or previous:  # Any objection must come before the board is changed.
+            make_plan(request, profile, previous, firmware)
     if handling.erase or handling.image or not (found and found.can_run(bytecode_version(firmware))):
         found = _install_micropython(profile, handling)
         previous = _previous(found)
@@ -62,8 +62,8 @@ def flash(request: Request, handling: Handling) -> None:
     with _step("Copying the firmware") as progress:
         changed = board.install(port.name, plan, found, progress)
     click.echo(f"Verified {len(plan.files)} files, of which {changed} were new or changed.")
-    if MAIN in found.lacks(firmware) and MAIN in found.files and not previous:
-        click.echo(f"The board's earlier {MAIN} is now {board.FOREIGN_MAIN}.")
+    for path, aside in board.in_the_way(plan, found):
+        click.echo(f"The board's own {path} is kept as {aside}.")
     plan.register()  # Only now, so that a run that ends early leaves the name free for the next.
     write_private(_record(plan.values["name"]), b"")
     board.restart(port.name)
@@ -73,8 +73,8 @@ def flash(request: Request, handling: Handling) -> None:
 def write_folder(request: Request, folder: Path) -> None:
     """As `flash`, with a folder in place of the board's file system."""
     saved = folder / settings.FILE
-    if not saved.exists() and (folder / MAIN).exists():
-        raise UserError(f"{folder} holds another program's {MAIN}. Choose an empty folder.")
+    if not saved.exists() and any(folder.glob("*")):
+        raise UserError(f"{folder} holds other files. Choose a new or empty folder.")
     plan = _plan_with_no_board(request, parse_settings(read_bytes(saved)) if saved.exists() else {})
     for path in sorted(plan.files, key=lambda path: path != settings.FILE):
         write_private(folder / path, plan.files[path])
@@ -89,9 +89,10 @@ def write_folder(request: Request, folder: Path) -> None:
 
 def rehearse(request: Request, image_file: Path | None) -> None:
     """Checks and compiles everything, and changes nothing."""
-    request.name = request.name or "NAME"
     request.replace = True  # Only the board can tell whether it is the device that has this name already.
-    plan, profile = _plan_with_no_board(request, {}), _profile(request, None, {})
+    updated = {"site": "SITE", "name": "NAME", "host": "GATEWAY", "wifi": {"ssid": "NETWORK", "password": ""}}
+    previous = {} if request.name else updated | {"types": device_types(TypeTable("SITE", {}))}
+    plan, profile = _plan_with_no_board(request, previous), _profile(request, None, previous)
     if image_file:
         image.check_image(image_file, profile)
     click.echo(
@@ -172,9 +173,7 @@ def _install_micropython(profile: Profile, handling: Handling) -> Survey:
         with _step("Getting MicroPython"):
             path = image.fetch_image(profile)
     for erase in (handling.erase, True):
-        with _step(
-            "Erasing the flash and writing MicroPython" if erase else "Writing MicroPython"
-        ) as progress:
+        with _step("Erasing, and writing MicroPython" if erase else "Writing MicroPython") as progress:
             programs.write_image(port.name, profile, path, erase, progress)
         if (answer := port.knock(FIRST_BOOT_S)) is Answer.PROMPT:
             return board.survey(port.name)

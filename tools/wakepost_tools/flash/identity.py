@@ -47,6 +47,11 @@ def identity_for(request: Request, previous: dict[str, Any]) -> Identity:
         account = accounts.devices.get(name)
         known = account is not None and account.secret_sha256 == digest(previous.get("secret", "").encode())
         if known or request.name:
+            if previous.get("site", gateway.site) != gateway.site and not (known or request.replace):
+                raise UserError(
+                    f"This board belongs to the site {previous['site']}, and the gateway here has {gateway.site}. "
+                    "Leave out the name to update it, or add --replace to move it here."
+                )
             secret = previous["secret"] if known and not request.replace else new_secret()
             check_device(accounts, name, secret, request.replace)
             host = request.host or (previous["host"] if known and previous["tls"] else None)

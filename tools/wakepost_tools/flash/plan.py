@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from wakepost_boards import Profile
+from wakepost_gateway.config.reader import Table
 from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
 from wakepost_tools.flash.compiler import FIRMWARE_FOLDER, compile_file
 from wakepost_tools.flash.device_file import DRIVER_KEYS, DeviceFile, Sensor, given
-from wakepost_tools.flash.identity import CREDENTIAL_FILES, FILE_KEYS, KEYS, Identity, identity_for
+from wakepost_tools.flash.identity import FILE_KEYS, KEYS, Identity, identity_for
 from wakepost_tools.flash.request import Request, ask_for_the_rest
 from wakepost_tools.flash.wiring import check_settings
 from wakepost_tools.provision import accounts
@@ -24,14 +27,14 @@ class Plan:
     identity: Identity
     values: dict[str, Any]
     files: dict[str, bytes]  # By path from the board's root.
+    old_credentials: set[str]
     replace: bool
 
     def is_stale(self, path: str) -> bool:
-        """Of the files on a board. What an older firmware left, and sources that would hide new code."""
-        if path in self.files or path in map(self.values.get, FILE_KEYS):
-            return False
-        hides = path.endswith(".py") and f"{path[:-3]}.mpy" in self.files
-        return hides or path in CREDENTIAL_FILES or path.startswith(f"{FIRMWARE_FOLDER}/")
+        """Whether a file on the board is one that an earlier run put there, and is no longer wanted."""
+        return path in self.old_credentials or (
+            path.startswith(f"{FIRMWARE_FOLDER}/") and path not in self.files
+        )
 
     def register(self) -> None:
         if gateway := self.identity.register_at:
@@ -40,25 +43,21 @@ class Plan:
 
     def describe(self) -> str:
         """With no secret in it."""
-        device = settings.Settings(self.values)
-        network = (
-            f"APN {device.cellular['apn']}" if device.cellular else f"Wi-Fi {self.values['wifi']['ssid']}"
-        )
-        security = "TLS" if device.tls else "no TLS"
-        lines = [
-            f"{self.values['site']}/{device.name} reports every {format_duration(device.config['interval_s'])} "
-            f"to {device.host}:{device.port} ({security}), over {network}."
-        ]
+        device, values = settings.Settings(self.values), self.values
+        interval = format_duration(device.config["interval_s"])
+        network = f"APN {device.cellular['apn']}" if device.cellular else f"Wi-Fi {values['wifi']['ssid']}"
+        broker = f"{device.host}:{device.port} ({'TLS' if device.tls else 'no TLS'})"
+        lines = [f"{values['site']}/{device.name} reports every {interval} to {broker}, over {network}."]
         for sensor in device.sensors:
-            wiring = ", ".join(f"{key} {sensor[key]}" for key in ("pin", "sda", "scl") if key in sensor)
-            lines.append(
-                f"  sensor {sensor.get('name', sensor['driver'])}: {sensor['driver']} {wiring}".rstrip()
+            wiring = "".join(
+                f", {key} {sensor[key]}" for key in ("name", "pin", "sda", "scl") if key in sensor
             )
+            lines.append(f"  sensor {sensor['driver']}{wiring}")
         for field, rule in device.config["thresholds"].items():
-            lines.append(
-                f"  alarm on {field}: {', '.join(f'{key} {value:g}' for key, value in rule.items())}"
-            )
-        return "\n".join(lines if device.sensors else [*lines, "  It has no sensors. Add one with --sensor."])
+            lines.append(f"  alarm on {field}" + "".join(f", {key} {value:g}" for key, value in rule.items()))
+        if not device.sensors:
+            lines.append("  It has no sensors. Add one with --sensor.")
+        return "\n".join(lines)
 
 
 def make_plan(
@@ -68,31 +67,18 @@ def make_plan(
     identity = identity_for(request, previous)
     ask_for_the_rest(request, profile, previous)
     device = request.device
-    values = {key: value for key, value in previous.items() if key not in KEYS + FILE_KEYS}
-    if request.whole:
-        values = {key: value for key, value in values.items() if key in ("board", *_NETWORK_KEYS)}
+    values = _kept(previous, request)
     if request.whole or request.profile or not previous:
-        values |= {
-            key: given(part) for key, part in [("battery", profile.battery), ("led", profile.led)] if part
-        }
-    if device.wifi or device.cellular:
-        values = {key: value for key, value in values.items() if key not in _NETWORK_KEYS}
-    if device.board:
-        values["board"] = device.board
-    thresholds = {field: given(rule) for field, rule in device.thresholds.items()}
-    values["thresholds"] = values.get("thresholds", {}) | thresholds
+        values |= _tables(battery=profile.battery, led=profile.led)
+    values["thresholds"] = values.get("thresholds", {}) | _tables(**device.thresholds)
     values |= _values(device, profile) | identity.values | {"version": settings.FORMAT}
 
     sensor_files = [sensor.file for sensor in device.sensors if sensor.file]
     files = firmware | identity.files | _user_files(sensor_files + device.commands)
     check_settings(values, profile, sensor_files)
-    try:
-        files[settings.FILE] = json.dumps(
-            values, sort_keys=True, ensure_ascii=False, separators=(",", ":")
-        ).encode()
-    except (TypeError, UnicodeError):
-        raise UserError("A sensor's options may hold only text, numbers, true, false and lists.") from None
-    return Plan(identity, values, files, request.replace)
+    files[settings.FILE] = msgspec.json.encode(values, order="sorted")
+    old_credentials = {previous[key] for key in FILE_KEYS if previous.get(key) not in (None, values.get(key))}
+    return Plan(identity, values, files, old_credentials, request.replace)
 
 
 def parse_settings(text: str | bytes) -> dict[str, Any]:
@@ -109,13 +95,24 @@ def parse_settings(text: str | bytes) -> dict[str, Any]:
     return values
 
 
+def _kept(previous: dict[str, Any], request: Request) -> dict[str, Any]:
+    keys = {"board", *_NETWORK_KEYS} if request.whole else set(previous) - {*KEYS, *FILE_KEYS}
+    if request.device.wifi or request.device.cellular:
+        keys -= set(_NETWORK_KEYS)
+    return {key: value for key, value in previous.items() if key in keys}
+
+
+def _tables(**tables: Table | None) -> dict[str, Any]:
+    return {key: given(table) for key, table in tables.items() if table}
+
+
 def _values(device: DeviceFile, profile: Profile) -> dict[str, Any]:
     """The device file in the firmware's terms."""
-    values = {key: value for key, value in given(device).items() if key in ("mode", "diagnostics", "outputs")}
+    same = ("board", "mode", "diagnostics", "outputs")
+    values = {key: value for key, value in given(device).items() if key in same}
     for key, seconds in [("interval_s", device.interval), ("sample_s", device.sample)]:
         values |= {key: int(seconds)} if seconds else {}
-    for key, part in [("wifi", device.wifi), ("battery", device.battery), ("led", device.led)]:
-        values |= {key: given(part)} if part else {}
+    values |= _tables(wifi=device.wifi, battery=device.battery, led=device.led)
     if device.cellular:
         if not profile.modem:
             raise UserError(
