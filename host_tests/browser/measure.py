@@ -7,16 +7,19 @@ import json
 import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from threading import Event
 
 from host_tests.support.browser import chromium
 from host_tests.support.processes import free_port, wakepost
 from host_tests.support.web import STATE
 from wakepost_gateway.mqtt.encoder import encode
-from wakepost_gateway.mqtt.packets import Connect, Disconnect, Message, Publish
+from wakepost_gateway.mqtt.packets import PINGREQ, Connect, Disconnect, Message, Packet, Publish
 from wakepost_tools.api import Api
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker import throughput
@@ -97,7 +100,30 @@ def time_load(browser, url, gateway):
     page.close()
 
 
-def time_calls(config):
+@contextmanager
+def pinging(port):
+    """Prints how long the broker kept another client waiting, at worst, during the block."""
+    waits, done = [], Event()
+
+    def ping(client):
+        while not done.wait(0.005):
+            started = time.perf_counter()
+            client.sendall(encode(Packet(PINGREQ)))
+            client.recv(100)
+            waits.append(time.perf_counter() - started)
+
+    with socket.create_connection(("127.0.0.1", port)) as client, ThreadPoolExecutor(1) as thread:
+        client.sendall(encode(Connect("pinger")))
+        client.recv(100)
+        thread.submit(ping, client)
+        try:
+            yield
+        finally:
+            done.set()
+    print(f"{'':4}the longest wait for a ping: {max(waits, default=0) * 1000:.0f} ms")
+
+
+def time_calls(config, port):
     api = Api.at(config)
     for path, query in [
         ("status", {}),
@@ -108,8 +134,9 @@ def time_calls(config):
     ]:
         timed(f"GET /api/{path} {query or ''}", partial(api.get, path, **query))
 
-    def command(words):
-        wakepost(*words.split(), "-c", config, check=True)
+    def time_command(words, rounds=ROUNDS):
+        with pinging(port):
+            timed(f"wakepost {words}", partial(wakepost, *words.split(), "-c", config, check=True), rounds)
 
     for words in [
         "status",
@@ -118,8 +145,8 @@ def time_calls(config):
         f"configure {DEVICE} interval=5m",
         "retained list",
     ]:
-        timed(f"wakepost {words}", partial(command, words))
-    timed("wakepost retained clear # --yes", partial(command, "retained clear # --yes"), rounds=1)
+        time_command(words)
+    time_command("retained clear # --yes", rounds=1)
 
 
 def main(devices=5000, topics=100_000):
@@ -139,7 +166,7 @@ def main(devices=5000, topics=100_000):
         populate(port, devices, topics)
         time_pages(browser, url)
         time_load(browser, url, Contender(process.pid, port, None))
-        time_calls(Path(folder, "wakepost.toml"))
+        time_calls(Path(folder, "wakepost.toml"), port)
 
 
 if __name__ == "__main__":

@@ -75,8 +75,8 @@ class Guard:
         try:
             basic = BasicAuth.decode(authorization, "utf-8")
         except ValueError:
-            advice = "Log in." if self._access.accounts.users else "Add one with `wakepost user add NAME`."
-            raise ApiError(HTTPStatus.UNAUTHORIZED, f"This needs a user's login. {advice}") from None
+            advice = "" if self._access.accounts.users else " Add a user with `wakepost user add NAME`."
+            raise ApiError(HTTPStatus.UNAUTHORIZED, f"This gateway needs a login.{advice}") from None
         return await self._check_password(request, basic.login, basic.password)
 
     def still_admits(self, identity: Identity) -> bool:

@@ -23,6 +23,7 @@ from wakepost_gateway.web.calls import ApiError, Arguments, Call, slices
 from wakepost_gateway.web.messages import PREVIEW_BYTES, message_json
 
 SAMPLE_EVERY_S = 0.25
+FLOODED_EVERY_S = 1.0  # Nobody can read them all anyway.
 SAMPLE_MESSAGES = 100
 QUIET_SAMPLES = 20  # After these, an empty one is sent, which finds out whether the reader has gone.
 STALL_S = 10
@@ -153,16 +154,17 @@ async def listen(call: Call) -> web.StreamResponse:
 async def _send_samples(call: Call, newest: deque[Message], response: web.StreamResponse) -> None:
     quiet = QUIET_SAMPLES
     while call.site.guard.still_admits(call.identity):
+        skipped = len(newest) > SAMPLE_MESSAGES
         if newest or quiet >= QUIET_SAMPLES:
             call.gateway.driver.turn()
             messages = [message_json(each, call.clock.now) for each in list(newest)[-SAMPLE_MESSAGES:]]
-            line = json.encode({"messages": messages, "skipped": len(newest) > SAMPLE_MESSAGES})
+            line = json.encode({"messages": messages, "skipped": skipped})
             newest.clear()
             quiet = 0
             async with asyncio.timeout(STALL_S):
                 await response.write(line + b"\n")
         quiet += 1
-        await asyncio.sleep(SAMPLE_EVERY_S)
+        await asyncio.sleep(FLOODED_EVERY_S if skipped else SAMPLE_EVERY_S)
 
 
 async def _stream(call: Call, content_type: str) -> web.StreamResponse:

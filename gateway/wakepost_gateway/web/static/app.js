@@ -53,15 +53,16 @@ async function refresh() {
     const status = await api.get("status");
     if (thisRound !== round) return;
     drawFrame(status);
-    if (!view || view.stale) show(VIEWS[route().name](route().query, status));
-    await view.refresh();
+    const next = view?.lasts ? view : { ...VIEWS[route().name](route().query, status), lasts: true };
+    await next.refresh();
+    if (thisRound !== round) return;
+    if (next !== view) show(next);
     answeredAt = Date.now();
     document.body.className = "";
   } catch (error) {
     if (thisRound !== round) return;
     if (error.status === 401) return askForLogin(error);
-    if (error.status >= 400 && error.status < 500)
-      show({ element: h("div.card", empty(error.message)), stale: true });
+    if (error.status >= 400 && error.status < 500) explain(error);
     else drawSilence(error);
   }
   const pause = Math.min(LONGEST_PAUSE_MS, Math.max(SHORTEST_PAUSE_MS, 10 * (Date.now() - startedAt)));
@@ -117,6 +118,12 @@ function troubles(level, problems) {
   return banner(level, "Needs attention", h("ul", problems.map(item)));
 }
 
+function explain({ message }) {
+  const [, cause, advice] = message.match(/^(.*?)(?:\. (.*))?$/s);
+  document.body.className = "";
+  if (view?.message !== message) show({ element: h("div.card", empty(cause, advice)), message });
+}
+
 function drawSilence(error) {
   const since = format.ago((Date.now() - answeredAt) / 1000);
   document.body.className = "silent";
@@ -149,7 +156,7 @@ function askForLogin(error) {
     h("button.primary", "Log in"),
   );
   const element = h("section.card.login", h("h1", "Log in"), h("p.faint", error.message), fields);
-  show({ element, stale: true, isLogin: true });
+  show({ element, isLogin: true });
   name.focus();
 }
 
@@ -159,7 +166,7 @@ async function logOut() {
 }
 
 addEventListener("hashchange", async () => {
-  if (view) view.stale = true;
+  if (view) view.lasts = false;
   await refresh();
   scrollTo(0, 0);
   if (!view?.isLogin) byId("view").focus({ preventScroll: true });

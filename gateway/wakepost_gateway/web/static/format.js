@@ -13,7 +13,7 @@ export const number = (value) => NUMBER.format(value);
 export const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const ago = (seconds) =>
-  seconds == null ? "never" : seconds < 1 ? "now" : `${duration(seconds)} ago`;
+  seconds == null ? "never" : seconds < 1 ? "now" : `${duration(seconds)}\u00a0ago`;
 export const quantity = (value, unit) => (unit ? `${number(value)}\u00a0${unit}` : number(value));
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

@@ -89,7 +89,7 @@ function connection({ state, url, since_s, retry_in_s, failure, waiting, types, 
   const figures = h(
     "dl.figures",
     figure("Link", mark, `for ${format.duration(since_s)}${next}`),
-    figure("Waiting", format.plural(waiting, "message")),
+    figure("Waiting", format.number(waiting), waiting === 1 ? "message" : "messages"),
     figure("Oldest", waiting ? format.duration(oldest) : "–"),
     figure("Connections", format.number(connections), "since the gateway started"),
   );
@@ -167,7 +167,7 @@ function spool({ spool_bytes, spool_limit }) {
 
 function bytes({ month, month_bytes, total_bytes, budget, saved_by_aliases, saved_by_packing }) {
   const unsaved = total_bytes + saved_by_aliases + saved_by_packing;
-  const saving = (saved) => [format.size(saved), " ", h("small", format.percent(saved, unsaved))];
+  const saving = (saved) => [format.size(saved), " ", h("small", `(${format.percent(saved, unsaved)})`)];
   const unlimited = h(
     "div.row.amount",
     h("strong", format.size(month_bytes)),
@@ -178,7 +178,7 @@ function bytes({ month, month_bytes, total_bytes, budget, saved_by_aliases, save
     budget ? meter("Budget", month_bytes, budget, 0.8) : unlimited,
     facts([
       ["Month began", month],
-      ["Sent in all", format.size(total_bytes)],
+      ["All time", format.size(total_bytes)],
       ["Saved by aliases", saving(saved_by_aliases)],
       ["Saved by packing", saving(saved_by_packing)],
     ]),

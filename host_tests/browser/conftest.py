@@ -1,0 +1,66 @@
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect
+
+from host_tests.support.browser import chromium
+from host_tests.support.processes import WAKEPOST, eventually, gateway_server
+from host_tests.support.web import PASSWORD, SITE, add_user, start_web, web_gateway  # noqa: F401
+
+PATIENCE_MS = 30_000
+SENSORS = 3
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def live(tmp_path_factory):
+    """A gateway with a simulated fleet, and a bridge to a `cloud` that takes every type but `count`."""
+    with ExitStack() as stack:
+        cloud = gateway_server(tmp_path_factory.mktemp("cloud"), site="cloud", anonymous=False)
+        kinds = ("alarm", "reply", "status", "state", "telemetry", "diagnostics", "config")
+        add_user(cloud, "bridge", write=[f"{SITE}/status", *[f"{SITE}/+/{kind}" for kind in kinds]])
+        stack.callback(cloud.start().kill)
+
+        folder = tmp_path_factory.mktemp("gateway")
+        (folder / "password").write_text(PASSWORD)
+        bridge = f'urls = ["{cloud.url}"]\nusername = "bridge"\npassword_file = "password"\nbudget = "5 MB"'
+        gateway = web_gateway(folder, f"[bridge]\n{bridge}")
+        stack.callback(gateway.start().kill)
+        gateway.cloud = cloud
+
+        options = ["--url", gateway.url, "--site", SITE, "--devices", str(SENSORS), "--interval", "1s"]
+        fleet = stack.enter_context(subprocess.Popen([*WAKEPOST, "sim", *options], stdout=subprocess.DEVNULL))
+        stack.callback(fleet.kill)
+        eventually(
+            lambda: sum(bool(each["units"]) for each in gateway.api.get("devices")["devices"]) == SENSORS
+        )
+        yield gateway
+        assert "Traceback" not in gateway.log
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a view. The test fails if a script throws, opens an alert, or asks for anything from elsewhere."""
+    faults = []
+
+    def open_view(gateway, view, **options):
+        page = stack.enter_context(browser.new_context(**options)).new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog))
+        page.on("console", lambda line: "Content Security" in line.text and faults.append(line))
+        page.on("request", lambda sent: sent.url.startswith(gateway.web_url) or faults.append(sent))
+        page.goto(f"{gateway.web_url}/#/{view}")
+        return page
+
+    with ExitStack() as stack:
+        yield open_view
+    assert faults == []
