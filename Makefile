@@ -1,4 +1,5 @@
 PYTHON ?= python3
+FUZZ_S ?= 60
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -21,6 +22,12 @@ test-cluster: compile .venv/programs
 
 soak: compile .venv/programs
 	$(BIN)/pytest -n auto -m soak $(ARGS)
+
+# Not in the dev extra, since atheris has wheels for few platforms.
+fuzz: .venv/developing
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python -m host_tests.fuzz.run decoder -max_total_time=$(FUZZ_S)
+	$(BIN)/python -m host_tests.fuzz.run broker -max_total_time=$(FUZZ_S)
 
 bench: compile .venv/programs
 	$(BIN)/wakepost bench $(or $(ARGS),broker)

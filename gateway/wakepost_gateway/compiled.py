@@ -16,6 +16,7 @@ HOT = [
     "broker/[!_]*.py",
     "delivery/[!_]*.py",
     "mqtt/[!_]*.py",
+    "fleet/traces.py",
     "store/journal.py",
     "clock.py",
     "runtime.py",

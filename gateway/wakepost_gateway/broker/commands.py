@@ -139,7 +139,7 @@ class Commands:
                 return False
             message.expires_at = min(message.expires_at, clock.now + left_s)
             command.timer.set(message.expires_at)
-        return message.expires_at >= clock.now
+        return message.expires_at > clock.now
 
     def _offer_all(self) -> None:
         for device in list(self.held):

@@ -28,6 +28,8 @@ class Stream(asyncio.Protocol):
         self._connection = Connection(self._driver.core.broker, self, address, self._anonymous, name)
 
     def data_received(self, data: bytes) -> None:
+        if self._driver.crashed.done():
+            return
         self._driver.turn()
         unsaved = self._log.unsaved_bytes
         self._connection.receive(data)
@@ -38,7 +40,8 @@ class Stream(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._driver.turn()
         self._closing = True
-        self._connection.lost()
+        if not self._driver.crashed.done():
+            self._connection.lost()
         del self._connection
 
     def pause_writing(self) -> None:
