@@ -10,12 +10,11 @@ from wakepost_tools.options import DURATION
 @click.option("--duration", type=DURATION, help="Stop after this long, such as 30s.  [default: until Ctrl-C]")
 def demo(duration: float | None) -> None:
     """Watch sensors, a gateway and a cloud at work, with nothing to set up."""
-    import asyncio
-
     from wakepost_tools.sim.demo.run import run_demo
+    from wakepost_tools.sim.live.stopping import run_stoppable
     from wakepost_tools.sim.scenario import LONGEST_RUN_S
 
     if duration is not None and not 1 <= duration <= LONGEST_RUN_S:
         raise click.BadParameter("it must be from 1s to 20 years.", param_hint="--duration")
-    if not asyncio.run(run_demo(duration)):
+    if not run_stoppable(run_demo(duration)):
         raise click.exceptions.Exit(1)

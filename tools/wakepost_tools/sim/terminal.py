@@ -1,6 +1,5 @@
 """`wakepost sim` as a person or a script sees it: progress, the summary or JSON, and the verdict."""
 
-import asyncio
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.engines import Engine
 from wakepost_tools.sim.ledger import UPLINK
+from wakepost_tools.sim.live.stopping import run_stoppable
 from wakepost_tools.sim.live.target import Target
 from wakepost_tools.sim.plan import Plan
 from wakepost_tools.sim.results import Results
@@ -60,7 +60,7 @@ class Terminal:
             click.echo(f"Reporting to {target.address} until Ctrl-C.", err=True)
         with self._progress() as progress:
             trace = self._trace([login.name for login in target.provisioned])
-            results = asyncio.run(run_live(self.plan, target, self.engine, progress, trace))
+            results = run_stoppable(run_live(self.plan, target, self.engine, progress, trace))
         self._show(results)
         if results.readings and not results.delivered:
             cause = next(iter(results.device_errors), "it did not answer in time")

@@ -24,7 +24,7 @@ from wakepost_tools.sim.demo.relay import Relay
 from wakepost_tools.sim.demo.story import Sensor, Story
 from wakepost_tools.sim.demo.views import showing
 from wakepost_tools.sim.events import HeatWave
-from wakepost_tools.sim.live.fleet import Fleet, cancel_on_sigterm
+from wakepost_tools.sim.live.fleet import Fleet
 from wakepost_tools.sim.live.target import Target
 from wakepost_tools.sim.plan import Plan
 from wakepost_tools.sim.scenario import LONGEST_RUN_S, SITE, Scenario
@@ -41,7 +41,6 @@ DRAIN_S = 40  # The longest wait at the end for the backlog to go.
 
 async def run_demo(duration_s: float | None) -> bool:
     """Returns whether every reading is accounted for. Ctrl-C, which cancels this, only ends it early."""
-    cancel_on_sigterm()
     log.addHandler(logging.NullHandler())  # The cut uplink is no news here.
     async with AsyncExitStack() as stack:
         folder = Path(
@@ -98,7 +97,8 @@ class Demo:
                 await tick()
                 while (story.waiting or story.uplink != "up") and story.now < self._duration_s + DRAIN_S:
                     await tick()
-                await tick()
+                for _ in range(3):  # For the script to have its last word.
+                    await tick()
             finally:
                 script.cancel()
         self._observe(remember=False)

@@ -65,13 +65,13 @@ class Story:
             case "telemetry", {"seq": int(seq)} if seq > sensor.last_seq:
                 self.delivered += 1
                 sensor.last_seq, sensor.heard_at = seq, self.now
-                sensor.values = {key: value for key, value in body.items() if key not in ("seq", "time")}
+                sensor.values = {key: value for key, value in body.items() if isinstance(value, float)}
             case "state", _:
                 sensor.state = body
             case "alarm", {"level": "ok", "field": str(what)}:
                 sensor.alarm = False
                 self.tell(f"The cloud hears that the {what} of {name} is back to normal.")
-            case "alarm", {"level": str(level), "field": str(what), "value": float(value) | int(value)}:
+            case "alarm", {"level": str(level), "field": str(what), "value": float(value)}:
                 sensor.alarm = True
                 ahead = (
                     f", ahead of {behind} readings"

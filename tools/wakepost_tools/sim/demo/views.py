@@ -42,9 +42,7 @@ class Log:
         self._story = story
         self._told = 0
         self._status_at = STATUS_EVERY_S
-        print(
-            f"Wakepost demo: {len(story.sensors)} sleeping sensors, a gateway and a cloud. Ctrl-C stops it."
-        )
+        print(f"Wakepost demo: {len(story.sensors)} sensors, a gateway and a cloud. Ctrl-C stops it.")
         print(f"Dashboard  {story.dashboard}")
         print(f"Broker     {story.broker}  (topics {story.site}/#)\n", flush=True)
 
@@ -55,8 +53,11 @@ class Log:
         self._told = story.told
         if story.now >= self._status_at:
             self._status_at = int(story.now) + STATUS_EVERY_S
-            counts = f"taken {story.taken:<4} waiting in the gateway {story.waiting:<4} at the cloud {story.delivered:<4}"
-            print(f"{_clock(story.now)}    {counts} uplink {story.uplink}", flush=True)
+            print(
+                f"{_clock(story.now)}    taken {story.taken:<4} backlog {story.waiting:<4} "
+                f"at the cloud {story.delivered:<4} uplink {story.uplink}",
+                flush=True,
+            )
 
 
 def screen(story: Story, width: int, height: int) -> RenderableType:
@@ -141,11 +142,9 @@ def _sensors(story: Story) -> Table:
 
 def _values(sensor: Sensor) -> str:
     units = sensor.state.get("sensors")
-    return "  ".join(
-        printable(f"{value:6.1f} {units.get(field, '') if isinstance(units, dict) else ''!s:<2}")
-        for field, value in sorted(sensor.values.items(), reverse=True)
-        if isinstance(value, int | float)
-    )
+    units = units if isinstance(units, dict) else {}
+    values = sorted(sensor.values.items(), reverse=True)
+    return printable("  ".join(f"{value:6.1f} {units.get(field, '')!s:<2}" for field, value in values))
 
 
 def _line(line: Line) -> Text:

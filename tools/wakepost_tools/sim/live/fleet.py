@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import signal
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -114,13 +113,6 @@ class Fleet:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-
-
-def cancel_on_sigterm() -> None:
-    """Has it stop the current task as Ctrl-C does."""
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task is not None
-    signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(task.cancel))
 
 
 def _is_busy(board: Board, task: asyncio.Task[None]) -> bool:

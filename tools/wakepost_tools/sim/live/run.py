@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.engines import Engine
-from wakepost_tools.sim.live.fleet import Fleet, cancel_on_sigterm
+from wakepost_tools.sim.live.fleet import Fleet
 from wakepost_tools.sim.live.target import Target
 from wakepost_tools.sim.plan import Plan
 from wakepost_tools.sim.results import Results
@@ -25,7 +25,6 @@ async def run_live(
 ) -> Results:
     """Ctrl-C, which cancels this, only ends the run early."""
     await _knock(target)
-    cancel_on_sigterm()
     fleet, duration_s = Fleet(plan, target, engine), plan.scenario.duration
     world, ledger = fleet.world, fleet.ledger
     if trace:

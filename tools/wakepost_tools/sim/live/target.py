@@ -35,15 +35,20 @@ class Target:
 
     @cached_property
     def tls(self) -> ssl.SSLContext | None:
-        return tls_context(self.ca, self.cert, self.key) if self.address.tls else None
+        if not self.address.tls:
+            return None
+        context = tls_context(self.ca, self.cert, self.key)
+        if self.provisioned and self.provisioned[0].ca and not self.ca:
+            context.load_verify_locations(cadata=self.provisioned[0].ca)
+        return context
 
     @cached_property
     def provisioned(self) -> list[Provisioning]:
         if self.logins is None:
             return []
-        if not (paths := sorted(self.logins.glob("*.toml"))):
+        if not (paths := sorted(self.logins.glob("*.provisioning.toml"))):
             raise UserError(
-                f"{self.logins} holds no .toml files. `wakepost device add` makes one for each device."
+                f"{self.logins} holds no .provisioning.toml files. `wakepost device add` makes one for each device."
             )
         return [read_toml(path, Provisioning) for path in paths]
 

@@ -6,6 +6,7 @@ sees to it that a `seq` is used once, that a message arrives intact, and that Qo
 
 import json
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from wakepost_tools.sim.events import Configure
@@ -53,7 +54,8 @@ class Checks:
             if progress != (progress := (len(doubtful), ledger.arrived.total())):
                 progress_at = scheduler.now
         for link in doubtful:
-            for doubt in {doubt.check: doubt for doubt in reversed(list(self._doubts(link)))}.values():
+            for _, doubts in groupby(self._doubts(link), key=lambda doubt: doubt.check):
+                doubt = next(doubts)
                 ledger.violation(doubt.check, link.board.name, doubt.text, doubt.since)
         for book in ledger.books.values():
             self._check_commands(book)

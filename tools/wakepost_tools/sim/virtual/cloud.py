@@ -7,8 +7,10 @@ from random import Random
 from wakepost_gateway.accounts import Accounts
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.remap import Remap
+from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.config.schema import Config, Limits
-from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.mqtt.encoder import encode
+from wakepost_gateway.mqtt.packets import Connect, Message, Subscribe, Subscription
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC, Properties, decode_properties
 from wakepost_tools.sim.events import Command, Configure
 from wakepost_tools.sim.ledger import NUMBERED, Ledger
@@ -27,6 +29,14 @@ class Sent:
     at: float
     expires_at: float
     answered: bool = False
+
+
+class Nowhere:
+    def write(self, data: bytes) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
 
 
 class Cloud:
@@ -85,7 +95,7 @@ class Cloud:
         """Loses the gateway's session, or everything. The operator then publishes each config again."""
         if not retained:
             sessions = self._core.broker.sessions
-            for session in list(sessions.by_client.values()):
+            for session in [each for each in sessions.by_client.values() if each.durable]:
                 self.server.turn(sessions.revoke, session)
             return
         self.server.stop(power_cut=False)
@@ -97,6 +107,11 @@ class Cloud:
     def _start(self) -> None:
         self._core = self.server.start()
         self._core.broker.watch("#", self._receive)
+        # The broker tells a publisher when nobody subscribes, and a watcher does not count.
+        subscriber = Connection(self._core.broker, Nowhere(), "the consumer", True)
+        self.server.turn(
+            subscriber.receive, encode(Connect("consumer")) + encode(Subscribe(1, [Subscription("#")]))
+        )
 
     def _topic(self, device: str, kind: str) -> str:
         return self._remap.up(f"{self._prefix}{device}/{kind}")

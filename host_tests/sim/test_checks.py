@@ -1,0 +1,168 @@
+"""Each check can fail: the same run passes, and then fails with a bug planted in the disk, a link or the board."""
+
+import re
+
+import pytest
+from click.testing import CliRunner
+
+from host_tests.support.sim import run_scenario, write_scenario
+from wakepost_gateway.mqtt.packets import NEVER
+from wakepost_gateway.store.journal import Batch
+from wakepost_tools.commands.sim import sim
+from wakepost_tools.sim.device.flash import Flash
+from wakepost_tools.sim.virtual.cloud import Cloud
+from wakepost_tools.sim.virtual.link import VirtualLink
+from wakepost_tools.sim.virtual.network import End
+from wakepost_tools.sim.virtual.server import Disk
+
+SITE = """
+    duration = "4h"
+    [[groups]]
+    name = "probe"
+    devices = 2
+    interval = "5m"
+"""
+POWER_CUT_IN_AN_OUTAGE = f"""{SITE}
+    [[events]]
+    kind = "outage"
+    at = "1h"
+    duration = "1h"
+    [[events]]
+    kind = "gateway-power-cut"
+    at = "100m"
+    duration = "1m"
+"""
+
+
+def event(kind, at="1h", **keys):
+    return f'\n[[events]]\nkind = "{kind}"\nat = "{at}"\n' + "".join(
+        f"{k} = {v!r}\n" for k, v in keys.items()
+    )
+
+
+@pytest.fixture
+def planted(tmp_path, monkeypatch):
+    """Returns the violations of a run in which `bug(real, self, ...)` takes the place of a method."""
+
+    def run(scenario, owner, method, bug, **options):
+        assert not run_scenario(tmp_path, scenario, **options).violations
+        real = getattr(owner, method)
+        monkeypatch.setattr(owner, method, lambda *arguments: bug(real, *arguments))
+        violations = run_scenario(tmp_path, scenario, **options).violations
+        return "\n".join(f"{each.check}: {each.text}" for each in violations)
+
+    return run
+
+
+def never_syncs(write, disk, batch):
+    return write(disk, Batch(batch.number, batch.changes, False))
+
+
+def test_a_disk_that_does_not_sync_loses_acknowledged_readings(planted):
+    found = planted(POWER_CUT_IN_AN_OUTAGE, Disk, "write", never_syncs)
+    assert re.search(r"delivery: telemetry \d+ was acknowledged, and never arrived", found)
+
+
+def test_readings_that_had_reached_flash_are_not_excused_by_a_power_cut(planted):
+    def drops_appends(append, flash, name, data):
+        append(flash, name, b"")
+
+    scenario = f'{SITE}sample = "30s"' + event("gateway-crash", duration="1h")
+    found = planted(scenario + event("power-cut", at="110m", duration="1m"), Flash, "append", drops_appends)
+    assert "was never acknowledged" in found
+
+
+def test_a_link_that_repeats_an_alarm_under_a_new_identifier_breaks_exactly_once(planted):
+    def repeats(write, end, data):
+        if end._up and data[0] == 0x34 and (at := data.find(b"/alarm") + 6) > 6:
+            length = data[1] + 2
+            data += data[:at] + b"\x77" + data[at + 1 : length]
+        write(end, data)
+
+    scenario = f"{SITE}thresholds.temperature.above = 30" + event("heat-wave", duration="1h", rise=30)
+    assert re.search(r"once: alarm \d+ arrived twice", planted(scenario, End, "write", repeats))
+
+
+def test_a_board_that_forgets_what_it_obeyed_runs_a_redelivered_command_twice(planted, monkeypatch):
+    def loses_the_first_pubrec(end, data, write=End.write):
+        end.mute |= b"\x50\x02\x00" in data and end._line.scheduler.now < 4000
+        write(end, data)
+
+    def forgets(write, flash, name, data):
+        if name != "session" or name not in flash.files:
+            write(flash, name, data)
+
+    monkeypatch.setattr(End, "write", loses_the_first_pubrec)
+    assert "ran twice" in planted(SITE + event("command", command="read"), Flash, "write", forgets)
+
+
+def test_a_hop_that_drops_the_expiry_lets_a_command_run_late(planted):
+    def drops_expiry(publish, cloud, device, message):
+        message.expires_at = NEVER
+        publish(cloud, device, message)
+
+    scenario = SITE.replace("5m", "30m") + event("command", command="reboot", expiry="5s")
+    assert "after its expiry" in planted(scenario, Cloud, "_publish", drops_expiry)
+
+
+def test_a_device_that_misreads_receive_maximum_is_caught_exceeding_it(planted):
+    def misreads(on_data, link, data):
+        on_data(link, data.replace(b"\x21\x00\x02", b"\x21\x00\x64"))
+
+    found = planted(
+        f'{SITE}sample = "1m"', VirtualLink, "_on_data", misreads, gateway="limits.receive_maximum = 2"
+    )
+    assert "protocol: 3 messages were in flight, over a Receive Maximum of 2" in found
+
+
+def test_a_device_that_leaves_without_its_will_is_never_seen_to_stop(planted):
+    def no_will(write, link, data, timeout_ms):
+        return write(link, bytes(data).replace(b"\xe0\x01\x04", b"\xe0\x01\x00"), timeout_ms)
+
+    found = planted(SITE + event("failure", devices="probe-1"), VirtualLink, "write", no_will)
+    assert "presence: the device has stopped, and the gateway has it online" in found
+
+
+def test_a_cloud_that_quietly_drops_retained_state_ends_up_untrue(planted):
+    def drops_state(forget, cloud, retained):
+        cloud.server.turn(cloud.server.core.broker.clear_retained, "acme/izmir/probe-1/state")
+
+    found = planted(
+        SITE + event("session-loss", retained=True).replace("True", "true"), Cloud, "forget", drops_state
+    )
+    assert "state: the cloud's retained state is None" in found
+
+
+def test_a_board_that_does_not_reserve_its_numbers_repeats_one_after_a_power_cut(planted):
+    def forgets(write, flash, name, data):
+        if not name.startswith("seq"):
+            write(flash, name, data)
+
+    assert "seq: seq 1 was used after" in planted(
+        SITE + event("power-cut", duration="1m"), Flash, "write", forgets
+    )
+
+
+def test_a_reading_that_is_changed_on_its_way_is_not_intact(planted):
+    def garbles(consume, cloud, topic, payload, properties):
+        consume(cloud, topic, payload.replace(b'"humidity":', b'"humidity":1'), properties)
+
+    assert "intact: telemetry 1 arrived as" in planted(SITE, Cloud, "_consume", garbles)
+
+
+def test_an_exception_in_the_gateway_is_a_violation_with_its_traceback(planted):
+    def raises(write, disk, batch):
+        return write(disk, batch) if batch.number < 50 else 1 / 0
+
+    assert re.search(r"crash: Traceback.*ZeroDivisionError", planted(SITE, Disk, "write", raises), re.DOTALL)
+
+
+def test_a_violation_exits_with_an_error_and_prints_the_seed_and_the_packets(tmp_path, monkeypatch):
+    real = Disk.write
+    monkeypatch.setattr(Disk, "write", lambda *arguments: never_syncs(real, *arguments))
+    result = CliRunner().invoke(sim, [str(write_scenario(tmp_path, POWER_CUT_IN_AN_OUTAGE)), "--seed", "1"])
+
+    assert result.exit_code == 1
+    assert "with --seed 1 --faults none" in result.stderr
+    seq = re.search(r"telemetry (\d+) was acknowledged", result.stderr)[1]
+    assert re.search(rf'-> PUBLISH .*"seq":{seq},.*<- PUBACK.*gateway-power-cut', result.stderr, re.DOTALL)

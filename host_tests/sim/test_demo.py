@@ -1,0 +1,64 @@
+"""`wakepost demo`."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import urllib.request
+from contextlib import ExitStack, suppress
+
+from rich.console import Console
+
+from host_tests.support.processes import WAKEPOST, wakepost
+from wakepost_gateway.config.urls import parse_url
+from wakepost_gateway.mqtt.packets import Message
+from wakepost_tools.sim.demo.story import Sensor, Story
+from wakepost_tools.sim.demo.views import screen
+
+
+def test_with_its_ports_taken_it_shows_a_backlog_build_and_drain_and_loses_nothing(tmp_path):
+    with ExitStack() as stack:
+        for port in 1883, 8080:
+            with suppress(OSError):  # Then it is taken already.
+                stack.enter_context(socket.create_server(("127.0.0.1", port)))
+        done = wakepost("demo", "--duration", "4s", env=os.environ | {"TMPDIR": str(tmp_path)})
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert ":1883 " not in done.stdout and ":8080\n" not in done.stdout
+    assert re.search(r"The uplink is cut.*The backlog of \d+ messages has drained", done.stdout, re.DOTALL)
+    assert re.search(r"\n(\d+) readings were taken, and \1 reached the cloud\. None was lost\.", done.stdout)
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_serves_its_dashboard_and_stops_cleanly_on_ctrl_c_with_no_uvloop(tmp_path):
+    (tmp_path / "uvloop.py").write_text("raise ImportError")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(
+        [*WAKEPOST, "demo"], env=os.environ | {"PYTHONPATH": str(tmp_path)}, **pipes
+    ) as demo:
+        try:
+            dashboard = next(line for line in demo.stdout if line.startswith("Dashboard")).split()[1]
+            next(line for line in demo.stdout if "at the cloud" in line)
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(dashboard) as page:
+                assert b"<title>" in page.read()
+        finally:
+            demo.send_signal(signal.SIGINT)
+        rest = demo.stdout.read()
+    assert demo.returncode == 0 and "None was lost" in rest and "Traceback" not in rest
+
+
+def test_the_screen_fits_a_small_terminal_whatever_is_published():
+    address = parse_url("mqtt://127.0.0.1")
+    story = Story("a", address, address, {f"tank-{number}": Sensor() for number in range(8)})
+    story.at_cloud(Message("a/tank-1/state", b'{"sensors":{"level":"%"},"battery":3.7}'))
+    story.at_cloud(Message("a/tank-1/telemetry", b'{"seq":1,"level":61.25}'))
+    story.at_cloud(Message("a/tank-2/state", b'{"sensors":{"x":[1]},"battery":"[red]"}'))
+    for payload in b"\xff", b"[]", b'{"seq":"1"}', b'{"seq":1,"x":1,"y":"\\u001b[2J","z":1%s}' % (b"0" * 400):
+        story.at_cloud(Message("a/tank-2/telemetry", payload))
+
+    console = Console(width=80, height=24, color_system=None)
+    with console.capture() as capture:
+        console.print(screen(story, 80, 24))
+    assert re.search(r"tank-1 +61\.2 % +3\.70 V", capture.get())
+    assert len(capture.get().splitlines()) < 24 and "\x1b" not in capture.get()
