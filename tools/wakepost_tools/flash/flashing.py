@@ -10,7 +10,7 @@ import click
 from platformdirs import user_state_path
 from rich.progress import Progress
 
-from wakepost_boards import Profile, is_file, load_profile, profile_names
+from wakepost_boards import Profile, load_profile, profile_names
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.errors import UserError
@@ -155,7 +155,7 @@ def _profile(request: Request, chip: str | None, previous: dict[str, Any]) -> Pr
                 "Check which board is plugged in, and correct the board option or leave it out."
             )
         return profile
-    if "board" in previous and not is_file(previous["board"]):
+    if previous.get("board"):
         return load_profile(previous["board"])
     if (chip := chip or "esp32") in profile_names():
         return load_profile(chip)

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from wakepost_boards import Profile
+from wakepost_boards import Profile, is_file
 from wakepost_gateway.config.reader import Table
 from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.errors import UserError
@@ -108,8 +108,9 @@ def _tables(**tables: Table | None) -> dict[str, Any]:
 
 def _values(device: DeviceFile, profile: Profile) -> dict[str, Any]:
     """The device file in the firmware's terms."""
-    same = ("board", "mode", "diagnostics", "outputs")
-    values = {key: value for key, value in given(device).items() if key in same}
+    values = {key: value for key, value in given(device).items() if key in ("mode", "diagnostics", "outputs")}
+    if device.board:  # For the next update. A path would mean nothing on another computer.
+        values["board"] = None if is_file(device.board) else device.board
     for key, seconds in [("interval_s", device.interval), ("sample_s", device.sample)]:
         values |= {key: int(seconds)} if seconds else {}
     values |= _tables(wifi=device.wifi, battery=device.battery, led=device.led)
