@@ -11,9 +11,10 @@ from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.aliases import IncomingAliases
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import encode
-from wakepost_gateway.mqtt.packets import NEVER, Publish
+from wakepost_gateway.mqtt.packets import NEVER, Ack, Publish
 
 URLS = 'urls = ["mqtt://127.0.0.1:1"]'
+SLOW = 8000  # Bytes a second: 64 kbit/s.
 
 
 def topic(kind, device="d1"):
@@ -22,6 +23,10 @@ def topic(kind, device="d1"):
 
 def reading(number, device="d1"):
     return topic("telemetry", device), b'{"seq":%d,"temperature":%d.5}' % (number, number * 7919 % 997)
+
+
+def backlog(count, devices=200):
+    return [reading(number, f"d{number % devices}") for number in range(count)]
 
 
 class World:
@@ -65,8 +70,9 @@ class World:
 
     def sent(self, kind=packets.PUBLISH):
         """What the bridge has sent, apart from its own status."""
-        sent = [packet for line in self.lines for packet in line.sent if packet.kind == kind]
-        return [packet for packet in sent if kind != packets.PUBLISH or not is_status(packet)]
+        return [
+            each for line in self.lines for each in line.sent if each.kind == kind and not is_status(each)
+        ]
 
     def new_cloud(self, limits=""):
         """One that has forgotten everything."""
@@ -99,6 +105,33 @@ class World:
         client.send(*[publish_packet(*each, qos, client.next_id(), **options) for each in messages])
         client.disconnect()
         return [ack.reason for ack in client.inbox if ack.kind in (packets.PUBACK, packets.PUBREC)]
+
+    def fill(self, messages):
+        for start in range(0, len(messages), 1000):
+            assert set(self.publish(messages[start : start + 1000])) == {0}
+
+    def refuse(self, reason, chosen):
+        """From now on the cloud answers the messages for which `chosen` is true with that code."""
+
+        def tamper(line, packet, upward):
+            if not (upward and is_message(packet) and chosen(packet.message)):
+                return True
+            line.answer(Ack(packets.PUBLISH + packet.qos, packet.packet_id, reason, "says the test"))
+            return False
+
+        self.tamper = tamper
+
+    def lose(self, kind, upward, times=1):
+        """The link is cut just as the next packets of that kind and way are about to arrive."""
+        left = iter(range(times))
+
+        def tamper(line, packet, way):
+            if (packet.kind, way) != (kind, upward) or is_status(packet) or next(left, None) is None:
+                return True
+            line.cut(gently=True)
+            return False
+
+        self.tamper = tamper
 
     def run(self, seconds, until=lambda: False):
         end = self.now + seconds
@@ -238,4 +271,8 @@ def unaliased(publish):
 
 
 def is_status(packet):
-    return packet.kind == packets.PUBLISH and packet.message.topic.count("/") == 2 and not packet.qos
+    return packet.kind == packets.PUBLISH and packet.message.topic == f"{SITE}/status"
+
+
+def is_message(packet):
+    return packet.kind == packets.PUBLISH and not is_status(packet)

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from wakepost_gateway.bridge.pace import MARGIN
 from wakepost_gateway.bridge.status import Blame, Failure
 from wakepost_gateway.bridge.window import PATIENCE_S, Window
 from wakepost_gateway.config.urls import Address
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from wakepost_gateway.bridge.link import Link
 
 Dial = Callable[["Call"], Transport]  # Returns at once. The transport may be closed before it has connected.
-
-PACE = 0.9  # Of any rate that the cloud sets, since its clock is not ours.
 
 _CREDENTIALS = (
     reasons.CLIENT_IDENTIFIER_NOT_VALID,
@@ -132,7 +131,7 @@ class Call:
 
     def arm(self) -> None:
         """Call after adding to the window."""
-        ping_at = self.window.sent_at + PACE * self.keep_alive_s if self.open else NEVER
+        ping_at = self.window.sent_at + MARGIN * self.keep_alive_s if self.open else NEVER
         if not self.over:
             self._timer.set(min(self.window.deadline, ping_at))
 
@@ -184,7 +183,7 @@ class Call:
         self.maximum_qos = min(self.maximum_qos, told.number(props.MAXIMUM_QOS, 2))
         self.receive_maximum = min(self.receive_maximum, told.number(props.RECEIVE_MAXIMUM, 65_535))
         if limits.publishes_a_second is not None:  # All that was in flight goes again at once on a reconnect.
-            self.receive_maximum = min(self.receive_maximum, max(1, int(PACE * limits.publishes_a_second)))
+            self.receive_maximum = min(self.receive_maximum, max(1, int(MARGIN * limits.publishes_a_second)))
         self.alias_maximum = told.number(props.TOPIC_ALIAS_MAXIMUM, 0)
         self.retain_available = told.number(props.RETAIN_AVAILABLE, 1) == 1
         self.wildcards_available = told.number(props.WILDCARD_SUBSCRIPTION_AVAILABLE, 1) == 1
@@ -208,7 +207,7 @@ class Call:
         if self._clock.now + 0.001 >= self.window.deadline:
             self.timed_out = True
             self.lost(f"no answer came in {PATIENCE_S:g} s")
-        elif self.open and self._clock.now + 0.001 >= self.window.sent_at + PACE * self.keep_alive_s:
+        elif self.open and self._clock.now + 0.001 >= self.window.sent_at + MARGIN * self.keep_alive_s:
             self.ping()
         else:
             self.arm()

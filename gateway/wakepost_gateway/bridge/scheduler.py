@@ -1,34 +1,24 @@
-"""Which lane goes next, and when: by priority, but starving none, and no faster than the cloud allows."""
+"""Which lane goes next: by priority, but starving none, and pausing one that the cloud is too busy for."""
 
 from collections import Counter
 
-from wakepost_gateway.bridge.call import PACE
 from wakepost_gateway.bridge.spool import PRIORITIES, Lane
-from wakepost_gateway.config.bridge import Profile
 from wakepost_gateway.runtime import Runtime
 
 LEAD_BYTES = 16_000  # What a priority may send before those below it get a share.
 SHARE = 4  # After that, its bytes for each one of theirs.
-BURST_S = 0.04
 LONGEST_PAUSE_S = 60
 
 
 class Scheduler:
-    def __init__(self, runtime: Runtime, limits: Profile) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._limits = limits
         self._leads = [0] * len(PRIORITIES)
         self._served: Counter[str] = Counter()  # Bytes, among lanes that compete at one priority.
-        self._paced_until = 0.0
         self.refusals: Counter[str] = (
             Counter()
         )  # In a row, for each lane that the cloud has told to slow down.
         self.paused_until: dict[str, float] = {}
-
-    @property
-    def next_at(self) -> float:
-        """When the cloud's rate allows another message."""
-        return self._paced_until - BURST_S
 
     def choose(self, ready: list[Lane]) -> Lane:
         if len(ready) == 1:
@@ -52,17 +42,11 @@ class Scheduler:
                 self._served[other.name], self._served[lane.name] - LEAD_BYTES - size
             )
 
-    def pace(self, size: int) -> None:
-        publishes, size_limit = self._limits.publishes_a_second, self._limits.bytes_a_second
-        if publishes is not None:
-            cost_s = max(1 / publishes, size / size_limit if size_limit else 0) / PACE
-            self._paced_until = max(self._paced_until, self._runtime.clock.now) + cost_s
-
-    def slow_down(self, lane: Lane) -> None:
+    def slow_down(self, lane: Lane, longest_s: float = LONGEST_PAUSE_S) -> None:
         """The lane pauses, for longer each time. Refusals of what was in flight together count as one."""
         now = self._runtime.clock.now
         if self.paused_until.get(lane.name, now) <= now:
-            pause_s = min(2.0 ** min(self.refusals[lane.name], 16), LONGEST_PAUSE_S)
+            pause_s = min(2.0 ** min(self.refusals[lane.name], 16), longest_s)
             self.paused_until[lane.name] = now + pause_s * self._runtime.host.random.uniform(1, 1.25)
             self.refusals[lane.name] += 1
 

@@ -1,8 +1,9 @@
 """Moves messages from the spool to the wire as the window opens, and deals with how each one ends."""
 
 from wakepost_gateway.bridge.call import Call, explain
-from wakepost_gateway.bridge.inquest import CONTROL_BYTES, Inquest
+from wakepost_gateway.bridge.inquest import BAN_S, CONTROL_BYTES, Inquest
 from wakepost_gateway.bridge.meter import Meter
+from wakepost_gateway.bridge.pace import Pace
 from wakepost_gateway.bridge.parcels import Parcels, changed
 from wakepost_gateway.bridge.records import RefusedRecord
 from wakepost_gateway.bridge.refused import Refused
@@ -41,8 +42,8 @@ class Sender:
         self._runtime = runtime
         self._meter = meter
         self._refused = refused
-        self._scheduler = Scheduler(runtime, settings.limits)
-        self.wire = Wire(runtime, meter, self._scheduler, self._settled)
+        self._scheduler = Scheduler(runtime)
+        self.wire = Wire(runtime, meter, Pace(runtime.clock, settings.limits), self._settled)
         self.spool = Spool(
             runtime, types, settings.spool_size, meter, lambda: self.wire.queue.size + refused.size
         )
@@ -54,6 +55,7 @@ class Sender:
         ] = {}  # The size of each of first priority that is in flight, by position.
         self._right_of_way: Parcel | None = None
         self._may_yield = True
+        self._packs_heard = True
         self._timer = runtime.timers.new(self._pump)
 
     def wake(self) -> None:
@@ -89,12 +91,7 @@ class Sender:
         if failure is None or self._runtime.journal.failure:
             failure = Failure("busy", "")  # It was no message's doing.
         if verdict := self.inquest.closed(call, failure, [parcel.delivery for parcel in sent]):
-            call.useful = True
-            self._withdraw(sent[0], True)
-            if sent[0].ticket.packed > 1 and sent[0].delivery.message.size > CONTROL_BYTES:
-                self._halve(sent[0])
-            else:
-                self._set_aside(sent[0], verdict.reason, verdict.text)
+            self._condemn(call, sent[0], verdict)
 
     def _pump(self) -> None:
         call, wire, now = self.call, self.wire, self._runtime.clock.now
@@ -108,14 +105,15 @@ class Sender:
         for _ in range(MESSAGES_A_TURN):
             if not ready or not wire.outbound.idle:
                 break
-            if self._scheduler.next_at > now + NEXT_TURN_S:
-                self._wake_at(self._scheduler.next_at)
+            if wire.pace.next_at > now + NEXT_TURN_S:
+                self._wake_at(wire.pace.next_at)
                 break
             lane = self._scheduler.choose(ready)
             if not self._has_room(call, lane):
                 break
             self._scheduler.served(lane, self._send_next(call, lane), ready)
-            if lane.packing or self._scheduler.refusals or not lane.backlog():
+            self._meter.bill(call.bill())
+            if lane.packing or self._scheduler.refusals or self._meter.spent or not lane.backlog():
                 ready = self._ready(call)
         else:
             self._wake_at(now + NEXT_TURN_S)
@@ -207,7 +205,9 @@ class Sender:
         self._scheduler.accepted(lane)
         if reason < reasons.FAILURE:
             self._meter.tally(lane.name).delivered += ticket.packed or 1
-            if ticket.latest:
+            if ticket.packed:
+                self._note_audience(reason != reasons.NO_MATCHING_SUBSCRIBERS)
+            elif ticket.latest:
                 lane.latest.delivered(parcel.local_topic, delivery.message.payload)
         elif reason == EXPIRED:
             self._meter.tally(lane.name).expired += 1
@@ -215,6 +215,28 @@ class Sender:
             self._halve(parcel)
         else:
             self._set_aside(parcel, reason, f"the cloud refuses it: {explain(reason, detail)}")
+
+    def _condemn(self, call: Call, culprit: Parcel, verdict: Failure) -> None:
+        call.useful = True
+        self._withdraw(culprit, True)
+        if culprit.ticket.packed > 1 and culprit.delivery.message.size > CONTROL_BYTES:
+            self._halve(culprit)
+        else:
+            self._set_aside(culprit, verdict.reason, verdict.text)
+        if (
+            not call.timed_out
+        ):  # The cloud read no further. More of this type may fail, and must not hold up the rest.
+            self._scheduler.slow_down(self.spool.lane(culprit.ticket.type), BAN_S)
+            for parcel in list(self.wire.parcels.values()):
+                if parcel.ticket.type == culprit.ticket.type and not parcel.delivery.released:
+                    self._withdraw(parcel, True)
+                    self.spool.put_back(parcel)
+
+    def _note_audience(self, heard: bool) -> None:
+        if self._packs_heard and not heard:
+            text = "nothing in the cloud subscribes to the packs that go there. Start `wakepost unpack`"
+            self._runtime.events.emit("alert", text, "", reasons.NO_MATCHING_SUBSCRIBERS)
+        self._packs_heard = heard
 
     def _withdraw(self, parcel: Parcel, cloud_may_hold: bool) -> None:
         self.wire.withdraw(parcel, cloud_may_hold)

@@ -28,6 +28,9 @@ class Window:
         self.size = 0
         self.sent_at = clock.now
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._awaited
+
     @property
     def deadline(self) -> float:
         """When the oldest answer is overdue, whatever else has been answered since."""

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from wakepost_gateway.bridge.aliases import Aliases
 from wakepost_gateway.bridge.call import Call
 from wakepost_gateway.bridge.meter import Meter
+from wakepost_gateway.bridge.pace import Pace
 from wakepost_gateway.bridge.parcels import FRAMING_BYTES, changed
 from wakepost_gateway.bridge.records import TICKET
-from wakepost_gateway.bridge.scheduler import Scheduler
 from wakepost_gateway.bridge.spool import Parcel
 from wakepost_gateway.delivery.outbound import Outbound
 from wakepost_gateway.delivery.queue import Delivery
@@ -25,12 +25,12 @@ class Wire:
         self,
         runtime: Runtime,
         meter: Meter,
-        scheduler: Scheduler,
+        pace: Pace,
         settled: Callable[[Parcel, int, str], None],
     ) -> None:
         self._runtime = runtime
         self._meter = meter
-        self._scheduler = scheduler
+        self.pace = pace
         self._tell = settled
         self.queue = runtime.log.queue("bridge/wire")
         self.outbound = Outbound(runtime, self.queue, True, self._settled)
@@ -124,7 +124,7 @@ class Wire:
     def _sent(self, call: Call, parcel: Parcel, size: int) -> None:
         delivery = parcel.delivery
         self._meter.charge(parcel.ticket.type, size + ANSWER_BYTES[delivery.qos])
-        self._scheduler.pace(size)
+        self.pace.count(size)
         if delivery.qos:
             call.window.sent(delivery.position, size)
             return

@@ -26,6 +26,7 @@ class Profile(Struct, frozen=True):
     bytes_a_second: int | None = None
     topic_bytes: int = 65_535
     topic_levels: int = 65_535
+    takes_refusals: bool = True  # If not, a negative PUBACK from us ends the connection.
     alpn_on_443: str | None = None  # For plain MQTT over TLS on that port.
 
 
@@ -51,6 +52,7 @@ PROFILES = {
         publishes_a_second=1000,
         topic_bytes=256,
         topic_levels=15,
+        takes_refusals=False,
     ),
 }
 

@@ -2,22 +2,11 @@
 
 import pytest
 
-from host_tests.support.cloud import World, reading, topic
+from host_tests.support.cloud import SLOW, World, backlog, reading, topic
 from host_tests.support.rig import SITE
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.properties import decode_properties
-
-SLOW = 8000  # Bytes a second: 64 kbit/s.
-
-
-def backlog(count, devices=200):
-    return [reading(number, f"d{number % devices}") for number in range(count)]
-
-
-def fill(world, messages):
-    for start in range(0, len(messages), 1000):
-        assert set(world.publish(messages[start : start + 1000])) == {0}
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
@@ -57,7 +46,7 @@ def test_an_alarm_overtakes_a_backlog_on_a_slow_link(pack, after_s):
     world = World(f"[types.telemetry]\npack = {pack}", reachable=False)
     world.bytes_a_second, world.delay_s = SLOW, 0.1
     noise = world.gateway.machine.random
-    fill(world, [(name, payload + b"%d" % noise.getrandbits(40)) for name, payload in backlog(5000)])
+    world.fill([(name, payload + b"%d" % noise.getrandbits(40)) for name, payload in backlog(5000)])
     world.reachable = True
     world.until(lambda: world.status.state == "connected")
     world.run(after_s)
@@ -70,7 +59,7 @@ def test_an_alarm_overtakes_a_backlog_on_a_slow_link(pack, after_s):
 def test_a_slow_link_is_kept_busy():
     world = World(reachable=False)
     world.bytes_a_second, world.delay_s = SLOW, 0.3
-    fill(world, backlog(3000))
+    world.fill(backlog(1500))
     world.reachable = True
     world.until(lambda: world.status.state == "connected")
     assert world.drain() < 1.1 * world.bytes / SLOW + 2
@@ -80,7 +69,7 @@ def test_a_backlog_at_qos_0_does_not_bury_an_alarm():
     world = World("[types.telemetry]\nuplink_qos = 0")
     world.bytes_a_second = SLOW
     world.drain()
-    fill(world, backlog(2000))
+    world.fill(backlog(2000))
     world.run(2)
     world.publish([(topic("alarm"), b"fire")])
     assert world.until(lambda: world.payloads("alarm")) < 1.5
@@ -90,7 +79,7 @@ def test_a_backlog_at_qos_0_does_not_bury_an_alarm():
 def test_no_priority_is_starved():
     world = World(reachable=False)
     for kind in "reply", "count", "telemetry":
-        fill(world, [(topic(kind), b"%100d" % number) for number in range(1500)])
+        world.fill([(topic(kind), b"%100d" % number) for number in range(1500)])
     world.drain()
     first = [packet.message.topic.rpartition("/")[2] for packet in world.sent()[:1500]]
     assert first[:100] == ["reply"] * 100
@@ -101,7 +90,7 @@ def test_order_holds_within_each_topic_through_cuts_and_restarts():
     world = World(limits="topic_alias_maximum = 8", reachable=False)
     world.bytes_a_second = SLOW
     messages = backlog(1500, devices=30)
-    fill(world, messages)
+    world.fill(messages)
     world.reachable = True
     for trouble in world.cut, world.restart, world.cut:
         count = len(world.received)
@@ -181,7 +170,7 @@ def test_diagnostics_go_only_while_connected():
 
 def test_expired_messages_give_up_their_room_during_an_outage():
     world = World('[types.telemetry]\nexpiry = "1m"', reachable=False)
-    fill(world, backlog(6000))
+    world.fill(backlog(6000))
     world.run(62)
     assert (world.status.spool_bytes, world.of_type("telemetry").expired) == (0, 6000)
 

@@ -1,0 +1,192 @@
+"""Obeying what a cloud announces, and what it does not; and finding one that answers."""
+
+from collections import deque
+from itertools import pairwise
+
+import pytest
+
+from host_tests.support.cloud import World, backlog, is_message, reading, topic
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.mqtt import packets, reasons
+from wakepost_gateway.mqtt import properties as props
+from wakepost_gateway.mqtt.packets import Connack
+from wakepost_gateway.mqtt.properties import decode_properties
+
+NODES = 'urls = ["mqtt://127.0.0.1:1", "mqtt://127.0.0.1:2", "mqtt://127.0.0.1:3"]'
+
+# Each cloud's limits: those it announces, then messages a second, topic levels and the longest keep-alive.
+CLOUDS = {
+    "aws": ('receive_maximum = 100\ntopic_alias_maximum = 8\nmaximum_packet_size = "128 kB"', 100, 8, 1200),
+    "azure": ('topic_alias_maximum = 10\nmaximum_packet_size = "512 KiB"', 1000, 15, 1160),
+}
+
+
+def turn_away(world, reason, when=lambda connect: True):
+    def tamper(line, packet, upward):
+        if packet.kind != packets.CONNECT or not when(packet):
+            return True
+        line.answer(Connack(reason))
+        return False
+
+    world.tamper = tamper
+
+
+def gaps(world):
+    return [after.dialled_at - before.dialled_at for before, after in pairwise(world.lines)]
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+@pytest.mark.parametrize("profile", CLOUDS)
+def test_a_profile_keeps_within_the_limits_that_its_cloud_does_not_announce(profile, protocol):
+    announced, rate, levels, keep_alive_s = CLOUDS[profile]
+    settings = (
+        f'profile = "{profile}"\nprotocol = "{protocol}"\nkeep_alive = "1h"\n[types.any]\ntopic = "any/#"'
+    )
+    world = World(settings, f"maximum_qos = 1\n{announced}", reachable=False)
+    times = deque(maxlen=rate + 1)
+
+    def enforce(line, packet, upward):
+        if upward and packet.kind == packets.CONNECT:
+            assert 30 <= packet.keep_alive_s <= keep_alive_s
+            assert not packet.properties.user()
+        elif upward and packet.kind == packets.SUBSCRIBE:
+            assert len(packet.subscriptions) <= 8
+            assert not any(each.identifier or each.qos > 1 for each in packet.subscriptions)
+        elif upward and packet.kind == packets.PUBLISH:
+            times.append(world.now)
+            assert len(times) <= rate or times[-1] - times[0] >= 1
+            assert len(packet.message.topic.encode()) <= 256 and packet.message.topic.count("/") < levels
+            assert packet.qos < 2
+        return True
+
+    world.tamper = enforce
+    unfit = [("any/" + "ñ" * 130, b"long"), ("any" + "/x" * levels, b"deep"), ("any/large", bytes(600_000))]
+    world.fill([(topic("alarm"), b"fire"), *unfit, *backlog(2 * rate)])
+    world.reachable = True
+    world.until(lambda: len(world.received) > rate)
+    world.cut()
+    assert world.drain() < 5
+    assert [each.topic for each in world.bridge.refused.page()] == [name for name, _ in unfit]
+    assert len(set(world.payloads("telemetry"))) == 2 * rate and world.payloads("alarm")
+    assert min(gaps(world)) >= 1
+
+
+def test_without_qos_2_a_message_carries_an_identifier_that_outlives_a_power_cut():
+    world = World(limits="maximum_qos = 1")
+    world.drain()
+    world.lose(packets.PUBACK, False)
+    world.publish([(topic("alarm"), b"fire")])
+    world.until(lambda: world.status.state == "waiting")
+    world.restart()
+    world.publish([(topic("alarm"), b"fire")])
+    world.drain()
+    first, repeat, other = [decode_properties(each.message.properties).user() for each in world.sent()]
+    assert first == repeat != other and first[0][0] == "wakepost-id"
+
+
+def test_what_is_in_flight_is_fitted_to_a_cloud_that_comes_back_with_less():
+    world = World()
+    world.drain()
+    world.swallows = True
+    world.publish([(topic("alarm"), b"fire"), (topic("state"), b"s"), (topic("telemetry"), bytes(900))])
+    world.new_cloud("maximum_qos = 1\nretain_available = false\nmaximum_packet_size = 500")
+    world.swallows = False
+    world.drain()
+    assert (world.payloads("alarm"), world.payloads("state")) == ([b"fire"], [b"s"])
+    assert [each.reason for each in world.bridge.refused.page()] == [reasons.PACKET_TOO_LARGE]
+
+
+def test_a_cloud_with_only_qos_0_still_gets_everything():
+    world = World(limits="maximum_qos = 0")
+    world.fill([*backlog(500), (topic("alarm"), b"fire")])
+    world.drain()
+    assert (len(world.payloads("telemetry")), world.payloads("alarm")) == (500, [b"fire"])
+
+
+def test_a_server_keep_alive_is_obeyed():
+    world = World(limits='maximum_keep_alive = "5s"')
+    world.run(100)
+    assert (len(world.lines), world.status.state) == (1, "connected")
+
+
+def test_a_cloud_that_knows_only_mqtt_3_1_1_gets_that():
+    world = World()
+    turn_away(world, reasons.UNSUPPORTED_PROTOCOL_VERSION, lambda it: it.properties.get(props.SESSION_EXPIRY))
+    world.publish([reading(1)])
+    assert world.drain() < 2
+
+
+def test_the_wait_starts_near_a_second_and_doubles_with_jitter_to_a_cap():
+    world = World(reachable=False)
+    world.run(600)
+    assert all(2**number <= gap < 1.6 * 2**number for number, gap in enumerate(gaps(world)[:5]))
+    assert 20 <= min(gaps(world)[5:]) < max(gaps(world)) - 3 < 28
+    assert len(world.gateway.logged("disconnect")) == 1
+
+
+@pytest.mark.parametrize(
+    ("reason", "blame", "tries"),
+    [
+        (reasons.BAD_USER_NAME_OR_PASSWORD, "credentials", range(5, 12)),
+        (reasons.SERVER_BUSY, "busy", range(25, 40)),
+    ],
+)
+def test_a_wrong_password_is_told_from_a_busy_server(reason, blame, tries):
+    world = World()
+    turn_away(world, reason)
+    world.run(3600)
+    assert (world.status.failure.blame, world.status.failure.reason) == (blame, reason)
+    assert len(world.lines) in tries
+    assert bool(world.gateway.logged("alert")) == (blame == "credentials")
+
+
+def test_it_fails_over_to_the_node_that_answers_and_stays_there():
+    world = World(urls=NODES)
+    world.tamper = lambda line, packet, upward: line.call.address.port == 3 or line.cut()
+    world.publish([reading(1)])
+    assert world.drain() < 4
+    world.cut()
+    world.run(5)
+    assert [line.call.address.port for line in world.lines] == [1, 2, 3, 3]
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("rounds", [1, 2, 5])
+def test_eight_aliases_for_200_devices_never_cost_more_than_none(rounds, live):
+    def cost(aliases):
+        world = World(limits=f"topic_alias_maximum = {aliases}")
+        world.drain()
+        before, messages = world.bytes, backlog(200 * rounds)
+        for batch in [[each] for each in messages] if live else [messages]:
+            world.publish(batch)
+        world.drain()
+        return world.bytes - before
+
+    stake = 3 * 8 if live and rounds == 1 else 0  # Nothing can tell whether a topic will come a second time.
+    first_come = 8 * ((rounds - 1) * (len(topic("telemetry")) - 3) - 3) if rounds > 1 else -stake
+    assert cost(8) <= cost(0) - first_come
+
+
+def test_aliases_move_to_the_topics_that_save_most():
+    world = World(limits="topic_alias_maximum = 2")
+    world.drain()
+    for message in backlog(10) + [reading(1, "busy"), reading(2, "busier")] * 30:
+        world.publish([message])
+    world.drain()
+    assert not any(packet.topic for packet in world.sent()[-30:] if is_message(packet))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('ca = "ca.pem"', "needs TLS"),
+        ('password_file = "a"\npassword_env = "B"', "Keep one"),
+        ('remap = {"a/#" = "b"}', "no \\+ or #"),
+        ('remap = {"a" = "c", "b" = "c/"}', "same name"),
+        ("spool_size = 500", "Give its unit"),
+        ('keep_alive = "0s"', "from 1s"),
+    ],
+)
+def test_settings_that_cannot_work_are_explained(line, cause):
+    with pytest.raises(UserError, match=cause):
+        World(line)

@@ -1,0 +1,148 @@
+"""`wakepost unpack`, as a process, on real Mosquitto."""
+
+import signal
+import subprocess
+import time
+from itertools import count
+
+import pytest
+
+from host_tests.support.cloud import backlog, topic
+from host_tests.support.paho import Paho
+from host_tests.support.processes import WAKEPOST, eventually, wakepost
+from host_tests.support.rig import SITE
+from wakepost_gateway.bridge import packs
+from wakepost_gateway.bridge.packs import Entry, Pack
+
+PACKS = f"{SITE}/packs"
+READINGS = f"{SITE}/+/telemetry"
+
+
+@pytest.fixture
+def start_unpack(tmp_path):
+    processes, numbers = [], count()
+
+    def start(cloud, *options):
+        log = tmp_path / f"{next(numbers)}.log"
+        command = [*WAKEPOST, "unpack", "--url", cloud.url, "--site", SITE, "--state", tmp_path / "state"]
+        with log.open("w") as output:
+            processes.append(process := subprocess.Popen([*command, *options], stderr=output))
+        process.log = log.read_text
+        eventually(lambda: "unpacking" in process.log() or process.poll() is not None)
+        return process
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+def pack(number, *entries, time=None):
+    return packs.encode(Pack(b"%8d" % number, [Entry(*each) for each in entries], time))
+
+
+def one(number):
+    return pack(number, (topic("telemetry"), b"%d" % number))
+
+
+def test_packed_readings_come_out_as_they_went_in(start_mosquitto, start_gateway, start_unpack):
+    cloud = start_mosquitto()
+    start_unpack(cloud)
+    gateway = start_gateway(
+        f'[bridge]\nurls = ["{cloud.url}"]\npack_age = "0.2s"\n[types.telemetry]\npack = true'
+    )
+    with Paho(cloud.url) as consumer, Paho(gateway.url) as device:
+        consumer.subscribe(READINGS)
+        for message in (messages := backlog(100)):
+            device.publish(*message)
+        device.publish(topic("telemetry"), b"\0\xff", UserProperty=("ñ", "°"), MessageExpiryInterval=600)
+        *plain, odd = consumer.receive(101)
+    assert [(each.topic, each.payload) for each in plain] == messages
+    assert (odd.payload, odd.properties.UserProperty) == (b"\0\xff", [("ñ", "°")])
+    assert 500 < odd.properties.MessageExpiryInterval <= 600
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_packs_wait_for_it_and_repeats_are_dropped_across_a_restart(start_mosquitto, start_unpack, protocol):
+    cloud = start_mosquitto()
+    unpack = start_unpack(cloud, "--protocol", protocol)
+    with Paho(cloud.url) as client:
+        client.subscribe(READINGS)
+        for number in 1, 1, 2:
+            client.publish(PACKS, one(number))
+        assert client.payloads(2) == [b"1", b"2"]
+        unpack.terminate()
+        assert unpack.wait() == 0 and "repeats=1" in unpack.log()
+        for number in 1, 3:
+            client.publish(PACKS, one(number))
+        start_unpack(cloud, "--protocol", protocol)
+        client.wait_until(lambda: b"3" in [each.payload for each in client.messages])
+        assert b"1" not in [each.payload for each in client.messages]
+
+
+def test_a_bad_pack_is_refused_whole_and_kept(start_mosquitto, start_unpack, tmp_path):
+    cloud = start_mosquitto()
+    unpack = start_unpack(cloud)
+    good = topic("telemetry"), b"in a bad pack"
+    bad = [
+        b"",
+        one(1)[:-1],
+        b"WP\x02" + one(1)[3:],
+        pack(2, good, (f"{SITE}2/d1/telemetry", b"")),
+        pack(3, good, (PACKS, one(1))),
+        pack(4, good, (f"{SITE}/#", b"")),
+        pack(5, (*good, 1, False, b"\x23\x00\x01")),
+        pack(6, good, (topic("telemetry"), bytes(9_000_000))),
+    ]
+    with Paho(cloud.url) as client:
+        client.subscribe(READINGS)
+        expired = pack(7, (topic("telemetry"), b"old", 1, False, b"", 60), time=int(time.time()) - 100)
+        for payload in [*bad, expired, one(8)]:
+            client.publish(PACKS, payload)
+        assert client.payloads(1) == [b"8"]
+    assert {path.read_bytes() for path in (tmp_path / "state/refused").iterdir()} == set(bad)
+    assert unpack.log().count("refusal: a pack is kept") == len(bad)
+    assert unpack.log().count("connected to") == 1
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_pack_is_acknowledged_only_once_its_contents_are_accepted(
+    start_mosquitto, start_unpack, tmp_path, killed
+):
+    rights = tmp_path / "rights"
+    rights.write_text(f"topic readwrite {PACKS}\ntopic read {READINGS}\n")
+    cloud = start_mosquitto(f"acl_file {rights}")
+    unpack = start_unpack(cloud)
+    with Paho(cloud.url) as client:
+        client.subscribe(READINGS)
+        client.publish(PACKS, pack(1, *(messages := backlog(50))))
+        eventually(lambda: "not authorized" in unpack.log())
+        if killed:
+            unpack.kill()
+            unpack.wait()
+        rights.write_text("topic readwrite #\n")
+        cloud.process.send_signal(signal.SIGHUP)
+        if killed:
+            start_unpack(cloud)
+        assert [(each.topic, each.payload) for each in client.receive(50)] == messages
+
+
+def test_a_group_shares_the_work(start_mosquitto, start_unpack):
+    cloud = start_mosquitto()
+    members = [start_unpack(cloud, "--group", "g") for _ in range(2)]
+    with Paho(cloud.url) as client:
+        client.subscribe(READINGS)
+        for number in range(10):
+            client.publish(PACKS, one(number))
+        assert sorted(client.payloads(10)) == [b"%d" % number for number in range(10)]
+    assert "give each a --group" in start_unpack(cloud).log()
+    for member in members:
+        member.terminate()
+        member.wait()
+        assert "messages=5" in member.log()
+
+
+def test_a_login_that_is_refused_ends_it_with_the_cause(start_mosquitto, tmp_path):
+    cloud = start_mosquitto("allow_anonymous false")
+    result = wakepost("unpack", "--url", cloud.url, "--site", SITE, "--state", tmp_path)
+    assert result.returncode == 1 and "not authorized" in result.stderr and "Traceback" not in result.stderr

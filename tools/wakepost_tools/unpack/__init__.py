@@ -1,0 +1,1 @@
+"""`wakepost unpack`: in the cloud, turns packs back into the messages that they hold."""

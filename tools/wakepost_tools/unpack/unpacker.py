@@ -1,0 +1,234 @@
+"""Takes packs one at a time, publishes what each holds, and acknowledges it when the broker has accepted all that."""
+
+from collections import Counter, deque
+from typing import Protocol
+
+from wakepost_gateway.bridge import packs
+from wakepost_gateway.bridge.call import Call, explain
+from wakepost_gateway.bridge.link import Link
+from wakepost_gateway.bridge.pace import Pace
+from wakepost_gateway.bridge.packs import BadPack, Entry, Pack
+from wakepost_gateway.bridge.status import Failure
+from wakepost_gateway.config.bridge import LinkSettings
+from wakepost_gateway.delivery.outbound import EXPIRED, Outbound
+from wakepost_gateway.delivery.queue import Delivery, Queue
+from wakepost_gateway.mqtt import properties as props
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.packets import (
+    NEVER,
+    PUBACK,
+    Ack,
+    Connect,
+    Message,
+    Packet,
+    Publish,
+    Suback,
+    Subscribe,
+    Subscription,
+)
+from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.mqtt.topics import has_control_character, has_wildcard
+from wakepost_gateway.runtime import Runtime
+
+PACKS_IN_FLIGHT = 8
+LONGEST_PAUSE_S = 60
+REPLAY_NEVER = 2
+
+# No change of rights or load will make the broker take a message that it refuses with one of these.
+HOPELESS = (reasons.TOPIC_NAME_INVALID, reasons.PACKET_TOO_LARGE, reasons.PAYLOAD_FORMAT_INVALID)
+END_TO_END = (
+    props.PAYLOAD_FORMAT,
+    props.CONTENT_TYPE,
+    props.RESPONSE_TOPIC,
+    props.CORRELATION_DATA,
+    props.USER_PROPERTY,
+)
+
+
+class Memory(Protocol):
+    def has_seen(self, pack_id: bytes) -> bool: ...
+
+    def remember(self, pack_id: bytes) -> None: ...
+
+    def keep(self, payload: bytes) -> str:
+        """Stores a pack that is refused, and says where."""
+
+
+class Job:
+    """A pack that is being published. It outlasts the connection on which it came."""
+
+    def __init__(self, publish: Publish, pack: Pack, deliveries: list[Delivery]) -> None:
+        self.publish = publish
+        self.id = pack.id
+        self.unsent = deque(deliveries)
+        self.refused: list[Delivery] = []
+        self.tries = 0
+        self.paused_until = 0.0
+        self.fault = ""
+
+
+class Unpacker:
+    def __init__(
+        self, runtime: Runtime, settings: LinkSettings, site: str, group: str | None, memory: Memory
+    ) -> None:
+        self._runtime = runtime
+        self._site = site
+        self._topic = f"{site}/packs"
+        self._filter = self._topic if group is None else f"$share/{group}/{self._topic}"
+        self._memory = memory
+        self._pace = Pace(runtime.clock, settings.limits)
+        self._outbound = Outbound(runtime, Queue(), False, self._settled)
+        self._inbox: deque[Publish] = deque()  # Acknowledgements leave in this order [MQTT-4.6.0-2].
+        self._job: Job | None = None
+        self._timer = runtime.timers.new(self._work)
+        self.link = Link(runtime, settings, self, "wakepost-unpack", packs.MOST_BYTES + 100_000)
+        self.subscribed = False  # Ever.
+        self.counts: Counter[str] = Counter()
+
+    def introduce(self, call: Call, connect: Connect) -> None:
+        connect.properties.add(props.RECEIVE_MAXIMUM, PACKS_IN_FLIGHT)
+
+    def turned_away(self, reason: int) -> None:
+        pass
+
+    def opened(self, call: Call, session_present: bool) -> None:
+        call.ask("filter", Subscribe(1, [Subscription(self._filter, 1, False, False, REPLAY_NEVER)]))
+        self._outbound.attach(call.channel)
+
+    def handle(self, call: Call, packet: Packet) -> None:
+        if isinstance(packet, Ack) and packet.kind == PUBACK:
+            call.window.forget("contents")
+            self._outbound.acknowledge(packet)
+        elif isinstance(packet, Publish) and packet.qos < 2:
+            self._inbox.append(packet)
+        elif not isinstance(packet, Suback) or not packet.reasons:
+            raise ProtocolError(reasons.PROTOCOL_ERROR, f"packet type {packet.kind} was not expected")
+        elif (reason := packet.reasons[0]) >= reasons.FAILURE:
+            text = f"the broker will not send us {self._filter!r}: {explain(reason, packet.detail)}"
+            call.end(Failure("credentials", text, reason))
+        else:
+            call.window.answered("filter")
+            self.subscribed = True
+            self._runtime.events.emit("notice", f"unpacking {self._filter}")
+
+    def refill(self) -> None:
+        self._timer.set(self._runtime.clock.now)
+
+    def closed(self, call: Call, failure: Failure | None) -> None:
+        self._outbound.detach()
+        self._inbox.clear()
+
+    def _work(self) -> None:
+        call = self.link.call
+        if call is None or not call.open:
+            return
+        while self._job is not None or self._inbox:
+            if self._job is None:
+                self._begin(call, self._inbox[0])
+            elif self._advance(call, self._job):
+                self._finish(call, self._job)
+            else:
+                break
+        if self._outbound.in_flight and "contents" not in call.window:
+            call.window.sent("contents", 0)
+            call.arm()
+
+    def _begin(self, call: Call, publish: Publish) -> None:
+        try:
+            pack = packs.decode(publish.message.payload)
+            self._check(pack)
+        except BadPack as error:
+            self._refuse(call, publish, str(error))
+            return
+        if self._memory.has_seen(pack.id):
+            self.counts["repeats"] += 1
+            self._answer(call, publish, reasons.SUCCESS)
+            return
+        unix = self._runtime.clock.unix()
+        made_at = self._runtime.clock.now - (max(0, unix - pack.time) if unix and pack.time else 0)
+        self._job = Job(publish, pack, [_delivery(entry, made_at) for entry in pack.entries])
+
+    def _advance(self, call: Call, job: Job) -> bool:
+        """Returns whether the job is done."""
+        outbound, now = self._outbound, self._runtime.clock.now
+        outbound.pump()
+        while job.unsent and outbound.idle and not job.refused:
+            if (at := max(self._pace.next_at, job.paused_until)) > now + 0.001:
+                self._timer.set(at)
+                return False
+            delivery = job.unsent.popleft()
+            delivery.retain = delivery.retain and call.retain_available
+            delivery.qos = min(delivery.qos, call.maximum_qos)
+            self._pace.count(delivery.message.size)
+            self.counts["messages"] += 1
+            outbound.push(delivery)
+        if job.refused and not outbound.queue.length:
+            job.unsent.extendleft(sorted(job.refused, key=lambda delivery: -delivery.position))
+            job.refused.clear()
+            job.paused_until = now + min(2.0 ** min(job.tries, 16), LONGEST_PAUSE_S)
+            job.tries += 1
+            self._timer.set(job.paused_until)
+        return not job.unsent and not outbound.queue.length
+
+    def _finish(self, call: Call, job: Job) -> None:
+        self._job, call.useful = None, True
+        self._memory.remember(job.id)
+        if job.fault:
+            self._refuse(call, job.publish, f"{job.fault}. The rest of it was published")
+        else:
+            self.counts["packs"] += 1
+            self._answer(call, job.publish, reasons.SUCCESS)
+
+    def _settled(self, delivery: Delivery, reason: int, detail: str) -> None:
+        job = self._job
+        assert job is not None
+        self.counts["messages"] -= 1
+        text = f"the broker refuses {delivery.message.topic!r}: {explain(reason, detail)}"
+        if reason == EXPIRED:
+            self.counts["expired"] += 1
+        elif reason in HOPELESS:
+            job.fault = text
+        else:
+            if not job.refused:
+                self._runtime.events.emit("alert", f"{text}. Its pack waits, and is tried again", "", reason)
+            job.refused.append(Delivery(delivery.message, delivery.qos, delivery.retain))
+            job.refused[-1].position = delivery.position
+
+    def _refuse(self, call: Call, publish: Publish, cause: str) -> None:
+        self.counts["refused"] += 1
+        self._runtime.events.emit("refusal", f"a pack {self._memory.keep(publish.message.payload)}: {cause}")
+        may_say_so = self.link.limits.takes_refusals
+        self._answer(call, publish, reasons.PAYLOAD_FORMAT_INVALID if may_say_so else reasons.SUCCESS)
+
+    def _answer(self, call: Call, publish: Publish, reason: int) -> None:
+        """One that came on an earlier connection is answered when it comes again."""
+        if self._inbox and self._inbox[0] is publish:
+            self._inbox.popleft()
+            if publish.qos:
+                call.channel.send(Ack(PUBACK, publish.packet_id, reason))
+
+    def _check(self, pack: Pack) -> None:
+        for topic in {entry.topic for entry in pack.entries}:
+            if not topic.startswith(self._site + "/") or topic == self._topic:
+                raise BadPack(f"it names {topic[:200]!r}, which is not a device's topic under {self._site}/")
+            if has_wildcard(topic) or has_control_character(topic) or len(topic.encode()) > 65_535:
+                raise BadPack(f"it names {topic[:200]!r}, which is not a valid topic")
+        for encoded in {entry.properties for entry in pack.entries}:
+            try:
+                properties = props.decode_properties(encoded, props.IN_PUBLISH)
+            except ProtocolError as error:
+                raise BadPack(f"it holds bad properties: {error.detail}") from None
+            response_topic = properties.text(props.RESPONSE_TOPIC)
+            if (
+                properties.without(*END_TO_END).items
+                or response_topic == ""
+                or has_wildcard(response_topic or "")
+            ):
+                raise BadPack("it holds properties that no message may have")
+
+
+def _delivery(entry: Entry, made_at: float) -> Delivery:
+    """At QoS 1, since nothing here could keep the state of QoS 2 through a restart."""
+    expires_at = NEVER if entry.expiry_s is None else made_at + entry.expiry_s
+    message = Message(entry.topic, entry.payload, 1, entry.retain, entry.properties, expires_at)
+    return Delivery(message, min(entry.qos, 1), entry.retain)
