@@ -17,14 +17,14 @@ FORMAT = b"\x01"
 _ENOSPC = const(28)
 
 
-def seal(data: bytes) -> bytes:
-    return FORMAT + struct.pack(">I", crc32(data)) + data
+def seal(data: bytes, layout: int = 0) -> bytes:
+    return FORMAT + struct.pack(">I", crc32(data, layout)) + data
 
 
-def unseal(sealed: bytes) -> bytes:
-    """What was sealed, or nothing if it is missing, damaged or of another format."""
+def unseal(sealed: bytes, layout: int = 0) -> bytes:
+    """What was sealed, or nothing if it is missing, damaged or of another format or layout."""
     data = sealed[5:]
-    return data if sealed[:5] == FORMAT + struct.pack(">I", crc32(data)) else b""
+    return data if sealed[:5] == FORMAT + struct.pack(">I", crc32(data, layout)) else b""
 
 
 class Files:

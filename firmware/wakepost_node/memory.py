@@ -1,6 +1,7 @@
 """What survives deep sleep in RTC memory. Losing it costs time and bytes, and the readings in `tail`."""
 
 import struct
+from binascii import crc32
 
 from wakepost_node.files import seal, unseal
 
@@ -18,6 +19,7 @@ _NUMBERS = (
     "sample_at report_at retry_at state_at safe_until synced_at ntp_at hung_until"
 )
 _LAYOUT = ">BBBHBBBBHIIIII8q" + "HBBIH" + "3I3I2I2B" + "BB"
+_LAYOUT_CRC = crc32((_NUMBERS + _LAYOUT).encode())  # so that other firmware's memory reads as lost
 
 
 class Memory:
@@ -47,7 +49,7 @@ class Memory:
     ntp_at: int
 
     def __init__(self, sealed: bytes) -> None:
-        data = unseal(sealed)
+        data = unseal(sealed, _LAYOUT_CRC)
         self.lost = not data
         size = struct.calcsize(_LAYOUT)
         values = struct.unpack_from(_LAYOUT, data or bytes(size))
@@ -70,7 +72,7 @@ class Memory:
         values = [getattr(self, name) for name in self._names]
         values += self.limits + self.stored + self.released + self.pulses + self.levels
         values += (len(self.hint), len(self.error))
-        return seal(struct.pack(_LAYOUT, *values) + self.hint + self.error + self.tail)
+        return seal(struct.pack(_LAYOUT, *values) + self.hint + self.error + self.tail, _LAYOUT_CRC)
 
     def shift(self, step_ms: int) -> None:
         """Keeps every appointment when the clock is set."""

@@ -240,3 +240,12 @@ def test_a_number_is_within_half_of_its_last_place(value, decimals):
     text = number(value, decimals)
     assert json.loads(text) == pytest.approx(value, abs=0.51 * 10**-decimals + 2e-7)
     assert text not in ("-0", "-0.0")
+
+
+def test_a_command_outlives_a_lost_session_and_one_too_large_does_not_block_it():
+    node = started()
+    node.tell("command", {"command": "read", "padding": "x" * 2000}, b"large")
+    node.tell("command", b"read", b"small")
+    node.rig.connect("d1").drop()
+    node.wake()
+    assert node.noted("command") == [b"small"]

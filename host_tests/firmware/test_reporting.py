@@ -241,3 +241,20 @@ def test_with_no_source_of_time_readings_have_none_and_still_take_one_round_trip
     node.wake()
     assert node.heard("telemetry")[-1] == {"seq": 2, "temperature": 21.0}
     assert node.link.wires[-1].round_trips == 1
+
+
+def test_a_broker_with_neither_qos_2_nor_retain_gets_everything_all_the_same():
+    rig = Rig("[limits]\nmaximum_qos = 1\nretain_available = false")
+    node = Node(rig, thresholds={"temperature": {"above": 20}})
+    node.run(60)
+    assert [len(node.heard(kind)) for kind in ("status", "state", "alarm", "telemetry")] == [1, 1, 1, 1]
+
+
+def test_limits_that_shrank_while_it_slept_cost_one_retry_at_most():
+    node = started(interval_s=1200, sample_s=60)
+    node.rig.config = Rig("[limits]\nreceive_maximum = 2\ntopic_alias_maximum = 0").config
+    node.rig.crash()
+    node.listen()
+    node.run(1210)
+    assert {reading["seq"] for reading in node.heard("telemetry")} >= set(range(2, 22))
+    assert len(node.link.wires) <= 3

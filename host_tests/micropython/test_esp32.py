@@ -320,3 +320,17 @@ def test_ctrl_c_gives_the_repl_and_first_moves_the_readings_to_flash(desk, after
 def test_the_clock_is_set_from_connack_in_the_boards_own_epoch(desk):
     desk.board().boot()
     assert desk.heard("telemetry")[0]["time"] == pytest.approx(time.time(), abs=30)
+
+
+def test_the_manuals_sleeping_script_keeps_a_message_through_an_outage(desk, start_mosquitto):
+    manual = (EXAMPLES.parents[1] / "docs" / "client.md").read_text(encoding="utf-8")
+    script = manual.split("## Across deep sleep")[1].split("```")[1].removeprefix("python")
+    broker = start_mosquitto()
+    joined = "import fake_network; fake_network.online = True"
+    board = desk.board()
+    (desk.folder / "main.py").write_text(joined + script.replace('"192.168.1.10"', f'"pi", {broker.port}'))
+    with Paho(broker.url) as listener:
+        listener.subscribe("shed/temperature")
+        assert board.boot() == "deep sleep"
+        assert board.boot(hosts={"pi": "127.0.0.1"}) == "deep sleep"
+        assert listener.payloads(2) == [b"21.5", b"21.5"]

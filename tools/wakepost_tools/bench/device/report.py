@@ -109,7 +109,7 @@ class Bench:
     def _least_heap_kb(self, board: Path) -> int:
         """Each try is a wake of the firmware's own program, with no probe on the heap."""
         self._probe("gather", board, FULL_BACKLOG - 1)
-        for heap_kb in range(80, 256, 4):
+        for heap_kb in range(86, 256, 2):
             copy = shutil.copytree(board, self._folder / f"board-{heap_kb}")
             done = self._run("wakepost_node.hw.unix", copy, 900000, heap_kb=heap_kb)
             if not done.returncode and '"error"' not in done.stdout and not any(copy.glob("data/telemetry*")):
