@@ -145,18 +145,14 @@ class Fleet:
             return "new", None, None
 
         interval_s = state.interval_s or LONGEST_INTERVAL_S
+        late_s = interval_s + grace_s(interval_s)
         since = self._started_at if seen_at is None else seen_at
-        if (
-            self._stopped_at < since + interval_s + grace_s(interval_s)
-            and since + interval_s < self._started_at
-        ):
+        if since + late_s > self._stopped_at and since + interval_s < self._started_at:
             since = self._started_at  # It was due while the gateway was off, and is not to blame.
-        has_will = (
-            session is not None and session.will_at != NEVER
-        )  # If so, that will say when it is offline.
-        if not has_will and now > since + 3 * interval_s + 10:
+        has_will = session is not None and session.will_at != NEVER
+        if not has_will and now > since + 3 * interval_s + 10:  # As long as the firmware's will waits.
             return "offline", seen_at, None
         if state.mode == "connected":
             return "overdue", seen_at, seen_at
-        late = now > since + interval_s + grace_s(interval_s)
-        return "overdue" if late else "asleep", seen_at, since + interval_s if state.interval_s else None
+        due_at = since + interval_s if state.interval_s else None
+        return "overdue" if now > since + late_s else "asleep", seen_at, due_at

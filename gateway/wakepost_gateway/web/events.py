@@ -18,7 +18,7 @@ ADVICE = {
     "If it repeats, two clients share one identifier.",
     reasons.KEEP_ALIVE_TIMEOUT: "The client lost its power or its network while it was connected.",
     reasons.MAXIMUM_CONNECT_TIME: "The link is very weak, or this was a port scan or a health check.",
-    reasons.PROTOCOL_ERROR: "The client has a fault, is using TLS on a plain port, or does not speak MQTT.",
+    reasons.PROTOCOL_ERROR: "The client broke a rule of MQTT, which points to a fault in its library.",
     reasons.MALFORMED_PACKET: "The client has a fault, or the link garbles what it sends.",
     reasons.UNSUPPORTED_PROTOCOL_VERSION: "Set the client to MQTT 5 or 3.1.1.",
     reasons.PACKET_TOO_LARGE: "Send less at once, or raise the receiver's maximum packet size.",
@@ -80,5 +80,11 @@ def _event_json(call: Call, event: Event) -> dict[str, Any]:
         "reason_code": event.reason,
         "reason": _reason(event),
         "text": event.text,
-        "advice": ADVICE.get(event.reason, "") if event.kind in ("refusal", "disconnect") else "",
+        "advice": _advice(call, event),
     }
+
+
+def _advice(call: Call, event: Event) -> str:
+    """It is about this broker's clients. The same codes mean other things when the cloud gives them."""
+    is_client = event.client and (call.bridge is None or event.client != call.bridge.link.client_id)
+    return ADVICE.get(event.reason, "") if is_client and event.kind in ("refusal", "disconnect") else ""

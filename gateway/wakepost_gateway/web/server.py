@@ -41,9 +41,7 @@ async def _serve(
     from wakepost_gateway.web.site import running
 
     async with running(gateway, settings) as accept:
-        server = await loop.create_server(
-            accept, sock=listener.dup(), ssl=tls, ssl_handshake_timeout=handshake_s
-        )
+        server = await loop.create_server(accept, sock=listener, ssl=tls, ssl_handshake_timeout=handshake_s)
         try:
             with suppress(OSError):  # A failed TLS handshake.
                 await loop.connect_accepted_socket(accept, first, ssl=tls, ssl_handshake_timeout=handshake_s)

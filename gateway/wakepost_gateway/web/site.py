@@ -191,4 +191,4 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
     """Garbage from the network must not be able to fill the log with tracebacks."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | UnicodeEncodeError))

@@ -1,6 +1,8 @@
 import json
 import re
 import resource
+import time
+from http.client import IncompleteRead
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,7 @@ from host_tests.support.processes import eventually
 from host_tests.support.web import SITE, STATE, open_request, report, request
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.web.site import FOR_ANYONE, FOR_THE_OWNER, FOR_USERS
-from wakepost_gateway.web.topics import SAMPLE_MESSAGES
+from wakepost_gateway.web.topics import SAMPLE_MESSAGES, STALL_S
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -114,6 +116,18 @@ def test_a_listener_that_cannot_keep_up_gets_samples_that_end_with_the_newest(mo
             samples.append(json.loads(stream.readline()))
     assert max(len(sample["messages"]) for sample in samples) == SAMPLE_MESSAGES
     assert any(sample["skipped"] for sample in samples)
+
+
+@pytest.mark.soak
+def test_a_listener_that_stops_reading_is_cut_off(module_web):
+    with open_request(module_web, "GET", "/api/messages", filter="stall/#") as stream:
+        with Paho(module_web.url) as client:
+            until = time.monotonic() + 3 * STALL_S
+            while time.monotonic() < until:
+                client.publish("stall/" + "x" * 60_000)
+                time.sleep(0.005)
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            stream.read()
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,12 @@ import ssl
 import urllib.error
 import urllib.request
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from host_tests.support.processes import wakepost
+from host_tests.support.rig import Rig
 from host_tests.support.web import (
     PASSWORD,
     SITE,
@@ -21,6 +23,7 @@ from host_tests.support.web import (
 from wakepost_gateway.accounts import Device, digest
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.store.folder import DataFolder
+from wakepost_gateway.web.guard import Guard
 from wakepost_gateway.web.site import FOR_THE_OWNER, FOR_USERS, MOST_CONNECTIONS
 from wakepost_tools.provision.certificates import Authority
 
@@ -156,9 +159,11 @@ def test_behind_a_proxy_a_login_is_always_needed(start_web):
     assert request(server, "POST", "/api/publish", NOTE, proxied | basic("admin")).status == 200
 
 
-def test_the_network_needs_tls():
+def test_the_network_needs_tls_and_a_login_even_with_no_users():
     with pytest.raises(ValueError, match="in the clear"):
         WebSettings(url="http://0.0.0.0:8080")
+    assert Guard(Rig(), WebSettings(url="https://0.0.0.0:8443", cert=Path("c"), key=Path("k"))).needs_login
+    assert not Guard(Rig(), WebSettings()).needs_login
 
 
 def test_it_serves_tls_even_if_its_first_client_does_not_speak_it(start_web, tmp_path):

@@ -135,3 +135,21 @@ def test_a_device_is_removed_whether_or_not_the_gateway_runs_in_a_deep_folder(tm
         assert all("loft" in each["topic"] for each in server.api.get("retained")["messages"])
     finally:
         server.kill()
+
+
+def test_removing_a_device_while_stopped_clears_it_in_the_cloud_too(start_web, start_mosquitto):
+    cloud = start_mosquitto()
+    server = start_web(f'[bridge]\nurls = ["{cloud.url}"]')
+    with Paho(cloud.url) as watcher:
+        watcher.subscribe(f"{SITE}/shed/#")
+        report(server, "shed", "state", STATE)
+        watcher.receive()
+        assert f"Uplink to {cloud.url}: connected" in run("status", "-c", server.config)
+        server.stop()
+        remove_device(load_config(server.config), "shed")
+        server.start()
+        watcher.wait_until(lambda: any(message.payload == b"" for message in watcher.messages))
+    with Paho(cloud.url) as latecomer:
+        latecomer.subscribe(f"{SITE}/shed/#")
+        latecomer.publish(f"{SITE}/shed/end", "end")
+        assert latecomer.payloads() == [b"end"]

@@ -6,15 +6,14 @@ from typing import Any
 
 import click
 
+from wakepost_gateway import logs
 from wakepost_gateway.config.units import format_duration
 
 WIDEST_COLUMN = 60
 
 
 def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return text if text.isprintable() else logs.printable(text)
 
 
 def say(text: str, colour: str | None = None, aside: bool = False) -> None:

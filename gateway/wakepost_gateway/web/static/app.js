@@ -27,7 +27,7 @@ const LONGEST_PAUSE_MS = 5000;
 const byId = (id) => document.getElementById(id);
 const tabOf = (name) => (name === "device" ? "fleet" : name);
 
-let view = null;
+let view = null; // One that `lasts` is refreshed. Any other is replaced as soon as its successor has loaded.
 let timer = 0;
 let round = 0;
 let answeredAt = Date.now();

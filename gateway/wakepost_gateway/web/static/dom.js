@@ -53,6 +53,7 @@ function updateChildren(parent, fresh) {
   for (const node of fresh) {
     const fitsNext = next && next.key === undefined && next.nodeName === node.nodeName;
     const old = node.key === undefined ? fitsNext && next : keyed.get(node.key);
+    keyed.delete(node.key);
     if (old) update(old, node);
     if (old && old === next) next = next.nextSibling;
     else parent.insertBefore(old || node, next);

@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { h, render } from "./dom.js";
 import * as format from "./format.js";
-import { empty, link, remember, select, tag } from "./parts.js";
+import { empty, link, remember, searchBox, select, tag } from "./parts.js";
 
 const SHOWN = 200;
 const TONES = {
@@ -17,12 +17,7 @@ const TONES = {
 export function eventsView(query) {
   const list = h("div");
   const pager = h("div.pager");
-  const search = h("input", {
-    type: "search",
-    placeholder: "Search events",
-    "aria-label": "Search events",
-    value: query.search,
-  });
+  const search = searchBox("Search events", query.search);
   const kind = select(
     "kind",
     [["", "All kinds"], ...Object.keys(TONES).map((each) => [each, `${format.capital(each)}s`])],
@@ -85,11 +80,7 @@ function item(event) {
       "div.what",
       h(
         "div.row",
-        h(
-          "strong",
-          { dir: "auto" },
-          client || (["refusal", "disconnect"].includes(event.kind) ? "Unnamed client" : "Gateway"),
-        ),
+        h("strong", { dir: "auto" }, client || "Gateway"),
         event.reason && h("code.reason", event.reason),
         event.times > 1 && h("small", `${event.times} times`),
       ),

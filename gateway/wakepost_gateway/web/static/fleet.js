@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { h, render } from "./dom.js";
 import * as format from "./format.js";
-import { empty, icon, link, remember, select, status, tag } from "./parts.js";
+import { empty, icon, link, remember, searchBox, select, status, tag } from "./parts.js";
 
 const PAGE = 50;
 const READINGS_SHOWN = 3;
@@ -25,13 +25,8 @@ export function fleetView(query) {
   const tiles = h("div.tiles", { role: "group", "aria-label": "Show only" });
   const list = h("div");
   const pager = h("div.pager");
-  const search = h("input", {
-    type: "search",
-    placeholder: "Search devices",
-    "aria-label": "Search devices",
-    value: choices.search,
-    oninput: () => choose({ search: search.value }),
-  });
+  const search = searchBox("Search devices", choices.search);
+  search.oninput = () => choose({ search: search.value });
   const sorts = [
     ["trouble", "Trouble first"],
     ...COLUMNS.slice(0, -1).filter(([key]) => key),

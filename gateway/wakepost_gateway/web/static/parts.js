@@ -43,6 +43,10 @@ export function facts(pairs) {
   );
 }
 
+export function searchBox(label, value) {
+  return h("input", { type: "search", placeholder: label, "aria-label": label, value });
+}
+
 export function select(name, choices, chosen) {
   return h(
     "select",
