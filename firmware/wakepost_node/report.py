@@ -218,9 +218,10 @@ class Report:
             # A fifth is kept back for a slow clock, and for the time that DISCONNECT takes.
             device.memory.safe_until = board.time_ms() + self._will_delay_s * 800
             return
-        # This will has no delay, so the radio stays on until the broker shows that it heard us leave.
+        # This will has no delay, so the radio stays on until the broker closes. That may also be a crash,
+        # after which it publishes the will, so `safe_until` stays unset and each connection says "online".
         await session.disconnect()
         try:
             await board.link.readinto(memoryview(bytearray(64)), session.timeout_ms)
         except OSError:
-            device.memory.safe_until = board.time_ms() + self._will_delay_s * 800
+            pass

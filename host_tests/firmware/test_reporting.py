@@ -148,7 +148,12 @@ def test_a_cautious_device_neither_sends_early_nor_delays_its_will():
     wire = node.link.wires[-1]
     assert (wire.up[0].will.delay_s, wire.up[-1].reason) == (0, 0)
     assert wire.writes == 3
-    assert node.heard("status") == [ONLINE]
+
+
+def test_a_cautious_device_always_says_online_since_a_broker_that_crashed_may_have_published_its_will():
+    node = started(cautious=True)
+    node.wake(3)
+    assert node.heard("status") == [ONLINE] * len(node.link.wires)
 
 
 def test_a_kept_connection_uses_aliases_pings_and_obeys_at_once():
