@@ -162,6 +162,7 @@ class Connection:
             told.add(props.USER_PROPERTY, ("time", str(int(unix))))
         if connect.will is not None:
             broker.check_rights(broker.router.route(connect.will.message.topic), identity)
+            broker.sessions.check_will(connect.will)
 
         earlier = broker.sessions.by_client.get(client_id)
         resumed = broker.sessions.claim(client_id, identity, connect.clean_start, expiry_s > 0)

@@ -14,7 +14,9 @@ from wakepost_gateway.store.records import MESSAGE
 from wakepost_gateway.timers import Timer
 
 RESERVE_SHARE: Final = 10  # Wills may go a tenth over the limit.
-LEVEL_BYTES: Final = 100  # Roughly what each level of a topic costs in memory.
+# Roughly what memory holds for each message beyond its own size, and for each node of the tree of topics.
+SLOT_BYTES: Final = 250
+NODE_BYTES: Final = 250
 
 
 class Slot:
@@ -38,13 +40,17 @@ class Retained:
         self._size_limit = size_limit
         self._slots: dict[str, Slot] = {}
         self.tree: TopicTree[Slot] = TopicTree()
-        self.size = 0
+        self._slots_size = 0
         for _, data in runtime.journal.scan("retained/"):
             self.hold(message_from(MESSAGE.decode(data)))
 
     @property
     def count(self) -> int:
         return len(self._slots)
+
+    @property
+    def size(self) -> int:
+        return self._slots_size + NODE_BYTES * self.tree.nodes
 
     def get(self, topic: str) -> Message | None:
         slot = self._slots.get(topic)
@@ -55,7 +61,7 @@ class Retained:
 
     def check_room(self, message: Message, reserved: bool) -> None:
         slot = self._slots.get(message.topic)
-        growth = _size(message) - (0 if slot is None else slot.size)
+        growth = message.size + SLOT_BYTES + (NODE_BYTES if slot is None else -slot.size)
         limit = self._size_limit + (self._size_limit // RESERVE_SHARE if reserved else 0)
         if message.payload and growth > 0 and self.size + growth > limit:
             raise Refusal(reasons.QUOTA_EXCEEDED, "retained messages fill limits.retained_size")
@@ -72,8 +78,8 @@ class Retained:
         if slot is None:
             slot = self._slots[message.topic] = Slot(self._runtime.journal, message.topic)
             self.tree.set(message.topic, slot)
-        size = _size(message)
-        self.size += size - slot.size
+        size = message.size + SLOT_BYTES
+        self._slots_size += size - slot.size
         slot.message, slot.size = message, size
         if slot.timer is None and message.expires_at != NEVER:
             slot.timer = self._runtime.timers.new(partial(self._delete, message.topic))
@@ -85,12 +91,8 @@ class Retained:
         slot = self._slots.pop(topic, None)
         if slot is not None:
             self.tree.remove(topic)
-            self.size -= slot.size
+            self._slots_size -= slot.size
             slot.message = None
             if slot.timer is not None:
                 slot.timer.discard()
             self._runtime.journal.delete(f"retained/{topic}")
-
-
-def _size(message: Message) -> int:
-    return message.size + LEVEL_BYTES * (message.topic.count("/") + 1)

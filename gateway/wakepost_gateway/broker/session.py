@@ -49,12 +49,21 @@ class Session(Subscriber):
         self.expiry_s = 0
         self.maximum_packet_size = LARGEST_PACKET
         self.seen_at = runtime.clock.now  # When it last connected or left.
-        self.will: Will | None = None
+        self._will: Will | None = None
         self.will_at = NEVER
         self.ends_at = NEVER
         self._timer = runtime.timers.new(self._ring)
         self._stored = False
         self._ended = False
+
+    @property
+    def will(self) -> Will | None:
+        return self._will
+
+    @will.setter
+    def will(self, will: Will | None) -> None:
+        self._broker.sessions.will_size += will_size(will) - will_size(self._will)
+        self._will = will
 
     @property
     def flow(self) -> Flow:
@@ -209,3 +218,7 @@ class Session(Subscriber):
             return
         if reason == EXPIRED or reason == reasons.PACKET_TOO_LARGE:
             self._broker.losses.count(self.client_id, reason)
+
+
+def will_size(will: Will | None) -> int:
+    return 0 if will is None else will.message.size

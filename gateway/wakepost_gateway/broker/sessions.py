@@ -1,16 +1,19 @@
 """All the sessions: who gets which, and their return from disk."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from wakepost_gateway.broker.identity import ANONYMOUS, DeviceIdentity, Identity
 from wakepost_gateway.broker.session import Session
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.mqtt.packets import subscription_with
+from wakepost_gateway.mqtt.packets import Will, subscription_with
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, MissingRecordError
 
 if TYPE_CHECKING:
     from wakepost_gateway.broker.broker import Broker
+
+MOST_WILL_BYTES: Final = 64_000_000
+SMALL_WILL: Final = 1000  # Bytes. A device's is far less, and always fits.
 
 
 class Sessions:
@@ -19,6 +22,7 @@ class Sessions:
         self.by_client: dict[str, Session] = {}
         self.subscriptions = 0
         self.expired = 0
+        self.will_size = 0
 
     def claim(self, client_id: str, identity: Identity, clean_start: bool, durable: bool) -> Session | None:
         """Clears the way for a new connection, and returns the session that it resumes, if any."""
@@ -46,6 +50,12 @@ class Sessions:
             session.end()
             return None
         return session
+
+    def check_will(self, will: Will) -> None:
+        if will.message.size > SMALL_WILL and self.will_size + will.message.size > MOST_WILL_BYTES:
+            raise ProtocolError(
+                reasons.QUOTA_EXCEEDED, f"there is room only for wills of up to {SMALL_WILL} bytes"
+            )
 
     def begin(self, client_id: str, identity: Identity, durable: bool) -> Session:
         session = self.by_client[client_id] = Session(self._broker, client_id, identity, durable)

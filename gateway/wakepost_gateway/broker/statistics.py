@@ -16,6 +16,7 @@ class Statistics:
         self._broker = broker
         self._timer = broker.runtime.timers.new(self._tick)
         self.started_at = broker.runtime.clock.now
+        self._fresh_as_of = (-1.0, 0)
         self.connected = 0
         self.most_connected = 0
         self.connections = 0  # Accepted, ever.
@@ -49,7 +50,9 @@ class Statistics:
 
     def expect(self, topic_filter: str) -> None:
         """A subscription is about to be made."""
-        if topic_filter.startswith("$SYS"):
+        moment = self._broker.runtime.clock.now, self.bytes_received
+        if topic_filter.startswith("$SYS") and self._fresh_as_of != moment:
+            self._fresh_as_of = moment
             self._publish()
             self._timer.set(min(self._timer.due_at, self._broker.runtime.clock.now + EVERY_S))
 

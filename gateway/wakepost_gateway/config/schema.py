@@ -53,7 +53,7 @@ class Limits(Table):
     connections: Count = 20_000
     sessions: Count = 200_000
     total_subscriptions: Count = 1_000_000
-    retained_size: Size = Size(128_000_000)
+    retained_size: Size = Size(256_000_000)
     command_size: Size = Size(32_000_000)
     # For each client.
     connect_timeout: Duration = Duration(10)

@@ -1,9 +1,11 @@
 """Topic aliases (section 3.3.2.3.4). They last one connection, and each direction has its own."""
 
-from typing import Protocol
+from typing import Final, Protocol
 
 from wakepost_gateway.mqtt.packets import Publish
 from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, TOPIC_ALIAS_INVALID, ProtocolError
+
+ALIAS_BYTES: Final = 200_000  # Of memory for one connection, however many aliases its peer allows.
 
 
 class AliasPolicy(Protocol):
@@ -17,12 +19,14 @@ class FirstComeAliases:
     def __init__(self, maximum: int) -> None:
         self._maximum = maximum
         self._aliases: dict[str, int] = {}
+        self._room = ALIAS_BYTES
 
     def apply(self, publish: Publish) -> None:
         publish.alias = self._aliases.get(publish.topic, 0)
         if publish.alias:
             publish.topic = ""
-        elif len(self._aliases) < self._maximum and len(publish.topic) > 3:
+        elif len(self._aliases) < self._maximum and 3 < len(publish.topic) < self._room:
+            self._room -= 100 + len(publish.topic)
             publish.alias = self._aliases[publish.topic] = len(self._aliases) + 1
 
 

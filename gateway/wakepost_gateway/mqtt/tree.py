@@ -18,6 +18,7 @@ class TopicTree(Generic[T]):
 
     def __init__(self) -> None:
         self.root: Node[T] = Node()
+        self.nodes = 0
 
     def node(self, key: str) -> Node[T] | None:
         node = self.root
@@ -40,6 +41,7 @@ class TopicTree(Generic[T]):
             for level in key.split("/"):
                 if level not in node.children:
                     node.children[intern(level)] = Node()
+                    self.nodes += 1
                 node = node.children[level]
                 node.count += 1
         node.value = value
@@ -53,7 +55,7 @@ class TopicTree(Generic[T]):
             child.count -= 1
             if not child.count:
                 del node.children[level]
-                return
+                self.nodes -= 1
             node = child
         node.value = None
 

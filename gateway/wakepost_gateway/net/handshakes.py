@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from wakepost_gateway.net.driver import Driver
 
+MOST_HANDSHAKES = 2000  # At once. Further clients wait in the listen queue.
+
 _HINTS = {
     "HTTP_REQUEST": "it spoke plain HTTP to a TLS port",
     "WRONG_VERSION_NUMBER": "it spoke without TLS to a TLS port",
@@ -49,14 +51,13 @@ class TlsServer:
 
     async def _accept(self, listening: socket.socket) -> None:
         listening.setblocking(False)
+        room = asyncio.Semaphore(MOST_HANDSHAKES)
         while True:
-            client, address = await accept(listening)
-            if len(self._handshakes) >= self._limits.connections + 1000:
-                client.close()
-            else:
-                handshake = asyncio.create_task(self._shake_hands(client, address))
-                self._handshakes.add(handshake)
-                handshake.add_done_callback(self._handshakes.discard)
+            await room.acquire()
+            handshake = asyncio.create_task(self._shake_hands(*await accept(listening)))
+            self._handshakes.add(handshake)
+            handshake.add_done_callback(self._handshakes.discard)
+            handshake.add_done_callback(lambda _: room.release())
 
     async def _shake_hands(self, client: socket.socket, address: str) -> None:
         try:

@@ -10,6 +10,7 @@ from websockets.protocol import State
 from websockets.server import ServerProtocol
 from websockets.typing import Subprotocol
 
+from wakepost_gateway.broker.connection import SMALL_GREETING
 from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.mqtt import reasons
@@ -55,6 +56,8 @@ class WebSocketStream(Stream):
             self._flush()
 
     def close(self) -> None:
+        if self._socket.state is not State.OPEN and self._undecoded > SMALL_GREETING:
+            self._transport.abort()  # Its headers are not worth keeping while it lingers.
         if self._socket.state is State.OPEN:
             self._socket.send_close(CloseCode.NORMAL_CLOSURE)
             self._flush()
