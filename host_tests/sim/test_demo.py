@@ -51,14 +51,19 @@ def test_it_serves_its_dashboard_and_stops_cleanly_on_ctrl_c_with_no_uvloop(tmp_
 def test_the_screen_fits_a_small_terminal_whatever_is_published():
     address = parse_url("mqtt://127.0.0.1")
     story = Story("a", address, address, {f"tank-{number}": Sensor() for number in range(8)})
-    story.at_cloud(Message("a/tank-1/state", b'{"sensors":{"level":"%"},"battery":3.7}'))
+    story.at_cloud(Message("a/tank-1/state", b'{"sensors":{"level":"%"}}'))
     story.at_cloud(Message("a/tank-1/telemetry", b'{"seq":1,"level":61.25}'))
-    story.at_cloud(Message("a/tank-2/state", b'{"sensors":{"x":[1]},"battery":"[red]"}'))
-    for payload in b"\xff", b"[]", b'{"seq":"1"}', b'{"seq":1,"x":1,"y":"\\u001b[2J","z":1%s}' % (b"0" * 400):
+    story.at_cloud(Message("a/tank-2/state", b'{"sensors":{"x":[1]}}'))
+    for payload in (
+        b"\xff",
+        b"[]",
+        b'{"seq":"1"}',
+        b'{"seq":1,"x":1.5,"y":"\\u001b[2J","z":1%s}' % (b"0" * 400),
+    ):
         story.at_cloud(Message("a/tank-2/telemetry", payload))
 
     console = Console(width=80, height=24, color_system=None)
     with console.capture() as capture:
         console.print(screen(story, 80, 24))
-    assert re.search(r"tank-1 +61\.2 % +3\.70 V", capture.get())
+    assert re.search(r"tank-1 +level +61\.2 %", capture.get())
     assert len(capture.get().splitlines()) < 24 and "\x1b" not in capture.get()

@@ -26,9 +26,9 @@ class Faults(NamedTuple):
     failure: float = 0.0  # The chance that it stops for good during the run.
     # How many in a cycle.
     each_site_fault: float = 0.0
-    commands: float = (
-        0.0  # For each device. They are not faults, but they give the faults something to break.
-    )
+    # Likewise, for each device. These are not faults, but they give the faults something to break.
+    commands: float = 0.0
+    configs: float = 0.0  # Each changes the interval a little.
 
 
 LEVELS: dict[Level, Faults] = {
@@ -55,6 +55,7 @@ LEVELS: dict[Level, Faults] = {
         failure=0.05,
         each_site_fault=2,
         commands=8,
+        configs=1,
     ),
 }
 
@@ -108,7 +109,7 @@ def draw_events(scenario: Scenario) -> list[events.AnyEvent]:
                 command = random.choice(["status", "read", "read", "reboot"])
                 expiry = Duration(round(any_scale(random, group.interval / 4, 30 * group.interval)) + 1)
                 drawn.append(events.Command(at=at, devices=name, command=command, expiry=expiry))
-            for at in moments(faults.commands / 8 * interval_s / group.interval):
+            for at in moments(faults.configs * interval_s / group.interval):
                 config = {"interval_s": max(1, round(group.interval * random.choice([0.8, 1, 1.25])))}
                 drawn.append(events.Configure(at=at, devices=name, config=config))
     return drawn

@@ -61,11 +61,15 @@ def _verdict(results: Results) -> str:
 def _tiles(results: Results) -> Iterator[str]:
     assert results.groups and results.uplink
     share = results.delivered * 10_000 // max(results.readings, 1) / 100  # Never rounded up to 100.
+    others = {"cut by power": results.cut_by_power, "pending": results.pending}
+    rest = ", ".join(
+        [f"{results.lost:,} lost", *(f"{count:,} {fate}" for fate, count in others.items() if count)]
+    )
     latency = results.latency_s.get("telemetry")
     lives = [(group.battery_life_days, group.name) for group in results.groups if group.battery_life_days]
     days, weakest = min(lives, default=(None, ""))
     for label, figure, detail in (
-        ("Delivered", f"{share:g}%", f"of {counted(results.readings, 'reading')}; {results.lost:,} lost"),
+        ("Delivered", f"{share:g}%", f"of {counted(results.readings, 'reading')}: {rest}"),
         ("Latency", span(latency.p50) if latency else "-", "the median, from sensor to cloud"),
         ("Uplink", format_size(results.uplink.bytes_a_month), "a month, estimated"),
         ("Battery", life(days), f"estimated, for the group {weakest}" if lives else "all are on mains"),

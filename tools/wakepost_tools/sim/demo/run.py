@@ -31,12 +31,15 @@ from wakepost_tools.sim.scenario import LONGEST_RUN_S, SITE, Scenario
 
 HOST = "127.0.0.1"
 MQTT_PORT, WEB_PORT = 1883, 8080
-TICK_S = 0.1
-HISTORY_TICKS = 4
+TICK_S = 0.2
+HISTORY_TICKS = 2
 ROUND_S = 45  # The script then begins again.
 WARM_ROUNDS = 100
 CUT_AT_S, CUT_FOR_S = 6.0, 7.0
 DRAIN_S = 40  # The longest wait at the end for the backlog to go.
+NEXT = """
+Next:  wakepost sim     a week of 50 sensors, in seconds
+       wakepost init    set up a real gateway"""
 
 
 async def run_demo(duration_s: float | None) -> bool:
@@ -97,7 +100,7 @@ class Demo:
                 await tick()
                 while (story.waiting or story.uplink != "up") and story.now < self._duration_s + DRAIN_S:
                     await tick()
-                for _ in range(3):  # For the script to have its last word.
+                for _ in range(2):  # For the script to have its last word.
                     await tick()
             finally:
                 script.cancel()
@@ -106,10 +109,10 @@ class Demo:
     def verdict(self) -> str:
         story = self._story
         text = f"\n{story.taken:,} readings were taken, and {story.delivered:,} reached the cloud."
-        if on_the_way := story.taken - story.delivered - self.missing:
-            text += f" {on_the_way:,} more were on their way."
         text += f" {self.missing:,} are missing." if self.missing else " None was lost."
-        return f"{text}\nNext: `wakepost sim` runs a week in seconds, and `wakepost init` sets up a real gateway."
+        if on_the_way := story.taken - story.delivered - self.missing:
+            text += f"\nThe demo stopped with {on_the_way:,} still on their way."
+        return f"{text}\n{NEXT}"
 
     def _plan(self) -> Plan:
         scenario = read_toml(Path(__file__).with_name("fleet.toml"), Scenario)
@@ -122,14 +125,15 @@ class Demo:
 
     async def _script(self) -> None:
         story, relay = self._story, self._relay
-        story.tell("The sensors run the real firmware: wake, read, report in one round trip, sleep.")
+        story.tell("Each sensor runs the real firmware: wake, read, report, sleep.")
         for turn in count():
             await self._until(turn * ROUND_S + self._cut_at_s / 2)
             self._command("greenhouse-1", {"command": "set", "output": "vent", "value": turn % 2 == 0})
             story.tell('The cloud sends "set vent" to greenhouse-1, which is asleep.')
             await self._until(turn * ROUND_S + self._cut_at_s)
             relay.cut()
-            story.tell("The uplink is cut. The gateway still acknowledges, once each is on disk.", "bad")
+            story.most_waiting = 0
+            story.tell("The uplink is cut. Readings now gather on the gateway's disk.", "bad")
             await asyncio.sleep(self._cut_for_s)
             relay.mend()
             story.tell("The uplink is mended. The bridge will find that out at its next try.")
@@ -137,7 +141,7 @@ class Demo:
                 await asyncio.sleep(TICK_S)
             while story.waiting > 1:
                 await asyncio.sleep(TICK_S)
-            story.tell(f"The backlog of {max(story.backlog)} messages has drained.", "good")
+            story.tell(f"The backlog of {story.most_waiting} messages has drained.", "good")
             if (turn + 1) * ROUND_S + CUT_AT_S + CUT_FOR_S > self._duration_s:
                 return
 
@@ -157,6 +161,7 @@ class Demo:
         self._gateway.driver.turn()
         status = bridge.status()
         story.now, story.waiting = self._fleet.world.now, status.waiting
+        story.most_waiting = max(story.most_waiting, story.waiting)
         story.taken, story.acknowledged = ledger.made["telemetry"], ledger.arrived["telemetry"]
         story.uplink = "cut" if self._relay.is_cut else "up" if status.state == "connected" else "dialling"
         self._spooled = sum(kind.waiting for kind in status.types if kind.name == "telemetry")

@@ -10,7 +10,8 @@ from wakepost_gateway.mqtt.packets import Message
 
 Tone = Literal["plain", "good", "bad", "alarm"]
 
-HISTORY = 400
+IN_PASSING = 4  # So few waiting messages are no backlog.
+HISTORY = 100
 LINES_KEPT = 50
 
 
@@ -42,6 +43,7 @@ class Story:
     acknowledged: int = 0
     delivered: int = 0
     waiting: int = 0
+    most_waiting: int = 0  # Since the last cut.
     uplink: Literal["up", "cut", "dialling"] = "dialling"
     backlog: deque[int] = field(default_factory=lambda: deque(maxlen=HISTORY))
     lines: deque[Line] = field(default_factory=lambda: deque(maxlen=LINES_KEPT))
@@ -68,17 +70,14 @@ class Story:
                 sensor.values = {key: value for key, value in body.items() if isinstance(value, float)}
             case "state", _:
                 sensor.state = body
-            case "alarm", {"level": "ok", "field": str(what)}:
+            case "alarm", {"level": "ok"}:
                 sensor.alarm = False
-                self.tell(f"The cloud hears that the {what} of {name} is back to normal.")
-            case "alarm", {"level": str(level), "field": str(what), "value": float(value)}:
+                self.tell(f"The alarm of {name} clears.")
+            case "alarm", _:
                 sensor.alarm = True
-                ahead = (
-                    f", ahead of {behind} readings"
-                    if (behind := self.acknowledged - self.delivered) > 2
-                    else ""
-                )
-                self.tell(f"The alarm reaches the cloud{ahead}: {name} {what} {level}, {value:g}.", "alarm")
+                behind = self.acknowledged - self.delivered
+                ahead = f", ahead of {behind} readings" if behind > IN_PASSING else ""
+                self.tell(f"The alarm of {name} reaches the cloud{ahead}.", "alarm")
             case "reply", {"command": str(command), "ok": bool(ok)}:
                 self.tell(f'{name} wakes, {"runs" if ok else "refuses"} "{command}" and answers.', "good")
 

@@ -11,10 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from wakepost_gateway.logs import printable
-from wakepost_tools.sim.demo.story import Line, Sensor, Story
+from wakepost_tools.sim.demo.story import IN_PASSING, Line, Sensor, Story
 
 WIDEST = 96
-FIXED_ROWS = 12  # Of the screen, beside the devices and the log.
+FIXED_ROWS = 13  # Of the screen, beside the devices and the log.
 STATUS_EVERY_S = 2
 STALE_S = 3.5
 BARS = "▁▂▃▄▅▆▇█"
@@ -72,25 +72,27 @@ def screen(story: Story, width: int, height: int) -> RenderableType:
         no_wrap=True,
     )
     padding = [Text()] * (log_rows - len(lines))
-    body = Group(
+    blank = Text()
+    parts: list[RenderableType] = [
         addresses,
-        Text(),
+        blank,
         _path(story),
+        blank,
         _backlog(story, width - 4),
-        Text(),
+        blank,
         _sensors(story),
-        Text(),
-        *lines,
-        *padding,
+        blank,
+    ]
+    title = Text("Wakepost demo", "bold default")
+    panel = Panel(
+        Group(*parts, *lines, *padding), box.ROUNDED, title=title, width=width, border_style="bright_black"
     )
-    subtitle = Text(f"{_clock(story.now)}  Ctrl-C stops it", "dim")
-    title = Text("Wakepost demo", "bold")
-    return Panel(body, box.ROUNDED, title=title, subtitle=subtitle, width=width, border_style="bright_black")
+    return Group(panel, Text(f"  {_clock(story.now)}  Ctrl-C stops it ", "dim"))
 
 
 def _path(story: Story) -> Table:
     arrow, word, style = UPLINKS[story.uplink]
-    waiting = Text(f"{story.waiting:,} waiting", "bold yellow" if story.waiting > 2 else "")
+    waiting = Text(f"{story.waiting:,} waiting", "bold yellow" if story.waiting > IN_PASSING else "")
     path = Table.grid(expand=True)
     for ratio in 3, 2, 3, 2, 3:
         path.add_column(justify="center", ratio=ratio, no_wrap=True)
@@ -117,7 +119,9 @@ def _backlog(story: Story, width: int) -> Text:
     top = max(20, *counts, 0)
     text = Text.assemble((label, "dim"), no_wrap=True)
     for count in counts:
-        text.append(BARS[round(count / top * (len(BARS) - 1))], "yellow" if count > 2 else "bright_black")
+        text.append(
+            BARS[round(count / top * (len(BARS) - 1))], "yellow" if count > IN_PASSING else "bright_black"
+        )
     return text
 
 
@@ -125,16 +129,13 @@ def _sensors(story: Story) -> Table:
     table = Table(box=None, pad_edge=False, expand=True, header_style="dim")
     table.add_column("as the cloud sees it", no_wrap=True, width=20)
     table.add_column("", no_wrap=True, ratio=1)
-    table.add_column("battery", justify="right", no_wrap=True)
     table.add_column("heard", justify="right", no_wrap=True, width=9)
     for name, sensor in story.sensors.items():
         age_s = None if sensor.heard_at is None else story.now - sensor.heard_at
         stale = age_s is None or age_s > STALE_S
-        battery = sensor.state.get("battery")
         table.add_row(
             Text.assemble(("● ", "red" if sensor.alarm else "bright_black" if stale else "green"), name),
             Text(_values(sensor), "bold red" if sensor.alarm else "dim" if stale else ""),
-            f"{battery:.2f} V" if isinstance(battery, float) else "",
             Text("" if age_s is None else f"{age_s:.0f} s ago", "yellow" if stale else "dim"),
         )
     return table
@@ -144,7 +145,8 @@ def _values(sensor: Sensor) -> str:
     units = sensor.state.get("sensors")
     units = units if isinstance(units, dict) else {}
     values = sorted(sensor.values.items(), reverse=True)
-    return printable("  ".join(f"{value:6.1f} {units.get(field, '')!s:<2}" for field, value in values))
+    cells = [f"{field:>11} {value:5.1f} {units.get(field, '')!s:<2}" for field, value in values]
+    return printable(" ".join(cells))
 
 
 def _line(line: Line) -> Text:
