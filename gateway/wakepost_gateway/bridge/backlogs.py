@@ -99,6 +99,7 @@ class Latest(Backlog):
         record.waiting = False
         if record.in_cloud != digest(delivery.message):
             record.in_cloud = b""
+            delivery.message.batch = self._journal.require()  # Or a crash would revive the old belief.
         self._put(record)
 
     def is_in_cloud(self, message: Message) -> bool:

@@ -7,27 +7,26 @@ Under both lie the `session`, and the `link` that makes one `call` after another
 
 from collections.abc import Callable
 
-from wakepost_gateway.bridge.backlogs import arrived_at
 from wakepost_gateway.bridge.call import Call
 from wakepost_gateway.bridge.downlink import Downlink
 from wakepost_gateway.bridge.link import Link
 from wakepost_gateway.bridge.meter import Meter
-from wakepost_gateway.bridge.records import RefusedRecord, Tally
+from wakepost_gateway.bridge.records import RefusedRecord
 from wakepost_gateway.bridge.refused import Refused
 from wakepost_gateway.bridge.remap import Remap
-from wakepost_gateway.bridge.sender import NEXT_TURN_S, Sender
+from wakepost_gateway.bridge.report import report
+from wakepost_gateway.bridge.restater import Restater, Retained
+from wakepost_gateway.bridge.sender import Sender
 from wakepost_gateway.bridge.session import OFFLINE, ONLINE, Session
-from wakepost_gateway.bridge.spool import PASSING_BYTES, SHARES, Lane
-from wakepost_gateway.bridge.status import BridgeStatus, Failure, TypeStatus
+from wakepost_gateway.bridge.spool import SHARES
+from wakepost_gateway.bridge.status import BridgeStatus, Failure
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.delivery.log import message_from
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.mqtt.packets import NEVER, PUBREL, Ack, Connect, Message, Packet, Publish, Suback
+from wakepost_gateway.mqtt.packets import PUBREL, Ack, Connect, Message, Packet, Publish, Suback
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.runtime import Runtime
-
-RESTATED_A_TURN = 500
 
 
 class Bridge:
@@ -37,14 +36,12 @@ class Bridge:
         config: Config,
         types: TypeTable,
         publish: Callable[[Message], object],
-        retained: Callable[[str], list[Message]],
+        retained: Retained,
     ) -> None:
-        """`publish` hands a message to the local broker, and `retained` gives what that holds under a filter."""
+        """`publish` hands a message to the local broker, or raises `Refusal`."""
         assert config.bridge is not None
         self._runtime = runtime
         self._settings = settings = config.bridge
-        self._types = types
-        self._retained = retained
         self._meter = Meter(runtime, settings)
         self.refused = Refused(runtime, self._resubmit)
         self._sender = Sender(runtime, settings, types, self._meter, self.refused)
@@ -55,23 +52,21 @@ class Bridge:
         )
         client_id = "wakepost-" + types.site.replace("/", "-")
         self.link = Link(runtime, settings, self, client_id, int(config.limits.maximum_packet_size))
-        self._to_restate: list[tuple[Lane, str]] = []
-        self._restater = runtime.timers.new(self._restate)
+        self._restater = Restater(runtime, types, retained, self._sender, self._session)
 
     def offer(self, message: Message, kind: MessageType, reserved: bool) -> None:
         """Takes a message for the cloud, or raises `Refusal`. One that is `reserved` has no sender to keep it."""
         lane = self._spool.lanes[kind.name]
         if kind.spool:
             self._spool.check_room(lane, message, reserved)
-        elif (
-            self._sender.call is None
-            or lane.passing.size > PASSING_BYTES
-            or (lane.rank and self._meter.spent)
-        ):
+        elif not self._sender.can_pass(lane):
             self._meter.tally(kind.name).dropped += 1
             return
         self._spool.add(lane, message, lane.qos)
         self._sender.wake()
+
+    def status(self) -> BridgeStatus:
+        return report(self.link, self._sender, self._meter, self.refused.count)
 
     def shut_down(self) -> None:
         if self.link.call is not None and self.link.call.open:
@@ -105,9 +100,7 @@ class Bridge:
         else:
             self._session.prove(True)
             if packet.message.topic == self._session.status_topic and packet.message.payload == OFFLINE:
-                self._session.announce(
-                    call, ONLINE
-                )  # The will of an old connection, on a node that was slow.
+                self._session.announce(call, ONLINE)  # An old connection's will has come late.
             self._downlink.receive(call, packet)
 
     def refill(self) -> None:
@@ -126,31 +119,9 @@ class Bridge:
         if not session_kept:
             self._downlink.start_over()
         if not session_kept or record.restating or record.remap != self._settings.remap:
-            self._to_restate = [
-                (lane, message.topic)
-                for lane in self._spool.lanes.values()
-                if lane.kind.way == "up" and (lane.kind.latest_only or (lane.kind.retain and record.begun))
-                for message in self._retained(self._types.topic_filter(lane.kind))
-                if self._types.type_of(message.topic) is lane.kind
-            ]
-            record.restating, record.remap = True, self._settings.remap
-            self._restate()
+            record.remap = self._settings.remap
+            self._restater.start()
         self._sender.attach(call, session_kept)
-
-    def _restate(self) -> None:
-        """A cloud that has lost the session may have lost its retained messages too."""
-        for lane, topic in self._to_restate[-RESTATED_A_TURN:]:
-            if not lane.latest.doubt(topic):
-                for message in self._retained(topic):
-                    self._spool.add(lane, message, lane.qos)
-        del self._to_restate[-RESTATED_A_TURN:]
-        self._spool.recount()
-        self._sender.wake()
-        if self._to_restate:
-            self._restater.set(self._runtime.clock.now + NEXT_TURN_S)
-        else:
-            self._session.record.restating = False
-            self._session.save()
 
     def _has_room(self, message: Message) -> bool:
         self._spool.recount()
@@ -165,62 +136,9 @@ class Bridge:
         elif record.latest and not lane.latest.is_current(message.topic, message.payload):
             self._meter.tally(lane.name).superseded += 1
         else:
-            for each in (
-                self._sender.parcels.contents(message.payload, record.at) if record.packed else [message]
-            ):
+            parcels = self._sender.parcels
+            for each in parcels.contents(message.payload, record.at) if record.packed else [message]:
                 self._spool.add(lane, each, each.qos)
         self._spool.recount()
         self._sender.inquest.pardon()
         self._sender.wake()
-
-    def status(self) -> BridgeStatus:
-        self._meter.turn_month()
-        link, now, meter = self.link, self._runtime.clock.now, self._meter.record
-        if link.failure is not None:
-            link.failure.ago_s = now - link.failed_at
-        types = [self._type_status(lane) for lane in self._spool.lanes.values()]
-        return BridgeStatus(
-            state=link.state,
-            url=str(link.addresses[0]),
-            since_s=now - link.changed_at,
-            retry_in_s=None if link.retry_at == NEVER else max(0.0, link.retry_at - now),
-            failure=link.failure,
-            connections=link.connections,
-            types=types,
-            waiting=sum(each.waiting for each in types),
-            spool_bytes=self._spool.size,
-            spool_limit=int(self._spool.limit),
-            refusing=self._spool.refusing,
-            refused=self.refused.count,
-            month=meter.month,
-            month_bytes=meter.month_bytes,
-            total_bytes=meter.total_bytes,
-            budget=None if self._settings.budget is None else int(self._settings.budget),
-            budget_spent=self._meter.spent,
-            saved_by_aliases=meter.saved_by_aliases,
-            saved_by_packing=meter.saved_by_packing,
-        )
-
-    def _type_status(self, lane: Lane) -> TypeStatus:
-        parcels = lane.again + [
-            each for each in self._sender.wire.parcels.values() if each.ticket.type == lane.name
-        ]
-        arrivals = [parcel.ticket.arrived_at for parcel in parcels]
-        arrivals += [arrived_at(backlog.head()) for backlog in lane.backlogs if backlog.size]
-        tally = self._meter.record.types.get(lane.name) or Tally()
-        return TypeStatus(
-            name=lane.name,
-            way=lane.kind.way,
-            priority=lane.kind.priority,
-            waiting=sum(each.queue.length for each in lane.backlogs)
-            + sum(each.ticket.packed or 1 for each in parcels),
-            waiting_bytes=sum(each.size for each in lane.backlogs)
-            + sum(each.delivery.message.size for each in parcels),
-            oldest_s=max(0.0, self._runtime.clock.now - min(arrivals)) if arrivals else None,
-            month_bytes=tally.month_bytes,
-            total_bytes=tally.total_bytes,
-            delivered=tally.delivered,
-            expired=tally.expired,
-            superseded=tally.superseded,
-            dropped=tally.dropped,
-        )

@@ -13,7 +13,8 @@ KEY = "bridge/meter"
 class Meter:
     def __init__(self, runtime: Runtime, settings: BridgeSettings) -> None:
         self._runtime = runtime
-        self._settings = settings
+        self.budget = None if settings.budget is None else int(settings.budget)
+        self._first_day = settings.budget_day
         self._day = -1
         self._warned = False
         data = runtime.journal.get(KEY)
@@ -21,7 +22,7 @@ class Meter:
 
     @property
     def spent(self) -> bool:
-        return self._settings.budget is not None and self.record.month_bytes >= self._settings.budget
+        return self.budget is not None and self.record.month_bytes >= self.budget
 
     def tally(self, name: str) -> Tally:
         """A type's counts, for the caller to change."""
@@ -42,7 +43,7 @@ class Meter:
         self.record.total_bytes += size
         if self.spent and not self._warned:
             self._warned = True
-            text = f"the month's {format_size(self._settings.budget or 0)} is spent, so only first priority goes up"
+            text = f"the month's {format_size(self.budget or 0)} is spent, so only first priority goes up"
             self._runtime.events.emit("alert", text)
 
     def turn_month(self) -> None:
@@ -52,7 +53,7 @@ class Meter:
             return
         self._day = int(unix // 86_400)
         start = date(1970, 1, 1) + timedelta(self._day)
-        while start.day != self._settings.budget_day:
+        while start.day != self._first_day:
             start -= timedelta(1)
         record = self.record
         if record.month != start.isoformat():

@@ -6,6 +6,7 @@ from itertools import islice
 from wakepost_gateway.bridge.records import REFUSED, REFUSED_INDEX, RefusedIndex, RefusedRecord
 from wakepost_gateway.bridge.status import RefusedMessage
 from wakepost_gateway.delivery.log import message_from
+from wakepost_gateway.delivery.queue import OVERHEAD_BYTES
 from wakepost_gateway.runtime import Runtime
 
 KEY = "bridge/refused"
@@ -35,10 +36,9 @@ class Refused:
         return self._index.size
 
     def add(self, record: RefusedRecord) -> None:
-        data, index = REFUSED.encode(record), self._index
-        self._journal.put(f"{KEY}/{index.next}", data)
-        index.next += 1
-        self._change(1, len(data))
+        self._journal.put(f"{KEY}/{self._index.next}", REFUSED.encode(record))
+        self._index.next += 1
+        self._count(record, 1)
         if self._unreported is None:
             text = f"set aside a message to {record.message[0]!r}: {record.text}. See `wakepost refused list`"
             self._runtime.events.emit("refusal", text, "", record.reason)
@@ -106,14 +106,15 @@ class Refused:
 
     def _remove(self, number: int, data: bytes, retry: bool) -> None:
         self._journal.delete(f"{KEY}/{number}")
-        self._change(-1, -len(data))
+        self._count(record := REFUSED.decode(data), -1)
         if retry:
-            self._resubmit(REFUSED.decode(data))
+            self._resubmit(record)
 
-    def _change(self, count: int, size: int) -> None:
+    def _count(self, record: RefusedRecord, change: int) -> None:
+        """Each takes the room that it took in the spool, so that setting aside never eats into that of alarms."""
         index = self._index
-        index.count += count
-        index.size += size
+        index.count += change
+        index.size += change * (message_from(record.message).size + OVERHEAD_BYTES)
         if not index.count:
             index.first = index.next
         self._journal.put(KEY, REFUSED_INDEX.encode(index))

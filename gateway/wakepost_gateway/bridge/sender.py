@@ -20,6 +20,8 @@ from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.runtime import Runtime
 
 MESSAGES_A_TURN = 2000
+PASSING_BYTES = 256_000  # Of memory, for each type that does not spool.
+URGENT_BYTES = 1000  # What first priority may have in flight beyond a full window.
 NEXT_TURN_S = 0.001
 ASK_MONTH_EVERY_S = 600
 
@@ -45,16 +47,16 @@ class Sender:
         self._scheduler = Scheduler(runtime)
         self.wire = Wire(runtime, meter, Pace(runtime.clock, settings.limits), self._settled)
         self.spool = Spool(
-            runtime, types, settings.spool_size, meter, lambda: self.wire.queue.size + refused.size
+            runtime, types, int(settings.spool_size), meter, lambda: self.wire.queue.size + refused.size
         )
+        for parcel in self.wire.parcels.values():
+            self.spool.lane(parcel.ticket.type)
         self.parcels = Parcels(runtime, settings, types, meter)
         self.inquest = Inquest(runtime, types.site)
         self.call: Call | None = None  # Once the session on it is settled.
-        self._urgent: dict[
-            int, int
-        ] = {}  # The size of each of first priority that is in flight, by position.
-        self._right_of_way: Parcel | None = None
-        self._may_yield = True
+        self._urgent: dict[int, int] = {}  # Sizes by position, of those of first priority in flight.
+        self._right_of_way: Parcel | None = None  # An alarm at QoS 2, for which all else stops.
+        self._may_yield = True  # Not twice with nothing else between, or alarms could starve the rest.
         self._packs_heard = True
         self._timer = runtime.timers.new(self._pump)
 
@@ -62,6 +64,11 @@ class Sender:
         """Sends what it can at the end of this turn, when all that the turn brought can be put in order."""
         if self.call is not None:
             self._timer.set(self._runtime.clock.now)
+
+    def can_pass(self, lane: Lane) -> bool:
+        """Whether a message that is not spooled has a prospect of going."""
+        held = lane.rank > 0 and self._meter.spent
+        return self.call is not None and not held and lane.passing.size < PASSING_BYTES
 
     def attach(self, call: Call, session_kept: bool) -> None:
         if not session_kept:
@@ -143,7 +150,9 @@ class Sender:
     def _has_room(self, call: Call, lane: Lane) -> bool:
         window = call.window
         if lane.rank == 0:
-            return window.size < window.allowance or (lane.qos > 0 and sum(self._urgent.values()) < 1000)
+            return window.size < window.allowance or (
+                lane.qos > 0 and sum(self._urgent.values()) < URGENT_BYTES
+            )
         ahead = self._right_of_way
         if ahead is not None and ahead.delivery.position in self._urgent and not ahead.delivery.released:
             return False  # Its PUBREL should find the link empty.
@@ -223,9 +232,8 @@ class Sender:
             self._halve(culprit)
         else:
             self._set_aside(culprit, verdict.reason, verdict.text)
-        if (
-            not call.timed_out
-        ):  # The cloud read no further. More of this type may fail, and must not hold up the rest.
+        if not call.timed_out:
+            # The cloud read no further. More of this type may fail, and must not hold up the others.
             self._scheduler.slow_down(self.spool.lane(culprit.ticket.type), BAN_S)
             for parcel in list(self.wire.parcels.values()):
                 if parcel.ticket.type == culprit.ticket.type and not parcel.delivery.released:

@@ -54,7 +54,7 @@ class Session:
         data = runtime.journal.get(KEY)
         self.record = SESSION.decode(data) if data else SessionRecord()
         self.status_topic = self._remap.up(f"{types.site}/status") if settings.status else None
-        self._will_qos, self._will_retain = 1, True
+        self._will_retain = True
         self._was_in_doubt = False
         self._must_wipe = False
         self._unproven: Call | None = None
@@ -67,7 +67,7 @@ class Session:
         connect.clean_start = not self.record.begun and (v5 or self._must_wipe)
         connect.properties.add(RECEIVE_MAXIMUM, COMMANDS_IN_FLIGHT)
         if self.status_topic:
-            connect.will = Will(Message(self.status_topic, OFFLINE, self._will_qos, self._will_retain))
+            connect.will = Will(Message(self.status_topic, OFFLINE, 0, self._will_retain))
         self._was_in_doubt, self.record.in_doubt = self.record.in_doubt, True
         call.channel.wait_for(self.save())
 
@@ -75,8 +75,6 @@ class Session:
         self.record.in_doubt = self._was_in_doubt
         if reason == reasons.RETAIN_NOT_SUPPORTED:
             self._will_retain = False
-        elif reason == reasons.QOS_NOT_SUPPORTED:
-            self._will_qos = 0
 
     def opened(self, call: Call, present: bool) -> None:
         if not self.record.begun and call.channel.version != V5 and (present or self._must_wipe):
@@ -108,7 +106,7 @@ class Session:
         self._timer.cancel()
 
     def announce(self, call: Call, payload: bytes) -> None:
-        """QoS 0 will do: if the connection fails, the will follows."""
+        """At QoS 0, like the will: both are retained, and neither may pile up in our own session."""
         if self.status_topic:
             call.channel.send(Publish(Message(self.status_topic, payload), 0, call.retain_available))
 
@@ -131,10 +129,14 @@ class Session:
         return self._runtime.journal.require()
 
     def _wanted(self, call: Call) -> list[Subscription]:
-        wanted = [Subscription(self.status_topic, 0, False, False, REPLAY_NEVER)] if self.status_topic else []
+        """None is at QoS 0. RabbitMQ would give it a queue on one node, and hold up CONNECT while that is down."""
+        least = min(1, call.maximum_qos)
+        wanted = (
+            [Subscription(self.status_topic, least, False, False, REPLAY_NEVER)] if self.status_topic else []
+        )
         for kind in self._types:
             if kind.way == "down":
-                qos = min(kind.qos if kind.uplink_qos is None else kind.uplink_qos, call.maximum_qos)
+                qos = min(max(kind.qos if kind.uplink_qos is None else kind.uplink_qos, 1), call.maximum_qos)
                 replay = REPLAY_IF_NEW if kind.retain else REPLAY_NEVER
                 for topic_filter in self._remap.filters(self._types.topic_filter(kind)):
                     if call.wildcards_available or not has_wildcard(topic_filter):

@@ -17,7 +17,6 @@ from wakepost_gateway.runtime import Runtime
 
 PRIORITIES: tuple[Priority, ...] = ("first", "normal", "last")
 SHARES: dict[Priority, float] = {"first": 0.97, "normal": 0.9, "last": 0.8}  # The rest is for wills.
-PASSING_BYTES = 256_000  # Of memory, for each type that does not spool.
 EXPIRIES_A_TURN = 5000
 
 

@@ -1,5 +1,6 @@
 """The `[bridge]` table, and the limits that some clouds have but do not announce."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -72,7 +73,7 @@ class LinkSettings(Table):
     key: Path | None = None
     server_name: Name | None = None  # For SNI and verification, in place of the URL's host.
     alpn: Name | None = None
-    keep_alive: Duration = Duration(120)
+    keep_alive: Duration = Duration(240)
     session_expiry: Duration = Duration(30 * 86_400)
     publishes_a_second: Annotated[int, Meta(ge=1)] | None = None
 
@@ -83,6 +84,9 @@ class LinkSettings(Table):
         for name in ("ca", "cert", "key", "server_name", "alpn"):
             if plain and getattr(self, name):
                 raise ValueError(f"{name} needs TLS, which {plain[0]} lacks. Use mqtts:// or wss://")
+        for name in ("server_name", "alpn"):
+            if not re.fullmatch(r"[\w:][\w.:/-]{0,252}", getattr(self, name) or "none", re.ASCII):
+                raise ValueError(f"{name} must be a short name in ASCII, with no spaces")
         if self.key and not self.cert:
             raise ValueError("key needs cert, the certificate that goes with it")
         if self.password_file and self.password_env:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 ADDRESS_S = 8  # For each address of a name but the last.
 LINGER_S = 2
+DISTRUST = ("its certificate", "our certificate")  # How `describe` begins when TLS fails for want of trust.
 
 _lookups: dict[tuple[str, int], Future[list[Any]]] = {}
 
@@ -118,7 +119,9 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not accepted: {error.verify_message.rstrip('.')}"
     if isinstance(error, ssl.SSLError):
-        return f"TLS failed: {(error.reason or 'unknown cause').lower().replace('_', ' ')}"
+        cause = (error.reason or "unknown cause").lower().replace("_", " ")
+        ours = "certificate" in cause or "unknown ca" in cause
+        return f"our certificate is missing or not accepted: {cause}" if ours else f"TLS failed: {cause}"
     if isinstance(error, OSError) and error.errno:
         return (os.strerror(error.errno) if error.errno > 0 else str(error.strerror)).lower()
     return str(error) or "the connection was closed"
@@ -191,7 +194,7 @@ class Dialled:
             self._stream = await connect(address, self._receive, self._lost, tls, settings.server_name)
         except UserError as error:
             self._lost(str(error).rstrip("."), "credentials")
-        except OSError as error:
+        except (OSError, ValueError) as error:
             self._lost(describe(error))
         else:
             self._turn()
@@ -203,7 +206,7 @@ class Dialled:
 
     def _lost(self, cause: str, blame: Blame = "network") -> None:
         self._turn()
-        self._call.lost(cause, "credentials" if "certificate" in cause or "unknown ca" in cause else blame)
+        self._call.lost(cause, "credentials" if cause.startswith(DISTRUST) else blame)
 
 
 @asynccontextmanager

@@ -148,5 +148,5 @@ def test_an_idle_bridge_does_not_write_to_the_disk():
     world.drain()
     commits = len(world.gateway.commits)
     world.run(3600)
-    assert len(world.sent(packets.PINGREQ)) > 20
+    assert len(world.sent(packets.PINGREQ)) > 10
     assert len(world.gateway.commits) == commits

@@ -138,6 +138,21 @@ def test_state_that_changes_back_while_the_change_is_in_flight_is_sent():
     assert world.cloud.broker.retained.get(topic("status")).payload == b"online"
 
 
+def test_a_state_does_not_leave_while_the_disk_still_says_that_the_cloud_has_the_one_before():
+    world = World()
+    world.publish([(topic("status"), b"online")])
+    world.drain()
+    world.gateway.publish("elsewhere", retain=True)  # A synced commit.
+    world.gateway.disk = "stalled"
+    world.publish([(topic("status"), b"offline")])
+    world.run(1)
+    world.gateway.disk = "ok"
+    world.restart()
+    world.publish([(topic("status"), b"online")])
+    world.drain()
+    assert world.cloud.broker.retained.get(topic("status")).payload == b"online"
+
+
 def test_a_cloud_that_has_lost_everything_gets_all_retained_state_again():
     world = World("[types.mode]\nretain = true")
     world.publish([(topic("state", f"d{number}"), b"s") for number in range(1200)] + [(topic("mode"), b"m")])

@@ -1,0 +1,67 @@
+"""Gathers the bridge's status from its parts. It costs the same however much waits."""
+
+from wakepost_gateway.bridge.backlogs import arrived_at
+from wakepost_gateway.bridge.link import Link
+from wakepost_gateway.bridge.meter import Meter
+from wakepost_gateway.bridge.records import Tally
+from wakepost_gateway.bridge.sender import Sender
+from wakepost_gateway.bridge.spool import Lane, Parcel
+from wakepost_gateway.bridge.status import BridgeStatus, TypeStatus
+from wakepost_gateway.mqtt.packets import NEVER
+
+
+def report(link: Link, sender: Sender, meter: Meter, refused: int) -> BridgeStatus:
+    meter.turn_month()
+    now, spool, counts = link.runtime.clock.now, sender.spool, meter.record
+    if link.failure is not None:
+        link.failure.ago_s = now - link.failed_at
+    parcels = {name: list(lane.again) for name, lane in spool.lanes.items()}
+    for parcel in sender.wire.parcels.values():
+        parcels[parcel.ticket.type].append(parcel)
+    types = [
+        _of_type(lane, parcels[name], counts.types.get(name) or Tally(), now)
+        for name, lane in spool.lanes.items()
+    ]
+    return BridgeStatus(
+        state=link.state,
+        url=str(link.addresses[0]),
+        since_s=now - link.changed_at,
+        retry_in_s=None if link.retry_at == NEVER else max(0.0, link.retry_at - now),
+        failure=link.failure,
+        connections=link.connections,
+        types=types,
+        waiting=sum(each.waiting for each in types),
+        spool_bytes=spool.size,
+        spool_limit=spool.limit,
+        refusing=spool.refusing,
+        refused=refused,
+        month=counts.month,
+        month_bytes=counts.month_bytes,
+        total_bytes=counts.total_bytes,
+        budget=meter.budget,
+        budget_spent=meter.spent,
+        saved_by_aliases=counts.saved_by_aliases,
+        saved_by_packing=counts.saved_by_packing,
+    )
+
+
+def _of_type(lane: Lane, parcels: list[Parcel], tally: Tally, now: float) -> TypeStatus:
+    # How many messages, their bytes, and when the first arrived.
+    heaps = [
+        (each.ticket.packed or 1, each.delivery.message.size, each.ticket.arrived_at) for each in parcels
+    ]
+    heaps += [(each.queue.length, each.size, arrived_at(each.head())) for each in lane.backlogs if each.size]
+    return TypeStatus(
+        name=lane.name,
+        way=lane.kind.way,
+        priority=lane.kind.priority,
+        waiting=sum(count for count, _, _ in heaps),
+        waiting_bytes=sum(size for _, size, _ in heaps),
+        oldest_s=max((max(0.0, now - at) for _, _, at in heaps), default=None),
+        month_bytes=tally.month_bytes,
+        total_bytes=tally.total_bytes,
+        delivered=tally.delivered,
+        expired=tally.expired,
+        superseded=tally.superseded,
+        dropped=tally.dropped,
+    )

@@ -1,0 +1,159 @@
+"""A contender's bridge, a link, a Mosquitto as the cloud, and a client at each end."""
+
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.mqtt import packets
+from wakepost_gateway.mqtt.decoder import Decoder
+from wakepost_gateway.mqtt.encoder import encode
+from wakepost_gateway.mqtt.packets import Ack, Connect, Message, Packet, Publish, Subscribe, Subscription
+from wakepost_tools.bench import servers
+from wakepost_tools.bench.broker.contenders import Contender
+from wakepost_tools.bench.uplink.readings import Reading
+from wakepost_tools.bench.uplink.relay import Relay
+
+PATIENCE_S = 300
+IN_FLIGHT = 2000
+
+
+@dataclass(frozen=True)
+class Setup:
+    mosquitto: bool = False
+    aliases: int = 500  # That the cloud allows.
+    pack_messages: int | None = None  # Of the gateway's packs, if it packs.
+
+
+class Client:
+    def __init__(self, port: int) -> None:
+        self._socket = socket.create_connection(("127.0.0.1", port), PATIENCE_S)
+        self._decoder = Decoder(packets.V5)
+        self._exchange([Connect("")])
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def subscribe(self, topic_filter: str) -> None:
+        self._exchange([Subscribe(1, [Subscription(topic_filter)])])
+
+    def publish(self, readings: Sequence[Reading], qos: int = 1, retain: bool = False) -> None:
+        for start in range(0, len(readings), IN_FLIGHT):
+            batch = enumerate(readings[start : start + IN_FLIGHT], 1)
+            acks = self._exchange(
+                [Publish(Message(*reading), qos, retain, number) for number, reading in batch]
+            )
+            if qos == 2:
+                self._exchange([Ack(packets.PUBREL, number + 1) for number in range(len(acks))])
+
+    def receive(self) -> Reading:
+        packet = self._next()
+        assert isinstance(packet, Publish)
+        return packet.topic, packet.message.payload
+
+    def _exchange(self, requests: Sequence[Packet]) -> list[Packet]:
+        self._socket.sendall(b"".join(map(encode, requests)))
+        answers = [self._next() for _ in requests]
+        if any(isinstance(answer, Ack) and answer.reason >= 0x80 for answer in answers):
+            raise UserError("The run does not count: the broker refused a reading.")
+        return answers
+
+    def _next(self) -> Packet:
+        while (packet := self._decoder.next()) is None:
+            try:
+                data = self._socket.recv(262_144)
+            except OSError:
+                data = b""
+            if not data:
+                raise UserError("The run does not count: something that was sent did not arrive.")
+            self._decoder.feed(data)
+        return packet
+
+
+@dataclass
+class Stage:
+    relay: Relay
+    device: Client
+    consumer: Client
+    edge: Contender
+    unpack: Contender | None
+
+    def collect(self, readings: Sequence[Reading]) -> None:
+        """Returns when all have reached the consumer."""
+        missing = set(readings)
+        for _ in readings:
+            missing.discard(self.consumer.receive())
+        while missing:
+            missing.discard(self.consumer.receive())
+
+
+@contextmanager
+def staged(scratch: Path, site: str, setup: Setup) -> Iterator[Stage]:
+    """The link starts down."""
+    cloud_port, port = servers.free_port(), servers.free_port()
+    relay = Relay(cloud_port)
+    with ExitStack() as stack:
+        settings = _mosquitto_settings(cloud_port) + f"max_topic_alias {setup.aliases}\n"
+        stack.enter_context(servers.mosquitto(Path(mkdtemp(dir=scratch)), cloud_port, settings))
+        unpack = None
+        if setup.pack_messages:
+            unpack = Contender(stack.enter_context(_unpack(scratch, site, cloud_port)).pid, cloud_port, None)
+        edge = stack.enter_context(starter(scratch, site, setup, port, relay.port)())
+        stack.callback(relay.close)
+        stage = Stage(relay, Client(port), Client(cloud_port), Contender(edge.pid, port, None), unpack)
+        stack.callback(stage.device.close)
+        stack.callback(stage.consumer.close)
+        stage.consumer.subscribe(f"{site}/+/+")
+        yield stage
+
+
+def starter(
+    scratch: Path, site: str, setup: Setup, port: int, uplink_port: int
+) -> Callable[[], AbstractContextManager[servers.Process]]:
+    """Starts the contender, each time on the same folder. Both have a session, a will and the same subscriptions."""
+    folder = Path(mkdtemp(dir=scratch))
+    if setup.mosquitto:
+        ways = ["alarm out 2", "state out 1", "telemetry out 1", "config in 1", "command in 2"]
+        bridge = (
+            f"persistence true\npersistence_location ./\nconnection cloud\naddress 127.0.0.1:{uplink_port}\n"
+            f"bridge_protocol_version mqttv50\ncleansession false\nrestart_timeout 1\nremote_clientid bridge\n"
+            f"notification_topic {site}/status\n"
+        )
+        topics = "".join(f"topic {site}/+/{way}\n" for way in ways)
+        return partial(servers.mosquitto, folder, port, _mosquitto_settings(port) + bridge + topics)
+    settings = (
+        f'site = "{site}"\n[[listeners]]\nurl = "mqtt://127.0.0.1:{port}"\nanonymous = true\n'
+        f'[bridge]\nurls = ["mqtt://127.0.0.1:{uplink_port}"]\n'
+    )
+    if setup.pack_messages:
+        settings += f"pack_messages = {setup.pack_messages}\n[types.telemetry]\npack = true\n"
+    return partial(servers.gateway, folder, port, settings)
+
+
+def wait_for(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        if time.monotonic() > deadline:
+            raise UserError("The run does not count: a contender did not connect.")
+        time.sleep(0.005)
+
+
+def _mosquitto_settings(port: int) -> str:
+    return f"max_queued_messages 0\nlistener {port} 127.0.0.1\nallow_anonymous true\n"
+
+
+@contextmanager
+def _unpack(scratch: Path, site: str, port: int) -> Iterator[servers.Process]:
+    folder = Path(mkdtemp(dir=scratch))
+    options = ["--url", f"mqtt://127.0.0.1:{port}", "--site", site, "--state", "."]
+    with servers.running(
+        [sys.executable, "-m", "wakepost_tools", "unpack", *options], folder, port
+    ) as process:
+        wait_for(lambda: "unpacking" in (folder / f"{port}.log").read_text())
+        yield process

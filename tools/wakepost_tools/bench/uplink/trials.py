@@ -1,0 +1,146 @@
+"""What is measured. Each trial prints its rows, and counts only if everything that it sent arrived."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from wakepost_gateway.config.bridge import BridgeSettings
+from wakepost_tools.bench import servers
+from wakepost_tools.bench.broker.contenders import Contender
+from wakepost_tools.bench.uplink.readings import Reading, generate, site_of
+from wakepost_tools.bench.uplink.stage import Client, Setup, staged, starter, wait_for
+
+ROW = "{:<52} {:>10} {:>10}"
+SLOW_BYTES_A_SECOND = 8000
+ALARM_BEHIND = 5000
+ALARM_AFTER_S = 1.0
+STATES = 200
+SPOOLED = 1_000_000
+
+MOSQUITTO = Setup(mosquitto=True)
+PACKED = Setup(pack_messages=BridgeSettings(urls=["mqtt://localhost"]).pack_messages)
+
+
+class Trials:
+    def __init__(self, scratch: Path, readings: Sequence[Reading]) -> None:
+        self._scratch = scratch
+        self._site = site_of(readings[0][0])
+        self._readings = [(f"{topic.rpartition('/')[0]}/telemetry", payload) for topic, payload in readings]
+
+    def size(self) -> None:
+        def cost(setup: Setup) -> float:
+            with staged(self._scratch, self._site, setup) as stage:
+                stage.device.publish(self._readings)
+                stage.relay.open()
+                stage.collect(self._readings)
+                return stage.relay.settled_bytes() / len(self._readings)
+
+        _row("Bytes a reading, packed", cost(PACKED))
+        _row("  in packs of 200", cost(Setup(pack_messages=200)))
+        for aliases in 500, 8, 0:
+            _row(f"  not packed, {aliases} aliases", cost(Setup(aliases=aliases)), cost(Setup(True, aliases)))
+            if aliases:
+                _row("    worked out for first-come aliases, no handshake", None, self._first_come(aliases))
+
+    def alarm(self) -> None:
+        def delay(setup: Setup) -> float:
+            alarm = f"{self._site}/boiler/alarm", b'{"seq":1,"field":"temperature","level":"high","value":99}'
+            with staged(self._scratch, self._site, setup) as stage:
+                stage.device.publish(list(islice(cycle(self._readings), ALARM_BEHIND)))
+                stage.relay.open(SLOW_BYTES_A_SECOND)
+                wait_for(lambda: stage.relay.connected_at)
+                time.sleep(ALARM_AFTER_S)
+                raised_at = time.monotonic()
+                stage.device.publish([alarm], qos=2)
+                stage.collect([alarm])
+                return time.monotonic() - raised_at
+
+        _row(f"Seconds for an alarm behind {ALARM_BEHIND:,} at 64 kbit/s", delay(Setup()), delay(MOSQUITTO))
+        _row("  packed", delay(PACKED))
+
+    def reconnect(self) -> None:
+        def cost(setup: Setup) -> int:
+            state = b'{"firmware":"0.1.0","interval_s":900}'
+            states = [(f"{self._site}/device-{number}/state", state) for number in range(STATES)]
+            with staged(self._scratch, self._site, setup) as stage:
+                stage.device.publish(states, retain=True)
+                stage.relay.open()
+                stage.collect(states)
+                stage.relay.settled_bytes()
+                stage.relay.close()
+                stage.relay.open()
+                wait_for(lambda: stage.relay.connected_at)
+                return stage.relay.settled_bytes()
+
+        _row(
+            f"Bytes for a reconnect with {STATES} unchanged states", cost(Setup()), cost(MOSQUITTO), digits=0
+        )
+
+    def drain(self) -> None:
+        def speeds(setup: Setup, readings: list[Reading]) -> list[float]:
+            """Readings a second, then the microseconds of CPU for each in the bridge and in `unpack`."""
+            with staged(self._scratch, self._site, setup) as stage:
+                stage.device.publish(readings)
+                workers = [each for each in (stage.edge, stage.unpack) if each]
+                before = [each.cpu_s() for each in workers]
+                stage.relay.open()
+                stage.collect(readings)
+                rate = len(readings) / (time.monotonic() - (stage.relay.connected_at or 0))
+                spent = [each.cpu_s() - earlier for each, earlier in zip(workers, before, strict=True)]
+                return [rate, *[1e6 * seconds / len(readings) for seconds in spent]]
+
+        for times in 1, 10:
+            readings = self._readings * times
+            ours, theirs, packed = [speeds(setup, readings) for setup in (Setup(), MOSQUITTO, PACKED)]
+            _row(f"Readings a second, draining {len(readings):,}", ours[0], theirs[0], digits=0)
+            _row("  CPU us each", ours[1], theirs[1], digits=1)
+            _row("  packed and unpacked", packed[0], digits=0)
+            _row("  CPU us each, to pack", packed[1], digits=1)
+            _row("  CPU us each, to unpack", packed[2], digits=1)
+
+    def spool(self) -> None:
+        def restart(setup: Setup, count: int) -> tuple[float, float]:
+            port = servers.free_port()
+            start = starter(self._scratch, self._site, setup, port, servers.free_port())
+            with start(), closing(Client(port)) as device:
+                for sent in range(0, count, len(self._readings)):
+                    device.publish(self._readings[: count - sent])
+            began_at = time.monotonic()
+            with start() as process, closing(Client(port)):
+                return time.monotonic() - began_at, Contender(process.pid, port, None).memory_mb()
+
+        for count in SPOOLED // 10, SPOOLED:
+            ours, theirs = restart(Setup(), count), restart(MOSQUITTO, count)
+            _row(f"Seconds to start with {count:,} spooled", ours[0], theirs[0])
+            _row("  MB of memory", ours[1], theirs[1], digits=0)
+
+    def _first_come(self, aliases: int) -> float:
+        """What Mosquitto 2.1 sends. Earlier versions give a bridge no aliases at all."""
+        uses = Counter(topic for topic, _ in self._readings)
+        aliased, seen, total = set(islice(uses, aliases)), set(), 0
+        for topic, payload in self._readings:
+            name = len(topic.encode())
+            body = 5 + len(payload) + (name if topic not in aliased else 3 if topic in seen else name + 3)
+            total += 2 + (body > 127) + body + 4
+            seen.add(topic)
+        return total / len(self._readings)
+
+
+def run(names: Sequence[str], readings: Sequence[Reading] | None, folder: Path) -> None:
+    with TemporaryDirectory(prefix="wakepost-bench-", dir=folder) as scratch:
+        trials = Trials(Path(scratch), readings or generate(8000))
+        click.secho(ROW.format("", "Wakepost", "Mosquitto"), bold=True)
+        for name in names:
+            trial: Callable[[], None] = getattr(trials, name)
+            trial()
+
+
+def _row(name: str, ours: float | None, theirs: float | None = None, digits: int = 2) -> None:
+    figures = ["" if figure is None else f"{figure:,.{digits}f}" for figure in (ours, theirs)]
+    click.echo(ROW.format(name, *figures).rstrip())
