@@ -150,9 +150,10 @@ class Scene:
         self.clients.clear()
 
     def finish(self):
-        """What is on disk can be loaded, and when every session has expired, nothing of them is left."""
+        """No socket is left hanging, the disk can be loaded, and expired sessions leave nothing on it."""
         self.rig.disk = "ok"
         self.rig.wait(2)
+        assert all(client.closed == client.connection.channel.closed for client in self.clients.values())
         self.rig.crash()
         self.rig.wait(102)
         assert [key for prefix in OWNED_BY_SESSIONS for key, _ in self.rig.database.scan(prefix)] == []

@@ -7,6 +7,7 @@ import pytest
 from host_tests.fuzz.targets import TARGETS
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("runs", [300, pytest.param(20_000, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("name", TARGETS)
 def test_random_changes_find_no_fault(name, runs):

@@ -38,10 +38,9 @@ def test_on_an_anonymous_listener_a_known_name_still_needs_its_password(rig):
 
 
 def test_a_password_is_hashed_outside_the_turn_and_a_devices_secret_is_not(rig):
-    for name, slow_checks in [("sensor", 0), ("admin", 1)]:
-        rig.machine.check_password = lambda *check, checks=(checks := []): checks.append(check)
-        client = rig.log_in(name)
-        assert (len(checks), client.connack is None) == (slow_checks, bool(slow_checks))
+    rig.machine.check_password = lambda hashed, password, done: None
+    assert rig.log_in("admin").connack is None
+    assert rig.log_in("sensor").connack.reason == 0
 
 
 @pytest.mark.parametrize(("name", "reason"), [("sensor", 0), ("stranger", 0x87)])

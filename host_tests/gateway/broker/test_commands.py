@@ -177,3 +177,10 @@ def test_a_command_whose_age_can_never_be_known_is_not_delivered(rig):
     rig.wait(3601)
     assert device.payloads() == []
     assert rig.logged("drop")
+
+
+def test_a_command_with_no_time_to_live_is_reported_as_expired_even_if_its_device_is_connected(rig):
+    device = wake(rig)
+    assert rig.publish(COMMAND, expiry_s=0).reason == 0
+    assert device.payloads() == []
+    assert [(event.client, "expired" in event.text) for event in rig.logged("drop")] == [("sensor", True)]

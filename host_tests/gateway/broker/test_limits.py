@@ -1,5 +1,7 @@
 """Each limit holds at its value, refuses just past it, and gives way again when there is room."""
 
+import tracemalloc
+
 import pytest
 
 from host_tests.support.rig import SECRET, SITE, Rig, accounts_of, publish_packet, will_of
@@ -261,3 +263,33 @@ def test_a_client_that_sends_but_never_reads_is_closed():
     client.stop_reading()
     client.send(encode(Packet(packets.PINGREQ)) * 510_000)
     assert client.dismissal == 0x97
+
+
+def test_topics_that_are_never_used_again_are_not_remembered_without_end():
+    client = Rig().connect("a")
+    tracemalloc.start()
+    for number in range(1500):
+        client.publish(f"{number:060000}", qos=0)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 40_000_000  # The topics are 90 MB.
+
+
+def test_the_brokers_aliases_hold_little_however_many_the_client_allows():
+    client = Rig().subscriber("#", properties=[(props.TOPIC_ALIAS_MAXIMUM, 65_535)])
+    for number in range(200):
+        client.publish(f"{number:060000}", qos=0)
+    assert sum(len(each.topic) for each in client.receive() if each.alias) < 1_000_000
+
+
+def test_pending_wills_are_bounded_but_a_small_one_always_fits():
+    rig, reasons = Rig(), []
+    for number in range(1500):
+        client = rig.connect(f"{number}", expiry_s=60, will=will_of("t", bytes(60_000), delay_s=60))
+        reasons.append(client.connack.reason)
+        rig.commits.clear()
+        client.drop()
+    assert reasons[0] == 0 and reasons[-1] == 0x97
+    assert rig.connect("sensor", expiry_s=60, will=will_of("t", delay_s=60)).connack.reason == 0
+    rig.wait(61)
+    assert rig.connect("late", will=will_of("t", bytes(60_000))).connack.reason == 0

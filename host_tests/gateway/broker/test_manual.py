@@ -13,7 +13,15 @@ from wakepost_gateway.mqtt import reasons
 
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/broker.md").read_text()
-PARTS = ["mqtt/*.py", "broker/*.py", "delivery/*.py", "net/stream.py", "net/websocket.py", "logs.py"]
+PARTS = [
+    "mqtt/*.py",
+    "broker/*.py",
+    "delivery/*.py",
+    "net/handshakes.py",
+    "net/stream.py",
+    "net/websocket.py",
+    "logs.py",
+]
 SOURCES = [path for part in PARTS for path in (ROOT / "gateway/wakepost_gateway").glob(part)]
 CODE = "\n".join(path.read_text() for path in SOURCES if path.name != "reasons.py")
 

@@ -37,3 +37,12 @@ def test_the_answer_to_a_command_from_the_cloud_goes_back_up_and_nowhere_else():
     assert device.publish("doors/answer", b"done").reason == 0
     world.run(5)
     assert (world.payloads("answer"), local.payloads()) == ([b"done"], [])
+
+
+def test_a_reading_is_acknowledged_only_once_it_is_in_the_spool_on_disk():
+    world = World(reachable=False)
+    assert world.gateway.publish(topic("telemetry")).reason == 0
+    world.restart()
+    world.reachable = True
+    world.run(600)
+    assert world.payloads("telemetry") == [b"x"]

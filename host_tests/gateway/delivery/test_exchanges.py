@@ -169,3 +169,36 @@ def test_all_that_arrives_during_a_commit_shares_the_next():
     rig.settle()
     assert all(summary(sender) == [(PUBACK, 1)] for sender in senders)
     assert len(rig.commits) - before == 2
+
+
+def test_a_qos_2_message_is_not_passed_on_while_a_crash_could_make_its_sender_repeat_it(rig):
+    watcher, sender = rig.subscriber("t"), rig.connect("a", expiry_s=60)
+    rig.disk = "stalled"
+    sender.publish("t", qos=2)
+    assert watcher.inbox == []
+    rig.disk = "ok"
+    rig.settle()
+    assert watcher.payloads() == [b"x"]
+
+
+def test_each_step_of_sending_at_qos_2_is_on_disk_before_the_client_sees_it(rig):
+    client = rig.subscriber("t", 2, "a", expiry_s=60, properties=window(1))
+    rig.publish("t", qos=1)
+    rig.publish("t", qos=2)
+    for answer, step in [(PUBACK, PUBLISH), (PUBREC, PUBREL)]:
+        rig.disk = "stalled"
+        client.send(Ack(answer, client.take()[0].packet_id))
+        assert client.inbox == []
+        rig.disk = "ok"
+        rig.settle()
+        assert [each.kind for each in client.inbox] == [step]
+
+
+def test_a_connection_that_was_waiting_to_close_is_closed_when_its_commit_fails(rig):
+    client = rig.connect("a")
+    rig.disk = "stalled"
+    client.publish("t", retain=True)
+    client.disconnect()
+    rig.disk = "full"
+    rig.settle()
+    assert client.closed and client.inbox == []

@@ -143,6 +143,7 @@ def test_a_fault_at_any_one_step_loses_nothing_and_repeats_no_qos_2(route, versi
     assert 20 < steps < 99
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 5000), marks=pytest.mark.soak)])
 @pytest.mark.parametrize("route", ROUTES)
 def test_any_run_of_faults_loses_nothing_repeats_no_qos_2_and_keeps_the_order(route, seeds):

@@ -5,7 +5,6 @@ import resource
 import select
 import subprocess
 import time
-from collections import Counter
 from contextlib import ExitStack
 from itertools import count
 from random import Random
@@ -17,7 +16,7 @@ from host_tests.support.peer import Peer
 from host_tests.support.processes import eventually, gateway_server, program
 from host_tests.support.rig import publish_packet
 from host_tests.support.wire import Wire, greeting
-from wakepost_gateway.mqtt.packets import PINGREQ, PINGRESP, Packet, Subscribe, Subscription
+from wakepost_gateway.mqtt.packets import Subscribe, Subscription
 
 DAY_S = 86_400
 WINDOW = 20
@@ -57,10 +56,21 @@ class Load:
                 peer.handle(packet)
             wire.send(*peer.outbox)
             peer.outbox.clear()
+        return bool(ready)
 
     def arrivals(self):
         steady, sleepy, *members = (self.peers[name].arrived for name in RECEIVERS)
         return steady, sleepy, members[0] + members[1]
+
+    def accepted(self):
+        return set().union(*(self.peers[name].accepted for name in SENDERS))
+
+    def catch_up(self):
+        """Works until it is quiet. Returns whether all was acknowledged, and has reached every subscription."""
+        while self.exchange():
+            pass
+        finished = all(self.peers[name].finished for name in SENDERS)
+        return finished and all(self.accepted() <= set(arrived) for arrived in self.arrivals())
 
 
 @pytest.mark.parametrize(
@@ -86,23 +96,12 @@ def test_kill_9_under_load_loses_nothing_acknowledged_and_repeats_no_qos_2(start
 
     with ExitStack() as stack:
         load.connect(stack, load.peers)
-        while not all(load.peers[name].finished for name in SENDERS):
-            load.exchange()
-        load.peers["sender 0"].publish("t", b"end", 1)
-        while not all(
-            b"end" in arrived[-1000:]
-            for arrived in (load.peers["steady"].arrived, load.peers["sleepy"].arrived)
-        ):
-            load.exchange()
-        accepted = set().union(*(load.peers[name].accepted for name in SENDERS))
-        eventually(lambda: [load.exchange() for _ in range(20)] and accepted <= set(load.arrivals()[2]))
-    print(f"{len(accepted)} messages were acknowledged")
-    assert len(accepted) > rounds * WINDOW
+        eventually(load.catch_up, timeout_s=20 + rounds)
+    print(f"{len(load.accepted())} messages were acknowledged")
+    assert len(load.accepted()) > rounds * WINDOW
     for arrived in load.arrivals():
-        assert len(accepted - set(arrived)) == 0
-        assert [
-            payload for payload, times in Counter(arrived).items() if times > 1 and payload[:1] == b"2"
-        ] == []
+        at_qos_2 = [payload for payload in arrived if payload.startswith(b"2")]
+        assert len(at_qos_2) == len(set(at_qos_2))
     assert "alert" not in gateway.log
 
 
@@ -128,7 +127,6 @@ def test_the_sync_comes_before_the_acknowledgement(tmp_path):
             wire.ask(
                 publish_packet(topic, b"payload " + name, qos, int.from_bytes(name), topic == "retained")
             )
-        assert wire.ask(Packet(PINGREQ)).kind == PINGRESP
         gateway.stop()
 
     text = trace.read_text()

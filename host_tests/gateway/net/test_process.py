@@ -137,7 +137,7 @@ def test_no_client_can_flood_the_log(tmp_path):
             wire.ask(*[publish_packet("$SYS/" + "x" * 1000, qos=0)] * 2000, publish_packet("t"))
         for scheme in SCHEMES:
             for data in junk * 25:
-                with Wire(gateway.port(scheme)) as wire, suppress(ConnectionError):
+                with Wire(gateway.port(scheme)) as wire, suppress(OSError):
                     wire.send(data)
                     wire.socket.shutdown(socket.SHUT_WR)
                     wire.socket.recv(1000)

@@ -91,6 +91,7 @@ def test_what_the_write_ahead_log_holds_is_not_lost_with_it(crashed, tmp_path, d
     assert any(b"client 1 19" in data for data in set_aside(folder))
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 3000), marks=pytest.mark.soak)])
 def test_no_bad_sector_stops_the_gateway_from_starting(crashed, tmp_path, seeds):
     whole = shutil.copytree(crashed, tmp_path / "whole")
