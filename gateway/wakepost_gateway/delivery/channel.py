@@ -88,10 +88,9 @@ class Channel:
 
     def close(self) -> None:
         """Closes the transport, after what has been sent."""
-        if not self.closed:
-            self.closed = True
-            self._on_room = None
-            self._list()
+        self.closed = True
+        self._on_room = None
+        self._list()
 
     def waits_on_disk(self, committed: int) -> bool:
         return self._needs > committed
