@@ -112,6 +112,8 @@ class Bridge:
     def closed(self, call: Call, failure: Failure | None) -> None:
         self._meter.bill(call.bill())
         self._session.closed()
+        if failure is not None and failure.reason == reasons.NOT_AUTHORIZED and self._sender.sent_nothing:
+            failure.text += ". It may forbid the gateway's own status: allow that, or set status = false"
         self._sender.detach(failure)
 
     def _resume(self, call: Call, session_kept: bool) -> None:

@@ -76,13 +76,13 @@ class Inquest:
         """Takes what went unanswered on this connection, oldest first. May return a verdict on the first."""
         self._timer.cancel()
         if self.in_control:
-            self.in_control, self._strikes = False, 0
+            self.in_control, self._strikes = False, 0.0
             self._doubts = min(self._doubts + 1, MOST_DOUBTS)
         if not sent or failure.blame == "busy":
             return None
         again = sent[0] is self._suspect
         if not again:
-            self._suspect, self._strikes = sent[0], 0
+            self._suspect, self._strikes = sent[0], 0.0
             self._doubts = self._doubts if self._uncleared else 0
         needed = STRIKES + (MOST_DOUBTS if sent[0].message.size > CONTROL_BYTES else self._doubts)
         if call.timed_out:

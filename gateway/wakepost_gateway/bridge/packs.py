@@ -80,7 +80,7 @@ def encode(pack: Pack) -> bytes:
 
 
 def decode(data: bytes) -> Pack:
-    """Raises `BadPack`, and nothing else, and never takes much more memory than `MOST_BYTES` calls for."""
+    """Raises `BadPack`, and nothing else, whatever the data. It stops as soon as `MOST_BYTES` is passed."""
     try:
         body = msgpack.decode(_decompress(data), type=Body)
         topic_numbers = [total % len(body.topics) for total in accumulate(body.topic_steps)]

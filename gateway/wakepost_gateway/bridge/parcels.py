@@ -121,8 +121,8 @@ class Parcels:
         wanted = min(
             call.window.allowance - call.window.size if lane.rank else call.window.allowance, largest
         )
-        count = int(0.95 * wanted / self._packed_sizes.get(lane.name, FIRST_GUESS))
-        deliveries = self._unexpired(lane, min(max(count, 16), self._settings.pack_messages))
+        fitting = max(1, int(0.95 * wanted / self._packed_sizes.get(lane.name, FIRST_GUESS)))
+        deliveries = self._unexpired(lane, min(fitting, self._settings.pack_messages))
         entries = self._entries(lane, deliveries)
         if not entries:
             return None
@@ -134,7 +134,7 @@ class Parcels:
             if size <= min(1.2 * wanted, largest) or len(entries) == 1:
                 break
             del entries[max(1, int(0.9 * len(entries) * wanted / size)) :]
-        if len(entries) >= min(count, self._settings.pack_messages):
+        if len(entries) < lane.every.queue.length:  # One that took all there was says little of a full one.
             self._packed_sizes[lane.name] = size / len(entries)
         del deliveries[len(entries) :]
         for delivery in deliveries:
@@ -161,7 +161,7 @@ class Parcels:
             if topic not in fit:
                 inside = topic.startswith(self._site) and topic != self._packs_topic
                 fit[topic] = inside and not self.topic_fault(topic)
-            if not fit[topic] or len(message.payload) > LARGEST_PACKED:
+            if not fit[topic] or message.size > LARGEST_PACKED:
                 break
             expiry_s = None if message.expires_at == NEVER else message.expiry_s(now)
             entries.append(

@@ -60,6 +60,11 @@ class Sender:
         self._packs_heard = True
         self._timer = runtime.timers.new(self._pump)
 
+    @property
+    def sent_nothing(self) -> bool:
+        """Whether there is a connection, and no message on it awaits an answer."""
+        return self.call is not None and (self.inquest.in_control or not self.wire.parcels)
+
     def wake(self) -> None:
         """Sends what it can at the end of this turn, when all that the turn brought can be put in order."""
         if self.call is not None:

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import pytest
 
-from host_tests.support.cloud import World, backlog, is_message, reading, topic
+from host_tests.support.cloud import World, backlog, is_message, is_status, reading, topic
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
-from wakepost_gateway.mqtt.packets import Connack
+from wakepost_gateway.mqtt.packets import Connack, Disconnect
 from wakepost_gateway.mqtt.properties import decode_properties
 
 NODES = 'urls = ["mqtt://127.0.0.1:1", "mqtt://127.0.0.1:2", "mqtt://127.0.0.1:3"]'
@@ -138,6 +138,22 @@ def test_a_wrong_password_is_told_from_a_busy_server(reason, blame, tries):
     assert (world.status.failure.blame, world.status.failure.reason) == (blame, reason)
     assert len(world.lines) in tries
     assert bool(world.gateway.logged("alert")) == (blame == "credentials")
+
+
+@pytest.mark.parametrize("status", ["true", "false"])
+def test_a_cloud_that_forbids_the_gateway_s_status_is_explained_and_blames_no_message(status):
+    def tamper(line, packet, upward):
+        if is_status(packet):
+            line.answer(Disconnect(reasons.NOT_AUTHORIZED))
+            line.cut(gently=True)
+        return line.alive
+
+    world = World(f"status = {status}")
+    world.tamper = tamper
+    world.publish([reading(1)])
+    world.run(600)
+    assert world.status.refused == 0
+    assert "status = false" in world.status.failure.text if status == "true" else world.payloads("telemetry")
 
 
 def test_it_fails_over_to_the_node_that_answers_and_stays_there():

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import msgpack
 
-from host_tests.support.cloud import World, backlog, reading, topic
+from host_tests.support.cloud import SLOW, World, backlog, reading, topic
 from host_tests.support.rig import SITE
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.packs import BadPack, Entry, Pack, zstd
@@ -153,6 +153,16 @@ def test_a_backlog_goes_in_large_packs_at_once():
     assert unpacked(world) == messages
     assert world.bytes < 5 * len(messages)
     assert world.status.saved_by_packing > 50 * len(messages)
+
+
+def test_messages_that_do_not_compress_are_not_packed_over_and_over(monkeypatch):
+    world, encode, counts = World(PACKED, reachable=False), packs.encode, []
+    world.bytes_a_second = SLOW
+    monkeypatch.setattr(packs, "encode", lambda pack: counts.append(len(pack.entries)) or encode(pack))
+    world.fill(messages := [(topic("telemetry"), Random(number).randbytes(1000)) for number in range(300)])
+    world.drain()
+    assert unpacked(world) == messages
+    assert sum(counts) < 3 * len(messages)
 
 
 def test_a_pack_that_goes_again_after_a_power_cut_is_the_same_pack():

@@ -1,0 +1,68 @@
+"""Every kind of trouble at once, drawn from a seed. When it ends, all must have arrived and nothing be left over."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+
+from host_tests.support.cloud import SLOW, World, topic
+from wakepost_gateway.bridge import packs
+from wakepost_gateway.mqtt import reasons
+
+SETTINGS = ["", 'pack_age = "2s"\n[types.telemetry]\npack = true', 'profile = "aws"']
+CLOUDS = ["", "receive_maximum = 2", "topic_alias_maximum = 2", "maximum_packet_size = 400"]
+
+
+def arrivals(world):
+    whole = {pack.id: pack for pack in map(packs.decode, world.payloads("packs"))}
+    entries = [entry for pack in whole.values() for entry in pack.entries]
+    return Counter((each.topic, each.payload) for each in [*world.received, *entries])
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(20), *[pytest.param(n, marks=pytest.mark.soak) for n in range(20, 500)]]
+)
+def test_nothing_is_lost_and_nothing_left_over(seed):
+    random = Random(seed)
+    forgetful = seed % 2
+    settings = SETTINGS if forgetful else SETTINGS[:2]
+    world, sent, states = World(random.choice(settings), random.choice(CLOUDS)), [], {}
+    world.bytes_a_second = SLOW
+
+    def publish():
+        kind = random.choice(["telemetry", "telemetry", "count", "alarm", "state"])
+        for _ in range(random.choice([1, 3, 40])):
+            name = topic(kind, f"d{random.randrange(6)}")
+            if kind == "state":
+                states[name] = b"%d" % random.randrange(2)
+                world.fill([(name, states[name])])
+            else:
+                sent.append((name, b"%d" % len(sent)))
+                world.fill(sent[-1:])
+
+    def refuse():
+        reason, share = random.choice([reasons.QUOTA_EXCEEDED, reasons.NOT_AUTHORIZED]), random.random()
+        world.refuse(reason, lambda message: random.random() < share)
+
+    troubles = [
+        world.cut,
+        lambda: world.restart(random.choice(settings)),
+        lambda: world.lose(random.randint(1, 9), random.random() < 0.5, random.randint(1, 2)),
+        lambda: world.new_cloud(random.choice([*CLOUDS, "maximum_qos = 1"])) if forgetful else None,
+        lambda: setattr(world, "reachable", random.random() < 0.7),
+        refuse if forgetful else world.cut,
+    ]
+    for _ in range(60):
+        random.choice([publish, random.choice(troubles)])()
+        world.run(random.choice([0.005, 0.03, 0.2, 3]))
+    world.tamper = lambda *_: True
+    world.drain()
+    world.bridge.refused.retry(None)
+    world.drain()
+
+    counts = arrivals(world)
+    assert all(counts[message] for message in sent)
+    assert forgetful or all(counts[message] == 1 for message in sent if "/telemetry" not in message[0])
+    assert {name: world.cloud.broker.retained.get(name).payload for name in states} == states
+    assert world.status.spool_bytes == 0
+    assert not [key for prefix in ("page/", "segment/") for key, _ in world.gateway.database.scan(prefix)]
