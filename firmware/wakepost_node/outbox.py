@@ -41,6 +41,8 @@ class Outbox:
         if expiry_s:
             properties = properties or {}
             properties[MESSAGE_EXPIRY] = int(expiry_s)
+        if qos == 2:
+            self._session.durable = True
         if qos and self._session.limits[1]:
             self.acknowledged = True
         else:
@@ -65,7 +67,7 @@ class Outbox:
             if seq not in self._session.sending:
                 time_s = true_time_s(self._device, seq, stamp_s)
                 head = '{"seq":%d,' % seq if time_s is None else '{"seq":%d,"time":%d,' % (seq, time_s)
-                self._sent(kind, seq, self.publish(kind, head.encode() + body + b"}", topic))
+                self._sent(seq, self.publish(kind, head.encode() + body + b"}", topic))
             else:  # sent on an earlier connection, and perhaps acknowledged
                 self._release(backlog)
 
@@ -83,7 +85,7 @@ class Outbox:
                     {CORRELATION_DATA: bytes.fromhex(reply.correlation)} if reply.correlation else None
                 )
                 packet_id = self.publish("reply", reply.payload.encode(), reply.topic.encode(), properties)
-                self._sent("reply", reply.seq, packet_id)
+                self._sent(reply.seq, packet_id)
 
     def on_result(self, packet_id: int, reason: int) -> None:
         session = self._session
@@ -124,8 +126,6 @@ class Outbox:
         session = self._session
         return session.connack is not None or bool(self._device.settings.types[kind][0] and session.limits[1])
 
-    def _sent(self, kind: str, seq: int, packet_id: int) -> None:
+    def _sent(self, seq: int, packet_id: int) -> None:
         self._session.sending[seq] = packet_id
         self._seqs[packet_id] = seq
-        if self._device.settings.types[kind][0] == 2:
-            self._session.durable = True

@@ -148,7 +148,7 @@ class Report:
             memory.owed |= STATE
         if memory.owed:
             self._pay_what_is_owed()
-        if device.report_due and device.config["diagnostics"]:
+        if device.report_due and device.config["diagnostics"] and not self.session.is_sending("diagnostics"):
             outbox.publish("diagnostics", encode(diagnostics(device)).encode())
         device.report_due = False
         outbox.send(device.counts)
@@ -157,18 +157,17 @@ class Report:
     def _pay_what_is_owed(self) -> None:
         device = self._device
         memory, settings = device.memory, device.settings
-        for owed in (ONLINE, CONFIG, COMMANDS, STATE):
-            if not memory.owed & owed or owed in self._unsettled.values():
+        for owed, kind in ((ONLINE, "status"), (CONFIG, "config"), (COMMANDS, "command"), (STATE, "state")):
+            if not memory.owed & owed or owed in self._unsettled.values() or self.session.is_sending(kind):
                 continue
             memory.owed &= ~owed
             self._asked |= owed
             if owed == ONLINE:
-                packet_id = self._outbox.publish("status", b'{"online":true}')
+                packet_id = self._outbox.publish(kind, b'{"online":true}')
             elif owed == STATE:
                 memory.battery_mv = int((device.battery_v or 0) * 1000)
-                packet_id = self._outbox.publish("state", encode(state(device)).encode())
+                packet_id = self._outbox.publish(kind, encode(state(device)).encode())
             else:
-                kind = "config" if owed == CONFIG else "command"
                 qos = min(settings.types[kind][0], self.session.limits[1])
                 options = qos | (properties.NO_RETAINED if owed == COMMANDS else 0)
                 packet_id = self.session.subscribe(settings.prefix + kind.encode(), options)

@@ -40,11 +40,12 @@ class Session(Client):
         self.obeyed: list[int] = list(get("obeyed", ()))
         self.replies = [Reply(*reply) for reply in get("replies", ())]
         self.results: list[tuple[int, int]] = []
-        self.durable = bool(self.sending or self.replies or self.clean_start)  # whether flash may be behind
-        if self.sending:
+        saved = get("client", "")
+        self.durable = bool(saved or self.replies or self.clean_start)  # whether flash may be behind
+        if saved:
             from wakepost_node.mqtt.saved import restore
 
-            restore(self, bytes.fromhex(get("client", "")))
+            restore(self, bytes.fromhex(saved))
             self.received.clear()  # `obeyed` does that job, and is never stale
         if any(device.memory.limits):
             self.limits = device.memory.limits
@@ -59,6 +60,11 @@ class Session(Client):
 
     def owes_acknowledgement(self) -> bool:
         return self._used > 0
+
+    def is_sending(self, kind: str) -> bool:
+        """QoS 2 outlives its connection, so on a bad link one more each time would fill the queue."""
+        topic = self._device.settings.prefix + kind.encode()
+        return any(entry[2] == topic for entry in self.queue)
 
     def begin_command(self, identity: int, topic: bytes, correlation: bytes | None, payload: str) -> Reply:
         """Records a command before it runs, with the reply that stands if it never ends."""
@@ -78,8 +84,9 @@ class Session(Client):
         sending = sorted(
             [[seq, packet_id] for seq, packet_id in self.sending.items() if packet_id in lasting]
         )
+        saved = save(self, transient).hex() if sending or len(lasting) > 1 else ""
         document = {
-            "client": save(self, transient).hex() if sending else "",
+            "client": saved,
             "sending": sending,
             "released": list(self._device.memory.released),
             "obeyed": self.obeyed,
@@ -90,4 +97,4 @@ class Session(Client):
         if document != self._stored:
             self._device.files.store("session", document)
             self._stored = document
-        self.durable = bool(sending or self.replies)
+        self.durable = bool(saved or self.replies)

@@ -263,3 +263,16 @@ def test_limits_that_shrank_while_it_slept_cost_one_retry_at_most():
     node.run(1210)
     assert {reading["seq"] for reading in node.heard("telemetry")} >= set(range(2, 22))
     assert len(node.link.wires) <= 3
+
+
+@pytest.mark.parametrize("kind", ["status", "state", "diagnostics"])
+def test_any_type_at_qos_2_keeps_its_identifier_across_sleep_and_does_not_pile_up(kind):
+    node = Node(types={kind: {"qos": 2}}, diagnostics=True)
+    node.link.lose(packets.PUBREL)
+    node.wake(80)
+    assert len([each for wire in node.link.wires for each in wire.sent(PUBLISH) if each.qos == 2]) == 1
+
+    node.link.heal()
+    node.wake()
+    assert node.link.wires[-1].sent(packets.PUBREL)
+    assert [reading["seq"] for reading in node.heard("telemetry")] == node.noted("telemetry")
