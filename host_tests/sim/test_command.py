@@ -84,6 +84,7 @@ def test_a_printed_example_is_a_scenario(tmp_path):
         (["--interval", "1.5s"], "--interval must be a whole number of seconds"),
         (["--duration", "0"], "--duration must be more than 0s"),
         (["greenhouse", "--devices", "2"], "--devices must be at least 3"),
+        (["--devices", "100000", "--duration", "1y"], "the limit is 100,000,000"),
         (["--site", "a/#"], "must be a topic prefix"),
         (["--trace", "pump-1"], "The groups hold sensor-01 to sensor-50"),
         (["--report", "nowhere/report.html"], "there is no folder nowhere"),

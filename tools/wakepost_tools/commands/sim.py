@@ -89,9 +89,8 @@ def sim(
         duration = LONGEST_RUN_S if duration is None else duration
         interval = LIVE_INTERVAL_S if interval is None and scenario is None else interval
 
-    plan = load_plan(
-        scenario, site, devices, interval, duration=duration, seed=seed, faults=faults, gateway=config
-    )
+    overrides = {"duration": duration, "seed": seed, "faults": faults, "gateway": config}
+    plan = load_plan(scenario, site, devices, interval, target is not None, **overrides)
     terminal = Terminal(plan, engine, as_json, trace)
     if not (terminal.run_virtual(report) if target is None else terminal.run_live(target)):
         raise click.exceptions.Exit(1)

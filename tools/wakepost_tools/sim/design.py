@@ -3,6 +3,8 @@
 import importlib
 import importlib.util
 import pkgutil
+import sys
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -125,7 +127,8 @@ class Design:
             raise ValueError(f"{key}: there is no Python file {path}")
         module = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(module)
+            with redirect_stdout(sys.stderr):
+                spec.loader.exec_module(module)
         except Exception as error:
             hint = ". Reach the hardware through board.pins" if isinstance(error, ImportError) else ""
             raise ValueError(f"{key}: {path} does not load: {type(error).__name__}: {error}{hint}") from None

@@ -96,6 +96,11 @@ AnyEvent = (
     | Command
     | Configure
 )
+ON_THE_BOARD = (
+    PowerCut,
+    Failure,
+    HeatWave,
+)  # A board sees to these itself, so they also happen in live mode.
 
 
 def kind_of(event: Event) -> str:

@@ -6,8 +6,9 @@ from random import Random
 from typing import NamedTuple
 
 from wakepost_gateway.config.units import Duration
+from wakepost_node.config import MAX_INTERVAL_S
 from wakepost_tools.sim import events
-from wakepost_tools.sim.scenario import YEAR_S, Level, Scenario
+from wakepost_tools.sim.scenario import YEAR_S, Group, Level, Scenario
 
 CYCLE_INTERVALS = 100  # Rates are counted in reporting intervals, so that a short, quick run gets its share.
 LONGEST_SPELL_INTERVALS = 20
@@ -70,18 +71,13 @@ def any_scale(random: Random, least: float, most: float) -> float:
     return least * math.exp(random.random() * math.log(max(most, least) / least))
 
 
-def draw_events(scenario: Scenario) -> list[events.AnyEvent]:
-    """The faults that befall the site as a whole, and the commands that an operator sends meanwhile."""
+def draw_faults(scenario: Scenario) -> list[events.AnyEvent]:
+    """Those that befall the site as a whole, and the devices that fail for good."""
     faults, random = LEVELS[scenario.faults], dice(scenario.seed, "events")
     interval_s = min(group.interval for group in scenario.groups)
 
-    def moments(per_cycle: float) -> Iterator[Duration]:
-        at = 0.0
-        while per_cycle:
-            at += random.expovariate(per_cycle / (CYCLE_INTERVALS * interval_s))
-            if at >= scenario.duration:
-                return
-            yield Duration(at)
+    def moments(share: float) -> Iterator[Duration]:
+        return _moments(random, share * faults.each_site_fault, interval_s, scenario.duration)
 
     def spell() -> Duration:
         return Duration(any_scale(random, 1, LONGEST_SPELL_INTERVALS * interval_s))
@@ -89,27 +85,39 @@ def draw_events(scenario: Scenario) -> list[events.AnyEvent]:
     def toss() -> bool:
         return random.random() < 0.5
 
-    rate = faults.each_site_fault
     drawn: list[events.AnyEvent] = []
-    drawn += [events.Outage(at=at, duration=spell(), silent=toss()) for at in moments(rate)]
-    drawn += [events.SessionLoss(at=at, retained=toss()) for at in moments(rate / 2)]
-    drawn += [events.GatewayCrash(at=at, duration=spell()) for at in moments(rate)]
-    drawn += [events.GatewayPowerCut(at=at, duration=spell()) for at in moments(rate)]
-    drawn += [events.DiskFull(at=at, duration=spell()) for at in moments(rate / 2)]
-    drawn += [events.PowerCut(at=at, duration=spell()) for at in moments(rate / 4)]
-    for at in moments(rate / 2):
+    drawn += [events.Outage(at=at, duration=spell(), silent=toss()) for at in moments(1)]
+    drawn += [events.SessionLoss(at=at, retained=toss()) for at in moments(0.5)]
+    drawn += [events.GatewayCrash(at=at, duration=spell()) for at in moments(1)]
+    drawn += [events.GatewayPowerCut(at=at, duration=spell()) for at in moments(1)]
+    drawn += [events.DiskFull(at=at, duration=spell()) for at in moments(0.5)]
+    drawn += [events.PowerCut(at=at, duration=spell()) for at in moments(0.25)]
+    for at in moments(0.5):
         by = Duration(any_scale(random, 1, YEAR_S))
         drawn.append(events.ClockStep(at=at, duration=spell(), by=by, backwards=toss()))
-
     for group in scenario.groups:
         for name in group.names():
             if random.random() < faults.failure:
                 drawn.append(events.Failure(at=Duration(random.uniform(0, scenario.duration)), devices=name))
-            for at in moments(faults.commands * interval_s / group.interval):
-                command = random.choice(["status", "read", "read", "reboot"])
-                expiry = Duration(round(any_scale(random, group.interval / 4, 30 * group.interval)) + 1)
-                drawn.append(events.Command(at=at, devices=name, command=command, expiry=expiry))
-            for at in moments(faults.configs * interval_s / group.interval):
-                config = {"interval_s": max(1, round(group.interval * random.choice([0.8, 1, 1.25])))}
-                drawn.append(events.Configure(at=at, devices=name, config=config))
     return drawn
+
+
+def draw_orders(scenario: Scenario, group: Group) -> Iterator[events.Command | events.Configure]:
+    """What an operator sends to a group meanwhile, in order of time."""
+    faults, random = LEVELS[scenario.faults], dice(scenario.seed, f"orders for {group.name}")
+    orders = faults.commands + faults.configs
+    for at in _moments(random, orders * group.devices, group.interval, scenario.duration):
+        name = group.name_of(random.randint(1, group.devices))
+        if random.uniform(0, orders) < faults.configs:
+            interval_s = min(max(1, round(group.interval * random.choice([0.8, 1, 1.25]))), MAX_INTERVAL_S)
+            yield events.Configure(at=at, devices=name, config={"interval_s": interval_s})
+        else:
+            command = random.choice(["status", "read", "read", "reboot"])
+            expiry = Duration(round(any_scale(random, group.interval / 4, 30 * group.interval)) + 1)
+            yield events.Command(at=at, devices=name, command=command, expiry=expiry)
+
+
+def _moments(random: Random, per_cycle: float, interval_s: float, until: float) -> Iterator[Duration]:
+    at = 0.0
+    while per_cycle and (at := at + random.expovariate(per_cycle / CYCLE_INTERVALS / interval_s)) < until:
+        yield Duration(at)

@@ -12,10 +12,11 @@ from wakepost_gateway.config.units import Duration, format_duration
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.design import Design
 from wakepost_tools.sim.events import AnyEvent, Configure, DeviceEvent, HeatWave
-from wakepost_tools.sim.faults import draw_events
+from wakepost_tools.sim.faults import draw_faults
 from wakepost_tools.sim.scenario import Group, Scenario, plain_scenario
 
 EXAMPLES = Path(__file__).with_name("examples")
+MOST_SAMPLES = 100_000_000
 
 
 class Misplaced(Exception):
@@ -24,9 +25,18 @@ class Misplaced(Exception):
 
 
 class Plan:
-    def __init__(self, scenario: Scenario, site: str | None = None) -> None:
+    def __init__(self, scenario: Scenario, site: str | None = None, live: bool = False) -> None:
+        """A `live` run has no site of its own, and so none of a site's faults."""
         self.scenario = scenario
-        config = scenario.gateway_config()
+        if not live and (samples := scenario.samples) > MOST_SAMPLES:
+            raise UserError(
+                f"This run would take {samples:,} samples, and the limit is {MOST_SAMPLES:,}. "
+                "Shorten --duration or use fewer --devices: the estimates are for a month either way."
+            )
+        try:
+            config = scenario.gateway_config()
+        except ValueError as error:
+            raise Misplaced(f"with the gateway's own file, {error}", "types") from None
         try:
             self.config = structs.replace(config, site=site) if site else config
         except ValueError as error:
@@ -37,7 +47,7 @@ class Plan:
             self._add_design(group, ("groups", index))
         self._events: defaultdict[str | None, list[DeviceEvent]] = defaultdict(list)  # By whom they name.
         self.written = [self._check(event, ("events", index)) for index, event in enumerate(scenario.events)]
-        self.drawn = draw_events(scenario)
+        self.drawn = [] if live else draw_faults(scenario)
         for event in self.written + self.drawn:
             if isinstance(event, DeviceEvent) and event.at < scenario.duration:
                 self._events[event.devices].append(event)
@@ -105,6 +115,7 @@ def load_plan(
     site: str | None = None,
     devices: int | None = None,
     interval: float | None = None,
+    live: bool = False,
     **overrides: Any,
 ) -> Plan:
     """`source` is a file or the name of an example. Whatever else is not None overrides it."""
@@ -120,7 +131,7 @@ def load_plan(
             scenario = structs.replace(scenario, groups=groups, **given)
         except ValueError as error:
             raise UserError(f"--{error}.") from None
-        return Plan(scenario, site)
+        return Plan(scenario, site, live)
     except Misplaced as error:
         raise UserError(f"{path}{explain(read_text(path) if path else '', error.mistake)}") from None
 

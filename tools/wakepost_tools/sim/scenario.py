@@ -138,6 +138,12 @@ class Scenario(Table):
     def devices(self) -> int:
         return sum(group.devices for group in self.groups)
 
+    @property
+    def samples(self) -> int:
+        return int(
+            sum(group.devices * self.duration / (group.sample or group.interval) for group in self.groups)
+        )
+
     def gateway_config(self) -> Config:
         """The user's own, or else the defaults. A simulated gateway always has a bridge."""
         config = Config(site=SITE) if self.gateway is None else load_config(self.gateway)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.engines import Engine
+from wakepost_tools.sim.events import ON_THE_BOARD, kind_of
 from wakepost_tools.sim.ledger import UPLINK
 from wakepost_tools.sim.live.stopping import run_stoppable
 from wakepost_tools.sim.live.target import Target
@@ -58,6 +59,10 @@ class Terminal:
 
         if self.plan.scenario.duration == LONGEST_RUN_S:
             click.echo(f"Reporting to {target.address} until Ctrl-C.", err=True)
+        if ignored := sorted(
+            {kind_of(each) for each in self.plan.written if not isinstance(each, ON_THE_BOARD)}
+        ):
+            click.echo(f"With --url these events are left out: {', '.join(ignored)}.", err=True)
         with self._progress() as progress:
             trace = self._trace([login.name for login in target.provisioned])
             results = run_stoppable(run_live(self.plan, target, self.engine, progress, trace))
@@ -79,7 +84,7 @@ class Terminal:
     @contextmanager
     def _progress(self) -> Iterator[Callable[[float, str], None]]:
         duration_s = self.plan.scenario.duration
-        with Progress(
+        bar = Progress(
             BarColumn(),
             TaskProgressColumn(),
             TextColumn("{task.description}"),
@@ -88,7 +93,9 @@ class Terminal:
             transient=True,
             refresh_per_second=4,
             disable=self.subject is not None or not sys.stderr.isatty(),
-        ) as bar:
+        )
+        # The user's own sensor files may print.
+        with bar, redirect_stdout(sys.stderr if self.as_json else sys.stdout):
             task = bar.add_task("starting", total=None if duration_s == LONGEST_RUN_S else duration_s)
             yield lambda at, text: bar.update(task, completed=at, description=f"{moment(at)[:-4]}  {text}")
 

@@ -121,7 +121,7 @@ class Demo:
             HeatWave(at=Duration(at + self._cut_at_s), duration=Duration(22), rise=11, devices="freezer-1")
             for at in range(0, WARM_ROUNDS * ROUND_S, ROUND_S)
         ]
-        return Plan(scenario)
+        return Plan(scenario, live=True)
 
     async def _script(self) -> None:
         story, relay = self._story, self._relay

@@ -69,7 +69,7 @@ class Checks:
             return "type"  # Its settings promise no more.
         if row.expiry is not None and self._site.scheduler.now > entry.moved_at + row.expiry:
             return "expiry"
-        if self._budget_spent and row.priority != "first":
+        if self._budget_spent and (row.priority != "first" or entry.on_device):  # The spool may have filled.
             return "pending"
         stranded = entry.on_device and self._site.links[book.device].board.died_at is not None
         return "pending" if stranded else "unknown"

@@ -49,7 +49,7 @@ def estimate_uplink(site: Site, largest_backlog: int) -> UplinkResult:
         link=link_name(site.plan.scenario.uplink),
         mqtt_bytes=line.mqtt,
         bytes=total,
-        bytes_a_month=round(total / site.scheduler.now * MONTH_S),
+        bytes_a_month=round(total / site.plan.scenario.duration * MONTH_S),
         bytes_a_reading=rounded(total / readings) if readings else None,
         connections=site.uplink.connections,
         largest_backlog=largest_backlog,

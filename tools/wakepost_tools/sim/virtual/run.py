@@ -34,8 +34,8 @@ def simulate(
 ) -> Outcome:
     scenario = plan.scenario
     with (
-        _few_collections(),
         closing(Site(plan, choose_engine(engine, scenario.devices, sockets=False))) as site,
+        _frozen_heap(),
     ):
         ledger, timeline, checks = site.ledger, Timeline(site), Checks(site)
         if trace:
@@ -43,13 +43,13 @@ def simulate(
         timeline.sample()
         with _crash_is_violation(site):
             for sample in range(1, SAMPLES + 1):
-                site.scheduler.run(scenario.duration * sample / SAMPLES)
+                site.scheduler.run(scenario.duration * (sample / SAMPLES))
                 timeline.sample()
                 progress(site.scheduler.now, f"{ledger.made['telemetry']:,} readings")
         wakes = sum(link.board.wakes for link in site.links.values())
         groups = [estimate_group(site, design) for design in plan.designs.values()]
         uplink = estimate_uplink(site, timeline.largest_backlog)
-        if site.scheduler.now >= scenario.duration:
+        if not any(violation.check == "crash" for violation in ledger.violations):
             progress(scenario.duration, "draining")
             with _crash_is_violation(site):
                 checks.settle()
@@ -84,11 +84,13 @@ def _crash_is_violation(site: Site) -> Iterator[None]:
 
 
 @contextmanager
-def _few_collections() -> Iterator[None]:
+def _frozen_heap() -> Iterator[None]:
     """A large fleet is millions of objects that live on, and the collector would walk them again and again."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(5000)
+    gc.freeze()
     try:
         yield
     finally:
+        gc.unfreeze()
         gc.set_threshold(*thresholds)

@@ -102,7 +102,9 @@ class Server:
             self.powered = False
             self.disk.lose_power(self._random)
         for end in list(self.ends):
-            end.vanish() if power_cut else end.close()
+            if not power_cut:  # The system closes a dead process's sockets.
+                end.hang_up()
+            end.vanish()
         self.core, self._writing, self._alarm_at = None, None, math.inf
 
     def accept(self, end: End, address: str) -> None:

@@ -1,6 +1,6 @@
 """A whole site, wired together in virtual time, and what each event does to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from wakepost_gateway.accounts import Accounts, Device, digest
@@ -8,7 +8,7 @@ from wakepost_gateway.bridge.status import BridgeStatus
 from wakepost_gateway.config.units import format_duration
 from wakepost_tools.sim import events
 from wakepost_tools.sim.device.board import Board, Wake
-from wakepost_tools.sim.faults import any_scale, dice
+from wakepost_tools.sim.faults import any_scale, dice, draw_orders
 from wakepost_tools.sim.ledger import NUMBERED, UPLINK, Ledger
 from wakepost_tools.sim.plan import Plan
 from wakepost_tools.sim.trace import Sink, Trace
@@ -56,6 +56,8 @@ class Site:
             for event in listed:
                 if event.at < scenario.duration:
                     scheduler.at(event.at, self._ambush if drawn else self._strike, event)
+        for group in scenario.groups:
+            self._tasks.append(Task(scheduler, self._send(draw_orders(scenario, group))))
 
     def follow(self, subject: str, sink: Sink) -> None:
         self._trace = self.cloud.trace = self.uplink.trace = Trace(self.scheduler, subject, sink)
@@ -75,6 +77,11 @@ class Site:
             task.close()
         self.gateway.disk.database.close()
 
+    async def _send(self, orders: Iterable[events.AnyEvent]) -> None:
+        for order in orders:
+            await self.scheduler.sleep(order.at - self.scheduler.now)
+            self._strike(order)
+
     def _ambush(self, event: events.AnyEvent) -> None:
         if isinstance(event, events.DeviceEvent):
             self._strike(event)
@@ -86,11 +93,12 @@ class Site:
         if not self.scheduler.stormy:
             return
         match event:
-            case events.Command() | events.Configure():
+            case events.Command():
                 for name in self.plan.names_in(event):
-                    self.cloud.command(name, event) if isinstance(
-                        event, events.Command
-                    ) else self.cloud.configure(name, event)
+                    self.cloud.command(name, event)
+            case events.Configure():
+                for name in self.plan.names_in(event):
+                    self.cloud.configure(name, event)
             case events.HeatWave():
                 pass  # Like a power cut or a failure, it is in each board's own diary.
             case events.PowerCut() | events.Failure():

@@ -31,6 +31,7 @@ class Uplink:
         self._cloud = cloud
         self._ledger = ledger
         self._odds = LEVELS[plan.scenario.faults].broken_uplink
+        self._provable = plan.config.bridge.status
         self._wires: list[Wire] = []
         self.outages: list[bool] = []  # Whether each is silent.
         self.connections = 0
@@ -47,7 +48,9 @@ class Uplink:
 
     def cut(self, silent: bool) -> None:
         for wire in self._wires:
-            wire.silence() if silent else wire.reset()
+            if not silent:
+                wire.reset()
+            wire.silence()
         self._wires.clear()
 
     def packet(self, up: bool, packet: Packet) -> None:
@@ -69,6 +72,10 @@ class Uplink:
         if self.line.random.random() < self._odds:
             wire.doom(BREAKS_WITHIN_BYTES)
         self.connections += 1
+        if (
+            not self._provable
+        ):  # With no status of its own, the bridge may have to take a kept session for lost.
+            self.fresh_session()
         self._wires = [each for each in self._wires if not each.server.closed] + [wire]
         self._cloud.accept(wire.server, "the gateway")
         self._gateway.turn(call.connected)
