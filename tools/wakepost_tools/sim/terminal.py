@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from io import TextIOWrapper
 from pathlib import Path
 
 import click
@@ -34,6 +35,10 @@ class Terminal:
     engine: Engine
     as_json: bool
     subject: str | None  # To trace.
+
+    def __post_init__(self) -> None:
+        if isinstance(sys.stdout, TextIOWrapper):  # A title or a unit may not fit its encoding.
+            sys.stdout.reconfigure(errors="replace")
 
     def run_virtual(self, report: Path | None) -> bool:
         from wakepost_tools.sim.virtual.run import replay, simulate
@@ -105,7 +110,7 @@ class Terminal:
         else:
             console = Console(highlight=False, width=None if sys.stdout.isatty() else 100)
             print_summary(console, self.plan.scenario.title, results)
-            if not results.violations:
+            if results.uplink and not results.violations:
                 console.print("\nAll checks passed.", style="green")
         if results.violations:
             found = counted(len(results.violations), "violation")

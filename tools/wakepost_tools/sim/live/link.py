@@ -4,7 +4,7 @@ import asyncio
 import errno
 from contextlib import suppress
 
-from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.mqtt.packets import Message, Packet, Publish
 from wakepost_tools.sim.device.board import Board
 from wakepost_tools.sim.device.radio import Radio
 from wakepost_tools.sim.ledger import NUMBERED
@@ -78,6 +78,11 @@ class LiveLink(Radio):
     def received(self, data: bytes) -> None:
         self._tap.down(data)
         self.board.step()
+
+    def packet(self, up: bool, packet: Packet) -> None:
+        super().packet(up, packet)
+        if isinstance(packet, Publish) and not packet.qos:  # Having sent it is all that can be known.
+            self.accepted(up, packet.message)
 
     def accepted(self, up: bool, message: Message) -> None:
         if up and (kind := message.topic.rpartition("/")[2]) in NUMBERED:
