@@ -172,9 +172,8 @@ class Parcels:
     def _packed(self, entries: list[Entry], time: int | None, qos: int) -> Delivery:
         payload = packs.encode(Pack(self._runtime.host.random.randbytes(8), entries, time))
         message = Message(self._packs_topic, payload, qos)
-        message.batch = (
-            self._runtime.journal.require()
-        )  # After a crash, its id must stand for the same contents.
+        # After a crash, its id must stand for the same contents.
+        message.batch = self._runtime.journal.require()
         return Delivery(message, qos)
 
 

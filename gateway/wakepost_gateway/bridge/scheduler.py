@@ -15,9 +15,7 @@ class Scheduler:
         self._runtime = runtime
         self._leads = [0] * len(PRIORITIES)
         self._served: Counter[str] = Counter()  # Bytes, among lanes that compete at one priority.
-        self.refusals: Counter[str] = (
-            Counter()
-        )  # In a row, for each lane that the cloud has told to slow down.
+        self.refusals: Counter[str] = Counter()  # In a row, for each lane that has had to slow down.
         self.paused_until: dict[str, float] = {}
 
     def choose(self, ready: list[Lane]) -> Lane:

@@ -1,5 +1,6 @@
 """What the benchmark sends: a trace from a file, or readings of an imagined fleet."""
 
+import csv
 import json
 from pathlib import Path
 from random import Random
@@ -41,20 +42,22 @@ def generate(count: int, devices: int = 200) -> list[Reading]:
 
 
 def read_trace(path: Path) -> list[Reading]:
-    """Each line is a topic, a tab and a payload."""
+    """Each line is a topic, a tab and a payload, quoted or not."""
     if path.stat().st_size > LARGEST_TRACE:
         raise UserError(f"{path} is larger than 200 MB. Give a part of it.")
-    try:
-        lines = path.read_text("utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
     readings = []
-    for number, line in enumerate(lines, 1):
-        topic, tab, payload = line.partition("\t")
-        if line.strip():
-            if not tab or topic.count("/") < 2 or has_wildcard(topic) or has_control_character(topic):
-                raise UserError(f"{path}, line {number}: write SITE/DEVICE/TYPE, a tab and the payload.")
-            readings.append((topic, payload.encode()))
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = csv.reader(file, csv.excel_tab)
+        try:
+            for row in rows:
+                if cells := [cell.strip() for cell in row if cell.strip()]:
+                    if len(cells) != 2 or not _is_topic(cells[0]):
+                        raise csv.Error("write SITE/DEVICE/TYPE, a tab and the payload")
+                    readings.append((cells[0], cells[1].encode()))
+        except csv.Error as error:
+            raise UserError(f"{path}, line {rows.line_num}: {error}.") from None
+        except UnicodeDecodeError:
+            raise UserError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
     if len({site_of(topic) for topic, _ in readings}) != 1:
         raise UserError(f"{path} must hold readings, all of one site.")
     return readings
@@ -62,3 +65,7 @@ def read_trace(path: Path) -> list[Reading]:
 
 def site_of(topic: str) -> str:
     return topic.rsplit("/", 2)[0]
+
+
+def _is_topic(text: str) -> bool:
+    return text.count("/") >= 2 and not has_wildcard(text) and not has_control_character(text)
