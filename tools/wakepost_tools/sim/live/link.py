@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+from asyncio.sslproto import SSLProtocol
 from contextlib import suppress
 
 from wakepost_gateway.mqtt.packets import Message, Packet, Publish
@@ -12,6 +13,9 @@ from wakepost_tools.sim.live.target import Target
 from wakepost_tools.sim.tap import Tap
 
 LINGER_S = 5
+
+# asyncio gives each TLS connection a read buffer of 256 kB, which for a fleet would be gigabytes. One record is enough.
+SSLProtocol.max_size = 17_000
 
 
 class LiveLink(Radio):
