@@ -12,20 +12,17 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
-HOT = [
-    "broker/[!_]*.py",
-    "delivery/[!_]*.py",
-    "mqtt/[!_]*.py",
-    "fleet/traces.py",
-    "store/journal.py",
-    "clock.py",
-    "runtime.py",
-    "timers.py",
-]
+
+# All that each message passes through. mypyc cannot compile a module that defines a msgspec struct.
+HOT = """
+    broker/[!_]* delivery/[!_]* mqtt/[!_]* fleet/traces store/journal clock runtime timers
+    bridge/aliases bridge/backlogs bridge/bridge bridge/call bridge/inquest bridge/link bridge/meter bridge/pace
+    bridge/parcels bridge/scheduler bridge/sender bridge/spool bridge/window bridge/wire
+"""
 
 
 def hot_sources() -> list[Path]:
-    return sorted(path for pattern in HOT for path in PACKAGE.glob(pattern))
+    return sorted(path for pattern in HOT.split() for path in PACKAGE.glob(f"{pattern}.py"))
 
 
 def build_folder() -> Path:
