@@ -18,6 +18,7 @@ else:
 MAGIC = b"WP"
 VERSION = 1
 MOST_BYTES = 8_000_000  # Of the body, and of the messages that it stands for.
+MANY_TOPICS = 20  # This many earn a block, and so a code table, of their own: text is unlike numbers.
 THOROUGH_BYTES = 50_000  # A larger body is compressed less hard, or the gateway would pause.
 
 Index = Annotated[int, Meta(ge=0, lt=MOST_PACK_MESSAGES)]
@@ -76,7 +77,11 @@ def encode(pack: Pack) -> bytes:
         zstd.CompressionParameter.compression_level: 17 if len(body) < THOROUGH_BYTES else 7,
         zstd.CompressionParameter.checksum_flag: 1,
     }
-    return MAGIC + bytes([VERSION]) + zstd.compress(body, options=options)
+    frame = zstd.ZstdCompressor(options=options)
+    frame.set_pledged_input_size(len(body))
+    names_end = len(msgpack.encode([pack.id, pack.time, list(numbers)])) if len(numbers) >= MANY_TOPICS else 0
+    names = frame.compress(body[:names_end], frame.FLUSH_BLOCK)
+    return MAGIC + bytes([VERSION]) + names + frame.compress(body[names_end:], frame.FLUSH_FRAME)
 
 
 def decode(data: bytes) -> Pack:
