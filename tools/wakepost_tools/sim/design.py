@@ -89,11 +89,12 @@ class Design:
 
     def _add_sensor(self, pin: int, sensor: Sensor) -> dict[str, Any]:
         given = {key: getattr(sensor, key) for key in ("name", "unit", "decimals", "wake")}
-        options = (
-            {"pin": pin} | sensor.options | {key: each for key, each in given.items() if each is not None}
-        )
+        options = {"pin": pin} | sensor.options
+        options |= {key: value for key, value in given.items() if value is not None}
         options["driver"] = driver = self._add_driver(sensor.driver)
         units = {"pulse": ""} if driver == "pulse" else self.modules[driver].UNITS
+        if not isinstance(units, dict):
+            raise ValueError(f'sensors: the UNITS of {driver} must be a dict, such as {{"wind": "m/s"}}')
         names = fields(options, units)
         for name in names.values():
             if name in self.signals:

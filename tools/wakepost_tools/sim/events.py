@@ -96,11 +96,8 @@ AnyEvent = (
     | Command
     | Configure
 )
-ON_THE_BOARD = (
-    PowerCut,
-    Failure,
-    HeatWave,
-)  # A board sees to these itself, so they also happen in live mode.
+# A board sees to these itself, so they also happen in live mode.
+ON_THE_BOARD = (PowerCut, Failure, HeatWave)
 
 
 def kind_of(event: Event) -> str:

@@ -1,7 +1,7 @@
 """A simulated board: what the firmware runs over, and its life of waking, sleeping and losing power."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, cast
 
 from wakepost_node.settings import Settings
@@ -11,7 +11,7 @@ from wakepost_tools.sim.device.pins import Pins
 from wakepost_tools.sim.device.power import ASLEEP, AWAKE, Meter, PowerLost, Supply, volts
 from wakepost_tools.sim.device.radio import Radio
 from wakepost_tools.sim.device.signals import Source
-from wakepost_tools.sim.events import Failure, HeatWave, PowerCut
+from wakepost_tools.sim.events import DeviceEvent, Failure, HeatWave, PowerCut
 from wakepost_tools.sim.faults import LEVELS, any_scale, dice
 from wakepost_tools.sim.ledger import NUMBERED, Ledger
 from wakepost_tools.sim.plan import Plan
@@ -46,21 +46,11 @@ class Board:
         self.flash = Flash(self)
         self.pins = Pins(self.world, design, self.chance, lambda: volts(self._spent))
         self.meter = Meter(design.profile.currents, design.battery)
-        self.supply = Supply(
-            [
-                (each.at, min(each.at + each.duration, ledger.ends_at))
-                for each in events
-                if isinstance(each, PowerCut)
-            ]
-            + [(each.at, math.inf) for each in events if isinstance(each, Failure)]
-        )
-        waves = [each for each in events if isinstance(each, HeatWave)]
-        self._sources = {
-            name: Source(
-                signal, f"{scenario.seed} {name}", self.chance, [w for w in waves if w.field == name]
-            )
-            for name, signal in design.signals.items()
-        }
+        self.supply = Supply(_power_cuts(events, ledger.ends_at))
+        self._sources = {}
+        for field, signal in design.signals.items():
+            waves = [each for each in events if isinstance(each, HeatWave) and each.field == field]
+            self._sources[field] = Source(signal, f"{scenario.seed} {field}", self.chance, waves)
         self._clock_rate = 1 + self.luck.uniform(-1, 1) * self.faults.drift
         self._clock_offset_ms = 0.0
         self._memory = b""
@@ -201,3 +191,11 @@ class Board:
         self._memory = b""
         self._clock_offset_ms = YEAR_2000_MS - self.world.now * 1000
         self.pins.power_on()
+
+
+def _power_cuts(events: list[DeviceEvent], healed_at: float) -> Iterator[tuple[float, float]]:
+    for event in events:
+        if isinstance(event, PowerCut):
+            yield event.at, min(event.at + event.duration, healed_at)
+        elif isinstance(event, Failure):
+            yield event.at, math.inf

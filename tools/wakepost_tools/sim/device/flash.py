@@ -27,7 +27,9 @@ class Flash:
         self._store(name, bytes(data), math.ceil(len(data) / BLOCK))
 
     def append(self, name: str, data: bytes) -> None:
-        self._store(name, self.read(name) + data, 1 + len(data) / BLOCK)  # The last block is copied.
+        self._store(
+            name, self.files.get(name, b"") + data, 1 + len(data) / BLOCK
+        )  # The last block is copied.
 
     def remove(self, name: str) -> None:
         self._board.step()
@@ -39,9 +41,8 @@ class Flash:
         board.step()
         self.erases += INLINE_ERASES if len(content) <= INLINE else erases
         if board.strikes(board.faults.cut_in_flash_write, "power cut in a flash write"):
-            outcome = board.luck.choice(
-                [None, self.read(name), content]
-            )  # The second may be a new, empty file.
+            old_or_empty = self.files.get(name, b"")
+            outcome = board.luck.choice([None, old_or_empty, content])
             if outcome is not None:
                 self.files[name] = outcome
             board.supply.fuse = 0

@@ -9,17 +9,17 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from wakepost_gateway.config.types import MessageType
 from wakepost_tools.sim.events import Configure
 from wakepost_tools.sim.ledger import Book, Entry
+from wakepost_tools.sim.plan import Plan
 from wakepost_tools.sim.virtual.cloud import OFFLINE
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.site import Site
 
 ONLINE = b'{"online":true}'
-PATIENCE_INTERVALS = (
-    10  # With no progress for this long and `PATIENCE_S`, what is still untrue never will be.
-)
-PATIENCE_S = 3600
+# With no progress for this long, what is still untrue never will be.
+PATIENCE_INTERVALS, PATIENCE_S = 10, 3600
 TRANSIT_S = 60  # MQTT's expiry does not count the time that a packet spends on the wire.
 
 
@@ -39,11 +39,8 @@ class Checks:
         """Runs on, with no new faults, until nothing is in doubt or nothing more is getting better."""
         site, ledger, scheduler = self._site, self._ledger, self._site.scheduler
         scheduler.stormy = False
-        intervals = [design.group.interval for design in site.plan.designs.values()]
-        told = [
-            event.config.get("interval_s", 0) for event in site.plan.written if isinstance(event, Configure)
-        ]
-        patience_s = PATIENCE_INTERVALS * max(*intervals, *told, 0) + PATIENCE_S
+        intervals = _intervals_s(site.plan)
+        patience_s = PATIENCE_INTERVALS * max(intervals) + PATIENCE_S
         step_s = max(min(intervals) / 4, 1)
         doubtful, progress, progress_at = list(site.links.values()), None, scheduler.now
         while doubtful and scheduler.now < progress_at + patience_s:
@@ -51,7 +48,8 @@ class Checks:
             status = site.bridge_status()
             self._budget_spent = status is not None and status.budget_spent
             doubtful = [link for link in doubtful if next(self._doubts(link), None)]
-            if progress != (progress := (len(doubtful), ledger.arrived.total())):
+            before, progress = progress, (len(doubtful), ledger.arrived.total())
+            if progress != before:
                 progress_at = scheduler.now
         for link in doubtful:
             for _, doubts in groupby(self._doubts(link), key=lambda doubt: doubt.check):
@@ -65,7 +63,7 @@ class Checks:
         row = self._site.plan.types[entry.kind]
         if entry.acknowledged is None and entry.excuse:
             return entry.excuse
-        if not row.qos or row.uplink_qos == 0 or not row.spool or row.latest_only:
+        if not _always_sent(row) or row.latest_only:
             return "type"  # Its settings promise no more.
         if row.expiry is not None and self._site.scheduler.now > entry.moved_at + row.expiry:
             return "expiry"
@@ -98,14 +96,12 @@ class Checks:
             ("cloud", self._site.cloud.retained(board.name, "status")),
         ):
             if board.died_at is None and status != ONLINE:
-                yield Doubt(
-                    "presence", f"the device is alive, and the {place} has status {status!r}", link.heard_at
-                )
+                text = f"the device is alive, and the {place} has status {status!r}"
+                yield Doubt("presence", text, link.heard_at)
             # A cautious device leaves no will behind when it sleeps.
-            elif board.died_at is not None and status not in (OFFLINE, None) and not board.settings.cautious:
-                yield Doubt(
-                    "presence", f"the device has stopped, and the {place} has it online", board.died_at
-                )
+            if board.died_at is not None and status not in (OFFLINE, None) and not board.settings.cautious:
+                text = f"the device has stopped, and the {place} has it online"
+                yield Doubt("presence", text, board.died_at)
 
     def _doubts_of_state(self, link: VirtualLink) -> Iterator[Doubt]:
         board, cloud = link.board, self._site.cloud
@@ -113,38 +109,38 @@ class Checks:
             return
         state, (last, at) = cloud.retained(board.name, "state"), link.last_accepted.get("state", (None, 0.0))
         if state is None or state != last:
-            yield Doubt(
-                "state", f"the cloud's retained state is {state!r}, and the last one sent was {last!r}", at
-            )
+            text = f"the cloud's retained state is {state!r}, and the last one sent was {last!r}"
+            yield Doubt("state", text, at)
         elif event := cloud.configs.get(board.name):
             wanted_s = event.config.get("interval_s", board.settings.config["interval_s"])
             if (interval_s := json.loads(state)["interval_s"]) != wanted_s:
-                yield Doubt(
-                    "state", f"its config says interval_s {wanted_s}, and its state {interval_s}", event.at
-                )
+                text = f"its config says interval_s {wanted_s}, and its state {interval_s}"
+                yield Doubt("state", text, event.at)
 
     def _is_kept(self, kind: str) -> bool:
         row = self._site.plan.types[kind]
-        return (
-            row.retain
-            and row.qos > 0
-            and row.uplink_qos != 0
-            and row.spool
-            and not row.pack
-            and not row.expiry
-        )
+        return _always_sent(row) and row.retain and not row.pack and not row.expiry
 
     def _check_commands(self, book: Book) -> None:
         ran: dict[bytes | None, float] = {}
         for correlation, at in book.commands_run:
             sent = self._site.cloud.commands.get(correlation or b"")
             if correlation in ran:
-                self._ledger.violation(
-                    "command", book.device, f"command {correlation!r} ran twice", ran[correlation], at
-                )
+                text = f"command {correlation!r} ran twice"
+                self._ledger.violation("command", book.device, text, ran[correlation], at)
             elif sent and at > sent.expires_at + TRANSIT_S:
                 text = f"command {correlation!r} ran {at - sent.expires_at:.0f} s after its expiry"
                 self._ledger.violation("command", book.device, text, sent.at, at)
             elif sent:
                 self._ledger.latency["command"].add(at - sent.at)
             ran[correlation] = at
+
+
+def _always_sent(row: MessageType) -> bool:
+    return row.qos > 0 and row.uplink_qos != 0 and row.spool
+
+
+def _intervals_s(plan: Plan) -> list[float]:
+    configs = [event.config for event in plan.written if isinstance(event, Configure)]
+    told = [config["interval_s"] for config in configs if "interval_s" in config]
+    return [group.interval for group in plan.scenario.groups] + told
