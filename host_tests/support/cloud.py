@@ -81,6 +81,9 @@ class World:
         self.cloud.config.site = "elsewhere"  # So that it gives our topics no special treatment.
         self.cloud.start()
         self.cloud.broker.watch("#", self.received.append)
+        self.unpacker = self.cloud.connect("unpack")  # A watcher does not count as a subscriber.
+        for topic_filter in f"{SITE}/packs", "far/packs":
+            self.unpacker.subscribe(topic_filter, 0)
 
     def restart(self, bridge=None, down_s=0.0):
         """Cuts the gateway's power, and starts it again, perhaps with other settings."""

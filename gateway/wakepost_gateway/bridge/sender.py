@@ -24,6 +24,7 @@ PASSING_BYTES = 256_000  # Of memory, for each type that does not spool.
 URGENT_BYTES = 1000  # What first priority may have in flight beyond a full window.
 NEXT_TURN_S = 0.001
 ASK_MONTH_EVERY_S = 600
+UNHEARD_PAUSE_S = 3600  # At most. Each try costs a whole pack.
 
 # Refusals that say "not now", and those that may: these are given a few tries.
 BUSY = (
@@ -57,7 +58,6 @@ class Sender:
         self._urgent: dict[int, int] = {}  # Sizes by position, of those of first priority in flight.
         self._right_of_way: Parcel | None = None  # An alarm at QoS 2, for which all else stops.
         self._may_yield = True  # Not twice with nothing else between, or alarms could starve the rest.
-        self._packs_heard = True
         self._timer = runtime.timers.new(self._pump)
 
     @property
@@ -216,12 +216,13 @@ class Sender:
             self._scheduler.slow_down(lane)
             self.spool.put_back(parcel)
             return
+        if ticket.packed and reason == reasons.NO_MATCHING_SUBSCRIBERS:
+            self._keep_unheard(lane, parcel)
+            return
         self._scheduler.accepted(lane)
         if reason < reasons.FAILURE:
             self._meter.tally(lane.name).delivered += ticket.packed or 1
-            if ticket.packed:
-                self._note_audience(reason != reasons.NO_MATCHING_SUBSCRIBERS)
-            elif ticket.latest:
+            if ticket.latest:
                 lane.latest.delivered(parcel.local_topic, delivery.message.payload)
         elif reason == EXPIRED:
             self._meter.tally(lane.name).expired += 1
@@ -245,11 +246,13 @@ class Sender:
                     self._withdraw(parcel, True)
                     self.spool.put_back(parcel)
 
-    def _note_audience(self, heard: bool) -> None:
-        if self._packs_heard and not heard:
-            text = "nothing in the cloud subscribes to the packs that go there. Start `wakepost unpack`"
+    def _keep_unheard(self, lane: Lane, parcel: Parcel) -> None:
+        """The cloud has thrown a pack away, and the consumers of its topics never knew. So it is not delivered."""
+        if not self._scheduler.refusals[lane.name]:
+            text = "nothing in the cloud subscribes to packs, so they wait here. Start `wakepost unpack`"
             self._runtime.events.emit("alert", text, "", reasons.NO_MATCHING_SUBSCRIBERS)
-        self._packs_heard = heard
+        self._scheduler.slow_down(lane, UNHEARD_PAUSE_S)
+        self.spool.put_back(parcel)
 
     def _withdraw(self, parcel: Parcel, cloud_may_hold: bool) -> None:
         self.wire.withdraw(parcel, cloud_may_hold)

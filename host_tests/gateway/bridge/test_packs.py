@@ -142,7 +142,21 @@ def test_a_pack_closes_by_age_or_by_size():
     world.publish(backlog(60))
     world.run(1)
     assert [len(packs.decode(each).entries) for each in world.payloads("packs")] == [10, 50]
-    assert "wakepost unpack" in world.gateway.logged("alert")[0].text
+
+
+def test_packs_that_nothing_subscribes_to_are_kept_until_something_does():
+    world = World(PACKED)
+    world.unpacker.disconnect()
+    world.publish(backlog(10))
+    world.run(86_400)
+    assert ["wakepost unpack" in alert.text for alert in world.gateway.logged("alert")] == [True]
+    assert world.status.waiting == 10
+    assert len(world.payloads("packs")) < 40
+
+    unpacker = world.cloud.connect("unpack")
+    unpacker.subscribe(f"{SITE}/packs", 0)
+    world.drain(within_s=5000)
+    assert [len(packs.decode(each).entries) for each in unpacker.payloads()] == [10]
 
 
 def test_a_backlog_goes_in_large_packs_at_once():
