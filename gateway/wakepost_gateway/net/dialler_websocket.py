@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 
 from websockets.client import ClientProtocol
-from websockets.frames import CloseCode, Frame, Opcode
 from websockets.protocol import State
 from websockets.typing import Subprotocol
 from websockets.uri import parse_uri
@@ -12,7 +11,7 @@ from websockets.uri import parse_uri
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.mqtt.packets import LARGEST_PACKET
 from wakepost_gateway.net.dialler import Outgoing
-from wakepost_gateway.net.websocket import FRAME_BYTES
+from wakepost_gateway.net.frames import farewell, framed, mqtt_bytes
 
 
 class OutgoingWebSocket(Outgoing):
@@ -37,8 +36,8 @@ class OutgoingWebSocket(Outgoing):
     def data_received(self, data: bytes) -> None:
         self._socket.receive_data(data)
         for event in self._socket.events_received():
-            if isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.CONT):
-                super().data_received(bytes(event.data))
+            if (carried := mqtt_bytes(event)) is not None:
+                super().data_received(carried)
         if self._socket.state is not State.CONNECTING or self._socket.handshake_exc:
             self._answered.set()
         self._flush()
@@ -48,15 +47,10 @@ class OutgoingWebSocket(Outgoing):
         super().connection_lost(exc)
 
     def write(self, data: bytes) -> None:
-        if self._socket.state is State.OPEN:
-            for start in range(0, len(data), FRAME_BYTES):
-                self._socket.send_binary(data[start : start + FRAME_BYTES])
-            self._flush()
+        super().write(framed(self._socket, data))
 
     def close(self) -> None:
-        if self._socket.state is State.OPEN:
-            self._socket.send_close(CloseCode.NORMAL_CLOSURE)
-            self._flush()
+        super().write(farewell(self._socket))
         super().close()
 
     def _flush(self) -> None:

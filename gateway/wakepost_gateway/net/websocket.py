@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
-from websockets.frames import CloseCode, Frame, Opcode
+from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
 from websockets.protocol import State
 from websockets.server import ServerProtocol
@@ -15,9 +15,9 @@ from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.frames import farewell, framed, mqtt_bytes
 from wakepost_gateway.net.stream import Stream
 
-FRAME_BYTES = 64_000  # Some clients refuse a larger frame, or read it slowly.
 SPARE_BYTES = 1_000_000  # A frame may hold several packets.
 
 
@@ -39,9 +39,9 @@ class WebSocketStream(Stream):
         for event in self._socket.events_received():
             if isinstance(event, Request):
                 self._shake_hands(event)
-            elif isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.CONT):
+            elif (carried := mqtt_bytes(event)) is not None:
                 self._undecoded = 0
-                super().data_received(bytes(event.data))
+                super().data_received(carried)
             elif isinstance(event, Frame) and event.opcode is Opcode.TEXT:  # [MQTT-6.0.0-1]
                 self._connection.close(reasons.PROTOCOL_ERROR, "MQTT goes in binary frames, not text")
             elif self._transport.get_write_buffer_size() > self._most_unread:  # It pings, but never reads.
@@ -50,17 +50,12 @@ class WebSocketStream(Stream):
         self._flush()
 
     def write(self, data: bytes) -> None:
-        if self._socket.state is State.OPEN:
-            for start in range(0, len(data), FRAME_BYTES):
-                self._socket.send_binary(data[start : start + FRAME_BYTES])
-            self._flush()
+        super().write(framed(self._socket, data))
 
     def close(self) -> None:
         if self._socket.state is not State.OPEN and self._undecoded > SMALL_GREETING:
             self._transport.abort()  # Its headers are not worth keeping while it lingers.
-        if self._socket.state is State.OPEN:
-            self._socket.send_close(CloseCode.NORMAL_CLOSURE)
-            self._flush()
+        super().write(farewell(self._socket))
         super().close()
 
     def _shake_hands(self, request: Request) -> None:
