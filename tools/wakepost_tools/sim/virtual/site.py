@@ -172,12 +172,12 @@ class Site:
 
 
 def _exactly_once(plan: Plan) -> frozenset[str]:
-    """The types that go at QoS 2 on every hop."""
+    """The types that go at QoS 2 on every hop. A retained one is sent again whenever the cloud may lack it."""
     assert plan.config.bridge is not None
     hops = (
         plan.scenario.cloud.maximum_qos,
         plan.config.bridge.limits.maximum_qos,
         plan.config.limits.maximum_qos,
     )
-    rows = [plan.types[kind] for kind in NUMBERED]
+    rows = [plan.types[kind] for kind in NUMBERED if not plan.types[kind].retain]
     return frozenset(row.name for row in rows if min(*hops, row.qos) == 2 and row.uplink_qos in (None, 2))
