@@ -1,5 +1,6 @@
 """`wakepost.toml`."""
 
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,6 +13,7 @@ from wakepost_gateway.config.types import Qos, TypeSettings, TypeTable
 from wakepost_gateway.config.units import Duration, Size
 from wakepost_gateway.config.urls import Address, parse_url
 from wakepost_gateway.config.web import WebSettings
+from wakepost_gateway.errors import UserError
 
 Count = Annotated[int, Meta(ge=1)]
 
@@ -87,9 +89,19 @@ class Config(Table):
 
     def __post_init__(self) -> None:
         check_site(self.site)
-        self.type_table()
+        types = self.type_table()
         if not self.listeners:
             raise ValueError("listeners is empty, so nothing could connect. Add a [[listeners]] table")
+        bound = [each.address for each in (*self.listeners, self.web) if each and each.address.port]
+        for first, second in combinations(bound, 2):
+            if (first.host, first.port) == (second.host, second.port):
+                raise ValueError(f"listeners: {first} and {second} need the same port. Give one another")
+        for prefix in self.bridge.remap if self.bridge else ():
+            if not types.has_topics_under(prefix):
+                raise ValueError(
+                    f"bridge.remap: no type's topics begin with {prefix!r}. "
+                    f"The local prefix goes on the left, such as {self.site!r}"
+                )
 
     def type_table(self) -> TypeTable:
         return TypeTable(self.site, self.types)
@@ -111,5 +123,10 @@ def check_site(site: str) -> None:
 
 
 def load_config(path: Path) -> Config:
+    if not path.exists():
+        raise UserError(
+            f"There is no {path.absolute()}. Change to the gateway's folder, name its file with -c, "
+            "or make one with `wakepost init`."
+        )
     config = read_toml(path, Config)
     return structs.replace(config, data_dir=path.absolute().parent / config.data_dir)

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
+from itertools import combinations
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
@@ -79,6 +81,12 @@ class TypeTable:
             self._rows[name] = structs.replace(built_in or MessageType(name), **changes)
             _check(self._rows[name], built_in, set(changes))
         self._filtered = [row for row in self if row.topic]
+        for earlier, later in combinations(self._filtered, 2):
+            if matches(self.topic_filter(earlier), self.topic_filter(later)):
+                raise ValueError(
+                    f"types.{later.name}.topic: {earlier.name} comes first and takes all of these topics. "
+                    "Put the narrower type first"
+                )
 
     def __getitem__(self, name: str) -> MessageType:
         return self._rows[name]
@@ -88,6 +96,10 @@ class TypeTable:
 
     def topic_filter(self, row: MessageType) -> str:
         return row.topic or f"{self.site}/+/{row.name}"
+
+    def has_topics_under(self, prefix: str) -> bool:
+        depth = prefix.count("/") + 1
+        return any(matches("/".join(self.topic_filter(row).split("/")[:depth]), prefix) for row in self)
 
     def device_of(self, topic: str) -> str:
         """The level after the site, if more levels follow it."""
@@ -112,6 +124,9 @@ def _check(row: MessageType, built_in: MessageType | None, given: set[str]) -> N
     place = f"types.{row.name}"
     if not re.fullmatch(r"[\w-]+", row.name):
         raise ValueError(f"{place}: a type's name may hold only letters, digits, - and _")
+    new_name = built_in is None and not row.topic
+    if new_name and (near := get_close_matches(row.name.lower(), [each.name for each in BUILT_IN], 1, 0.8)):
+        raise ValueError(f"{place}: did you mean {near[0]}? For a new type of this name, give its topic")
     if built_in is not None and (row.way != built_in.way or row.topic):
         raise ValueError(f"{place}: the way and topic of a built-in type are fixed. Add a type of your own")
     if row.name == "command" and row.retain:

@@ -59,6 +59,16 @@ def test_paths_start_from_the_file(load, tmp_path):
             '[bridge]\nurls = "mqtt://cloud"',
             "line 10: bridge.urls: must be a list. Put it in square brackets",
         ),
+        ("[types.telemtry]\npack = true", "line 9: types.telemtry: did you mean telemetry?"),
+        ('[web]\nurl = "http://127.0.0.1:1883"', "http://127.0.0.1:1883 need the same port"),
+        (
+            '[bridge]\nurls = ["mqtt://cloud"]\nremap = { "plants/7" = "acme/İzmir" }',
+            "line 11: bridge.remap: no type's topics begin with 'plants/7'",
+        ),
+        (
+            '[types.all]\ntopic = "a/#"\n[types.orders]\nway = "down"\ntopic = "a/+/orders"',
+            "line 13: types.orders.topic: all comes first",
+        ),
         ("[[web]]", "line 9: web: must be a table. Head it with single brackets: [web]."),
         ("[limit]", "line 9: limit: unknown key. Did you mean limits?"),
         ('url = "mqtt://127.0.0.1"', "line 9: this key or table is already set further up."),
@@ -74,6 +84,17 @@ def test_a_mistake_is_named_with_its_place_and_the_fix(load, added, told):
     with pytest.raises(UserError) as raised:
         load(GOOD + added)
     assert told in str(raised.value)
+
+
+def test_a_new_type_may_resemble_a_built_in_one_once_it_has_a_topic(load):
+    types = load(GOOD + '[types.stats]\ntopic = "acme/İzmir/+/stats"').type_table()
+    assert types.type_of("acme/İzmir/shed/stats").name == "stats"
+
+
+@pytest.mark.parametrize("prefix", ["acme", "acme/İzmir/shed", "acme/İzmir/shed/alarm", "logs/a/b"])
+def test_any_prefix_of_a_typed_topic_may_be_remapped(load, prefix):
+    bridge = f'[bridge]\nurls = ["mqtt://cloud"]\nremap = {{ "{prefix}" = "far" }}'
+    assert load(f'{GOOD}[types.log]\ntopic = "logs/#"\n{bridge}').bridge.remap == {prefix: "far"}
 
 
 def test_another_encoding_is_named(load):
