@@ -13,7 +13,11 @@ from wakepost_gateway.web import local
 PATIENCE_S = 120
 
 
-class NotRunning(UserError):
+class NoAnswer(UserError):
+    pass
+
+
+class NotRunning(NoAnswer):
     pass
 
 
@@ -45,7 +49,7 @@ class Api:
             response = connection.getresponse()
             data = response.read()
         except (OSError, HTTPException) as error:
-            raise UserError(f"The gateway did not answer: {error}. See its log.") from None
+            raise NoAnswer(f"The gateway did not answer: {error}. See its log.") from None
         finally:
             connection.close()
         if response.headers.get_content_type() != "application/json":

@@ -3,13 +3,16 @@
 A device may sleep for hours before it would refuse a bad one, so it is checked here by the same rules.
 """
 
+from collections.abc import Collection
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType, ValidationError, convert
 
+from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.fleet.payloads import State
+from wakepost_gateway.fleet.payloads import State, read_object, read_state
 
 Seconds = Annotated[int, Meta(ge=1, le=7 * 86_400)]
 Number = Annotated[float, Meta(gt=-1e15, lt=1e15)]
@@ -39,10 +42,24 @@ _THRESHOLD = (
 )
 
 
+def standing(config: bytes, state: bytes) -> dict[str, Any]:
+    """What a change is merged into. Past a config that it refuses, a device goes on as its state says."""
+    sent, known, reported = read_object(config), read_state(state), read_object(state)
+    if known is None or not reported.keys() >= {"interval_s", "sample_s", "diagnostics"}:
+        return sent  # Some other firmware, which may have rules of its own.
+    with suppress(UserError):
+        check(sent, known)
+        if sent or b"".join(config.split()) in (b"", b"{}"):
+            return sent
+    if reported["sample_s"] == reported["interval_s"]:
+        del reported["sample_s"]  # So that it goes on following the interval.
+    return {"thresholds": {}} | {key: reported[key] for key in _SETTINGS if key in reported}
+
+
 def changed(config: dict[str, Any], changes: dict[str, Any], state: State) -> dict[str, Any]:
     """Applies a JSON Merge Patch (RFC 7396), in which null removes a key. Raises `UserError`."""
     for key in changes.keys() - config.keys():
-        _check_key(key)
+        _check_key(key, _SETTINGS)
     if "thresholds" in changes:  # The device takes them as a whole, so those that it was flashed with go too.
         config = {"thresholds": state.thresholds or {}} | config
     config = _merged(config, changes)
@@ -52,17 +69,26 @@ def changed(config: dict[str, Any], changes: dict[str, Any], state: State) -> di
             if removes and config["thresholds"][field].keys() <= {"hysteresis"}:
                 del config["thresholds"][field]  # Its last limit is gone.
     check(config, state)
+    interval_s = config.get("interval_s", None if "interval_s" in changes else state.interval_s)
+    if interval_s and (changes.get("sample_s") or 0) > interval_s:
+        raise UserError(
+            f"A device samples at least as often as it reports, which is every {format_duration(interval_s)}. "
+            "Give a shorter sample, or a longer interval too."
+        )
     return config
 
 
 def check(config: dict[str, Any], state: State) -> None:
     for key, value in config.items():
-        _check_key(key)
+        _check_key(key, _SETTINGS)
         _check_value(key, value, *_SETTINGS[key])
     fields = [*(state.sensors or {}), *([] if state.battery is None else ["battery"])]
     for field, rule in config.get("thresholds", {}).items():
         if state.sensors is not None and field not in fields:
             raise UserError(f"The device measures no {field!r}. It has: {', '.join(fields) or 'nothing'}.")
+        for key, limit in rule.items() if isinstance(rule, dict) else ():
+            _check_key(key, Threshold.__struct_fields__)
+            _check_value(f"{field}.{key}", limit, float, "must be a number with no unit, such as 30.5")
         _check_value(f"thresholds.{field}", rule, Threshold, _THRESHOLD)
 
 
@@ -76,10 +102,10 @@ def _merged(target: object, patch: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _check_key(key: str) -> None:
-    if key not in _SETTINGS:
-        near = get_close_matches(key, _SETTINGS, 1)
-        advice = f"Did you mean {near[0]}?" if near else f"There are: {', '.join(_SETTINGS)}."
+def _check_key(key: str, keys: Collection[str]) -> None:
+    if key not in keys:
+        near = get_close_matches(key, keys, 1)
+        advice = f"Did you mean {near[0]}?" if near else f"There are: {', '.join(keys)}."
         raise UserError(f"There is no setting {key!r}. {advice}")
 
 

@@ -140,7 +140,8 @@ async def configure(call: Call) -> object:
     _check_known(call, name)
     topic, session = f"{fleet.site}/{name}/config", call.broker.sessions.by_client.get(name)
     call.check_write(topic)
-    config = settings.changed(read_object(fleet.retained(name, "config")), change.changes, fleet.state(name))
+    standing = settings.standing(fleet.retained(name, "config"), fleet.retained(name, "state"))
+    config = settings.changed(standing, change.changes, fleet.state(name))
     message = Message(topic, json.encode(config, order="sorted"), 1, True)
     size = len(topic.encode()) + len(message.payload) + CONFIG_OVERHEAD_BYTES
     if session is not None and size > session.maximum_packet_size:

@@ -1,13 +1,16 @@
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import State
-from wakepost_gateway.fleet.settings import changed, check
+from wakepost_gateway.fleet.settings import changed, check, standing
 from wakepost_node.config import check_config
 
 STATE = State(
+    interval_s=900,
     battery=3.7,
     sensors={"temperature": "°C", "humidity": "%"},
     thresholds={"humidity": {"above": 90, "hysteresis": 2}},
@@ -38,11 +41,33 @@ def test_a_threshold_goes_with_its_last_limit():
         ({"interval_s": 0}, "from 1 to 604800"),
         ({"thresholds": {"temp": {"above": 1}}}, "It has: temperature, humidity, battery"),
         ({"thresholds": {"humidity": {"below": 95}}}, "with below the lesser"),
+        ({"thresholds": {"humidity": {"abov": 95}}}, "Did you mean above"),
+        ({"thresholds": {"humidity": {"above": "30,5"}}}, "humidity.above must be a number"),
+        ({"sample_s": 3600}, "which is every 15m"),
+        ({"sample_s": 120, "interval_s": 60}, "which is every 1m"),
     ],
 )
 def test_a_bad_change_names_its_cause(changes, cause):
     with pytest.raises(UserError, match=cause):
         changed({}, changes, STATE)
+
+
+IN_FORCE = {"interval_s": 600, "diagnostics": False, "thresholds": {"humidity": {"above": 80}}}
+REPORTED = json.dumps(IN_FORCE | {"sample_s": 600, "sensors": {"humidity": "%"}}).encode()
+
+
+@pytest.mark.parametrize("refused", [b'{"interval": 2}', b'{"interval_s": 0}', b"interval=2"])
+def test_after_a_bad_config_from_elsewhere_a_change_starts_from_what_the_device_runs(refused):
+    assert standing(refused, REPORTED) == IN_FORCE
+
+
+@pytest.mark.parametrize("good", [b"", b"{ }", b'{"interval_s": 60}'])
+def test_a_good_config_stands_though_the_device_has_yet_to_take_it(good):
+    assert standing(good, REPORTED) == json.loads(good or b"{}")
+
+
+def test_the_config_of_another_firmware_is_not_thrown_away():
+    assert standing(b'{"gain": 2}', b'{"firmware": "theirs"}') == {"gain": 2}
 
 
 VALUES = st.sampled_from([0, 1, 5, -1, 2.5, 60.0, 604_800, 604_801, 1e15, True, False, None, "5", []])

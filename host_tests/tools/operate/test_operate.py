@@ -62,6 +62,22 @@ def test_send_waits_for_the_reply(gateway, reply, exit_code):
     assert sender.returncode == exit_code
 
 
+def test_the_wait_outlives_a_restart_of_the_gateway(start_web):
+    server = start_web()
+    report(server, "pump", "state", STATE)
+    command = [*WAKEPOST, "send", "pump", "read", "--wait", "--expiry", "1m", "-c", server.config]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as sender:
+        assert sender.stderr.readline().startswith("Queued")
+        server.kill()
+        assert any("The gateway has stopped" in line for line in sender.stderr)
+        with Paho(server.start().url, "pump") as device:
+            device.subscribe(f"{SITE}/pump/command", 2)
+            (message,) = device.receive()
+            device.publish(f"{SITE}/pump/reply", "done", CorrelationData=message.properties.CorrelationData)
+            assert sender.communicate(timeout=20)[0] == "done\n"
+    assert sender.returncode == 0
+
+
 def test_waiting_ends_when_the_command_expires(gateway):
     report(gateway, "well", "state", STATE)
     assert "expired before well took it" in refusal("send", "well", "read", "--wait", "--expiry", "1s")
@@ -80,6 +96,17 @@ def test_configure_takes_settings_as_people_write_them_and_keeps_the_rest(gatewa
         }
 
 
+def test_configure_mends_a_config_that_the_device_refused(gateway):
+    report(gateway, "dairy", "state", STATE | {"sample_s": 60, "diagnostics": False})
+    report(gateway, "dairy", "config", {"interval": 2})
+    assert json.loads(run("configure", "dairy", "interval=5m", "--json"))["config"] == {
+        "interval_s": 300,
+        "sample_s": 60,
+        "diagnostics": False,
+        "thresholds": {},
+    }
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -88,7 +115,7 @@ def test_configure_takes_settings_as_people_write_them_and_keeps_the_rest(gatewa
         ("configure yard interval=0.5s", "whole number of seconds"),
         ("configure yard interval 5m", "not KEY=VALUE"),
         ("configure yard interval=5m interval_s=6", "given twice"),
-        ("configure yard temperature.above=30,5", "takes the numbers"),
+        ("configure yard temperature.above=30,5", "must be a number with no unit"),
         ("configure yard temprature.above=30", "It has: humidity, temperature, battery"),
         ("configure yrad interval=5m", "no device 'yrad'"),
         ("send yard raed", "It takes: read, reboot, set, status"),

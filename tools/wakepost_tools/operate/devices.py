@@ -10,7 +10,7 @@ import msgspec
 from wakepost_gateway.config.units import parse_duration
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import read_object
-from wakepost_tools.api import Api
+from wakepost_tools.api import Api, NoAnswer
 from wakepost_tools.operate.output import payload_text, print_json, roughly, say
 
 ASK_EVERY_S = 0.1
@@ -73,7 +73,7 @@ def _settled(api: Api, device: str, sent: dict[str, Any]) -> dict[str, Any]:
     """A command that has been delivered gets as long again to be answered."""
     give_up_at = None
     while True:
-        found = api.get("commands", device=device, id=sent["id"])["commands"]
+        found = _ask_after(api, device, sent)
         if not found:
             raise UserError(f"So many commands have gone to {device} since that this one is forgotten.")
         command: dict[str, Any] = found[0]
@@ -84,6 +84,21 @@ def _settled(api: Api, device: str, sent: dict[str, Any]) -> dict[str, Any]:
         ):
             return command
         time.sleep(ASK_EVERY_S if command["age_s"] < 10 else 10 * ASK_EVERY_S)
+
+
+def _ask_after(api: Api, device: str, sent: dict[str, Any]) -> Any:
+    """The command outlives a restart of the gateway, so the wait does too. An error would invite a second one."""
+    give_up_at = None
+    while True:
+        try:
+            return api.get("commands", device=device, id=sent["id"])["commands"]
+        except NoAnswer:
+            if give_up_at is None:
+                say("The gateway has stopped, with the command on its disk. Waiting for it.", aside=True)
+                give_up_at = time.monotonic() + sent["expires_in_s"]
+            if time.monotonic() > give_up_at:
+                raise
+        time.sleep(ASK_EVERY_S)
 
 
 def _report(command: dict[str, Any], device: str, as_json: bool) -> None:
