@@ -1,6 +1,7 @@
 """What goes on a board, seen through `--output` and `--dry-run`."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -163,6 +164,22 @@ def test_a_device_file_can_be_checked_with_no_gateway_and_no_name(kit):
     assert "alarm on moisture, below 20" in run("flash", "-d", "kit/device.toml", "--dry-run")
 
 
+def test_a_board_that_is_pointed_at_loopback_gets_a_warning(site):
+    command = ["flash", "shed", "--wifi", "home", "--dry-run"]
+    assert "a board cannot reach localhost" in run(*command)
+    run("renew", "--host", "pi.local")
+    assert "Warning" not in run(*command)
+
+
+@pytest.mark.parametrize("board", ["esp32", "esp32c3", "esp32c6", "esp32s3"])
+def test_the_manuals_sensors_suit_every_generic_board(desk, board):
+    manual = "".join(page.read_text() for page in Path(__file__).parents[3].glob("docs/*.md"))
+    examples = re.findall(r"`(\w+:(?:pin|sda)=[\w=,]+)`", manual)
+    assert examples
+    for example in examples:
+        run("flash", "--dry-run", "--board", board, "--sensor", example)
+
+
 def test_a_folder_with_other_files_is_left_alone(site):
     assert "holds other files" in refusal("flash", "shed", "--wifi", "home", "--output", "certs")
 
@@ -183,6 +200,10 @@ def test_a_folder_with_other_files_is_left_alone(site):
         ("--board esp32c3 --sensor pulse:pin=1 --sensor digital:pin=2,wake=true", "only one input"),
         ("--sensor sht4x --threshold temprature:above=30", "no such field; there are humidity, temperature"),
         ("--sensor sht4x --threshold temperature:above=30,5", "Write it like"),
+        ("--sensor sht4x --threshold temperature>30", "Write it like"),
+        ("--sensor ds18b20:4", "Write it like"),
+        ("--sensor sht4x,bme280", "repeat the option"),
+        ("-c typo.toml", "typo.toml. Change to the gateway's folder"),
         ("--sensor kit/water.py", "lacks UNITS"),
         ("--command kit/broken.py", "is not valid MicroPython"),
         ("--interval 1m --sample 5m", "sample is longer than interval"),

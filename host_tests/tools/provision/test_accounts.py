@@ -1,9 +1,11 @@
 import json
 import os
+import subprocess
 import tomllib
 
 import pytest
 
+from host_tests.support.processes import WAKEPOST
 from host_tests.support.site import refusal, run
 
 BAD_LOGIN, NOT_AUTHORISED = 0x86, 0x87
@@ -59,6 +61,23 @@ def test_a_device_whose_file_cannot_be_written_is_not_added(site):
     assert json.loads(run("device", "list", "--json")) == []
 
 
+def test_a_device_whose_secret_meets_a_closed_pipe_is_not_added(site):
+    reading, writing = os.pipe()
+    os.close(reading)
+    ended = subprocess.run(
+        [*WAKEPOST, "device", "add", "shed", "-o", "-"], stdout=writing, stderr=subprocess.PIPE
+    )
+    os.close(writing)
+    assert (ended.returncode, ended.stderr) == (1, b"")
+    assert json.loads(run("device", "list", "--json")) == []
+
+
+def test_a_data_folder_that_cannot_be_written_is_named(site):
+    (site.folder / "data/accounts.new").mkdir()  # Root would ignore a permission.
+    assert "data/accounts.new: Is a directory" in refusal("user", "remove", "admin")
+    assert "admin" in run("user", "list")
+
+
 @pytest.mark.parametrize(
     ("command", "told"),
     [
@@ -69,6 +88,8 @@ def test_a_device_whose_file_cannot_be_written_is_not_added(site):
         ("device remove shad", "Did you mean shed?"),
         ("user add shed --password-file -", "shed is the name of a device"),
         ("user add ada --read a/#/b --password-file -", "'a/#/b' is not a topic filter"),
+        ("user add ayşe", "must be 1 to 64 letters"),
+        ("user add admin", "There is already a user called admin"),
         ("user add ada", "Use --password-file"),
         ("user remove amdin", "Did you mean admin?"),
     ],

@@ -69,6 +69,13 @@ def test_restoring_waits_for_the_gateway_to_stop_and_keeps_what_it_replaces(site
         assert admin.payloads() == [b"first"]
 
 
+@pytest.mark.parametrize("target", ["media/usb", "usb/", "usb/site.zip"])
+def test_a_backup_to_a_drive_that_is_not_there_is_not_made_somewhere_else(site, target):
+    before = sorted(site.folder.iterdir())
+    assert "There is no folder" in refusal("backup", target)
+    assert sorted(site.folder.iterdir()) == before
+
+
 @pytest.mark.parametrize("flaw", ["cut short", "flipped", "stray path"])
 def test_a_bad_backup_changes_nothing(site, flaw):
     run("backup", backup := site.folder.parent / "site.zip")

@@ -3,6 +3,7 @@
 All of them load for `--help`, so they import what does the work inside the command that needs it.
 """
 
+import errno
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +22,10 @@ class Wakepost(click.Group):
             return super().invoke(ctx)
         except UserError as error:
             raise click.ClickException(str(error)) from None
+        except OSError as error:
+            if error.filename is None and error.errno != errno.ENOSPC:
+                raise
+            raise click.ClickException(f"{error.filename or 'Cannot write'}: {error.strerror}.") from None
 
 
 @click.group(cls=Wakepost, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

@@ -34,7 +34,10 @@ def device() -> None:
 @click.option("--host", help="What the device calls this gateway.  [default: its certificate's first name]")
 @click.option("--replace", is_flag=True, help="Give an existing device a new secret.")
 def add_device(config_path: Path, name: str, output: Path | None, host: str | None, replace: bool) -> None:
-    """Register a device, and write the file that `wakepost flash` takes on another machine."""
+    """Register a device, and write its provisioning file.
+
+    `wakepost flash` takes that file on another machine.
+    """
     from wakepost_tools.provision import accounts
     from wakepost_tools.provision.files import refuse_to_overwrite, write_private
     from wakepost_tools.provision.provisioning import new_secret, provisioning_for
@@ -44,13 +47,14 @@ def add_device(config_path: Path, name: str, output: Path | None, host: str | No
     path = output or Path(f"{name}.provisioning.toml")
     with accounts.editing(config) as edited:
         accounts.add_device(edited, name, secret, replace)
-        if str(path) != "-":  # Before the account is saved, so that no secret is registered and then lost.
+        # Before the account is saved, so that no secret is registered and then lost.
+        if str(path) == "-":
+            click.echo(text, nl=False)
+        else:
             if output or not replace:
                 refuse_to_overwrite(path, "Delete it, or choose another with --output.")
             write_private(path, text.encode())
-    if str(path) == "-":
-        click.echo(text, nl=False)
-    else:
+    if str(path) != "-":
         click.echo(f"Added {name}. Take {path} to the computer with the board, and run:")
         click.echo(f"  wakepost flash --provisioning {path.name}")
 
@@ -73,7 +77,10 @@ def list_devices(config_path: Path, as_json: bool) -> None:
 @config_option
 @click.argument("name")
 def remove_device(config_path: Path, name: str) -> None:
-    """Revoke a device, and clear its session and its retained topics, in the cloud too."""
+    """Revoke a device, and forget it.
+
+    Its session and its retained topics are cleared, in the cloud too.
+    """
     from wakepost_tools import api
     from wakepost_tools.provision.accounts import read_accounts, unknown
     from wakepost_tools.provision.files import check_owner
@@ -109,14 +116,16 @@ def add_user(
     from wakepost_tools.provision import accounts
 
     config = _load(config_path)
+    existing = accounts.read_accounts(config)
+    accounts.check_user(existing, name, (*read, *write), replace)  # Before anyone types a password twice.
     if not read and not write:
-        old = accounts.read_accounts(config).users.get(name)
+        old = existing.users.get(name)
         read, write = (old.read, old.write) if old else ((f"{config.site}/#",), ())
     if (password := given_secret(password_file, "WAKEPOST_PASSWORD")) is None:
         if not has_terminal():
             raise UserError("There is no terminal to ask for the password. Use --password-file.")
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
-    account = accounts.new_user(name, password, read, write)
+    account = accounts.new_user(password, read, write)
     with accounts.editing(config) as edited:
         accounts.add_user(edited, name, account, replace)
     click.echo(f"{name} {_rights(read, write)}.")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, wakepost
@@ -56,7 +57,7 @@ from wakepost_tools.prompts import FILE
 def flash(
     port: str | None, image: Path | None, wait: float, reset: bool, erase: bool, **options: Any
 ) -> None:
-    """Make a board into the sensor NAME, or update one that is a sensor already."""
+    """Make a board into the sensor NAME, or update one."""
     if not all(map(find_spec, ("esptool", "mpremote", "mpy_cross", "serial"))):
         raise UserError(
             "The flashing tools are not installed. Install Wakepost with its extra: wakepost[flash]"
@@ -65,7 +66,8 @@ def flash(
     from wakepost_tools.flash.port import Port
     from wakepost_tools.flash.request import gather
 
-    request = gather(options)
+    named = click.get_current_context().get_parameter_source("config_path") is not ParameterSource.DEFAULT
+    request = gather(options, beside_gateway=named or options["config_path"].exists())
     if options["dry_run"]:
         flashing.rehearse(request, image)
     elif options["output"]:

@@ -29,7 +29,10 @@ def init(
     cloud_password_file: Path | None,
     **files: Path | None,
 ) -> None:
-    """Write a configuration, certificates and a first login into this folder."""
+    """Set up a gateway in this folder.
+
+    It writes a configuration, certificates and a first login, and overwrites nothing.
+    """
     from wakepost_tools.provision.certificates import hosts_of
     from wakepost_tools.provision.initial import FIRST_USER, PASSWORD_FILE, Cloud, check_unused, initialise
 

@@ -104,7 +104,7 @@ def list_retained(config_path: Path, topic_filter: str, as_json: bool) -> None:
 @click.argument("topic_filter", metavar="FILTER")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 def clear_retained(config_path: Path, topic_filter: str, yes: bool) -> None:
-    """Clear the retained messages that match FILTER, in the cloud too."""
+    """Clear the retained messages that match FILTER."""
     from wakepost_tools.api import Api
     from wakepost_tools.operate import retained
 

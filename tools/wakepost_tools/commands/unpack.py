@@ -46,7 +46,7 @@ def unpack(urls: tuple[str, ...], site: str, group: str | None, state: Path | No
         check_site(site)
         settings = LinkSettings(urls=list(urls), **link)
     except ValueError as error:
-        raise UserError(f"Cannot unpack: {error}.") from None
+        raise UserError(f"Cannot unpack: {str(error).removeprefix('urls: ')}.") from None
     if group is not None and (not group or set(group) & set("/+#")):
         raise UserError(f"The group {group!r} must be a name with no /, + or #.")
     serve(settings, site, group, state)

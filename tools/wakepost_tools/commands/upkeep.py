@@ -6,6 +6,7 @@ from shlex import quote
 
 import click
 
+from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, wakepost
 from wakepost_tools.prompts import FILE
 
@@ -31,14 +32,20 @@ def systemd(config_path: Path, output: Path) -> None:
 
 @wakepost.command()
 @config_option
-@click.argument("file", type=click.Path(path_type=Path), default=".")
+@click.argument("file", metavar="[FOLDER | FILE.zip]", type=click.Path(path_type=Path), default=".")
 def backup(config_path: Path, file: Path) -> None:
-    """Save the whole gateway to FILE, or to a dated file in that folder. The gateway may keep running."""
+    """Save the whole gateway in one zip file.
+
+    In a FOLDER, by default this one, the file is named for the date. The gateway may keep running.
+    """
     from wakepost_gateway.config.units import format_size
     from wakepost_tools.provision.backup import back_up
 
     if file.is_dir():
         file /= time.strftime("wakepost-%Y%m%d-%H%M%S.zip")
+    elif not (folder := file.parent if file.suffix.lower() == ".zip" else file).is_dir():
+        # It may be a drive that is not mounted, and a backup on the gateway's own card would save nothing.
+        raise UserError(f"There is no folder {folder}. Name one that exists, or a .zip file in one.")
     for path in back_up(config_path, file):
         click.echo(f"{path} is outside the configuration's folder, so it is left out.", err=True)
     click.echo(
@@ -50,7 +57,10 @@ def backup(config_path: Path, file: Path) -> None:
 @config_option
 @click.argument("file", type=FILE)
 def restore(config_path: Path, file: Path) -> None:
-    """Bring back a backup, into an empty folder or over a stopped gateway. What it replaces is kept."""
+    """Bring back a backup.
+
+    It goes into an empty folder, or over a stopped gateway. What it replaces is kept.
+    """
     from wakepost_tools.provision import backup
 
     for path in backup.restore(file, config_path):
@@ -62,7 +72,10 @@ def restore(config_path: Path, file: Path) -> None:
 @config_option
 @click.option("--host", "hosts", multiple=True, help="Another name or address, which new devices will use.")
 def renew(config_path: Path, hosts: tuple[str, ...]) -> None:
-    """Renew the gateway's certificate, with no restart and no change to any device."""
+    """Renew the gateway's certificate.
+
+    It needs no restart, and no change to any device.
+    """
     from wakepost_gateway.config.schema import load_config
     from wakepost_tools.api import reload_gateway
     from wakepost_tools.provision import renewal

@@ -10,6 +10,7 @@ import msgspec
 from wakepost_boards import Profile, is_file
 from wakepost_gateway.config.reader import Table
 from wakepost_gateway.config.units import format_duration
+from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
 from wakepost_tools.flash.compiler import FIRMWARE_FOLDER, compile_file
@@ -57,6 +58,11 @@ class Plan:
             lines.append(f"  alarm on {field}" + "".join(f", {key} {value:g}" for key, value in rule.items()))
         if not device.sensors:
             lines.append("  It has no sensors. Add one with --sensor.")
+        if is_loopback(device.host):
+            lines.append(
+                f"  Warning: a board cannot reach {device.host}, which is this computer's name for itself. "
+                "The broker must listen on the network, and the board be given its name there."
+            )
         return "\n".join(lines)
 
 

@@ -40,7 +40,7 @@ class Request:
         self.device = structs.replace(self.device, **extra)
 
 
-def gather(options: dict[str, Any]) -> Request:
+def gather(options: dict[str, Any], beside_gateway: bool) -> Request:
     """Checks all that can be checked with no board."""
     path: Path | None = options["device_file"]
     device = read_toml(path, DeviceFile) if path else DeviceFile()
@@ -63,7 +63,7 @@ def gather(options: dict[str, Any]) -> Request:
         if request.device.broker or request.host or request.name not in (None, request.provisioning.name):
             raise UserError("A provisioning file sets the name and the broker. Leave the others out.")
         request.name = request.provisioning.name
-    elif not request.device.broker and options["config_path"].exists():
+    elif beside_gateway and not request.device.broker:
         request.gateway = load_config(options["config_path"])
     if request.name is None:
         request.name = ask("Name of the new device (Enter to update a board that has one)") or None
@@ -151,12 +151,15 @@ def _sensor(text: str) -> dict[str, Any]:
 
 def _spec(text: str) -> tuple[str, dict[str, Any]]:
     """`NAME:KEY=VALUE,KEY=VALUE`. The name may be a Windows path, with a colon of its own."""
-    if "=" not in text:
+    if "=" not in text and (text.endswith(".py") or not set(text) & set(":,<> ")):
         return text, {}
     head, colon, _ = text.partition("=")[0].rpartition(":")
     pairs = [pair.partition("=") for pair in text[len(head) + 1 :].split(",")]
     if not colon or not all(equals for _, equals, _ in pairs):
-        raise UserError(f"Cannot read {text!r}. Write it like ds18b20:pin=4,name=soil or humidity:above=80.5")
+        raise UserError(
+            f"Cannot read {text!r}. Write it like ds18b20:pin=4,name=soil or humidity:above=80.5, "
+            "and repeat the option for another."
+        )
     return head, {key.strip(): _value(key.strip(), value.strip()) for key, _, value in pairs}
 
 

@@ -46,30 +46,34 @@ def add_device(accounts: Accounts, name: str, secret: str, replace: bool) -> Non
     accounts.devices[name] = _device(secret)
 
 
-def new_user(name: str, password: str, read: tuple[str, ...], write: tuple[str, ...]) -> User:
-    from argon2 import PasswordHasher
-
+def check_user(accounts: Accounts, name: str, filters: tuple[str, ...], replace: bool) -> None:
     try:
         check_name(name)
     except ValueError as error:
         raise UserError(f"The user's {error}.") from None
-    for topic_filter in (*read, *write):
+    for topic_filter in filters:
         try:
             check_filter(topic_filter)
         except ProtocolError as error:
             raise UserError(f"{topic_filter!r} is not a topic filter: {error.detail}.") from None
-    if len(password) < SHORTEST_PASSWORD:
-        raise UserError(f"A password needs at least {SHORTEST_PASSWORD} characters.")
-    return User(PasswordHasher().hash(password), read, write)
-
-
-def add_user(accounts: Accounts, name: str, user: User, replace: bool) -> None:
     if name in accounts.devices:
         raise UserError(f"{name} is the name of a device. Choose another for the user.")
     if name in accounts.users and not replace:
         raise UserError(
             f"There is already a user called {name}. Add --replace to set its password and rights."
         )
+
+
+def new_user(password: str, read: tuple[str, ...], write: tuple[str, ...]) -> User:
+    from argon2 import PasswordHasher
+
+    if len(password) < SHORTEST_PASSWORD:
+        raise UserError(f"A password needs at least {SHORTEST_PASSWORD} characters.")
+    return User(PasswordHasher().hash(password), read, write)
+
+
+def add_user(accounts: Accounts, name: str, user: User, replace: bool) -> None:
+    check_user(accounts, name, (*user.read, *user.write), replace)
     accounts.users[name] = user
 
 

@@ -75,7 +75,7 @@ def initialise(config_path: Path, site: str, hosts: list[str], cloud: Cloud) -> 
     authority.create(site)
     authority.issue(authority.folder / "server.pem", authority.folder / "server.key", hosts)
     with DataFolder(config.data_dir).edit_accounts() as accounts:
-        accounts.users[FIRST_USER] = new_user(FIRST_USER, password, ("#", "$SYS/#"), ("#",))
+        accounts.users[FIRST_USER] = new_user(password, ("#", "$SYS/#"), ("#",))
     files |= {PASSWORD_FILE: f"{password}\n".encode(), config_path.name: text.encode()}
     for name, content in files.items():
         write_private(home / name, content)
