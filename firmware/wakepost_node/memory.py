@@ -33,7 +33,7 @@ class Memory:
     failures: int  # in a row
     rejected: int  # whether the broker refused our credentials
     owed: int
-    unsure: int  # whether a CONNECT went out whose CONNACK never came
+    unsure: int  # whether a CONNECT may have gone out whose CONNACK never came
     battery_mv: int  # as last reported
     seq: int  # the last one used
     reserved_seq: int  # the last one that flash knows may have been used

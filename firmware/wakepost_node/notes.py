@@ -20,6 +20,7 @@ class Notes:
         self.outputs: dict[str, bool] = get("outputs", {})
         self.totals: dict[str, int] = get("totals", {})
         self.corrections: list[list[int]] = get("corrections", [])  # see `clock`
+        self.gateway: bool = get("gateway", False)  # whether the broker has told the time, as only ours does
         self.dropped: int = get("dropped", 0)
 
     def save(self) -> None:

@@ -59,6 +59,7 @@ def _take_stock(device: Device) -> None:
     if memory.lost:
         memory.synced_seq = memory.seq
     memory.owed = EVERYTHING
+    memory.unsure = True
 
 
 def _adopt_settings(device: Device) -> None:
@@ -70,6 +71,7 @@ def _adopt_settings(device: Device) -> None:
     measured = sensors.measured(device)
     notes.alarms = {field: level for field, level in notes.alarms.items() if field in measured}
     notes.errors = {}
+    notes.gateway = False
     notes.fingerprint = device.settings.fingerprint
     notes.save()
 

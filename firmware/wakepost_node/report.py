@@ -30,6 +30,8 @@ class Report:
         self._asked = 0  # which of the things owed have been asked for on this connection
         self._unsettled: dict[int, int] = {}  # those not yet granted, by packet identifier
         self._more_may_come = False
+        # A CONNACK that never came may have said that the session was gone.
+        self._session_in_doubt = device.memory.unsure
 
     async def run(self) -> None:
         """Ends when all is said, or for a kept connection when it needs making again."""
@@ -52,8 +54,8 @@ class Report:
     def _connect(self) -> None:
         device, session = self._device, self.session
         settings, memory = device.settings, device.memory
-        if memory.unsure:
-            memory.owed = EVERYTHING  # that CONNACK may have said that the session was gone
+        if self._session_in_doubt:
+            memory.owed = EVERYTHING
         memory.unsure = True
         memory.agreed_s = device.interval_s()  # the broker may get this CONNECT, or may not
         self._check_presence()
@@ -61,7 +63,6 @@ class Report:
         delay = None if settings.cautious else {properties.WILL_DELAY: self._will_delay_s}
         early = not settings.cautious and session.limits[0] > 0
         session.connect(
-            device.board.link,
             session.clean_start,
             settings.keep_alive_s,
             settings.user.encode() if settings.user else None,
@@ -80,7 +81,7 @@ class Report:
         device, session = self._device, self.session
         while True:
             greeted = session.connack is not None
-            message = await session.poll(self._wait_ms())
+            message = await session.poll(device.board.link, self._wait_ms())
             if session.connack is None:
                 continue
             if not greeted:
@@ -102,7 +103,7 @@ class Report:
     async def _flush_unacknowledged(self) -> None:
         """QoS 0 is finished once it is written, and waiting for an answer to it would be waiting for ever."""
         self._outbox.unacknowledged = False
-        await self.session.flush()
+        await self.session.flush(self._device.board.link)
         self._take_results()
         self._queue()
 
@@ -125,12 +126,24 @@ class Report:
         memory.agreed_s = self._interval_s
         self._check_presence()
         memory.safe_until = 0
-        for name, value in (session.connack or {}).get(properties.USER, ()):
-            if name == b"time" and value.isdigit() and len(value) <= 10:
-                clock.synchronise(device, int(value) * 1000 + 500)
+        self._take_time()
         if not session.session_present:
             memory.owed = EVERYTHING
         memory.owed &= ~self._asked
+        # Our gateway passes a message on at PUBLISH. Mosquitto holds it until PUBREL, loses it with
+        # the session, and answers that PUBREL with success all the same.
+        if self._session_in_doubt and not device.notes.gateway:
+            session.publish_released_again()
+        session.checkpoint()
+
+    def _take_time(self) -> None:
+        device = self._device
+        for name, value in (self.session.connack or {}).get(properties.USER, ()):
+            if name == b"time" and value.isdigit() and len(value) <= 10:
+                clock.synchronise(device, int(value) * 1000 + 500)
+                if not device.notes.gateway:
+                    device.notes.gateway = True
+                    device.notes.save()
 
     def _check_presence(self) -> None:
         if self._device.board.time_ms() >= self._device.memory.safe_until:
@@ -213,13 +226,15 @@ class Report:
         device, session = self._device, self.session
         board = device.board
         if not device.settings.cautious:
-            await session.disconnect(_WITH_WILL)
+            session.disconnect(_WITH_WILL)
+            await session.flush(board.link)
             # A fifth is kept back for a slow clock, and for the time that DISCONNECT takes.
             device.memory.safe_until = board.time_ms() + self._will_delay_s * 800
             return
         # This will has no delay, so the radio stays on until the broker closes. That may also be a crash,
         # after which it publishes the will, so `safe_until` stays unset and each connection says "online".
-        await session.disconnect()
+        session.disconnect()
+        await session.flush(board.link)
         try:
             await board.link.readinto(memoryview(bytearray(64)), session.timeout_ms)
         except OSError:

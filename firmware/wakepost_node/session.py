@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 _QOS_2 = const(0x04)  # in a header
+_DUP = const(0x08)
+_RELEASED = const(0x100)
 _MAX_OBEYED = const(64)
 _MAX_REPLIES = const(8)
 
@@ -57,6 +59,12 @@ class Session(Client):
         # Nothing that goes before CONNACK needs it, and a Clean Start counts only once it is answered.
         if self.durable and self.connack is not None:
             self.store()
+
+    def publish_released_again(self) -> None:
+        """Takes each QoS 2 exchange back from PUBREL to PUBLISH. A broker that still has it sees a repeat."""
+        for index, entry in enumerate(self.queue):
+            if entry[1] & _RELEASED:
+                self._mark(index, _DUP, _RELEASED)
 
     def owes_acknowledgement(self) -> bool:
         return self._used > 0

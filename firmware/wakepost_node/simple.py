@@ -1,9 +1,8 @@
 """A blocking MQTT 5 client with the method names of umqtt.simple, so that a script moves by its import."""
 
-from errno import ETIMEDOUT
+from errno import ENOTCONN, ETIMEDOUT
 
 from wakepost_node import const
-from wakepost_node.hw.blocking import run_to_end
 from wakepost_node.hw.tcp import Tcp
 from wakepost_node.mqtt.client import Client
 from wakepost_node.mqtt.codec import MQTTError
@@ -20,17 +19,25 @@ MQTTException = MQTTError
 
 _FOR_EVER = const(0xFFFFFFFF)
 _PROBE_MS = const(60000)
-_WILL_REFUSED = (0x9A, 0x9B)
+_BATCH = const(32)
 
 
 def _bytes(text: str | bytes) -> bytes:
-    return text.encode() if isinstance(text, str) else bytes(text)
+    if isinstance(text, bytes):
+        return text
+    return text.encode() if isinstance(text, str) else bytes(memoryview(text))  # `bytes(21)` would be zeros
+
+
+def _qos(qos: int) -> int:
+    if qos not in (0, 1, 2):
+        raise ValueError("qos must be 0, 1 or 2")
+    return qos
 
 
 def _tls_context(ssl: "Any", params: "dict[str, Any]", verify: bool) -> "Any":
     import tls
 
-    if ssl is True:
+    if not hasattr(ssl, "verify_mode"):  # True, or the `ssl` module
         ssl = tls.SSLContext(tls.PROTOCOL_TLS_CLIENT)
         if "cadata" in params:
             ssl.load_verify_locations(params["cadata"])
@@ -57,20 +64,21 @@ class MQTTClient:
         ssl: "Any" = None,
         ssl_params: "dict[str, Any] | None" = None,
         verify: bool = True,
-        size: int = 4096,
+        size: int = 1048576,
     ) -> None:
         """`size` is the largest packet that the broker may send."""
         params = ssl_params or {}
+        self.client_id = client_id
         self.server = server
+        self.user = user
+        self.pswd = password
         self.port = port or (8883 if ssl else 1883)
         self.keepalive = keepalive
         self.message: Message | None = None  # the one that the callback has, with its properties
         self._tcp = Tcp()
         self._context = ssl and _tls_context(ssl, params, verify)
         self._server_name = params.get("server_hostname", server)
-        self._user = None if user is None else _bytes(user)
-        self._password = None if password is None else _bytes(password)
-        self._held: Message | None = None
+        self._connected = False
         self._will: Any = None
         self._callback: Any = None
         self.client = Client(_bytes(client_id), self._tcp.ticks_ms, size=size)
@@ -86,7 +94,7 @@ class MQTTClient:
         qos: int = 0,
         properties: "dict[int, Any] | None" = None,
     ) -> None:
-        self._will = (_bytes(topic), _bytes(msg), qos, retain, properties)
+        self._will = (_bytes(topic), _bytes(msg), _qos(qos), bool(retain), properties)
 
     def connect(
         self,
@@ -97,27 +105,27 @@ class MQTTClient:
     ) -> bool:
         """Returns Session Present. With `wait=False`, CONNECT leaves together with what is published next."""
         client = self.client
-        self._deliver()
         if timeout:
             client.timeout_ms = int(timeout * 1000)
+        client.client_id = _bytes(self.client_id) or client.client_id  # the broker may have assigned one
+        user, password = (_bytes(text) if text else None for text in (self.user, self.pswd))
+        asked = {TOPIC_ALIAS_MAXIMUM: 4}
         if clean_session:
-            client.queue.clear()
+            del client.queue[: client.sent]
             client.sent = 0
-        asked = (
-            {TOPIC_ALIAS_MAXIMUM: 4} if clean_session else {TOPIC_ALIAS_MAXIMUM: 4, SESSION_EXPIRY: _FOR_EVER}
-        )
+        else:
+            asked[SESSION_EXPIRY] = _FOR_EVER
         asked.update(properties or {})
-        client.connect(
-            self._tcp, clean_session, self.keepalive, self._user, self._password, self._will, asked
-        )
-        limits = client.limits[:]
+        will_limits = client.limits[1:3]
         try:
             self._tcp.dial(self.server, self.port, client.timeout_ms, self._context, self._server_name)
+            client.connect(bool(clean_session), self.keepalive, user, password, self._will, asked)
+            self._connected = True
             while wait and client.connack is None:
-                self._await_answer()
-        except Exception as error:
-            self._tcp.close()
-            if isinstance(error, MQTTError) and error.args[0] in _WILL_REFUSED and client.limits != limits:
+                self._step(client.timeout_ms)
+        except Exception:
+            self._close()
+            if client.limits[1:3] != will_limits:  # the will was refused, and is now toned down
                 return self.connect(clean_session, timeout, properties)
             raise
         return wait and bool(client.session_present)
@@ -126,14 +134,14 @@ class MQTTClient:
         """First finishes whatever was not waited for."""
         try:
             self.wait()
-            self._deliver()
-            run_to_end(self.client.disconnect(reason))
+            self.client.disconnect(reason)
+            self._flush()
         finally:
-            self._tcp.close()
+            self._close()
 
     def ping(self) -> None:
-        self.client.ping()
-        self._poll(0)
+        self._live().ping()
+        self._flush()
 
     def publish(
         self,
@@ -145,9 +153,10 @@ class MQTTClient:
         wait: bool = True,
     ) -> None:
         """With `wait=False` it only queues, so that many messages can share a write and a round trip."""
-        if len(self.client.queue) >= 32:
+        client = self._live() if wait else self.client
+        if self._connected and len(client.queue) >= _BATCH:
             self.wait()
-        self.client.publish(_bytes(topic), _bytes(msg), qos, retain, properties)
+        client.publish(_bytes(topic), _bytes(msg), _qos(qos), bool(retain), properties)
         if wait:
             self.wait()
 
@@ -155,57 +164,69 @@ class MQTTClient:
         """Subscription options from `mqtt.properties` can be added to `qos`."""
         if not self._callback:
             raise ValueError("call set_callback first")
-        self.client.subscribe(_bytes(topic), qos, properties)
+        self._live().subscribe(_bytes(topic), qos, properties)
         self.wait()
 
     def unsubscribe(self, topic: str | bytes) -> None:
-        self.client.unsubscribe(_bytes(topic))
+        self._live().unsubscribe(_bytes(topic))
         self.wait()
 
     def wait(self) -> None:
-        """Until the broker has answered every request."""
-        client = self.client
+        """Until every request is answered. As in umqtt, what follows the last answer is left for `wait_msg`."""
+        client = self._live()
         deadline_ms = self._tcp.ticks_ms() + client.timeout_ms * (len(client.queue) + 2)
+        self._flush()
         while client.queue or client.connack is None:
             if self._tcp.ticks_ms() > deadline_ms:  # it goes on sending, but not what we wait for
                 raise OSError(ETIMEDOUT)
-            self._deliver()
-            run_to_end(client.flush())
-            if client.queue or client.connack is None:
-                self._await_answer()
+            self._step(client.timeout_ms)
 
     def wait_msg(self, timeout: float | None = None) -> bool:
         """Waits for one message, and returns whether it came. A dead link raises, even with no keep-alive."""
+        client = self._live()
         started_ms = probed_ms = self._tcp.ticks_ms()
         while True:
             now_ms = self._tcp.ticks_ms()
             left_ms = _PROBE_MS if timeout is None else started_ms + int(timeout * 1000) - now_ms
-            if now_ms - probed_ms >= _PROBE_MS and not self.client.keep_alive_s:
+            if now_ms - probed_ms >= _PROBE_MS and not client.keep_alive_s:
                 probed_ms = now_ms
-                self.client.ping()
-            if self._poll(min(left_ms, _PROBE_MS)):
+                client.ping()
+            if self._step(min(max(left_ms, 0), _PROBE_MS)):
                 return True
-            if left_ms <= 0:
+            if left_ms <= 0 and not client.has_packet():
                 return False
 
     def check_msg(self) -> bool:
         return self.wait_msg(0)
 
-    def _poll(self, wait_ms: int) -> bool:
-        """Returns whether the callback was given a message."""
-        self._held = self._held or run_to_end(self.client.poll(wait_ms))
-        delivered = self._deliver()
-        run_to_end(self.client.flush())  # its acknowledgement
-        return delivered
+    def _step(self, wait_ms: int) -> bool:
+        """As `Client.poll`, but for one packet. Returns whether that was a message."""
+        client = self._live()
+        if not client.has_packet():
+            self._flush(True)
+            client.filled(self._tcp.recv(client.room(), client.patience(wait_ms)))
+        message = client.handle() if client.has_packet() else None
+        if message:
+            self.message = message
+            if self._callback:
+                self._callback(message.topic, message.payload)
+        if message or not client.has_packet():
+            self._flush()  # acknowledgements, and what an answer has made room for
+        return bool(message)
 
-    def _await_answer(self) -> None:
-        """As in umqtt, a message that follows the last answer is left for `wait_msg`."""
-        self._held = run_to_end(self.client.poll(self.client.timeout_ms))
+    def _flush(self, may_ping: bool = False) -> None:
+        while self._connected and (data := self.client.outgoing(may_ping)):
+            try:
+                self._tcp.send(data, self.client.timeout_ms)
+            except OSError:
+                self._close()  # nothing can follow half a packet
+                raise
 
-    def _deliver(self) -> bool:
-        if not self._held:
-            return False
-        self.message, self._held = self._held, None
-        if self._callback:
-            self._callback(self.message.topic, self.message.payload)
-        return True
+    def _live(self) -> Client:
+        if not self._connected:
+            raise OSError(ENOTCONN)
+        return self.client
+
+    def _close(self) -> None:
+        self._connected = False
+        self._tcp.close()

@@ -40,7 +40,8 @@ def connect(port, name, saved=None, **options):
     client = Client(name, tcp.ticks_ms, 20000)
     if saved:
         restore(client, saved)
-    client.connect(tcp, not saved, properties=LASTING, **options)
+    client.tcp = tcp
+    client.connect(not saved, properties=LASTING, **options)
     return client
 
 
@@ -50,9 +51,9 @@ def finish(client, count=0):
     deadline_ms = client.ticks_ms() + 20000
     while not client.idle() or len(messages) < count or client.received:
         assert client.ticks_ms() < deadline_ms
-        if message := run_to_end(client.poll(20000)):
+        if message := run_to_end(client.poll(client.tcp, 20000)):
             messages.append(message)
-    run_to_end(client.flush())
+    run_to_end(client.flush(client.tcp))
     return messages
 
 
@@ -79,13 +80,13 @@ def case_a_session_and_its_unfinished_qos_2_survive_a_reboot(port):
     finish(client)
     client.publish(b"once", b"first", 2)
     for _ in range(2):  # before PUBREC, and then before PUBCOMP
-        run_to_end(client.flush())
-        client.stream.close()
+        run_to_end(client.flush(client.tcp))
+        client.tcp.close()
         client = connect(port, b"rebooting", save(client))
         while client.connack is None:
-            run_to_end(client.poll(20000))
+            run_to_end(client.poll(client.tcp, 20000))
         assert client.session_present
-        run_to_end(client.poll(20000))
+        run_to_end(client.poll(client.tcp, 20000))
     client.publish(b"once", b"last", 2)
     finish(client)
     assert [message.payload for message in finish(listener, 2)] == [b"first", b"last"]
@@ -97,6 +98,7 @@ def case_a_will_carries_its_properties(port):
     client = connect(port, b"mortal", will=(b"will", b"gone", 1, False, {properties.CONTENT_TYPE: b"text"}))
     finish(listener)
     finish(client)
-    run_to_end(client.disconnect(4))
+    client.disconnect(4)
+    run_to_end(client.flush(client.tcp))
     [message] = finish(listener, 1)
     assert (message.payload, message.properties) == (b"gone", {properties.CONTENT_TYPE: b"text"})

@@ -39,13 +39,13 @@ class Tested(Client):
     def hear(self, answers=b"", wait_ms=0):
         """Returns the messages that came."""
         self.script.answers += answers
-        messages = [run_to_end(self.poll(wait_ms))]
+        messages = [run_to_end(self.poll(self.script, wait_ms))]
         while self.script.answers or messages[-1]:
-            messages.append(run_to_end(self.poll(wait_ms)))
+            messages.append(run_to_end(self.poll(self.script, wait_ms)))
         return [message for message in messages if message]
 
     def said(self):
-        run_to_end(self.flush())
+        run_to_end(self.flush(self.script))
         data, self.script.writes = b"".join(self.script.writes), []
         return data
 
@@ -56,7 +56,7 @@ def connack(announced, present=0, reason=0):
 
 def connected(answer=vectors.CONNACK, saved=None, **options):
     client = Tested(saved)
-    client.connect(client.script, early=False, **options)
+    client.connect(early=False, **options)
     client.hear(answer)
     client.script.writes.clear()
     return client
@@ -79,7 +79,7 @@ def case_variable_byte_integers():
 def case_connect_with_a_will_and_credentials():
     client = Tested()
     will = (b"w", b"x", 1, True, {properties.WILL_DELAY: 30})
-    client.connect(client.script, True, 10, b"u", b"p", will, {properties.SESSION_EXPIRY: 10})
+    client.connect(True, 10, b"u", b"p", will, {properties.SESSION_EXPIRY: 10})
     assert client.said() == vectors.CONNECT
 
 
@@ -118,8 +118,8 @@ def case_subscribe_unsubscribe_ping_and_disconnect():
     client.unsubscribe(b"a/#")
     assert client.said() == vectors.UNSUBSCRIBE
     client.ping()
-    run_to_end(client.disconnect())
-    run_to_end(client.disconnect(4))
+    client.disconnect()
+    client.disconnect(4)
     assert client.said() == vectors.PINGREQ + vectors.DISCONNECT + vectors.DISCONNECT_WITH_WILL
 
 
@@ -163,7 +163,7 @@ def case_incoming_aliases_last_one_connection():
     client = connected(properties=asked)
     messages = client.hear(vectors.PUBLISH_SETTING_ALIAS + vectors.PUBLISH_BY_ALIAS)
     assert [message.topic for message in messages] == [TOPIC, TOPIC]
-    client.connect(client.script, properties=asked)
+    client.connect(properties=asked)
     assert failure(client.hear, vectors.CONNACK + vectors.PUBLISH_BY_ALIAS) == (0x94,)
     assert failure(connected().hear, vectors.PUBLISH_SETTING_ALIAS) == (0x94,)
 
@@ -189,7 +189,7 @@ def case_a_will_that_is_refused_is_toned_down():
     client = Tested()
     flags = []
     for reason in (0x9B, 0x9A, 0x88):
-        client.connect(client.script, will=(b"w", b"x", 2, True, None))
+        client.connect(will=(b"w", b"x", 2, True, None))
         flags.append(client.said()[9])
         assert failure(client.hear, connack({}, reason=reason))[0] == reason
     assert flags == [0x34, 0x2C, 0x0C]
@@ -210,14 +210,34 @@ def case_a_message_larger_than_the_buffer_goes_whole():
     assert client.said() == b"\x30\xa4\x9c\x01\x00\x01a\x00" + bytes(20000) + b"\x30\x05\x00\x01a\x00x"
 
 
+def case_a_message_larger_than_the_buffer_comes_whole_and_the_buffer_shrinks_again():
+    client = connected()
+    client.script.most = 7
+    packets = [b"\x30" + sized(b"\0\1a\0" + bytes(range(size))) for size in (3, 240, 130, 1)]
+    assert [len(message.payload) for message in client.hear(b"".join(packets))] == [3, 240, 130, 1]
+    assert len(client.room()) == 128
+
+
+def case_a_ping_that_is_answered_late_does_not_time_out_the_next_publish():
+    client = connected()
+    client.ping()
+    client.hear()
+    client.script.now_ms += 30000
+    client.publish(b"a", b"x", 1)
+    client.hear(vectors.PINGRESP)
+    client.hear()
+    client.hear(vectors.PUBACKS[0][0])
+    assert client.results == [(1, 0)]
+
+
 def case_only_qos_0_and_1_go_early_and_only_within_limits_that_were_heard():
     client = Tested(save(connected()))
     for _ in range(2):
-        client.connect(client.script)
+        client.connect()
         if not client.queue:
             client.publish(b"a", b"early", 1)
             client.publish(b"a", b"later", 2)
-        run_to_end(client.flush())
+        run_to_end(client.flush(client.script))
     first, after_no_connack = client.script.writes
     assert first[0] == 0x10 and b"early" in first and b"later" not in first
     assert b"early" not in after_no_connack

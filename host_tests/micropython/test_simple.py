@@ -124,7 +124,9 @@ for options in (
     {"ssl_params": {"cadata": ours, "server_hostname": "other.local"}},
     {},
     {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)},
+    {"ssl": ssl},
     {"verify": False},
+    {"ssl": ssl, "verify": False},
 ):
     try:
         client = MQTTClient("secure", "127.0.0.1", port, **dict({"ssl": True}, **options))
@@ -135,4 +137,4 @@ for options in (
         print("refused")
 """
     said = run(script, server.port, ours.cert.read_bytes(), stranger.cert.read_bytes())
-    assert said == ["sent", "refused", "refused", "refused", "refused", "sent"]
+    assert said == ["sent"] + ["refused"] * 5 + ["sent"] * 2

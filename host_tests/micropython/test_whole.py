@@ -1,6 +1,9 @@
 """The whole firmware on unix MicroPython: a wake as a process, its flash, and its targets."""
 
 import json
+import socket
+import threading
+from select import select
 
 import pytest
 
@@ -38,6 +41,42 @@ def test_wakes_as_fresh_processes_report_raise_an_alarm_and_obey(broker, request
     assert heard["answers"].payload == b'{"command":"read","ok":true,"result":{"level":0.33}}'
     assert heard["answers"].properties.CorrelationData == b"7"
     assert json.loads(heard["acme/izmir/d1/alarm"].payload)["level"] == "low"
+
+
+def relay(listener, port, cut_at):
+    """One connection, which ends at the first bytes in either direction that begin with `cut_at`."""
+    with listener.accept()[0] as device, socket.create_connection(("127.0.0.1", port)) as broker:
+        while ready := select([device, broker], [], [], 20)[0]:
+            data = ready[0].recv(4096)
+            if not data or data[0] == cut_at:
+                return
+            (broker if ready[0] is device else device).sendall(data)
+
+
+def test_an_alarm_survives_mosquitto_losing_the_session_and_the_link_losing_that_news(
+    start_mosquitto, tmp_path
+):
+    def wake(cut_at=None):
+        thread = threading.Thread(target=relay, args=(listener, server.port, cut_at), daemon=True)
+        thread.start()
+        micropython("-m", "wakepost_node.hw.unix", tmp_path, 900_000)
+        thread.join(20)
+
+    server = start_mosquitto()
+    (tmp_path / "user").mkdir()
+    (tmp_path / "user" / "tank.py").write_text(SENSOR, encoding="utf-8")
+    with socket.create_server(("127.0.0.1", 0)) as listener, Paho(server.url) as cloud:
+        values = {"sensors": [{"driver": "tank"}], "thresholds": {"level": {"below": 0.5}}}
+        (tmp_path / "wakepost.json").write_text(
+            json.dumps(settings(port=listener.getsockname()[1], **values))
+        )
+        cloud.subscribe("acme/izmir/d1/alarm", qos=2)
+        wake(cut_at=0x62)  # PUBREL
+        Paho(server.url, client_id="d1").close()  # a clean start, which ends the device's session
+        wake(cut_at=0x20)  # CONNACK
+        assert not cloud.messages
+        wake()
+        assert json.loads(cloud.payloads()[0])["level"] == "low"
 
 
 def test_payloads_are_the_same_bytes_on_both_interpreters():

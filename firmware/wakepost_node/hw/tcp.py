@@ -52,13 +52,21 @@ class Tcp:
             )
 
     async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
+        self.send(data, timeout_ms)
+
+    async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
+        return self.recv(buffer, timeout_ms)
+
+    def send(self, data: bytes | memoryview, timeout_ms: int) -> None:
         deadline_ms = self.ticks_ms() + timeout_ms
         while (count := self._socket.write(data) or 0) < len(data):
-            data = data[count:]
+            if count:  # a large message on a slow link is no stall
+                data = data[count:]
+                deadline_ms = self.ticks_ms() + timeout_ms
             if not self._wait(select.POLLOUT, deadline_ms):
                 raise OSError(errno.ETIMEDOUT)
 
-    async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
+    def recv(self, buffer: memoryview, timeout_ms: int) -> int:
         deadline_ms = self.ticks_ms() + timeout_ms
         while (count := self._socket.readinto(buffer)) is None:
             if not self._wait(select.POLLIN, deadline_ms):

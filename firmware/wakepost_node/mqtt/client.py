@@ -1,10 +1,14 @@
 """An MQTT 5 client whose session can outlive a reboot.
 
-`connect`, `publish` and `subscribe` only queue. `poll` sends all that the broker's limits allow in one
+`connect`, `publish` and the like only queue. `poll` sends all that the broker's limits allow in one
 write, and reads what comes back. Queueing is what lets messages ride behind CONNECT, and shows whether
 a topic will repeat and so deserves an alias.
+
+Only `poll` and `flush` do I/O. They are a few lines over plain methods, which a
+blocking caller can use in their place, since on MicroPython each call of a coroutine allocates.
 """
 
+from collections import namedtuple
 from errno import ETIMEDOUT
 
 from wakepost_node.mqtt.codec import MQTTError, Reader, encode_properties, field, put_varint, sized, word
@@ -48,7 +52,6 @@ _MAXIMUM_QOS = const(0x24)
 _RETAIN_AVAILABLE = const(0x25)
 _MAXIMUM_PACKET_SIZE = const(0x27)
 
-
 _FAILURE = const(0x80)
 _PROTOCOL_ERROR = const(0x82)
 _TOPIC_ALIAS_INVALID = const(0x94)
@@ -58,20 +61,12 @@ _RETAIN_NOT_SUPPORTED = const(0x9A)
 _QOS_NOT_SUPPORTED = const(0x9B)
 
 _NO_LIMIT = const(0x10000004)
-_MAX_OUT = const(1024)
+_IN_SIZE = const(128)  # each buffer grows for one large packet, and then shrinks again
+_OUT_SIZE = const(1024)
 _MAX_QUEUED = const(64)
 _MAX_TOPICS = const(16)
 
-
-class Message:
-    def __init__(self, header: int, reader: Reader) -> None:
-        self.qos = header >> 1 & 3
-        self.retain = header & 1
-        self.dup = header & _DUP
-        self.topic = reader.field()
-        self.packet_id = self.qos and reader.number(2)
-        self.properties = reader.properties()
-        self.payload = reader.data[reader.at :]
+Message = namedtuple("Message", "topic payload qos retain dup packet_id properties")
 
 
 class Client:
@@ -89,8 +84,9 @@ class Client:
         self.sent = 0  # how many of them are in flight on this connection
         self.last_id = 0
         self.received: set[int] = set()  # incoming QoS 2 identifiers that await PUBREL
-        self._in = memoryview(bytearray(size))
-        self._out = bytearray(min(2 * size, _MAX_OUT))
+        self._size = size
+        self._in = memoryview(bytearray(_IN_SIZE))
+        self._out = bytearray(min(size, _OUT_SIZE))
 
     def on_result(self, packet_id: int, reason: int) -> None:
         """Called once for each request as it finishes. Override it to do other than raise refusals."""
@@ -102,7 +98,6 @@ class Client:
 
     def connect(
         self,
-        stream: "Stream",
         clean_start: bool = False,
         keep_alive_s: int = 60,
         user: bytes | None = None,
@@ -114,16 +109,15 @@ class Client:
         """`will` is the arguments of `publish`. `early` lets QoS 0 and 1 go without waiting for CONNACK."""
         for index in range(self.sent):
             self._mark(index, _DUP)  # [MQTT-3.3.1-1]
-        self.stream = stream
         self.keep_alive_s = keep_alive_s
         self.connack: dict[int, Any] | None = None
         self.sent = self._start = self._end = self._used = self._since_ms = 0
         # `_since_ms` is when the wait for an answer began, or if not `_timing`, when the last one came.
         self._timing = self._pinged = False
         self._aliases: dict[bytes, int] = {}
-        asked = {_RECEIVE_MAXIMUM: 2, _MAXIMUM_PACKET_SIZE: len(self._in)}
+        asked = {_RECEIVE_MAXIMUM: 2, _MAXIMUM_PACKET_SIZE: self._size}
         asked.update(properties or {})
-        self._topics = [b""] * asked.get(_TOPIC_ALIAS_MAXIMUM, 0)  # by the broker's alias, less one
+        self._topics = dict.fromkeys(range(1, asked.get(_TOPIC_ALIAS_MAXIMUM, 0) + 1), b"")  # the broker's
         # If no CONNACK comes, stale limits may be why, so the next connection will wait for it.
         self._quota = early * self.limits[0]
         self.limits[0] = 0
@@ -163,60 +157,49 @@ class Client:
         self._pinged = True
         self._put_packet(_PINGREQ, b"")
 
+    def disconnect(self, reason: int = 0) -> None:
+        """Reason 4 asks for the will to be published, after its delay."""
+        self._quota = 0
+        self._put_packet(_DISCONNECT, bytes((reason,)) if reason else b"")
+
     def idle(self) -> bool:
         """Whether the broker has answered everything."""
         return not (self.connack is None or self.queue or self._pinged)
 
-    async def disconnect(self, reason: int = 0) -> None:
-        """Reason 4 asks for the will to be published, after its delay."""
-        self._put_packet(_DISCONNECT, bytes((reason,)) if reason else b"")
-        await self._write()
+    async def flush(self, stream: "Stream") -> None:
+        while data := self.outgoing():
+            await stream.write(data, self.timeout_ms)
 
-    async def poll(self, wait_ms: int) -> Message | None:
+    async def poll(self, stream: "Stream", wait_ms: int) -> Message | None:
         """Sends, then waits up to `wait_ms` for packets. Returns early once anything has come.
 
         A message's acknowledgement leaves with a later call, so handle the message first.
         """
-        if not self._frame():
-            timeout_ms = min(self.timeout_ms, self.keep_alive_s * 500 or _NO_LIMIT)
-            # A ping leaves early enough for silence to be noticed within the keep-alive.
-            quiet_ms = self.keep_alive_s * 1000 - timeout_ms
-            if self.idle() and 0 < quiet_ms <= self.ticks_ms() - self._since_ms:
-                self.ping()
-            if self._used or self.sent < len(self.queue):
-                await self.flush()
-            if not self._timing and not self.idle():
-                self._timing = True
-                self._since_ms = self.ticks_ms()
-            due_ms = self._since_ms + (timeout_ms if self._timing else quiet_ms)
-            if self._timing or quiet_ms > 0:
-                wait_ms = min(wait_ms, due_ms - self.ticks_ms())
-
-            self._end -= self._start
-            if self._end:
-                self._in[: self._end] = bytes(self._in[self._start : self._start + self._end])
-            self._start = 0
-            count = await self.stream.readinto(self._in[self._end :], max(wait_ms, 0))
-            self._end += count
-            if not count and self._timing and self.ticks_ms() >= due_ms:
-                raise OSError(ETIMEDOUT)
-        while end := self._frame():
-            if message := self._handle(end):
+        if not self.has_packet():
+            while data := self.outgoing(True):
+                await stream.write(data, self.timeout_ms)
+            self.filled(await stream.readinto(self.room(), self.patience(wait_ms)))
+        while self.has_packet():
+            if message := self.handle():
                 return message
         return None
 
-    async def flush(self) -> None:
-        queue = self.queue
-        while self.sent < min(len(queue), self._quota):
-            packet_id, header, topic, payload, properties = queue[self.sent]
+    def outgoing(self, may_ping: bool = False) -> memoryview | None:
+        """The next bytes to write, which must be done before any other call."""
+        if may_ping and self.keep_alive_s and self.idle() and not self.patience(1):
+            self.ping()
+        if not self._used and len(self._out) > _OUT_SIZE:
+            self._out = bytearray(_OUT_SIZE)
+        while self.sent < min(len(self.queue), self._quota):
+            packet_id, header, topic, payload, properties = self.queue[self.sent]
             if header & _QOS_2 and self.connack is None:
                 break  # the session may turn out to be gone
             # Room for the worst case: two lengths of 4 bytes, an identifier and an alias.
             room = len(topic) + len(payload) + len(properties) + 16
             if self._used + room > len(self._out):
-                await self._write()
-                if room > len(self._out):
-                    self._out = bytearray(room)
+                if self._used:
+                    break
+                self._out = bytearray(room)
             self.sent += 1
             if header & _RELEASED:
                 self._put_packet(_PUBREL, word(packet_id))
@@ -224,7 +207,73 @@ class Client:
                 self._encode(packet_id, header, topic, payload, properties)
             else:
                 self._put_packet(header & ~_DUP, word(packet_id) + sized(properties) + field(topic) + payload)
-        await self._write()
+        if not self._used:
+            return None
+        self.checkpoint()
+        used, self._used = self._used, 0
+        return memoryview(self._out)[:used]
+
+    def patience(self, wait_ms: int) -> int:
+        """How much of `wait_ms` can pass before an answer is overdue or a ping is due."""
+        now_ms = self.ticks_ms()
+        if not self._timing and not self.idle():
+            self._timing = True
+            self._since_ms = now_ms
+        span_ms = min(self.timeout_ms, self.keep_alive_s * 500 or _NO_LIMIT)
+        if not self._timing:
+            if not self.keep_alive_s:
+                return wait_ms
+            # A ping leaves early enough for silence to be noticed within the keep-alive.
+            span_ms = self.keep_alive_s * 1000 - span_ms
+        return max(min(wait_ms, self._since_ms + span_ms - now_ms), 0)
+
+    def room(self) -> memoryview:
+        """Where to read to, while there is no whole packet."""
+        before, start = self._in, self._start
+        size = max(self._frame() - start, _IN_SIZE)
+        if size != len(before):
+            self._in = memoryview(bytearray(size))
+        self._start = 0
+        self._end -= start
+        if self._end:
+            self._in[: self._end] = before[start : start + self._end]
+        return self._in[self._end :]
+
+    def filled(self, count: int) -> None:
+        """Takes how many bytes were read into `room`."""
+        self._end += count
+        if not count and self._timing and not self.patience(1):
+            raise OSError(ETIMEDOUT)
+
+    def has_packet(self) -> bool:
+        return self._frame() <= self._end
+
+    def handle(self) -> Message | None:
+        """Takes the packet that is there."""
+        data = self._in
+        header = data[self._start]
+        at = self._start + 2
+        while data[at - 1] > 127:
+            at += 1
+        self._start = end = self._frame()
+        if (header == _CONNACK) != (self.connack is None):  # [MQTT-3.2.0-1], [MQTT-3.2.0-2]
+            raise MQTTError(_PROTOCOL_ERROR)
+        if header == _PINGRESP:
+            self._pinged = False
+            self._progress()
+        elif header == _DISCONNECT:
+            raise MQTTError(data[at] if at < end else 0)
+        elif header == _CONNACK:
+            self._greeted(Reader(data[at:end]))
+        elif header & 0xF0 == _PUBLISH:
+            return self._deliver(header, Reader(data[at:end]))
+        elif header < _PUBACK or end - at < 2:
+            raise MQTTError(_PROTOCOL_ERROR)
+        else:
+            # The reason code ends a SUBACK for one filter. In a PUBACK it is third, or absent for success.
+            reason = data[end - 1] if header >= _SUBACK else end - at > 2 and data[at + 2]
+            self._answered(header, data[at] << 8 | data[at + 1], int(reason))
+        return None
 
     def _request(self, header: int, topic: bytes, payload: bytes, properties: "dict[int, Any] | None") -> int:
         if len(self.queue) >= _MAX_QUEUED:
@@ -308,16 +357,8 @@ class Client:
             aliases[topic] = taken + 1
         return aliases[topic]
 
-    async def _write(self) -> None:
-        if self._used:
-            self.checkpoint()
-            await self.stream.write(memoryview(self._out)[: self._used], self.timeout_ms)
-            self._used = 0
-            if len(self._out) > _MAX_OUT:
-                self._out = bytearray(_MAX_OUT)
-
     def _frame(self) -> int:
-        """Where the next packet ends, or 0 if it is not all here."""
+        """Where the next packet ends. Until its length has come, that is just past what there is."""
         at = self._start + 1
         size = shift = 0
         while at < self._end:
@@ -325,38 +366,11 @@ class Client:
             size |= (byte & 127) << shift
             shift += 7
             at += 1
-            if at - self._start + size > len(self._in) or shift > 28:
+            if at - self._start + size > self._size or shift > 28:
                 raise MQTTError(_PACKET_TOO_LARGE)
             if byte < 128:
-                return at + size if at + size <= self._end else 0
-        return 0
-
-    def _handle(self, end: int) -> Message | None:
-        data = self._in
-        header = data[self._start]
-        at = self._start + 2
-        while data[at - 1] > 127:
-            at += 1
-        self._start = end
-        if (header == _CONNACK) != (self.connack is None):  # [MQTT-3.2.0-1], [MQTT-3.2.0-2]
-            raise MQTTError(_PROTOCOL_ERROR)
-        if header == _PINGRESP:
-            self._pinged = False
-            if not self.sent:
-                self._progress()
-        elif header == _DISCONNECT:
-            raise MQTTError(data[at] if at < end else 0)
-        elif header == _CONNACK:
-            self._greeted(Reader(bytes(data[at:end])))
-        elif header & 0xF0 == _PUBLISH:
-            return self._deliver(Message(header, Reader(bytes(data[at:end]))))
-        elif header < _PUBACK or end - at < 2:
-            raise MQTTError(_PROTOCOL_ERROR)
-        else:
-            # The reason code ends a SUBACK for one filter. In a PUBACK it is third, or absent for success.
-            reason = data[end - 1] if header >= _SUBACK else end - at > 2 and data[at + 2]
-            self._answered(header, data[at] << 8 | data[at + 1], int(reason))
-        return None
+                return at + size
+        return self._end + 1
 
     def _progress(self) -> None:
         self._timing = False
@@ -393,20 +407,23 @@ class Client:
             for index in range(len(self.queue)):
                 self._mark(index, 0, _RELEASED | _DUP)
 
-    def _deliver(self, message: Message) -> Message | None:
-        alias = message.properties.pop(_TOPIC_ALIAS, 0)
-        if alias:
-            if alias > len(self._topics) or not (topic := message.topic or self._topics[alias - 1]):
+    def _deliver(self, header: int, reader: Reader) -> Message | None:
+        qos, dup = header >> 1 & 3, header & _DUP
+        topic = reader.field()
+        packet_id = qos and reader.number(2)
+        properties = reader.properties()
+        if alias := properties.pop(_TOPIC_ALIAS, 0):
+            if alias not in self._topics or not (topic := topic or self._topics[alias]):
                 raise MQTTError(_TOPIC_ALIAS_INVALID)
-            message.topic = self._topics[alias - 1] = topic
-        if message.qos:
-            self._put_packet(_PUBACK if message.qos == 1 else _PUBREC, word(message.packet_id))
-        if message.qos == 2:
+            self._topics[alias] = topic
+        if qos:
+            self._put_packet(_PUBACK if qos == 1 else _PUBREC, word(packet_id))
+        if qos == 2:
             # Without DUP it is new: the identifier is left from a session whose end we never heard of.
-            if message.dup and message.packet_id in self.received:
+            if dup and packet_id in self.received:
                 return None
-            self.received.add(message.packet_id)
-        return message
+            self.received.add(packet_id)
+        return Message(topic, bytes(reader.data[reader.at :]), qos, header & 1, dup, packet_id, properties)
 
     def _answered(self, header: int, packet_id: int, reason: int) -> None:
         if header == _PUBREL:
@@ -414,7 +431,7 @@ class Client:
             return self._put_packet(_PUBCOMP, word(packet_id))
         index = self._find(packet_id)
         if 0 <= index < self.sent:
-            if not index:
+            if not index:  # so that other answers cannot hide one that never comes
                 self._progress()
             if header == _PUBREC and reason < _FAILURE:
                 self._mark(index, _RELEASED)

@@ -9,8 +9,11 @@ if TYPE_CHECKING:
 _MALFORMED = const(0x81)
 
 
-class MQTTError(Exception):
-    """A refusal or a broken rule. `args[0]` is the reason code, and any more is the broker's own text."""
+class MQTTError(OSError):
+    """A refusal or a broken rule. `args[0]` is the reason code, and any more is the broker's own text.
+
+    It is an `OSError` because an MQTT 5 broker says why it hangs up, and scripts reconnect on `OSError`.
+    """
 
 
 def put_varint(buffer: bytearray, at: int, value: int) -> int:
@@ -64,7 +67,7 @@ class Reader:
     # a (s)tring or binary data, or a (p)air of strings.
     TYPES = ".14s....ss.v.....4s2.ss141s.s..s.22211p4111"
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | memoryview) -> None:
         self.data = data
         self.at = 0
 
@@ -72,7 +75,7 @@ class Reader:
         self.at += size
         if self.at > len(self.data):
             raise MQTTError(_MALFORMED)
-        return self.data[self.at - size : self.at]
+        return bytes(self.data[self.at - size : self.at])
 
     def number(self, size: int) -> int:
         return int.from_bytes(self.take(size), "big")

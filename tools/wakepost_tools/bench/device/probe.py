@@ -63,7 +63,7 @@ class Ours:
         self._tcp = __import__("wakepost_node.hw.tcp", None, None, ["Tcp"]).Tcp()
         self._tcp.dial("127.0.0.1", port, 5000)
         self._client = Client(b"d7", self._tcp.ticks_ms)
-        self._client.connect(self._tcp, True)
+        self._client.connect(True)
         self.publish(0)
 
     def publish(self, count: int) -> None:
@@ -74,16 +74,17 @@ class Ours:
             pass
 
     def disconnect(self) -> None:
-        coroutine: Any = self._client.disconnect()
+        self._client.disconnect()
+        coroutine: Any = self._client.flush(self._tcp)
         for _ in coroutine:
             pass
 
     async def _finish(self) -> None:
-        await self._client.flush()
+        await self._client.flush(self._tcp)
         # A radio's round trip. On loopback the acknowledgements would otherwise be read one by one, or not.
         time.sleep(0.1)
         while not self._client.idle():
-            await self._client.poll(5000)
+            await self._client.poll(self._tcp, 5000)
 
 
 class Blocking:

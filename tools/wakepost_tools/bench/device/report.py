@@ -46,9 +46,9 @@ from wakepost_node.mqtt.client import Client
 tcp = Tcp()
 tcp.dial("127.0.0.1", {1}, 5000)
 client = Client(b"d7", tcp.ticks_ms)
-client.connect(tcp, True)
+client.connect(True)
 while not client.idle():
-    list(client.poll(5000))
+    list(client.poll(tcp, 5000))
 """
 
 
@@ -82,14 +82,14 @@ class Bench:
         )
         client = self._size("wakepost_node/mqtt/*")
         socket = self._size("wakepost_node/hw/tcp")
-        wrapper = self._size("wakepost_node/simple") + self._size("wakepost_node/hw/blocking")
+        wrapper = self._size("wakepost_node/simple")
         return [
             Row("Round trips in a routine wake", routine["round_trips"], peer_one["round_trips"], 1),
             Row("The same with 20 waiting readings", twenty["round_trips"], peer_twenty["round_trips"], 1),
             Row("Socket writes in a routine wake", routine["writes"], peer_one["writes"], 2),
             Row("Bytes up for 20 readings, client alone", alone["bytes_up"], peer_twenty["bytes_up"], 1100),
             Row("Heap allocated a publish, in a run of 20", heap["publish"], peer["publish"], 160),
-            Row("  through MQTTClient, one at a time", facade["publish"], peer["publish"]),
+            Row("  through MQTTClient, one at a time", facade["publish"], peer["publish"], peer["publish"]),
             Row("Bytes of .mpy: the client", client, None, 6400),
             Row("  with its socket", client + socket, self._size("umqtt/*")),
             Row("  and with MQTTClient", client + socket + wrapper),

@@ -1,0 +1,159 @@
+"""Scripts as people write them for umqtt.simple. With only the import changed, they print the same."""
+
+from pathlib import Path
+
+import pytest
+
+from host_tests.support.micropython import micropython
+from host_tests.support.paho import Paho
+from host_tests.support.processes import gateway_server, mosquitto_server
+from wakepost_tools.bench.device.umqtt import fetch_umqtt
+
+PRELUDE = """
+import time
+from {module} import MQTTClient
+
+ROOT = "{module}/{name}/"
+
+def make(name="script", **options):
+    client = MQTTClient(ROOT + name, "127.0.0.1", {port}, **options)
+    client.set_callback(lambda topic, message: print(topic[len(ROOT):], len(message), message[:20]))
+    return client
+
+def connected(name="script", clean=True, **options):
+    client = make(name, **options)
+    client.connect(clean)
+    return client
+"""
+
+SCRIPTS = {
+    "large payloads both ways": """
+client = connected()
+client.subscribe(ROOT + "big", 1)
+other = connected("other")
+for size in (0, 127, 5000, 100000, 3):
+    other.publish(ROOT + "big", b"x" * size, qos=1)
+    client.wait_msg()
+""",
+    "bytes, buffers and text that is not ASCII": """
+client = connected(user="", password="")
+topic = (ROOT + "baño").encode()
+client.subscribe(topic)
+for payload in ("21°".encode(), bytearray(b"\\0\\xff"), memoryview(b"abc")[1:], "plain"):
+    client.publish(topic, payload)
+    client.wait_msg()
+""",
+    "a retained message waits for wait_msg": """
+client = connected()
+client.publish(ROOT + "kept", "1", 1, 1)
+client.subscribe(ROOT + "kept")
+time.sleep(0.1)
+client.publish(ROOT + "status", "online")
+client.ping()
+print("waiting")
+client.wait_msg()
+""",
+    "check_msg in a loop, and a callback that answers": """
+def answer(topic, message):
+    heard.append(message)
+    if len(heard) < 30:
+        client.publish(topic, str(len(heard)))
+heard = []
+client = connected(keepalive=60)
+client.set_callback(answer)
+client.subscribe(ROOT + "echo", 1)
+client.publish(ROOT + "echo", "0")
+while len(heard) < 30:
+    client.check_msg()
+    time.sleep(0.001)
+print(heard)
+""",
+    "a lasting session": """
+client = connected(clean=False)
+client.subscribe(ROOT + "mail", 1)
+client.disconnect()
+other = connected("other")
+for count in range(5):
+    other.publish(ROOT + "mail", str(count), qos=1)
+print(bool(client.connect(clean_session=False)))
+for _ in range(5):
+    client.wait_msg()
+""",
+    "reconnecting on OSError after a takeover": """
+client = connected()
+rival = connected()
+try:
+    client.wait_msg()
+except OSError:
+    client.connect()
+client.subscribe(ROOT + "back")
+client.publish(ROOT + "back", client.client_id[len(ROOT):])
+client.wait_msg()
+""",
+    "a will": """
+client = connected()
+client.subscribe(ROOT + "will", 1)
+mortal = make("mortal")
+mortal.set_last_will(ROOT + "will", "gone", qos=1)
+mortal.connect()
+(getattr(mortal, "sock", None) or mortal._tcp).close()
+client.wait_msg()
+""",
+    "mistakes raise": """
+client = connected()
+try:
+    client.publish(ROOT + "number", 21)
+except TypeError:
+    print("not a payload")
+client.disconnect()
+for action in (lambda: client.publish(ROOT + "late", "x"), client.ping, client.check_msg, client.disconnect):
+    try:
+        action()
+    except OSError:
+        print("closed")
+""",
+}
+
+
+@pytest.fixture(scope="module", params=[mosquitto_server, gateway_server])
+def broker(request, tmp_path_factory):
+    server = request.param(tmp_path_factory.mktemp("broker")).start()
+    yield server
+    server.kill()
+
+
+def run(script, broker, name, module="wakepost_node.simple", **options):
+    return micropython("-c", PRELUDE.format(module=module, port=broker.port, name=name) + script, **options)
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_it_prints_the_same(name, broker):
+    theirs = run(SCRIPTS[name], broker, name, "umqtt.simple", path=fetch_umqtt())
+    assert theirs and run(SCRIPTS[name], broker, name) == theirs
+
+
+def test_a_message_queued_ahead_of_a_clean_connect_is_sent(broker):
+    script = """
+client = make()
+client.publish(ROOT + "early", "21°", retain=True, qos=1, wait=False)
+client.connect()
+client.subscribe(ROOT + "early")
+client.wait_msg(20)
+try:
+    client.publish(ROOT + "early", "x", qos=3)
+except ValueError as error:
+    print(error)
+"""
+    assert run(script, broker, "queued") == "b'early' 4 b'21\\xc2\\xb0'\nqos must be 0, 1 or 2\n"
+
+
+def test_the_manuals_first_examples_run(broker):
+    manual = (Path(__file__).parents[2] / "docs" / "client.md").read_text(encoding="utf-8")
+    moving, properties = (block.split("```")[0] for block in manual.split("```python")[1:3])
+    script = moving.replace("client.disconnect()", properties + "client.disconnect()")
+    script = script.replace('"192.168.1.10", user="shed", password="secret"', f'"127.0.0.1", {broker.port}')
+    with Paho(broker.url) as other:
+        other.publish("shed/command", b"open", retain=True)
+        other.subscribe("pump/command")
+        assert micropython("-c", script) == "b'shed/command' b'open'\n"
+        assert other.receive()[0].properties.UserProperty == [("by", "shed")]
