@@ -6,7 +6,7 @@ from binascii import crc32
 from wakepost_node import const, sensors
 from wakepost_node.config import check_config
 from wakepost_node.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC
-from wakepost_node.payload import describe, encode
+from wakepost_node.payload import describe, encode, members
 from wakepost_node.state import BUILT_IN_COMMANDS, state
 
 TYPE_CHECKING = const(False)
@@ -37,13 +37,13 @@ async def _obey(device: "Device", session: "Session", message: "Message") -> Non
     name = request.get("command")
     topic = message.properties.get(RESPONSE_TOPIC, b"")
     reply = session.begin_command(
-        identity, topic, correlation, _reply(name, "error", "interrupted by a reset")
+        identity, topic, correlation, _reply(name, "error", '"interrupted by a reset"')
     )
     device.board.note("command", correlation)
     try:
         reply.payload = _reply(name, "result", await _run(device, name, request))
     except Exception as error:
-        reply.payload = _reply(name, "error", describe(error))
+        reply.payload = _reply(name, "error", encode(describe(error)))
     session.store()
 
 
@@ -61,26 +61,30 @@ def _request(payload: bytes) -> "dict[str, Any]":
     return request if isinstance(request, dict) and isinstance(request.get("command"), str) else {}
 
 
-def _reply(name: str | None, key: str, value: object) -> str:
-    reply = {"command": name and name[:40], "ok": key == "result"}
-    text = encode(reply if value is None else dict(reply, **{key: value}))
+def _reply(name: str | None, key: str, value: str) -> str:
+    """`value` is JSON."""
+    reply = {"command": encode(name and name[:40]), "ok": encode(key == "result")}
+    if value != "null":
+        reply[key] = value
+    text = "{%s}" % members(reply)
     if len(text) > _MAX_REPLY:
         raise ValueError("it ran, but its result is over %d characters" % _MAX_REPLY)
     return text
 
 
-async def _run(device: "Device", name: str | None, request: "dict[str, Any]") -> object:
+async def _run(device: "Device", name: str | None, request: "dict[str, Any]") -> str:
+    """Returns the result as JSON."""
     if name == "status":
-        return state(device)
+        return encode(state(device))
     if name == "read":
-        return {field: _parse(value.encode()) for field, value in (await device.sample()).items()}
+        return "{%s}" % members(await device.sample())
     if name == "reboot":
         device.restart = True
-        return None
+        return "null"
     if name == "set":
-        return _set_output(device, request.get("output"), request.get("value"))
+        return encode(_set_output(device, request.get("output"), request.get("value")))
     if name in device.settings.commands:
-        return await device.board.load(str(name)).run(device.board, request)
+        return encode(await device.board.load(str(name)).run(device.board, request))
     if name is None:
         raise ValueError('expected JSON such as {"command":"status"}')
     known = ", ".join(sorted(list(BUILT_IN_COMMANDS) + device.settings.commands))

@@ -41,6 +41,9 @@ async def wake(board: "Board") -> int:
             memory.sample_at = memory.report_at = 0
     except Exception as error:
         device.back_off(describe(error))
+        # Work that is still overdue would wake the board at once, to fail again.
+        if min(memory.sample_at, memory.report_at) <= board.time_ms():
+            memory.sample_at = memory.report_at = memory.retry_at
     sleep_ms = _until_next_wake_ms(device)
     device.end_wake()
     return sleep_ms

@@ -5,7 +5,7 @@ from wakepost_node.backlog import Backlog
 from wakepost_node.files import Files
 from wakepost_node.memory import STATE, Memory
 from wakepost_node.notes import Notes
-from wakepost_node.payload import encode
+from wakepost_node.payload import members
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -164,10 +164,9 @@ class Device:
         return memory.seq
 
     def add(self, backlog: Backlog, values: dict[str, str]) -> None:
-        body = ",".join([encode(name) + ":" + values[name] for name in sorted(values)])
         seq = self.next_seq()
         self.board.note(backlog.kind, seq)
-        backlog.add(seq, self.board.time_ms() // 1000, body.encode())
+        backlog.add(seq, self.board.time_ms() // 1000, members(values).encode())
 
     def _make_room(self) -> bool:
         return self.telemetry.drop_oldest()

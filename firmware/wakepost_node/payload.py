@@ -30,12 +30,17 @@ def encode(value: object, decimals: int = 3) -> str:
             return '"%s"' % value
         return '"%s"' % "".join([_escape(character) for character in value])
     if isinstance(value, dict):
-        return "{%s}" % ",".join([encode(str(key)) + ":" + encode(value[key]) for key in sorted(value)])
+        return "{%s}" % members({str(key): encode(value[key]) for key in value})
     if isinstance(value, (list, tuple)):
         return "[%s]" % ",".join([encode(item) for item in value])
     if value is None:
         return "null"
     raise ValueError("JSON cannot hold a " + type(value).__name__)
+
+
+def members(values: dict[str, str]) -> str:
+    """The inside of an object whose values are JSON already."""
+    return ",".join([encode(name) + ":" + values[name] for name in sorted(values)])
 
 
 def _escape(character: str) -> str:

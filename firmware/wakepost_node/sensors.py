@@ -95,5 +95,10 @@ def battery_v(device: "Device") -> float | None:
     battery = device.settings.battery
     if not battery:
         return None
-    volts: float = device.board.pins.read_uv(battery["pin"]) * battery.get("divider", 2) / 1e6
+    try:
+        volts: float = device.board.pins.read_uv(battery["pin"]) * battery.get("divider", 2) / 1e6
+    except (OSError, ValueError) as error:
+        device.set_error("battery pin", describe(error))
+        return None
+    device.set_error("battery pin", None)
     return volts if volts > 2 else None  # no board runs on less, so this one is on USB with no battery

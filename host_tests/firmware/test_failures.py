@@ -239,6 +239,58 @@ def test_a_session_lost_during_qos_2_sends_again_with_the_same_seq():
     assert first == again
 
 
+@pytest.mark.parametrize("power_cut", [False, True])
+def test_if_a_lost_connack_may_hide_a_lost_session_another_broker_gets_the_alarm_again(power_cut):
+    """Mosquitto passes it on only at PUBREL, so the first would have gone with the session."""
+    rig = Rig()
+    rig.machine.clock_trusted = False  # so that it looks like any broker
+    node = started(rig=rig, thresholds=HOT)
+    node.link.lose(PUBREL)
+    node.temperature = 31.0
+    node.wake()
+    node.rig.connect("d1").drop()
+    node.link.heal()
+    node.link.downward = lambda packet: None
+    node.wake()
+    if power_cut:
+        node.power_cut()
+    node.link.heal()
+    node.run(200)
+    first, again = node.heard("alarm")
+    assert first == again
+
+
+@pytest.mark.parametrize(("gateway", "lost"), [(True, PUBREL), (True, PUBCOMP), (False, PUBREL)])
+def test_a_lost_connack_repeats_no_alarm_where_that_can_be_avoided(gateway, lost):
+    rig = Rig()
+    rig.machine.clock_trusted = gateway
+    node = started(rig=rig, thresholds=HOT)
+    rig.machine.clock_trusted = False  # as after a reboot
+    node.link.lose(lost)
+    node.temperature = 31.0
+    node.wake()
+    node.link.downward = lambda packet: None
+    node.wake()
+    node.link.heal()
+    node.wake()
+    assert len(node.heard("alarm")) == 1 and not node.link.wires[-1].up[0].clean_start
+
+
+def test_a_fault_ahead_of_the_schedule_backs_off_and_does_not_boot_again_at_once():
+    node = Node(sensors=[{"driver": "pulse", "pin": 4}])
+    node.pins.watch = None
+    node.wake(6)
+    assert node.wake() > 20
+
+
+def test_a_read_gives_the_same_digits_as_the_telemetry():
+    node = started(sensors=[{"driver": "thermometer", "decimals": 5}])
+    node.temperature = 38.42371
+    node.tell("command", b"read")
+    node.wake()
+    assert node.heard("reply")[0]["result"] == {"temperature": 38.42371}
+
+
 def test_a_failed_sensor_is_reported_and_the_others_go_on():
     async def read(board, options):
         return {"depth": depth}

@@ -90,6 +90,18 @@ def test_idle_on_the_way_to_an_address_is_no_failure(desk):
     assert desk.heard("telemetry") and "error" not in board.output
 
 
+def test_a_first_refusal_leaves_time_for_the_next_try_and_for_dhcp(desk):
+    board = desk.board({"wlan_statuses": [202] * 400})  # for 4 s
+    board.boot()
+    assert "error" not in board.output and desk.heard("telemetry")
+
+
+def test_a_handshake_that_times_out_is_called_a_wrong_password_and_ends_the_wait(desk):
+    board = desk.board({"wlan_statuses": [15] * 1500})
+    board.boot()
+    assert "wrong password" in board.output and len(board.world["wlan_statuses"]) > 800
+
+
 def test_a_wrong_password_while_the_router_reboots_is_retried_with_back_off(desk):
     board = desk.board({"access_points": [["shed", "not yet", "aaaaaaaaaaaa", -50]]})
     sleeps = []
@@ -159,6 +171,13 @@ def test_a_modem_is_brought_up_from_any_state_and_powered_down(desk, left_in):
     assert board.world["modem"]["mode"] == "off"
 
 
+def test_names_are_looked_up_over_ppp(desk):
+    board = desk.board({"hosts": {"pi": "127.0.0.1"}}, cellular=CELLULAR, host="pi", ntp="nowhere")
+    board.boot()
+    assert "NTP: cannot find nowhere" in board.output
+    assert "cannot find pi" not in board.output and desk.heard("telemetry")
+
+
 def test_a_wrong_pin_is_tried_only_once(desk):
     board = desk.board({"modem": {"pin": "1234"}}, cellular={**CELLULAR, "sim_pin": "0000"})
     for _ in range(3):
@@ -198,7 +217,8 @@ def test_every_other_driver_reads_and_those_that_fail_are_named(desk):
     world = {
         "i2c": {**SENSIRION, 0x45: {"read": "666600beef92"}, 0x70: {"registers": {2: "0123"}}},
         "dht22": [18.5, 61.2],
-        "ds18b20": {"28aa": -3.25, "28bb": None},
+        "ds18b20": {"28aa": -3.25, "28bb": None, "28cc": "stuck low"},
+        "long_wires": [13],
         "microvolts": {34: 1_250_000},
     }
     sensors = [
@@ -208,6 +228,7 @@ def test_every_other_driver_reads_and_those_that_fail_are_named(desk):
         {"driver": "dht22", "name": "loft", "pin": 5},
         {"driver": "ds18b20", "name": "soil", "pin": 15, "rom": "28aa"},
         {"driver": "ds18b20", "name": "unpowered", "pin": 15, "rom": "28bb"},
+        {"driver": "ds18b20", "name": "shorted", "pin": 15, "rom": "28cc"},
         {"driver": "ds18b20", "name": "which", "pin": 15},
         {"driver": "adc", "name": "level", "unit": "m", "pin": 34, "scale": 2, "offset": -0.5, "decimals": 1},
         {"driver": "digital", "name": "door", "pin": 13, "pull": "up", "invert": True},
@@ -231,7 +252,8 @@ def test_every_other_driver_reads_and_those_that_fail_are_named(desk):
         "noisy": "bad CRC; check the wiring",
         "absent": "OSError: [Errno 19] ENODEV",
         "unpowered": "it did not measure; check its power",
-        "which": "set 'rom' to one of 28aa, 28bb",
+        "which": "set 'rom' to one of 28aa, 28bb, 28cc",
+        "shorted": "its line is stuck low; check the wiring and the pull-up resistor",
         "misspelt": "there is no driver or file named misspelt",
     }
 
@@ -245,6 +267,28 @@ def test_the_example_command_drives_a_held_output(desk):
     assert asked(board, "pin") == [[25, 0], [25, 1], [25, 0]]
     assert [25] in asked(board, "hold") and board.world["holding"]
     assert "error" not in board.output
+
+
+def test_each_queued_command_gets_the_whole_of_the_watchdogs_time(desk):
+    slow = "async def run(board, request):\n  await board.sleep_ms(40_000)"
+    board = desk.board(files={"slow": slow}, commands=["slow"])
+    for _ in range(2):
+        desk.listener.publish(desk.prefix + "command", b"slow", qos=2)
+    assert [board.boot(), board.boot()] == ["deep sleep"] * 2
+    assert [reply["ok"] for reply in desk.heard("reply", 2)][:2] == [True, True]
+
+
+def test_a_battery_that_cannot_be_read_is_reported_and_the_sensors_go_on(desk):
+    board = desk.board(battery={"pin": 5})
+    board.boot()
+    assert board.world["sleep_ms"] > 800_000
+    assert desk.heard("telemetry") and desk.heard("state")[0]["errors"] == {"battery pin": "invalid pin"}
+
+
+def test_a_pin_that_cannot_wake_a_c3_is_reported_and_the_board_still_sleeps(desk):
+    board = desk.board({"chip": "esp32c3"}, sensors=[{"driver": "pulse", "pin": 7}])
+    assert board.boot() == "deep sleep"
+    assert desk.heard("state")[0]["errors"] == {"pin 7": "this pin cannot wake the chip"}
 
 
 @pytest.mark.parametrize("chip", ["esp32", "esp32c3", "esp32c6"])
@@ -322,7 +366,8 @@ def test_the_clock_is_set_from_connack_in_the_boards_own_epoch(desk):
     assert desk.heard("telemetry")[0]["time"] == pytest.approx(time.time(), abs=30)
 
 
-def test_the_manuals_sleeping_script_keeps_a_message_through_an_outage(desk, start_mosquitto):
+@pytest.mark.parametrize(("missed", "kept"), [(1, 2), (34, 31)])
+def test_the_manuals_sleeping_script_keeps_messages_through_an_outage(desk, start_mosquitto, missed, kept):
     manual = (EXAMPLES.parents[1] / "docs" / "client.md").read_text(encoding="utf-8")
     script = manual.split("## Across deep sleep")[1].split("```")[1].removeprefix("python")
     broker = start_mosquitto()
@@ -331,6 +376,6 @@ def test_the_manuals_sleeping_script_keeps_a_message_through_an_outage(desk, sta
     (desk.folder / "main.py").write_text(joined + script.replace('"192.168.1.10"', f'"pi", {broker.port}'))
     with Paho(broker.url) as listener:
         listener.subscribe("shed/temperature")
-        assert board.boot() == "deep sleep"
+        assert {board.boot() for _ in range(missed)} == {"deep sleep"}
         assert board.boot(hosts={"pi": "127.0.0.1"}) == "deep sleep"
-        assert listener.payloads(2) == [b"21.5", b"21.5"]
+        assert listener.payloads(kept) == [b"21.5"] * kept

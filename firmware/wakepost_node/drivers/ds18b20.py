@@ -22,4 +22,6 @@ async def read(board: "Board", options: "dict[str, Any]") -> dict[str, float]:
     # 85 is also what it says after losing power, but then this byte is still at its reset value.
     if temperature == 85 and bus.read_scratch(roms[0])[6] == 0x0C:
         raise ValueError("it did not measure; check its power")
+    if temperature == 0 and not any(bus.read_scratch(roms[0])):  # nothing but zeros passes the CRC
+        raise ValueError("its line is stuck low; check the wiring and the pull-up resistor")
     return {"temperature": temperature}

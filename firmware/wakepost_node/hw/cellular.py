@@ -1,5 +1,7 @@
 """Cellular: a SIM70xx or BG96 modem, brought up with AT commands and then run as PPP."""
 
+import _thread
+
 import machine
 import network
 
@@ -15,6 +17,7 @@ _REGISTERED = ("1", "5")  # at home, or roaming
 _OFF, _WRONG_PIN = "o", "p"  # what the hint remembers
 _GUARD_MS = const(1100)  # the silence around "+++", and the press of PWRKEY
 _MAX_ANSWER = const(2048)
+_RECEIVE_BUFFER = const(8192)  # a whole TCP window, since nothing empties it while TLS computes
 
 
 class Cellular(Link):
@@ -30,7 +33,7 @@ class Cellular(Link):
             options.get("baud", 115200),
             tx=options["tx"],
             rx=options["rx"],
-            rxbuf=2048,
+            rxbuf=_RECEIVE_BUFFER,
         )
         self._switch_on()
         self._command("ATE0")
@@ -63,6 +66,27 @@ class Cellular(Link):
 
     def signal_dbm(self) -> int | None:
         return self._signal_dbm
+
+    def resolve(self, host: str) -> str:
+        """On a thread of its own, since PPP reads the UART only while Python runs.
+
+        A lookup on this thread would block the very code that must take in its answer (MicroPython issue 18737).
+        """
+
+        def look_up() -> None:
+            try:
+                found.append(Link.resolve(self, host))
+            except OSError:
+                found.append("")
+
+        found: list[str] = []
+        _thread.start_new_thread(look_up, ())
+        deadline_ms = self.ticks_ms() + self.settings.timeout_s * 1000
+        while not found and self.ticks_ms() < deadline_ms:
+            self.pause(10)
+        if not any(found):
+            raise OSError("cannot find " + host)
+        return found[0]
 
     def _switch_on(self) -> None:
         known_off = _OFF in self.radio_hint

@@ -32,7 +32,7 @@ class Esp32(Host):
             self.link = Wifi(self.settings, "/")
         else:
             raise ValueError("the settings have neither 'wifi' nor 'cellular'")
-        # Only the link feeds it, since each of its waits has a deadline and a user's code may have none.
+        # The link feeds it, since each of its waits has a deadline. A user's code may have none.
         self.link.feed = feed_watchdog
 
     def time_ms(self) -> int:
@@ -51,6 +51,8 @@ class Esp32(Host):
 
     def note(self, event: str, detail: object) -> None:
         print("wakepost:", event, detail)
+        if event == "command":  # each gets the whole of the watchdog's time, however many were queued
+            self.link.feed()
         led = self.settings.led
         if event == "rejected" and led:
             lit = led.get("level", 1)

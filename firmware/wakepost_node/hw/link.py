@@ -14,13 +14,6 @@ if TYPE_CHECKING:
     from wakepost_node.settings import Settings
 
 
-def resolve(host: str) -> str:
-    """The ESP32 asks mDNS for a name that ends in `.local`."""
-    address = socket.getaddrinfo(host, 0, socket.AF_INET, socket.SOCK_STREAM)[0][-1]
-    # On unix it is a packed `sockaddr_in`.
-    return address[0] if isinstance(address, tuple) else "%d.%d.%d.%d" % tuple(address[4:8])
-
-
 def _read(path: str) -> bytes:
     with open(path, "rb") as file:
         data: bytes = file.read()
@@ -69,8 +62,9 @@ class Link(Tcp):
             address = self._find()
         return self._dial(address, timeout_ms, context)
 
-    async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
-        count = await super().readinto(buffer, timeout_ms)
+    def recv(self, buffer: memoryview, timeout_ms: int) -> int:
+        self.feed()  # in a long drain the answers may always be there already, so that nothing waits
+        count = super().recv(buffer, timeout_ms)
         if count:
             self._address = self._dialled
         return count
@@ -78,7 +72,14 @@ class Link(Tcp):
     async def network_time_ms(self, timeout_ms: int) -> int:
         from wakepost_node.hw.ntp import unix_time_ms
 
-        return unix_time_ms(str(self.settings.ntp), timeout_ms)
+        host, _, port = str(self.settings.ntp).partition(":")
+        return unix_time_ms(self.resolve(host), int(port or 123), timeout_ms)
+
+    def resolve(self, host: str) -> str:
+        """The ESP32 asks mDNS for a name that ends in `.local`."""
+        address = socket.getaddrinfo(host, 0, socket.AF_INET, socket.SOCK_STREAM)[0][-1]
+        # On unix it is a packed `sockaddr_in`.
+        return address[0] if isinstance(address, tuple) else "%d.%d.%d.%d" % tuple(address[4:8])
 
     def pause(self, duration_ms: int) -> None:
         self.feed()
@@ -94,7 +95,7 @@ class Link(Tcp):
     def _find(self) -> str:
         self.feed()
         try:
-            return resolve(self.settings.host)
+            return self.resolve(self.settings.host)
         except OSError:
             if not self.settings.address:
                 raise OSError("cannot find " + self.settings.host)

@@ -7,10 +7,8 @@ import struct
 _EPOCH_S = 2208988800
 
 
-def unix_time_ms(server: str, timeout_ms: int) -> int:
-    """`server` is a host, with or without a port."""
-    host, _, port = server.partition(":")
-    address = socket.getaddrinfo(host, int(port or 123), socket.AF_INET, socket.SOCK_DGRAM)[0][-1]
+def unix_time_ms(server: str, port: int, timeout_ms: int) -> int:
+    address = socket.getaddrinfo(server, port, socket.AF_INET, socket.SOCK_DGRAM)[0][-1]
     stamp = os.urandom(8)  # the answer must echo it, which shows that it answers this request
     udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     try:

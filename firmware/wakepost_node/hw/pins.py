@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _SETTLE_MS = const(5)  # contacts bounce
 _ADC_SAMPLES = const(8)
+_LAST_GPIO_WAKE_PIN = const(5)  # on a C2 or C3
 
 
 def _input(pin: int, pull: str | None, hold: bool = False) -> Pin:
@@ -31,6 +32,9 @@ class Watched:
     """An input whose changes are counted, awake by an interrupt and asleep by waking."""
 
     def __init__(self, number: int, pull: str | None, source: tuple[str, int]) -> None:
+        if source[0] == "wake_on_gpio" and number > _LAST_GPIO_WAKE_PIN:
+            # MicroPython would say so only in `deepsleep`, and the board would stay awake.
+            raise ValueError("this pin cannot wake the chip")
         self._number, self._pull, self._source = number, pull, source[0]
         self._pin = _input(number, pull)
         self._level = self._told = self._pin.value()
@@ -63,7 +67,9 @@ class Pins:
         self._watched: dict[int, Watched] = {}
 
     def read(self, pin: int, pull: str | None) -> int:
-        return _input(pin, pull).value()
+        line = _input(pin, pull)
+        time.sleep_ms(_SETTLE_MS)  # sleep turned the pull resistor off, and a long wire charges slowly
+        return line.value()
 
     def write(self, pin: int, level: int) -> None:
         options: Any = {"value": level, "hold": True}

@@ -10,8 +10,18 @@ if TYPE_CHECKING:
     from typing import Any
 
 _GOT_ADDRESS = const(1010)
-_FAULTS = {200: "the access point went silent", 201: "no access point", 202: "wrong password"}
-_PATIENCE_MS = const(2000)  # the driver tries again by itself, and a first refusal often means nothing
+_IDLE = const(1000)  # a status below this is ESP-IDF's reason for the last failure
+_FAULTS = {
+    15: "wrong password",  # as WPA2 shows it: the handshake times out
+    200: "the access point went silent",
+    201: "no access point",
+    202: "wrong password",
+    204: "wrong password",
+    210: "the access point uses another kind of security",
+    211: "the access point's security is too weak",
+}
+# A first refusal often means nothing, and stays the status while the driver tries again and asks for an address.
+_PATIENCE_MS = const(6000)
 
 
 class Wifi(Link):
@@ -33,8 +43,8 @@ class Wifi(Link):
         while (status := wlan.status()) != _GOT_ADDRESS:
             now_ms = self.ticks_ms()
             if now_ms >= deadline_ms:
-                raise OSError("Wi-Fi: " + _FAULTS.get(status, "no answer (status %d)" % status))
-            if status in _FAULTS:
+                raise OSError("Wi-Fi: " + _FAULTS.get(status, "could not join (status %d)" % status))
+            if status < _IDLE:
                 deadline_ms = min(deadline_ms, now_ms + _PATIENCE_MS)
             self.pause(10)
         self.radio_hint = bssid.hex() if bssid else ""

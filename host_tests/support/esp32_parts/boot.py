@@ -8,6 +8,7 @@ import fake_machine
 import fake_network
 import fake_sensors
 import fake_socket
+import fake_thread
 import fake_time
 import vfs
 import world
@@ -18,6 +19,7 @@ sys.modules.update(
     network=fake_network,
     socket=fake_socket,
     time=fake_time,
+    _thread=fake_thread,
     dht=fake_sensors,
     ds18x20=fake_sensors,
     onewire=fake_sensors,

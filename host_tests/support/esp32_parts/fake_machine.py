@@ -18,6 +18,8 @@ def wake_reason():
 
 def deepsleep(sleep_ms=0):
     assert sleep_ms > 0, "it would sleep for ever"
+    if state["wake_on"].get("7", (0,))[0] > 5:
+        raise ValueError("wake-up pin not supported")
     world.end("deep sleep", DEEPSLEEP_RESET, sleep_ms)
 
 
@@ -56,6 +58,7 @@ class Pin:
         if not 0 <= number < 49:
             raise ValueError("invalid pin")
         self.number, self._pull = number, pull
+        self._charged_at_ms = world.uptime_ms() + 4 if number in state.get("long_wires", ()) else 0
         if mode == Pin.OUT:
             self.value(value)
         if hold:
@@ -63,7 +66,8 @@ class Pin:
 
     def value(self, level=None):
         if level is None:
-            return state["levels"].get(str(self.number), int(self._pull == Pin.PULL_UP))
+            pulled_up = self._pull == Pin.PULL_UP and world.uptime_ms() >= self._charged_at_ms
+            return state["levels"].get(str(self.number), int(pulled_up))
         state["levels"][str(self.number)] = level
         world.record("pin", self.number, level)
         modem.on_pin(self.number, level)
@@ -81,6 +85,8 @@ class ADC:
     ATTN_11DB = 3
 
     def __init__(self, pin, atten):
+        if pin.number == 5:
+            raise ValueError("invalid pin")
         self._pin = pin
 
     def read_uv(self):

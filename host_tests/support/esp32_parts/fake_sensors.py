@@ -38,7 +38,11 @@ class DS18X20:
 
     def read_temp(self, rom):
         temperature = self._temperatures[bytes(rom).hex()]
+        if temperature == "stuck low":
+            return 0.0
         return 85.0 if temperature is None or world.uptime_ms() < self._ready_at_ms else temperature
 
     def read_scratch(self, rom):
+        if self._temperatures[bytes(rom).hex()] == "stuck low":
+            return bytes(9)
         return b"\x50\x05\x4b\x46\x7f\xff\x0c\x10\x1c"

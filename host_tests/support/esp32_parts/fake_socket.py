@@ -3,7 +3,9 @@
 import socket as real
 
 import fake_network
+import fake_thread
 import world
+from fake_modem import modem
 
 AF_INET, SOCK_STREAM, SOCK_DGRAM = real.AF_INET, real.SOCK_STREAM, real.SOCK_DGRAM
 socket = real.socket
@@ -12,6 +14,8 @@ socket = real.socket
 def getaddrinfo(host, port, family, kind):
     if not host.startswith("127."):
         world.record("resolve", host)
+        if modem.state["mode"] == "data" and not fake_thread.running:
+            raise OSError(-202)  # PPP reads the UART only while the main thread runs Python
     address = world.state["hosts"].get(host, host)
     if not fake_network.online or not address.startswith("127."):
         raise OSError(-202)
