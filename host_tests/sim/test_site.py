@@ -7,8 +7,10 @@ from statistics import fmean
 import pytest
 
 from host_tests.support.sim import run_scenario, trace_of, write_scenario
+from wakepost_node import cycle
 from wakepost_tools.sim.plan import example_names, load_plan
 from wakepost_tools.sim.virtual.run import simulate
+from wakepost_tools.sim.virtual.site import Site
 
 
 def probes(duration="1d", devices=2, top=""):
@@ -185,3 +187,14 @@ def test_a_sensor_file_that_needs_a_chip_says_so_until_a_signal_stands_in(tmp_pa
 def test_each_example_runs_clean(name):
     results = simulate(load_plan(name, duration=6 * 3600.0)).results
     assert results.delivered > 100 and not results.violations
+
+
+def test_a_session_that_the_cloud_loses_excuses_a_repeat_even_if_no_connack_says_so():
+    site = Site(load_plan(devices=1), cycle.wake)
+    book = site.ledger.books["sensor-1"]
+    site.scheduler.run(5)
+    book.made("alarm", 1000)
+    book.arrived("alarm", b'{"seq":1000,"level":"ok"}')
+    site.cloud.forget(retained=False)
+    book.arrived("alarm", b'{"seq":1000,"level":"ok"}')
+    assert (site.ledger.repeated["alarm"], site.ledger.violations) == (1, [])

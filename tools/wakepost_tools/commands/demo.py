@@ -9,7 +9,10 @@ from wakepost_tools.options import DURATION
 @wakepost.command()
 @click.option("--duration", type=DURATION, help="Stop after this long, such as 30s.  [default: until Ctrl-C]")
 def demo(duration: float | None) -> None:
-    """Watch sensors, a gateway and a cloud at work, with nothing to set up."""
+    """Watch sensors, a gateway and a cloud at work.
+
+    There is nothing to set up.
+    """
     from wakepost_tools.sim.demo.run import run_demo
     from wakepost_tools.sim.live.stopping import run_stoppable
     from wakepost_tools.sim.scenario import LONGEST_RUN_S

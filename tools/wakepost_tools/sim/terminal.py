@@ -1,5 +1,6 @@
 """`wakepost sim` as a person or a script sees it: progress, the summary or JSON, and the verdict."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -45,6 +46,8 @@ class Terminal:
 
         if report is not None and not report.absolute().parent.is_dir():
             raise UserError(f"Cannot write {report}: there is no folder {report.parent}.")
+        if report is not None and not os.access(report if report.exists() else report.parent, os.W_OK):
+            raise UserError(f"Cannot write {report}: it is read-only, or not yours.")
         with self._progress() as progress:
             outcome = simulate(self.plan, self.engine, progress, self._trace([UPLINK]))
         self._show(outcome.results)

@@ -93,6 +93,7 @@ class Cloud:
 
     def forget(self, retained: bool) -> None:
         """Loses the gateway's session, or everything. The operator then publishes each config again."""
+        self._ledger.uplink_session_began_at = self._scheduler.now  # No CONNACK may ever get to say so.
         if not retained:
             sessions = self._core.broker.sessions
             for session in [each for each in sessions.by_client.values() if each.durable]:
