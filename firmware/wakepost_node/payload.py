@@ -5,12 +5,15 @@ MicroPython, and an ESP32 would print 21.3 as 21.299999.
 """
 
 
-def number(value: float, decimals: int) -> str:
+def number(value: float, decimals: int | None) -> str:
+    """With no `decimals`, it gives the six digits that single precision is sure of, and at least one decimal."""
     if not -1e15 < value < 1e15:
         raise ValueError("a value is not a finite number")
     # The whole part is split off first, so that single precision is spent on the fraction alone.
-    scale = 10**decimals
     whole = int(abs(value))
+    if decimals is None:
+        decimals = max(6 - len(str(whole or "")), 1)
+    scale = 10**decimals
     carry, fraction = divmod(int((abs(value) - whole) * scale + 0.5), scale)
     sign = "-" if value < 0 and (whole or carry or fraction) else ""
     if not decimals:
@@ -18,7 +21,7 @@ def number(value: float, decimals: int) -> str:
     return "%s%d.%s" % (sign, whole + carry, str(scale + fraction)[1:].rstrip("0") or "0")
 
 
-def encode(value: object, decimals: int = 3) -> str:
+def encode(value: object, decimals: int | None = None) -> str:
     if isinstance(value, float):
         return number(value, decimals)
     if isinstance(value, bool):

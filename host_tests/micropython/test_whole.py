@@ -2,6 +2,7 @@
 
 import json
 import socket
+import struct
 import threading
 from select import select
 
@@ -83,6 +84,34 @@ def test_payloads_are_the_same_bytes_on_both_interpreters():
     value = {"z": [0.1 + 0.2, -1e-9, 2.675, 1e14, 7, True, None], "°": 'ñ"\n\x7f', "a": {"b": 0.125, "B": ()}}
     script = f"from wakepost_node.payload import encode; print(encode({value!r}))"
     assert micropython("-c", script) == encode(value) + "\n"
+
+
+@pytest.mark.parametrize("typed", ["0.0005", "21.3", "-9.7", "1006.53", "9999.9", "101325.3"])
+def test_a_threshold_in_single_precision_reads_as_it_was_typed(typed):
+    assert encode(struct.unpack("f", struct.pack("f", float(typed)))[0]) == typed
+
+
+def test_a_link_that_is_slow_but_moving_times_out_no_write_and_starves_no_watchdog():
+    script = """
+from wakepost_node.hw.link import Link
+
+class Slow(Link):
+    now_ms = 0
+    def ticks_ms(self):
+        return self.now_ms
+    def _wait(self, event, deadline_ms):
+        self.now_ms += 400
+        return self.now_ms < deadline_ms
+
+class Socket:
+    write = readinto = lambda self, data: 1
+
+link = Slow(None, "")
+link._socket, link._dialled, link.feed = Socket(), "", lambda: print("fed")
+link.send(bytes(10), 1000)
+print(link.now_ms, link.recv(bytearray(1), 1000))
+"""
+    assert micropython("-c", script).split() == ["fed", "3600", "1"]
 
 
 @pytest.mark.parametrize("case", cases(littlefs_cases))
