@@ -45,6 +45,17 @@ def one(number):
     return pack(number, (topic("telemetry"), b"%d" % number))
 
 
+def test_it_stops_on_sigterm_though_a_script_started_it_in_the_background(start_mosquitto, start_unpack):
+    cloud = start_mosquitto()
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # What a shell does for `&`.
+    try:
+        unpack = start_unpack(cloud)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    unpack.terminate()
+    assert unpack.wait(10) == 0
+
+
 def test_packed_readings_come_out_as_they_went_in(start_mosquitto, start_gateway, start_unpack):
     cloud = start_mosquitto()
     start_unpack(cloud)

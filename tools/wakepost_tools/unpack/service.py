@@ -56,6 +56,7 @@ class Turns:
 def serve(settings: LinkSettings, site: str, group: str | None, folder: Path | None) -> None:
     check_credentials(settings)
     log_to_stderr()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has background jobs ignore it.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     name = sha256(f"{settings.urls[0]} {site}".encode()).hexdigest()[:12]
     folder = folder or user_state_path("wakepost") / "unpack" / name
