@@ -41,7 +41,7 @@ class DataFolder:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            detail = "Stop it, or give this one another data_dir."
+            detail = "Stop it first. A second gateway needs a data_dir of its own."
             raise UserError(f"Another gateway is using the data folder {self.path}. {detail}") from None
         except OSError as error:
             raise UserError(f"Cannot write in the data folder {self.path}: {error.strerror}.") from None
@@ -76,7 +76,9 @@ class DataFolder:
             found = msgspec.json.decode(self.accounts.read_bytes(), type=Accounts)
         except FileNotFoundError:
             return Accounts()
-        except (OSError, msgspec.DecodeError) as error:
+        except OSError as error:
+            raise UserError(f"Cannot read {self.accounts}: {error.strerror}.") from None
+        except msgspec.DecodeError as error:
             raise UserError(f"Cannot read {self.accounts}: {error}. Mend it, or restore a backup.") from None
         if found.format > accounts.FORMAT:
             raise UserError(f"{self.accounts} is from a later Wakepost. Upgrade to read it.")
