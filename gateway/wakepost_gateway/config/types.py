@@ -114,6 +114,11 @@ class TypeTable:
             row = self._rows.get(topic[len(self.site) + len(device) + 2 :])
             if row is not None and row.topic is None:
                 return row
+        elif topic in (
+            f"{self.site}/status",
+            f"{self.site}/packs",
+        ):  # In the cloud, these are the bridge's own.
+            return None
         for row in self._filtered:
             if matches(self.topic_filter(row), topic):
                 return row

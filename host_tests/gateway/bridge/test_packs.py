@@ -218,3 +218,11 @@ def test_what_unpack_would_refuse_travels_alone():
     world.publish([(topic("any"), b"1"), ("other/site/d1/any", b"2"), (topic("any"), b"3")])
     world.drain()
     assert (unpacked(world), world.payloads("any")) == ([(topic("any"), b"1"), (topic("any"), b"3")], [b"2"])
+
+
+def test_no_type_however_wide_can_speak_on_the_bridge_s_own_topics():
+    world = World('[types.all]\ntopic = "#"')
+    world.drain()
+    world.publish([(f"{SITE}/{name}", b"forged") for name in ("status", "packs", "other")])
+    world.drain()
+    assert [each.topic for each in world.received if each.payload == b"forged"] == [f"{SITE}/other"]
