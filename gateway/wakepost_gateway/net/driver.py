@@ -15,10 +15,10 @@ from wakepost_gateway.store.folder import is_damage
 from wakepost_gateway.store.journal import Batch
 
 # A commit costs much the same whatever it holds. So, straight after one, the next waits a little for company:
-GATHER_S = 0.003  # For as long as input keeps coming: up to this, or twice the rest on a slow disk.
-REST_SHARE = (
-    0.15  # If clients queued for the last, this share of its time, for those it answered to come back.
-)
+# while input keeps coming, for up to `GATHER_S`. On a slow disk with clients queued, it also rests for a share
+# of the last commit's time, so that those who were just answered can come back, and gathers for twice that.
+GATHER_S = 0.003
+REST_SHARE = 0.15
 
 
 class Driver:
