@@ -70,8 +70,9 @@ def retained(count: int, start: Starter, folder: Path) -> Findings:
         reader, pinger = _arrive(broker, range(2), _subscribing, packets.SUBACK)
         with closing(reader.socket), closing(pinger.socket):
             stock = (Publish(Message(topic_of(number), b"x" * 64), 0, True) for number in range(count))
-            pinger.send(b"".join(map(encode, stock)))
-            _ping(pinger)
+            last = Publish(Message("stocked", b"x"), 1, True, 2)  # Its answer comes once all are on disk.
+            pinger.send(b"".join(map(encode, [*stock, last])))
+            _expect(pinger, packets.PUBACK, 1)
             started, slowest = time.monotonic(), 0.0
             reader.send(encode(Subscribe(2, [Subscription(f"{SITE}/+/telemetry")])))
             reading = thread.submit(_expect, reader, packets.PUBLISH, count)
