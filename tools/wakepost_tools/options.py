@@ -1,20 +1,13 @@
-"""Types for command-line options that take durations and sizes: `type=DURATION`, `type=SIZE`."""
-
-from collections.abc import Callable
+"""The type of a command-line option that takes a duration: `type=DURATION`."""
 
 import click
 from click.types import FuncParamType
 
 
-def _unit(name: str) -> Callable[[object], float]:
-    def parse(value: object) -> float:
-        from wakepost_gateway.config import units
+def duration(value: object) -> float:
+    from wakepost_gateway.config.units import parse_duration
 
-        return units.parse_duration(value) if name == "duration" else units.parse_size(value)
-
-    parse.__name__ = name
-    return parse
+    return parse_duration(value)
 
 
-DURATION: click.ParamType[float] = FuncParamType(_unit("duration"))
-SIZE: click.ParamType[float] = FuncParamType(_unit("size"))
+DURATION: click.ParamType[float] = FuncParamType(duration)

@@ -70,7 +70,7 @@ class Cellular(Link):
     def resolve(self, host: str) -> str:
         """On a thread of its own, since PPP reads the UART only while Python runs.
 
-        A lookup on this thread would block the very code that must take in its answer (MicroPython issue 18737).
+        A lookup on this thread would block the very code that must take in its answer.
         """
 
         def look_up() -> None:

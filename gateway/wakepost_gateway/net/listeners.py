@@ -67,28 +67,20 @@ def certificates_of(listener: Listener) -> Certificates | None:
     )
 
 
-@contextmanager
-def binding(address: Address) -> Iterator[None]:
-    """Explains a failure to listen."""
+def bind(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        yield
+        listening = socket.create_server(
+            (address.host, address.port), family=family, backlog=BACKLOG, dualstack_ipv6=address.host == "::"
+        )
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             cause = f"port {address.port} is in use. Stop the program that has it, or choose another port"
         else:
             cause = str(error.strerror or error).partition(" (while")[0]
         raise UserError(f"Cannot listen on {address}: {cause}.") from None
-
-
-def bind(address: Address) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    with binding(address):
-        listening = socket.create_server(
-            (address.host, address.port), family=family, backlog=BACKLOG, dualstack_ipv6=address.host == "::"
-        )
-    listening.setsockopt(
-        socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1
-    )  # For clients with no keep-alive that vanish.
+    # A client that has no keep-alive, and vanishes, is then noticed in the end.
+    listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listening
 
