@@ -103,12 +103,9 @@ class Wire:
         return size
 
     def acknowledge(self, call: Call, ack: Ack) -> None:
-        if ack.kind != PUBREC:
-            self.outbound.acknowledge(ack)
-            return
-        position = self.queue.taken - 1 - (self.queue.taken - ack.packet_id) % 65_535
+        position = self.outbound.position_of(ack.packet_id)
         self.outbound.acknowledge(ack)
-        if position in self.parcels:
+        if ack.kind == PUBREC and position in self.parcels:
             call.window.answered(position)
             call.window.sent(position, 4)
 

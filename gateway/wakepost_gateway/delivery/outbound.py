@@ -92,10 +92,13 @@ class Outbound:
         self._runtime.published += 1
         return True
 
+    def position_of(self, packet_id: int) -> int:
+        """The latest position taken that has this identifier."""
+        return self.queue.taken - 1 - (self.queue.taken - packet_id) % PACKET_IDS
+
     def acknowledge(self, ack: Ack) -> None:
         """Takes a PUBACK, PUBREC or PUBCOMP."""
-        newest = self.queue.taken - 1
-        delivery = self.queue.open.get(newest - (newest + 1 - ack.packet_id) % PACKET_IDS)
+        delivery = self.queue.open.get(self.position_of(ack.packet_id))
         if delivery is None:
             if ack.kind == PUBREC and ack.reason < reasons.FAILURE and self.channel is not None:
                 self.channel.send(Ack(PUBREL, ack.packet_id, reasons.PACKET_IDENTIFIER_NOT_FOUND))
