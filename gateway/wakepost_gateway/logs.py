@@ -32,6 +32,8 @@ def log_to_stderr() -> None:
 
 
 def printable(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 

@@ -6,14 +6,10 @@ from typing import Any
 
 import click
 
-from wakepost_gateway import logs
 from wakepost_gateway.config.units import format_duration
+from wakepost_gateway.logs import printable
 
 WIDEST_COLUMN = 60
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else logs.printable(text)
 
 
 def say(text: str, colour: str | None = None, aside: bool = False) -> None:
