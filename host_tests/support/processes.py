@@ -1,7 +1,6 @@
 """Real programs on loopback: finding them, starting them and waiting for them."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -9,6 +8,7 @@ import time
 import pytest
 
 from wakepost_gateway.errors import UserError
+from wakepost_tools.bench.servers import free_port, is_listening
 from wakepost_tools.programs import find_program
 
 WAKEPOST = [sys.executable, "-m", "wakepost_tools"]
@@ -26,11 +26,6 @@ def wakepost(*arguments, **options):
     """Runs a command to its end."""
     command = [*WAKEPOST, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **{"timeout": 90, **options})
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def eventually(condition, timeout_s=20):
@@ -70,8 +65,7 @@ class Server:
 
     def _listening(self):
         assert self.process.poll() is None, self.log
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        return is_listening(self.port)
 
 
 def mosquitto_server(folder, settings=""):
