@@ -15,9 +15,11 @@ PACKAGE = Path(__file__).parent
 
 # All that each message passes through. mypyc cannot compile a module that defines a msgspec struct.
 HOT = """
-    broker/[!_]* delivery/[!_]* mqtt/[!_]* fleet/traces store/journal clock runtime timers
-    bridge/aliases bridge/backlogs bridge/bridge bridge/call bridge/inquest bridge/link bridge/meter bridge/pace
-    bridge/parcels bridge/scheduler bridge/sender bridge/spool bridge/window bridge/wire
+    broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/traces store/journal runtime/clock runtime/timers services
+    client/connection client/rate_limiter client/reconnector client/window
+    bridge/bridge bridge/meter bridge/spool/backlogs bridge/spool/spool
+    bridge/uplink/aliases bridge/uplink/builder bridge/uplink/in_flight bridge/uplink/poison_detector
+    bridge/uplink/scheduler bridge/uplink/sender
 """
 
 

@@ -6,16 +6,16 @@ a batch, the host commits it, at leisure, and reports back in some later turn. I
 
 from functools import partial
 
-from wakepost_gateway.accounts import Accounts
 from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.broker.identity import CLOUD
 from wakepost_gateway.config.schema import Config
-from wakepost_gateway.host import Host
 from wakepost_gateway.mqtt.packets import NEVER
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.runtime.host import Host
+from wakepost_gateway.runtime.timers import SLACK_S
+from wakepost_gateway.services import Runtime
+from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.journal import Batch, Shelf
-from wakepost_gateway.timers import SLACK_S
 
 LAZY_COMMIT_S = 0.05  # How long changes that no promise depends on may wait for company.
 RETRY_COMMIT_S = 1.0

@@ -14,10 +14,10 @@ from host_tests.support.paho import Paho
 from host_tests.support.processes import eventually, free_port, program, wakepost
 from host_tests.support.rig import SITE
 from host_tests.support.transports import Everywhere, client_certificate
-from wakepost_gateway.app import run_gateway
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.net import dialler
+from wakepost_gateway.process.app import run_gateway
 from wakepost_tools.api import Api
 from wakepost_tools.provision.certificates import Authority
 

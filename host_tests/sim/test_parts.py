@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from wakepost_node import cycle
 from wakepost_tools.sim.device.power import PowerLost
 from wakepost_tools.sim.histogram import Histogram
-from wakepost_tools.sim.links import LinkChoice, link_profile
-from wakepost_tools.sim.plan import load_plan
+from wakepost_tools.sim.scenario.links import LinkChoice, link_profile
+from wakepost_tools.sim.scenario.plan import load_plan
 from wakepost_tools.sim.virtual.network import Line, Wire
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.site import Site

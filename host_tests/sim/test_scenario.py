@@ -4,7 +4,7 @@ import pytest
 
 from host_tests.support.sim import write_scenario
 from wakepost_gateway.errors import UserError
-from wakepost_tools.sim.plan import find_scenario, load_plan
+from wakepost_tools.sim.scenario.plan import find_scenario, load_plan
 
 GROUP = '[[groups]]\nname = "tank"\ndevices = 12\n'
 EVENT = GROUP + '[[events]]\nat = "1h"\n'

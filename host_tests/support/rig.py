@@ -6,7 +6,6 @@ from random import Random
 
 from argon2 import PasswordHasher
 
-from wakepost_gateway.accounts import Accounts, Device, User, digest
 from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.config.reader import read_table
 from wakepost_gateway.config.schema import Config
@@ -26,6 +25,7 @@ from wakepost_gateway.mqtt.packets import (
 )
 from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
 from wakepost_gateway.net.system import verify_password
+from wakepost_gateway.store.accounts import Accounts, Device, User, digest
 from wakepost_gateway.store.database import Database
 
 SITE = "acme/izmir"

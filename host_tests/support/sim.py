@@ -7,7 +7,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from host_tests.support.processes import WAKEPOST
-from wakepost_tools.sim.plan import load_plan
+from wakepost_tools.sim.scenario.plan import load_plan
 from wakepost_tools.sim.virtual.run import simulate
 
 SCENARIOS = Path(__file__).parents[1] / "sim" / "scenarios"

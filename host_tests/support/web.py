@@ -11,8 +11,8 @@ import pytest
 
 from host_tests.conftest import starter
 from host_tests.support.processes import free_port, gateway_server
-from wakepost_gateway.accounts import User
 from wakepost_gateway.config.schema import load_config
+from wakepost_gateway.store.accounts import User
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.api import Api, reload_gateway
 

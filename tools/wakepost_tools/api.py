@@ -95,7 +95,7 @@ def remove_device(config: Config, name: str) -> bool:
 
 
 async def _remove_while_stopped(config: Config, name: str) -> bool:
-    from wakepost_gateway.app import open_gateway
+    from wakepost_gateway.process.app import open_gateway
 
     async with open_gateway(config) as gateway:
         return await gateway.remove_device(name)

@@ -7,26 +7,27 @@ Under both lie the `session`, and the `link` that makes one `call` after another
 
 from collections.abc import Callable
 
-from wakepost_gateway.bridge.call import Call
 from wakepost_gateway.bridge.downlink import Downlink
-from wakepost_gateway.bridge.link import Link
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.records import RefusedRecord
-from wakepost_gateway.bridge.refused import Refused
 from wakepost_gateway.bridge.remap import Remap
 from wakepost_gateway.bridge.report import report
-from wakepost_gateway.bridge.restater import Restater, Retained
-from wakepost_gateway.bridge.sender import Sender
-from wakepost_gateway.bridge.session import OFFLINE, ONLINE, Session
-from wakepost_gateway.bridge.spool import SHARES
-from wakepost_gateway.bridge.status import BridgeStatus, Failure
+from wakepost_gateway.bridge.spool.refused import Refused
+from wakepost_gateway.bridge.spool.spool import SHARES
+from wakepost_gateway.bridge.status import BridgeStatus
+from wakepost_gateway.bridge.uplink.retained_resync import Restater, Retained
+from wakepost_gateway.bridge.uplink.sender import Sender
+from wakepost_gateway.bridge.uplink.session import OFFLINE, ONLINE, Session
+from wakepost_gateway.client.connection import Call
+from wakepost_gateway.client.reconnector import Link
+from wakepost_gateway.client.status import Failure
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.delivery.log import message_from
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import PUBREL, Ack, Connect, Message, Packet, Publish, Suback
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.services import Runtime
 
 
 class Bridge:

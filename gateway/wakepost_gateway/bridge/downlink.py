@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from functools import partial
 
-from wakepost_gateway.bridge.backlogs import digest
-from wakepost_gateway.bridge.call import Call
 from wakepost_gateway.bridge.meter import Meter
-from wakepost_gateway.bridge.parcels import FRAMING_BYTES
 from wakepost_gateway.bridge.records import RECEIPTS, RefusedRecord
-from wakepost_gateway.bridge.refused import Refused
 from wakepost_gateway.bridge.remap import Remap
+from wakepost_gateway.bridge.spool.backlogs import digest
+from wakepost_gateway.bridge.spool.refused import Refused
+from wakepost_gateway.bridge.uplink.builder import FRAMING_BYTES
+from wakepost_gateway.client.connection import Call
 from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.delivery.inbound import Inbound
 from wakepost_gateway.delivery.log import message_record
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NO_EXPIRY, Message, Publish
 from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.services import Runtime
 
 RECEIPTS_KEY = "bridge/receipts"
 

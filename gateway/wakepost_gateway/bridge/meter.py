@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from wakepost_gateway.bridge.records import METER, MeterRecord, Tally
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.units import format_size
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.services import Runtime
 
 KEY = "bridge/meter"
 

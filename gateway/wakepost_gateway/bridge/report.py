@@ -1,12 +1,12 @@
 """Gathers the bridge's status from its parts. It costs the same however much waits."""
 
-from wakepost_gateway.bridge.backlogs import arrived_at
-from wakepost_gateway.bridge.link import Link
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.records import Tally
-from wakepost_gateway.bridge.sender import Sender
-from wakepost_gateway.bridge.spool import Lane, Parcel
+from wakepost_gateway.bridge.spool.backlogs import arrived_at
+from wakepost_gateway.bridge.spool.spool import Lane, Parcel
 from wakepost_gateway.bridge.status import BridgeStatus, TypeStatus
+from wakepost_gateway.bridge.uplink.sender import Sender
+from wakepost_gateway.client.reconnector import Link
 from wakepost_gateway.mqtt.packets import NEVER
 
 

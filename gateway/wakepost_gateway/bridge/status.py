@@ -1,25 +1,9 @@
 """What the bridge tells an operator. These go into the API as they are."""
 
-from typing import Literal
-
 from msgspec import Struct
 
+from wakepost_gateway.client.status import Failure, State
 from wakepost_gateway.config.types import Priority, Way
-
-State = Literal["connected", "connecting", "waiting", "stopped"]
-Blame = Literal[
-    "network",  # The cloud was not reached, or the link broke.
-    "busy",  # It answered, but cannot serve us now.
-    "credentials",  # It does not accept ours, or we do not accept its certificate. Someone must act.
-    "protocol",
-]
-
-
-class Failure(Struct):
-    blame: Blame
-    text: str
-    reason: int = 0  # An MQTT reason code, or 0.
-    ago_s: float = 0.0
 
 
 class TypeStatus(Struct):

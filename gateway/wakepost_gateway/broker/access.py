@@ -5,12 +5,12 @@ from functools import partial
 from hmac import compare_digest
 from typing import Final
 
-from wakepost_gateway.accounts import Accounts, digest
 from wakepost_gateway.broker.identity import DeviceIdentity, Identity, UserIdentity
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.services import Runtime
+from wakepost_gateway.store.accounts import Accounts, digest
 
 FAILURES_KEPT_S: Final = 60
 MOST_CHECKS_WAITING: Final = 200

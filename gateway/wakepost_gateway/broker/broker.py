@@ -4,14 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from wakepost_gateway.accounts import Accounts
 from wakepost_gateway.broker.access import Access
-from wakepost_gateway.broker.answers import Answers
 from wakepost_gateway.broker.commands import Commands
 from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.broker.groups import Groups
 from wakepost_gateway.broker.identity import ANONYMOUS, Identity
-from wakepost_gateway.broker.losses import Losses
+from wakepost_gateway.broker.queue_limits import Losses
+from wakepost_gateway.broker.response_grants import Answers
 from wakepost_gateway.broker.retained import Retained
 from wakepost_gateway.broker.routes import Route, Router, Terms, Watcher
 from wakepost_gateway.broker.session import Session
@@ -22,7 +21,8 @@ from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER, Message, Subscription
 from wakepost_gateway.mqtt.reasons import Refusal
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.services import Runtime
+from wakepost_gateway.store.accounts import Accounts
 
 
 class Uplink(Protocol):

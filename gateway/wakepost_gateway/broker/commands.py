@@ -14,8 +14,8 @@ from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Message, Publish
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC, decode_properties
 from wakepost_gateway.mqtt.reasons import Refusal
+from wakepost_gateway.runtime.timers import Timer
 from wakepost_gateway.store.records import COMMAND, NUMBER, CommandRecord
-from wakepost_gateway.timers import Timer
 
 if TYPE_CHECKING:
     from wakepost_gateway.broker.broker import Broker

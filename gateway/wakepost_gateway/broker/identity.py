@@ -1,9 +1,9 @@
 """What each kind of client may publish and subscribe to."""
 
-from wakepost_gateway.accounts import Device, User
 from wakepost_gateway.broker.routes import Route
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.mqtt.topics import matches
+from wakepost_gateway.store.accounts import Device, User
 
 
 class Identity:

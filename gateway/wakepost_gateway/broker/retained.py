@@ -8,10 +8,10 @@ from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.mqtt.tree import TopicTree
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.runtime.timers import Timer
+from wakepost_gateway.services import Runtime
 from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import MESSAGE
-from wakepost_gateway.timers import Timer
 
 RESERVE_SHARE: Final = 10  # Wills may go a tenth over the limit.
 # Roughly what memory holds for each message beyond its own size, and for each node of the tree of topics.

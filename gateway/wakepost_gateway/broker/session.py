@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from wakepost_gateway.broker.identity import Identity
-from wakepost_gateway.broker.losses import SESSION_ENDED
+from wakepost_gateway.broker.queue_limits import SESSION_ENDED
 from wakepost_gateway.broker.routes import Subscriber, Terms
 from wakepost_gateway.broker.subscriptions import Subscriptions
 from wakepost_gateway.delivery.inbound import Inbound
@@ -13,9 +13,9 @@ from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import LARGEST_PACKET, NEVER, NO_EXPIRY, Message, Will
 from wakepost_gateway.mqtt.topics import SHARE
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.runtime.timers import SLACK_S
+from wakepost_gateway.services import Runtime
 from wakepost_gateway.store.records import SESSION, SessionRecord, WillRecord
-from wakepost_gateway.timers import SLACK_S
 
 if TYPE_CHECKING:
     from wakepost_gateway.broker.broker import Broker

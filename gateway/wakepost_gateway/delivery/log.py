@@ -6,9 +6,10 @@ them. A queue holds one page in memory however long it is. A segment goes when t
 
 from typing import Final
 
-from wakepost_gateway.clock import Clock
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt.packets import NEVER, Message
+from wakepost_gateway.runtime.clock import Clock
+from wakepost_gateway.runtime.timers import Timers
 from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import (
     NUMBER,
@@ -20,7 +21,6 @@ from wakepost_gateway.store.records import (
     MessageRecord,
     QueueRecord,
 )
-from wakepost_gateway.timers import Timers
 
 SEGMENT_BYTES: Final = 65_536
 PAGES_FREED_AT_ONCE: Final = 500

@@ -12,7 +12,7 @@ from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import PUBACK, PUBCOMP, PUBREC, PUBREL, V5, Ack, Publish
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.services import Runtime
 
 PACKET_IDS: Final = 65_535
 MOST_IN_FLIGHT: Final = 8192

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import DecodeError, Meta, Struct, json
 
-from wakepost_gateway.clock import Clock
+from wakepost_gateway.runtime.clock import Clock
 
 LONGEST_PAYLOAD = 16_384
 LARGEST_NUMBER = 1e15

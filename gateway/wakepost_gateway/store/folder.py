@@ -11,9 +11,9 @@ from typing import TypeVar
 import msgspec
 from filelock import FileLock, Timeout
 
-from wakepost_gateway import accounts
-from wakepost_gateway.accounts import Accounts
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.store import accounts
+from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.database import Database, sync_folder
 from wakepost_gateway.store.records import MissingRecordError
 

@@ -19,7 +19,7 @@ from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.web.calls import ApiError
+from wakepost_gateway.web.api.request import ApiError
 
 TOKEN_IDLE_S = 7 * 86_400
 TOKENS_A_USER = 20

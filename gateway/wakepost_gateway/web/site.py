@@ -18,10 +18,10 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.web import devices, events, metrics, overview, topics, uplink
-from wakepost_gateway.web.calls import ApiError, Arguments, Call
+from wakepost_gateway.web.api import devices, events, metrics, overview, topics, uplink
+from wakepost_gateway.web.api.fleet_snapshot import Surveyor
+from wakepost_gateway.web.api.request import ApiError, Arguments, Call
 from wakepost_gateway.web.guard import Guard
-from wakepost_gateway.web.survey import Surveyor
 
 LARGEST_BODY = 64_000  # But for a publish, which may be as large as a packet.
 LONGEST_LINE = 200_000  # The longest topic, with each byte escaped.

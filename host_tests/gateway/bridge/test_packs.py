@@ -11,7 +11,7 @@ from msgspec import msgpack
 from host_tests.support.cloud import SLOW, World, backlog, reading, topic
 from host_tests.support.rig import SITE
 from wakepost_gateway.bridge import packs
-from wakepost_gateway.bridge.packs import BadPack, Entry, Pack, zstd
+from wakepost_gateway.bridge.packs.format import BadPack, Entry, Pack, zstd
 from wakepost_gateway.mqtt import packets, reasons
 
 PACKED = "[types.telemetry]\npack = true"

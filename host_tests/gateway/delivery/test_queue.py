@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from host_tests.support.rig import Machine
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import Message
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.services import Runtime
 from wakepost_gateway.store.database import Database
 
 NAMES = ["a", "a/0", "b"]

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from host_tests.support.rig import SITE
-from wakepost_gateway.accounts import Accounts, Device
 from wakepost_gateway.fleet import traces
 from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.store.accounts import Accounts, Device
 
 KINDS = ["telemetry", "count", "diagnostics", "state", "status", "alarm", "reply", "config"]
 HIGH = {"seq": 1, "field": "temperature", "level": "high", "limit": 30, "value": 31.4}

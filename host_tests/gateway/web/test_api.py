@@ -12,8 +12,8 @@ from host_tests.support.paho import Paho
 from host_tests.support.processes import eventually
 from host_tests.support.web import SITE, STATE, open_request, report, request
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.web.api.topics import SAMPLE_MESSAGES, STALL_S
 from wakepost_gateway.web.site import FOR_ANYONE, FOR_THE_OWNER, FOR_USERS
-from wakepost_gateway.web.topics import SAMPLE_MESSAGES, STALL_S
 
 DOCS = Path(__file__).parents[3] / "docs"
 

@@ -20,8 +20,8 @@ from host_tests.support.web import (
     request,
     web_gateway,
 )
-from wakepost_gateway.accounts import Device, digest
 from wakepost_gateway.config.web import WebSettings
+from wakepost_gateway.store.accounts import Device, digest
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_gateway.web.guard import Guard
 from wakepost_gateway.web.site import FOR_THE_OWNER, FOR_USERS, MOST_CONNECTIONS

@@ -12,8 +12,8 @@ import pytest
 
 from host_tests.support.processes import eventually, program
 from host_tests.support.site import contents, refusal, run
-from wakepost_gateway.accounts import Device, digest
 from wakepost_gateway.config.schema import load_config
+from wakepost_gateway.store.accounts import Device, digest
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.provision.renewal import renew
 

@@ -18,13 +18,13 @@ def gateway(config_path: Path, check: bool) -> None:
 
     config = load_config(config_path)
     if check:
-        from wakepost_gateway.app import check_files
+        from wakepost_gateway.process.app import check_files
 
         check_files(config)
         click.echo(f"{config_path} is valid.")
     elif sys.platform == "win32":
         raise UserError("The gateway runs on Linux. On Windows, try `wakepost demo` or `wakepost sim`.")
     else:
-        from wakepost_gateway.service import serve
+        from wakepost_gateway.process.service import serve
 
         serve(config)

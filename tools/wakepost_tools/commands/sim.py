@@ -68,9 +68,9 @@ def sim(
     """
     from wakepost_gateway.config.reader import read_text
     from wakepost_tools.sim.live.target import Target
-    from wakepost_tools.sim.plan import find_scenario, load_plan
-    from wakepost_tools.sim.scenario import LONGEST_RUN_S
-    from wakepost_tools.sim.terminal import Terminal
+    from wakepost_tools.sim.output.terminal import Terminal
+    from wakepost_tools.sim.scenario.plan import find_scenario, load_plan
+    from wakepost_tools.sim.scenario.schema import LONGEST_RUN_S
 
     if only_print:
         click.echo(read_text(find_scenario(scenario or "greenhouse")), nl=False)

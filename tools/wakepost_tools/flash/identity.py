@@ -6,11 +6,11 @@ import msgspec
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization as forms
 
-from wakepost_gateway.accounts import digest
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.config.urls import parse_url
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.accounts import digest
 from wakepost_tools.flash.device_file import Broker
 from wakepost_tools.flash.request import Request
 from wakepost_tools.provision.accounts import check_device, read_accounts

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from wakepost_gateway.config.units import format_duration
-from wakepost_gateway.logs import printable
+from wakepost_gateway.process.logs import printable
 
 WIDEST_COLUMN = 60
 

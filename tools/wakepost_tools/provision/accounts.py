@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from wakepost_gateway.accounts import Accounts, Device, User, digest
 from wakepost_gateway.config.mistakes import suggest
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.mqtt.topics import check_filter
+from wakepost_gateway.store.accounts import Accounts, Device, User, digest
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.api import reload_gateway
 from wakepost_tools.provision.files import check_owner

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from wakepost_tools.sim.histogram import Histogram
-from wakepost_tools.sim.ledger import Book, Entry, Ledger, Violation
+from wakepost_tools.sim.observe.ledger import Book, Entry, Ledger, Violation
 
 MOST_ERRORS = 20
 

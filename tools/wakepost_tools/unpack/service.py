@@ -14,11 +14,11 @@ from platformdirs import user_state_path
 
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.logs import EventLog, log, log_to_stderr
 from wakepost_gateway.mqtt.packets import NEVER
-from wakepost_gateway.net.dialler import Dialled, check_credentials
+from wakepost_gateway.net.outgoing import Dialled, check_credentials
 from wakepost_gateway.net.system import System
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.process.logs import EventLog, log, log_to_stderr
+from wakepost_gateway.services import Runtime
 from wakepost_gateway.store.database import Database
 from wakepost_tools.unpack.state import State
 from wakepost_tools.unpack.unpacker import Unpacker

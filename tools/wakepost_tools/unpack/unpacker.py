@@ -4,11 +4,11 @@ from collections import Counter, deque
 from typing import Protocol
 
 from wakepost_gateway.bridge import packs
-from wakepost_gateway.bridge.call import Call, explain
-from wakepost_gateway.bridge.link import Link
-from wakepost_gateway.bridge.pace import Pace
 from wakepost_gateway.bridge.packs import BadPack, Entry, Pack
-from wakepost_gateway.bridge.status import Failure
+from wakepost_gateway.client.connection import Call, explain
+from wakepost_gateway.client.rate_limiter import Pace
+from wakepost_gateway.client.reconnector import Link
+from wakepost_gateway.client.status import Failure
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.delivery.outbound import EXPIRED, Outbound
 from wakepost_gateway.delivery.queue import Delivery, Queue
@@ -28,7 +28,7 @@ from wakepost_gateway.mqtt.packets import (
 )
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.mqtt.topics import has_control_character, has_wildcard
-from wakepost_gateway.runtime import Runtime
+from wakepost_gateway.services import Runtime
 
 PACKS_IN_FLIGHT = 8
 LONGEST_PAUSE_S = 60

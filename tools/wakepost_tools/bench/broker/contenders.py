@@ -11,7 +11,7 @@ from pathlib import Path
 
 from argon2 import PasswordHasher
 
-from wakepost_gateway.accounts import Device, User, digest
+from wakepost_gateway.store.accounts import Device, User, digest
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker.load import SECRET

@@ -12,22 +12,22 @@ from tempfile import TemporaryDirectory
 
 from msgspec import structs
 
-from wakepost_gateway.app import Gateway, run_gateway
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.reader import read_toml
 from wakepost_gateway.config.schema import Config, Listener
 from wakepost_gateway.config.units import Duration
 from wakepost_gateway.config.web import WebSettings
-from wakepost_gateway.logs import log
 from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.process.app import Gateway, run_gateway
+from wakepost_gateway.process.logs import log
 from wakepost_tools.sim.demo.relay import Relay
 from wakepost_tools.sim.demo.story import Sensor, Story
 from wakepost_tools.sim.demo.views import showing
-from wakepost_tools.sim.events import HeatWave
 from wakepost_tools.sim.live.fleet import Fleet
 from wakepost_tools.sim.live.target import Target
-from wakepost_tools.sim.plan import Plan
-from wakepost_tools.sim.scenario import LONGEST_RUN_S, SITE, Scenario
+from wakepost_tools.sim.scenario.events import HeatWave
+from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.scenario.schema import LONGEST_RUN_S, SITE, Scenario
 
 HOST = "127.0.0.1"
 MQTT_PORT, WEB_PORT = 1883, 8080

@@ -10,7 +10,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from wakepost_gateway.logs import printable
+from wakepost_gateway.process.logs import printable
 from wakepost_tools.sim.demo.story import IN_PASSING, Line, Sensor, Story
 
 WIDEST = 96

@@ -5,18 +5,18 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, cast
 
 from wakepost_node.settings import Settings
-from wakepost_tools.sim.design import Design
 from wakepost_tools.sim.device.flash import Flash
 from wakepost_tools.sim.device.pins import Pins
 from wakepost_tools.sim.device.power import ASLEEP, AWAKE, Meter, PowerLost, Supply, volts
 from wakepost_tools.sim.device.radio import Radio
 from wakepost_tools.sim.device.signals import Source
-from wakepost_tools.sim.events import DeviceEvent, Failure, HeatWave, PowerCut
-from wakepost_tools.sim.faults import LEVELS, any_scale, dice
-from wakepost_tools.sim.ledger import NUMBERED, Ledger
-from wakepost_tools.sim.plan import Plan
-from wakepost_tools.sim.scenario import YEAR_S
-from wakepost_tools.sim.trace import Trace
+from wakepost_tools.sim.observe.ledger import NUMBERED, Ledger
+from wakepost_tools.sim.observe.trace import Trace
+from wakepost_tools.sim.scenario.design import Design
+from wakepost_tools.sim.scenario.events import DeviceEvent, Failure, HeatWave, PowerCut
+from wakepost_tools.sim.scenario.faults import LEVELS, any_scale, dice
+from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.scenario.schema import YEAR_S
 
 Wake = Callable[["Board"], Awaitable[int]]
 

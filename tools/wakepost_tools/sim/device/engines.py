@@ -14,8 +14,8 @@ import wakepost_node
 from wakepost_gateway.errors import UserError
 from wakepost_node import cycle
 from wakepost_tools.programs import find_program
-from wakepost_tools.sim.design import StandIn
 from wakepost_tools.sim.device.board import Board, Wake
+from wakepost_tools.sim.scenario.design import StandIn
 
 Engine = Literal["cpython", "micropython"]
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from wakepost_tools.sim.design import BATTERY_DIVIDER, BATTERY_PIN, Design
 from wakepost_tools.sim.device.power import HOUR_S
 from wakepost_tools.sim.device.signals import USUAL, Source
-from wakepost_tools.sim.scenario import Signal
+from wakepost_tools.sim.scenario.design import BATTERY_DIVIDER, BATTERY_PIN, Design
+from wakepost_tools.sim.scenario.schema import Signal
 from wakepost_tools.sim.world import World
 
 

@@ -5,7 +5,7 @@ from bisect import bisect
 from collections.abc import Iterable
 
 from wakepost_boards import Currents
-from wakepost_tools.sim.scenario import MONTH_S, Battery
+from wakepost_tools.sim.scenario.schema import MONTH_S, Battery
 
 HOUR_S = 3600
 ASLEEP, AWAKE, RADIO = range(3)

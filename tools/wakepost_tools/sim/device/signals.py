@@ -4,8 +4,8 @@ import math
 from random import Random
 from zlib import crc32
 
-from wakepost_tools.sim.events import HeatWave
-from wakepost_tools.sim.scenario import Signal
+from wakepost_tools.sim.scenario.events import HeatWave
+from wakepost_tools.sim.scenario.schema import Signal
 
 PEAK = 15 / 24  # Of the period: three in the afternoon.
 HEAT_WAVE_RAMP = 0.15  # Of its duration, at each end.

@@ -11,12 +11,12 @@ from contextlib import asynccontextmanager, suppress
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.board import Board, Wake
 from wakepost_tools.sim.device.engines import MOST_ON_MICROPYTHON, Engine, choose_engine
-from wakepost_tools.sim.ledger import Book, Entry, Ledger
 from wakepost_tools.sim.live.link import LiveLink
 from wakepost_tools.sim.live.target import Target
-from wakepost_tools.sim.plan import Plan
+from wakepost_tools.sim.observe.ledger import Book, Entry, Ledger
+from wakepost_tools.sim.observe.trace import Sink, Trace
 from wakepost_tools.sim.results import Results, close_ledger
-from wakepost_tools.sim.trace import Sink, Trace
+from wakepost_tools.sim.scenario.plan import Plan
 
 GRACE_S = 5  # For the wakes that are under way at the end.
 SPARE_FILES = 200

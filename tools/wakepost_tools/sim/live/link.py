@@ -8,9 +8,9 @@ from contextlib import suppress
 from wakepost_gateway.mqtt.packets import Message, Packet, Publish
 from wakepost_tools.sim.device.board import Board
 from wakepost_tools.sim.device.radio import Radio
-from wakepost_tools.sim.ledger import NUMBERED
 from wakepost_tools.sim.live.target import Target
-from wakepost_tools.sim.tap import Tap
+from wakepost_tools.sim.observe.ledger import NUMBERED
+from wakepost_tools.sim.observe.tap import Tap
 
 LINGER_S = 5
 

@@ -10,9 +10,9 @@ from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.engines import Engine
 from wakepost_tools.sim.live.fleet import Fleet
 from wakepost_tools.sim.live.target import Target
-from wakepost_tools.sim.plan import Plan
+from wakepost_tools.sim.observe.trace import Sink
 from wakepost_tools.sim.results import Results
-from wakepost_tools.sim.trace import Sink
+from wakepost_tools.sim.scenario.plan import Plan
 
 KNOCK_S = 10
 TICK_S = 0.25

@@ -10,9 +10,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from wakepost_gateway.config.types import MessageType
-from wakepost_tools.sim.events import Configure
-from wakepost_tools.sim.ledger import Book, Entry
-from wakepost_tools.sim.plan import Plan
+from wakepost_tools.sim.observe.ledger import Book, Entry
+from wakepost_tools.sim.scenario.events import Configure
+from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.cloud import OFFLINE
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.site import Site

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from random import Random
 
-from wakepost_gateway.accounts import Accounts
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.remap import Remap
 from wakepost_gateway.broker.connection import Connection
@@ -12,10 +11,11 @@ from wakepost_gateway.config.schema import Config, Limits
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Connect, Message, Subscribe, Subscription
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC, Properties, decode_properties
-from wakepost_tools.sim.events import Command, Configure
-from wakepost_tools.sim.ledger import NUMBERED, Ledger
-from wakepost_tools.sim.plan import Plan
-from wakepost_tools.sim.trace import Trace
+from wakepost_gateway.store.accounts import Accounts
+from wakepost_tools.sim.observe.ledger import NUMBERED, Ledger
+from wakepost_tools.sim.observe.trace import Trace
+from wakepost_tools.sim.scenario.events import Command, Configure
+from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.server import Disk, Server

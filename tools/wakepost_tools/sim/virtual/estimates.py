@@ -3,13 +3,13 @@
 from collections import Counter
 from statistics import fmean
 
-from wakepost_tools.sim.design import Design
 from wakepost_tools.sim.device.board import Board
 from wakepost_tools.sim.device.flash import BLOCK
 from wakepost_tools.sim.device.power import HOUR_S
-from wakepost_tools.sim.links import link_name
 from wakepost_tools.sim.results import GroupResult, UplinkResult, rounded
-from wakepost_tools.sim.scenario import DAY_S, MONTH_S, YEAR_S
+from wakepost_tools.sim.scenario.design import Design
+from wakepost_tools.sim.scenario.links import link_name
+from wakepost_tools.sim.scenario.schema import DAY_S, MONTH_S, YEAR_S
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.site import Site
 

@@ -6,8 +6,8 @@ from wakepost_gateway.mqtt.packets import Message
 from wakepost_tools.sim.device.board import Board
 from wakepost_tools.sim.device.power import AWAKE
 from wakepost_tools.sim.device.radio import Radio
-from wakepost_tools.sim.ledger import NUMBERED
-from wakepost_tools.sim.tap import Tap
+from wakepost_tools.sim.observe.ledger import NUMBERED
+from wakepost_tools.sim.observe.tap import Tap
 from wakepost_tools.sim.virtual.network import End, Line, Wire
 from wakepost_tools.sim.virtual.scheduler import Scheduler, Task
 from wakepost_tools.sim.virtual.server import Server

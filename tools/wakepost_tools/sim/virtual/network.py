@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from random import Random
 
-from wakepost_tools.sim.faults import any_scale
-from wakepost_tools.sim.links import LinkProfile
-from wakepost_tools.sim.tap import Tap
+from wakepost_tools.sim.observe.tap import Tap
+from wakepost_tools.sim.scenario.faults import any_scale
+from wakepost_tools.sim.scenario.links import LinkProfile
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 
 SEGMENT = 1400  # The most data in one.

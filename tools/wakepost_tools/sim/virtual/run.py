@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.engines import Engine, choose_engine
-from wakepost_tools.sim.ledger import UPLINK, Violation
-from wakepost_tools.sim.plan import Plan
+from wakepost_tools.sim.observe.ledger import UPLINK, Violation
+from wakepost_tools.sim.observe.trace import Excerpt, Sink
 from wakepost_tools.sim.results import Commands, Results, close_ledger, spread
-from wakepost_tools.sim.trace import Excerpt, Sink
+from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.checks import Checks
 from wakepost_tools.sim.virtual.estimates import estimate_group, estimate_uplink
 from wakepost_tools.sim.virtual.site import Site

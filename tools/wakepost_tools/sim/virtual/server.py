@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from random import Random
 
-from wakepost_gateway.accounts import Accounts
 from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.core import Core
+from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.journal import Batch, Changes
 from wakepost_tools.sim.virtual.network import End

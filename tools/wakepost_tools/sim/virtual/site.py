@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from wakepost_gateway.accounts import Accounts, Device, digest
 from wakepost_gateway.bridge.status import BridgeStatus
 from wakepost_gateway.config.units import format_duration
-from wakepost_tools.sim import events
+from wakepost_gateway.store.accounts import Accounts, Device, digest
 from wakepost_tools.sim.device.board import Board, Wake
-from wakepost_tools.sim.faults import any_scale, dice, draw_orders
-from wakepost_tools.sim.ledger import NUMBERED, UPLINK, Ledger
-from wakepost_tools.sim.plan import Plan
-from wakepost_tools.sim.trace import Sink, Trace
+from wakepost_tools.sim.observe.ledger import NUMBERED, UPLINK, Ledger
+from wakepost_tools.sim.observe.trace import Sink, Trace
+from wakepost_tools.sim.scenario import events
+from wakepost_tools.sim.scenario.faults import any_scale, dice, draw_orders
+from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.cloud import Cloud
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.scheduler import Scheduler, Task

@@ -2,14 +2,14 @@
 
 from random import Random
 
-from wakepost_gateway.bridge.call import Call
+from wakepost_gateway.client.connection import Call
 from wakepost_gateway.mqtt.packets import Message, Packet
-from wakepost_tools.sim.faults import LEVELS
-from wakepost_tools.sim.ledger import UPLINK, Ledger
-from wakepost_tools.sim.links import link_profile
-from wakepost_tools.sim.plan import Plan
-from wakepost_tools.sim.tap import Tap
-from wakepost_tools.sim.trace import Trace
+from wakepost_tools.sim.observe.ledger import UPLINK, Ledger
+from wakepost_tools.sim.observe.tap import Tap
+from wakepost_tools.sim.observe.trace import Trace
+from wakepost_tools.sim.scenario.faults import LEVELS
+from wakepost_tools.sim.scenario.links import link_profile
+from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.network import End, Line, Wire
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.server import Server

@@ -1,0 +1,118 @@
+"""The pack format, which `docs/packs.md` specifies: many messages in one compressed payload."""
+
+import sys
+from itertools import accumulate, pairwise
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, MsgspecError, Struct, msgpack
+
+from wakepost_gateway.bridge.packs import columns
+from wakepost_gateway.bridge.packs.columns import Shape
+from wakepost_gateway.config.bridge import MOST_PACK_MESSAGES
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAGIC = b"WP"
+VERSION = 1
+MOST_BYTES = 8_000_000  # Of the body, and of the messages that it stands for.
+MANY_TOPICS = 20  # This many earn a block, and so a code table, of their own: text is unlike numbers.
+THOROUGH_BYTES = 50_000  # A larger body is compressed less hard, or the gateway would pause.
+
+Index = Annotated[int, Meta(ge=0, lt=MOST_PACK_MESSAGES)]
+
+
+class BadPack(Exception):
+    pass
+
+
+class Entry(NamedTuple):
+    topic: str
+    payload: bytes
+    qos: int = 1
+    retain: bool = False
+    properties: bytes = b""
+    expiry_s: int | None = None  # What was left of it when the pack was made.
+
+
+class Pack(NamedTuple):
+    id: bytes
+    entries: list[Entry]
+    time: int | None = None  # Unix time when it was made, if that was known and an entry expires.
+
+
+class Body(Struct, array_like=True):
+    id: Annotated[bytes, Meta(min_length=8, max_length=8)]
+    time: int | None
+    topics: Annotated[list[str], Meta(min_length=1, max_length=MOST_PACK_MESSAGES)]
+    topic_steps: Annotated[list[Index], Meta(min_length=1, max_length=MOST_PACK_MESSAGES)]
+    flags: list[Annotated[int, Meta(ge=0, le=5)]]
+    properties: list[bytes]
+    expiries: list[Annotated[int, Meta(ge=0, lt=2**32)] | None]
+    shape_numbers: list[Index]
+    shapes: list[Shape]
+
+
+def encode(pack: Pack) -> bytes:
+    topics, payloads, qoses, retains, properties, expiries = zip(*pack.entries, strict=True)
+    numbers = {topic: number for number, topic in enumerate(dict.fromkeys(topics))}
+    topic_numbers = [numbers[topic] for topic in topics]
+    steps = [(number - before) % len(numbers) for before, number in pairwise([0, *topic_numbers])]
+    flags = [2 * qos + retain for qos, retain in zip(qoses, retains, strict=True)]
+    body = msgpack.encode(
+        Body(
+            pack.id,
+            pack.time,
+            list(numbers),
+            steps,
+            flags,
+            list(properties),
+            list(expiries),
+            *columns.split(payloads, topic_numbers),
+        )
+    )
+    options: dict[int, int] = {
+        zstd.CompressionParameter.compression_level: 17 if len(body) < THOROUGH_BYTES else 7,
+        zstd.CompressionParameter.checksum_flag: 1,
+    }
+    frame = zstd.ZstdCompressor(options=options)
+    frame.set_pledged_input_size(len(body))
+    names_end = len(msgpack.encode([pack.id, pack.time, list(numbers)])) if len(numbers) >= MANY_TOPICS else 0
+    names = frame.compress(body[:names_end], frame.FLUSH_BLOCK)
+    return MAGIC + bytes([VERSION]) + names + frame.compress(body[names_end:], frame.FLUSH_FRAME)
+
+
+def decode(data: bytes) -> Pack:
+    """Raises `BadPack`, and nothing else, whatever the data. It stops as soon as `MOST_BYTES` is passed."""
+    try:
+        body = msgpack.decode(_decompress(data), type=Body)
+        topic_numbers = [total % len(body.topics) for total in accumulate(body.topic_steps)]
+        topics = [body.topics[number] for number in topic_numbers]
+        room = MOST_BYTES - sum(map(len, topics)) - sum(map(len, body.properties))
+        payloads = columns.join(body.shape_numbers, body.shapes, topic_numbers, room)
+        rows = zip(topics, payloads, body.flags, body.properties, body.expiries, strict=True)
+        entries = [
+            Entry(topic, payload, flags >> 1, flags & 1 == 1, properties, expiry_s)
+            for topic, payload, flags, properties, expiry_s in rows
+        ]
+    except OverflowError:
+        raise BadPack(f"it unpacks to more than {MOST_BYTES} bytes") from None
+    except (zstd.ZstdError, MsgspecError, ValueError, IndexError, RecursionError) as error:
+        raise BadPack(f"it is corrupt: {error}") from None
+    return Pack(body.id, entries, body.time)
+
+
+def _decompress(data: bytes) -> bytes:
+    if not data.startswith(MAGIC) or len(data) < 4:
+        raise BadPack("it is not a pack")
+    if data[2] != VERSION:
+        raise BadPack(f"it has format {data[2]}, from a later Wakepost. Upgrade to read it")
+    frame = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 23})
+    body = frame.decompress(data[3:], MOST_BYTES + 1)
+    if len(body) > MOST_BYTES:
+        raise OverflowError
+    if not frame.eof or frame.unused_data:
+        raise ValueError("its frame is cut short, or has bytes after it")
+    return body

@@ -1,0 +1,20 @@
+"""The state of a client's link to its broker, and why its last connection failed."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+State = Literal["connected", "connecting", "waiting", "stopped"]
+Blame = Literal[
+    "network",  # The cloud was not reached, or the link broke.
+    "busy",  # It answered, but cannot serve us now.
+    "credentials",  # It does not accept ours, or we do not accept its certificate. Someone must act.
+    "protocol",
+]
+
+
+class Failure(Struct):
+    blame: Blame
+    text: str
+    reason: int = 0  # An MQTT reason code, or 0.
+    ago_s: float = 0.0

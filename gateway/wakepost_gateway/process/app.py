@@ -1,0 +1,99 @@
+"""A running gateway: the core, joined to its data folder and its sockets."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+
+from wakepost_gateway.config.schema import Config
+from wakepost_gateway.config.web import WebSettings
+from wakepost_gateway.core import Core
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.fleet import Fleet
+from wakepost_gateway.gateway import Gateway as Gateway
+from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.listeners import Certificates, bind, certificates_of, listen
+from wakepost_gateway.net.outgoing import check_credentials, dialling
+from wakepost_gateway.net.system import System
+from wakepost_gateway.process.logs import EventLog
+from wakepost_gateway.store.accounts import Accounts
+from wakepost_gateway.store.folder import DataFolder
+from wakepost_gateway.store.journal import Shelf
+from wakepost_gateway.web import local
+from wakepost_gateway.web.server import serving
+
+FAREWELL_S = 0.05  # For the last packets to leave before the loop stops.
+
+
+@asynccontextmanager
+async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
+    """The core on its data folder, with no sockets: enough to change the state of a gateway that is not running."""
+    folder, system = DataFolder(config.data_dir), System(config.clock)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(folder.locked())
+        database, (core, fleet), aside = folder.open(partial(_load, config, folder.read_accounts(), system))
+        stack.callback(database.close)
+        stack.callback(system.close)
+        driver = Driver(core, database)
+        stack.callback(driver.stop)
+        system.turn = driver.turn
+        driver.turn()
+        EventLog(core.runtime)
+        if aside is not None:
+            core.runtime.events.emit(
+                "alert", f"the database was damaged, so a new one is begun; it is now {aside}"
+            )
+        try:
+            yield Gateway(folder, driver, fleet)
+        finally:
+            if not driver.crashed.done():
+                driver.turn()
+                core.shut_down()
+                fleet.traces.save()
+                with suppress(UserError):  # The disk's failure has been reported.
+                    await driver.durable()
+                await asyncio.sleep(FAREWELL_S)
+
+
+@asynccontextmanager
+async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
+    """Serves until the block ends."""
+    async with open_gateway(config) as gateway, AsyncExitStack() as stack:
+        if local.AVAILABLE:
+            socket = stack.enter_context(local.listening(config.data_dir))
+            await stack.enter_async_context(serving(gateway, socket))
+        if config.web is not None:
+            certificates = _web_certificates(config.web)
+            socket = stack.enter_context(bind(config.web.address))
+            tls = certificates.context if certificates else None
+            await stack.enter_async_context(serving(gateway, socket, config.web, tls))
+            gateway.web_address = config.web.address._replace(port=socket.getsockname()[1])
+            gateway.certificates += [certificates] if certificates else []
+        for listener in config.listeners:
+            certificates = certificates_of(listener)
+            server = await listen(gateway.driver, listener, certificates)
+            stack.callback(server.close)
+            gateway.addresses.append(listener.address._replace(port=server.sockets[0].getsockname()[1]))
+            gateway.certificates += [certificates] if certificates else []
+        await stack.enter_async_context(dialling(gateway.driver))
+        yield gateway
+
+
+def check_files(config: Config) -> None:
+    """Raises `UserError` if a file that the gateway would read at its start is missing or bad."""
+    DataFolder(config.data_dir).read_accounts()
+    for listener in config.listeners:
+        certificates_of(listener)
+    if config.web is not None:
+        _web_certificates(config.web)
+    if config.bridge is not None:
+        check_credentials(config.bridge)
+
+
+def _load(config: Config, accounts: Accounts, system: System, shelf: Shelf) -> tuple[Core, Fleet]:
+    core = Core(config, accounts, system, shelf)
+    return core, Fleet(core.broker, config.home_assistant)
+
+
+def _web_certificates(web: WebSettings) -> Certificates | None:
+    return Certificates(web.cert, web.key) if web.cert and web.key else None

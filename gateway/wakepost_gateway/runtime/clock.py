@@ -1,0 +1,53 @@
+"""The gateway's own clock: seconds that never step, and that run on across restarts.
+
+A Pi may boot with any date, so no timer uses the wall clock. Within one boot the host's monotonic clock measures
+a restart. Across a reboot only a trusted wall clock can; without one the start is blind, and no time has passed.
+"""
+
+from wakepost_gateway.runtime.host import Host
+from wakepost_gateway.store.journal import Journal
+from wakepost_gateway.store.records import CLOCK, ClockRecord
+
+
+class Clock:
+    def __init__(self, host: Host, journal: Journal) -> None:
+        self._host = host
+        self._journal = journal
+        self._unix_offset: float | None = None
+        self.now = 0.0
+        self.blind_at = -1.0  # When the last blind start was. Whatever is older is of unknown age.
+        monotonic = host.monotonic()
+        if data := journal.get("clock"):
+            self._resume(CLOCK.decode(data), monotonic)
+        self._shift = self.now - monotonic
+
+    def advance(self) -> None:
+        """Reads the host's clock. `now` then stands still until the next turn."""
+        self.now = self._host.monotonic() + self._shift
+
+    def monotonic(self, moment: float) -> float:
+        """A moment on this clock, as the host's monotonic clock will show it."""
+        return moment - self._shift
+
+    def unix(self) -> float | None:
+        """Unix time, if the wall clock can be trusted."""
+        return self._host.unix_time()
+
+    def save(self) -> None:
+        if (unix := self.unix()) is not None:
+            self._unix_offset = unix - self.now
+        record = ClockRecord(
+            self._host.boot_id, self.monotonic(self.now), self.now, self._unix_offset, self.blind_at
+        )
+        self._journal.put("clock", CLOCK.encode(record))
+
+    def _resume(self, saved: ClockRecord, monotonic: float) -> None:
+        self.blind_at = saved.blind_at
+        unix = self.unix()
+        if saved.boot_id == self._host.boot_id and monotonic >= saved.monotonic:
+            self.now = saved.now + monotonic - saved.monotonic
+            self._unix_offset = saved.unix_offset
+        elif unix is not None and saved.unix_offset is not None and unix - saved.unix_offset >= saved.now - 1:
+            self.now = max(saved.now, unix - saved.unix_offset)
+        else:
+            self.blind_at, self.now = saved.now + 0.001, saved.now + 0.002

@@ -1,0 +1,38 @@
+"""What an operator should hear of: refusals, disconnects, drops and alerts. Each is counted, and the last kept."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from wakepost_gateway.runtime.clock import Clock
+
+KEPT = 1000
+LONGEST_TEXT = 400
+
+Kind = Literal["refusal", "disconnect", "drop", "alert", "notice"]
+
+
+class Event(NamedTuple):
+    number: int
+    at: float  # On the gateway's clock.
+    kind: Kind
+    client: str  # Empty if it concerns none. Like `text`, it may hold whatever a client sent.
+    reason: int  # An MQTT reason code, or 0.
+    text: str
+
+
+class Events:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.total = 0
+        self.recent: deque[Event] = deque(maxlen=KEPT)
+        self.counts: Counter[tuple[Kind, int]] = Counter()
+        self.listeners: list[Callable[[Event], None]] = []
+
+    def emit(self, kind: Kind, text: str, client: str = "", reason: int = 0) -> None:
+        self.total += 1
+        event = Event(self.total, self._clock.now, kind, client[:LONGEST_TEXT], reason, text[:LONGEST_TEXT])
+        self.recent.append(event)
+        self.counts[kind, reason] += 1
+        for listener in self.listeners:
+            listener(event)

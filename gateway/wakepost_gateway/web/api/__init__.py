@@ -1,0 +1,1 @@
+"""The endpoints of the JSON API, and `/metrics`."""

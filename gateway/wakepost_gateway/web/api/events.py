@@ -1,0 +1,90 @@
+"""The API of events, each with advice on what its reason code usually means."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.runtime.events import Event, Kind
+from wakepost_gateway.web.api.request import Arguments, Call
+
+ADVICE = {
+    reasons.BAD_USER_NAME_OR_PASSWORD: "Check the name with `wakepost device list` or `wakepost user list`. "
+    "A device that was removed or added again must be flashed again.",
+    reasons.NOT_AUTHORIZED: "The client has no login, or its login does not allow this.",
+    reasons.CLIENT_IDENTIFIER_NOT_VALID: "Change the client identifier in the client's settings.",
+    reasons.CONNECTION_RATE_EXCEEDED: "Something keeps trying a wrong password from that address.",
+    reasons.SESSION_TAKEN_OVER: "Once is harmless, since the old connection had died unnoticed. "
+    "If it repeats, two clients share one identifier.",
+    reasons.KEEP_ALIVE_TIMEOUT: "The client lost its power or its network while it was connected.",
+    reasons.MAXIMUM_CONNECT_TIME: "The link is very weak, or this was a port scan or a health check.",
+    reasons.PROTOCOL_ERROR: "The client broke a rule of MQTT, which points to a fault in its library.",
+    reasons.MALFORMED_PACKET: "The client has a fault, or the link garbles what it sends.",
+    reasons.UNSUPPORTED_PROTOCOL_VERSION: "Set the client to MQTT 5 or 3.1.1.",
+    reasons.PACKET_TOO_LARGE: "Send less at once, or raise the receiver's maximum packet size.",
+    reasons.RECEIVE_MAXIMUM_EXCEEDED: "The client sends on without waiting for acknowledgements.",
+    reasons.QUOTA_EXCEEDED: "A queue, a limit or the disk is full. A device keeps a refused reading, and "
+    "sends it again later.",
+    reasons.SERVER_BUSY: "The client should try again later. If this lasts, check [limits] and the disk.",
+    reasons.ADMINISTRATIVE_ACTION: "An operator changed or removed this login.",
+}
+
+
+class Selection(Arguments):
+    kind: Kind | None = None
+    client: str | None = None
+    search: str = ""
+    after: int = 0
+    limit: Annotated[int, Meta(ge=0)] = 100
+
+
+async def list_events(call: Call) -> object:
+    wanted = await call.arguments(Selection)
+    words = wanted.search.strip().casefold()
+    found = [
+        event
+        for event in reversed(call.broker.runtime.events.recent)
+        if event.number > wanted.after
+        and wanted.kind in (None, event.kind)
+        and wanted.client in (None, event.client)
+        and (not words or words in f"{event.client} {_reason(event)} {event.text}".casefold())
+    ]
+    found = visible(call, found)
+    return {"found": len(found), "events": [_event_json(call, event) for event in found[: wanted.limit]]}
+
+
+def visible(call: Call, events: list[Event]) -> list[Event]:
+    """An event may name any topic, so only a user who may read them all sees more than alerts and their devices."""
+    if call.identity.may_subscribe("#"):
+        return events
+    sees_site = call.identity.may_subscribe(f"{call.fleet.site}/#")
+    return [
+        event
+        for event in events
+        if (call.fleet.knows(event.client) and call.may_see(event.client))
+        or (event.kind in ("alert", "notice") and sees_site)
+    ]
+
+
+def _reason(event: Event) -> str:
+    return reasons.describe(event.reason) if event.reason else ""
+
+
+def _event_json(call: Call, event: Event) -> dict[str, Any]:
+    return {
+        "number": event.number,
+        "age_s": call.age_s(event.at),
+        "kind": event.kind,
+        "client": event.client,
+        "is_device": call.fleet.knows(event.client),
+        "reason_code": event.reason,
+        "reason": _reason(event),
+        "text": event.text,
+        "advice": _advice(call, event),
+    }
+
+
+def _advice(call: Call, event: Event) -> str:
+    """It is about this broker's clients. The same codes mean other things when the cloud gives them."""
+    is_client = event.client and (call.bridge is None or event.client != call.bridge.link.client_id)
+    return ADVICE.get(event.reason, "") if is_client and event.kind in ("refusal", "disconnect") else ""

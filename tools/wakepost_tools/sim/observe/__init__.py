@@ -1,0 +1,1 @@
+"""Watching a run: the packets on each connection, and what became of each message."""

@@ -1,0 +1,144 @@
+"""`--report`: one HTML page that needs nothing else."""
+
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+
+from wakepost_gateway import VERSION
+from wakepost_gateway.config.units import format_duration, format_size
+from wakepost_gateway.errors import UserError
+from wakepost_tools.sim.observe.trace import moment
+from wakepost_tools.sim.output.charts import Band, Chart, draw
+from wakepost_tools.sim.output.summary import Section, counted, headline, life, sections, span
+from wakepost_tools.sim.results import Results
+from wakepost_tools.sim.scenario import events
+from wakepost_tools.sim.scenario.links import LinkProfile, link_name, link_profile
+from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.virtual.run import Outcome
+from wakepost_tools.sim.virtual.timeline import Timeline
+
+MOST_BANDS = 200
+
+
+def write_report(path: Path, plan: Plan, outcome: Outcome) -> None:
+    try:
+        path.write_text(page(plan, outcome), encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def page(plan: Plan, outcome: Outcome) -> str:
+    results, timeline = outcome.results, outcome.timeline
+    title = escape(plan.scenario.title or "Simulated fleet")
+    bands = _bands(plan)
+    tables = [*sections(results), _charge(results), _boards(plan), _links(plan)]
+    shading = "Shaded: the uplink, the gateway or its disk was out. " if bands else ""
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>{Path(__file__).with_name("report.css").read_text(encoding="utf-8")}</style>
+<header><h1>{title}</h1><p>{escape(headline(results))}</p></header>
+{_verdict(results)}
+<div class="tiles">{"".join(_tiles(results))}</div>
+<div class="grid">{"".join(draw(chart, timeline.times, bands) for chart in _charts(timeline))}</div>
+<p class="note">{shading}The charts end with the run, before the queues were left to drain.</p>
+<div class="grid">{"".join(map(_section, tables))}</div>
+<footer>Wakepost {VERSION} ran its real firmware, broker, bridge and store in virtual time.</footer>
+</html>
+"""
+
+
+def _verdict(results: Results) -> str:
+    if not results.violations:
+        return '<p class="verdict">All checks passed</p>'
+    items = [f"{moment(each.at_s)} {each.device}: {each.text}" for each in results.violations]
+    listed = "".join(f"<li>{escape(item)}</li>" for item in items)
+    return f'<div class="verdict bad">{counted(len(items), "violation")}<ul>{listed}</ul></div>'
+
+
+def _tiles(results: Results) -> Iterator[str]:
+    assert results.groups and results.uplink
+    share = results.delivered * 10_000 // max(results.readings, 1) / 100  # Never rounded up to 100.
+    others = {"cut by power": results.cut_by_power, "pending": results.pending}
+    rest = ", ".join(
+        [f"{results.lost:,} lost", *(f"{count:,} {fate}" for fate, count in others.items() if count)]
+    )
+    latency = results.latency_s.get("telemetry")
+    lives = [(group.battery_life_days, group.name) for group in results.groups if group.battery_life_days]
+    days, weakest = min(lives, default=(None, ""))
+    for label, figure, detail in (
+        ("Delivered", f"{share:g}%", f"of {counted(results.readings, 'reading')}: {rest}"),
+        ("Latency", span(latency.p50) if latency else "-", "the median, from sensor to cloud"),
+        ("Uplink", format_size(results.uplink.bytes_a_month), "a month, estimated"),
+        ("Battery", life(days), f"estimated, for the group {weakest}" if lives else "all are on mains"),
+    ):
+        yield f"<div><h2>{label}</h2><b>{figure}</b><span>{escape(detail)}</span></div>"
+
+
+def _charts(timeline: Timeline) -> Iterator[Chart]:
+    waiting = {"on devices": timeline.on_devices, "in the gateway": timeline.in_spool}
+    yield Chart("Messages waiting", dict(waiting), lambda count: f"{count:,.0f}")
+    latency = {"median": timeline.median_latency_s, "worst": timeline.worst_latency_s}
+    yield Chart("Latency of readings as they arrive", dict(latency), format_duration, logarithmic=True)
+    spent = {"with TCP/IP and TLS": timeline.uplink_bytes, "MQTT alone": timeline.uplink_mqtt_bytes}
+    yield Chart("Uplink bytes so far", dict(spent), format_size)
+    if timeline.battery_percent:
+        left = timeline.battery_percent
+        yield Chart("Battery left, estimated", dict(left), lambda percent: f"{percent:.4g}%", from_zero=False)
+
+
+def _bands(plan: Plan) -> list[Band]:
+    shaded = events.Outage | events.GatewayCrash | events.GatewayPowerCut | events.DiskFull
+    spells = [event for event in plan.written + plan.drawn if isinstance(event, shaded)]
+    longest = sorted(spells, key=lambda event: -event.duration)[:MOST_BANDS]
+    return [
+        Band(event.at, event.at + event.duration, f"{events.kind_of(event)}, {span(event.duration)}")
+        for event in longest
+        if event.at < plan.scenario.duration
+    ]
+
+
+def _charge(results: Results) -> Section:
+    rows = [["", "mean current", "sleep", "processor", "radio", "self-discharge"]]
+    for group in results.groups or ():
+        shares = [f"{share:.0%}" for share in group.charge_share.values()]
+        rows.append([group.name, f"{group.mean_current_ua:,.0f} µA", *shares])
+    return Section("Where the charge goes, estimated", rows, [])
+
+
+def _boards(plan: Plan) -> Section:
+    rows = [["", "asleep", "awake", "radio", "sending", "usable charge"]]
+    notes = []
+    for name, design in plan.designs.items():
+        profile, battery = design.profile, design.battery
+        currents = profile.currents
+        milliamps = [f"{each:g} mA" for each in (currents.awake_ma, currents.radio_ma, currents.transmit_ma)]
+        charge = f"{battery.capacity_mah * battery.usable_percent / 100:,.0f} mAh" if battery else "mains"
+        rows.append([name, f"{currents.sleep_ua:g} µA", *milliamps, charge])
+        notes.append(f"{name}: {profile.name}, {profile.boot_ms} ms to boot, {profile.tls_ms} ms for TLS.")
+    return Section("Assumed of the boards", rows, notes)
+
+
+def _links(plan: Plan) -> Section:
+    def row(name: str, kind: str, link: LinkProfile, join: str) -> list[str]:
+        return [name, kind, span(link.delay), f"{link.rate_kbps:,g} kbit/s", f"{link.loss_percent:g}%", join]
+
+    rows = [["", "link", "delay", "rate", "loss", "to join"]]
+    for name, design in plan.designs.items():
+        rows.append(row(name, link_name(design.group.link), design.link, span(design.link.join)))
+    rows.append(row("uplink", link_name(plan.scenario.uplink), link_profile(plan.scenario.uplink), "-"))
+    return Section("Assumed of the links", rows, [])
+
+
+def _section(section: Section) -> str:
+    if len(section.rows) < 2 and not section.notes:
+        return ""
+    rows = [
+        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+        for index, row in enumerate(section.rows)
+        for tag in ["td" if index else "th"]
+    ]
+    notes = "".join(f'<p class="note">{escape(note)}</p>' for note in section.notes)
+    return f"<section><h2>{escape(section.title)}</h2><table>{''.join(rows)}</table>{notes}</section>"

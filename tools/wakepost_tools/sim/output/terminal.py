@@ -1,0 +1,124 @@
+"""`wakepost sim` as a person or a script sees it: progress, the summary or JSON, and the verdict."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from io import TextIOWrapper
+from pathlib import Path
+
+import click
+import msgspec
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from wakepost_gateway.errors import UserError
+from wakepost_tools.sim.device.engines import Engine
+from wakepost_tools.sim.live.stopping import run_stoppable
+from wakepost_tools.sim.live.target import Target
+from wakepost_tools.sim.observe.ledger import UPLINK
+from wakepost_tools.sim.observe.trace import Sink, moment
+from wakepost_tools.sim.output.summary import counted, print_summary
+from wakepost_tools.sim.results import Results
+from wakepost_tools.sim.scenario.events import ON_THE_BOARD, kind_of
+from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.scenario.schema import LONGEST_RUN_S
+
+MOST_VIOLATIONS_SHOWN = 10
+
+
+@dataclass
+class Terminal:
+    """Each `run_` returns whether all was well."""
+
+    plan: Plan
+    engine: Engine
+    as_json: bool
+    subject: str | None  # To trace.
+
+    def __post_init__(self) -> None:
+        if isinstance(sys.stdout, TextIOWrapper):  # A title or a unit may not fit its encoding.
+            sys.stdout.reconfigure(errors="replace")
+
+    def run_virtual(self, report: Path | None) -> bool:
+        from wakepost_tools.sim.virtual.run import replay, simulate
+
+        if report is not None and not report.absolute().parent.is_dir():
+            raise UserError(f"Cannot write {report}: there is no folder {report.parent}.")
+        if report is not None and not os.access(report if report.exists() else report.parent, os.W_OK):
+            raise UserError(f"Cannot write {report}: it is read-only, or not yours.")
+        with self._progress() as progress:
+            outcome = simulate(self.plan, self.engine, progress, self._trace([UPLINK]))
+        self._show(outcome.results)
+        if report is not None:
+            from wakepost_tools.sim.output.report import write_report
+
+            write_report(report, self.plan, outcome)
+            click.echo(f"The report is in {report}.", err=True)
+        if outcome.violations:
+            first = outcome.violations[0]
+            click.echo(f"\nWhat led to the first (all of it: --trace {first.device}):", err=True)
+            click.echo("\n".join(replay(self.plan, self.engine, first)), err=True)
+        return not outcome.violations
+
+    def run_live(self, target: Target) -> bool:
+        from wakepost_tools.sim.live.run import run_live
+
+        if self.plan.scenario.duration == LONGEST_RUN_S:
+            click.echo(f"Reporting to {target.address} until Ctrl-C.", err=True)
+        if ignored := sorted(
+            {kind_of(each) for each in self.plan.written if not isinstance(each, ON_THE_BOARD)}
+        ):
+            click.echo(f"With --url these events are left out: {', '.join(ignored)}.", err=True)
+        with self._progress() as progress:
+            trace = self._trace([login.name for login in target.provisioned])
+            results = run_stoppable(run_live(self.plan, target, self.engine, progress, trace))
+        self._show(results)
+        if results.readings and not results.delivered:
+            cause = next(iter(results.device_errors), "it did not answer in time")
+            raise UserError(f"{target.address} acknowledged no reading: {cause}.")
+        return not results.violations
+
+    def _trace(self, other_subjects: list[str]) -> tuple[str, Sink] | None:
+        if self.subject is None:
+            return None
+        try:
+            subject = self.subject if self.subject in other_subjects else self.plan.find_device(self.subject)
+        except ValueError as error:
+            raise UserError(f"--trace: {error}.") from None
+        return subject, lambda at, line: click.echo(line, err=self.as_json)
+
+    @contextmanager
+    def _progress(self) -> Iterator[Callable[[float, str], None]]:
+        duration_s = self.plan.scenario.duration
+        bar = Progress(
+            BarColumn(),
+            TaskProgressColumn(),
+            TextColumn("{task.description}"),
+            TimeRemainingColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            refresh_per_second=4,
+            disable=self.subject is not None or not sys.stderr.isatty(),
+        )
+        # The user's own sensor files may print.
+        with bar, redirect_stdout(sys.stderr if self.as_json else sys.stdout):
+            task = bar.add_task("starting", total=None if duration_s == LONGEST_RUN_S else duration_s)
+            yield lambda at, text: bar.update(task, completed=at, description=f"{moment(at)[:-4]}  {text}")
+
+    def _show(self, results: Results) -> None:
+        if self.as_json:
+            click.echo(msgspec.json.format(msgspec.json.encode(results)))
+        else:
+            console = Console(highlight=False, width=None if sys.stdout.isatty() else 100)
+            print_summary(console, self.plan.scenario.title, results)
+            if results.uplink and not results.violations:
+                console.print("\nAll checks passed.", style="green")
+        if results.violations:
+            found = counted(len(results.violations), "violation")
+            click.secho(
+                f"\n{found} with --seed {results.seed} --faults {results.faults}:", fg="red", err=True
+            )
+        for each in results.violations[:MOST_VIOLATIONS_SHOWN]:
+            click.echo(f"  {moment(each.at_s)}  {each.check}  {each.device}: {each.text}", err=True)

@@ -1,0 +1,155 @@
+"""What the devices of one group share: their board, link, sensors and settings."""
+
+import importlib
+import importlib.util
+import pkgutil
+import sys
+from contextlib import redirect_stdout
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wakepost_boards import load_profile
+from wakepost_gateway.config.mistakes import suggest
+from wakepost_gateway.config.types import TypeTable
+from wakepost_node import drivers
+from wakepost_node.config import check_config
+from wakepost_node.sensors import fields
+from wakepost_node.settings import FORMAT, Settings
+from wakepost_tools.provision.provisioning import device_types
+from wakepost_tools.sim.device.signals import OTHER, USUAL
+from wakepost_tools.sim.scenario.links import link_profile
+from wakepost_tools.sim.scenario.schema import Battery, Group, Sensor, Signal
+
+# No chip is wired to a simulated board, so any numbers will do that differ.
+BATTERY_PIN = 99
+FIRST_SENSOR_PIN = 100
+FIRST_OUTPUT_PIN = 200
+BATTERY_DIVIDER = 2
+
+ON_A_PIN = ("digital", "pulse")  # These run as they are, on a simulated pin.
+CONVERSION_MS = {"sht3x": 16, "ds18b20": 750, "dht22": 2010}
+USUAL_CONVERSION_MS = 10
+
+
+class StandIn(NamedTuple):
+    """Takes the place of a driver, and reads signals where that would read a chip."""
+
+    UNITS: dict[str, str]
+    conversion_ms: int
+
+    async def read(self, board: Any, options: dict[str, Any]) -> dict[str, float]:
+        await board.sleep_ms(self.conversion_ms)
+        names = fields(options, self.UNITS)
+        return {field: board.measure(names[field]) for field in sorted(names)}
+
+
+class Design:
+    """Raises `ValueError`, starting with the group's key that is at fault."""
+
+    def __init__(self, group: Group, types: TypeTable) -> None:
+        self.group = group
+        self.profile = load_profile(group.board)
+        self.link = link_profile(group.link)
+        self.battery = group.battery if isinstance(group.battery, Battery) else None
+        self.modules: dict[str, Any] = {}
+        self.files: dict[str, Path] = {}  # The user's own, by name, where no signal stands in for them.
+        self.signals: dict[str, Signal] = {}  # By published field.
+        self.inputs: dict[int, tuple[Signal, bool]] = {}  # By pin, and whether it pulses.
+        self.fields: list[str] = []
+        sensors = [self._add_sensor(*each) for each in enumerate(group.full_sensors(), FIRST_SENSOR_PIN)]
+        self._settings: dict[str, Any] = {
+            "version": FORMAT,
+            "site": types.site,
+            "types": device_types(types),
+            "mode": group.mode,
+            "cautious": group.cautious,
+            "interval_s": int(group.interval),
+            "diagnostics": group.diagnostics,
+            "thresholds": group.thresholds,
+            "sensors": sensors,
+            "outputs": {name: pin for pin, name in enumerate(group.outputs, FIRST_OUTPUT_PIN)},
+            "commands": [self._add_file("commands", Path(file), "run") for file in group.commands],
+        }
+        optional = {
+            "sample_s": group.sample and int(group.sample),
+            "backlog": group.backlog,
+            "cellular": self.link.cellular and {"apn": "simulated"},
+            "battery": self.battery and {"pin": BATTERY_PIN, "divider": BATTERY_DIVIDER},
+        }
+        self._settings |= {key: value for key, value in optional.items() if value}
+        self._check()
+
+    def settings(self, name: str, **own: object) -> dict[str, Any]:
+        """The `wakepost.json` of one device."""
+        return self._settings | {"name": name, "host": "gateway.invalid", "tls": self.group.tls} | own
+
+    def check_config(self, config: dict[str, Any]) -> None:
+        check_config(config, self.fields + (["battery"] if self.battery else []))
+
+    def _add_sensor(self, pin: int, sensor: Sensor) -> dict[str, Any]:
+        given = {key: getattr(sensor, key) for key in ("name", "unit", "decimals", "wake")}
+        options = {"pin": pin} | sensor.options
+        options |= {key: value for key, value in given.items() if value is not None}
+        options["driver"] = driver = self._add_driver(sensor.driver)
+        units = {"pulse": ""} if driver == "pulse" else self.modules[driver].UNITS
+        if not isinstance(units, dict):
+            raise ValueError(f'sensors: the UNITS of {driver} must be a dict, such as {{"wind": "m/s"}}')
+        names = fields(options, units)
+        for name in names.values():
+            if name in self.signals:
+                raise ValueError(f"sensors: two of them measure {name}. Give one a name")
+        for field, name in names.items():
+            unit = sensor.unit if sensor.unit and len(units) == 1 else units[field]
+            self.signals[name] = self.group.signals.get(name) or USUAL.get(unit, OTHER)
+        self.fields += [] if driver == "pulse" else names.values()
+        if driver in ON_A_PIN:
+            (name,) = names.values()
+            self.inputs[pin] = self.signals[name], driver == "pulse"
+            options["pin"] = pin
+        elif driver not in self.files or all(name in self.group.signals for name in names.values()):
+            self.files.pop(driver, None)
+            self.modules[driver] = StandIn(units, CONVERSION_MS.get(driver, USUAL_CONVERSION_MS))
+        return options
+
+    def _add_driver(self, driver: str) -> str:
+        if driver.lower().endswith(".py"):
+            return self._add_file("sensors", Path(driver), "UNITS", "read")
+        if driver not in built_in_drivers():
+            advice = suggest(driver, built_in_drivers())
+            raise ValueError(f"sensors: no driver is called {driver!r}. {advice} Or give a .py file")
+        if driver != "pulse":
+            self.modules[driver] = importlib.import_module(f"{drivers.__name__}.{driver}")
+        return driver
+
+    def _add_file(self, key: str, path: Path, *needs: str) -> str:
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        if spec is None or spec.loader is None or not path.is_file():
+            raise ValueError(f"{key}: there is no Python file {path}")
+        module = importlib.util.module_from_spec(spec)
+        try:
+            with redirect_stdout(sys.stderr):
+                spec.loader.exec_module(module)
+        except Exception as error:
+            hint = ". Reach the hardware through board.pins" if isinstance(error, ImportError) else ""
+            raise ValueError(f"{key}: {path} does not load: {type(error).__name__}: {error}{hint}") from None
+        if missing := [name for name in needs if not hasattr(module, name)]:
+            raise ValueError(f"{key}: {path} does not define {' or '.join(missing)}")
+        self.modules[path.stem], self.files[path.stem] = module, path
+        return path.stem
+
+    def _check(self) -> None:
+        for name in self.group.signals:
+            if name not in self.signals:
+                raise ValueError(f"signals: no sensor measures {name!r}. {suggest(name, self.signals)}")
+        if not self.signals:
+            raise ValueError("sensors: a device needs at least one")
+        self.check_config({"thresholds": self.group.thresholds})
+        Settings(self.settings(self.group.name))
+
+
+@cache
+def built_in_drivers() -> list[str]:
+    names = [module.name for module in pkgutil.iter_modules(drivers.__path__)]
+    modules = {name: importlib.import_module(f"{drivers.__name__}.{name}") for name in names}
+    return sorted(["pulse", *(name for name, module in modules.items() if hasattr(module, "UNITS"))])
