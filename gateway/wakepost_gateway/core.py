@@ -13,24 +13,24 @@ from wakepost_gateway.config.schema import Config
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.runtime.host import Host
 from wakepost_gateway.runtime.timers import SLACK_S
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.accounts import Accounts
-from wakepost_gateway.store.journal import Batch, Shelf
+from wakepost_gateway.store.journal import Batch, StoreReader
 
 LAZY_COMMIT_S = 0.05  # How long changes that no promise depends on may wait for company.
 RETRY_COMMIT_S = 1.0
 
 
 class Core:
-    def __init__(self, config: Config, accounts: Accounts, host: Host, shelf: Shelf) -> None:
+    def __init__(self, config: Config, accounts: Accounts, host: Host, reader: StoreReader) -> None:
         self.config = config
-        self.runtime = Runtime(host, shelf)
-        self.broker = Broker(self.runtime, config.type_table(), config.limits, accounts)
+        self.services = Services(host, reader)
+        self.broker = Broker(self.services, config.type_table(), config.limits, accounts)
         self.bridge: Bridge | None = None
         if config.bridge is not None:
             publish = partial(self.broker.publish, identity=CLOUD)
             self.bridge = Bridge(
-                self.runtime, config, self.broker.types, publish, self.broker.retained.matching
+                self.services, config, self.broker.types, publish, self.broker.retained.matching
             )
             self.broker.uplink = self.bridge
         self._commit_at = NEVER
@@ -38,26 +38,30 @@ class Core:
     @property
     def deadline(self) -> float:
         """When the next turn is due if nothing arrives, on the host's monotonic clock."""
-        runtime = self.runtime
-        at = runtime.clock.now if runtime.outlet.active else min(runtime.timers.next_at, self._commit_at)
-        return runtime.clock.monotonic(at)
+        services = self.services
+        at = (
+            services.clock.now
+            if services.flush_queue.active
+            else min(services.timers.next_at, self._commit_at)
+        )
+        return services.clock.monotonic(at)
 
     def begin_turn(self) -> None:
-        self.runtime.clock.advance()
+        self.services.clock.advance()
 
     def end_turn(self, may_commit: bool = True) -> Batch | None:
         """Runs the timers that are due, and writes all that need not wait for the disk."""
-        runtime = self.runtime
-        journal, now = runtime.journal, runtime.clock.now
-        runtime.timers.run(now)
-        runtime.outlet.flush(journal.committed)
+        services = self.services
+        journal, now = services.journal, services.clock.now
+        services.timers.run(now)
+        services.flush_queue.flush(journal.committed)
         if journal.sealed is not None or not journal.dirty or not may_commit:
             return None
         if self._commit_at == NEVER:
             self._commit_at = now + LAZY_COMMIT_S
         if (journal.required and not journal.failure) or now + SLACK_S >= self._commit_at:
             self._commit_at = NEVER
-            runtime.clock.save()
+            services.clock.save()
             return journal.seal()
         return None
 
@@ -68,16 +72,16 @@ class Core:
             self.bridge.shut_down()
 
     def committed(self, batch: Batch) -> None:
-        if self.runtime.journal.failure:
-            self.runtime.events.emit("notice", "the disk can be written again")
-        self.runtime.journal.confirm(batch)
+        if self.services.journal.failure:
+            self.services.events.emit("notice", "the disk can be written again")
+        self.services.journal.confirm(batch)
 
     def commit_failed(self, batch: Batch, cause: str) -> None:
-        runtime = self.runtime
-        if not runtime.journal.failure:
-            runtime.events.emit(
+        services = self.services
+        if not services.journal.failure:
+            services.events.emit(
                 "alert", f"cannot write to the disk, so durable messages are refused: {cause}"
             )
-        runtime.journal.retract(batch, cause)
-        runtime.outlet.cut_waiting()
-        self._commit_at = runtime.clock.now + RETRY_COMMIT_S
+        services.journal.retract(batch, cause)
+        services.flush_queue.cut_waiting()
+        self._commit_at = services.clock.now + RETRY_COMMIT_S

@@ -16,7 +16,7 @@ from host_tests.support.rig import SITE
 from host_tests.support.transports import Everywhere, client_certificate
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.schema import load_config
-from wakepost_gateway.net import dialler
+from wakepost_gateway.net import outgoing
 from wakepost_gateway.process.app import run_gateway
 from wakepost_tools.api import Api
 from wakepost_tools.provision.certificates import Authority
@@ -91,7 +91,7 @@ def test_sni_and_the_alpn_that_aws_needs_on_port_443(everywhere):
     server_tls.sni_callback = lambda connection, name, context: heard.append(name)
     settings = LinkSettings(urls=["mqtts://127.0.0.1:443"], profile="aws", ca=folder / "ca.pem")
     (address,) = settings.addresses
-    tls, _ = dialler.credentials(settings, address)
+    tls, _ = outgoing.credentials(settings, address)
 
     def greet(reader, writer):
         heard.append(writer.get_extra_info("ssl_object").selected_alpn_protocol())
@@ -100,7 +100,7 @@ def test_sni_and_the_alpn_that_aws_needs_on_port_443(everywhere):
     async def call():
         async with await asyncio.start_server(greet, "127.0.0.1", 0, ssl=server_tls) as server:
             ours, ended = address._replace(port=server.sockets[0].getsockname()[1]), asyncio.Queue()
-            await dialler.connect(ours, print, ended.put_nowait, tls, "localhost")
+            await outgoing.connect(ours, print, ended.put_nowait, tls, "localhost")
             await ended.get()
 
     asyncio.run(call())

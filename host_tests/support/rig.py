@@ -91,7 +91,7 @@ class Rig:
 
     def start(self):
         self.core = Core(self.config, self.accounts, self.machine, self.database)
-        self.broker, self.events = self.core.broker, self.core.runtime.events.recent
+        self.broker, self.events = self.core.broker, self.core.services.events.recent
         self.closing = []
         self.settle()
 
@@ -132,14 +132,14 @@ class Rig:
             while self.closing:
                 self.closing.pop().connection.lost()
             core.end_turn()
-            batch = core.runtime.journal.sealed
+            batch = core.services.journal.sealed
             if batch and self.disk == "ok":
                 self.database.commit(batch)
                 self.commits.append(batch)
                 core.committed(batch)
             elif batch and self.disk == "full":
                 core.commit_failed(batch, "database or disk is full")
-            elif not core.runtime.outlet.active and not self.closing:
+            elif not core.services.flush_queue.active and not self.closing:
                 return
 
     def wait(self, seconds):

@@ -9,14 +9,14 @@ from wakepost_gateway.bridge.remap import Remap
 from wakepost_gateway.bridge.spool.backlogs import digest
 from wakepost_gateway.bridge.spool.refused import Refused
 from wakepost_gateway.bridge.uplink.builder import FRAMING_BYTES
-from wakepost_gateway.client.connection import Call
+from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.delivery.inbound import Inbound
 from wakepost_gateway.delivery.log import message_record
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NO_EXPIRY, Message, Publish
 from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 RECEIPTS_KEY = "bridge/receipts"
 
@@ -24,7 +24,7 @@ RECEIPTS_KEY = "bridge/receipts"
 class Downlink:
     def __init__(
         self,
-        runtime: Runtime,
+        services: Services,
         types: TypeTable,
         remap: Remap,
         meter: Meter,
@@ -32,26 +32,26 @@ class Downlink:
         publish: Callable[[Message], object],
         has_room: Callable[[Message], bool],
     ) -> None:
-        self._runtime = runtime
-        self._journal = runtime.journal
+        self._services = services
+        self._journal = services.journal
         self._types = types
         self._remap = remap
         self._meter = meter
         self._refused = refused
         self._publish = publish
         self._has_room = has_room
-        self.inbound = Inbound(runtime.journal, "bridge")
-        if data := runtime.journal.get("inbound/bridge"):
+        self.inbound = Inbound(services.journal, "bridge")
+        if data := services.journal.get("inbound/bridge"):
             self.inbound.restore(data)
         # QoS 1 messages whose PUBACK may not have arrived, and which may therefore come again.
-        self._receipts = RECEIPTS.decode(runtime.journal.get(RECEIPTS_KEY) or RECEIPTS.encode({}))
+        self._receipts = RECEIPTS.decode(services.journal.get(RECEIPTS_KEY) or RECEIPTS.encode({}))
         self._unconfirmed: dict[int, bytes] = {}
 
     def start_over(self) -> None:
         self.inbound.forget()
         self._confirm(dict(self._receipts))
 
-    def receive(self, call: Call, publish: Publish) -> None:
+    def receive(self, connection: ClientConnection, publish: Publish) -> None:
         if publish.alias:
             raise ProtocolError(reasons.TOPIC_ALIAS_INVALID, "no topic aliases were offered")
         fingerprint = digest(publish.message)
@@ -67,14 +67,14 @@ class Downlink:
             if not repeat and self._is_news(publish, kind, fingerprint):
                 publish.message.topic, publish.message.retain = topic, False
                 if publish.expiry_s != NO_EXPIRY:
-                    publish.message.expires_at = self._runtime.clock.now + publish.expiry_s
+                    publish.message.expires_at = self._services.clock.now + publish.expiry_s
                 self.deliver(publish.message, kind.name)
             if publish.qos == 1:
                 self._receipts[publish.packet_id] = self._unconfirmed[publish.packet_id] = fingerprint
                 self._journal.touch(self)
         if publish.qos:
             publish.message.batch = self._journal.require()
-            self.inbound.answer(call.channel, publish)
+            self.inbound.answer(connection.channel, publish)
 
     def deliver(self, message: Message, name: str) -> None:
         """What the broker refuses is set aside: no cloud would keep it, and some close on a negative answer."""
@@ -83,22 +83,22 @@ class Downlink:
         except Refusal as refusal:
             reason, text = refusal.reason_code, f"the gateway refuses it: {refusal.detail}"
             if self._has_room(message):
-                now = self._runtime.clock.now
+                now = self._services.clock.now
                 self._refused.add(
                     RefusedRecord(name, message_record(message), 0, False, True, reason, text, now)
                 )
             else:
-                self._runtime.events.emit(
+                self._services.events.emit(
                     "drop", f"dropped a message to {message.topic!r}: {text}", "", reason
                 )
                 self._meter.tally(name).dropped += 1
         else:
             self._meter.tally(name).delivered += 1
 
-    def follow_up(self, call: Call) -> None:
+    def follow_up(self, connection: ClientConnection) -> None:
         """A ping behind the acknowledgements shows when they have arrived."""
         if self._unconfirmed:
-            call.ping(partial(self._confirm, self._unconfirmed))
+            connection.ping(partial(self._confirm, self._unconfirmed))
             self._unconfirmed = {}
 
     def save(self) -> None:

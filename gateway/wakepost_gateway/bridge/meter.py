@@ -5,19 +5,19 @@ from datetime import date, timedelta
 from wakepost_gateway.bridge.records import METER, MeterRecord, Tally
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.units import format_size
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 KEY = "bridge/meter"
 
 
 class Meter:
-    def __init__(self, runtime: Runtime, settings: BridgeSettings) -> None:
-        self._runtime = runtime
+    def __init__(self, services: Services, settings: BridgeSettings) -> None:
+        self._services = services
         self.budget = None if settings.budget is None else int(settings.budget)
         self._first_day = settings.budget_day
         self._day = -1
         self._warned = False
-        data = runtime.journal.get(KEY)
+        data = services.journal.get(KEY)
         self.record = METER.decode(data) if data else MeterRecord()
 
     @property
@@ -26,7 +26,7 @@ class Meter:
 
     def tally(self, name: str) -> Tally:
         """A type's counts, for the caller to change."""
-        self._runtime.journal.touch(self)
+        self._services.journal.touch(self)
         if name not in self.record.types:
             self.record.types[name] = Tally()
         return self.record.types[name]
@@ -44,11 +44,11 @@ class Meter:
         if self.spent and not self._warned:
             self._warned = True
             text = f"the month's {format_size(self.budget or 0)} is spent, so only first priority goes up"
-            self._runtime.events.emit("alert", text)
+            self._services.events.emit("alert", text)
 
     def turn_month(self) -> None:
         """Months are in UTC. While the date is unknown, the month goes on."""
-        unix = self._runtime.clock.unix()
+        unix = self._services.clock.unix()
         if unix is None or unix // 86_400 == self._day:
             return
         self._day = int(unix // 86_400)
@@ -62,7 +62,7 @@ class Meter:
                 for tally in record.types.values():
                     tally.month_bytes = 0
             record.month = start.isoformat()
-            self._runtime.journal.touch(self)
+            self._services.journal.touch(self)
 
     def save(self) -> None:
-        self._runtime.journal.put(KEY, METER.encode(self.record))
+        self._services.journal.put(KEY, METER.encode(self.record))

@@ -9,7 +9,7 @@ from msgspec import field, json
 from wakepost_gateway.store.records import Codec, MessageRecord, Record
 
 
-class Ticket(Record):
+class UplinkMetadata(Record):
     """What must be remembered of a message once it has taken its form for the cloud. It is stored as JSON."""
 
     type: str
@@ -91,4 +91,4 @@ RECEIPTS = Codec(dict[int, bytes])  # `bridge/receipts`: digests by packet ident
 REFUSED = Codec(RefusedRecord)
 REFUSED_INDEX = Codec(RefusedIndex)
 SESSION = Codec(SessionRecord)
-TICKET = json.Decoder(Ticket)
+UPLINK_METADATA = json.Decoder(UplinkMetadata)

@@ -3,23 +3,23 @@
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.records import Tally
 from wakepost_gateway.bridge.spool.backlogs import arrived_at
-from wakepost_gateway.bridge.spool.spool import Lane, Parcel
+from wakepost_gateway.bridge.spool.spool import TypeQueue, UplinkMessage
 from wakepost_gateway.bridge.status import BridgeStatus, TypeStatus
 from wakepost_gateway.bridge.uplink.sender import Sender
-from wakepost_gateway.client.reconnector import Link
+from wakepost_gateway.client.reconnector import Reconnector
 from wakepost_gateway.mqtt.packets import NEVER
 
 
-def report(link: Link, sender: Sender, meter: Meter, refused: int) -> BridgeStatus:
+def report(link: Reconnector, sender: Sender, meter: Meter, refused: int) -> BridgeStatus:
     meter.turn_month()
-    now, spool, counts = link.runtime.clock.now, sender.spool, meter.record
+    now, spool, counts = link.services.clock.now, sender.spool, meter.record
     if link.failure is not None:
         link.failure.ago_s = now - link.failed_at
-    parcels = {name: list(lane.again) for name, lane in spool.lanes.items()}
-    for parcel in sender.wire.parcels.values():
-        parcels[parcel.ticket.type].append(parcel)
+    builder = {name: list(lane.again) for name, lane in spool.lanes.items()}
+    for parcel in sender.wire.builder.values():
+        builder[parcel.metadata.type].append(parcel)
     types = [
-        _of_type(lane, parcels[name], counts.types.get(name) or Tally(), now)
+        _of_type(lane, builder[name], counts.types.get(name) or Tally(), now)
         for name, lane in spool.lanes.items()
     ]
     return BridgeStatus(
@@ -45,10 +45,10 @@ def report(link: Link, sender: Sender, meter: Meter, refused: int) -> BridgeStat
     )
 
 
-def _of_type(lane: Lane, parcels: list[Parcel], tally: Tally, now: float) -> TypeStatus:
+def _of_type(lane: TypeQueue, builder: list[UplinkMessage], tally: Tally, now: float) -> TypeStatus:
     # How many messages, their bytes, and when the first arrived.
     heaps = [
-        (each.ticket.packed or 1, each.delivery.message.size, each.ticket.arrived_at) for each in parcels
+        (each.metadata.packed or 1, each.delivery.message.size, each.metadata.arrived_at) for each in builder
     ]
     heaps += [(each.queue.length, each.size, arrived_at(each.head())) for each in lane.backlogs if each.size]
     return TypeStatus(

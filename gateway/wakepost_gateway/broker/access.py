@@ -9,24 +9,24 @@ from wakepost_gateway.broker.identity import DeviceIdentity, Identity, UserIdent
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.accounts import Accounts, digest
 
 FAILURES_KEPT_S: Final = 60
-MOST_CHECKS_WAITING: Final = 200
+MAX_CHECKS_WAITING: Final = 200
 
 Verdict = Callable[[Identity | ProtocolError], None]
 
 
 class Access:
-    def __init__(self, runtime: Runtime, types: TypeTable, failed_logins: int) -> None:
-        self._runtime = runtime
+    def __init__(self, services: Services, types: TypeTable, failed_logins: int) -> None:
+        self._services = services
         self._types = types
         self._failed_logins = failed_logins
         self._identities: dict[str, Identity] = {}
         self._failures: dict[tuple[str, str], int] = {}
-        self._amnesty = runtime.timers.new(self._failures.clear)
-        self._salt: bytes = runtime.host.random.randbytes(16)
+        self._failure_reset = services.timers.new(self._failures.clear)
+        self._salt: bytes = services.host.random.randbytes(16)
         self._proven: dict[Identity, str] = {}  # A quick digest of each password that passed the slow check.
         self._checking: dict[tuple[Identity, str], list[Verdict]] = {}
         self.accounts = Accounts()
@@ -69,13 +69,13 @@ class Access:
             verdict(user)
         elif (user, quick) in self._checking:
             self._checking[user, quick].append(verdict)
-        elif len(self._checking) >= MOST_CHECKS_WAITING:
+        elif len(self._checking) >= MAX_CHECKS_WAITING:
             verdict(ProtocolError(reasons.SERVER_BUSY, "too many passwords are being checked; try again"))
         else:
             self._count_failure(guesser)  # Until it proves right, or guesses could pile up meanwhile.
             self._checking[user, quick] = [verdict]
             done = partial(self._checked, user, quick, name, address)
-            self._runtime.host.check_password(user.password_argon2, password, done)
+            self._services.host.check_password(user.password_argon2, password, done)
 
     def _checked(self, user: UserIdentity, quick: str, name: str, address: str, right: bool) -> None:
         right = right and self._identities.get(name) is user
@@ -91,7 +91,7 @@ class Access:
 
     def _count_failure(self, guesser: tuple[str, str]) -> None:
         if not self._failures:
-            self._amnesty.set(self._runtime.clock.now + FAILURES_KEPT_S)
+            self._failure_reset.set(self._services.clock.now + FAILURES_KEPT_S)
         self._failures[guesser] = self._failures.get(guesser, 0) + 1
 
 

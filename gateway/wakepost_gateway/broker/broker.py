@@ -9,10 +9,10 @@ from wakepost_gateway.broker.commands import Commands
 from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.broker.groups import Groups
 from wakepost_gateway.broker.identity import ANONYMOUS, Identity
-from wakepost_gateway.broker.queue_limits import Losses
-from wakepost_gateway.broker.response_grants import Answers
+from wakepost_gateway.broker.queue_limits import QueueLimits
+from wakepost_gateway.broker.response_grants import ResponseGrants
 from wakepost_gateway.broker.retained import Retained
-from wakepost_gateway.broker.routes import Route, Router, Terms, Watcher
+from wakepost_gateway.broker.routes import DeliveryOptions, Route, Router, Watcher
 from wakepost_gateway.broker.session import Session
 from wakepost_gateway.broker.sessions import Sessions
 from wakepost_gateway.broker.statistics import Statistics
@@ -21,7 +21,7 @@ from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER, Message, Subscription
 from wakepost_gateway.mqtt.reasons import Refusal
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.accounts import Accounts
 
 
@@ -31,18 +31,18 @@ class Uplink(Protocol):
 
 
 class Broker:
-    def __init__(self, runtime: Runtime, types: TypeTable, limits: Limits, accounts: Accounts) -> None:
-        self.runtime = runtime
+    def __init__(self, services: Services, types: TypeTable, limits: Limits, accounts: Accounts) -> None:
+        self.services = services
         self.types = types
         self.limits = limits
         self.uplink: Uplink | None = None
         self.connections: dict[Connection, None] = {}
-        self.bulky_strangers: dict[Connection, None] = {}  # Not yet accepted, but holding much.
-        self.access = Access(runtime, types, limits.failed_logins)
+        self.large_unauthenticated: dict[Connection, None] = {}  # Not yet accepted, but holding much.
+        self.access = Access(services, types, limits.failed_logins)
         self.router = Router(types, limits.topic_levels)
-        self.retained = Retained(runtime, int(limits.retained_size))
-        self.answers = Answers(runtime, self.router)
-        self.losses = Losses(runtime, limits)
+        self.retained = Retained(services, int(limits.retained_size))
+        self.answers = ResponseGrants(services, self.router)
+        self.queue_limits = QueueLimits(services, limits)
         self.statistics = Statistics(self)
         self.commands = Commands(self)
         self.groups = Groups(self)
@@ -88,13 +88,13 @@ class Broker:
             self.publish(message, identity, sender, True)
         except Refusal as refusal:
             text = f"dropped a message to {message.topic!r}: {refusal.detail}"
-            self.runtime.events.emit("drop", text, sender.client_id if sender else "", refusal.reason_code)
+            self.services.events.emit("drop", text, sender.client_id if sender else "", refusal.reason_code)
 
     def watch(self, topic_filter: str, callback: Callable[[Message], None]) -> Callable[[], None]:
         """Calls back with each matching message as it is routed, and returns a function that stops that."""
         watcher = Watcher(callback)
         self.statistics.expect(topic_filter)
-        self.router.add(topic_filter, Terms(watcher, Subscription(topic_filter)))
+        self.router.add(topic_filter, DeliveryOptions(watcher, Subscription(topic_filter)))
         return partial(self.router.remove, topic_filter, watcher)
 
     def set_accounts(self, accounts: Accounts) -> None:
@@ -128,8 +128,8 @@ class Broker:
             raise Refusal(reasons.NOT_AUTHORIZED, f"may not publish to {route.topic!r}: {identity.rights()}")
 
     def check_disk(self, reason: int = reasons.QUOTA_EXCEEDED) -> None:
-        if self.runtime.journal.failure:
-            raise Refusal(reason, f"the gateway cannot write to its disk: {self.runtime.journal.failure}")
+        if self.services.journal.failure:
+            raise Refusal(reason, f"the gateway cannot write to its disk: {self.services.journal.failure}")
 
     def fan_out(self, message: Message, route: Route, sender: Session | None) -> None:
         for terms in route.targets:
@@ -160,7 +160,7 @@ class Broker:
             self._send_up(message, kind, reserved)
             heard = True
         if stored and message.qos:
-            message.batch = self.runtime.journal.require()
+            message.batch = self.services.journal.require()
         if message.retain:
             self.retained.store(message)
         self.fan_out(message, route, sender)
@@ -169,7 +169,7 @@ class Broker:
     def _apply_type(self, message: Message, kind: MessageType, route: Route) -> None:
         message.retain = (message.retain or kind.retain) and not route.is_command
         if kind.expiry is not None and message.expires_at == NEVER:
-            message.expires_at = self.runtime.clock.now + kind.expiry
+            message.expires_at = self.services.clock.now + kind.expiry
         if not route.upward:  # At QoS 0 it would not wait for a device that sleeps.
             message.qos = max(message.qos, kind.qos)
 
@@ -179,4 +179,4 @@ class Broker:
             self.check_disk()
         self.uplink.offer(message, kind, reserved)
         if kind.spool and message.qos:
-            message.batch = self.runtime.journal.require()
+            message.batch = self.services.journal.require()

@@ -38,13 +38,13 @@ class Command:
 class Commands:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
-        self._runtime = broker.runtime
+        self._services = broker.services
         self.held: dict[str, dict[str, Command]] = {}  # By device, then by key, oldest first.
         self.listeners: list[Callable[[Command, Outcome], None]] = []
         self._size = 0
-        self._serial = NUMBER.decode(self._runtime.journal.get("commands") or NUMBER.encode(0))
-        self._ask_clock = self._runtime.timers.new(self._offer_all)
-        for key, data in sorted(self._runtime.journal.scan("command/")):
+        self._serial = NUMBER.decode(self._services.journal.get("commands") or NUMBER.encode(0))
+        self._ask_clock = self._services.timers.new(self._offer_all)
+        for key, data in sorted(self._services.journal.scan("command/")):
             record = COMMAND.decode(data)
             self._hold(key, record, message_from(record.message))
 
@@ -53,10 +53,10 @@ class Commands:
         properties = decode_properties(message.properties)
         if not properties.binary(CORRELATION_DATA):
             properties = properties.without(CORRELATION_DATA)
-            properties.add(CORRELATION_DATA, self._runtime.host.random.randbytes(8))
+            properties.add(CORRELATION_DATA, self._services.host.random.randbytes(8))
             message.properties = properties.encode()
         self._check(message, route.device)
-        clock, unix = self._runtime.clock, self._runtime.clock.unix()
+        clock, unix = self._services.clock, self._services.clock.unix()
         record = CommandRecord(
             route.device,
             message_record(message),
@@ -65,7 +65,7 @@ class Commands:
             self._broker.answers.allowed(properties.text(RESPONSE_TOPIC), route.device, sender),
             sender is CLOUD,
         )
-        message.batch = self._runtime.journal.require()
+        message.batch = self._services.journal.require()
         self._tell(self._store(record, message), "queued")
         if route.addressee is not None and isinstance(route.addressee.subscriber, Session):
             self.offer(route.addressee.subscriber)
@@ -109,7 +109,7 @@ class Commands:
         if reason < reasons.FAILURE:
             self._tell(command, "delivered")
             return
-        self._broker.losses.count_command(device, reason)
+        self._broker.queue_limits.count_command(device, reason)
         self._tell(command, "expired" if reason == EXPIRED else "refused")
 
     def cancel(self, device: str) -> None:
@@ -131,7 +131,7 @@ class Commands:
 
     def _is_live(self, command: Command) -> bool:
         """A command from before a blind start is of unknown age, until the wall clock can be trusted."""
-        clock, record, message = self._runtime.clock, command.record, command.message
+        clock, record, message = self._services.clock, command.record, command.message
         if record.accepted_at < clock.blind_at:
             left_s = _time_left_s(record, clock.unix())
             if left_s is None:
@@ -149,12 +149,12 @@ class Commands:
     def _store(self, record: CommandRecord, message: Message) -> Command:
         self._serial += 1
         key = f"command/{self._serial:012}"
-        self._runtime.journal.put("commands", NUMBER.encode(self._serial))
-        self._runtime.journal.put(key, COMMAND.encode(record))
+        self._services.journal.put("commands", NUMBER.encode(self._serial))
+        self._services.journal.put(key, COMMAND.encode(record))
         return self._hold(key, record, message)
 
     def _hold(self, key: str, record: CommandRecord, message: Message) -> Command:
-        timer = self._runtime.timers.new(partial(self.settled, record.device, key, EXPIRED))
+        timer = self._services.timers.new(partial(self.settled, record.device, key, EXPIRED))
         timer.set(message.expires_at)
         command = self.held.setdefault(record.device, {})[key] = Command(key, record, message, timer)
         self._size += message.size + OBJECT_BYTES
@@ -166,7 +166,7 @@ class Commands:
         del self.held[command.device][command.key]
         if not self.held[command.device]:
             del self.held[command.device]
-        self._runtime.journal.delete(command.key)
+        self._services.journal.delete(command.key)
 
     def _tell(self, command: Command, outcome: Outcome) -> None:
         for listener in self.listeners:

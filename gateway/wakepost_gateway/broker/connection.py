@@ -11,16 +11,16 @@ from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.aliases import FirstComeAliases
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import reason_string
-from wakepost_gateway.mqtt.packets import LARGEST_PACKET, V5, Connack, Connect, Disconnect, Packet, Will
+from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Connack, Connect, Disconnect, Packet, Will
 from wakepost_gateway.mqtt.reasons import ProtocolError
 
 if TYPE_CHECKING:
     from wakepost_gateway.broker.broker import Broker
 
 ROOM_TO_REFUSE: Final = 1000  # Connections past the limit that may stay long enough to be told so.
-MOST_UNREAD_ANSWERS: Final = 1_000_000  # Bytes, on top of the messages that may wait for a slow reader.
+MAX_UNREAD_ANSWERS: Final = 1_000_000  # Bytes, on top of the messages that may wait for a slow reader.
 SMALL_GREETING: Final = 8192  # Bytes that any connection may hold before it is accepted.
-MOST_BULKY_STRANGERS: Final = 100  # Connections that may hold more.
+MAX_LARGE_UNAUTHENTICATED: Final = 100  # Connections that may hold more.
 
 
 class Connection:
@@ -32,15 +32,15 @@ class Connection:
         self._anonymous = anonymous
         self._certified_name = certified_name
         self.address = address
-        self.channel = Channel(broker.runtime.outlet, transport, self._refill)
+        self.channel = Channel(broker.services.flush_queue, transport, self._refill)
         self._decoder = Decoder(0, int(broker.limits.maximum_packet_size))
         self._client_id = ""
         self._connect: Connect | None = None  # While it waits for the verdict on its password.
         self._requests: Requests | None = None  # From CONNACK until the close.
         self.turned_away = False  # Whether it was we who closed.
         self._patience_s = 0.0
-        self._timer = broker.runtime.timers.new(self._time_out)
-        self._timer.set(broker.runtime.clock.now + float(broker.limits.connect_timeout))
+        self._timer = broker.services.timers.new(self._time_out)
+        self._timer.set(broker.services.clock.now + float(broker.limits.connect_timeout))
         broker.connections[self] = None
         if len(broker.connections) > broker.limits.connections + ROOM_TO_REFUSE:
             self.close(reasons.SERVER_BUSY, "the gateway has reached limits.connections")
@@ -55,17 +55,17 @@ class Connection:
         """Notes bytes that are kept for this connection, by its transport too. Few may hold much unaccepted."""
         broker = self._broker
         if self._requests is None and size > SMALL_GREETING and not self.channel.closed:
-            broker.bulky_strangers[self] = None
+            broker.large_unauthenticated[self] = None
             if size > broker.limits.maximum_packet_size + SMALL_GREETING:
                 self.close(reasons.QUOTA_EXCEEDED, "too much was sent ahead of CONNACK")
-            elif len(broker.bulky_strangers) > MOST_BULKY_STRANGERS:
+            elif len(broker.large_unauthenticated) > MAX_LARGE_UNAUTHENTICATED:
                 self.close(reasons.SERVER_BUSY, "too many large greetings are arriving at once; try again")
 
     def lost(self) -> None:
         """The transport has closed."""
         if self._requests is not None:
             text = f"the connection from {self.address} closed without DISCONNECT"
-            self._broker.runtime.events.emit("disconnect", text, self._client_id)
+            self._broker.services.events.emit("disconnect", text, self._client_id)
         self.channel.abandon()
         self._leave()
 
@@ -80,7 +80,7 @@ class Connection:
         elif not accepted and handshake.is_said_in_connack(reason, version):
             self._send_briefly(Connack(reason, False, reason_string(detail)))
         if reason != reasons.SERVER_SHUTTING_DOWN:
-            events, text = self._broker.runtime.events, f"{detail} (from {self.address})"
+            events, text = self._broker.services.events, f"{detail} (from {self.address})"
             events.emit("disconnect" if accepted else "refusal", text, self._client_id, reason)
         self.turned_away = True
         self._leave()
@@ -100,7 +100,7 @@ class Connection:
         self._broker.statistics.packets_received += handled
         if handled and self._requests is not None:
             if self._patience_s:
-                self._timer.set(self._broker.runtime.clock.now + self._patience_s)
+                self._timer.set(self._broker.services.clock.now + self._patience_s)
             self._requests.session.refill()
 
     def _handle(self, packet: Packet) -> None:
@@ -116,7 +116,7 @@ class Connection:
 
     def _check_buffers(self) -> None:
         self.holding(self._decoder.buffered)
-        if self.channel.backlog > 2 * self._broker.losses.memory_size + MOST_UNREAD_ANSWERS:
+        if self.channel.backlog > 2 * self._broker.queue_limits.memory_size + MAX_UNREAD_ANSWERS:
             self.channel.abandon()
             raise ProtocolError(reasons.QUOTA_EXCEEDED, "the client sends, but does not read")
 
@@ -124,7 +124,7 @@ class Connection:
         access, channel = self._broker.access, self.channel
         self._client_id = connect.client_id
         channel.version = self._decoder.version
-        channel.maximum_packet_size = connect.properties.number(props.MAXIMUM_PACKET_SIZE, LARGEST_PACKET)
+        channel.maximum_packet_size = connect.properties.number(props.MAXIMUM_PACKET_SIZE, MAX_PACKET_SIZE)
         channel.receive_maximum = connect.properties.number(props.RECEIVE_MAXIMUM, channel.receive_maximum)
         if aliases := connect.properties.number(props.TOPIC_ALIAS_MAXIMUM, 0):
             channel.aliases = FirstComeAliases(aliases)
@@ -152,13 +152,13 @@ class Connection:
         self._work()
 
     def _accept(self, connect: Connect, identity: Identity) -> None:
-        broker, runtime, version = self._broker, self._broker.runtime, self.channel.version
+        broker, services, version = self._broker, self._broker.services, self.channel.version
         told = handshake.announced(broker.limits)
         expiry_s = handshake.session_expiry_s(connect, version, broker.limits, told)
         keep_alive_s = handshake.keep_alive_s(connect, version, broker.limits, told)
-        client_id = connect.client_id or handshake.assigned_id(identity, runtime.host.random, told)
+        client_id = connect.client_id or handshake.assigned_id(identity, services.host.random, told)
         handshake.check_fit(told, self.channel.maximum_packet_size)
-        if (unix := runtime.clock.unix()) is not None:
+        if (unix := services.clock.unix()) is not None:
             told.add(props.USER_PROPERTY, ("time", str(int(unix))))
         if connect.will is not None:
             broker.check_rights(broker.router.route(connect.will.message.topic), identity)
@@ -172,16 +172,16 @@ class Connection:
             resumed is not None and session.expiry_s == expiry_s and _same_will(session.will, connect.will)
         )
         if not routine and (session.durable or (earlier is not None and earlier.durable)):
-            self.channel.wait_for(runtime.journal.require())
+            self.channel.wait_for(services.journal.require())
         self._send_briefly(Connack(reasons.SUCCESS, resumed is not None, told))
         explains = connect.properties.number(props.REQUEST_PROBLEM_INFORMATION, 1) == 1
         self._requests = Requests(broker, session, self.channel, explains)
         broker.statistics.count_connection()
-        broker.bulky_strangers.pop(self, None)
+        broker.large_unauthenticated.pop(self, None)
         self._client_id, self._patience_s = client_id, 1.5 * keep_alive_s  # [MQTT-3.1.2-22]
         self._timer.cancel()
         if self._patience_s:
-            self._timer.set(runtime.clock.now + self._patience_s)
+            self._timer.set(services.clock.now + self._patience_s)
         session.attach(self, expiry_s, connect.will)
 
     def _send_briefly(self, packet: Connack | Disconnect) -> None:
@@ -202,7 +202,7 @@ class Connection:
 
     def _leave(self) -> None:
         self._broker.connections.pop(self, None)
-        self._broker.bulky_strangers.pop(self, None)
+        self._broker.large_unauthenticated.pop(self, None)
         self._timer.discard()
         self.channel.close()
         requests, self._requests = self._requests, None

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from wakepost_gateway.broker.routes import Subscriber, Terms
+from wakepost_gateway.broker.routes import DeliveryOptions, Subscriber
 from wakepost_gateway.broker.session import Session
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt.packets import Message, Subscription
@@ -19,15 +19,15 @@ class Group(Subscriber):
         super().__init__(shared_filter, False)
         self._broker = broker
         self._turn = 0
-        self.members: dict[Session, Terms] = {}
+        self.members: dict[Session, DeliveryOptions] = {}
         self.order: list[Session] = []
         self.queue = Queue()
         # What is with a member that has no disk stays open here, under the member's own delivery.
         self.lent: dict[Delivery, Delivery] = {}
 
-    def deliver(self, message: Message, terms: Terms) -> None:
+    def deliver(self, message: Message, terms: DeliveryOptions) -> None:
         wanted = message.qos > 0 or any(member.connection is not None for member in self.order)
-        if wanted and self._broker.losses.has_room(self, self.queue):
+        if wanted and self._broker.queue_limits.has_room(self, self.queue):
             self.queue.append(Delivery(message, message.qos))
             self.feed()
 
@@ -45,11 +45,11 @@ class Group(Subscriber):
             else:
                 self.queue.settle(waiting)
             if delivery.qos == 2 and self.durable:  # After a crash, another member must not get it too.
-                delivery.message.batch = self._broker.runtime.journal.require()
+                delivery.message.batch = self._broker.services.journal.require()
             member.flow.outbound.push(delivery)
 
     def become_durable(self) -> None:
-        in_memory, self.queue = self.queue, self._broker.runtime.log.queue(self.client_id)
+        in_memory, self.queue = self.queue, self._broker.services.log.queue(self.client_id)
         self.durable = True
         for lent_before_restart in list(self.queue.open.values()):
             self.queue.settle(lent_before_restart)
@@ -71,7 +71,7 @@ class Groups:
         self._broker = broker
         self._groups: dict[str, Group] = {}
 
-    def join(self, shared_filter: str, session: Session, terms: Terms) -> None:
+    def join(self, shared_filter: str, session: Session, terms: DeliveryOptions) -> None:
         group = self._groups.get(shared_filter)
         if group is None:
             group = self._groups[shared_filter] = Group(self._broker, shared_filter)
@@ -81,7 +81,9 @@ class Groups:
         group.members[session] = terms
         if session.durable and not group.durable:
             group.become_durable()
-        self._broker.router.add(unshared(shared_filter), Terms(group, Subscription(shared_filter, 2)))
+        self._broker.router.add(
+            unshared(shared_filter), DeliveryOptions(group, Subscription(shared_filter, 2))
+        )
 
     def leave(self, shared_filter: str, session: Session) -> None:
         group = self._groups[shared_filter]
@@ -110,6 +112,6 @@ class Groups:
 
     def drop_orphans(self) -> None:
         """After a restart, a group whose members all lacked a disk is no more."""
-        log = self._broker.runtime.log
+        log = self._broker.services.log
         for name in log.unclaimed(SHARE):
             log.queue(name).discard()

@@ -14,7 +14,7 @@ from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal
 from wakepost_gateway.mqtt.topics import SHARE, has_wildcard
 
 FOR_EVER: Final = 0xFFFF_FFFF
-LONGEST_CLIENT_ID: Final = 1024
+MAX_CLIENT_ID_LENGTH: Final = 1024
 
 
 def check_connect(connect: Connect, version: int, limits: Limits) -> None:
@@ -28,8 +28,8 @@ def check_connect(connect: Connect, version: int, limits: Limits) -> None:
         raise ProtocolError(
             reasons.CLIENT_IDENTIFIER_NOT_VALID, "a lasting session needs a client identifier"
         )
-    if len(connect.client_id) > LONGEST_CLIENT_ID:
-        detail = f"a client identifier may have at most {LONGEST_CLIENT_ID} characters"
+    if len(connect.client_id) > MAX_CLIENT_ID_LENGTH:
+        detail = f"a client identifier may have at most {MAX_CLIENT_ID_LENGTH} characters"
         raise ProtocolError(reasons.CLIENT_IDENTIFIER_NOT_VALID, detail)
     if connect.will is not None:
         check_message(connect.will.message, limits)

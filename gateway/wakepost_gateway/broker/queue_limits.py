@@ -7,7 +7,7 @@ from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.delivery.queue import Queue
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 REPORT_EVERY_S: Final = 10
 OBJECT_BYTES: Final = 200  # Roughly what a queued message costs in memory, beyond its own size.
@@ -21,15 +21,15 @@ CAUSES: Final = {
 }
 
 
-class Losses:
-    def __init__(self, runtime: Runtime, limits: Limits) -> None:
-        self._runtime = runtime
+class QueueLimits:
+    def __init__(self, services: Services, limits: Limits) -> None:
+        self._services = services
         self._messages: int = limits.queue_messages
         self._disk_size = int(limits.queue_size)
         self.memory_size = int(limits.memory_queue_size)
         self.totals = dict.fromkeys(CAUSES, 0)
         self._unreported: dict[tuple[str, int], int] = {}
-        self._timer = runtime.timers.new(self._report)
+        self._timer = services.timers.new(self._report)
 
     def has_room(self, subscriber: Subscriber, queue: Queue) -> bool:
         """Whether one more message may be queued. If not, it is counted as lost."""
@@ -46,7 +46,7 @@ class Losses:
         """A subscriber's first loss is reported at once, and those that follow it in sums."""
         self.totals[cause] += count
         if not self._unreported:
-            self._timer.set(self._runtime.clock.now + REPORT_EVERY_S)
+            self._timer.set(self._services.clock.now + REPORT_EVERY_S)
         if (client_id, cause) in self._unreported:
             self._unreported[client_id, cause] += count
         else:
@@ -58,7 +58,7 @@ class Losses:
         if cause in self.totals:
             self.totals[cause] += 1
         why = CAUSES.get(cause) or f"the device answered {reasons.describe(cause)}"
-        self._runtime.events.emit(
+        self._services.events.emit(
             "drop", f"dropped a command: {why}", device, 0 if cause == EXPIRED else cause
         )
 
@@ -70,6 +70,6 @@ class Losses:
 
     def _emit(self, client_id: str, cause: int, what: str) -> None:
         reason = 0 if cause >= EXPIRED else cause
-        self._runtime.events.emit(
+        self._services.events.emit(
             "drop", f"dropped {what} for this subscriber: {CAUSES[cause]}", client_id, reason
         )

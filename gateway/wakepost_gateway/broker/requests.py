@@ -61,7 +61,7 @@ class Requests:
         if packet.reason == reasons.SUCCESS:  # [MQTT-3.14.4-3]
             session.will = None
         elif packet.reason >= reasons.FAILURE:
-            self._broker.runtime.events.emit(
+            self._broker.services.events.emit(
                 "disconnect", "the client left", session.client_id, packet.reason
             )
 
@@ -74,7 +74,7 @@ class Requests:
         if self._restricted:
             check_message(message, broker.limits)
         if publish.expiry_s != packets.NO_EXPIRY:
-            message.expires_at = broker.runtime.clock.now + publish.expiry_s
+            message.expires_at = broker.services.clock.now + publish.expiry_s
         reason, detail = reasons.SUCCESS, ""
         if not session.flow.inbound.is_repeat(publish):
             if publish.qos:
@@ -132,14 +132,14 @@ class Requests:
 
     def _confirm(self, suback: Suback) -> None:
         if self.session.durable and min(suback.reasons) < reasons.FAILURE:
-            self._channel.wait_for(self._broker.runtime.journal.require())
+            self._channel.wait_for(self._broker.services.journal.require())
         if not self._channel.send(suback):
             suback.detail = ""
             self._channel.send(suback)
 
     def _report(self, refusal: Refusal) -> str:
         """Tells the operator, and returns what to tell the client."""
-        self._broker.runtime.events.emit(
+        self._broker.services.events.emit(
             "refusal", refusal.detail, self.session.client_id, refusal.reason_code
         )
         return refusal.detail if self._explains else ""

@@ -6,19 +6,19 @@ from typing import Final
 from wakepost_gateway.broker.identity import CLOUD, Identity
 from wakepost_gateway.broker.routes import Router
 from wakepost_gateway.mqtt.packets import Message
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import GRANTS, GrantRecord
 
 GRANT_S: Final = 7 * 86_400  # An answer may have to wait for a later wake.
 GRANTS_A_DEVICE: Final = 64
 
 
-class Answers:
-    def __init__(self, runtime: Runtime, router: Router) -> None:
-        self._runtime = runtime
+class ResponseGrants:
+    def __init__(self, services: Services, router: Router) -> None:
+        self._services = services
         self._router = router
         self._grants = {
-            key[len("grants/") :]: GRANTS.decode(data) for key, data in runtime.journal.scan("grants/")
+            key[len("grants/") :]: GRANTS.decode(data) for key, data in services.journal.scan("grants/")
         }
         self.listeners: list[Callable[[str, Message], None]] = []  # Told the device, and its answer.
 
@@ -35,18 +35,18 @@ class Answers:
 
     def grant(self, device: str, topic: str, to_cloud: bool) -> None:
         if topic:
-            now = self._runtime.clock.now
+            now = self._services.clock.now
             kept = [old for old in self._grants.get(device, []) if old.topic != topic and old.until > now]
             self._grants[device] = [*kept, GrantRecord(topic, to_cloud, now + GRANT_S)][-GRANTS_A_DEVICE:]
-            self._runtime.journal.put(f"grants/{device}", GRANTS.encode(self._grants[device]))
+            self._services.journal.put(f"grants/{device}", GRANTS.encode(self._grants[device]))
 
     def find(self, client_id: str, topic: str) -> GrantRecord | None:
         if client_id in self._grants:
             for grant in self._grants[client_id]:
-                if grant.topic == topic and grant.until > self._runtime.clock.now:
+                if grant.topic == topic and grant.until > self._services.clock.now:
                     return grant
         return None
 
     def revoke(self, device: str) -> None:
         if self._grants.pop(device, None) is not None:
-            self._runtime.journal.delete(f"grants/{device}")
+            self._services.journal.delete(f"grants/{device}")

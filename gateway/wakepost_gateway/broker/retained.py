@@ -9,7 +9,7 @@ from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.mqtt.tree import TopicTree
 from wakepost_gateway.runtime.timers import Timer
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import MESSAGE
 
@@ -35,13 +35,13 @@ class Slot:
 
 
 class Retained:
-    def __init__(self, runtime: Runtime, size_limit: int) -> None:
-        self._runtime = runtime
+    def __init__(self, services: Services, size_limit: int) -> None:
+        self._services = services
         self._size_limit = size_limit
         self._slots: dict[str, Slot] = {}
         self.tree: TopicTree[Slot] = TopicTree()
         self._slots_size = 0
-        for _, data in runtime.journal.scan("retained/"):
+        for _, data in services.journal.scan("retained/"):
             self.hold(message_from(MESSAGE.decode(data)))
 
     @property
@@ -68,7 +68,7 @@ class Retained:
 
     def store(self, message: Message) -> None:
         if message.payload:
-            self._runtime.journal.touch(self.hold(message))
+            self._services.journal.touch(self.hold(message))
         else:  # [MQTT-3.3.1-6]
             self._delete(message.topic)
 
@@ -76,13 +76,13 @@ class Retained:
         """Retains in memory alone."""
         slot = self._slots.get(message.topic)
         if slot is None:
-            slot = self._slots[message.topic] = Slot(self._runtime.journal, message.topic)
+            slot = self._slots[message.topic] = Slot(self._services.journal, message.topic)
             self.tree.set(message.topic, slot)
         size = message.size + SLOT_BYTES
         self._slots_size += size - slot.size
         slot.message, slot.size = message, size
         if slot.timer is None and message.expires_at != NEVER:
-            slot.timer = self._runtime.timers.new(partial(self._delete, message.topic))
+            slot.timer = self._services.timers.new(partial(self._delete, message.topic))
         if slot.timer is not None:
             slot.timer.set(message.expires_at)
         return slot
@@ -95,4 +95,4 @@ class Retained:
             slot.message = None
             if slot.timer is not None:
                 slot.timer.discard()
-            self._runtime.journal.delete(f"retained/{topic}")
+            self._services.journal.delete(f"retained/{topic}")

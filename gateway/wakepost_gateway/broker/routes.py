@@ -22,7 +22,7 @@ class Subscriber:
         self.client_id = client_id  # For a group, its `$share` filter.
         self.durable = durable
 
-    def deliver(self, message: Message, terms: "Terms") -> None:
+    def deliver(self, message: Message, terms: "DeliveryOptions") -> None:
         raise NotImplementedError
 
 
@@ -31,11 +31,11 @@ class Watcher(Subscriber):
         super().__init__("", False)
         self._callback = callback
 
-    def deliver(self, message: Message, terms: "Terms") -> None:
+    def deliver(self, message: Message, terms: "DeliveryOptions") -> None:
         self._callback(message)
 
 
-class Terms:
+class DeliveryOptions:
     """How a subscriber gets a message."""
 
     def __init__(self, subscriber: Subscriber, subscription: Subscription) -> None:
@@ -43,7 +43,9 @@ class Terms:
         self.qos = subscription.qos
         self.retain_as_published = subscription.retain_as_published
         self.no_local = subscription.no_local
-        self.for_own: Terms | None = None  # With No Local, how it gets its own all the same, if it does.
+        self.for_own: DeliveryOptions | None = (
+            None  # With No Local, how it gets its own all the same, if it does.
+        )
         number = subscription.identifier
         self.identifiers = Properties([(SUBSCRIPTION_IDENTIFIER, number)]).encode() if number else b""
 
@@ -52,11 +54,13 @@ class Terms:
         return Delivery(message, min(message.qos, self.qos), retain, self.identifiers)
 
 
-def merge(overlapping: list[Terms]) -> Terms:
+def merge(overlapping: list[DeliveryOptions]) -> DeliveryOptions:
     """A subscriber gets one copy, at the highest QoS, with every identifier [MQTT-3.3.4-2], [MQTT-3.3.4-4]."""
     if len(overlapping) == 1:
         return overlapping[0]
-    terms = Terms(overlapping[0].subscriber, Subscription("", max([each.qos for each in overlapping])))
+    terms = DeliveryOptions(
+        overlapping[0].subscriber, Subscription("", max([each.qos for each in overlapping]))
+    )
     terms.retain_as_published = any(each.retain_as_published for each in overlapping)
     terms.identifiers = b"".join(sorted({each.identifiers for each in overlapping}))
     local = [each for each in overlapping if not each.no_local]
@@ -83,8 +87,10 @@ class Route:
         self.upward = kind is not None and kind.way == "up"
         self.is_command = kind is not None and kind.name == "command"
         self.reserved = topic == "$SYS" or topic.startswith(("$SYS/", SHARE))
-        self.targets: list[Terms] = []
-        self.addressee: Terms | None = None  # A command's own device, which is not among the targets.
+        self.targets: list[DeliveryOptions] = []
+        self.addressee: DeliveryOptions | None = (
+            None  # A command's own device, which is not among the targets.
+        )
         self.durable = False  # Whether a target keeps its queue on disk.
         self.heard = False  # Whether a target is more than a watcher.
         self.writer: object = None  # The last user found to have the right to publish here.
@@ -93,11 +99,11 @@ class Route:
 class Audience:
     """The subscribers of one filter. Most have just one, which then needs no table."""
 
-    def __init__(self, only: Terms) -> None:
-        self._only: Terms | None = only
-        self._table: dict[Subscriber, Terms] | None = None
+    def __init__(self, only: DeliveryOptions) -> None:
+        self._only: DeliveryOptions | None = only
+        self._table: dict[Subscriber, DeliveryOptions] | None = None
 
-    def add(self, terms: Terms) -> None:
+    def add(self, terms: DeliveryOptions) -> None:
         if self._table is None:
             self._table = {each.subscriber: each for each in self.terms()}
             self._only = None
@@ -109,7 +115,7 @@ class Audience:
             del self._table[subscriber]
         return bool(self._table)
 
-    def terms(self) -> list[Terms]:
+    def terms(self) -> list[DeliveryOptions]:
         return [self._only] if self._only is not None else list((self._table or {}).values())
 
 
@@ -123,7 +129,7 @@ class Router:
         self._cached_bytes = 0
         self.traffic = {name: Traffic() for name in ["", *[kind.name for kind in types]]}  # "" is untyped.
 
-    def add(self, topic_filter: str, terms: Terms) -> None:
+    def add(self, topic_filter: str, terms: DeliveryOptions) -> None:
         if topic_filter in self._audiences:
             self._audiences[topic_filter].add(terms)
         else:
@@ -180,8 +186,8 @@ class Router:
         return route
 
 
-def _merged(audiences: list[Audience]) -> list[Terms]:
-    found: dict[Subscriber, list[Terms]] = {}
+def _merged(audiences: list[Audience]) -> list[DeliveryOptions]:
+    found: dict[Subscriber, list[DeliveryOptions]] = {}
     for audience in audiences:
         for terms in audience.terms():
             found.setdefault(terms.subscriber, []).append(terms)

@@ -4,17 +4,17 @@ from typing import TYPE_CHECKING
 
 from wakepost_gateway.broker.identity import Identity
 from wakepost_gateway.broker.queue_limits import SESSION_ENDED
-from wakepost_gateway.broker.routes import Subscriber, Terms
+from wakepost_gateway.broker.routes import DeliveryOptions, Subscriber
 from wakepost_gateway.broker.subscriptions import Subscriptions
 from wakepost_gateway.delivery.inbound import Inbound
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.outbound import EXPIRED, Outbound, Settled
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.mqtt.packets import LARGEST_PACKET, NEVER, NO_EXPIRY, Message, Will
+from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, NEVER, NO_EXPIRY, Message, Will
 from wakepost_gateway.mqtt.topics import SHARE
 from wakepost_gateway.runtime.timers import SLACK_S
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import SESSION, SessionRecord, WillRecord
 
 if TYPE_CHECKING:
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 class Flow:
     """A session's messages, both ways. One that sleeps with none in hand does without, to save memory."""
 
-    def __init__(self, runtime: Runtime, name: str, durable: bool, settled: Settled) -> None:
-        self.queue = runtime.log.queue(name) if durable else Queue()
-        self.outbound = Outbound(runtime, self.queue, durable, settled)
-        self.inbound = Inbound(runtime.journal if durable else None, name)
+    def __init__(self, services: Services, name: str, durable: bool, settled: Settled) -> None:
+        self.queue = services.log.queue(name) if durable else Queue()
+        self.outbound = Outbound(services, self.queue, durable, settled)
+        self.inbound = Inbound(services.journal if durable else None, name)
 
     def discard(self) -> None:
         self.queue.discard()
@@ -40,19 +40,19 @@ class Session(Subscriber):
 
     def __init__(self, broker: "Broker", client_id: str, identity: Identity, durable: bool) -> None:
         super().__init__(client_id, durable)
-        runtime = broker.runtime
+        services = broker.services
         self._broker = broker
         self.identity = identity
         self.connection: Connection | None = None
         self.subscriptions = Subscriptions(broker, self)
         self._flow: Flow | None = None
         self.expiry_s = 0
-        self.maximum_packet_size = LARGEST_PACKET
-        self.seen_at = runtime.clock.now  # When it last connected or left.
+        self.maximum_packet_size = MAX_PACKET_SIZE
+        self.seen_at = services.clock.now  # When it last connected or left.
         self._will: Will | None = None
         self.will_at = NEVER
         self.ends_at = NEVER
-        self._timer = runtime.timers.new(self._ring)
+        self._timer = services.timers.new(self._ring)
         self._stored = False
         self._ended = False
 
@@ -68,7 +68,7 @@ class Session(Subscriber):
     @property
     def flow(self) -> Flow:
         if self._flow is None:
-            self._flow = Flow(self._broker.runtime, f"session/{self.client_id}", self.durable, self._settled)
+            self._flow = Flow(self._broker.services, f"session/{self.client_id}", self.durable, self._settled)
         return self._flow
 
     @property
@@ -105,21 +105,21 @@ class Session(Subscriber):
         self._count_down()
         self._ring()
 
-    def deliver(self, message: Message, terms: Terms) -> None:
+    def deliver(self, message: Message, terms: DeliveryOptions) -> None:
         self.send(terms.delivery(message))
 
     def send(self, delivery: Delivery) -> None:
-        losses = self._broker.losses
+        queue_limits = self._broker.queue_limits
         if delivery.qos:
             flow = self.flow
-            if losses.has_room(self, flow.queue):
+            if queue_limits.has_room(self, flow.queue):
                 flow.outbound.push(delivery)
         elif self.connection is None:
             pass
-        elif not self.connection.channel.has_room(losses.memory_size):
-            losses.count(self.client_id, reasons.QUOTA_EXCEEDED)
+        elif not self.connection.channel.has_room(queue_limits.memory_size):
+            queue_limits.count(self.client_id, reasons.QUOTA_EXCEEDED)
         elif not self.flow.outbound.publish(delivery):
-            losses.count(self.client_id, reasons.PACKET_TOO_LARGE)
+            queue_limits.count(self.client_id, reasons.PACKET_TOO_LARGE)
 
     def refill(self) -> None:
         """Sends what there is now room for: the queue first, then whatever waits outside it."""
@@ -138,10 +138,10 @@ class Session(Subscriber):
         self._broker.sessions.remove(self)
         self.subscriptions.clear()
         if self.durable and self.queued:
-            self._broker.losses.count(self.client_id, SESSION_ENDED, self.queued)
+            self._broker.queue_limits.count(self.client_id, SESSION_ENDED, self.queued)
         self._drop_flow()
         if self._stored:
-            self._broker.runtime.journal.delete(f"session/{self.client_id}")
+            self._broker.services.journal.delete(f"session/{self.client_id}")
         self._publish_will()
 
     def save(self) -> None:
@@ -157,7 +157,7 @@ class Session(Subscriber):
             self.maximum_packet_size,
             None if will is None else WillRecord(message_record(will.message), will.delay_s, will.expiry_s),
         )
-        self._broker.runtime.journal.put(f"session/{self.client_id}", SESSION.encode(record))
+        self._broker.services.journal.put(f"session/{self.client_id}", SESSION.encode(record))
         self._stored = True
 
     def restore(self, record: SessionRecord) -> None:
@@ -182,32 +182,32 @@ class Session(Subscriber):
             self._flow = None
 
     def _seen(self) -> None:
-        self.seen_at = self._broker.runtime.clock.now
+        self.seen_at = self._broker.services.clock.now
         if self.durable or self.will is not None:
-            self._broker.runtime.journal.touch(self)
+            self._broker.services.journal.touch(self)
 
     def _count_down(self) -> None:
         self.ends_at = self.seen_at + self.expiry_s
         if self.will is not None:
-            self.will_at = self._broker.runtime.clock.now + min(self.will.delay_s, self.expiry_s)
+            self.will_at = self._broker.services.clock.now + min(self.will.delay_s, self.expiry_s)
             self.ends_at = max(self.ends_at, self.will_at)
 
     def _ring(self) -> None:
-        now = self._broker.runtime.clock.now + SLACK_S
+        now = self._broker.services.clock.now + SLACK_S
         if self.ends_at <= now:
             self._broker.sessions.expired += int(self.expiry_s > 0)
             self.end()
         else:
             if self.will_at <= now:
                 self._publish_will()
-                self._broker.runtime.journal.touch(self)
+                self._broker.services.journal.touch(self)
             self._timer.set(min(self.will_at, self.ends_at))
 
     def _publish_will(self) -> None:
         will, self.will, self.will_at = self.will, None, NEVER
         if will is not None:
             if will.expiry_s != NO_EXPIRY:
-                will.message.expires_at = self._broker.runtime.clock.now + will.expiry_s
+                will.message.expires_at = self._broker.services.clock.now + will.expiry_s
             self._broker.announce(will.message, self.identity, self)
 
     def _settled(self, delivery: Delivery, reason: int, detail: str) -> None:
@@ -217,7 +217,7 @@ class Session(Subscriber):
             self._broker.commands.settled(self.client_id, delivery.origin, reason)
             return
         if reason == EXPIRED or reason == reasons.PACKET_TOO_LARGE:
-            self._broker.losses.count(self.client_id, reason)
+            self._broker.queue_limits.count(self.client_id, reason)
 
 
 def will_size(will: Will | None) -> int:

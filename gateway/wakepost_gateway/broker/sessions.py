@@ -12,7 +12,7 @@ from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, MissingRecordE
 if TYPE_CHECKING:
     from wakepost_gateway.broker.broker import Broker
 
-MOST_WILL_BYTES: Final = 64_000_000
+MAX_WILL_BYTES: Final = 64_000_000
 SMALL_WILL: Final = 1000  # Bytes. A device's is far less, and always fits.
 
 
@@ -46,13 +46,13 @@ class Sessions:
                 reasons.SESSION_TAKEN_OVER, "another connection has this client identifier"
             )
             session = self.by_client.get(client_id)
-        if session is not None and (clean_start or foreign or session.ends_at <= broker.runtime.clock.now):
+        if session is not None and (clean_start or foreign or session.ends_at <= broker.services.clock.now):
             session.end()
             return None
         return session
 
     def check_will(self, will: Will) -> None:
-        if will.message.size > SMALL_WILL and self.will_size + will.message.size > MOST_WILL_BYTES:
+        if will.message.size > SMALL_WILL and self.will_size + will.message.size > MAX_WILL_BYTES:
             raise ProtocolError(
                 reasons.QUOTA_EXCEEDED, f"there is room only for wills of up to {SMALL_WILL} bytes"
             )
@@ -86,12 +86,12 @@ class Sessions:
 
     def restore(self) -> None:
         """Each session comes back under a bare identity, until `review` gives it its owner's."""
-        journal = self._broker.runtime.journal
+        journal = self._broker.services.journal
         for key, data in sorted(journal.scan("session/")):
             record = SESSION.decode(data)
             identity = Identity(record.owner) if record.owner else ANONYMOUS
             self.begin(key[len("session/") :], identity, record.durable).restore(record)
-        for name in self._broker.runtime.log.unclaimed("session/"):
+        for name in self._broker.services.log.unclaimed("session/"):
             self._restored(name[len("session/") :]).claim_queue()
         for key, data in journal.scan("inbound/session/"):
             self._restored(key[len("inbound/session/") :]).flow.inbound.restore(data)

@@ -14,8 +14,8 @@ EVERY_S: Final = 10
 class Statistics:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
-        self._timer = broker.runtime.timers.new(self._tick)
-        self.started_at = broker.runtime.clock.now
+        self._timer = broker.services.timers.new(self._tick)
+        self.started_at = broker.services.clock.now
         self._fresh_as_of = (-1.0, 0)
         self.connected = 0
         self.most_connected = 0
@@ -38,33 +38,33 @@ class Statistics:
             "clients/maximum": self.most_connected,
             "clients/total": sessions,
             "bytes/received": self.bytes_received,
-            "bytes/sent": broker.runtime.outlet.written,
+            "bytes/sent": broker.services.flush_queue.written,
             "messages/received": self.packets_received,
             "publish/bytes/received": sum([each.size for each in traffic]),
-            "publish/messages/dropped": sum(broker.losses.totals.values()),
+            "publish/messages/dropped": sum(broker.queue_limits.totals.values()),
             "publish/messages/received": sum([each.messages for each in traffic]),
-            "publish/messages/sent": broker.runtime.published,
+            "publish/messages/sent": broker.services.published,
             "retained messages/count": broker.retained.count,
             "subscriptions/count": broker.sessions.subscriptions,
         }
 
     def expect(self, topic_filter: str) -> None:
         """A subscription is about to be made."""
-        moment = self._broker.runtime.clock.now, self.bytes_received
+        moment = self._broker.services.clock.now, self.bytes_received
         if topic_filter.startswith("$SYS") and self._fresh_as_of != moment:
             self._fresh_as_of = moment
             self._publish()
-            self._timer.set(min(self._timer.due_at, self._broker.runtime.clock.now + EVERY_S))
+            self._timer.set(min(self._timer.due_at, self._broker.services.clock.now + EVERY_S))
 
     def _tick(self) -> None:
         if self._publish():
-            self._timer.set(self._broker.runtime.clock.now + EVERY_S)
+            self._timer.set(self._broker.services.clock.now + EVERY_S)
 
     def _publish(self) -> bool:
         """Publishes the figures that changed, and returns whether any has a subscriber."""
         broker, heard = self._broker, False
         texts = {name: str(figure) for name, figure in self.figures().items()}
-        texts["uptime"] = f"{int(broker.runtime.clock.now - self.started_at)} seconds"
+        texts["uptime"] = f"{int(broker.services.clock.now - self.started_at)} seconds"
         texts["version"] = f"wakepost version {VERSION}"
         for name, text in texts.items():
             message = Message(f"$SYS/broker/{name}", text.encode(), 0, True)

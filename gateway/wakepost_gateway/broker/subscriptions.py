@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Final
 
 from wakepost_gateway.broker.handshake import check_available
 from wakepost_gateway.broker.retained import Slot
-from wakepost_gateway.broker.routes import Terms
+from wakepost_gateway.broker.routes import DeliveryOptions
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Subscription
@@ -50,7 +50,7 @@ class Subscriptions:
         if topic_filter not in self.by_filter:
             self._weigh(_weight(topic_filter))
         self.by_filter[topic_filter] = subscription
-        terms = Terms(self._session, subscription)
+        terms = DeliveryOptions(self._session, subscription)
         if topic_filter.startswith(SHARE):
             broker.groups.join(topic_filter, self._session, terms)
         else:
@@ -68,7 +68,7 @@ class Subscriptions:
         else:
             self._broker.router.remove(topic_filter, self._session)
         if self._session.durable:
-            self._broker.runtime.journal.delete(self._key(topic_filter))
+            self._broker.services.journal.delete(self._key(topic_filter))
         return reasons.SUCCESS
 
     def clear(self) -> None:
@@ -98,8 +98,8 @@ class Subscriptions:
         self._replays.clear()  # Gives back its table.
 
     def _send(self, slots: list[Slot], subscription: Subscription, channel: Channel) -> bool:
-        session, now = self._session, self._broker.runtime.clock.now
-        terms = Terms(session, subscription)
+        session, now = self._session, self._broker.services.clock.now
+        terms = DeliveryOptions(session, subscription)
         while slots and session.flow.queue.waiting < REPLAY_QUEUED and channel.has_room(REPLAY_BYTES_A_TURN):
             message = slots.pop().message
             if message is not None and message.expires_at >= now:
@@ -140,7 +140,7 @@ class Subscriptions:
                 subscription.identifier,
                 topic_filter in self._replays,
             )
-            self._broker.runtime.journal.put(self._key(topic_filter), SUBSCRIPTION.encode(record))
+            self._broker.services.journal.put(self._key(topic_filter), SUBSCRIPTION.encode(record))
 
 
 def _weight(topic_filter: str) -> int:

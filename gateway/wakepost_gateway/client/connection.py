@@ -13,13 +13,15 @@ from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import reason_string
-from wakepost_gateway.mqtt.packets import LARGEST_PACKET, NEVER, V5, Connack, Connect, Disconnect, Packet
+from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, NEVER, V5, Connack, Connect, Disconnect, Packet
 from wakepost_gateway.mqtt.reasons import ProtocolError
 
 if TYPE_CHECKING:
-    from wakepost_gateway.client.reconnector import Link
+    from wakepost_gateway.client.reconnector import Reconnector
 
-Dial = Callable[["Call"], Transport]  # Returns at once. The transport may be closed before it has connected.
+Dial = Callable[
+    ["ClientConnection"], Transport
+]  # Returns at once. The transport may be closed before it has connected.
 
 _CREDENTIALS = (
     reasons.CLIENT_IDENTIFIER_NOT_VALID,
@@ -45,17 +47,17 @@ _ROUTINE = (
 )
 
 
-class Call:
-    def __init__(self, link: "Link", address: Address, dial: Dial) -> None:
-        runtime, limits = link.runtime, link.limits
+class ClientConnection:
+    def __init__(self, link: "Reconnector", address: Address, dial: Dial) -> None:
+        services, limits = link.services, link.limits
         self._link = link
-        self._clock = runtime.clock
-        self._decoder = Decoder(link.version, link.incoming_size if link.version == V5 else LARGEST_PACKET)
+        self._clock = services.clock
+        self._decoder = Decoder(link.version, link.incoming_size if link.version == V5 else MAX_PACKET_SIZE)
         self._pings: deque[tuple[object, Callable[[], None] | None]] = deque()
         self._received = self._billed = 0
-        self._timer = runtime.timers.new(self._watch)
+        self._timer = services.timers.new(self._watch)
         self.address = address
-        self.window = Window(runtime.clock)
+        self.window = Window(services.clock)
         self.opened_at = NEVER
         self.useful = False  # Whether it got any work done, so that the next need not back off.
         self.timed_out = False
@@ -71,7 +73,7 @@ class Call:
 
         self.window.sent("dial", 0)
         self.arm()
-        self.channel = Channel(runtime.outlet, dial(self), link.client.refill)
+        self.channel = Channel(services.flush_queue, dial(self), link.client.refill)
         self.channel.version = link.version
 
     @property
@@ -140,7 +142,7 @@ class Call:
         before, self._billed = self._billed, self._received + self.channel.written + self.channel.backlog
         return self._billed - before
 
-    def hang_up(self) -> None:
+    def close(self) -> None:
         """Leaves in good order, so that no will is published."""
         if self.open:
             self.channel.send(Disconnect())
@@ -189,7 +191,7 @@ class Call:
         self.wildcards_available = told.number(props.WILDCARD_SUBSCRIPTION_AVAILABLE, 1) == 1
         self.channel.receive_maximum = self.receive_maximum
         self.channel.maximum_packet_size = min(
-            limits.maximum_packet_size, told.number(props.MAXIMUM_PACKET_SIZE, LARGEST_PACKET)
+            limits.maximum_packet_size, told.number(props.MAXIMUM_PACKET_SIZE, MAX_PACKET_SIZE)
         )
         self.arm()
         self._link.opened(self, connack)

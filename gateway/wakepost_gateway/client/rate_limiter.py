@@ -7,7 +7,7 @@ MARGIN = 0.9  # The cloud's clock is not ours.
 BURST_S = 0.04
 
 
-class Pace:
+class RateLimiter:
     def __init__(self, clock: Clock, limits: Profile) -> None:
         self._clock = clock
         self._publishes = limits.publishes_a_second

@@ -10,9 +10,9 @@ from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.runtime.clock import Clock
 
 QUEUE_S = 0.75
-LEAST_BYTES = 2000
+MIN_BYTES = 2000
 FIRST_BYTES = 4000
-MOST_BYTES = 64_000
+MAX_BYTES = 64_000
 PATIENCE_S = 30.0
 SLOWEST_BYTES_A_SECOND = 500  # Assumed for a packet that is larger than the link has been seen to carry.
 
@@ -53,9 +53,9 @@ class Window:
         self._round_trip_s = min(self._round_trip_s, took_s)
         fitting = int(ahead * (self._round_trip_s + QUEUE_S) / took_s)
         if fitting < ahead:
-            self.allowance = max(LEAST_BYTES, min(self.allowance, fitting))
+            self.allowance = max(MIN_BYTES, min(self.allowance, fitting))
         elif fitting > self.allowance and 2 * ahead > self.allowance:
-            self.allowance = min(self.allowance + size, fitting, MOST_BYTES)
+            self.allowance = min(self.allowance + size, fitting, MAX_BYTES)
 
     def forget(self, key: Hashable) -> None:
         if key in self._awaited:

@@ -9,17 +9,17 @@ from msgspec import Meta, Struct, field, structs
 from wakepost_gateway.config.reader import Table
 from wakepost_gateway.config.units import Duration, Size
 from wakepost_gateway.config.urls import Address, parse_url
-from wakepost_gateway.mqtt.packets import LARGEST_PACKET
+from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE
 from wakepost_gateway.mqtt.topics import has_wildcard
 
-MOST_PACK_MESSAGES = 20_000
+MAX_PACK_MESSAGES = 20_000
 
 Name = Annotated[str, Meta(min_length=1, max_length=10_000)]
 
 
 class Profile(Struct, frozen=True):
     maximum_qos: int = 2
-    maximum_packet_size: int = LARGEST_PACKET
+    maximum_packet_size: int = MAX_PACKET_SIZE
     receive_maximum: int = 65_535
     keep_alive_s: tuple[int, int] = (1, 65_535)
     session_expiry_s: int = 2**32 - 1
@@ -119,7 +119,7 @@ class BridgeSettings(LinkSettings):
     spool_size: Size = Size(1_000_000_000)
     budget: Size | None = None  # A month.
     budget_day: Annotated[int, Meta(ge=1, le=28)] = 1
-    pack_messages: Annotated[int, Meta(ge=1, le=MOST_PACK_MESSAGES)] = 4000
+    pack_messages: Annotated[int, Meta(ge=1, le=MAX_PACK_MESSAGES)] = 4000
     pack_age: Duration = Duration(30)
 
     def __post_init__(self) -> None:

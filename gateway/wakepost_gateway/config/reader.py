@@ -12,7 +12,7 @@ import msgspec
 from wakepost_gateway.config.units import Duration, Size, format_size, parse_duration, parse_size
 from wakepost_gateway.errors import UserError
 
-LARGEST_FILE = 256_000
+MAX_FILE_BYTES = 256_000
 
 T = TypeVar("T")
 
@@ -60,13 +60,13 @@ def read_table(table: dict[str, Any], kind: type[T], source: str, folder: Path, 
 def read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(LARGEST_FILE + 1)
+            text = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
-    if len(text) > LARGEST_FILE:
-        raise UserError(f"{path} is larger than {format_size(LARGEST_FILE)}. Is it the right file?")
+    if len(text) > MAX_FILE_BYTES:
+        raise UserError(f"{path} is larger than {format_size(MAX_FILE_BYTES)}. Is it the right file?")
     return text
 
 

@@ -3,8 +3,8 @@
 import re
 from fractions import Fraction
 
-LONGEST_DURATION_S = 2**32 - 1  # the most that MQTT can carry: 136 years
-LARGEST_SIZE = 2**60
+MAX_DURATION_S = 2**32 - 1  # the most that MQTT can carry: 136 years
+MAX_SIZE = 2**60
 
 _MILLISECONDS = {
     spelling: milliseconds
@@ -45,7 +45,7 @@ def parse_duration(value: object) -> Duration:
     if not terms or any(unit not in _MILLISECONDS for _, unit in terms):
         raise ValueError(f'{value!r} is not a duration. Write it like "30s", "15m", "1h30m", "1.5h" or "7d"')
     seconds = sum(Fraction(number) * _MILLISECONDS[unit] for number, unit in terms) / 1000
-    if seconds > LONGEST_DURATION_S:
+    if seconds > MAX_DURATION_S:
         raise ValueError(f"{value!r} is too long. The longest duration is 136 years")
     return Duration(seconds)
 
@@ -58,8 +58,8 @@ def parse_size(value: object) -> Size:
     size = Fraction(match[1]) * _BYTES[match[2]]
     if _BYTES[match[2]] == 1 and (size.denominator != 1 or (isinstance(value, str) and "." in value)):
         raise ValueError(f'{value!r} is not a whole number of bytes. Give its unit, as in "1.5 MB"')
-    if size > LARGEST_SIZE:
-        raise ValueError(f"{value!r} is too large. The largest size is {format_size(LARGEST_SIZE)}")
+    if size > MAX_SIZE:
+        raise ValueError(f"{value!r} is too large. The largest size is {format_size(MAX_SIZE)}")
     return Size(size)
 
 

@@ -7,7 +7,7 @@ from librt.strings import BytesWriter
 
 from wakepost_gateway.mqtt.aliases import AliasPolicy
 from wakepost_gateway.mqtt.encoder import write_packet
-from wakepost_gateway.mqtt.packets import LARGEST_PACKET, V5, Packet
+from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Packet
 
 ITEMS_A_TURN: Final = 20_000  # Some milliseconds of looking at messages or topics.
 
@@ -22,12 +22,12 @@ class Transport(Protocol):
 class Channel:
     """One connection's output, and the terms that its peer set for it."""
 
-    def __init__(self, outlet: "Outlet", transport: Transport, on_room: Callable[[], None]) -> None:
-        self._outlet = outlet
+    def __init__(self, flush_queue: "FlushQueue", transport: Transport, on_room: Callable[[], None]) -> None:
+        self._flush_queue = flush_queue
         self._transport = transport
         self._on_room: Callable[[], None] | None = on_room
         self.version = V5
-        self.maximum_packet_size = LARGEST_PACKET
+        self.maximum_packet_size = MAX_PACKET_SIZE
         self.receive_maximum = 65_535
         self.aliases: AliasPolicy | None = None
 
@@ -125,7 +125,7 @@ class Channel:
     def _write(self, data: bytes) -> None:
         self.backlog -= len(data)
         self.written += len(data)
-        self._outlet.written += len(data)
+        self._flush_queue.written += len(data)
         self._transport.write(data)
         if self._starved and self._on_room is not None:
             self._starved = False
@@ -134,10 +134,10 @@ class Channel:
     def _list(self) -> None:
         if not self._listed:
             self._listed = True
-            self._outlet.active.append(self)
+            self._flush_queue.active.append(self)
 
 
-class Outlet:
+class FlushQueue:
     """The channels that have something to write."""
 
     def __init__(self) -> None:

@@ -156,10 +156,10 @@ class Log:
     def _release(self, number: int) -> None:
         """One page fewer names this segment. `holders/NUMBER` counts them where there is more than one."""
         key = f"holders/{number}"
-        holders = self.journal.get(key)
-        if holders is None:
+        refcounts = self.journal.get(key)
+        if refcounts is None:
             self.journal.delete(f"segment/{number}")
-        elif (left := NUMBER.decode(holders) - 1) > 1:
+        elif (left := NUMBER.decode(refcounts) - 1) > 1:
             self.journal.put(key, NUMBER.encode(left))
         else:
             self.journal.delete(key)

@@ -12,12 +12,12 @@ from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import PUBACK, PUBCOMP, PUBREC, PUBREL, V5, Ack, Publish
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 PACKET_IDS: Final = 65_535
-MOST_IN_FLIGHT: Final = 8192
-MOST_BYTES_IN_FLIGHT: Final = 8_000_000
-MOST_BYTES_UNSENT: Final = 1_000_000
+MAX_IN_FLIGHT: Final = 8192
+MAX_BYTES_IN_FLIGHT: Final = 8_000_000
+MAX_BYTES_UNSENT: Final = 1_000_000
 DROP_COST: Final = 20  # A message that is dropped takes no room in flight, but may have been read from disk.
 
 EXPIRED: Final = 0x100  # How a delivery may end, beside the reason codes.
@@ -27,8 +27,8 @@ Settled = Callable[[Delivery, int, str], None]
 
 
 class Outbound:
-    def __init__(self, runtime: Runtime, queue: Queue, durable: bool, settled: Settled) -> None:
-        self._runtime = runtime
+    def __init__(self, services: Services, queue: Queue, durable: bool, settled: Settled) -> None:
+        self._services = services
         self._durable = durable
         self._settled = settled
         self.queue = queue
@@ -68,7 +68,7 @@ class Outbound:
                 self._send(delivery, True)
         while self.queue.waiting and self._may_send() and self._may_open():
             delivery = self.queue.take()
-            if delivery.message.expires_at < self._runtime.clock.now:  # [MQTT-3.3.2-5]
+            if delivery.message.expires_at < self._services.clock.now:  # [MQTT-3.3.2-5]
                 self._settle(delivery, EXPIRED, "")
             else:
                 self._send(delivery, False)
@@ -82,14 +82,14 @@ class Outbound:
         assert channel is not None
         packet = Publish(message, delivery.qos, delivery.retain, packet_id)
         packet.duplicate = duplicate
-        packet.expiry_s = message.expiry_s(self._runtime.clock.now)
+        packet.expiry_s = message.expiry_s(self._services.clock.now)
         packet.subscription_ids = delivery.subscription_ids
         if channel.aliases is not None and _surely_fits(packet, channel):
             channel.aliases.apply(packet)
         channel.wait_for(message.batch)
         if not channel.send(packet):
             return False
-        self._runtime.published += 1
+        self._services.published += 1
         return True
 
     def position_of(self, packet_id: int) -> int:
@@ -123,14 +123,14 @@ class Outbound:
         channel = self.channel
         return (
             channel is not None
-            and self.in_flight < min(channel.receive_maximum, MOST_IN_FLIGHT)  # [MQTT-4.9.0-2]
-            and channel.has_room(MOST_BYTES_UNSENT)
+            and self.in_flight < min(channel.receive_maximum, MAX_IN_FLIGHT)  # [MQTT-4.9.0-2]
+            and channel.has_room(MAX_BYTES_UNSENT)
         )
 
     def _may_open(self) -> bool:
         if self.queue.taken - self._oldest >= PACKET_IDS:
             self._oldest = self.queue.oldest
-        return self.queue.taken - self._oldest < PACKET_IDS and self.queue.open_size < MOST_BYTES_IN_FLIGHT
+        return self.queue.taken - self._oldest < PACKET_IDS and self.queue.open_size < MAX_BYTES_IN_FLIGHT
 
     def _send(self, delivery: Delivery, again: bool) -> None:
         if delivery.released:
@@ -156,7 +156,7 @@ class Outbound:
     def _commit_first(self) -> None:
         """Each step of QoS 2 is on disk before the peer sees it, or a crash could make us repeat it."""
         if self._durable and self.channel is not None:
-            self.channel.wait_for(self._runtime.journal.require())
+            self.channel.wait_for(self._services.journal.require())
 
     def _settle(self, delivery: Delivery, reason: int, detail: str) -> None:
         if delivery.sent_on == self._connection:

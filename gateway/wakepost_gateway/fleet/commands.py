@@ -9,8 +9,8 @@ from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, decode_properties
 
 KEPT = 20
-LONGEST_ID = 64
-LONGEST_PAYLOAD = 4096
+MAX_ID_LENGTH = 64
+MAX_PAYLOAD_BYTES = 4096
 
 _KEY = "fleet/commands/"
 
@@ -18,7 +18,7 @@ _KEY = "fleet/commands/"
 class CommandLog:
     def __init__(self, broker: Broker, is_device: Callable[[str], bool]) -> None:
         self._broker = broker
-        self._journal = broker.runtime.journal
+        self._journal = broker.services.journal
         self._is_device = is_device
         broker.commands.listeners.append(self._on_outcome)
         broker.answers.listeners.append(self._on_answer)
@@ -54,7 +54,7 @@ class CommandLog:
                 return
             settled.append(entry := _entry(command, "queued"))
         entry.outcome = "answered"
-        entry.reply_topic, entry.reply = message.topic, message.payload[:LONGEST_PAYLOAD]
+        entry.reply_topic, entry.reply = message.topic, message.payload[:MAX_PAYLOAD_BYTES]
         self._write(device, settled)
 
     def _waiting(self, device: str) -> list[CommandEntry]:
@@ -69,12 +69,12 @@ class CommandLog:
 
 
 def _id(message: Message) -> bytes:
-    return (decode_properties(message.properties).binary(CORRELATION_DATA) or b"")[:LONGEST_ID]
+    return (decode_properties(message.properties).binary(CORRELATION_DATA) or b"")[:MAX_ID_LENGTH]
 
 
 def _entry(command: Command, outcome: Outcome) -> CommandEntry:
     message, record = command.message, command.record
-    payload = message.payload[:LONGEST_PAYLOAD]
+    payload = message.payload[:MAX_PAYLOAD_BYTES]
     return CommandEntry(
         _id(message), payload, record.from_cloud, record.accepted_at, message.expires_at, outcome
     )

@@ -16,7 +16,7 @@ from wakepost_gateway.fleet.payloads import State, read_state, reader
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.reasons import Refusal
 
-MOST_FIELDS = 40
+MAX_FIELDS = 40
 UPDATED_A_TURN = 100
 NEXT_TURN_S = 0.01
 
@@ -62,7 +62,7 @@ class Discovery:
         self._site = broker.types.site
         self._prefix = settings.prefix if settings else ""
         self._stale: set[str] = set()
-        self._timer = broker.runtime.timers.new(self._update_some)
+        self._timer = broker.services.timers.new(self._update_some)
         self._withdraw_outdated()
         if self._prefix:
             broker.watch(f"{self._site}/+/state", self._on_state)
@@ -100,20 +100,20 @@ class Discovery:
             self._broker.publish(Message(topic, payload, 1, True))
         except Refusal as refusal:
             text = f"cannot announce this device to Home Assistant: {refusal.detail}"
-            self._broker.runtime.events.emit("drop", text, name, refusal.reason_code)
+            self._broker.services.events.emit("drop", text, name, refusal.reason_code)
 
     def _on_state(self, message: Message) -> None:
         self._stale.add(self._broker.types.device_of(message.topic))
-        self._timer.set(min(self._timer.due_at, self._broker.runtime.clock.now))
+        self._timer.set(min(self._timer.due_at, self._broker.services.clock.now))
 
     def _update_some(self) -> None:
         for _ in range(min(UPDATED_A_TURN, len(self._stale))):
             self._update(self._stale.pop())
         if self._stale:
-            self._timer.set(self._broker.runtime.clock.now + NEXT_TURN_S)
+            self._timer.set(self._broker.services.clock.now + NEXT_TURN_S)
 
     def _withdraw_outdated(self) -> None:
-        journal = self._broker.runtime.journal
+        journal = self._broker.services.journal
         before, now = (
             journal.get(_KEY) or b"",
             f"{self._prefix}#{self._site}".encode() if self._prefix else b"",
@@ -131,9 +131,9 @@ class Discovery:
 def describe(site: str, name: str, state: State) -> dict[str, Any]:
     identifier, topics = _identifier(name, site), f"{site}/{name}"
     components: dict[str, dict[str, str]] = {}
-    for field, unit in list((state.sensors or {}).items())[:MOST_FIELDS]:
+    for field, unit in list((state.sensors or {}).items())[:MAX_FIELDS]:
         components[_identifier(field, "telemetry")] = _sensor(f"{topics}/telemetry", field, unit)
-    for field, unit in list((state.counters or {}).items())[:MOST_FIELDS]:
+    for field, unit in list((state.counters or {}).items())[:MAX_FIELDS]:
         components[_identifier(field, "count")] = _sensor(f"{topics}/count", field, unit, total=True)
     for field, unit, value in [("battery", "V", state.battery), ("signal", "dBm", state.signal)]:
         if value is not None:

@@ -27,7 +27,7 @@ from wakepost_gateway.store.records import CLOCK
 Status = Literal["offline", "overdue", "new", "asleep", "awake"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
-LONGEST_INTERVAL_S = 7 * 86_400
+MAX_INTERVAL_S = 7 * 86_400
 
 _NO_STATE = State()
 _UNREADABLE_STATE = State(errors={"state": "its state is not the JSON that the gateway expects"})
@@ -61,10 +61,10 @@ class Condition(Struct, gc=False):
 class Fleet:
     def __init__(self, broker: Broker, home_assistant: HomeAssistantSettings | None = None) -> None:
         self._broker = broker
-        self._clock = broker.runtime.clock
+        self._clock = broker.services.clock
         self.site = broker.types.site
         self._started_at = self._clock.now
-        last_commit = broker.runtime.journal.get("clock")
+        last_commit = broker.services.journal.get("clock")
         self._stopped_at = CLOCK.decode(last_commit).now if last_commit else self._started_at
         self.traces = Traces(broker)
         self.commands = CommandLog(broker, self.knows)
@@ -144,7 +144,7 @@ class Fleet:
         if seen_at is None and status is None and state is _NO_STATE:
             return "new", None, None
 
-        interval_s = state.interval_s or LONGEST_INTERVAL_S
+        interval_s = state.interval_s or MAX_INTERVAL_S
         late_s = interval_s + grace_s(interval_s)
         since = self._started_at if seen_at is None else seen_at
         if since + late_s > self._stopped_at and since + interval_s < self._started_at:

@@ -7,8 +7,8 @@ from msgspec import DecodeError, Meta, Struct, json
 
 from wakepost_gateway.runtime.clock import Clock
 
-LONGEST_PAYLOAD = 16_384
-LARGEST_NUMBER = 1e15
+MAX_PAYLOAD_BYTES = 16_384
+MAX_NUMBER = 1e15
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class Reading(NamedTuple):
     values: dict[str, float]
 
 
-def reader(kind: type[T], longest: int = LONGEST_PAYLOAD) -> Callable[[bytes], T | None]:
+def reader(kind: type[T], longest: int = MAX_PAYLOAD_BYTES) -> Callable[[bytes], T | None]:
     decode = json.Decoder(kind).decode
 
     def read(payload: bytes) -> T | None:
@@ -69,7 +69,7 @@ def read_numbers(payload: bytes) -> dict[str, float]:
     return {
         key: value
         for key, value in read_object(payload).items()
-        if isinstance(value, int | float) and abs(value) < LARGEST_NUMBER
+        if isinstance(value, int | float) and abs(value) < MAX_NUMBER
     }
 
 

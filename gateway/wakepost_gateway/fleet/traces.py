@@ -11,10 +11,10 @@ from wakepost_gateway.fleet.payloads import read_alarm
 from wakepost_gateway.fleet.records import TRACE, TraceRecord
 from wakepost_gateway.mqtt.packets import Message
 
-LONGEST_READING: Final = 2048
-MOST_ALARMS: Final = 64
+MAX_READING_BYTES: Final = 2048
+MAX_ALARMS: Final = 64
 HISTORY_BYTES: Final = 32_000_000  # For the whole fleet, in equal shares.
-LARGEST_SHARE: Final = 64_000
+MAX_SHARE: Final = 64_000
 OBJECT_BYTES: Final = 75  # Roughly what a reading costs in memory, beyond its own size.
 SAVE_AFTER_S: Final = 300
 SAVED_A_TURN: Final = 2000
@@ -69,7 +69,7 @@ class Trace:
 
 class Traces:
     def __init__(self, broker: Broker) -> None:
-        self._clock, self._journal = broker.runtime.clock, broker.runtime.journal
+        self._clock, self._journal = broker.services.clock, broker.services.journal
         self._most: int = broker.limits.sessions
         self._name_at = len(broker.types.site) + 1
         self.by_device: dict[str, Trace] = {}
@@ -78,7 +78,7 @@ class Traces:
             self._add(key[len(_KEY) :]).restore(TRACE.decode(data))
         self._unsaved: dict[str, Trace] = {}
         self._saving: list[str] = []  # What is left of the round that is under way.
-        self._timer = broker.runtime.timers.new(self._save_some)
+        self._timer = broker.services.timers.new(self._save_some)
         for kind, watcher in [
             ("telemetry", self._on_telemetry),
             ("count", self._on_count),
@@ -99,19 +99,19 @@ class Traces:
 
     def _on_telemetry(self, message: Message) -> None:
         name, payload = message.topic[self._name_at : -_TELEMETRY_LENGTH], message.payload
-        if 0 < len(payload) <= LONGEST_READING and (trace := self._hear(name)) is not None:
+        if 0 < len(payload) <= MAX_READING_BYTES and (trace := self._hear(name)) is not None:
             trace.telemetry, trace.telemetry_at = payload, trace.heard_at
             trace.history.add(trace.heard_at, payload, self._share)
 
     def _on_count(self, message: Message) -> None:
         name, payload = self._name(message), message.payload
-        if 0 < len(payload) <= LONGEST_READING and (trace := self._hear(name)) is not None:
+        if 0 < len(payload) <= MAX_READING_BYTES and (trace := self._hear(name)) is not None:
             trace.count = payload
             trace.history.add(trace.heard_at, payload, self._share)
 
     def _on_diagnostics(self, message: Message) -> None:
         payload = message.payload
-        if 0 < len(payload) <= LONGEST_READING and (trace := self._hear(self._name(message))) is not None:
+        if 0 < len(payload) <= MAX_READING_BYTES and (trace := self._hear(self._name(message))) is not None:
             trace.diagnostics, trace.diagnostics_at = payload, trace.heard_at
 
     def _on_state(self, message: Message) -> None:
@@ -126,7 +126,7 @@ class Traces:
         name, alarm = self._name(message), read_alarm(message.payload)
         if alarm is not None and (trace := self._hear(name)) is not None:
             alarms = {**(trace.alarms or {}), alarm.field: alarm.level}
-            trace.alarms = dict(list(alarms.items())[-MOST_ALARMS:])
+            trace.alarms = dict(list(alarms.items())[-MAX_ALARMS:])
             self._save(name)
 
     def _name(self, message: Message) -> str:
@@ -144,7 +144,7 @@ class Traces:
 
     def _add(self, name: str) -> Trace:
         trace = self.by_device[name] = Trace()
-        self._share = min(LARGEST_SHARE, HISTORY_BYTES // len(self.by_device))
+        self._share = min(MAX_SHARE, HISTORY_BYTES // len(self.by_device))
         return trace
 
     def _save(self, name: str) -> None:

@@ -5,7 +5,7 @@ from typing import Final
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import (
-    LARGEST_PACKET,
+    MAX_PACKET_SIZE,
     NO_EXPIRY,
     V5,
     V311,
@@ -26,7 +26,7 @@ from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, ProtocolError
 from wakepost_gateway.mqtt.topics import check_topic
 from wakepost_gateway.mqtt.wire import Reader, malformed
 
-LARGEST_CONNECT: Final = 200_000
+MAX_CONNECT_BYTES: Final = 200_000
 
 
 class Decoder:
@@ -35,7 +35,7 @@ class Decoder:
     A server gives no `version`: the first packet must then be CONNECT, which sets it.
     """
 
-    def __init__(self, version: int = 0, maximum_packet_size: int = LARGEST_PACKET) -> None:
+    def __init__(self, version: int = 0, maximum_packet_size: int = MAX_PACKET_SIZE) -> None:
         self.version = version
         self._maximum_packet_size = maximum_packet_size
         self._reader = Reader(b"")
@@ -83,7 +83,9 @@ class Decoder:
             return self.buffered + 1
         length = reader.varint()
         size = reader.at - start + length
-        limit = self._maximum_packet_size if self.version else min(self._maximum_packet_size, LARGEST_CONNECT)
+        limit = (
+            self._maximum_packet_size if self.version else min(self._maximum_packet_size, MAX_CONNECT_BYTES)
+        )
         if size > limit:
             if not self.version:
                 if self.buffered < reader.at - start + 7:

@@ -29,7 +29,7 @@ DISCONNECT: Final = 14
 
 NEVER: Final = math.inf
 NO_EXPIRY: Final = -1
-LARGEST_PACKET: Final = 268_435_460
+MAX_PACKET_SIZE: Final = 268_435_460
 
 # The reason code that each CONNACK return code of MQTT 3.1.1 stands for.
 RETURN_CODES: Final = [

@@ -93,7 +93,7 @@ _TABLE: Final[dict[int, tuple[int, int]]] = {
     SHARED_SUBSCRIPTION_AVAILABLE: (_FLAG, IN_CONNACK),
 }
 
-MOST_PROPERTIES: Final = 1000
+MAX_PROPERTIES: Final = 1000
 
 Value = int | str | bytes | tuple[str, str]
 
@@ -150,7 +150,7 @@ def decode_properties(data: bytes, place: int = ANYWHERE) -> Properties:
     """Give the `place` for what comes from a peer."""
     properties = Properties()
     reader = Reader(data)
-    seen, most = 0, len(data) if place == ANYWHERE else MOST_PROPERTIES
+    seen, most = 0, len(data) if place == ANYWHERE else MAX_PROPERTIES
     while reader.more():
         if len(properties.items) >= most:
             raise ProtocolError(QUOTA_EXCEEDED, f"a packet may have at most {most} properties")

@@ -6,7 +6,7 @@ from librt.strings import BytesWriter
 
 from wakepost_gateway.mqtt.reasons import MALFORMED_PACKET, ProtocolError
 
-LARGEST_VARINT: Final = 268_435_455
+MAX_VARINT: Final = 268_435_455
 
 
 def malformed(detail: str) -> ProtocolError:
@@ -44,7 +44,7 @@ class Reader:
 
     def varint(self) -> int:
         value, scale = 0, 1
-        while scale <= LARGEST_VARINT:
+        while scale <= MAX_VARINT:
             byte = self.byte()
             value += (byte & 127) * scale
             if byte < 128:

@@ -49,7 +49,7 @@ class Driver:
     async def durable(self) -> None:
         """Returns when all that has been done to the core is on disk."""
         self.turn()
-        journal = self.core.runtime.journal
+        journal = self.core.services.journal
         batch = journal.require()
         while journal.committed < batch:
             ended = asyncio.Event()
@@ -76,7 +76,7 @@ class Driver:
         self._loop.call_soon(self._end_turn)
 
     def _end_turn(self) -> None:
-        now, runtime = time.monotonic(), self.core.runtime
+        now, services = time.monotonic(), self.core.services
         resting, gathering = now < self._rest_until, self._busy and now < self._gather_until
         self._in_turn = self._busy = False
         if self.crashed.done():
@@ -89,7 +89,7 @@ class Driver:
         if batch is not None:
             self._batches.put(batch)
             self._gather_until = 0.0
-        if runtime.outlet.active or (gathering and not resting and runtime.journal.required):
+        if services.flush_queue.active or (gathering and not resting and services.journal.required):
             self._begin_turn()
         elif (deadline := min(self.core.deadline, self._rest_until if resting else NEVER)) < self._alarm_at:
             if self._alarm is not None:
@@ -116,7 +116,7 @@ class Driver:
         if failure is None:
             self.core.committed(batch)
             self._gather_until = time.monotonic() + max(GATHER_S, 2 * REST_SHARE * seconds)
-            if self.core.runtime.journal.required and REST_SHARE * seconds > GATHER_S:
+            if self.core.services.journal.required and REST_SHARE * seconds > GATHER_S:
                 self._rest_until = time.monotonic() + REST_SHARE * seconds
             for listener in self.commit_listeners if batch.sync else ():
                 listener(seconds)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from wakepost_gateway.net.driver import Driver
 
-MOST_HANDSHAKES = 2000  # At once. Further clients wait in the listen queue.
+MAX_HANDSHAKES = 2000  # At once. Further clients wait in the listen queue.
 
 _HINTS = {
     "HTTP_REQUEST": "it spoke plain HTTP to a TLS port",
@@ -51,7 +51,7 @@ class TlsServer:
 
     async def _accept(self, listening: socket.socket) -> None:
         listening.setblocking(False)
-        room = asyncio.Semaphore(MOST_HANDSHAKES)
+        room = asyncio.Semaphore(MAX_HANDSHAKES)
         while True:
             await room.acquire()
             handshake = asyncio.create_task(self._shake_hands(*await accept(listening)))
@@ -72,6 +72,6 @@ class TlsServer:
             else:
                 cause = "the client hung up, as some do when they do not trust the certificate"
             self._driver.turn()
-            self._driver.core.runtime.events.emit(
+            self._driver.core.services.events.emit(
                 "refusal", f"a TLS handshake failed: {cause} (from {address})"
             )

@@ -12,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from wakepost_gateway.client.connection import Call
+from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.client.status import Blame
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.reader import read_text
@@ -169,12 +169,14 @@ def check_credentials(settings: LinkSettings) -> None:
         credentials(settings, address)
 
 
-class Dialled:
+class OutgoingTransport:
     """The transport of one call. `turn` is called before each report to it."""
 
-    def __init__(self, settings: LinkSettings, turn: Callable[[], None], call: Call) -> None:
+    def __init__(
+        self, settings: LinkSettings, turn: Callable[[], None], connection: ClientConnection
+    ) -> None:
         self._turn = turn
-        self._call = call
+        self._connection = connection
         self._stream: Outgoing | None = None
         self._task = asyncio.create_task(self._connect(settings))
 
@@ -188,7 +190,7 @@ class Dialled:
             self._stream.close()
 
     async def _connect(self, settings: LinkSettings) -> None:
-        address = self._call.address
+        address = self._connection.address
         try:
             tls, password = await asyncio.to_thread(credentials, settings, address)
             self._stream = await connect(address, self._receive, self._lost, tls, settings.server_name)
@@ -198,15 +200,15 @@ class Dialled:
             self._lost(describe(error))
         else:
             self._turn()
-            self._call.connected(password)
+            self._connection.connected(password)
 
     def _receive(self, data: bytes) -> None:
         self._turn()
-        self._call.receive(data)
+        self._connection.receive(data)
 
     def _lost(self, cause: str, blame: Blame = "network") -> None:
         self._turn()
-        self._call.lost(cause, "credentials" if cause.startswith(DISTRUST) else blame)
+        self._connection.lost(cause, "credentials" if cause.startswith(DISTRUST) else blame)
 
 
 @asynccontextmanager
@@ -218,5 +220,5 @@ async def dialling(driver: "Driver") -> AsyncIterator[None]:
         return
     check_credentials(bridge.link.settings)
     driver.turn()
-    bridge.link.start(partial(Dialled, bridge.link.settings, driver.turn))
+    bridge.link.start(partial(OutgoingTransport, bridge.link.settings, driver.turn))
     yield  # `Core.shut_down` hangs up.

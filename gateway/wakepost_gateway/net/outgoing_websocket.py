@@ -9,7 +9,7 @@ from websockets.typing import Subprotocol
 from websockets.uri import parse_uri
 
 from wakepost_gateway.config.urls import Address
-from wakepost_gateway.mqtt.packets import LARGEST_PACKET
+from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE
 from wakepost_gateway.net.frames import farewell, framed, mqtt_bytes
 from wakepost_gateway.net.outgoing import Outgoing
 
@@ -21,7 +21,7 @@ class OutgoingWebSocket(Outgoing):
         super().__init__(receive, lost)
         uri = parse_uri(str(address._replace(path=address.path or "/mqtt")))
         self._socket = ClientProtocol(
-            uri, subprotocols=[Subprotocol("mqtt")], max_size=(None, LARGEST_PACKET)
+            uri, subprotocols=[Subprotocol("mqtt")], max_size=(None, MAX_PACKET_SIZE)
         )
         self._answered = asyncio.Event()
 

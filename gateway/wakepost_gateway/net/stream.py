@@ -6,7 +6,7 @@ from typing import cast
 from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.net.driver import Driver
 
-MOST_UNSAVED_BYTES = 8_000_000
+MAX_UNSAVED_BYTES = 8_000_000
 LINGER_S = 2
 
 
@@ -17,7 +17,7 @@ class Stream(asyncio.Protocol):
         self._driver = driver
         self._anonymous = anonymous
         self._closing = False
-        self._log = driver.core.runtime.log
+        self._log = driver.core.services.log
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -33,7 +33,7 @@ class Stream(asyncio.Protocol):
         self._driver.turn()
         unsaved = self._log.unsaved_bytes
         self._connection.receive(data)
-        if self._log.unsaved_bytes > max(unsaved, MOST_UNSAVED_BYTES):  # This client outruns the disk.
+        if self._log.unsaved_bytes > max(unsaved, MAX_UNSAVED_BYTES):  # This client outruns the disk.
             self._transport.pause_reading()
             self._driver.after_commit.append(self._read_on)
 

@@ -18,7 +18,7 @@ from wakepost_gateway.net.system import System
 from wakepost_gateway.process.logs import EventLog
 from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.folder import DataFolder
-from wakepost_gateway.store.journal import Shelf
+from wakepost_gateway.store.journal import StoreReader
 from wakepost_gateway.web import local
 from wakepost_gateway.web.server import serving
 
@@ -38,9 +38,9 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
         stack.callback(driver.stop)
         system.turn = driver.turn
         driver.turn()
-        EventLog(core.runtime)
+        EventLog(core.services)
         if aside is not None:
-            core.runtime.events.emit(
+            core.services.events.emit(
                 "alert", f"the database was damaged, so a new one is begun; it is now {aside}"
             )
         try:
@@ -90,8 +90,8 @@ def check_files(config: Config) -> None:
         check_credentials(config.bridge)
 
 
-def _load(config: Config, accounts: Accounts, system: System, shelf: Shelf) -> tuple[Core, Fleet]:
-    core = Core(config, accounts, system, shelf)
+def _load(config: Config, accounts: Accounts, system: System, reader: StoreReader) -> tuple[Core, Fleet]:
+    core = Core(config, accounts, system, reader)
     return core, Fleet(core.broker, config.home_assistant)
 
 

@@ -5,7 +5,7 @@ import os
 
 from wakepost_gateway.mqtt.reasons import describe
 from wakepost_gateway.runtime.events import Event
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 LINES_A_WINDOW = 60  # Of each kind, so that a flood of one hides no other.
 WINDOW_S = 60
@@ -38,12 +38,12 @@ def printable(text: str) -> str:
 
 
 class EventLog:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, services: Services) -> None:
         self._counts: dict[str, int] = {}
-        self._window = runtime.timers.new(self._end_window)
-        for event in runtime.events.recent:
+        self._window = services.timers.new(self._end_window)
+        for event in services.events.recent:
             self._write(event)
-        runtime.events.listeners.append(self._write)
+        services.events.listeners.append(self._write)
 
     def _write(self, event: Event) -> None:
         if not self._counts:

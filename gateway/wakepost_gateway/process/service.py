@@ -64,7 +64,7 @@ def _reload(gateway: Gateway) -> None:
         gateway.reload()
         log.info("reloaded the accounts and certificates")
     except UserError as error:
-        gateway.core.runtime.events.emit("alert", f"the reload failed: {error}")
+        gateway.core.services.events.emit("alert", f"the reload failed: {error}")
 
 
 def _on_error(gateway: Gateway, context: dict[str, Any]) -> None:

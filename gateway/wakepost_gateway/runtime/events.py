@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from wakepost_gateway.runtime.clock import Clock
 
 KEPT = 1000
-LONGEST_TEXT = 400
+MAX_TEXT_LENGTH = 400
 
 Kind = Literal["refusal", "disconnect", "drop", "alert", "notice"]
 
@@ -31,7 +31,9 @@ class Events:
 
     def emit(self, kind: Kind, text: str, client: str = "", reason: int = 0) -> None:
         self.total += 1
-        event = Event(self.total, self._clock.now, kind, client[:LONGEST_TEXT], reason, text[:LONGEST_TEXT])
+        event = Event(
+            self.total, self._clock.now, kind, client[:MAX_TEXT_LENGTH], reason, text[:MAX_TEXT_LENGTH]
+        )
         self.recent.append(event)
         self.counts[kind, reason] += 1
         for listener in self.listeners:

@@ -10,7 +10,7 @@ from typing import Protocol
 Changes = dict[str, bytes | None]  # None deletes.
 
 
-class Shelf(Protocol):
+class StoreReader(Protocol):
     """What has been committed."""
 
     def get(self, key: str) -> bytes | None: ...
@@ -31,8 +31,8 @@ class Batch:
 
 
 class Journal:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, reader: StoreReader) -> None:
+        self._reader = reader
         self._changes: Changes = {}
         self._touched: dict[Saver, None] = {}
         self._open = 1
@@ -50,11 +50,11 @@ class Journal:
             return self._changes[key]
         if self.sealed is not None and key in self.sealed.changes:
             return self.sealed.changes[key]
-        return self._shelf.get(key)
+        return self._reader.get(key)
 
     def scan(self, prefix: str) -> Iterable[tuple[str, bytes]]:
         """Every record under a prefix, in no order, for use at start-up: it sees only what is committed."""
-        return self._shelf.scan(prefix)
+        return self._reader.scan(prefix)
 
     def put(self, key: str, value: bytes) -> None:
         self._changes[key] = value

@@ -36,7 +36,7 @@ class Guard:
         """With no settings it guards the Unix socket, which only the gateway's owner can open."""
         self._gateway = gateway
         self._access = gateway.core.broker.access
-        self._clock = gateway.core.runtime.clock
+        self._clock = gateway.core.services.clock
         self._settings = settings
         self._hosts = {host.lower() for host in settings.hosts} if settings else set()
         self._tokens: dict[str, Token] = {}
@@ -111,7 +111,7 @@ class Guard:
             verdict = ProtocolError(reasons.NOT_AUTHORIZED, "a device's secret is not a login")
         self._gateway.driver.turn()
         text = f"a web login failed: {verdict.detail} (from {address})"
-        self._gateway.core.runtime.events.emit("refusal", text, "", verdict.reason_code)
+        self._gateway.core.services.events.emit("refusal", text, "", verdict.reason_code)
         if verdict.reason_code in (reasons.CONNECTION_RATE_EXCEEDED, reasons.SERVER_BUSY):
             raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, "Too many logins have been tried. Wait a minute.")
         raise ApiError(HTTPStatus.UNAUTHORIZED, "The name or the password is wrong.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from wakepost_gateway.errors import UserError
 
 NAME = "api.sock"
-LONGEST_PATH = 100  # Linux allows a socket 107 bytes, and macOS 103.
+MAX_PATH_LENGTH = 100  # Linux allows a socket 107 bytes, and macOS 103.
 AVAILABLE = hasattr(socket, "AF_UNIX")
 
 
@@ -46,7 +46,7 @@ def connect(data_dir: Path) -> socket.socket:
 @contextmanager
 def _within_reach(data_dir: Path) -> Iterator[str]:
     """The socket's address. A folder that lies too deep is reached through a link."""
-    if len(os.fsencode(data_dir / NAME)) <= LONGEST_PATH:
+    if len(os.fsencode(data_dir / NAME)) <= MAX_PATH_LENGTH:
         yield str(data_dir / NAME)
         return
     from tempfile import TemporaryDirectory

@@ -19,16 +19,16 @@ from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.web.api import devices, events, metrics, overview, topics, uplink
-from wakepost_gateway.web.api.fleet_snapshot import Surveyor
-from wakepost_gateway.web.api.request import ApiError, Arguments, Call
+from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
+from wakepost_gateway.web.api.request import ApiError, ApiRequest, Arguments
 from wakepost_gateway.web.guard import Guard
 
-LARGEST_BODY = 64_000  # But for a publish, which may be as large as a packet.
-LONGEST_LINE = 200_000  # The longest topic, with each byte escaped.
-MOST_CONNECTIONS = 200
+MAX_BODY_BYTES = 64_000  # But for a publish, which may be as large as a packet.
+MAX_LINE_LENGTH = 200_000  # The longest topic, with each byte escaped.
+MAX_CONNECTIONS = 200
 IDLE_S = 75
 
-Endpoint = Callable[[Call], Awaitable[object]]
+Endpoint = Callable[[ApiRequest], Awaitable[object]]
 
 STATIC = Path(__file__).with_name("static")
 CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -49,17 +49,17 @@ class Credentials(Arguments):
     password: str
 
 
-async def log_in(call: Call) -> object:
+async def log_in(call: ApiRequest) -> object:
     credentials = await call.arguments(Credentials)
     return {"token": await call.site.guard.log_in(call.request, credentials.name, credentials.password)}
 
 
-async def log_out(call: Call) -> object:
+async def log_out(call: ApiRequest) -> object:
     call.site.guard.log_out(call.request)
     return {}
 
 
-async def reload(call: Call) -> object:
+async def reload(call: ApiRequest) -> object:
     call.gateway.reload()
     return {}
 
@@ -100,9 +100,9 @@ class Site:
     def __init__(self, gateway: Gateway, settings: WebSettings | None) -> None:
         self.gateway = gateway
         self.guard = Guard(gateway, settings)
-        self.surveyor = Surveyor(gateway)
+        self.snapshots = SnapshotCache(gateway)
         self.listeners = 0
-        self.app = web.Application(middlewares=[self._explain], client_max_size=LARGEST_BODY)
+        self.app = web.Application(middlewares=[self._explain], client_max_size=MAX_BODY_BYTES)
         self.app.on_response_prepare.append(_add_headers)
         for route, endpoint in (FOR_ANYONE | FOR_USERS | ({} if settings else FOR_THE_OWNER)).items():
             method, path = route.split()
@@ -115,7 +115,7 @@ class Site:
     async def _answer(self, endpoint: Endpoint, is_open: bool, request: web.Request) -> web.StreamResponse:
         self.guard.check_origin(request)
         identity = ANONYMOUS if is_open else await self.guard.identify(request)
-        answer = await endpoint(Call(self, request, identity))
+        answer = await endpoint(ApiRequest(self, request, identity))
         return answer if isinstance(answer, web.StreamResponse) else _json(answer)
 
     @web.middleware
@@ -146,7 +146,7 @@ async def running(
         access_log=None,
         shutdown_timeout=0.05,
         keepalive_timeout=IDLE_S,
-        max_line_size=LONGEST_LINE,
+        max_line_size=MAX_LINE_LENGTH,
         auto_decompress=False,
     )
     await runner.setup()
@@ -155,7 +155,7 @@ async def running(
 
     def accept() -> web.RequestHandler:
         """The oldest connections make way, so idle ones can neither lock people out nor starve the broker."""
-        for oldest in server.connections[: 1 - MOST_CONNECTIONS]:
+        for oldest in server.connections[: 1 - MAX_CONNECTIONS]:
             if oldest.transport is not None:
                 oldest.transport.abort()
         return server()

@@ -15,12 +15,12 @@ ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/broker.md").read_text()
 PARTS = [
     "mqtt/*.py",
-    "broker/*.py",
+    "broker/**/*.py",
     "delivery/*.py",
     "net/handshakes.py",
     "net/stream.py",
     "net/websocket.py",
-    "logs.py",
+    "process/logs.py",
 ]
 SOURCES = [path for part in PARTS for path in (ROOT / "gateway/wakepost_gateway").glob(part)]
 CODE = "\n".join(path.read_text() for path in SOURCES if path.name != "reasons.py")
@@ -43,10 +43,8 @@ def test_each_setting_is_listed_with_its_default():
 def test_each_fixed_limit_is_listed_with_its_value():
     constants = dict(re.findall(r"^([A-Z_]+)(?:: Final)? = (\d[\d_ *]*)", CODE, re.MULTILINE))
     listed = {name: value for _, value, _, name in rows("Limit")}
-    the_standards = {"LARGEST_PACKET", "LARGEST_VARINT"}
-    assert {name for name in constants if re.match("MOST_|LONGEST_|LARGEST_", name)} - the_standards <= set(
-        listed
-    )
+    the_standards = {"MAX_PACKET_SIZE", "MAX_VARINT"}
+    assert {name for name in constants if re.match("MAX_", name)} - the_standards <= set(listed)
     for name, written in listed.items():
         value = prod(map(int, constants[name].split("*")))
         assert written in (f"{value:,}", format_size(value), format_duration(value)), name

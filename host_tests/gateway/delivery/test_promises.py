@@ -81,7 +81,7 @@ class World:
     def crash_before_hearing_of_a_commit(self):
         self.rig.disk = "stalled"
         self.step()
-        if batch := self.rig.core.runtime.journal.sealed:
+        if batch := self.rig.core.services.journal.sealed:
             self.rig.database.commit(batch)
             self.rig.commits.append(batch)
         self.rig.disk = "ok"

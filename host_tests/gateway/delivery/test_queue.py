@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from host_tests.support.rig import Machine
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import Message
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.database import Database
 
 NAMES = ["a", "a/0", "b"]
@@ -33,8 +33,8 @@ class Queues(RuleBasedStateMachine):
 
     @rule()
     def crash(self):
-        self.runtime = Runtime(self.machine, self.database)
-        self.journal, self.log = self.runtime.journal, self.runtime.log
+        self.services = Services(self.machine, self.database)
+        self.journal, self.log = self.services.journal, self.services.log
         self.queues = {name: self.log.queue(name) for name in NAMES}
         self.models = deepcopy(self.on_disk)
 
@@ -78,8 +78,8 @@ class Queues(RuleBasedStateMachine):
     def run_timers(self):
         """Which is when the pages of a discarded queue are freed."""
         self.machine.pass_time(1)
-        self.runtime.clock.advance()
-        self.runtime.timers.run(self.runtime.clock.now)
+        self.services.clock.advance()
+        self.services.timers.run(self.services.clock.now)
 
     @precondition(lambda self: self.journal.sealed is None)
     @rule()

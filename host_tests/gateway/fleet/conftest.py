@@ -23,7 +23,7 @@ class FleetRig(Rig):
         """A clean stop, and a start."""
         self.core.begin_turn()
         self.fleet.traces.save()
-        self.core.runtime.journal.require()
+        self.core.services.journal.require()
         self.settle()
         self.crash(down_s)
 

@@ -16,7 +16,7 @@ HIGH = {"seq": 1, "field": "temperature", "level": "high", "limit": 30, "value":
 def test_a_device_is_awake_then_asleep_then_overdue_then_offline(rig):
     rig.join("shed")
     assert rig.status("shed") == "asleep"
-    assert rig.fleet.condition("shed").due_at == pytest.approx(rig.core.runtime.clock.now + 900)
+    assert rig.fleet.condition("shed").due_at == pytest.approx(rig.core.services.clock.now + 900)
     rig.wait(1000)
     assert rig.status("shed") == "asleep"
     rig.wait(200)
@@ -107,7 +107,7 @@ def test_the_last_reading_outlives_a_restart_with_its_age(rig):
     rig.stop(down_s=60)
     latest = rig.fleet.latest("shed")
     assert latest.values == {"temperature": 21.5, "rain": 7}
-    assert rig.core.runtime.clock.now - latest.at == pytest.approx(60)
+    assert rig.core.services.clock.now - latest.at == pytest.approx(60)
 
 
 def test_readings_are_saved_once_in_a_while_and_then_the_disk_rests(rig):
@@ -125,7 +125,7 @@ def test_readings_are_saved_once_in_a_while_and_then_the_disk_rests(rig):
 def test_a_reading_from_a_backlog_is_placed_at_its_own_time(rig):
     rig.report("shed", telemetry={"level": 2})
     rig.report("shed", telemetry={"time": rig.machine.unix - 3600, "level": 1})
-    now = rig.core.runtime.clock.now
+    now = rig.core.services.clock.now
     assert [(round(now - at), values) for at, values in rig.fleet.history("shed")] == [
         (3600, {"level": 1}),
         (0, {"level": 2}),

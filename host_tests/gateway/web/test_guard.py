@@ -24,7 +24,7 @@ from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.store.accounts import Device, digest
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_gateway.web.guard import Guard
-from wakepost_gateway.web.site import FOR_THE_OWNER, FOR_USERS, MOST_CONNECTIONS
+from wakepost_gateway.web.site import FOR_THE_OWNER, FOR_USERS, MAX_CONNECTIONS
 from wakepost_tools.provision.certificates import Authority
 
 NOTE = {"topic": "notes", "payload": "hello"}
@@ -190,7 +190,7 @@ def test_idle_connections_and_garbage_harm_nobody(module_web):
             garbage.sendall(b"\x16\x03\x01 not HTTP\r\n\r\n")
             assert b" 400 " in garbage.recv(100)
         idle = []
-        for number in range(MOST_CONNECTIONS + 20):
+        for number in range(MAX_CONNECTIONS + 20):
             idle.append(stack.enter_context(socket.create_connection(address, 20)))
             if number % 20 == 0:
                 assert request(module_web, "GET", "/healthz").status == 200

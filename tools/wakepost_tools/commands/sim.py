@@ -70,7 +70,7 @@ def sim(
     from wakepost_tools.sim.live.target import Target
     from wakepost_tools.sim.output.terminal import Terminal
     from wakepost_tools.sim.scenario.plan import find_scenario, load_plan
-    from wakepost_tools.sim.scenario.schema import LONGEST_RUN_S
+    from wakepost_tools.sim.scenario.schema import MAX_RUN_S
 
     if only_print:
         click.echo(read_text(find_scenario(scenario or "greenhouse")), nl=False)
@@ -86,7 +86,7 @@ def sim(
             site, devices = site or target.provisioned[0].site, devices or len(target.provisioned)
         if not (site or config):
             raise click.UsageError("--url needs --site, the prefix of the topics, as in --site acme/izmir.")
-        duration = LONGEST_RUN_S if duration is None else duration
+        duration = MAX_RUN_S if duration is None else duration
         interval = LIVE_INTERVAL_S if interval is None and scenario is None else interval
 
     overrides = {"duration": duration, "seed": seed, "faults": faults, "gateway": config}

@@ -20,7 +20,7 @@ from wakepost_tools.provision.provisioning import Provisioning, new_secret, prov
 KEYS = ("site", "name", "host", "port", "tls", "user", "secret", "types", "ntp", "cautious")
 FILE_KEYS = ("ca", "certificate", "key")
 CREDENTIAL_FILES = [f"{key}.{form}" for key in FILE_KEYS for form in ("der", "pem")]
-MOST_AUTHORITIES = 4  # The board parses them all at each wake, into memory that TLS needs.
+MAX_AUTHORITIES = 4  # The board parses them all at each wake, into memory that TLS needs.
 
 
 class Identity(msgspec.Struct):
@@ -104,10 +104,10 @@ def _add_certificates(identity: Identity, key: str, pem: bytes) -> None:
         certificates = x509.load_pem_x509_certificates(pem)
     except ValueError:
         raise UserError(f"The {key} given is not in PEM form (-----BEGIN CERTIFICATE-----).") from None
-    if len(certificates) > MOST_AUTHORITIES:
+    if len(certificates) > MAX_AUTHORITIES:
         raise UserError(
             f"The {key} given holds {len(certificates)} certificates, and a board has room for "
-            f"{MOST_AUTHORITIES}. Give only those that this broker needs."
+            f"{MAX_AUTHORITIES}. Give only those that this broker needs."
         )
     form, encoding = ("der", forms.Encoding.DER) if len(certificates) == 1 else ("pem", forms.Encoding.PEM)
     identity.values[key] = file = f"{key}.{form}"

@@ -12,7 +12,7 @@ from wakepost_boards import Profile
 from wakepost_gateway.errors import UserError
 from wakepost_tools.provision.files import read_bytes, write_private
 
-LARGEST_IMAGE = 16 * 2**20
+MAX_IMAGE_BYTES = 16 * 2**20
 PATIENCE_S = 30
 
 # The formats are in ESP-IDF's guide, under "App Image Format" and "Partition Tables".
@@ -35,7 +35,7 @@ def fetch_image(profile: Profile) -> Path:
     way_out = "Try again, or get the image another way and give it with --image FILE."
     try:
         with urlopen(url, timeout=PATIENCE_S) as response:
-            image = response.read(LARGEST_IMAGE + 1)
+            image = response.read(MAX_IMAGE_BYTES + 1)
     except (OSError, HTTPException, ValueError) as error:
         raise UserError(f"Cannot download {url}: {getattr(error, 'reason', error)}. {way_out}") from None
     if flaw := _flaw(image, profile, profile.image.sha256):
@@ -55,7 +55,7 @@ def _flaw(image: bytes, profile: Profile, pinned_sha256: str | None) -> str | No
         matches = sha256(image).hexdigest() == pinned_sha256.lower()
         return None if matches else "does not have the SHA-256 that the board's profile gives"
     not_whole = "is not a whole image, with bootloader, partition table and application"
-    if not _HEADER.size < len(image) <= LARGEST_IMAGE or image[0] != _IMAGE_MAGIC:
+    if not _HEADER.size < len(image) <= MAX_IMAGE_BYTES or image[0] != _IMAGE_MAGIC:
         return not_whole
     if (chip := _CHIPS.get(_HEADER.unpack_from(image)[2], "another chip")) != profile.chip:
         return f"is for {chip}, but the board has {profile.chip}"

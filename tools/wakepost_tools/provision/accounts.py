@@ -14,8 +14,8 @@ from wakepost_tools.api import reload_gateway
 from wakepost_tools.provision.files import check_owner
 from wakepost_tools.provision.provisioning import check_name
 
-SHORTEST_PASSWORD = 8
-MOST_NAMES_SUGGESTED = 10
+MIN_PASSWORD_LENGTH = 8
+MAX_NAMES_SUGGESTED = 10
 
 
 @contextmanager
@@ -67,8 +67,8 @@ def check_user(accounts: Accounts, name: str, filters: tuple[str, ...], replace:
 def new_user(password: str, read: tuple[str, ...], write: tuple[str, ...]) -> User:
     from argon2 import PasswordHasher
 
-    if len(password) < SHORTEST_PASSWORD:
-        raise UserError(f"A password needs at least {SHORTEST_PASSWORD} characters.")
+    if len(password) < MIN_PASSWORD_LENGTH:
+        raise UserError(f"A password needs at least {MIN_PASSWORD_LENGTH} characters.")
     return User(PasswordHasher().hash(password), read, write)
 
 
@@ -79,7 +79,7 @@ def add_user(accounts: Accounts, name: str, user: User, replace: bool) -> None:
 
 def unknown(kind: str, name: str, names: list[str]) -> UserError:
     advice = suggest(name, names)
-    if not names or (len(names) > MOST_NAMES_SUGGESTED and not advice.endswith("?")):
+    if not names or (len(names) > MAX_NAMES_SUGGESTED and not advice.endswith("?")):
         advice = f"`wakepost {kind} list` shows them all."
     return UserError(f"There is no {kind} called {name!r}. {advice}")
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from wakepost_tools.sim.histogram import Histogram
 from wakepost_tools.sim.observe.ledger import Book, Entry, Ledger, Violation
 
-MOST_ERRORS = 20
+MAX_ERRORS = 20
 
 
 class Spread(Struct):
@@ -153,6 +153,6 @@ def close_ledger(
         messages=messages,
         latency_s={kind: spread(ledger.latency[kind]) for kind in sorted(ledger.latency)},
         faults_injected=dict(sorted(ledger.faults.items())),
-        device_errors=dict(ledger.errors.most_common(MOST_ERRORS)),
+        device_errors=dict(ledger.errors.most_common(MAX_ERRORS)),
         violations=[finding(violation) for violation in ledger.violations],
     )

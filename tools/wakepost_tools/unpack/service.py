@@ -15,10 +15,10 @@ from platformdirs import user_state_path
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.packets import NEVER
-from wakepost_gateway.net.outgoing import Dialled, check_credentials
+from wakepost_gateway.net.outgoing import OutgoingTransport, check_credentials
 from wakepost_gateway.net.system import System
 from wakepost_gateway.process.logs import EventLog, log, log_to_stderr
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.database import Database
 from wakepost_tools.unpack.state import State
 from wakepost_tools.unpack.unpacker import Unpacker
@@ -29,25 +29,25 @@ FAREWELL_S = 0.1
 class Turns:
     """The gateway's `Driver`, less the disk."""
 
-    def __init__(self, runtime: Runtime, unpacker: Unpacker) -> None:
-        self._runtime = runtime
+    def __init__(self, services: Services, unpacker: Unpacker) -> None:
+        self._services = services
         self._unpacker = unpacker
         self._due = asyncio.Event()
 
     def turn(self) -> None:
-        self._runtime.clock.advance()
+        self._services.clock.advance()
         self._due.set()
 
     async def run(self) -> None:
-        runtime, link, loop = self._runtime, self._unpacker.link, asyncio.get_running_loop()
+        services, link, loop = self._services, self._unpacker.link, asyncio.get_running_loop()
         while True:
             self._due.clear()
-            runtime.timers.run(runtime.clock.now)
-            runtime.outlet.flush(0)
+            services.timers.run(services.clock.now)
+            services.flush_queue.flush(0)
             if link.failure and link.failure.blame == "credentials" and not self._unpacker.subscribed:
                 raise UserError(f"Cannot unpack: {link.failure.text}.")
-            at = runtime.clock.now if runtime.outlet.active else runtime.timers.next_at
-            wait_s = 3600 if at == NEVER else runtime.clock.monotonic(at) - time.monotonic()
+            at = services.clock.now if services.flush_queue.active else services.timers.next_at
+            wait_s = 3600 if at == NEVER else services.clock.monotonic(at) - time.monotonic()
             alarm = loop.call_later(wait_s, self.turn)
             await self._due.wait()
             alarm.cancel()
@@ -75,16 +75,16 @@ def serve(settings: LinkSettings, site: str, group: str | None, folder: Path | N
 
 
 async def _serve(settings: LinkSettings, site: str, group: str | None, state: State) -> None:
-    runtime = Runtime(System("trusted"), Database())
-    EventLog(runtime)
-    unpacker = Unpacker(runtime, settings, site, group, state)
-    turns = Turns(runtime, unpacker)
-    unpacker.link.start(partial(Dialled, settings, turns.turn))
+    services = Services(System("trusted"), Database())
+    EventLog(services)
+    unpacker = Unpacker(services, settings, site, group, state)
+    turns = Turns(services, unpacker)
+    unpacker.link.start(partial(OutgoingTransport, settings, turns.turn))
     try:
         await turns.run()
     finally:
         unpacker.link.stop()
-        runtime.outlet.flush(0)
+        services.flush_queue.flush(0)
         await asyncio.sleep(FAREWELL_S)
         if unpacker.subscribed:
             counts = [

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 REMEMBERED = 1_000_000
-MOST_KEPT_BYTES = 100_000_000
+MAX_KEPT_BYTES = 100_000_000
 BLOCK_BYTES = 4096
 
 _SCHEMA = """
@@ -46,7 +46,7 @@ class State:
     def keep(self, payload: bytes) -> str:
         path = self._refused / f"{sha256(payload).hexdigest()[:16]}.pack"
         if not path.exists():
-            if self._kept_bytes + len(payload) > MOST_KEPT_BYTES:
+            if self._kept_bytes + len(payload) > MAX_KEPT_BYTES:
                 return f"is not kept, since {self._refused} is full"
             path.write_bytes(payload)
             self._kept_bytes += BLOCK_BYTES + len(payload)

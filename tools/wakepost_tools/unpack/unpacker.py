@@ -5,9 +5,9 @@ from typing import Protocol
 
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.packs import BadPack, Entry, Pack
-from wakepost_gateway.client.connection import Call, explain
-from wakepost_gateway.client.rate_limiter import Pace
-from wakepost_gateway.client.reconnector import Link
+from wakepost_gateway.client.connection import ClientConnection, explain
+from wakepost_gateway.client.rate_limiter import RateLimiter
+from wakepost_gateway.client.reconnector import Reconnector
 from wakepost_gateway.client.status import Failure
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.delivery.outbound import EXPIRED, Outbound
@@ -28,10 +28,10 @@ from wakepost_gateway.mqtt.packets import (
 )
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.mqtt.topics import has_control_character, has_wildcard
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 PACKS_IN_FLIGHT = 8
-LONGEST_PAUSE_S = 60
+MAX_PAUSE_S = 60
 REPLAY_NEVER = 2
 
 # No change of rights or load will make the broker take a message that it refuses with one of these.
@@ -69,35 +69,35 @@ class Job:
 
 class Unpacker:
     def __init__(
-        self, runtime: Runtime, settings: LinkSettings, site: str, group: str | None, memory: Memory
+        self, services: Services, settings: LinkSettings, site: str, group: str | None, memory: Memory
     ) -> None:
-        self._runtime = runtime
+        self._services = services
         self._site = site
         self._topic = f"{site}/packs"
         self._filter = self._topic if group is None else f"$share/{group}/{self._topic}"
         self._memory = memory
-        self._pace = Pace(runtime.clock, settings.limits)
-        self._outbound = Outbound(runtime, Queue(), False, self._settled)
+        self._rate_limiter = RateLimiter(services.clock, settings.limits)
+        self._outbound = Outbound(services, Queue(), False, self._settled)
         self._inbox: deque[Publish] = deque()  # Acknowledgements leave in this order [MQTT-4.6.0-2].
         self._job: Job | None = None
-        self._timer = runtime.timers.new(self._work)
-        self.link = Link(runtime, settings, self, "wakepost-unpack", packs.MOST_BYTES + 100_000)
+        self._timer = services.timers.new(self._work)
+        self.link = Reconnector(services, settings, self, "wakepost-unpack", packs.MAX_BYTES + 100_000)
         self.subscribed = False  # Ever.
         self.counts: Counter[str] = Counter()
 
-    def introduce(self, call: Call, connect: Connect) -> None:
+    def introduce(self, connection: ClientConnection, connect: Connect) -> None:
         connect.properties.add(props.RECEIVE_MAXIMUM, PACKS_IN_FLIGHT)
 
     def turned_away(self, reason: int) -> None:
         pass
 
-    def opened(self, call: Call, session_present: bool) -> None:
-        call.ask("filter", Subscribe(1, [Subscription(self._filter, 1, False, False, REPLAY_NEVER)]))
-        self._outbound.attach(call.channel)
+    def opened(self, connection: ClientConnection, session_present: bool) -> None:
+        connection.ask("filter", Subscribe(1, [Subscription(self._filter, 1, False, False, REPLAY_NEVER)]))
+        self._outbound.attach(connection.channel)
 
-    def handle(self, call: Call, packet: Packet) -> None:
+    def handle(self, connection: ClientConnection, packet: Packet) -> None:
         if isinstance(packet, Ack) and packet.kind == PUBACK:
-            call.window.forget("contents")
+            connection.window.forget("contents")
             self._outbound.acknowledge(packet)
         elif isinstance(packet, Publish) and packet.qos < 2:
             self._inbox.append(packet)
@@ -105,79 +105,79 @@ class Unpacker:
             raise ProtocolError(reasons.PROTOCOL_ERROR, f"packet type {packet.kind} was not expected")
         elif (reason := packet.reasons[0]) >= reasons.FAILURE:
             text = f"the broker will not send us {self._filter!r}: {explain(reason, packet.detail)}"
-            call.end(Failure("credentials", text, reason))
+            connection.end(Failure("credentials", text, reason))
         else:
-            call.window.answered("filter")
+            connection.window.answered("filter")
             self.subscribed = True
-            self._runtime.events.emit("notice", f"unpacking {self._filter}")
+            self._services.events.emit("notice", f"unpacking {self._filter}")
 
     def refill(self) -> None:
-        self._timer.set(self._runtime.clock.now)
+        self._timer.set(self._services.clock.now)
 
-    def closed(self, call: Call, failure: Failure | None) -> None:
+    def closed(self, connection: ClientConnection, failure: Failure | None) -> None:
         self._outbound.detach()
         self._inbox.clear()
 
     def _work(self) -> None:
-        call = self.link.call
-        if call is None or not call.open:
+        connection = self.link.connection
+        if connection is None or not connection.open:
             return
         while self._job is not None or self._inbox:
             if self._job is None:
-                self._begin(call, self._inbox[0])
-            elif self._advance(call, self._job):
-                self._finish(call, self._job)
+                self._begin(connection, self._inbox[0])
+            elif self._advance(connection, self._job):
+                self._finish(connection, self._job)
             else:
                 break
-        if self._outbound.in_flight and "contents" not in call.window:
-            call.window.sent("contents", 0)
-            call.arm()
+        if self._outbound.in_flight and "contents" not in connection.window:
+            connection.window.sent("contents", 0)
+            connection.arm()
 
-    def _begin(self, call: Call, publish: Publish) -> None:
+    def _begin(self, connection: ClientConnection, publish: Publish) -> None:
         try:
             pack = packs.decode(publish.message.payload)
             self._check(pack)
         except BadPack as error:
-            self._refuse(call, publish, str(error))
+            self._refuse(connection, publish, str(error))
             return
         if self._memory.has_seen(pack.id):
             self.counts["repeats"] += 1
-            self._answer(call, publish, reasons.SUCCESS)
+            self._answer(connection, publish, reasons.SUCCESS)
             return
-        unix = self._runtime.clock.unix()
-        made_at = self._runtime.clock.now - (max(0, unix - pack.time) if unix and pack.time else 0)
+        unix = self._services.clock.unix()
+        made_at = self._services.clock.now - (max(0, unix - pack.time) if unix and pack.time else 0)
         self._job = Job(publish, pack, [_delivery(entry, made_at) for entry in pack.entries])
 
-    def _advance(self, call: Call, job: Job) -> bool:
+    def _advance(self, connection: ClientConnection, job: Job) -> bool:
         """Returns whether the job is done."""
-        outbound, now = self._outbound, self._runtime.clock.now
+        outbound, now = self._outbound, self._services.clock.now
         outbound.pump()
         while job.unsent and outbound.idle and not job.refused:
-            if (at := max(self._pace.next_at, job.paused_until)) > now + 0.001:
+            if (at := max(self._rate_limiter.next_at, job.paused_until)) > now + 0.001:
                 self._timer.set(at)
                 return False
             delivery = job.unsent.popleft()
-            delivery.retain = delivery.retain and call.retain_available
-            delivery.qos = min(delivery.qos, call.maximum_qos)
-            self._pace.count(delivery.message.size)
+            delivery.retain = delivery.retain and connection.retain_available
+            delivery.qos = min(delivery.qos, connection.maximum_qos)
+            self._rate_limiter.count(delivery.message.size)
             self.counts["messages"] += 1
             outbound.push(delivery)
         if job.refused and not outbound.queue.length:
             job.unsent.extendleft(sorted(job.refused, key=lambda delivery: -delivery.position))
             job.refused.clear()
-            job.paused_until = now + min(2.0 ** min(job.tries, 16), LONGEST_PAUSE_S)
+            job.paused_until = now + min(2.0 ** min(job.tries, 16), MAX_PAUSE_S)
             job.tries += 1
             self._timer.set(job.paused_until)
         return not job.unsent and not outbound.queue.length
 
-    def _finish(self, call: Call, job: Job) -> None:
-        self._job, call.useful = None, True
+    def _finish(self, connection: ClientConnection, job: Job) -> None:
+        self._job, connection.useful = None, True
         self._memory.remember(job.id)
         if job.fault:
-            self._refuse(call, job.publish, f"{job.fault}. The rest of it was published")
+            self._refuse(connection, job.publish, f"{job.fault}. The rest of it was published")
         else:
             self.counts["packs"] += 1
-            self._answer(call, job.publish, reasons.SUCCESS)
+            self._answer(connection, job.publish, reasons.SUCCESS)
 
     def _settled(self, delivery: Delivery, reason: int, detail: str) -> None:
         job = self._job
@@ -190,22 +190,22 @@ class Unpacker:
             job.fault = text
         else:
             if not job.refused:
-                self._runtime.events.emit("alert", f"{text}. Its pack waits, and is tried again", "", reason)
+                self._services.events.emit("alert", f"{text}. Its pack waits, and is tried again", "", reason)
             job.refused.append(Delivery(delivery.message, delivery.qos, delivery.retain))
             job.refused[-1].position = delivery.position
 
-    def _refuse(self, call: Call, publish: Publish, cause: str) -> None:
+    def _refuse(self, connection: ClientConnection, publish: Publish, cause: str) -> None:
         self.counts["refused"] += 1
-        self._runtime.events.emit("refusal", f"a pack {self._memory.keep(publish.message.payload)}: {cause}")
+        self._services.events.emit("refusal", f"a pack {self._memory.keep(publish.message.payload)}: {cause}")
         may_say_so = self.link.limits.takes_refusals
-        self._answer(call, publish, reasons.PAYLOAD_FORMAT_INVALID if may_say_so else reasons.SUCCESS)
+        self._answer(connection, publish, reasons.PAYLOAD_FORMAT_INVALID if may_say_so else reasons.SUCCESS)
 
-    def _answer(self, call: Call, publish: Publish, reason: int) -> None:
+    def _answer(self, connection: ClientConnection, publish: Publish, reason: int) -> None:
         """One that came on an earlier connection is answered when it comes again."""
         if self._inbox and self._inbox[0] is publish:
             self._inbox.popleft()
             if publish.qos:
-                call.channel.send(Ack(PUBACK, publish.packet_id, reason))
+                connection.channel.send(Ack(PUBACK, publish.packet_id, reason))
 
     def _check(self, pack: Pack) -> None:
         for topic in {entry.topic for entry in pack.entries}:

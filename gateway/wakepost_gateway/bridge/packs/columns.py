@@ -13,8 +13,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 NUMBER = re.compile(rb"(-?[0-9]{1,13}(?:\.[0-9]{1,5})?)")  # At any scale, it fits in 63 bits.
-LONGEST_SPLIT = 4000
-FEWEST_ALIKE = 4  # For fewer payloads than this, a shape costs more than it saves.
+MAX_SPLIT = 4000
+MIN_ALIKE = 4  # For fewer payloads than this, a shape costs more than it saves.
 
 # What a value is stored as the difference from.
 FROM_ZERO, FROM_PREVIOUS, FROM_SAME_TOPIC = range(3)
@@ -37,13 +37,13 @@ class Shape(Struct, array_like=True):
 
 def split(payloads: Sequence[bytes], topics: list[int]) -> tuple[list[int], list[Shape]]:
     """Returns the number of each payload's shape, and the shapes."""
-    parts = [NUMBER.split(payload) if len(payload) <= LONGEST_SPLIT else [payload] for payload in payloads]
+    parts = [NUMBER.split(payload) if len(payload) <= MAX_SPLIT else [payload] for payload in payloads]
     alike: dict[tuple[bytes, ...], list[int]] = {}
     for row, pieces in enumerate(parts):
         alike.setdefault(tuple(pieces[::2]), []).append(row)
     shape_numbers, shapes = [0] * len(payloads), list[Shape]()
     for texts, rows in alike.items():
-        if len(rows) < FEWEST_ALIKE:
+        if len(rows) < MIN_ALIKE:
             for row in rows:
                 shape_numbers[row] = len(shapes)
                 shapes.append(Shape([payloads[row]], []))

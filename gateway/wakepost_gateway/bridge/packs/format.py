@@ -8,7 +8,7 @@ from msgspec import Meta, MsgspecError, Struct, msgpack
 
 from wakepost_gateway.bridge.packs import columns
 from wakepost_gateway.bridge.packs.columns import Shape
-from wakepost_gateway.config.bridge import MOST_PACK_MESSAGES
+from wakepost_gateway.config.bridge import MAX_PACK_MESSAGES
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -17,11 +17,11 @@ else:
 
 MAGIC = b"WP"
 VERSION = 1
-MOST_BYTES = 8_000_000  # Of the body, and of the messages that it stands for.
+MAX_BYTES = 8_000_000  # Of the body, and of the messages that it stands for.
 MANY_TOPICS = 20  # This many earn a block, and so a code table, of their own: text is unlike numbers.
 THOROUGH_BYTES = 50_000  # A larger body is compressed less hard, or the gateway would pause.
 
-Index = Annotated[int, Meta(ge=0, lt=MOST_PACK_MESSAGES)]
+Index = Annotated[int, Meta(ge=0, lt=MAX_PACK_MESSAGES)]
 
 
 class BadPack(Exception):
@@ -46,8 +46,8 @@ class Pack(NamedTuple):
 class Body(Struct, array_like=True):
     id: Annotated[bytes, Meta(min_length=8, max_length=8)]
     time: int | None
-    topics: Annotated[list[str], Meta(min_length=1, max_length=MOST_PACK_MESSAGES)]
-    topic_steps: Annotated[list[Index], Meta(min_length=1, max_length=MOST_PACK_MESSAGES)]
+    topics: Annotated[list[str], Meta(min_length=1, max_length=MAX_PACK_MESSAGES)]
+    topic_steps: Annotated[list[Index], Meta(min_length=1, max_length=MAX_PACK_MESSAGES)]
     flags: list[Annotated[int, Meta(ge=0, le=5)]]
     properties: list[bytes]
     expiries: list[Annotated[int, Meta(ge=0, lt=2**32)] | None]
@@ -85,12 +85,12 @@ def encode(pack: Pack) -> bytes:
 
 
 def decode(data: bytes) -> Pack:
-    """Raises `BadPack`, and nothing else, whatever the data. It stops as soon as `MOST_BYTES` is passed."""
+    """Raises `BadPack`, and nothing else, whatever the data. It stops as soon as `MAX_BYTES` is passed."""
     try:
         body = msgpack.decode(_decompress(data), type=Body)
         topic_numbers = [total % len(body.topics) for total in accumulate(body.topic_steps)]
         topics = [body.topics[number] for number in topic_numbers]
-        room = MOST_BYTES - sum(map(len, topics)) - sum(map(len, body.properties))
+        room = MAX_BYTES - sum(map(len, topics)) - sum(map(len, body.properties))
         payloads = columns.join(body.shape_numbers, body.shapes, topic_numbers, room)
         rows = zip(topics, payloads, body.flags, body.properties, body.expiries, strict=True)
         entries = [
@@ -98,7 +98,7 @@ def decode(data: bytes) -> Pack:
             for topic, payload, flags, properties, expiry_s in rows
         ]
     except OverflowError:
-        raise BadPack(f"it unpacks to more than {MOST_BYTES} bytes") from None
+        raise BadPack(f"it unpacks to more than {MAX_BYTES} bytes") from None
     except (zstd.ZstdError, MsgspecError, ValueError, IndexError, RecursionError) as error:
         raise BadPack(f"it is corrupt: {error}") from None
     return Pack(body.id, entries, body.time)
@@ -110,8 +110,8 @@ def _decompress(data: bytes) -> bytes:
     if data[2] != VERSION:
         raise BadPack(f"it has format {data[2]}, from a later Wakepost. Upgrade to read it")
     frame = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 23})
-    body = frame.decompress(data[3:], MOST_BYTES + 1)
-    if len(body) > MOST_BYTES:
+    body = frame.decompress(data[3:], MAX_BYTES + 1)
+    if len(body) > MAX_BYTES:
         raise OverflowError
     if not frame.eof or frame.unused_data:
         raise ValueError("its frame is cut short, or has bytes after it")

@@ -9,10 +9,10 @@ from wakepost_gateway.bridge.records import LATEST, LatestRecord
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.queue import OVERHEAD_BYTES, Delivery, Queue
 from wakepost_gateway.mqtt.packets import NEVER, Message
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import NUMBER
 
-MOST_PEEKED_BYTES = 1_000_000
+MAX_PEEKED_BYTES = 1_000_000
 
 
 def digest(message: Message) -> bytes:
@@ -49,7 +49,7 @@ class Backlog:
     def peek(self, count: int) -> list[Delivery]:
         queue = self.queue
         for _ in range(min(count - len(queue.open), queue.waiting)):
-            if queue.open_size >= MOST_PEEKED_BYTES:
+            if queue.open_size >= MAX_PEEKED_BYTES:
                 break
             queue.take()
         return list(islice(queue.open.values(), count))
@@ -61,11 +61,11 @@ class Backlog:
 class Latest(Backlog):
     """The queue holds the topics that wait. Each topic's message is in a record, which a later one overwrites."""
 
-    def __init__(self, runtime: Runtime, name: str) -> None:
-        super().__init__(runtime.log.queue(name))
-        self._journal = runtime.journal
+    def __init__(self, services: Services, name: str) -> None:
+        super().__init__(services.log.queue(name))
+        self._journal = services.journal
         self._name = name
-        self._contents = NUMBER.decode(runtime.journal.get(name) or NUMBER.encode(0))  # Bytes that wait.
+        self._contents = NUMBER.decode(services.journal.get(name) or NUMBER.encode(0))  # Bytes that wait.
 
     @property
     def size(self) -> int:

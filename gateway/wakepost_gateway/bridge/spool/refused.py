@@ -7,7 +7,7 @@ from wakepost_gateway.bridge.records import REFUSED, REFUSED_INDEX, RefusedIndex
 from wakepost_gateway.bridge.status import RefusedMessage
 from wakepost_gateway.delivery.log import message_from
 from wakepost_gateway.delivery.queue import OVERHEAD_BYTES
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 KEY = "bridge/refused"
 PREVIEW_BYTES = 200
@@ -16,16 +16,16 @@ BYTES_A_TURN = 200_000
 
 
 class Refused:
-    def __init__(self, runtime: Runtime, resubmit: Callable[[RefusedRecord], None]) -> None:
-        self._runtime = runtime
-        self._journal = runtime.journal
+    def __init__(self, services: Services, resubmit: Callable[[RefusedRecord], None]) -> None:
+        self._services = services
+        self._journal = services.journal
         self._resubmit = resubmit
-        data = runtime.journal.get(KEY)
+        data = services.journal.get(KEY)
         self._index = REFUSED_INDEX.decode(data) if data else RefusedIndex()
         self._unreported: int | None = None
-        self._reporter = runtime.timers.new(self._report)
+        self._reporter = services.timers.new(self._report)
         self._jobs: list[tuple[int, bool]] = []  # Up to which number, and whether to retry or to discard.
-        self._worker = runtime.timers.new(self._work)
+        self._worker = services.timers.new(self._work)
 
     @property
     def count(self) -> int:
@@ -41,8 +41,8 @@ class Refused:
         self._count(record, 1)
         if self._unreported is None:
             text = f"set aside a message to {record.message[0]!r}: {record.text}. See `wakepost refused list`"
-            self._runtime.events.emit("refusal", text, "", record.reason)
-            self._reporter.set(self._runtime.clock.now + REPORT_EVERY_S)
+            self._services.events.emit("refusal", text, "", record.reason)
+            self._reporter.set(self._services.clock.now + REPORT_EVERY_S)
         self._unreported = 0 if self._unreported is None else self._unreported + 1
 
     def page(self, after: int = 0, limit: int = 100) -> list[RefusedMessage]:
@@ -61,7 +61,7 @@ class Refused:
                     f"a pack of {record.packed}" if record.packed else preview,
                     record.reason,
                     record.text,
-                    self._runtime.clock.now - record.at,
+                    self._services.clock.now - record.at,
                 )
             )
         return listed
@@ -94,7 +94,7 @@ class Refused:
         else:
             del self._jobs[0]
         if self._jobs:
-            self._worker.set(self._runtime.clock.now + 0.005)
+            self._worker.set(self._services.clock.now + 0.005)
 
     def _get(self, number: int) -> bytes | None:
         return self._journal.get(f"{KEY}/{number}")
@@ -121,5 +121,5 @@ class Refused:
 
     def _report(self) -> None:
         if self._unreported:
-            self._runtime.events.emit("refusal", f"set aside {self._unreported} more messages")
+            self._services.events.emit("refusal", f"set aside {self._unreported} more messages")
         self._unreported = None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from wakepost_gateway.bridge.meter import Meter
-from wakepost_gateway.bridge.records import TICKET, Ticket
+from wakepost_gateway.bridge.records import UPLINK_METADATA, UplinkMetadata
 from wakepost_gateway.bridge.spool.backlogs import Backlog, Latest
 from wakepost_gateway.config.types import MessageType, Priority, TypeTable
 from wakepost_gateway.config.units import format_size
@@ -13,38 +13,38 @@ from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.reasons import Refusal
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 PRIORITIES: tuple[Priority, ...] = ("first", "normal", "last")
 SHARES: dict[Priority, float] = {"first": 0.97, "normal": 0.9, "last": 0.8}  # The rest is for wills.
 EXPIRIES_A_TURN = 5000
 
 
-class Parcel(NamedTuple):
+class UplinkMessage(NamedTuple):
     """A message in its form for the cloud."""
 
     delivery: Delivery
-    ticket: Ticket
+    metadata: UplinkMetadata
 
     @property
     def local_topic(self) -> str:
-        return self.ticket.local_topic or self.delivery.message.topic
+        return self.metadata.local_topic or self.delivery.message.topic
 
     def copy(self) -> Delivery:
         """For another queue."""
         delivery = self.delivery
-        return Delivery(delivery.message, delivery.qos, delivery.retain, b"", self.ticket.encode())
+        return Delivery(delivery.message, delivery.qos, delivery.retain, b"", self.metadata.encode())
 
 
-class Lane:
-    def __init__(self, runtime: Runtime, kind: MessageType) -> None:
+class TypeQueue:
+    def __init__(self, services: Services, kind: MessageType) -> None:
         self.kind = kind
         self.name = kind.name
         self.rank = PRIORITIES.index(kind.priority)
         self.qos = kind.qos if kind.uplink_qos is None else kind.uplink_qos
-        self.again: list[Parcel] = []  # They have been sent before, and go ahead of the rest.
-        self.every = Backlog(runtime.log.queue(f"bridge/spool/{kind.name}"))
-        self.latest = Latest(runtime, f"bridge/latest/{kind.name}")
+        self.again: list[UplinkMessage] = []  # They have been sent before, and go ahead of the rest.
+        self.every = Backlog(services.log.queue(f"bridge/spool/{kind.name}"))
+        self.latest = Latest(services, f"bridge/latest/{kind.name}")
         self.passing = Backlog(Queue())
         self.intake = self.passing if not kind.spool else self.latest if kind.latest_only else self.every
         self.packing = self.every if kind.pack else None
@@ -60,23 +60,23 @@ class Lane:
 
 class Spool:
     def __init__(
-        self, runtime: Runtime, types: TypeTable, limit: int, meter: Meter, elsewhere: Callable[[], int]
+        self, services: Services, types: TypeTable, limit: int, meter: Meter, elsewhere: Callable[[], int]
     ) -> None:
         """`elsewhere` gives the bytes that are in flight or set aside, which also take room."""
-        self._runtime = runtime
+        self._services = services
         self._meter = meter
         self._elsewhere = elsewhere
         self.limit = limit
-        self.lanes = {kind.name: Lane(runtime, kind) for kind in types}
-        for name in runtime.log.unclaimed("bridge/spool/") + runtime.log.unclaimed("bridge/latest/"):
+        self.lanes = {kind.name: TypeQueue(services, kind) for kind in types}
+        for name in services.log.unclaimed("bridge/spool/") + services.log.unclaimed("bridge/latest/"):
             self.lane(name.rpartition("/")[2])
-        self._again = runtime.log.queue("bridge/again")
+        self._again = services.log.queue("bridge/again")
         for delivery in self._again.open.values():
-            self._insert(Parcel(delivery, TICKET.decode(delivery.origin)))
+            self._insert(UplinkMessage(delivery, UPLINK_METADATA.decode(delivery.origin)))
         self._most = limit  # No more than this is in use. It saves adding up the lanes for every message.
         self._full: set[Priority] = set()
-        self._sweeper = runtime.timers.new(self._sweep)
-        self._sweeper.set(runtime.clock.now)
+        self._sweeper = services.timers.new(self._sweep)
+        self._sweeper.set(services.clock.now)
 
     @property
     def size(self) -> int:
@@ -89,13 +89,13 @@ class Spool:
         self._full = {each for each in self._full if size > 0.98 * SHARES[each] * self.limit}
         return [each for each in PRIORITIES if each in self._full or size >= SHARES[each] * self.limit]
 
-    def lane(self, name: str) -> Lane:
+    def lane(self, name: str) -> TypeQueue:
         """A type that has gone from the settings keeps a lane, so that what it left behind drains."""
         if name not in self.lanes:
-            self.lanes[name] = Lane(self._runtime, MessageType(name, priority="last"))
+            self.lanes[name] = TypeQueue(self._services, MessageType(name, priority="last"))
         return self.lanes[name]
 
-    def check_room(self, lane: Lane, message: Message, reserved: bool) -> None:
+    def check_room(self, lane: TypeQueue, message: Message, reserved: bool) -> None:
         growth, priority = lane.intake.growth(message), lane.kind.priority
         room = self.limit if reserved else SHARES[priority] * self.limit
         if self._most + growth > room:
@@ -103,7 +103,7 @@ class Spool:
             if growth > 0 and self._most + growth > room:
                 text = f"the spool of {format_size(self.limit)} has no room for {priority} priority"
                 if priority not in self.refusing:
-                    self._runtime.events.emit("alert", f"{text}, which now waits on the devices")
+                    self._services.events.emit("alert", f"{text}, which now waits on the devices")
                 self._full.add(priority)
                 raise Refusal(reasons.QUOTA_EXCEEDED, text)
         self._most += max(growth, 0)
@@ -112,17 +112,17 @@ class Spool:
         """Call when the size may have grown without `check_room`."""
         self._most = self.limit
 
-    def add(self, lane: Lane, message: Message, qos: int) -> None:
-        if lane.intake.add(message, qos, self._runtime.clock.now):
+    def add(self, lane: TypeQueue, message: Message, qos: int) -> None:
+        if lane.intake.add(message, qos, self._services.clock.now):
             self._meter.tally(lane.name).superseded += 1
         if message.expires_at < self._sweeper.due_at:
             self._sweeper.set(message.expires_at + 1)
 
-    def put_back(self, parcel: Parcel) -> None:
+    def put_back(self, parcel: UplinkMessage) -> None:
         self._again.append(parcel.copy())
-        self._insert(Parcel(self._again.take(), parcel.ticket))
+        self._insert(UplinkMessage(self._again.take(), parcel.metadata))
 
-    def take_again(self, lane: Lane) -> Parcel:
+    def take_again(self, lane: TypeQueue) -> UplinkMessage:
         parcel = lane.again.pop(0)
         self._again.settle(parcel.delivery)
         return parcel
@@ -133,12 +133,12 @@ class Spool:
                 lane.passing.remove(lane.passing.head())
                 self._meter.tally(lane.name).dropped += 1
 
-    def _insert(self, parcel: Parcel) -> None:
-        insort_left(self.lane(parcel.ticket.type).again, parcel, key=lambda each: each.ticket.serial)
+    def _insert(self, parcel: UplinkMessage) -> None:
+        insort_left(self.lane(parcel.metadata.type).again, parcel, key=lambda each: each.metadata.serial)
 
     def _sweep(self) -> None:
         """Frees the room of expired messages during an outage. One behind a longer-lived one waits for that."""
-        now, next_at = self._runtime.clock.now, NEVER
+        now, next_at = self._services.clock.now, NEVER
         for lane in self.lanes.values():
             for _ in range(EXPIRIES_A_TURN):
                 if (backlog := lane.backlog()) is None:

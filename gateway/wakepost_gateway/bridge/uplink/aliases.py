@@ -13,7 +13,7 @@ from wakepost_gateway.mqtt.packets import Publish
 
 COST = 3
 LOOK_AHEAD = 1000
-MOST_COUNTED = 20_000
+MAX_COUNTED = 20_000
 UNKNOWN = -1
 
 
@@ -33,7 +33,7 @@ class Aliases:
 
     def apply(self, publish: Publish) -> None:
         topic, coming, self.coming = publish.topic, self.coming, UNKNOWN
-        if len(self._uses) >= MOST_COUNTED + len(self._topics):
+        if len(self._uses) >= MAX_COUNTED + len(self._topics):
             self._uses = Counter({each: self._uses[each] // 2 for each in self._topics})
         self._uses[topic] += 1
         if alias := self._aliases.get(topic):

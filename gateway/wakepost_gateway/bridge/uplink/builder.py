@@ -3,27 +3,27 @@
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.packs import Entry, Pack
-from wakepost_gateway.bridge.records import Ticket
+from wakepost_gateway.bridge.records import UplinkMetadata
 from wakepost_gateway.bridge.remap import Remap
-from wakepost_gateway.bridge.spool.backlogs import MOST_PEEKED_BYTES, Backlog, arrived_at
-from wakepost_gateway.bridge.spool.spool import Lane, Parcel
+from wakepost_gateway.bridge.spool.backlogs import MAX_PEEKED_BYTES, Backlog, arrived_at
+from wakepost_gateway.bridge.spool.spool import TypeQueue, UplinkMessage
 from wakepost_gateway.bridge.uplink.aliases import UNKNOWN, Runs
-from wakepost_gateway.client.connection import Call
+from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.properties import RESPONSE_TOPIC, Properties, decode_properties
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 FRAMING_BYTES = 12  # Of a PUBLISH at QoS 1 with no properties, and its PUBACK.
-LARGEST_PACKED = packs.MOST_BYTES // 4
+MAX_PACKED_BYTES = packs.MAX_BYTES // 4
 FIRST_GUESS = 10.0  # Bytes for each message in a pack.
 
 
-class Parcels:
-    def __init__(self, runtime: Runtime, settings: BridgeSettings, types: TypeTable, meter: Meter) -> None:
-        self._runtime = runtime
+class MessageBuilder:
+    def __init__(self, services: Services, settings: BridgeSettings, types: TypeTable, meter: Meter) -> None:
+        self._services = services
         self._settings = settings
         self._limits = settings.limits
         self._types = types
@@ -33,41 +33,43 @@ class Parcels:
         self._packs_topic = self._site + "packs"
         self._runs: dict[Backlog, Runs] = {}
         self._packed_sizes: dict[str, float] = {}  # Bytes for each message, in each lane's last pack.
-        self.largest_pack = packs.MOST_BYTES  # Lowered when the cloud finds one too large.
+        self.largest_pack = packs.MAX_BYTES  # Lowered when the cloud finds one too large.
         self.coming = UNKNOWN  # How many are to follow the last parcel on its topic.
 
-    def due_at(self, lane: Lane, backlog: Backlog, call: Call) -> float:
+    def due_at(self, lane: TypeQueue, backlog: Backlog, connection: ClientConnection) -> float:
         """When the lane has something to send. A pack is closed by its size, by its age, or by a reconnect."""
         queue = backlog.queue
         if backlog is not lane.packing or lane.rank == 0:
             return 0
-        if queue.length >= self._settings.pack_messages or queue.size >= MOST_PEEKED_BYTES:
+        if queue.length >= self._settings.pack_messages or queue.size >= MAX_PEEKED_BYTES:
             return 0
         oldest = arrived_at(backlog.head())
-        return 0 if oldest < call.opened_at - 0.05 else oldest + self._settings.pack_age
+        return 0 if oldest < connection.opened_at - 0.05 else oldest + self._settings.pack_age
 
-    def take(self, lane: Lane, backlog: Backlog, call: Call, serial: int) -> Parcel | None:
+    def take(
+        self, lane: TypeQueue, backlog: Backlog, connection: ClientConnection, serial: int
+    ) -> UplinkMessage | None:
         """None if what came next turned out not to need sending."""
         self.coming = UNKNOWN
-        if backlog is lane.packing and (parcel := self._pack(lane, call, serial)):
+        if backlog is lane.packing and (parcel := self._pack(lane, connection, serial)):
             return parcel
         if not backlog.size:
             return None
         if backlog is lane.every and not lane.packing:
             runs = self._runs.get(backlog) or self._runs.setdefault(backlog, Runs(backlog))
-            delivery, self.coming = runs.next(call.alias_maximum)
+            delivery, self.coming = runs.next(connection.alias_maximum)
         else:
             delivery = backlog.head()
         message, latest = delivery.message, backlog is lane.latest
-        stale = latest and arrived_at(delivery) <= call.opened_at and lane.latest.is_in_cloud(message)
+        stale = latest and arrived_at(delivery) <= connection.opened_at and lane.latest.is_in_cloud(message)
         backlog.remove(delivery)
         if stale:
             self._meter.tally(lane.name).superseded += 1
             return None
         remapped = self._remapped(message, lane) if self._settings.remap else message
         local_topic = "" if remapped.topic == message.topic else message.topic
-        ticket = Ticket(lane.name, serial, arrived_at(delivery), 0, latest, local_topic)
-        return Parcel(Delivery(remapped, delivery.qos, delivery.retain), ticket)
+        metadata = UplinkMetadata(lane.name, serial, arrived_at(delivery), 0, latest, local_topic)
+        return UplinkMessage(Delivery(remapped, delivery.qos, delivery.retain), metadata)
 
     def topic_fault(self, topic: str) -> str:
         """Why the cloud would not take a topic, or nothing."""
@@ -78,15 +80,15 @@ class Parcels:
             return f"the cloud takes topics of up to {limits.topic_levels} levels"
         return ""
 
-    def halves(self, parcel: Parcel) -> list[Parcel]:
+    def halves(self, parcel: UplinkMessage) -> list[UplinkMessage]:
         """Makes two packs of one that was too large."""
-        pack, old = packs.decode(parcel.delivery.message.payload), parcel.ticket
+        pack, old = packs.decode(parcel.delivery.message.payload), parcel.metadata
         self.largest_pack = min(self.largest_pack, len(parcel.delivery.message.payload) * 3 // 4)
         middle = len(pack.entries) // 2
         return [
-            Parcel(
+            UplinkMessage(
                 self._packed(entries, pack.time, parcel.delivery.qos),
-                Ticket(old.type, old.serial, old.arrived_at, len(entries)),
+                UplinkMetadata(old.type, old.serial, old.arrived_at, len(entries)),
             )
             for entries in (pack.entries[:middle], pack.entries[middle:])
         ]
@@ -105,7 +107,7 @@ class Parcels:
             for topic, payload, qos, retain, properties, expiry_s in packs.decode(payload).entries
         ]
 
-    def _remapped(self, message: Message, lane: Lane) -> Message:
+    def _remapped(self, message: Message, lane: TypeQueue) -> Message:
         """An answer goes to just the topic that the cloud named. A request names where the cloud can answer it."""
         if lane.name == "reply" and self._types.type_of(message.topic) is None:
             return message
@@ -115,18 +117,23 @@ class Parcels:
                 properties[place] = key, self._remap.up(str(value))
         return changed(message, self._remap.up(message.topic), Properties(properties).encode())
 
-    def _pack(self, lane: Lane, call: Call, serial: int) -> Parcel | None:
+    def _pack(self, lane: TypeQueue, connection: ClientConnection, serial: int) -> UplinkMessage | None:
         """As large as the window has room for. None if the next message has to travel alone."""
-        largest = min(call.channel.maximum_packet_size - 4 * len(self._packs_topic) - 32, self.largest_pack)
+        largest = min(
+            connection.channel.maximum_packet_size - 4 * len(self._packs_topic) - 32, self.largest_pack
+        )
         wanted = min(
-            call.window.allowance - call.window.size if lane.rank else call.window.allowance, largest
+            connection.window.allowance - connection.window.size
+            if lane.rank
+            else connection.window.allowance,
+            largest,
         )
         fitting = max(1, int(0.95 * wanted / self._packed_sizes.get(lane.name, FIRST_GUESS)))
         deliveries = self._unexpired(lane, min(fitting, self._settings.pack_messages))
         entries = self._entries(lane, deliveries)
         if not entries:
             return None
-        unix = self._runtime.clock.unix()
+        unix = self._services.clock.unix()
         time = int(unix) if unix and any(entry.expiry_s is not None for entry in entries) else None
         while True:
             pack = self._packed(entries, time, max(entry.qos for entry in entries))
@@ -141,19 +148,19 @@ class Parcels:
             lane.every.remove(delivery)
         singly = sum(delivery.message.size for delivery in deliveries) + FRAMING_BYTES * len(deliveries)
         self._meter.record.saved_by_packing += singly - pack.message.size - FRAMING_BYTES
-        return Parcel(pack, Ticket(lane.name, serial, arrived_at(deliveries[0]), len(entries)))
+        return UplinkMessage(pack, UplinkMetadata(lane.name, serial, arrived_at(deliveries[0]), len(entries)))
 
-    def _unexpired(self, lane: Lane, count: int) -> list[Delivery]:
-        deliveries, now = lane.every.peek(count), self._runtime.clock.now
+    def _unexpired(self, lane: TypeQueue, count: int) -> list[Delivery]:
+        deliveries, now = lane.every.peek(count), self._services.clock.now
         for delivery in deliveries:
             if delivery.message.expires_at < now:
                 lane.every.remove(delivery)
                 self._meter.tally(lane.name).expired += 1
         return [delivery for delivery in deliveries if delivery.message.expires_at >= now]
 
-    def _entries(self, lane: Lane, deliveries: list[Delivery]) -> list[Entry]:
+    def _entries(self, lane: TypeQueue, deliveries: list[Delivery]) -> list[Entry]:
         """An entry for each, up to the first that `unpack` would refuse."""
-        now, entries = self._runtime.clock.now, []
+        now, entries = self._services.clock.now, []
         fit: dict[str, bool] = {}
         for delivery in deliveries:
             message = self._remapped(delivery.message, lane) if self._settings.remap else delivery.message
@@ -161,7 +168,7 @@ class Parcels:
             if topic not in fit:
                 inside = topic.startswith(self._site) and topic != self._packs_topic
                 fit[topic] = inside and not self.topic_fault(topic)
-            if not fit[topic] or message.size > LARGEST_PACKED:
+            if not fit[topic] or message.size > MAX_PACKED_BYTES:
                 break
             expiry_s = None if message.expires_at == NEVER else message.expiry_s(now)
             entries.append(
@@ -170,10 +177,10 @@ class Parcels:
         return entries
 
     def _packed(self, entries: list[Entry], time: int | None, qos: int) -> Delivery:
-        payload = packs.encode(Pack(self._runtime.host.random.randbytes(8), entries, time))
+        payload = packs.encode(Pack(self._services.host.random.randbytes(8), entries, time))
         message = Message(self._packs_topic, payload, qos)
         # After a crash, its id must stand for the same contents.
-        message.batch = self._runtime.journal.require()
+        message.batch = self._services.journal.require()
         return Delivery(message, qos)
 
 

@@ -4,79 +4,79 @@ from collections import deque
 from collections.abc import Callable
 
 from wakepost_gateway.bridge.meter import Meter
-from wakepost_gateway.bridge.records import TICKET
-from wakepost_gateway.bridge.spool.spool import Parcel
+from wakepost_gateway.bridge.records import UPLINK_METADATA
+from wakepost_gateway.bridge.spool.spool import UplinkMessage
 from wakepost_gateway.bridge.uplink.aliases import Aliases
 from wakepost_gateway.bridge.uplink.builder import FRAMING_BYTES, changed
-from wakepost_gateway.client.connection import Call
-from wakepost_gateway.client.rate_limiter import Pace
+from wakepost_gateway.client.connection import ClientConnection
+from wakepost_gateway.client.rate_limiter import RateLimiter
 from wakepost_gateway.delivery.outbound import Outbound
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import PUBREC, V5, Ack
 from wakepost_gateway.mqtt.properties import USER_PROPERTY, Properties
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 ID_PROPERTY = "wakepost-id"
 ANSWER_BYTES = (0, 4, 12)  # What the rest of the exchange costs, by QoS.
 
 
-class Wire:
+class InFlight:
     def __init__(
         self,
-        runtime: Runtime,
+        services: Services,
         meter: Meter,
-        pace: Pace,
-        settled: Callable[[Parcel, int, str], None],
+        rate_limiter: RateLimiter,
+        settled: Callable[[UplinkMessage, int, str], None],
     ) -> None:
-        self._runtime = runtime
+        self._services = services
         self._meter = meter
-        self.pace = pace
+        self.rate_limiter = rate_limiter
         self._tell = settled
-        self.queue = runtime.log.queue("bridge/wire")
-        self.outbound = Outbound(runtime, self.queue, True, self._settled)
+        self.queue = services.log.queue("bridge/wire")
+        self.outbound = Outbound(services, self.queue, True, self._settled)
         self.aliases = Aliases()
-        self.parcels = {
-            position: Parcel(delivery, TICKET.decode(delivery.origin))
+        self.builder = {
+            position: UplinkMessage(delivery, UPLINK_METADATA.decode(delivery.origin))
             for position, delivery in self.queue.open.items()
         }
-        self._resends: deque[Parcel] = deque()
+        self._resends: deque[UplinkMessage] = deque()
         self._unfenced = 0  # Bytes sent at QoS 0, which the window does not know of yet.
-        self._call: Call | None = None
+        self._connection: ClientConnection | None = None
 
-    def attach(self, call: Call) -> None:
-        self._call, self._unfenced = call, 0
-        self._resends = deque(self.parcels.values())
+    def attach(self, connection: ClientConnection) -> None:
+        self._connection, self._unfenced = connection, 0
+        self._resends = deque(self.builder.values())
         for delivery in self.queue.open.values():
             delivery.sent_on = 0
-        self.aliases.reset(call.alias_maximum)
-        call.channel.aliases = self.aliases if call.alias_maximum else None
-        self.outbound.attach(call.channel)
+        self.aliases.reset(connection.alias_maximum)
+        connection.channel.aliases = self.aliases if connection.alias_maximum else None
+        self.outbound.attach(connection.channel)
 
-    def detach(self) -> list[Parcel]:
+    def detach(self) -> list[UplinkMessage]:
         """Returns those that were published on this connection and not answered, oldest first."""
-        self._call = None
+        self._connection = None
         self.outbound.detach()
         return [
-            each for each in self.parcels.values() if each.delivery.sent_on and not each.delivery.released
+            each for each in self.builder.values() if each.delivery.sent_on and not each.delivery.released
         ]
 
     def start_over(self) -> None:
         """The cloud has lost the session. Some brokers pass a message on only at PUBREL, so PUBREC proves nothing."""
         for position, delivery in list(self.queue.open.items()):
-            if position not in self.parcels:
+            if position not in self.builder:
                 self.queue.settle(delivery)
             delivery.released = False
             self.queue.changed()
 
-    def withdraw(self, parcel: Parcel, cloud_may_hold: bool) -> None:
+    def withdraw(self, parcel: UplinkMessage, cloud_may_hold: bool) -> None:
         """Between connections, takes back a parcel."""
-        del self.parcels[parcel.delivery.position]
+        del self.builder[parcel.delivery.position]
         if cloud_may_hold:
             self.outbound.withdraw(parcel.delivery)
         else:
             self.queue.settle(parcel.delivery)
 
-    def resend(self, call: Call) -> None:
+    def resend(self, connection: ClientConnection) -> None:
         """Sends as many as there is room for, of those that the last connection left open."""
         self.outbound.pump()
         while self._resends:
@@ -86,52 +86,54 @@ class Wire:
             parcel = self._resends.popleft()
             if delivery.sent_on:
                 self._sent(
-                    call, parcel, 4 if delivery.released else delivery.message.size + FRAMING_BYTES - 4
+                    connection, parcel, 4 if delivery.released else delivery.message.size + FRAMING_BYTES - 4
                 )
 
-    def send(self, call: Call, parcel: Parcel) -> int:
+    def send(self, connection: ClientConnection, parcel: UplinkMessage) -> int:
         """`outbound.idle` must be true. Returns the bytes that it took."""
         delivery = parcel.copy()
-        if delivery.qos > call.maximum_qos:
-            self._lower(call, parcel, delivery)
-        delivery.retain = delivery.retain and call.retain_available
-        parcel = self.parcels[self.queue.tail] = Parcel(delivery, parcel.ticket)
-        before = call.channel.backlog
+        if delivery.qos > connection.maximum_qos:
+            self._lower(connection, parcel, delivery)
+        delivery.retain = delivery.retain and connection.retain_available
+        parcel = self.builder[self.queue.tail] = UplinkMessage(delivery, parcel.metadata)
+        before = connection.channel.backlog
         self.outbound.push(delivery)
-        if size := call.channel.backlog - before:
-            self._sent(call, parcel, size)
+        if size := connection.channel.backlog - before:
+            self._sent(connection, parcel, size)
         return size
 
-    def acknowledge(self, call: Call, ack: Ack) -> None:
+    def acknowledge(self, connection: ClientConnection, ack: Ack) -> None:
         position = self.outbound.position_of(ack.packet_id)
         self.outbound.acknowledge(ack)
-        if ack.kind == PUBREC and position in self.parcels:
-            call.window.answered(position)
-            call.window.sent(position, 4)
+        if ack.kind == PUBREC and position in self.builder:
+            connection.window.answered(position)
+            connection.window.sent(position, 4)
 
-    def _lower(self, call: Call, parcel: Parcel, delivery: Delivery) -> None:
+    def _lower(self, connection: ClientConnection, parcel: UplinkMessage, delivery: Delivery) -> None:
         """Without QoS 2, an identifier that outlives any crash lets the consumer drop repeats. A pack has its own."""
-        if delivery.qos == 2 and call.channel.version == V5 and not parcel.ticket.packed:
-            label = Properties([(USER_PROPERTY, (ID_PROPERTY, self._runtime.host.random.randbytes(8).hex()))])
+        if delivery.qos == 2 and connection.channel.version == V5 and not parcel.metadata.packed:
+            label = Properties(
+                [(USER_PROPERTY, (ID_PROPERTY, self._services.host.random.randbytes(8).hex()))]
+            )
             message = delivery.message
             delivery.message = changed(message, message.topic, message.properties + label.encode())
-            delivery.message.batch = self._runtime.journal.require()
-        delivery.qos = call.maximum_qos
+            delivery.message.batch = self._services.journal.require()
+        delivery.qos = connection.maximum_qos
 
-    def _sent(self, call: Call, parcel: Parcel, size: int) -> None:
+    def _sent(self, connection: ClientConnection, parcel: UplinkMessage, size: int) -> None:
         delivery = parcel.delivery
-        self._meter.charge(parcel.ticket.type, size + ANSWER_BYTES[delivery.qos])
-        self.pace.count(size)
+        self._meter.charge(parcel.metadata.type, size + ANSWER_BYTES[delivery.qos])
+        self.rate_limiter.count(size)
         if delivery.qos:
-            call.window.sent(delivery.position, size)
+            connection.window.sent(delivery.position, size)
             return
         self._unfenced += size
-        if 2 * self._unfenced > call.window.allowance:
-            call.ping(None, self._unfenced)
+        if 2 * self._unfenced > connection.window.allowance:
+            connection.ping(None, self._unfenced)
             self._unfenced = 0
 
     def _settled(self, delivery: Delivery, reason: int, detail: str) -> None:
-        if self._call is not None:
-            self._call.window.answered(delivery.position)
-        if (parcel := self.parcels.pop(delivery.position, None)) is not None:
+        if self._connection is not None:
+            self._connection.window.answered(delivery.position)
+        if (parcel := self.builder.pop(delivery.position, None)) is not None:
             self._tell(parcel, reason, detail)

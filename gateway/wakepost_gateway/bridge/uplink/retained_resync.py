@@ -2,29 +2,29 @@
 
 from collections.abc import Callable
 
-from wakepost_gateway.bridge.spool.spool import Lane
+from wakepost_gateway.bridge.spool.spool import TypeQueue
 from wakepost_gateway.bridge.uplink.sender import NEXT_TURN_S, Sender
 from wakepost_gateway.bridge.uplink.session import Session
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.mqtt.packets import Message
-from wakepost_gateway.services import Runtime
+from wakepost_gateway.services import Services
 
 TOPICS_A_TURN = 500
 
 Retained = Callable[[str], list[Message]]  # What the local broker retains under a filter.
 
 
-class Restater:
+class RetainedResync:
     def __init__(
-        self, runtime: Runtime, types: TypeTable, retained: Retained, sender: Sender, session: Session
+        self, services: Services, types: TypeTable, retained: Retained, sender: Sender, session: Session
     ) -> None:
-        self._clock = runtime.clock
+        self._clock = services.clock
         self._types = types
         self._retained = retained
         self._sender = sender
         self._session = session
-        self._left: list[tuple[Lane, str]] = []
-        self._timer = runtime.timers.new(self._work)
+        self._left: list[tuple[TypeQueue, str]] = []
+        self._timer = services.timers.new(self._work)
 
     def start(self) -> None:
         """Before the first session, a lane that keeps every message still has its retained ones."""

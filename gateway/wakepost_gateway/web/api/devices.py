@@ -10,14 +10,14 @@ from msgspec import Meta, field, json
 from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet import settings
-from wakepost_gateway.fleet.commands import LONGEST_PAYLOAD
+from wakepost_gateway.fleet.commands import MAX_PAYLOAD_BYTES
 from wakepost_gateway.fleet.fleet import Condition, Status, grace_s
 from wakepost_gateway.fleet.payloads import read_object
 from wakepost_gateway.fleet.records import CommandEntry
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, Properties
 from wakepost_gateway.web.api.messages import payload_json
-from wakepost_gateway.web.api.request import ApiError, Arguments, Call, slices
+from wakepost_gateway.web.api.request import ApiError, ApiRequest, Arguments, slices
 
 COMMANDS_SHOWN = 50
 CONFIG_OVERHEAD_BYTES = 16  # Of the packet, around its topic and payload.
@@ -61,9 +61,9 @@ class Changes(Arguments):
     changes: dict[str, Any]
 
 
-async def list_devices(call: Call) -> object:
+async def list_devices(call: ApiRequest) -> object:
     listing = await call.arguments(Listing)
-    survey = await call.site.surveyor.survey(call)
+    survey = await call.site.snapshots.survey(call)
     found = survey.only(listing.only)
     if wanted := listing.search.strip().casefold():
         found = [each for each in found if wanted in each.name.casefold()]
@@ -72,7 +72,7 @@ async def list_devices(call: Call) -> object:
     return {"counts": survey.counts, "found": len(found), "devices": rows}
 
 
-async def show_device(call: Call) -> object:
+async def show_device(call: ApiRequest) -> object:
     name = (await call.arguments(Named)).name
     _check_known(call, name)
     fleet, session = call.fleet, call.broker.sessions.by_client.get(name)
@@ -92,18 +92,18 @@ async def show_device(call: Call) -> object:
     }
 
 
-async def remove_device(call: Call) -> object:
+async def remove_device(call: ApiRequest) -> object:
     return {"known": await call.gateway.remove_device((await call.arguments(Named)).name)}
 
 
-async def list_commands(call: Call) -> object:
+async def list_commands(call: ApiRequest) -> object:
     query = await call.arguments(CommandQuery)
     _check_known(call, query.device)
     entries = call.fleet.commands.of(query.device)
     return {"commands": [_command(call, each) for each in entries if query.id in (None, each.id.hex())]}
 
 
-async def send_command(call: Call) -> object:
+async def send_command(call: ApiRequest) -> object:
     new = await call.arguments(NewCommand)
     _check_known(call, new.device)
     taken = call.fleet.state(new.device).commands
@@ -113,7 +113,7 @@ async def send_command(call: Call) -> object:
         raise UserError("An argument cannot be named 'command'.")
     condition, kind = call.fleet.condition(new.device), call.broker.types["command"]
     expiry_s = new.expiry_s or max(kind.expiry or 0, _time_to_arrive_s(call, condition, wakes=2))
-    identity = call.broker.runtime.host.random.randbytes(8)
+    identity = call.broker.services.host.random.randbytes(8)
     message = Message(
         f"{call.fleet.site}/{new.device}/command",
         json.encode({"command": new.command, **new.arguments}),
@@ -134,7 +134,7 @@ async def send_command(call: Call) -> object:
     return answer
 
 
-async def configure(call: Call) -> object:
+async def configure(call: ApiRequest) -> object:
     change = await call.arguments(Changes)
     name, fleet = change.device, call.fleet
     _check_known(call, name)
@@ -152,7 +152,7 @@ async def configure(call: Call) -> object:
     return answer
 
 
-def _check_known(call: Call, name: str) -> None:
+def _check_known(call: ApiRequest, name: str) -> None:
     call.check_read(f"{call.fleet.site}/{name}/+")
     if not call.fleet.knows(name):
         raise ApiError(HTTPStatus.NOT_FOUND, f"There is no device {name!r}. `wakepost status` lists them.")
@@ -170,7 +170,7 @@ def _first(found: list[Condition], listing: Listing, count: int) -> list[Conditi
     return first if len(first) == count else (first + [each for each in found if key(each) is None])[:count]
 
 
-def _row(call: Call, name: str) -> dict[str, Any]:
+def _row(call: ApiRequest, name: str) -> dict[str, Any]:
     condition, state, latest = call.fleet.condition(name), call.fleet.state(name), call.fleet.latest(name)
     return {
         "name": name,
@@ -188,11 +188,11 @@ def _row(call: Call, name: str) -> dict[str, Any]:
     }
 
 
-def _outlook(call: Call, condition: Condition) -> dict[str, Any]:
+def _outlook(call: ApiRequest, condition: Condition) -> dict[str, Any]:
     return {"status": condition.status, "wake_in_s": call.left_s(condition.due_at)}
 
 
-def _time_to_arrive_s(call: Call, condition: Condition, wakes: int) -> float:
+def _time_to_arrive_s(call: ApiRequest, condition: Condition, wakes: int) -> float:
     """How long a command must live to see that many wakes, or 0 if nothing is known of them."""
     interval_s = condition.interval_s
     if interval_s is None or (condition.status == "awake" and wakes == 1):
@@ -202,14 +202,14 @@ def _time_to_arrive_s(call: Call, condition: Condition, wakes: int) -> float:
     return first_s + (wakes - 1) * interval_s + grace_s(interval_s)
 
 
-def _command(call: Call, entry: CommandEntry) -> dict[str, Any]:
+def _command(call: ApiRequest, entry: CommandEntry) -> dict[str, Any]:
     readable = entry.reply_topic and call.identity.may_subscribe(entry.reply_topic)
     return {
         "id": entry.id.hex(),
-        **payload_json(entry.payload, LONGEST_PAYLOAD),
+        **payload_json(entry.payload, MAX_PAYLOAD_BYTES),
         "from_cloud": entry.from_cloud,
         "age_s": call.age_s(entry.sent_at),
         "outcome": entry.outcome,
         "expires_in_s": call.left_s(entry.expires_at) if entry.outcome == "queued" else None,
-        "reply": payload_json(entry.reply, LONGEST_PAYLOAD) if readable else None,
+        "reply": payload_json(entry.reply, MAX_PAYLOAD_BYTES) if readable else None,
     }

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.runtime.events import Event, Kind
-from wakepost_gateway.web.api.request import Arguments, Call
+from wakepost_gateway.web.api.request import ApiRequest, Arguments
 
 ADVICE = {
     reasons.BAD_USER_NAME_OR_PASSWORD: "Check the name with `wakepost device list` or `wakepost user list`. "
@@ -38,12 +38,12 @@ class Selection(Arguments):
     limit: Annotated[int, Meta(ge=0)] = 100
 
 
-async def list_events(call: Call) -> object:
+async def list_events(call: ApiRequest) -> object:
     wanted = await call.arguments(Selection)
     words = wanted.search.strip().casefold()
     found = [
         event
-        for event in reversed(call.broker.runtime.events.recent)
+        for event in reversed(call.broker.services.events.recent)
         if event.number > wanted.after
         and wanted.kind in (None, event.kind)
         and wanted.client in (None, event.client)
@@ -53,7 +53,7 @@ async def list_events(call: Call) -> object:
     return {"found": len(found), "events": [_event_json(call, event) for event in found[: wanted.limit]]}
 
 
-def visible(call: Call, events: list[Event]) -> list[Event]:
+def visible(call: ApiRequest, events: list[Event]) -> list[Event]:
     """An event may name any topic, so only a user who may read them all sees more than alerts and their devices."""
     if call.identity.may_subscribe("#"):
         return events
@@ -70,7 +70,7 @@ def _reason(event: Event) -> str:
     return reasons.describe(event.reason) if event.reason else ""
 
 
-def _event_json(call: Call, event: Event) -> dict[str, Any]:
+def _event_json(call: ApiRequest, event: Event) -> dict[str, Any]:
     return {
         "number": event.number,
         "age_s": call.age_s(event.at),
@@ -84,7 +84,7 @@ def _event_json(call: Call, event: Event) -> dict[str, Any]:
     }
 
 
-def _advice(call: Call, event: Event) -> str:
+def _advice(call: ApiRequest, event: Event) -> str:
     """It is about this broker's clients. The same codes mean other things when the cloud gives them."""
     is_client = event.client and (call.bridge is None or event.client != call.bridge.link.client_id)
     return ADVICE.get(event.reason, "") if is_client and event.kind in ("refusal", "disconnect") else ""

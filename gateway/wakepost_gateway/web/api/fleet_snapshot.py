@@ -6,13 +6,13 @@ import time
 
 from wakepost_gateway.fleet.fleet import STATUSES, Condition
 from wakepost_gateway.gateway import Gateway
-from wakepost_gateway.web.api.request import Call, slices
+from wakepost_gateway.web.api.request import ApiRequest, slices
 
 REST = 40  # A survey stands for this many times the time that it took, so surveys cost at most 2.5%.
 FRESH_BELOW = 200  # A fleet this small is surveyed for each call.
 
 
-class Survey:
+class FleetSnapshot:
     def __init__(self, conditions: list[Condition]) -> None:
         self._groups: dict[str, list[Condition]] = {status: [] for status in STATUSES}
         for each in conditions:
@@ -28,36 +28,36 @@ class Survey:
         return self._groups[kind]
 
 
-class Surveyor:
+class SnapshotCache:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._lock = asyncio.Lock()
-        self._survey: Survey | None = None
+        self._survey: FleetSnapshot | None = None
         self._names: list[str] = []
         self._keys: dict[str, str] = {}
 
-    async def whole(self) -> Survey:
+    async def whole(self) -> FleetSnapshot:
         async with self._lock:
             survey = self._survey or await self._take()
         self._gateway.driver.turn()
         return survey
 
-    async def survey(self, call: Call) -> Survey:
+    async def survey(self, call: ApiRequest) -> FleetSnapshot:
         """Of the devices that the caller may see."""
         survey = await self.whole()
         if call.may_see("+"):
             return survey
         parts = slices(self._gateway, survey.only("all"))
-        return Survey([each async for part in parts for each in part if call.may_see(each.name)])
+        return FleetSnapshot([each async for part in parts for each in part if call.may_see(each.name)])
 
-    async def _take(self) -> Survey:
+    async def _take(self) -> FleetSnapshot:
         fleet, busy_s = self._gateway.fleet, 0.0
         conditions: list[Condition] = []
         async for names in slices(self._gateway, await self._sorted_names()):
             started = time.thread_time()
             conditions += map(fleet.condition, names)
             busy_s += time.thread_time() - started
-        survey = Survey(conditions)
+        survey = FleetSnapshot(conditions)
         if len(conditions) >= FRESH_BELOW:
             self._survey = survey
             asyncio.get_running_loop().call_later(REST * busy_s, self._drop)

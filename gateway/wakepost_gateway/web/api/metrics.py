@@ -15,7 +15,7 @@ from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.fleet.fleet import STATUSES
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.net.latency import BOUNDS_S
-from wakepost_gateway.web.api.request import Call
+from wakepost_gateway.web.api.request import ApiRequest
 
 LOSSES = {
     reasons.QUOTA_EXCEEDED: "queue_full",
@@ -33,8 +33,8 @@ class Snapshot(Collector):
         return self._metrics
 
 
-async def scrape(call: Call) -> web.Response:
-    devices = (await call.site.surveyor.whole()).counts
+async def scrape(call: ApiRequest) -> web.Response:
+    devices = (await call.site.snapshots.whole()).counts
     metrics = [
         *_of_broker(call),
         *_of_store(call),
@@ -49,8 +49,8 @@ async def scrape(call: Call) -> web.Response:
     )
 
 
-def _of_broker(call: Call) -> Iterator[Metric]:
-    broker, runtime, statistics = call.broker, call.broker.runtime, call.broker.statistics
+def _of_broker(call: ApiRequest) -> Iterator[Metric]:
+    broker, services, statistics = call.broker, call.broker.services, call.broker.statistics
     traffic = {name or "untyped": each for name, each in broker.router.traffic.items()}
     yield _metric("build_info", "The gateway's version", {VERSION: 1}, "version")
     yield _metric("connections", "Clients that are connected", statistics.connected)
@@ -65,29 +65,29 @@ def _of_broker(call: Call) -> Iterator[Metric]:
     yield _metric("messages_total", "Messages accepted", messages, "type")
     sizes = {name: each.size for name, each in traffic.items()}
     yield _metric("message_bytes_total", "Payload bytes accepted", sizes, "type")
-    yield _metric("messages_sent_total", "PUBLISH packets sent", runtime.published)
+    yield _metric("messages_sent_total", "PUBLISH packets sent", services.published)
     yield _metric("received_bytes_total", "MQTT bytes received from clients", statistics.bytes_received)
-    yield _metric("sent_bytes_total", "MQTT bytes sent", runtime.outlet.written)
-    losses = {name: broker.losses.totals[cause] for cause, name in LOSSES.items()}
-    yield _metric("dropped_messages_total", "Messages that a subscriber did not get", losses, "cause")
+    yield _metric("sent_bytes_total", "MQTT bytes sent", services.flush_queue.written)
+    queue_limits = {name: broker.queue_limits.totals[cause] for cause, name in LOSSES.items()}
+    yield _metric("dropped_messages_total", "Messages that a subscriber did not get", queue_limits, "cause")
     for kind, text in [
         ("refusal", "Refused connections, messages and filters"),
         ("disconnect", "Unclean ends"),
     ]:
-        counts = {_reason(code): count for (of, code), count in runtime.events.counts.items() if of == kind}
+        counts = {_reason(code): count for (of, code), count in services.events.counts.items() if of == kind}
         yield _metric(f"{kind}s_total", text, counts, "reason")
     yield _metric(
-        "alerts_total", "Alerts", sum(n for (of, _), n in runtime.events.counts.items() if of == "alert")
+        "alerts_total", "Alerts", sum(n for (of, _), n in services.events.counts.items() if of == "alert")
     )
-    yield _metric("clock_trusted", "Whether devices are told the time", runtime.clock.unix() is not None)
+    yield _metric("clock_trusted", "Whether devices are told the time", services.clock.unix() is not None)
 
 
-def _of_store(call: Call) -> Iterator[Metric]:
+def _of_store(call: ApiRequest) -> Iterator[Metric]:
     commits = call.gateway.commits
     buckets = list(zip([*map(str, BOUNDS_S), "+Inf"], accumulate(commits.counts), strict=True))
     yield HistogramMetricFamily("wakepost_commit_seconds", "Synced commits", buckets, commits.total_s)
     yield _metric(
-        "store_writable", "Whether the last commit succeeded", not call.broker.runtime.journal.failure
+        "store_writable", "Whether the last commit succeeded", not call.broker.services.journal.failure
     )
 
 

@@ -12,8 +12,8 @@ from wakepost_gateway.bridge.status import BridgeStatus
 from wakepost_gateway.config.units import format_size
 from wakepost_gateway.fleet.fleet import Condition
 from wakepost_gateway.web.api.events import visible
-from wakepost_gateway.web.api.fleet_snapshot import Survey
-from wakepost_gateway.web.api.request import ApiError, Call
+from wakepost_gateway.web.api.fleet_snapshot import FleetSnapshot
+from wakepost_gateway.web.api.request import ApiError, ApiRequest
 from wakepost_gateway.web.guard import user_name
 
 RECENT_S = 300
@@ -29,14 +29,14 @@ class Problem(Struct):
     query: dict[str, str] = field(default_factory=dict)
 
 
-async def health(call: Call) -> object:
-    if call.broker.runtime.journal.failure:
+async def health(call: ApiRequest) -> object:
+    if call.broker.services.journal.failure:
         raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "The gateway cannot write to its disk.")
     return {"ok": True}
 
 
-async def status(call: Call) -> object:
-    survey, broker = await call.site.surveyor.survey(call), call.broker
+async def status(call: ApiRequest) -> object:
+    survey, broker = await call.site.snapshots.survey(call), call.broker
     sees_site = call.identity.may_subscribe(f"{call.fleet.site}/#")
     uplink = call.bridge.status() if call.bridge is not None and sees_site else None
     problems = [*_of_gateway(call), *_of_fleet(survey), *(_of_uplink(uplink) if uplink else ())]
@@ -54,14 +54,14 @@ async def status(call: Call) -> object:
     }
 
 
-def _of_gateway(call: Call) -> Iterator[Problem]:
-    runtime = call.broker.runtime
-    if runtime.journal.failure:
-        text = f"The disk cannot be written: {runtime.journal.failure}"
+def _of_gateway(call: ApiRequest) -> Iterator[Problem]:
+    services = call.broker.services
+    if services.journal.failure:
+        text = f"The disk cannot be written: {services.journal.failure}"
         yield Problem("critical", text, "events", {"kind": "alert"})
-    if runtime.clock.unix() is None and call.gateway.config.clock == "auto":
+    if services.clock.unix() is None and call.gateway.config.clock == "auto":
         yield Problem("warning", "The clock is not synchronised, so devices are told no time", "events")
-    newest_first, now = reversed(runtime.events.recent), runtime.clock.now
+    newest_first, now = reversed(services.events.recent), services.clock.now
     events = visible(call, list(takewhile(lambda event: event.at > now - ALERTS_STAND_S, newest_first)))
     if alerts := sum(event.kind == "alert" for event in events):
         yield Problem("warning", f"{_count(alerts, 'alert')} in the last hour", "events", {"kind": "alert"})
@@ -70,7 +70,7 @@ def _of_gateway(call: Call) -> Iterator[Problem]:
             yield Problem("warning", f"{_count(count, kind)} in the last 5 minutes", "events", {"kind": kind})
 
 
-def _of_fleet(survey: Survey) -> Iterator[Problem]:
+def _of_fleet(survey: FleetSnapshot) -> Iterator[Problem]:
     """A lone device is named, with its trouble."""
     troubles: list[tuple[Literal["critical", "warning"], str, str]] = [
         ("critical", "alarm", "in alarm"),

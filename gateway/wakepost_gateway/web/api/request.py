@@ -30,7 +30,7 @@ class Arguments(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     """A query string, or the JSON body of a POST."""
 
 
-class Call:
+class ApiRequest:
     def __init__(self, site: "Site", request: web.Request, identity: Identity) -> None:
         self.site = site
         self.request = request
@@ -39,7 +39,7 @@ class Call:
         self.fleet = site.gateway.fleet
         self.broker = site.gateway.core.broker
         self.bridge = site.gateway.core.bridge
-        self.clock = site.gateway.core.runtime.clock
+        self.clock = site.gateway.core.services.clock
         self.gateway.driver.turn()
 
     async def arguments(self, kind: type[T]) -> T:

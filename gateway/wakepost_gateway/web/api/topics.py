@@ -20,14 +20,14 @@ from wakepost_gateway.mqtt.topics import SHARE, check_filter, check_topic
 from wakepost_gateway.mqtt.tree import Node
 from wakepost_gateway.store.accounts import User
 from wakepost_gateway.web.api.messages import PREVIEW_BYTES, message_json
-from wakepost_gateway.web.api.request import ApiError, Arguments, Call, slices
+from wakepost_gateway.web.api.request import ApiError, ApiRequest, Arguments, slices
 
 SAMPLE_EVERY_S = 0.25
 FLOODED_EVERY_S = 1.0  # Nobody can read them all anyway.
 SAMPLE_MESSAGES = 100
 QUIET_SAMPLES = 20  # After these, an empty one is sent, which finds out whether the reader has gone.
 STALL_S = 10
-MOST_LISTENERS = 32
+MAX_LISTENERS = 32
 
 Text = Annotated[str, Meta(pattern="^[^\0]*$")]
 
@@ -56,7 +56,7 @@ class Publication(Arguments):
     expiry_s: Annotated[float, Meta(ge=1, lt=2**32)] | None = None
 
 
-async def branch(call: Call) -> object:
+async def branch(call: ApiRequest) -> object:
     """One level of the tree."""
     query, tree = await call.arguments(Branch), call.broker.retained.tree
     node = tree.root if query.parent is None else tree.node(query.parent)
@@ -74,7 +74,7 @@ async def branch(call: Call) -> object:
     return {"total": len(children), "levels": [_level(call, prefix, each, children[each]) for each in levels]}
 
 
-async def list_retained(call: Call) -> web.StreamResponse:
+async def list_retained(call: ApiRequest) -> web.StreamResponse:
     """The answer may be as large as all that is retained, so it is written as it is made."""
     search = await call.arguments(Search)
     found = await _readable(call, search.filter)
@@ -91,7 +91,7 @@ async def list_retained(call: Call) -> web.StreamResponse:
     return response
 
 
-async def clear_retained(call: Call) -> object:
+async def clear_retained(call: ApiRequest) -> object:
     """Clears nothing unless the caller may clear it all."""
     found = await _readable(call, (await call.arguments(Filtered)).filter)
     async for part in slices(call.gateway, found):
@@ -105,7 +105,7 @@ async def clear_retained(call: Call) -> object:
     return {"cleared": len(found)}
 
 
-async def publish(call: Call) -> object:
+async def publish(call: ApiRequest) -> object:
     largest = call.broker.limits.maximum_packet_size
     call.request = call.request.clone(client_max_size=2 * largest + 100_000)
     new = await call.arguments(Publication)
@@ -127,13 +127,13 @@ async def publish(call: Call) -> object:
     return {"heard": heard}
 
 
-async def listen(call: Call) -> web.StreamResponse:
+async def listen(call: ApiRequest) -> web.StreamResponse:
     """A line of JSON for each sample of the traffic. However fast that is, only the newest messages are held."""
     topic_filter = (await call.arguments(Filtered)).filter
     _check_filter(call, topic_filter)
     call.check_read(topic_filter)
-    if call.site.listeners >= MOST_LISTENERS:
-        raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, f"{MOST_LISTENERS} subscriptions are open. Close one.")
+    if call.site.listeners >= MAX_LISTENERS:
+        raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_LISTENERS} subscriptions are open. Close one.")
     newest: deque[Message] = deque(maxlen=SAMPLE_MESSAGES + 1)
     stop = call.broker.watch(topic_filter, newest.append)
     call.site.listeners += 1
@@ -151,7 +151,7 @@ async def listen(call: Call) -> web.StreamResponse:
         stop()
 
 
-async def _send_samples(call: Call, newest: deque[Message], response: web.StreamResponse) -> None:
+async def _send_samples(call: ApiRequest, newest: deque[Message], response: web.StreamResponse) -> None:
     quiet = QUIET_SAMPLES
     while call.site.guard.still_admits(call.identity):
         skipped = len(newest) > SAMPLE_MESSAGES
@@ -167,13 +167,13 @@ async def _send_samples(call: Call, newest: deque[Message], response: web.Stream
         await asyncio.sleep(FLOODED_EVERY_S if skipped else SAMPLE_EVERY_S)
 
 
-async def _stream(call: Call, content_type: str) -> web.StreamResponse:
+async def _stream(call: ApiRequest, content_type: str) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": content_type, "X-Accel-Buffering": "no"})
     await response.prepare(call.request)
     return response
 
 
-async def _readable(call: Call, topic_filter: str) -> list[Message]:
+async def _readable(call: ApiRequest, topic_filter: str) -> list[Message]:
     _check_filter(call, topic_filter)
     found, may_read = call.broker.retained.matching(topic_filter), call.identity.may_subscribe
     if may_read(topic_filter):
@@ -181,7 +181,7 @@ async def _readable(call: Call, topic_filter: str) -> list[Message]:
     return [each async for part in slices(call.gateway, found) for each in part if may_read(each.topic)]
 
 
-def _check_filter(call: Call, topic_filter: str) -> None:
+def _check_filter(call: ApiRequest, topic_filter: str) -> None:
     _check_length(topic_filter)
     check_filter(topic_filter)
     if topic_filter.startswith(SHARE):
@@ -195,7 +195,7 @@ def _check_length(topic: str) -> None:
         raise UserError("A topic may have at most 65,535 bytes.")
 
 
-def _level(call: Call, prefix: str, level: str, node: Node[Slot]) -> dict[str, Any]:
+def _level(call: ApiRequest, prefix: str, level: str, node: Node[Slot]) -> dict[str, Any]:
     topic, may_read = prefix + level, call.identity.may_subscribe
     message = node.value.message if node.value is not None and may_read(topic) else None
     return {

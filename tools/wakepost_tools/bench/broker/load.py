@@ -17,7 +17,7 @@ from wakepost_tools.bench.broker.workloads import SITE, Workload, device_name, t
 
 SECRET = b"the same for every device"
 STAMP = b"<-time->"
-MOST_AHEAD = 5000  # Deliveries that may be owed at once: a queue that any broker should hold.
+MAX_AHEAD = 5000  # Deliveries that may be owed at once: a queue that any broker should hold.
 DRAIN_S = 5
 PACKET_ID_AT = 2 + len(topic_of(0))
 
@@ -123,7 +123,7 @@ class Load:
 
     def _may_publish(self) -> bool:
         owed = self._tally.sent * self._copies - self._tally.delivered
-        return self._running and owed < min(MOST_AHEAD, 10_000_000 // self._packet_bytes)
+        return self._running and owed < min(MAX_AHEAD, 10_000_000 // self._packet_bytes)
 
     def _open(self, greeting: bytes) -> Client:
         wire = Wire(*self._address)

@@ -10,7 +10,7 @@ from wakepost_gateway.mqtt.topics import has_control_character, has_wildcard
 
 SITE = "acme/farm"
 INTERVAL_S = 900
-LARGEST_TRACE = 200_000_000
+MAX_TRACE_BYTES = 200_000_000
 
 Reading = tuple[str, bytes]
 
@@ -43,7 +43,7 @@ def generate(count: int, devices: int = 200) -> list[Reading]:
 
 def read_trace(path: Path) -> list[Reading]:
     """Each line is a topic, a tab and a payload, quoted or not."""
-    if path.stat().st_size > LARGEST_TRACE:
+    if path.stat().st_size > MAX_TRACE_BYTES:
         raise UserError(f"{path} is larger than 200 MB. Give a part of it.")
     readings = []
     with path.open(encoding="utf-8-sig", newline="") as file:

@@ -27,7 +27,7 @@ from wakepost_tools.sim.live.fleet import Fleet
 from wakepost_tools.sim.live.target import Target
 from wakepost_tools.sim.scenario.events import HeatWave
 from wakepost_tools.sim.scenario.plan import Plan
-from wakepost_tools.sim.scenario.schema import LONGEST_RUN_S, SITE, Scenario
+from wakepost_tools.sim.scenario.schema import MAX_RUN_S, SITE, Scenario
 
 HOST = "127.0.0.1"
 MQTT_PORT, WEB_PORT = 1883, 8080
@@ -57,7 +57,7 @@ async def run_demo(duration_s: float | None) -> bool:
             bridge=BridgeSettings(urls=[str(await stack.enter_async_context(relay.listening()))]),
         )
         gateway = await stack.enter_async_context(run_gateway(config))
-        demo = Demo(gateway, cloud, relay, duration_s or LONGEST_RUN_S)
+        demo = Demo(gateway, cloud, relay, duration_s or MAX_RUN_S)
         await demo.play()
     print(demo.verdict())
     return not demo.missing

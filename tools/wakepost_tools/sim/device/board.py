@@ -42,7 +42,7 @@ class Board:
         self.trace: Trace | None = None
         self.faults = LEVELS[scenario.faults]
         self.chance = dice(scenario.seed, self.name)  # For its sensors and its firmware.
-        self.luck = dice(scenario.seed, f"{self.name} luck")  # For its faults and its link.
+        self.rng = dice(scenario.seed, f"{self.name} luck")  # For its faults and its link.
         self.flash = Flash(self)
         self.pins = Pins(self.world, design, self.chance, lambda: volts(self._spent))
         self.meter = Meter(design.profile.currents, design.battery)
@@ -51,7 +51,7 @@ class Board:
         for field, signal in design.signals.items():
             waves = [each for each in events if isinstance(each, HeatWave) and each.field == field]
             self._sources[field] = Source(signal, f"{scenario.seed} {field}", self.chance, waves)
-        self._clock_rate = 1 + self.luck.uniform(-1, 1) * self.faults.drift
+        self._clock_rate = 1 + self.rng.uniform(-1, 1) * self.faults.drift
         self._clock_offset_ms = 0.0
         self._memory = b""
         self._spent = 0.0
@@ -76,7 +76,7 @@ class Board:
         self.supply.step(self.world.now)
 
     def strikes(self, odds: float, fault: str) -> bool:
-        if not odds or not self.world.stormy or self.luck.random() >= odds:
+        if not odds or not self.world.stormy or self.rng.random() >= odds:
             return False
         self.ledger.faults[fault] += 1
         self.tell(fault)
@@ -146,7 +146,7 @@ class Board:
         self.meter.switch(AWAKE, self.woke_at)
         self.tell("wakes")
         if self.strikes(self.faults.power_cut, "device power cut"):
-            self.supply.fuse = int(any_scale(self.luck, 1, STEPS_IN_A_LONG_WAKE))
+            self.supply.fuse = int(any_scale(self.rng, 1, STEPS_IN_A_LONG_WAKE))
         await self.link.boot()
         sleep_ms = await wake(self)
         if self.trace:
@@ -165,7 +165,7 @@ class Board:
         await self.world.sleep(ends - began)
         self._clock_offset_ms += (self.world.now - began) * 1000 * (self._clock_rate - 1)
         if self.strikes(self.faults.clock_step, "device clock step"):
-            self._clock_offset_ms += self.luck.choice([-1000, 1000]) * any_scale(self.luck, 1, YEAR_S)
+            self._clock_offset_ms += self.rng.choice([-1000, 1000]) * any_scale(self.rng, 1, YEAR_S)
 
     async def _lose_power(self) -> None:
         world, woke_at = self.world, self.woke_at
@@ -174,7 +174,7 @@ class Board:
         self.woke_at = None
         self.meter.switch(ASLEEP, now)
         back_at = self.supply.restore(now)
-        if back_at == now and woke_at is not None and self.luck.random() < RESET_SHARE:
+        if back_at == now and woke_at is not None and self.rng.random() < RESET_SHARE:
             self.tell("resets, and keeps RTC memory")
             self.book.lost_memory(woke_at)
             return
@@ -183,7 +183,7 @@ class Board:
         if back_at == math.inf:
             self.died_at = self.meter.stopped_at = now
             return
-        await world.sleep(back_at - now + self.luck.random())
+        await world.sleep(back_at - now + self.rng.random())
         self._power_on()
 
     def _power_on(self) -> None:

@@ -19,7 +19,7 @@ from wakepost_tools.sim.scenario.design import StandIn
 
 Engine = Literal["cpython", "micropython"]
 
-MOST_ON_MICROPYTHON = 200
+MAX_ON_MICROPYTHON = 200
 GUEST = Path(__file__).with_name("guest.py")
 MARK = b"\x1e"
 
@@ -28,9 +28,9 @@ def choose_engine(engine: Engine, devices: int, sockets: bool) -> Wake:
     """With `sockets`, MicroPython makes its own connections."""
     if engine == "cpython":
         return cycle.wake
-    if devices > MOST_ON_MICROPYTHON:
+    if devices > MAX_ON_MICROPYTHON:
         raise UserError(
-            f"MicroPython runs at most {MOST_ON_MICROPYTHON} devices. Use --engine cpython for more."
+            f"MicroPython runs at most {MAX_ON_MICROPYTHON} devices. Use --engine cpython for more."
         )
     program = find_program("micropython", "Install its unix port, 1.26 or later, or use --engine cpython.")
     return partial(_wake_on_micropython, [program, str(GUEST), *(["sockets"] if sockets else [])])

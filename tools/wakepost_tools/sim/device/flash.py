@@ -42,7 +42,7 @@ class Flash:
         self.erases += INLINE_ERASES if len(content) <= INLINE else erases
         if board.strikes(board.faults.cut_in_flash_write, "power cut in a flash write"):
             old_or_empty = self.files.get(name, b"")
-            outcome = board.luck.choice([None, old_or_empty, content])
+            outcome = board.rng.choice([None, old_or_empty, content])
             if outcome is not None:
                 self.files[name] = outcome
             board.supply.fuse = 0

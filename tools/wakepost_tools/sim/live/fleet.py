@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.board import Board, Wake
-from wakepost_tools.sim.device.engines import MOST_ON_MICROPYTHON, Engine, choose_engine
+from wakepost_tools.sim.device.engines import MAX_ON_MICROPYTHON, Engine, choose_engine
 from wakepost_tools.sim.live.link import LiveLink
 from wakepost_tools.sim.live.target import Target
 from wakepost_tools.sim.observe.ledger import Book, Entry, Ledger
@@ -29,7 +29,7 @@ class RealTime:
     def __init__(self) -> None:
         self.epoch = time.time()
         self._began = time.monotonic()
-        self._readers = ThreadPoolExecutor(MOST_ON_MICROPYTHON, "micropython")
+        self._readers = ThreadPoolExecutor(MAX_ON_MICROPYTHON, "micropython")
 
     @property
     def now(self) -> float:
@@ -76,7 +76,7 @@ class Fleet:
     async def running(self) -> AsyncIterator[None]:
         """The boards are switched on across one interval, or half of the run if that is shorter."""
         for board in self.boards:
-            start_at = board.luck.random() * min(board.design.group.interval, self._scenario.duration / 2)
+            start_at = board.rng.random() * min(board.design.group.interval, self._scenario.duration / 2)
             self._tasks.append(asyncio.create_task(self._run(board, start_at)))
         try:
             yield

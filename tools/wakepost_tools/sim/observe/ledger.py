@@ -12,7 +12,7 @@ from wakepost_tools.sim.world import World
 
 UPLINK = "uplink"  # In place of a device's name, for the gateway and its link to the cloud.
 NUMBERED = ("telemetry", "alarm", "count")
-MOST_VIOLATIONS = 100
+MAX_VIOLATIONS = 100
 REMEMBERED_ARRIVALS = 32  # For each device, of the types that must arrive only once.
 
 _HEAD = re.compile(rb'\{"seq":(\d+),(?:"time":(\d+),)?')
@@ -69,7 +69,7 @@ class Ledger:
         self, check: str, device: str, text: str, since: float | None = None, at: float | None = None
     ) -> None:
         at = self.world.now if at is None else at
-        if len(self.violations) < MOST_VIOLATIONS:
+        if len(self.violations) < MAX_VIOLATIONS:
             self.violations.append(Violation(check, device, text, at if since is None else since, at))
 
 

@@ -21,7 +21,7 @@ from wakepost_tools.sim.observe.ledger import NUMBERED, UPLINK
 from wakepost_tools.sim.scenario.schema import DAY_S
 from wakepost_tools.sim.world import World
 
-LONGEST_PAYLOAD = 160
+MAX_PAYLOAD_BYTES = 160
 _KINDS = (
     "CONNECT CONNACK PUBLISH PUBACK PUBREC PUBREL PUBCOMP SUBSCRIBE SUBACK UNSUBSCRIBE UNSUBACK "
     "PINGREQ PINGRESP DISCONNECT"
@@ -137,4 +137,4 @@ def _payload(payload: bytes) -> str:
     if not payload.startswith(b"{"):
         return f"({len(payload)} bytes)"
     text = payload.decode(errors="replace")
-    return text if len(text) <= LONGEST_PAYLOAD else text[:LONGEST_PAYLOAD] + "..."
+    return text if len(text) <= MAX_PAYLOAD_BYTES else text[:MAX_PAYLOAD_BYTES] + "..."

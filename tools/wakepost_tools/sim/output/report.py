@@ -17,7 +17,7 @@ from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.run import Outcome
 from wakepost_tools.sim.virtual.timeline import Timeline
 
-MOST_BANDS = 200
+MAX_BANDS = 200
 
 
 def write_report(path: Path, plan: Plan, outcome: Outcome) -> None:
@@ -92,7 +92,7 @@ def _charts(timeline: Timeline) -> Iterator[Chart]:
 def _bands(plan: Plan) -> list[Band]:
     shaded = events.Outage | events.GatewayCrash | events.GatewayPowerCut | events.DiskFull
     spells = [event for event in plan.written + plan.drawn if isinstance(event, shaded)]
-    longest = sorted(spells, key=lambda event: -event.duration)[:MOST_BANDS]
+    longest = sorted(spells, key=lambda event: -event.duration)[:MAX_BANDS]
     return [
         Band(event.at, event.at + event.duration, f"{events.kind_of(event)}, {span(event.duration)}")
         for event in longest

@@ -12,7 +12,7 @@ from wakepost_gateway.process.logs import printable
 from wakepost_tools.sim.results import GroupResult, Results
 from wakepost_tools.sim.scenario.schema import DAY_S
 
-MOST_ERRORS = 3
+MAX_ERRORS = 3
 LOSSES = {
     "overflow": "a full backlog on the device",
     "expiry": "their expiry",
@@ -154,6 +154,6 @@ def _trouble(results: Results) -> Section:
         notes.append(
             f"The cloud was told {counted(results.offline_notices, 'time')} that a device was offline."
         )
-    for text, count in list(results.device_errors.items())[:MOST_ERRORS]:
+    for text, count in list(results.device_errors.items())[:MAX_ERRORS]:
         notes.append(f"Devices reported {counted(count, 'time')}: {text}")
     return Section("Faults", [], notes)

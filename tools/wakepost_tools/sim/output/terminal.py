@@ -23,9 +23,9 @@ from wakepost_tools.sim.output.summary import counted, print_summary
 from wakepost_tools.sim.results import Results
 from wakepost_tools.sim.scenario.events import ON_THE_BOARD, kind_of
 from wakepost_tools.sim.scenario.plan import Plan
-from wakepost_tools.sim.scenario.schema import LONGEST_RUN_S
+from wakepost_tools.sim.scenario.schema import MAX_RUN_S
 
-MOST_VIOLATIONS_SHOWN = 10
+MAX_VIOLATIONS_SHOWN = 10
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Terminal:
     def run_live(self, target: Target) -> bool:
         from wakepost_tools.sim.live.run import run_live
 
-        if self.plan.scenario.duration == LONGEST_RUN_S:
+        if self.plan.scenario.duration == MAX_RUN_S:
             click.echo(f"Reporting to {target.address} until Ctrl-C.", err=True)
         if ignored := sorted(
             {kind_of(each) for each in self.plan.written if not isinstance(each, ON_THE_BOARD)}
@@ -104,7 +104,7 @@ class Terminal:
         )
         # The user's own sensor files may print.
         with bar, redirect_stdout(sys.stderr if self.as_json else sys.stdout):
-            task = bar.add_task("starting", total=None if duration_s == LONGEST_RUN_S else duration_s)
+            task = bar.add_task("starting", total=None if duration_s == MAX_RUN_S else duration_s)
             yield lambda at, text: bar.update(task, completed=at, description=f"{moment(at)[:-4]}  {text}")
 
     def _show(self, results: Results) -> None:
@@ -120,5 +120,5 @@ class Terminal:
             click.secho(
                 f"\n{found} with --seed {results.seed} --faults {results.faults}:", fg="red", err=True
             )
-        for each in results.violations[:MOST_VIOLATIONS_SHOWN]:
+        for each in results.violations[:MAX_VIOLATIONS_SHOWN]:
             click.echo(f"  {moment(each.at_s)}  {each.check}  {each.device}: {each.text}", err=True)

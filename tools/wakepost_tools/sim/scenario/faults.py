@@ -11,7 +11,7 @@ from wakepost_tools.sim.scenario import events
 from wakepost_tools.sim.scenario.schema import YEAR_S, Group, Level, Scenario
 
 CYCLE_INTERVALS = 100  # Rates are counted in reporting intervals, so that a short, quick run gets its share.
-LONGEST_SPELL_INTERVALS = 20
+MAX_SPELL_INTERVALS = 20
 
 
 class Faults(NamedTuple):
@@ -80,7 +80,7 @@ def draw_faults(scenario: Scenario) -> list[events.AnyEvent]:
         return _moments(random, share * faults.each_site_fault, interval_s, scenario.duration)
 
     def spell() -> Duration:
-        return Duration(any_scale(random, 1, LONGEST_SPELL_INTERVALS * interval_s))
+        return Duration(any_scale(random, 1, MAX_SPELL_INTERVALS * interval_s))
 
     def toss() -> bool:
         return random.random() < 0.5

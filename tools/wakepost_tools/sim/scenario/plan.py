@@ -16,7 +16,7 @@ from wakepost_tools.sim.scenario.faults import draw_faults
 from wakepost_tools.sim.scenario.schema import Group, Scenario, plain_scenario
 
 EXAMPLES = Path(__file__).with_name("examples")
-MOST_SAMPLES = 100_000_000
+MAX_SAMPLES = 100_000_000
 
 
 class Misplaced(Exception):
@@ -28,9 +28,9 @@ class Plan:
     def __init__(self, scenario: Scenario, site: str | None = None, live: bool = False) -> None:
         """A `live` run has no site of its own, and so none of a site's faults."""
         self.scenario = scenario
-        if not live and (samples := scenario.samples) > MOST_SAMPLES:
+        if not live and (samples := scenario.samples) > MAX_SAMPLES:
             raise UserError(
-                f"This run would take {samples:,} samples, and the limit is {MOST_SAMPLES:,}. "
+                f"This run would take {samples:,} samples, and the limit is {MAX_SAMPLES:,}. "
                 "Shorten --duration or use fewer --devices: the estimates are for a month either way."
             )
         try:

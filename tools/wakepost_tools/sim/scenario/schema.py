@@ -19,8 +19,8 @@ DAY_S = 86_400
 MONTH_S = 30 * DAY_S
 YEAR_S = 365 * DAY_S
 
-MOST_DEVICES = 100_000
-LONGEST_RUN_S = 20.0 * YEAR_S
+MAX_DEVICES = 100_000
+MAX_RUN_S = 20.0 * YEAR_S
 SITE = "acme/izmir"
 
 Level = Literal["none", "mild", "harsh"]
@@ -65,7 +65,7 @@ class Battery(Table):
 
 class Group(Table):
     name: Annotated[str, Meta(max_length=50)]
-    devices: Annotated[int, Meta(ge=1, le=MOST_DEVICES)]
+    devices: Annotated[int, Meta(ge=1, le=MAX_DEVICES)]
     board: str = "esp32c3"
     link: str | LinkChoice = "wifi"
     tls: bool = True
@@ -123,14 +123,14 @@ class Scenario(Table):
     events: list[AnyEvent] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if not 0 < self.duration <= LONGEST_RUN_S:
+        if not 0 < self.duration <= MAX_RUN_S:
             raise ValueError("duration must be more than 0s, and at most 20 years")
         if not self.groups:
             raise ValueError(
                 "there are no devices. Add a [[groups]] table, with a name and a number of devices"
             )
-        if self.devices > MOST_DEVICES:
-            raise ValueError(f"groups may hold at most {MOST_DEVICES:,} devices in all")
+        if self.devices > MAX_DEVICES:
+            raise ValueError(f"groups may hold at most {MAX_DEVICES:,} devices in all")
         check_link("uplink", self.uplink)
         TypeTable(SITE, self.types)
 

@@ -81,7 +81,7 @@ class Cloud:
         self.commands[correlation] = Sent(now, now + expiry_s)
         payload = _compact({"command": event.command} | event.arguments)
         self._core.begin_turn()
-        expires_at = self._core.runtime.clock.now + expiry_s
+        expires_at = self._core.services.clock.now + expiry_s
         self._publish(
             device,
             Message(self._topic(device, "command"), payload, 2, False, properties.encode(), expires_at),

@@ -22,7 +22,7 @@ class VirtualLink(Radio):
         self._scheduler = scheduler
         self._gateway = gateway
         self._kept = board.settings.mode == "connected"
-        self.line = Line(scheduler, board.design.link, board.settings.tls, board.luck)
+        self.line = Line(scheduler, board.design.link, board.settings.tls, board.rng)
         self._end: End | None = None
         self._inbox = b""
         self._reader: Task | None = None
@@ -37,7 +37,7 @@ class VirtualLink(Radio):
     async def join(self, timeout_ms: int) -> None:
         board = self.board
         await super().join(timeout_ms)
-        join_ms = board.design.link.join * (700 + 600 * board.luck.random())
+        join_ms = board.design.link.join * (700 + 600 * board.rng.random())
         if join_ms > timeout_ms or board.strikes(board.faults.failed_join, "failed join"):
             await board.sleep_ms(timeout_ms)
             raise OSError(errno.ETIMEDOUT, "no network")
@@ -57,7 +57,7 @@ class VirtualLink(Radio):
             raise OSError(errno.EIO, "the connection was refused")
         wire = Wire(line, Tap(self), self._broken)
         odds = board.faults.broken_uplink if self._kept else board.faults.broken_link
-        if odds and board.luck.random() < odds:
+        if odds and board.rng.random() < odds:
             wire.doom(KEPT_BREAKS_WITHIN_BYTES if self._kept else BREAKS_WITHIN_BYTES)
         gateway.accept(wire.server, board.name)
         self._end, self._inbox = wire.client, b""

@@ -15,7 +15,7 @@ TCP_OPENING = (84, 44)  # Up and down: SYN, SYN-ACK and ACK.
 TCP_CLOSING = (80, 80)
 TLS_OPENING = (469 + 4 * HEADER, 824 + 4 * HEADER)  # TLS 1.2 with P-256, in two round trips.
 TLS_RECORD = 29  # On each write.
-LEAST_RETRANSMIT_S = 0.3
+MIN_RETRANSMIT_S = 0.3
 JITTER = 0.4  # Of the delay.
 
 
@@ -36,7 +36,7 @@ class Line:
         random = self.random.random
         seconds, tries = self.delay_s * (1 + JITTER * (random() - 0.5)), 1
         while random() < self._loss:
-            seconds += max(LEAST_RETRANSMIT_S, 3 * self.delay_s) * 2 ** (tries - 1)
+            seconds += max(MIN_RETRANSMIT_S, 3 * self.delay_s) * 2 ** (tries - 1)
             tries += 1
         return seconds, tries
 

@@ -155,7 +155,7 @@ class Site:
     def _start_gateway(self) -> None:
         core = self.gateway.start()
         assert core.bridge is not None
-        core.runtime.events.listeners.append(lambda event: self._report(event.client, event.text))
+        core.services.events.listeners.append(lambda event: self._report(event.client, event.text))
         self.gateway.turn(core.bridge.link.start, self.uplink.dial)
 
     def _report(self, client: str, text: str) -> None:

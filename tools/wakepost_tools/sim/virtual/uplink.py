@@ -2,7 +2,7 @@
 
 from random import Random
 
-from wakepost_gateway.client.connection import Call
+from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.mqtt.packets import Message, Packet
 from wakepost_tools.sim.observe.ledger import UPLINK, Ledger
 from wakepost_tools.sim.observe.tap import Tap
@@ -37,11 +37,13 @@ class Uplink:
         self.connections = 0
         self.trace: Trace | None = None
 
-    def dial(self, call: Call) -> End:
+    def dial(self, connection: ClientConnection) -> End:
         scheduler, wire = self._scheduler, Wire(self.line, Tap(self), self._broken)
-        self._gateway.attach(wire.client, call.receive, lambda: call.lost("the connection was closed"))
+        self._gateway.attach(
+            wire.client, connection.receive, lambda: connection.lost("the connection was closed")
+        )
         if not self.outages:
-            scheduler.at(scheduler.now + self.line.shake_hands(), self._connect, wire, call)
+            scheduler.at(scheduler.now + self.line.shake_hands(), self._connect, wire, connection)
         elif not any(self.outages):
             wire.reset()
         return wire.client
@@ -66,7 +68,7 @@ class Uplink:
     def breach(self, text: str) -> None:
         self._ledger.violation("protocol", UPLINK, text)
 
-    def _connect(self, wire: Wire, call: Call) -> None:
+    def _connect(self, wire: Wire, connection: ClientConnection) -> None:
         if self.outages or wire.client.closed:
             return
         if self.line.random.random() < self._odds:
@@ -78,7 +80,7 @@ class Uplink:
             self.fresh_session()
         self._wires = [each for each in self._wires if not each.server.closed] + [wire]
         self._cloud.accept(wire.server, "the gateway")
-        self._gateway.turn(call.connected)
+        self._gateway.turn(connection.connected)
 
     def _broken(self, how: str) -> None:
         self._ledger.faults[f"up{how}"] += 1
