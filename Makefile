@@ -61,8 +61,8 @@ compile: .venv/developing
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
 
-.venv/programs: .venv/developing host_tests/support/fetch.py
-	$(BIN)/python -m host_tests.support.fetch
+.venv/programs: .venv/developing host_tests/support/programs/fetch.py
+	$(BIN)/python -m host_tests.support.programs.fetch
 	@command -v chromium >/dev/null || $(BIN)/playwright install chromium || echo "Found no browser to test with."
 	@touch $@
 

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from host_tests.support.processes import gateway_server, mosquitto_server
+from host_tests.support.programs.processes import gateway_server, mosquitto_server
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.processes import program
+from host_tests.support.programs.processes import program
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 

@@ -4,9 +4,9 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from host_tests.support.browser import chromium
-from host_tests.support.processes import WAKEPOST, eventually, gateway_server
-from host_tests.support.web import PASSWORD, SITE, add_user, start_web, web_gateway  # noqa: F401
+from host_tests.support.gateway.web import PASSWORD, SITE, add_user, start_web, web_gateway  # noqa: F401
+from host_tests.support.programs.browser import chromium
+from host_tests.support.programs.processes import WAKEPOST, eventually, gateway_server
 
 PATIENCE_MS = 30_000
 SENSORS = 3

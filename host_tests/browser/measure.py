@@ -15,9 +15,9 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from threading import Event
 
-from host_tests.support.browser import chromium
-from host_tests.support.processes import free_port, wakepost
-from host_tests.support.web import STATE
+from host_tests.support.gateway.web import STATE
+from host_tests.support.programs.browser import chromium
+from host_tests.support.programs.processes import free_port, wakepost
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import PINGREQ, Connect, Disconnect, Message, Packet, Publish
 from wakepost_tools.api import Api

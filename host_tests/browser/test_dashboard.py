@@ -4,8 +4,8 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from host_tests.support.paho import Paho
-from host_tests.support.web import MARKUP, PASSWORD, SITE, STATE, add_user, report
+from host_tests.support.gateway.web import MARKUP, PASSWORD, SITE, STATE, add_user, report
+from host_tests.support.programs.paho import Paho
 
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark", "has_touch": True}
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from host_tests.support.node import Interrupted, Node
-from host_tests.support.rig import Rig
+from host_tests.support.board.node import Interrupted, Node
+from host_tests.support.gateway.rig import Rig
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import (
     CONNACK,

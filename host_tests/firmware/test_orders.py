@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from host_tests.support.node import Node
+from host_tests.support.board.node import Node
 from wakepost_gateway.mqtt.packets import PUBLISH, PUBREC
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, decode_properties
 from wakepost_node.config import check_config

@@ -2,8 +2,8 @@
 
 import pytest
 
-from host_tests.support.node import Node
-from host_tests.support.rig import Rig
+from host_tests.support.board.node import Node
+from host_tests.support.gateway.rig import Rig
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.packets import CONNACK, CONNECT, DISCONNECT, PINGREQ, PUBLISH, SUBACK, SUBSCRIBE
 from wakepost_gateway.mqtt.properties import SERVER_KEEP_ALIVE, SESSION_EXPIRY

@@ -2,8 +2,8 @@
 
 from random import Random
 
-from host_tests.support.codec import contents
-from host_tests.support.rig import SITE, Rig, publish_packet, will_of
+from host_tests.support.gateway.codec import contents
+from host_tests.support.gateway.rig import SITE, Rig, publish_packet, will_of
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.decoder import Decoder

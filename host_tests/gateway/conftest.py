@@ -1,6 +1,6 @@
 import pytest
 
-from host_tests.support.rig import Rig
+from host_tests.support.gateway.rig import Rig
 from wakepost_gateway.mqtt.packets import V5, V311
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from host_tests.support.rig import accounts_of
-from host_tests.support.transports import Everywhere
+from host_tests.support.gateway.rig import accounts_of
+from host_tests.support.gateway.transports import Everywhere
 from wakepost_gateway.store.folder import DataFolder
 
 

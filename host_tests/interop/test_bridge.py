@@ -9,11 +9,11 @@ import threading
 
 import pytest
 
-from host_tests.support.cloud import topic
-from host_tests.support.paho import Paho
-from host_tests.support.processes import eventually, free_port, program, wakepost
-from host_tests.support.rig import SITE
-from host_tests.support.transports import Everywhere, client_certificate
+from host_tests.support.gateway.cloud import topic
+from host_tests.support.gateway.rig import SITE
+from host_tests.support.gateway.transports import Everywhere, client_certificate
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import eventually, free_port, program, wakepost
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.net import outgoing

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from host_tests.support.paho import Paho
-from host_tests.support.processes import eventually
-from host_tests.support.rabbit import Cluster
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import eventually
+from host_tests.support.programs.rabbit import Cluster
 from wakepost_tools.api import Api
 
 SITES = ["acme/a", "acme/b", "acme/c"]

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from host_tests.support.paho import Paho
-from host_tests.support.processes import program
-from host_tests.support.sim import LiveFleet
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import program
+from host_tests.support.programs.sim import LiveFleet
 
 SITE = "acme/izmir"
 NAMES = [f"sensor-{number}" for number in range(1, 6)]

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from host_tests.support.processes import program
-from host_tests.support.rig import SECRET
+from host_tests.support.gateway.rig import SECRET
+from host_tests.support.programs.processes import program
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from host_tests.support.rig import SECRET, SITE
-from host_tests.support.transports import SCHEMES, client_certificate
+from host_tests.support.gateway.rig import SECRET, SITE
+from host_tests.support.gateway.transports import SCHEMES, client_certificate
 from wakepost_tools.provision.certificates import Authority
 
 everywhere = pytest.mark.parametrize("scheme", SCHEMES)

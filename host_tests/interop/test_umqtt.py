@@ -3,8 +3,8 @@
 import os
 import subprocess
 
-from host_tests.support.processes import program
-from host_tests.support.rig import SECRET, SITE
+from host_tests.support.gateway.rig import SECRET, SITE
+from host_tests.support.programs.processes import program
 from wakepost_tools.bench.device.umqtt import fetch_umqtt
 
 WAKE = """

@@ -7,10 +7,10 @@ from itertools import count
 
 import pytest
 
-from host_tests.support.cloud import backlog, topic
-from host_tests.support.paho import Paho
-from host_tests.support.processes import WAKEPOST, eventually, wakepost
-from host_tests.support.rig import SITE
+from host_tests.support.gateway.cloud import backlog, topic
+from host_tests.support.gateway.rig import SITE
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import WAKEPOST, eventually, wakepost
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.packs import Entry, Pack
 

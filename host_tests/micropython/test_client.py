@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from host_tests.micropython import broker_cases, client_cases
 from host_tests.support import vectors
-from host_tests.support.micropython import call, cases
-from host_tests.support.processes import gateway_server, mosquitto_server
+from host_tests.support.board.micropython import call, cases
+from host_tests.support.programs.processes import gateway_server, mosquitto_server
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import V5

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.esp32 import RESET, Esp32
-from host_tests.support.node import settings
-from host_tests.support.paho import Paho
-from host_tests.support.processes import free_port, gateway_server
+from host_tests.support.board.esp32 import RESET, Esp32
+from host_tests.support.board.node import settings
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import free_port, gateway_server
 from wakepost_tools.provision.certificates import Authority
 
 EXAMPLES = Path(__file__).parents[2] / "firmware" / "examples"

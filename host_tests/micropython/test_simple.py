@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.micropython import micropython
-from host_tests.support.processes import free_port, program
+from host_tests.support.board.micropython import micropython
+from host_tests.support.programs.processes import free_port, program
 from wakepost_node import VERSION
 from wakepost_tools.bench.device.umqtt import fetch_umqtt
 from wakepost_tools.provision.certificates import Authority

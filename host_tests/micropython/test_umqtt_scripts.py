@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.micropython import micropython
-from host_tests.support.paho import Paho
-from host_tests.support.processes import gateway_server, mosquitto_server
+from host_tests.support.board.micropython import micropython
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import gateway_server, mosquitto_server
 from wakepost_tools.bench.device.umqtt import fetch_umqtt
 
 PRELUDE = """

@@ -9,9 +9,9 @@ from select import select
 import pytest
 
 from host_tests.micropython import littlefs_cases
-from host_tests.support.micropython import call, cases, micropython
-from host_tests.support.node import settings
-from host_tests.support.paho import Paho
+from host_tests.support.board.micropython import call, cases, micropython
+from host_tests.support.board.node import settings
+from host_tests.support.programs.paho import Paho
 from wakepost_node.payload import encode
 from wakepost_tools.bench.device.report import measure
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from host_tests.support.sim import run_scenario, write_scenario
+from host_tests.support.programs.sim import run_scenario, write_scenario
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.store.journal import Batch
 from wakepost_tools.commands.sim import sim

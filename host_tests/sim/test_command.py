@@ -7,8 +7,8 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from host_tests.support.processes import wakepost
-from host_tests.support.sim import SCENARIOS, write_scenario
+from host_tests.support.programs.processes import wakepost
+from host_tests.support.programs.sim import SCENARIOS, write_scenario
 from wakepost_tools.commands import sim
 from wakepost_tools.commands import wakepost as command
 

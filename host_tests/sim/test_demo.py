@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 
 from rich.console import Console
 
-from host_tests.support.processes import WAKEPOST, wakepost
+from host_tests.support.programs.processes import WAKEPOST, wakepost
 from wakepost_gateway.config.urls import parse_url
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_tools.sim.demo.story import Sensor, Story

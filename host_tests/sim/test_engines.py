@@ -2,8 +2,8 @@
 
 import pytest
 
-from host_tests.support.processes import program
-from host_tests.support.sim import SCENARIOS
+from host_tests.support.programs.processes import program
+from host_tests.support.programs.sim import SCENARIOS
 from wakepost_tools.sim.scenario.plan import load_plan
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.run import simulate

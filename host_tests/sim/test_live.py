@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from host_tests.support.paho import Paho
-from host_tests.support.processes import free_port, program, wakepost
-from host_tests.support.sim import LiveFleet
-from host_tests.support.site import desk, run, site  # noqa: F401
-from host_tests.support.transports import Everywhere, client_certificate
+from host_tests.support.gateway.transports import Everywhere, client_certificate
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import free_port, program, wakepost
+from host_tests.support.programs.sim import LiveFleet
+from host_tests.support.programs.site import desk, run, site  # noqa: F401
 
 
 def live(url, *flags, devices=2):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from host_tests.support.sim import write_scenario
+from host_tests.support.programs.sim import write_scenario
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.scenario.plan import find_scenario, load_plan
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import pytest
 
-from host_tests.support.sim import run_scenario, trace_of, write_scenario
+from host_tests.support.programs.sim import run_scenario, trace_of, write_scenario
 from wakepost_node import cycle
 from wakepost_tools.sim.scenario.plan import example_names, load_plan
 from wakepost_tools.sim.virtual.run import simulate

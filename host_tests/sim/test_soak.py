@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from host_tests.support.sim import SCENARIOS
+from host_tests.support.programs.sim import SCENARIOS
 from wakepost_tools.sim.scenario.plan import load_plan
 from wakepost_tools.sim.virtual.run import simulate
 

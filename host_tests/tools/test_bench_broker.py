@@ -2,7 +2,7 @@
 
 import pytest
 
-from host_tests.support.processes import program, wakepost
+from host_tests.support.programs.processes import program, wakepost
 from wakepost_gateway.errors import UserError
 from wakepost_tools.bench.broker import load
 from wakepost_tools.bench.broker.contenders import Contender

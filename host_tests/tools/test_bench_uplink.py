@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from host_tests.support.processes import program, wakepost
+from host_tests.support.programs.processes import program, wakepost
 from wakepost_gateway.errors import UserError
 from wakepost_tools.bench.uplink.readings import generate, read_trace
 

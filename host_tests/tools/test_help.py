@@ -2,7 +2,7 @@
 
 import pytest
 
-from host_tests.support.processes import wakepost
+from host_tests.support.programs.processes import wakepost
 
 
 @pytest.mark.parametrize("group", ["", "device", "user", "retained", "refused"])

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from host_tests.support.cloud import SLOW, World, topic
+from host_tests.support.gateway.cloud import SLOW, World, topic
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.mqtt import reasons
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from host_tests.support.cloud import World, backlog, is_message, is_status, reading, topic
+from host_tests.support.gateway.cloud import World, backlog, is_message, is_status, reading, topic
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props

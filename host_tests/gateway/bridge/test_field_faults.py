@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from host_tests.support.cloud import SLOW, World, backlog, is_message, reading, topic
-from host_tests.support.rig import SITE, publish_packet
+from host_tests.support.gateway.cloud import SLOW, World, backlog, is_message, reading, topic
+from host_tests.support.gateway.rig import SITE, publish_packet
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt.packets import Disconnect
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import msgpack
 
-from host_tests.support.cloud import SLOW, World, backlog, reading, topic
-from host_tests.support.rig import SITE
+from host_tests.support.gateway.cloud import SLOW, World, backlog, reading, topic
+from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.packs.format import BadPack, Entry, Pack, zstd
 from wakepost_gateway.mqtt import packets, reasons

@@ -4,8 +4,8 @@ import tracemalloc
 
 import pytest
 
-from host_tests.support.cloud import World, backlog, reading, topic
-from host_tests.support.rig import will_of
+from host_tests.support.gateway.cloud import World, backlog, reading, topic
+from host_tests.support.gateway.rig import will_of
 from wakepost_gateway.mqtt import packets, reasons
 
 DAY_S = 86_400

@@ -2,8 +2,8 @@
 
 import pytest
 
-from host_tests.support.cloud import SLOW, World, backlog, reading, topic
-from host_tests.support.rig import SITE
+from host_tests.support.gateway.cloud import SLOW, World, backlog, reading, topic
+from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.properties import decode_properties

@@ -2,7 +2,7 @@
 
 import pytest
 
-from host_tests.support.rig import SECRET, SITE, Rig, accounts_of, will_of
+from host_tests.support.gateway.rig import SECRET, SITE, Rig, accounts_of, will_of
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import V311, Connect
 

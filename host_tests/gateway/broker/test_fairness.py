@@ -1,6 +1,6 @@
 """One client's long job is spread over turns, so that the others are served meanwhile, and still gets done."""
 
-from host_tests.support.rig import publish_packet
+from host_tests.support.gateway.rig import publish_packet
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Connect, Subscribe, Subscription

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from host_tests.support.rig import SITE, Rig, publish_packet, will_of
+from host_tests.support.gateway.rig import SITE, Rig, publish_packet, will_of
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.packets import V311
 

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from host_tests.support.rig import SECRET, SITE, Rig, accounts_of, publish_packet, will_of
+from host_tests.support.gateway.rig import SECRET, SITE, Rig, accounts_of, publish_packet, will_of
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.encoder import encode

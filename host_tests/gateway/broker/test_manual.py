@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from host_tests.support.rig import Rig
+from host_tests.support.gateway.rig import Rig
 from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.mqtt import reasons

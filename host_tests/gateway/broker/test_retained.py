@@ -2,7 +2,7 @@
 
 import pytest
 
-from host_tests.support.rig import publish_packet
+from host_tests.support.gateway.rig import publish_packet
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import Subscribe, Subscription
 

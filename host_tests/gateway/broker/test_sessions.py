@@ -2,7 +2,7 @@
 
 import pytest
 
-from host_tests.support.rig import Rig, publish_packet
+from host_tests.support.gateway.rig import Rig, publish_packet
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import V5, V311

@@ -1,7 +1,7 @@
 """What the broker's clients see of the bridge: a full spool, and answers to the cloud's commands."""
 
-from host_tests.support.cloud import World, topic
-from host_tests.support.rig import accounts_of, will_of
+from host_tests.support.gateway.cloud import World, topic
+from host_tests.support.gateway.rig import accounts_of, will_of
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import V311
 

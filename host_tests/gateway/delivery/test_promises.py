@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from host_tests.support.peer import Peer
-from host_tests.support.rig import SITE, Rig
+from host_tests.support.gateway.peer import Peer
+from host_tests.support.gateway.rig import SITE, Rig
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import V5, V311, Connect
 from wakepost_gateway.mqtt.properties import Properties

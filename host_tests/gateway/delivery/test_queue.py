@@ -7,7 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from host_tests.support.rig import Machine
+from host_tests.support.gateway.rig import Machine
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.services import Services

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from host_tests.support.rig import SITE, Rig
+from host_tests.support.gateway.rig import SITE, Rig
 from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Disconnect, Message, Will

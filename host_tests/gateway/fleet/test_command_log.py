@@ -1,6 +1,6 @@
 import pytest
 
-from host_tests.support.rig import SITE
+from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.fleet.commands import KEPT
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC
 

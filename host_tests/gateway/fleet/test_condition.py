@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from host_tests.support.rig import SITE
+from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.fleet import traces
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.store.accounts import Accounts, Device

@@ -5,7 +5,7 @@ import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from msgspec import structs
 
-from host_tests.support.rig import SITE
+from host_tests.support.gateway.rig import SITE
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 from librt.strings import BytesWriter
 
 from host_tests.support import vectors
-from host_tests.support.codec import contents, decode_all
-from host_tests.support.rig import publish_packet, will_of
+from host_tests.support.gateway.codec import contents, decode_all
+from host_tests.support.gateway.rig import publish_packet, will_of
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.decoder import Decoder

@@ -11,11 +11,11 @@ from random import Random
 
 import pytest
 
-from host_tests.support.paho import Paho
-from host_tests.support.peer import Peer
-from host_tests.support.processes import eventually, gateway_server, program
-from host_tests.support.rig import publish_packet
-from host_tests.support.wire import Wire, greeting
+from host_tests.support.gateway.peer import Peer
+from host_tests.support.gateway.rig import publish_packet
+from host_tests.support.gateway.wire import Wire, greeting
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import eventually, gateway_server, program
 from wakepost_gateway.mqtt.packets import Subscribe, Subscription
 
 DAY_S = 86_400

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import pytest
 
-from host_tests.support.paho import Paho
-from host_tests.support.processes import free_port, gateway_server, wakepost
-from host_tests.support.rig import publish_packet
-from host_tests.support.transports import SCHEMES, Everywhere
-from host_tests.support.wire import Wire, greeting
+from host_tests.support.gateway.rig import publish_packet
+from host_tests.support.gateway.transports import SCHEMES, Everywhere
+from host_tests.support.gateway.wire import Wire, greeting
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import free_port, gateway_server, wakepost
 
 
 def assert_one_clear_message(result, *words):

@@ -10,10 +10,10 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from host_tests.support.processes import eventually
-from host_tests.support.rig import publish_packet
-from host_tests.support.transports import SCHEMES, Everywhere
-from host_tests.support.wire import Wire, greeting
+from host_tests.support.gateway.rig import publish_packet
+from host_tests.support.gateway.transports import SCHEMES, Everywhere
+from host_tests.support.gateway.wire import Wire, greeting
+from host_tests.support.programs.processes import eventually
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import PINGREQ, PUBREC, PUBREL, Ack, Packet
 from wakepost_tools.provision.certificates import Authority

@@ -7,9 +7,9 @@ from random import Random
 
 import pytest
 
-from host_tests.support.paho import Paho
-from host_tests.support.processes import wakepost
-from host_tests.support.rig import Rig, will_of
+from host_tests.support.gateway.rig import Rig, will_of
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import wakepost
 from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.folder import DataFolder
 

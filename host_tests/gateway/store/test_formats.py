@@ -11,8 +11,8 @@ from string import ascii_lowercase
 
 import pytest
 
-from host_tests.support.cloud import URLS, World, topic
-from host_tests.support.rig import SITE, Machine, Rig, accounts_of, publish_packet, will_of
+from host_tests.support.gateway.cloud import URLS, World, topic
+from host_tests.support.gateway.rig import SITE, Machine, Rig, accounts_of, publish_packet, will_of
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import Ack

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from host_tests.support.rig import Rig
+from host_tests.support.gateway.rig import Rig
 from wakepost_gateway.store.database import Database
 
 MB = 1_000_000

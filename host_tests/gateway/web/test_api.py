@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from host_tests.support.paho import Paho
-from host_tests.support.processes import eventually
-from host_tests.support.web import SITE, STATE, open_request, report, request
+from host_tests.support.gateway.web import SITE, STATE, open_request, report, request
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import eventually
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.web.api.topics import SAMPLE_MESSAGES, STALL_S
 from wakepost_gateway.web.site import FOR_ANYONE, FOR_THE_OWNER, FOR_USERS

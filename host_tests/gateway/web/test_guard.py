@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.processes import wakepost
-from host_tests.support.rig import Rig
-from host_tests.support.web import (
+from host_tests.support.gateway.rig import Rig
+from host_tests.support.gateway.web import (
     PASSWORD,
     SITE,
     STATE,
@@ -20,6 +19,7 @@ from host_tests.support.web import (
     request,
     web_gateway,
 )
+from host_tests.support.programs.processes import wakepost
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.store.accounts import Device, digest
 from wakepost_gateway.store.folder import DataFolder

@@ -7,10 +7,10 @@ from unittest.mock import Mock
 
 import pytest
 
-from host_tests.support.bootloader import micropython_image
-from host_tests.support.processes import eventually
-from host_tests.support.serial_board import SerialBoard
-from host_tests.support.site import WIFI_PASSWORD, contents, refusal, run
+from host_tests.support.board.bootloader import micropython_image
+from host_tests.support.board.serial_board import SerialBoard
+from host_tests.support.programs.processes import eventually
+from host_tests.support.programs.site import WIFI_PASSWORD, contents, refusal, run
 from wakepost_tools.flash import flashing, programs
 
 

@@ -3,7 +3,7 @@ import hashlib
 import pytest
 from esptool.bin_image import LoadFirmwareImage
 
-from host_tests.support.bootloader import micropython_image, program_image
+from host_tests.support.board.bootloader import micropython_image, program_image
 from wakepost_boards import load_profile
 from wakepost_gateway.errors import UserError
 from wakepost_tools.flash.image import cached_image, check_image, fetch_image

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.site import WIFI_PASSWORD, contents, refusal, run
-from host_tests.support.terminal import converse
+from host_tests.support.programs.site import WIFI_PASSWORD, contents, refusal, run
+from host_tests.support.programs.terminal import converse
 from wakepost_tools.flash import compiler, flashing
 
 DEVICE_FILE = """\

@@ -7,11 +7,11 @@ import subprocess
 from pathlib import Path
 
 import wakepost_boards
-from host_tests.support.bootloader import micropython_image
-from host_tests.support.esp32 import Esp32
-from host_tests.support.processes import WAKEPOST, eventually, wakepost
-from host_tests.support.serial_board import SerialBoard
-from host_tests.support.site import WIFI_PASSWORD, Site, run
+from host_tests.support.board.bootloader import micropython_image
+from host_tests.support.board.esp32 import Esp32
+from host_tests.support.board.serial_board import SerialBoard
+from host_tests.support.programs.processes import WAKEPOST, eventually, wakepost
+from host_tests.support.programs.site import WIFI_PASSWORD, Site, run
 from wakepost_tools.provision.certificates import own_hosts
 
 SHT40_AT_25_DEGREES = {"68": {"read": "666693666693"}}

@@ -1,1 +1,1 @@
-from host_tests.support.web import module_web, start_web  # noqa: F401
+from host_tests.support.gateway.web import module_web, start_web  # noqa: F401

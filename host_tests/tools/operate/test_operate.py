@@ -3,10 +3,10 @@ import subprocess
 
 import pytest
 
-from host_tests.support.paho import Paho
-from host_tests.support.processes import WAKEPOST, gateway_server
-from host_tests.support.site import refusal, run
-from host_tests.support.web import SITE, STATE, report
+from host_tests.support.gateway.web import SITE, STATE, report
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import WAKEPOST, gateway_server
+from host_tests.support.programs.site import refusal, run
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.errors import UserError
 from wakepost_tools.api import Api, remove_device

@@ -5,8 +5,8 @@ import tomllib
 
 import pytest
 
-from host_tests.support.processes import WAKEPOST
-from host_tests.support.site import refusal, run
+from host_tests.support.programs.processes import WAKEPOST
+from host_tests.support.programs.site import refusal, run
 
 BAD_LOGIN, NOT_AUTHORISED = 0x86, 0x87
 

@@ -6,9 +6,9 @@ import pytest
 from cryptography.x509 import DNSName
 from cryptography.x509.verification import PolicyBuilder, Store
 
-from host_tests.support.paho import Paho
-from host_tests.support.site import contents, refusal, run
-from host_tests.support.terminal import converse
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.site import contents, refusal, run
+from host_tests.support.programs.terminal import converse
 from wakepost_gateway.config.schema import load_config
 from wakepost_tools.provision.certificates import hosts_of, read_certificate
 

@@ -10,8 +10,8 @@ from zipfile import ZipFile
 
 import pytest
 
-from host_tests.support.processes import eventually, program
-from host_tests.support.site import contents, refusal, run
+from host_tests.support.programs.processes import eventually, program
+from host_tests.support.programs.site import contents, refusal, run
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.store.accounts import Device, digest
 from wakepost_gateway.store.folder import DataFolder

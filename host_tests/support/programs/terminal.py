@@ -5,7 +5,7 @@ import select
 import subprocess
 from contextlib import suppress
 
-from host_tests.support.processes import WAKEPOST
+from host_tests.support.programs.processes import WAKEPOST
 
 
 def converse(arguments, answers):

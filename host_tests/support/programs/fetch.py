@@ -6,7 +6,7 @@ from pathlib import Path
 
 import rattler
 
-PROGRAMS = Path(__file__).parents[2] / ".programs"
+PROGRAMS = Path(__file__).parents[3] / ".programs"
 
 
 def fetch(folder, specs):

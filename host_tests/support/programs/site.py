@@ -3,8 +3,8 @@
 import pytest
 from click.testing import CliRunner
 
-from host_tests.support.paho import Paho
-from host_tests.support.processes import WAKEPOST, Server, eventually, free_port
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import WAKEPOST, Server, eventually, free_port
 from wakepost_tools.commands import accounts, flash, gateway, init, upkeep, wakepost  # noqa: F401
 
 WIFI_PASSWORD = "correct horse"

@@ -13,8 +13,8 @@ import threading
 import tty
 from contextlib import suppress
 
-from host_tests.support.bootloader import FLASH_SIZE, Bootloader
-from host_tests.support.processes import program
+from host_tests.support.board.bootloader import FLASH_SIZE, Bootloader
+from host_tests.support.programs.processes import program
 
 PRELUDE = """
 import os, sys, vfs

@@ -7,8 +7,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from host_tests.support.paho import Paho
-from host_tests.support.processes import eventually, gateway_server
+from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import eventually, gateway_server
 from wakepost_tools.provision.certificates import Authority, read_certificate
 
 SCHEMES = ["mqtt", "mqtts", "ws", "wss"]

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import wakepost_node
-from host_tests.support.processes import program
+from host_tests.support.programs.processes import program
 
 FIRMWARE = Path(wakepost_node.__file__).parent
 PARTS = Path(__file__).with_name("esp32_parts")

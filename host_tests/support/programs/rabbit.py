@@ -5,8 +5,8 @@ import secrets
 import signal
 import subprocess
 
-from host_tests.support.fetch import fetch
-from host_tests.support.processes import Server, eventually, free_port
+from host_tests.support.programs.fetch import fetch
+from host_tests.support.programs.processes import Server, eventually, free_port
 
 LOOPBACK = "-kernel inet_dist_use_interface {127,0,0,1} -start_epmd false"
 

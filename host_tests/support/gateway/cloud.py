@@ -5,7 +5,7 @@ The cloud is our own broker. `tamper` makes it behave like others.
 
 from collections import deque
 
-from host_tests.support.rig import SITE, Rig, publish_packet
+from host_tests.support.gateway.rig import SITE, Rig, publish_packet
 from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.aliases import IncomingAliases

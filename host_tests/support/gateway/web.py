@@ -10,7 +10,7 @@ import argon2
 import pytest
 
 from host_tests.conftest import starter
-from host_tests.support.processes import free_port, gateway_server
+from host_tests.support.programs.processes import free_port, gateway_server
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.store.accounts import User
 from wakepost_gateway.store.folder import DataFolder

@@ -4,7 +4,7 @@ import json
 import types
 from random import Random
 
-from host_tests.support.rig import SITE, Rig
+from host_tests.support.gateway.rig import SITE, Rig
 from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.config.types import BUILT_IN
 from wakepost_gateway.mqtt import packets

@@ -6,11 +6,11 @@ import subprocess
 from pathlib import Path
 from textwrap import dedent
 
-from host_tests.support.processes import WAKEPOST
+from host_tests.support.programs.processes import WAKEPOST
 from wakepost_tools.sim.scenario.plan import load_plan
 from wakepost_tools.sim.virtual.run import simulate
 
-SCENARIOS = Path(__file__).parents[1] / "sim" / "scenarios"
+SCENARIOS = Path(__file__).parents[2] / "sim" / "scenarios"
 
 
 def write_scenario(folder, text, gateway=None):

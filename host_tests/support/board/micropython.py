@@ -4,9 +4,9 @@ import subprocess
 from pathlib import Path
 
 import wakepost_node
-from host_tests.support.processes import program
+from host_tests.support.programs.processes import program
 
-PATH = f".frozen:{Path(wakepost_node.__file__).parents[1]}:{Path(__file__).parents[2]}"
+PATH = f".frozen:{Path(wakepost_node.__file__).parents[1]}:{Path(__file__).parents[3]}"
 
 
 def micropython(*arguments, path=PATH):

@@ -1,6 +1,6 @@
 """A client's side of QoS 1 and 2, written from section 4.3 of the standard, with a memory that never fails."""
 
-from host_tests.support.rig import publish_packet
+from host_tests.support.gateway.rig import publish_packet
 from wakepost_gateway.mqtt.packets import CONNACK, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Ack
 
 
