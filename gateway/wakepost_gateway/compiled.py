@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).parent
 
 # All that each message passes through. mypyc cannot compile a module that defines a msgspec struct.
 HOT = """
-    broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/traces store/journal runtime/clock runtime/timers services
+    broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/activity store/journal runtime/clock runtime/timers services
     client/connection client/rate_limiter client/reconnector client/window
     bridge/bridge bridge/meter bridge/spool/backlogs bridge/spool/spool
     bridge/uplink/aliases bridge/uplink/builder bridge/uplink/in_flight bridge/uplink/poison_detector

@@ -1,7 +1,7 @@
 import pytest
 
 from host_tests.support.gateway.rig import accounts_of
-from host_tests.support.gateway.transports import Everywhere
+from host_tests.support.gateway.transports import AllTransportsGateway
 from wakepost_gateway.store.folder import DataFolder
 
 
@@ -12,7 +12,7 @@ def gateway(tmp_path_factory):
     with DataFolder(folder / "data").edit_accounts() as accounts:
         wanted = accounts_of("certified", "umqtt", ayse=(["#", "$SYS/#"], ["#"]))
         accounts.devices, accounts.users = wanted.devices, wanted.users
-    with Everywhere(folder, anonymous=False) as running:
+    with AllTransportsGateway(folder, anonymous=False) as running:
         yield running
         assert "Traceback" not in running.server.log
 

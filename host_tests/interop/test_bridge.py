@@ -11,7 +11,7 @@ import pytest
 
 from host_tests.support.gateway.cloud import topic
 from host_tests.support.gateway.rig import SITE
-from host_tests.support.gateway.transports import Everywhere, client_certificate
+from host_tests.support.gateway.transports import AllTransportsGateway, client_certificate
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually, free_port, program, wakepost
 from wakepost_gateway.config.bridge import LinkSettings
@@ -24,7 +24,7 @@ from wakepost_tools.provision.certificates import Authority
 
 @pytest.fixture(scope="module")
 def everywhere(tmp_path_factory):
-    with Everywhere(tmp_path_factory.mktemp("cloud")) as cloud:
+    with AllTransportsGateway(tmp_path_factory.mktemp("cloud")) as cloud:
         yield cloud
 
 

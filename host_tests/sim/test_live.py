@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from host_tests.support.gateway.transports import Everywhere, client_certificate
+from host_tests.support.gateway.transports import AllTransportsGateway, client_certificate
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port, program, wakepost
 from host_tests.support.programs.sim import LiveFleet
@@ -49,7 +49,7 @@ def test_devices_log_in_over_tls_with_the_files_that_device_add_saves(site, engi
 
 
 def test_one_login_or_one_certificate_can_serve_the_fleet_and_a_wrong_one_is_named(tmp_path):
-    gateway = Everywhere(tmp_path, anonymous=False)
+    gateway = AllTransportsGateway(tmp_path, anonymous=False)
     run(
         "user",
         "add",

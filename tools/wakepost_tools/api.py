@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 
 from wakepost_gateway.config.schema import Config, load_config
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.web import local
+from wakepost_gateway.web import unix_socket
 
 PATIENCE_S = 120
 
@@ -60,11 +60,11 @@ class Api:
         return answer
 
     def _connect(self) -> HTTPConnection:
-        if not local.AVAILABLE:
+        if not unix_socket.AVAILABLE:
             raise NotRunning("This command needs a Unix socket. Run it on the gateway's own machine.")
         connection = HTTPConnection("localhost")
         try:
-            connection.sock = local.connect(self._data_dir)
+            connection.sock = unix_socket.connect(self._data_dir)
         except PermissionError:
             advice = "Run the command as the user who owns that folder, or with sudo."
             raise UserError(f"Cannot open the gateway's socket in {self._data_dir}. {advice}") from None

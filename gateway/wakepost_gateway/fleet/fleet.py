@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.config.home_assistant import HomeAssistantSettings
+from wakepost_gateway.fleet.activity import Activity, ActivityTracker
 from wakepost_gateway.fleet.commands import CommandLog
 from wakepost_gateway.fleet.discovery import Discovery
 from wakepost_gateway.fleet.payloads import (
@@ -20,7 +21,6 @@ from wakepost_gateway.fleet.payloads import (
     read_status,
     reading_from,
 )
-from wakepost_gateway.fleet.traces import Trace, Traces
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.store.records import CLOCK
 
@@ -31,7 +31,7 @@ MAX_INTERVAL_S = 7 * 86_400
 
 _NO_STATE = State()
 _UNREADABLE_STATE = State(errors={"state": "its state is not the JSON that the gateway expects"})
-_NO_TRACE = Trace()
+_NO_ACTIVITY = Activity()
 
 
 def grace_s(interval_s: float) -> float:
@@ -66,19 +66,19 @@ class Fleet:
         self._started_at = self._clock.now
         last_commit = broker.services.journal.get("clock")
         self._stopped_at = CLOCK.decode(last_commit).now if last_commit else self._started_at
-        self.traces = Traces(broker)
+        self.activity = ActivityTracker(broker)
         self.commands = CommandLog(broker, self.knows)
         self._discovery = Discovery(broker, home_assistant)
 
     def names(self) -> set[str]:
         """Those with a credential, and those that have reported without one."""
-        names = {*self._broker.access.accounts.devices, *self.traces.by_device}
+        names = {*self._broker.access.accounts.devices, *self.activity.by_device}
         if (site := self._broker.retained.tree.node(self.site)) is not None:
             names.update(name for name in site.children.keys() - names if self.knows(name))
         return names
 
     def knows(self, name: str) -> bool:
-        if name in self.traces.by_device or name in self._broker.access.accounts.devices:
+        if name in self.activity.by_device or name in self._broker.access.accounts.devices:
             return True
         is_level = bool(name) and "/" not in name
         return is_level and bool(self.retained(name, "status") or self.retained(name, "state"))
@@ -91,32 +91,32 @@ class Fleet:
         payload = self.retained(name, "state")
         return (read_state(payload) or _UNREADABLE_STATE) if payload else _NO_STATE
 
-    def trace(self, name: str) -> Trace:
-        return self.traces.by_device.get(name, _NO_TRACE)
+    def activity_of(self, name: str) -> Activity:
+        return self.activity.by_device.get(name, _NO_ACTIVITY)
 
     def condition(self, name: str) -> Condition:
-        state, trace = self.state(name), self.trace(name)
+        state, activity = self.state(name), self.activity_of(name)
         battery, signal, alarms = state.battery, state.signal, state.alarms
-        if trace.diagnostics and trace.diagnostics_at >= trace.state_at:
-            fresher = read_numbers(trace.diagnostics)
+        if activity.diagnostics and activity.diagnostics_at >= activity.state_at:
+            fresher = read_numbers(activity.diagnostics)
             battery, signal = fresher.get("battery", battery), fresher.get("signal", signal)
-        if trace.alarms:
-            levels = (alarms or {}) | trace.alarms
+        if activity.alarms:
+            levels = (alarms or {}) | activity.alarms
             alarms = {field: level for field, level in levels.items() if level != "ok"}
-        status, seen_at, due_at = self._whereabouts(name, state, trace)
+        status, seen_at, due_at = self._whereabouts(name, state, activity)
         return Condition(
             name, status, seen_at, due_at, state.interval_s, battery, signal, alarms, state.errors
         )
 
     def latest(self, name: str) -> Reading:
         """The last telemetry, with the last totals."""
-        trace = self.trace(name)
-        at, values = reading_from(trace.telemetry, trace.telemetry_at, self._clock)
-        return Reading(at, values | reading_from(trace.count, at, self._clock).values)
+        activity = self.activity_of(name)
+        at, values = reading_from(activity.telemetry, activity.telemetry_at, self._clock)
+        return Reading(at, values | reading_from(activity.count, at, self._clock).values)
 
     def history(self, name: str) -> list[Reading]:
         """Oldest first."""
-        history = self.trace(name).history
+        history = self.activity_of(name).history
         entries = zip(history.payloads, history.times, strict=True)
         readings = [reading_from(payload, came_at, self._clock) for payload, came_at in entries]
         return sorted(readings, key=lambda reading: reading.at)
@@ -125,19 +125,19 @@ class Fleet:
         """Clears all that the gateway and the cloud keep for a device, but for its credential."""
         self._discovery.withdraw(name)  # First, or Home Assistant would try to read the emptied topics.
         self._broker.forget_device(name)
-        self.traces.forget(name)
+        self.activity.forget(name)
         self.commands.forget(name)
 
     def _whereabouts(
-        self, name: str, state: State, trace: Trace
+        self, name: str, state: State, activity: Activity
     ) -> tuple[Status, float | None, float | None]:
         """The status, when the device was last seen, and when it is due."""
         now, session = self._clock.now, self._broker.sessions.by_client.get(name)
         if session is not None and session.connection is not None:
             return "awake", now, None
-        seen_at = None if trace is _NO_TRACE else trace.heard_at
+        seen_at = None if activity is _NO_ACTIVITY else activity.heard_at
         if session is not None:
-            seen_at = max(session.seen_at, trace.heard_at)
+            seen_at = max(session.seen_at, activity.heard_at)
         status = read_status(self.retained(name, "status"))
         if status is not None and not status.online:
             return "offline", seen_at, None

@@ -5,7 +5,7 @@ from typing import Literal
 from wakepost_gateway.store.records import Codec, Record
 
 
-class TraceRecord(Record):
+class ActivityRecord(Record):
     """`fleet/trace/DEVICE`"""
 
     heard_at: float
@@ -32,4 +32,4 @@ class CommandEntry(Record):
 
 
 COMMAND_ENTRIES = Codec(list[CommandEntry])
-TRACE = Codec(TraceRecord)
+ACTIVITY = Codec(ActivityRecord)

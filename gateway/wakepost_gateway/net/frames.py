@@ -6,21 +6,21 @@ from websockets.protocol import Event, Protocol, State
 FRAME_BYTES = 64_000  # Some peers refuse a larger frame, or read it slowly.
 
 
-def mqtt_bytes(event: Event) -> bytes | None:
+def frame_payload(event: Event) -> bytes | None:
     """What a frame carries, if it is one of those that carry MQTT."""
     if isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.CONT):
         return bytes(event.data)
     return None
 
 
-def framed(socket: Protocol, data: bytes) -> bytes:
+def to_frames(socket: Protocol, data: bytes) -> bytes:
     if socket.state is State.OPEN:
         for start in range(0, len(data), FRAME_BYTES):
             socket.send_binary(data[start : start + FRAME_BYTES])
     return b"".join(socket.data_to_send())
 
 
-def farewell(socket: Protocol) -> bytes:
+def close_frame(socket: Protocol) -> bytes:
     if socket.state is State.OPEN:
         socket.send_close(CloseCode.NORMAL_CLOSURE)
     return b"".join(socket.data_to_send())

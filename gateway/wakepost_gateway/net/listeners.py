@@ -39,17 +39,17 @@ class Certificates:
         cert, key, client_ca = self._files
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.num_tickets = 0  # No device can resume a session, and tickets cost radio time.
-        with loading(f"the certificate {cert} with the key {key}"):
+        with explain_load_errors(f"the certificate {cert} with the key {key}"):
             context.load_cert_chain(cert, key, password=b"")
         if client_ca is not None:
             context.verify_mode = ssl.CERT_OPTIONAL
-            with loading(f"the authority {client_ca}"):
+            with explain_load_errors(f"the authority {client_ca}"):
                 context.load_verify_locations(client_ca)
         return context
 
 
 @contextmanager
-def loading(what: str) -> Iterator[None]:
+def explain_load_errors(what: str) -> Iterator[None]:
     try:
         yield
     except ssl.SSLError as error:

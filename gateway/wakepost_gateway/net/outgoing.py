@@ -131,12 +131,12 @@ def tls_context(
     ca: Path | None = None, cert: Path | None = None, key: Path | None = None, alpn: str | None = None
 ) -> ssl.SSLContext:
     """It always verifies the server: by `ca` if that is given, and otherwise by the system's authorities."""
-    from wakepost_gateway.net.listeners import loading
+    from wakepost_gateway.net.listeners import explain_load_errors
 
-    with loading(f"the authority {ca}"):
+    with explain_load_errors(f"the authority {ca}"):
         context = ssl.create_default_context(cafile=ca)
     if cert is not None:
-        with loading(f"the certificate {cert} with the key {key or 'in it'}"):
+        with explain_load_errors(f"the certificate {cert} with the key {key or 'in it'}"):
             context.load_cert_chain(cert, key, password=b"")
     if alpn is not None:
         context.set_alpn_protocols([alpn])

@@ -10,7 +10,7 @@ from websockets.uri import parse_uri
 
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE
-from wakepost_gateway.net.frames import farewell, framed, mqtt_bytes
+from wakepost_gateway.net.frames import close_frame, frame_payload, to_frames
 from wakepost_gateway.net.outgoing import Outgoing
 
 
@@ -36,7 +36,7 @@ class OutgoingWebSocket(Outgoing):
     def data_received(self, data: bytes) -> None:
         self._socket.receive_data(data)
         for event in self._socket.events_received():
-            if (carried := mqtt_bytes(event)) is not None:
+            if (carried := frame_payload(event)) is not None:
                 super().data_received(carried)
         if self._socket.state is not State.CONNECTING or self._socket.handshake_exc:
             self._answered.set()
@@ -47,10 +47,10 @@ class OutgoingWebSocket(Outgoing):
         super().connection_lost(exc)
 
     def write(self, data: bytes) -> None:
-        super().write(framed(self._socket, data))
+        super().write(to_frames(self._socket, data))
 
     def close(self) -> None:
-        super().write(farewell(self._socket))
+        super().write(close_frame(self._socket))
         super().close()
 
     def _flush(self) -> None:

@@ -15,7 +15,7 @@ from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.frames import farewell, framed, mqtt_bytes
+from wakepost_gateway.net.frames import close_frame, frame_payload, to_frames
 from wakepost_gateway.net.stream import Stream
 
 SPARE_BYTES = 1_000_000  # A frame may hold several packets.
@@ -39,7 +39,7 @@ class WebSocketStream(Stream):
         for event in self._socket.events_received():
             if isinstance(event, Request):
                 self._shake_hands(event)
-            elif (carried := mqtt_bytes(event)) is not None:
+            elif (carried := frame_payload(event)) is not None:
                 self._undecoded = 0
                 super().data_received(carried)
             elif isinstance(event, Frame) and event.opcode is Opcode.TEXT:  # [MQTT-6.0.0-1]
@@ -50,12 +50,12 @@ class WebSocketStream(Stream):
         self._flush()
 
     def write(self, data: bytes) -> None:
-        super().write(framed(self._socket, data))
+        super().write(to_frames(self._socket, data))
 
     def close(self) -> None:
         if self._socket.state is not State.OPEN and self._undecoded > SMALL_GREETING:
             self._transport.abort()  # Its headers are not worth keeping while it lingers.
-        super().write(farewell(self._socket))
+        super().write(close_frame(self._socket))
         super().close()
 
     def _shake_hands(self, request: Request) -> None:

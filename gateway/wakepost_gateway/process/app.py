@@ -19,7 +19,7 @@ from wakepost_gateway.process.logs import EventLog
 from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_gateway.store.journal import StoreReader
-from wakepost_gateway.web import local
+from wakepost_gateway.web import unix_socket
 from wakepost_gateway.web.server import serving
 
 FAREWELL_S = 0.05  # For the last packets to leave before the loop stops.
@@ -49,7 +49,7 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
             if not driver.crashed.done():
                 driver.turn()
                 core.shut_down()
-                fleet.traces.save()
+                fleet.activity.save()
                 with suppress(UserError):  # The disk's failure has been reported.
                     await driver.durable()
                 await asyncio.sleep(FAREWELL_S)
@@ -59,8 +59,8 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
 async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
     """Serves until the block ends."""
     async with open_gateway(config) as gateway, AsyncExitStack() as stack:
-        if local.AVAILABLE:
-            socket = stack.enter_context(local.listening(config.data_dir))
+        if unix_socket.AVAILABLE:
+            socket = stack.enter_context(unix_socket.listening(config.data_dir))
             await stack.enter_async_context(serving(gateway, socket))
         if config.web is not None:
             certificates = _web_certificates(config.web)

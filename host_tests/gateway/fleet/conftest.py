@@ -22,7 +22,7 @@ class FleetRig(Rig):
     def stop(self, down_s):
         """A clean stop, and a start."""
         self.core.begin_turn()
-        self.fleet.traces.save()
+        self.fleet.activity.save()
         self.core.services.journal.require()
         self.settle()
         self.crash(down_s)

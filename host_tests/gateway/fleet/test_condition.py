@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from host_tests.support.gateway.rig import SITE
-from wakepost_gateway.fleet import traces
+from wakepost_gateway.fleet import activity
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.store.accounts import Accounts, Device
 
@@ -111,10 +111,10 @@ def test_the_last_reading_outlives_a_restart_with_its_age(rig):
 
 
 def test_readings_are_saved_once_in_a_while_and_then_the_disk_rests(rig):
-    count = traces.SAVED_A_TURN + 5
+    count = activity.SAVED_A_TURN + 5
     for number in range(2 * count):
         rig.broker.publish(Message(f"{SITE}/shed-{number % count}/telemetry", b'{"level":%d}' % number))
-    rig.wait(traces.SAVE_AFTER_S - 1)
+    rig.wait(activity.SAVE_AFTER_S - 1)
     assert rig.commits == []
     rig.wait(2)
     assert rig.core.deadline == float("inf")

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from host_tests.support.gateway.rig import publish_packet
-from host_tests.support.gateway.transports import SCHEMES, Everywhere
+from host_tests.support.gateway.transports import SCHEMES, AllTransportsGateway
 from host_tests.support.gateway.wire import Wire, greeting
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port, gateway_server, wakepost
@@ -35,7 +35,7 @@ def assert_mail_is_there(gateway):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_tells_clients_on_every_transport_and_exits_cleanly(tmp_path, number):
-    with Everywhere(tmp_path) as gateway, Wire(gateway.port("mqtt")), Wire(gateway.port("mqtts")):
+    with AllTransportsGateway(tmp_path) as gateway, Wire(gateway.port("mqtt")), Wire(gateway.port("mqtts")):
         leave_mail(gateway.server)
         clients = [gateway.paho(scheme) for scheme in SCHEMES]
         gateway.server.process.send_signal(number)
@@ -131,7 +131,7 @@ def test_a_client_cannot_forge_a_log_line(start_gateway):
 
 def test_no_client_can_flood_the_log(tmp_path):
     junk = [b"\xff" * 300, b"GET / HTTP/1.1\r\n\r\n", b"\x16\x03\x01\0\4junk", b"POST / HTTP/9\r\nx\r\n\r\n"]
-    with Everywhere(tmp_path) as gateway:
+    with AllTransportsGateway(tmp_path) as gateway:
         with Wire(gateway.port("mqtt")) as wire:
             wire.ask(greeting("x" * 1000))
             wire.ask(*[publish_packet("$SYS/" + "x" * 1000, qos=0)] * 2000, publish_packet("t"))

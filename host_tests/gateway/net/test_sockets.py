@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from host_tests.support.gateway.rig import publish_packet
-from host_tests.support.gateway.transports import SCHEMES, Everywhere
+from host_tests.support.gateway.transports import SCHEMES, AllTransportsGateway
 from host_tests.support.gateway.wire import Wire, greeting
 from host_tests.support.programs.processes import eventually
 from wakepost_gateway.mqtt.encoder import encode
@@ -24,7 +24,7 @@ DASHBOARD = "https://dashboard.example"
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    with Everywhere(tmp_path_factory.mktemp("sockets"), LIMITS, origins=[DASHBOARD]) as running:
+    with AllTransportsGateway(tmp_path_factory.mktemp("sockets"), LIMITS, origins=[DASHBOARD]) as running:
         yield running
         assert "Traceback" not in running.server.log
 

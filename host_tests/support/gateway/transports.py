@@ -14,7 +14,7 @@ from wakepost_tools.provision.certificates import Authority, read_certificate
 SCHEMES = ["mqtt", "mqtts", "ws", "wss"]
 
 
-class Everywhere:
+class AllTransportsGateway:
     """`server` is the process, and `urls` its listeners by scheme."""
 
     def __init__(self, folder, settings="", anonymous=True, origins=()):

@@ -84,7 +84,7 @@ async def show_device(call: ApiRequest) -> object:
     return _row(call, name) | {
         "registered": name in call.broker.access.accounts.devices,
         "state": read_object(fleet.retained(name, "state")),
-        "diagnostics": read_object(fleet.trace(name).diagnostics),
+        "diagnostics": read_object(fleet.activity_of(name).diagnostics),
         "config": config,
         "config_waits": bool(config) and (session is None or session.queued > 0),
         "history": series,

@@ -8,7 +8,7 @@ from typing import Final
 
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.fleet.payloads import read_alarm
-from wakepost_gateway.fleet.records import TRACE, TraceRecord
+from wakepost_gateway.fleet.records import ACTIVITY, ActivityRecord
 from wakepost_gateway.mqtt.packets import Message
 
 MAX_READING_BYTES: Final = 2048
@@ -42,15 +42,15 @@ class History:
         self._size += len(payload) + OBJECT_BYTES
 
 
-class Trace:
+class Activity:
     def __init__(self) -> None:
         self.heard_at = self.telemetry_at = self.diagnostics_at = self.state_at = 0.0
         self.telemetry = self.count = self.diagnostics = b""
         self.alarms: dict[str, str] | None = None  # The levels reported since the last `state`.
         self.history = History()
 
-    def record(self) -> TraceRecord:
-        return TraceRecord(
+    def record(self) -> ActivityRecord:
+        return ActivityRecord(
             self.heard_at,
             self.telemetry,
             self.telemetry_at,
@@ -61,22 +61,22 @@ class Trace:
             self.alarms,
         )
 
-    def restore(self, record: TraceRecord) -> None:
+    def restore(self, record: ActivityRecord) -> None:
         self.heard_at, self.state_at, self.alarms = record.heard_at, record.state_at, record.alarms
         self.telemetry, self.telemetry_at, self.count = record.telemetry, record.telemetry_at, record.count
         self.diagnostics, self.diagnostics_at = record.diagnostics, record.diagnostics_at
 
 
-class Traces:
+class ActivityTracker:
     def __init__(self, broker: Broker) -> None:
         self._clock, self._journal = broker.services.clock, broker.services.journal
         self._most: int = broker.limits.sessions
         self._name_at = len(broker.types.site) + 1
-        self.by_device: dict[str, Trace] = {}
+        self.by_device: dict[str, Activity] = {}
         self._share = 0
         for key, data in self._journal.scan(_KEY):
-            self._add(key[len(_KEY) :]).restore(TRACE.decode(data))
-        self._unsaved: dict[str, Trace] = {}
+            self._add(key[len(_KEY) :]).restore(ACTIVITY.decode(data))
+        self._unsaved: dict[str, Activity] = {}
         self._saving: list[str] = []  # What is left of the round that is under way.
         self._timer = broker.services.timers.new(self._save_some)
         for kind, watcher in [
@@ -99,56 +99,59 @@ class Traces:
 
     def _on_telemetry(self, message: Message) -> None:
         name, payload = message.topic[self._name_at : -_TELEMETRY_LENGTH], message.payload
-        if 0 < len(payload) <= MAX_READING_BYTES and (trace := self._hear(name)) is not None:
-            trace.telemetry, trace.telemetry_at = payload, trace.heard_at
-            trace.history.add(trace.heard_at, payload, self._share)
+        if 0 < len(payload) <= MAX_READING_BYTES and (activity := self._hear(name)) is not None:
+            activity.telemetry, activity.telemetry_at = payload, activity.heard_at
+            activity.history.add(activity.heard_at, payload, self._share)
 
     def _on_count(self, message: Message) -> None:
         name, payload = self._name(message), message.payload
-        if 0 < len(payload) <= MAX_READING_BYTES and (trace := self._hear(name)) is not None:
-            trace.count = payload
-            trace.history.add(trace.heard_at, payload, self._share)
+        if 0 < len(payload) <= MAX_READING_BYTES and (activity := self._hear(name)) is not None:
+            activity.count = payload
+            activity.history.add(activity.heard_at, payload, self._share)
 
     def _on_diagnostics(self, message: Message) -> None:
         payload = message.payload
-        if 0 < len(payload) <= MAX_READING_BYTES and (trace := self._hear(self._name(message))) is not None:
-            trace.diagnostics, trace.diagnostics_at = payload, trace.heard_at
+        if (
+            0 < len(payload) <= MAX_READING_BYTES
+            and (activity := self._hear(self._name(message))) is not None
+        ):
+            activity.diagnostics, activity.diagnostics_at = payload, activity.heard_at
 
     def _on_state(self, message: Message) -> None:
         name = self._name(message)
-        if message.payload and (trace := self._hear(name)) is not None:
-            trace.state_at = trace.heard_at
-            if trace.alarms:
-                trace.alarms = None
+        if message.payload and (activity := self._hear(name)) is not None:
+            activity.state_at = activity.heard_at
+            if activity.alarms:
+                activity.alarms = None
                 self._save(name)
 
     def _on_alarm(self, message: Message) -> None:
         name, alarm = self._name(message), read_alarm(message.payload)
-        if alarm is not None and (trace := self._hear(name)) is not None:
-            alarms = {**(trace.alarms or {}), alarm.field: alarm.level}
-            trace.alarms = dict(list(alarms.items())[-MAX_ALARMS:])
+        if alarm is not None and (activity := self._hear(name)) is not None:
+            alarms = {**(activity.alarms or {}), alarm.field: alarm.level}
+            activity.alarms = dict(list(alarms.items())[-MAX_ALARMS:])
             self._save(name)
 
     def _name(self, message: Message) -> str:
         return message.topic[self._name_at : message.topic.rindex("/")]
 
-    def _hear(self, name: str) -> Trace | None:
-        trace = self._unsaved.get(name)
-        if trace is None:
+    def _hear(self, name: str) -> Activity | None:
+        activity = self._unsaved.get(name)
+        if activity is None:
             if not name or (name not in self.by_device and len(self.by_device) >= self._most):
                 return None
             self._timer.set(min(self._timer.due_at, self._clock.now + SAVE_AFTER_S))
-            trace = self._unsaved[name] = self.by_device.get(name) or self._add(name)
-        trace.heard_at = self._clock.now
-        return trace
+            activity = self._unsaved[name] = self.by_device.get(name) or self._add(name)
+        activity.heard_at = self._clock.now
+        return activity
 
-    def _add(self, name: str) -> Trace:
-        trace = self.by_device[name] = Trace()
+    def _add(self, name: str) -> Activity:
+        activity = self.by_device[name] = Activity()
         self._share = min(MAX_SHARE, HISTORY_BYTES // len(self.by_device))
-        return trace
+        return activity
 
     def _save(self, name: str) -> None:
-        self._journal.put(_KEY + name, TRACE.encode(self._unsaved.pop(name).record()))
+        self._journal.put(_KEY + name, ACTIVITY.encode(self._unsaved.pop(name).record()))
 
     def _save_some(self) -> None:
         self._saving = self._saving or list(self._unsaved)
