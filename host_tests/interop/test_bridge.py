@@ -191,9 +191,9 @@ def test_local_traffic_is_unaffected_while_name_resolution_hangs(tmp_path, monke
         async with run_gateway(load_config(tmp_path / "wakepost.toml")) as gateway:
             heard = await asyncio.to_thread(talk, str(gateway.addresses[0]))
             gateway.driver.turn()
-            link = gateway.core.bridge.link
-            link.call.lost("its time is up")
-            while link.state != "connecting":
+            reconnector = gateway.core.bridge.reconnector
+            reconnector.connection.lost("its time is up")
+            while reconnector.state != "connecting":
                 await asyncio.sleep(0.05)
             await asyncio.sleep(0.1)
             return heard

@@ -52,7 +52,9 @@ class Bridge:
             services, types, Remap(settings.remap), self._meter, self.refused, publish, self._has_room
         )
         client_id = "wakepost-" + types.site.replace("/", "-")
-        self.link = Reconnector(services, settings, self, client_id, int(config.limits.maximum_packet_size))
+        self.reconnector = Reconnector(
+            services, settings, self, client_id, int(config.limits.maximum_packet_size)
+        )
         self._retained_resync = RetainedResync(services, types, retained, self._sender, self._session)
 
     def offer(self, message: Message, kind: MessageType, reserved: bool) -> None:
@@ -67,12 +69,12 @@ class Bridge:
         self._sender.wake()
 
     def status(self) -> BridgeStatus:
-        return report(self.link, self._sender, self._meter, self.refused.count)
+        return report(self.reconnector, self._sender, self._meter, self.refused.count)
 
     def shut_down(self) -> None:
-        if self.link.connection is not None and self.link.connection.open:
-            self._session.announce(self.link.connection, OFFLINE)
-        self.link.stop()
+        if self.reconnector.connection is not None and self.reconnector.connection.open:
+            self._session.announce(self.reconnector.connection, OFFLINE)
+        self.reconnector.stop()
         self._meter.save()
 
     # What the link tells its client.
@@ -105,7 +107,7 @@ class Bridge:
             self._downlink.receive(connection, packet)
 
     def refill(self) -> None:
-        if (connection := self.link.connection) is not None:
+        if (connection := self.reconnector.connection) is not None:
             self._downlink.follow_up(connection)
             self._meter.bill(connection.bill())
             self._sender.wake()

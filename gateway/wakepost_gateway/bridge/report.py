@@ -10,11 +10,11 @@ from wakepost_gateway.client.reconnector import Reconnector
 from wakepost_gateway.mqtt.packets import NEVER
 
 
-def report(link: Reconnector, sender: Sender, meter: Meter, refused: int) -> BridgeStatus:
+def report(reconnector: Reconnector, sender: Sender, meter: Meter, refused: int) -> BridgeStatus:
     meter.turn_month()
-    now, spool, counts = link.services.clock.now, sender.spool, meter.record
-    if link.failure is not None:
-        link.failure.ago_s = now - link.failed_at
+    now, spool, counts = reconnector.services.clock.now, sender.spool, meter.record
+    if reconnector.failure is not None:
+        reconnector.failure.ago_s = now - reconnector.failed_at
     builder = {name: list(lane.again) for name, lane in spool.lanes.items()}
     for parcel in sender.wire.builder.values():
         builder[parcel.metadata.type].append(parcel)
@@ -23,12 +23,12 @@ def report(link: Reconnector, sender: Sender, meter: Meter, refused: int) -> Bri
         for name, lane in spool.lanes.items()
     ]
     return BridgeStatus(
-        state=link.state,
-        url=str(link.addresses[0]),
-        since_s=now - link.changed_at,
-        retry_in_s=None if link.retry_at == NEVER else max(0.0, link.retry_at - now),
-        failure=link.failure,
-        connections=link.connections,
+        state=reconnector.state,
+        url=str(reconnector.addresses[0]),
+        since_s=now - reconnector.changed_at,
+        retry_in_s=None if reconnector.retry_at == NEVER else max(0.0, reconnector.retry_at - now),
+        failure=reconnector.failure,
+        connections=reconnector.connections,
         types=types,
         waiting=sum(each.waiting for each in types),
         spool_bytes=spool.size,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from wakepost_gateway.client.rate_limiter import MARGIN
-from wakepost_gateway.client.status import Blame, Failure
+from wakepost_gateway.client.status import Failure, FailureKind
 from wakepost_gateway.client.window import PATIENCE_S, Window
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.delivery.channel import Channel, Transport
@@ -48,11 +48,13 @@ _ROUTINE = (
 
 
 class ClientConnection:
-    def __init__(self, link: "Reconnector", address: Address, dial: Dial) -> None:
-        services, limits = link.services, link.limits
-        self._link = link
+    def __init__(self, reconnector: "Reconnector", address: Address, dial: Dial) -> None:
+        services, limits = reconnector.services, reconnector.limits
+        self._link = reconnector
         self._clock = services.clock
-        self._decoder = Decoder(link.version, link.incoming_size if link.version == V5 else MAX_PACKET_SIZE)
+        self._decoder = Decoder(
+            reconnector.version, reconnector.incoming_size if reconnector.version == V5 else MAX_PACKET_SIZE
+        )
         self._pings: deque[tuple[object, Callable[[], None] | None]] = deque()
         self._received = self._billed = 0
         self._timer = services.timers.new(self._watch)
@@ -65,7 +67,7 @@ class ClientConnection:
 
         # The terms. CONNACK may tighten them.
         shortest_s, longest_s = limits.keep_alive_s
-        self.keep_alive_s = min(max(int(link.settings.keep_alive), shortest_s), longest_s)
+        self.keep_alive_s = min(max(int(reconnector.settings.keep_alive), shortest_s), longest_s)
         self.maximum_qos = limits.maximum_qos
         self.receive_maximum = limits.receive_maximum
         self.alias_maximum = 0
@@ -73,8 +75,8 @@ class ClientConnection:
 
         self.window.sent("dial", 0)
         self.arm()
-        self.channel = Channel(services.flush_queue, dial(self), link.client.refill)
-        self.channel.version = link.version
+        self.channel = Channel(services.flush_queue, dial(self), reconnector.client.refill)
+        self.channel.version = reconnector.version
 
     @property
     def open(self) -> bool:
@@ -83,14 +85,20 @@ class ClientConnection:
     def connected(self, password: bytes | None = None) -> None:
         if self.over:
             return
-        link = self._link
+        reconnector = self._link
         connect = Connect(
-            link.client_id, False, self.keep_alive_s, None, None, link.settings.username, password
+            reconnector.client_id,
+            False,
+            self.keep_alive_s,
+            None,
+            None,
+            reconnector.settings.username,
+            password,
         )
-        expiry_s = min(int(link.settings.session_expiry), link.limits.session_expiry_s)
+        expiry_s = min(int(reconnector.settings.session_expiry), reconnector.limits.session_expiry_s)
         connect.properties.add(props.SESSION_EXPIRY, expiry_s)
-        connect.properties.add(props.MAXIMUM_PACKET_SIZE, link.incoming_size)
-        link.client.introduce(self, connect)
+        connect.properties.add(props.MAXIMUM_PACKET_SIZE, reconnector.incoming_size)
+        reconnector.client.introduce(self, connect)
         self.window.forget("dial")
         self.ask("connect", connect)
 
@@ -111,11 +119,11 @@ class ClientConnection:
             self.end(Failure("protocol", f"the cloud broke the protocol: {error.detail}", error.reason_code))
         self._link.client.refill()
 
-    def lost(self, cause: str, blame: Blame = "network") -> None:
+    def lost(self, cause: str, kind: FailureKind = "network") -> None:
         """The dial has failed, or the transport has closed."""
         if not self.over:
             self.channel.abandon()
-            self.end(Failure(blame, cause))
+            self.end(Failure(kind, cause))
 
     def ask(self, key: object, packet: Packet) -> None:
         """Sends a packet whose answer must come in time, and be reported to `window.answered`."""
@@ -174,11 +182,11 @@ class ClientConnection:
         told, limits, reason = connack.properties, self._link.limits, connack.reason
         self.window.answered("connect")
         if reason >= reasons.FAILURE:
-            blame: Blame = (
+            kind: FailureKind = (
                 "credentials" if reason in _CREDENTIALS else "busy" if reason in _BUSY else "protocol"
             )
             self._link.client.turned_away(reason)
-            self.end(Failure(blame, f"the cloud refused the connection: {_explain(connack)}", reason))
+            self.end(Failure(kind, f"the cloud refused the connection: {_explain(connack)}", reason))
             return
         self.opened_at = self._clock.now
         self.keep_alive_s = told.number(props.SERVER_KEEP_ALIVE, 0) or self.keep_alive_s  # [MQTT-3.2.2-21]
@@ -201,9 +209,9 @@ class ClientConnection:
         if reason == reasons.SESSION_TAKEN_OVER:
             self.useful = False
             text += f". Does something else connect as {self._link.client_id!r}?"
-        blame: Blame = "network" if reason in _ROUTINE else "busy" if reason in _BUSY else "protocol"
+        kind: FailureKind = "network" if reason in _ROUTINE else "busy" if reason in _BUSY else "protocol"
         self.channel.abandon()
-        self.end(Failure(blame, text, reason))
+        self.end(Failure(kind, text, reason))
 
     def _watch(self) -> None:
         if self._clock.now + 0.001 >= self.window.deadline:

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from wakepost_gateway.client.connection import ClientConnection, Dial
-from wakepost_gateway.client.status import Blame, Failure, State
+from wakepost_gateway.client.status import Failure, FailureKind, State
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER, V5, V311, Connack, Connect, Packet
@@ -12,7 +12,7 @@ from wakepost_gateway.services import Services
 LASTING_S = 45  # A connection that lives this long was a good one, even with nothing to do.
 
 # The first and the longest wait. Trying a dead link is free, but a refusal has cost a TLS handshake.
-WAITS_S: dict[Blame, tuple[float, float]] = {
+WAITS_S: dict[FailureKind, tuple[float, float]] = {
     "network": (1, 20),
     "busy": (2, 120),
     "protocol": (1, 120),
@@ -106,11 +106,11 @@ class Reconnector:
         if failure is not None:
             self._report(connection, failure)
         if self._dial is not None:
-            self._timer.set(now + self._wait_s("network" if failure is None else failure.blame))
+            self._timer.set(now + self._wait_s("network" if failure is None else failure.kind))
 
-    def _wait_s(self, blame: Blame) -> float:
+    def _wait_s(self, kind: FailureKind) -> float:
         """Each node is tried before the wait doubles. The jitter keeps a region's gateways from coming back as one."""
-        first_s, longest_s = WAITS_S[blame]
+        first_s, longest_s = WAITS_S[kind]
         rounds = max(0, self._failures - 1) // len(self.addresses)
         return min(first_s * 2.0 ** min(rounds, 16), longest_s) * self.services.host.random.uniform(1, 1.5)
 
@@ -119,7 +119,7 @@ class Reconnector:
         text = f"{'no connection to' if connection.opened_at == NEVER else 'lost'} {connection.address}: {failure.text}"
         if text not in self._reported:
             self._reported = {*list(self._reported)[:100], text}
-            urgent = failure.blame == "credentials"
+            urgent = failure.kind == "credentials"
             self.services.events.emit(
                 "alert" if urgent else "disconnect", text, self.client_id, failure.reason
             )

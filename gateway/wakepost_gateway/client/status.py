@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 State = Literal["connected", "connecting", "waiting", "stopped"]
-Blame = Literal[
+FailureKind = Literal[
     "network",  # The cloud was not reached, or the link broke.
     "busy",  # It answered, but cannot serve us now.
     "credentials",  # It does not accept ours, or we do not accept its certificate. Someone must act.
@@ -14,7 +14,7 @@ Blame = Literal[
 
 
 class Failure(Struct):
-    blame: Blame
+    kind: FailureKind = field(name="blame")  # Its name in the API.
     text: str
     reason: int = 0  # An MQTT reason code, or 0.
     ago_s: float = 0.0

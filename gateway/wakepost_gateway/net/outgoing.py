@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from wakepost_gateway.client.connection import ClientConnection
-from wakepost_gateway.client.status import Blame
+from wakepost_gateway.client.status import FailureKind
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.reader import read_text
 from wakepost_gateway.config.urls import Address
@@ -206,19 +206,19 @@ class OutgoingTransport:
         self._turn()
         self._connection.receive(data)
 
-    def _lost(self, cause: str, blame: Blame = "network") -> None:
+    def _lost(self, cause: str, kind: FailureKind = "network") -> None:
         self._turn()
-        self._connection.lost(cause, "credentials" if cause.startswith(DISTRUST) else blame)
+        self._connection.lost(cause, "credentials" if cause.startswith(DISTRUST) else kind)
 
 
 @asynccontextmanager
-async def dialling(driver: "Driver") -> AsyncIterator[None]:
+async def keep_bridge_connected(driver: "Driver") -> AsyncIterator[None]:
     """Keeps the gateway's bridge, if it has one, connected until the block ends."""
     bridge = driver.core.bridge
     if bridge is None:
         yield
         return
-    check_credentials(bridge.link.settings)
+    check_credentials(bridge.reconnector.settings)
     driver.turn()
-    bridge.link.start(partial(OutgoingTransport, bridge.link.settings, driver.turn))
+    bridge.reconnector.start(partial(OutgoingTransport, bridge.reconnector.settings, driver.turn))
     yield  # `Core.shut_down` hangs up.

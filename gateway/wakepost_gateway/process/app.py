@@ -13,7 +13,7 @@ from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_gateway.gateway import Gateway as Gateway
 from wakepost_gateway.net.driver import Driver
 from wakepost_gateway.net.listeners import Certificates, bind, certificates_of, listen
-from wakepost_gateway.net.outgoing import check_credentials, dialling
+from wakepost_gateway.net.outgoing import check_credentials, keep_bridge_connected
 from wakepost_gateway.net.system import System
 from wakepost_gateway.process.logs import EventLog
 from wakepost_gateway.store.accounts import Accounts
@@ -75,7 +75,7 @@ async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
             stack.callback(server.close)
             gateway.addresses.append(listener.address._replace(port=server.sockets[0].getsockname()[1]))
             gateway.certificates += [certificates] if certificates else []
-        await stack.enter_async_context(dialling(gateway.driver))
+        await stack.enter_async_context(keep_bridge_connected(gateway.driver))
         yield gateway
 
 

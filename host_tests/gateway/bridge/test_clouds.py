@@ -125,19 +125,19 @@ def test_the_wait_starts_near_a_second_and_doubles_with_jitter_to_a_cap():
 
 
 @pytest.mark.parametrize(
-    ("reason", "blame", "tries"),
+    ("reason", "kind", "tries"),
     [
         (reasons.BAD_USER_NAME_OR_PASSWORD, "credentials", range(5, 12)),
         (reasons.SERVER_BUSY, "busy", range(25, 40)),
     ],
 )
-def test_a_wrong_password_is_told_from_a_busy_server(reason, blame, tries):
+def test_a_wrong_password_is_told_from_a_busy_server(reason, kind, tries):
     world = World()
     turn_away(world, reason)
     world.run(3600)
-    assert (world.status.failure.blame, world.status.failure.reason) == (blame, reason)
+    assert (world.status.failure.kind, world.status.failure.reason) == (kind, reason)
     assert len(world.lines) in tries
-    assert bool(world.gateway.logged("alert")) == (blame == "credentials")
+    assert bool(world.gateway.logged("alert")) == (kind == "credentials")
 
 
 @pytest.mark.parametrize("status", ["true", "false"])

@@ -299,5 +299,5 @@ def test_a_cloud_that_breaks_the_protocol_costs_only_the_connection():
     world.drain()
     world.line.answer(publish_packet(topic("command"), alias=1))
     world.until(lambda: world.status.state == "waiting")
-    assert world.status.failure.blame == "protocol"
+    assert world.status.failure.kind == "protocol"
     world.drain()

@@ -170,7 +170,7 @@ class World:
         return seconds
 
     def _start_bridge(self):
-        self.bridge.link.start(lambda call: Line(self, call))
+        self.bridge.reconnector.start(lambda call: Line(self, call))
 
 
 class Line:

@@ -39,13 +39,17 @@ class Turns:
         self._due.set()
 
     async def run(self) -> None:
-        services, link, loop = self._services, self._unpacker.link, asyncio.get_running_loop()
+        services, reconnector, loop = self._services, self._unpacker.reconnector, asyncio.get_running_loop()
         while True:
             self._due.clear()
             services.timers.run(services.clock.now)
             services.flush_queue.flush(0)
-            if link.failure and link.failure.blame == "credentials" and not self._unpacker.subscribed:
-                raise UserError(f"Cannot unpack: {link.failure.text}.")
+            if (
+                reconnector.failure
+                and reconnector.failure.kind == "credentials"
+                and not self._unpacker.subscribed
+            ):
+                raise UserError(f"Cannot unpack: {reconnector.failure.text}.")
             at = services.clock.now if services.flush_queue.active else services.timers.next_at
             wait_s = 3600 if at == NEVER else services.clock.monotonic(at) - time.monotonic()
             alarm = loop.call_later(wait_s, self.turn)
@@ -79,11 +83,11 @@ async def _serve(settings: LinkSettings, site: str, group: str | None, state: St
     EventLog(services)
     unpacker = Unpacker(services, settings, site, group, state)
     turns = Turns(services, unpacker)
-    unpacker.link.start(partial(OutgoingTransport, settings, turns.turn))
+    unpacker.reconnector.start(partial(OutgoingTransport, settings, turns.turn))
     try:
         await turns.run()
     finally:
-        unpacker.link.stop()
+        unpacker.reconnector.stop()
         services.flush_queue.flush(0)
         await asyncio.sleep(FAREWELL_S)
         if unpacker.subscribed:

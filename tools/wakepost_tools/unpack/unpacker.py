@@ -81,7 +81,7 @@ class Unpacker:
         self._inbox: deque[Publish] = deque()  # Acknowledgements leave in this order [MQTT-4.6.0-2].
         self._job: Job | None = None
         self._timer = services.timers.new(self._work)
-        self.link = Reconnector(services, settings, self, "wakepost-unpack", packs.MAX_BYTES + 100_000)
+        self.reconnector = Reconnector(services, settings, self, "wakepost-unpack", packs.MAX_BYTES + 100_000)
         self.subscribed = False  # Ever.
         self.counts: Counter[str] = Counter()
 
@@ -119,7 +119,7 @@ class Unpacker:
         self._inbox.clear()
 
     def _work(self) -> None:
-        connection = self.link.connection
+        connection = self.reconnector.connection
         if connection is None or not connection.open:
             return
         while self._job is not None or self._inbox:
@@ -197,7 +197,7 @@ class Unpacker:
     def _refuse(self, connection: ClientConnection, publish: Publish, cause: str) -> None:
         self.counts["refused"] += 1
         self._services.events.emit("refusal", f"a pack {self._memory.keep(publish.message.payload)}: {cause}")
-        may_say_so = self.link.limits.takes_refusals
+        may_say_so = self.reconnector.limits.takes_refusals
         self._answer(connection, publish, reasons.PAYLOAD_FORMAT_INVALID if may_say_so else reasons.SUCCESS)
 
     def _answer(self, connection: ClientConnection, publish: Publish, reason: int) -> None:

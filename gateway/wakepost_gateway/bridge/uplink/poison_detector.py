@@ -78,7 +78,7 @@ class PoisonDetector:
         if self.in_control:
             self.in_control, self._strikes = False, 0.0
             self._doubts = min(self._doubts + 1, MAX_DOUBTS)
-        if not sent or failure.blame == "busy":
+        if not sent or failure.kind == "busy":
             return None
         again = sent[0] is self._suspect
         if not again:

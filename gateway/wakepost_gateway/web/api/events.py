@@ -86,5 +86,5 @@ def _event_json(call: ApiRequest, event: Event) -> dict[str, Any]:
 
 def _advice(call: ApiRequest, event: Event) -> str:
     """It is about this broker's clients. The same codes mean other things when the cloud gives them."""
-    is_client = event.client and (call.bridge is None or event.client != call.bridge.link.client_id)
+    is_client = event.client and (call.bridge is None or event.client != call.bridge.reconnector.client_id)
     return ADVICE.get(event.reason, "") if is_client and event.kind in ("refusal", "disconnect") else ""

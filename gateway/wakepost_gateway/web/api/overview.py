@@ -96,7 +96,7 @@ def _trouble(device: Condition, kind: str) -> str:
 
 def _of_uplink(uplink: BridgeStatus) -> Iterator[Problem]:
     if uplink.state != "connected":
-        needs_someone = uplink.failure is not None and uplink.failure.blame == "credentials"
+        needs_someone = uplink.failure is not None and uplink.failure.kind == "credentials"
         why = f": {uplink.failure.text[:200]}" if uplink.failure else ""
         yield Problem("critical" if needs_someone else "warning", f"The uplink is down{why}", "uplink")
     if uplink.refusing:

@@ -156,7 +156,7 @@ class Site:
         core = self.gateway.start()
         assert core.bridge is not None
         core.services.events.listeners.append(lambda event: self._report(event.client, event.text))
-        self.gateway.turn(core.bridge.link.start, self.uplink.dial)
+        self.gateway.turn(core.bridge.reconnector.start, self.uplink.dial)
 
     def _report(self, client: str, text: str) -> None:
         if self._trace and (client == self._trace.subject or client not in self.links):
