@@ -23,7 +23,7 @@ from wakepost_gateway.mqtt.packets import PINGREQ, Connect, Disconnect, Message,
 from wakepost_tools.api import Api
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker import throughput
-from wakepost_tools.bench.broker.contenders import Contender
+from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.broker.workloads import SITE, Workload, device_name
 
 ROUNDS = 5
@@ -165,7 +165,7 @@ def main(devices=5000, topics=100_000):
         print(f"{devices:,} devices, {topics:,} retained topics")
         populate(port, devices, topics)
         time_pages(browser, url)
-        time_load(browser, url, Contender(process.pid, port, None))
+        time_load(browser, url, BrokerProcess(process.pid, port, None))
         time_calls(Path(folder, "wakepost.toml"), port)
 
 

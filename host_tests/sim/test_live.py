@@ -8,7 +8,7 @@ from host_tests.support.gateway.transports import AllTransportsGateway, client_c
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port, program, wakepost
 from host_tests.support.programs.sim import LiveFleet
-from host_tests.support.programs.site import desk, run, site  # noqa: F401
+from host_tests.support.programs.site import run, site, workdir  # noqa: F401
 
 
 def live(url, *flags, devices=2):

@@ -3,12 +3,12 @@
 from msgspec import Struct
 
 from wakepost_gateway.client.status import Failure, State
-from wakepost_gateway.config.types import Priority, Way
+from wakepost_gateway.config.types import Direction, Priority
 
 
 class TypeStatus(Struct):
     name: str
-    way: Way
+    way: Direction
     priority: Priority
     waiting: int  # Messages that the cloud has not acknowledged.
     waiting_bytes: int

@@ -1,6 +1,6 @@
 """Keeps under the rates that a cloud allows. Some discard the excess without a word."""
 
-from wakepost_gateway.config.bridge import Profile
+from wakepost_gateway.config.bridge import CloudLimits
 from wakepost_gateway.runtime.clock import Clock
 
 MARGIN = 0.9  # The cloud's clock is not ours.
@@ -8,7 +8,7 @@ BURST_S = 0.04
 
 
 class RateLimiter:
-    def __init__(self, clock: Clock, limits: Profile) -> None:
+    def __init__(self, clock: Clock, limits: CloudLimits) -> None:
         self._clock = clock
         self._publishes = limits.publishes_a_second
         self._bytes = limits.bytes_a_second

@@ -17,7 +17,7 @@ MAX_PACK_MESSAGES = 20_000
 Name = Annotated[str, Meta(min_length=1, max_length=10_000)]
 
 
-class Profile(Struct, frozen=True):
+class CloudLimits(Struct, frozen=True):
     maximum_qos: int = 2
     maximum_packet_size: int = MAX_PACKET_SIZE
     receive_maximum: int = 65_535
@@ -32,8 +32,8 @@ class Profile(Struct, frozen=True):
 
 
 PROFILES = {
-    "standard": Profile(),
-    "aws": Profile(
+    "standard": CloudLimits(),
+    "aws": CloudLimits(
         maximum_qos=1,
         maximum_packet_size=128_000,
         receive_maximum=100,
@@ -45,7 +45,7 @@ PROFILES = {
         topic_levels=8,
         alpn_on_443="x-amzn-mqtt-ca",
     ),
-    "azure": Profile(
+    "azure": CloudLimits(
         maximum_qos=1,
         maximum_packet_size=512 * 1024,
         keep_alive_s=(1, 1160),
@@ -106,7 +106,7 @@ class LinkSettings(Table):
             raise ValueError(f"urls: the {error}") from None
 
     @property
-    def limits(self) -> Profile:
+    def limits(self) -> CloudLimits:
         profile = PROFILES[self.profile]
         return structs.replace(
             profile, publishes_a_second=self.publishes_a_second or profile.publishes_a_second

@@ -14,13 +14,13 @@ from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.mqtt.topics import check_filter, matches
 
 Qos = Annotated[int, Meta(ge=0, le=2)]
-Way = Literal["up", "down"]
+Direction = Literal["up", "down"]
 Priority = Literal["first", "normal", "last"]
 
 
 class MessageType(Struct, frozen=True):
     name: str
-    way: Way = "up"
+    way: Direction = "up"
     qos: int = 1
     retain: bool = False
     expiry: float | None = None  # Seconds, for a message that sets none of its own.
@@ -48,7 +48,7 @@ BUILT_IN = (
 class TypeSettings(Table):
     """A `[types.NAME]` table: what it sets overrides that row of `BUILT_IN`, or makes a new row."""
 
-    way: Way | None = None
+    way: Direction | None = None
     qos: Qos | None = None
     retain: bool | None = None
     expiry: Duration | None = None

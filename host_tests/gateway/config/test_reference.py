@@ -9,7 +9,7 @@ from msgspec import inspect
 from wakepost_boards import Profile
 from wakepost_gateway.config.reader import read_toml
 from wakepost_gateway.config.schema import Config
-from wakepost_tools.flash.device_file import DeviceFile
+from wakepost_tools.flash.plan.device_file import DeviceFile
 
 REFERENCE = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
 FILES = pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 
 from host_tests.support.gateway.peer import Peer
 from host_tests.support.gateway.rig import publish_packet
-from host_tests.support.gateway.wire import Wire, greeting
+from host_tests.support.gateway.wire import RawClient, connect_packet
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually, gateway_server, program
 from wakepost_gateway.mqtt.packets import Subscribe, Subscription
@@ -32,16 +32,16 @@ class Load:
         self.serials = count()
         self.peers = {name: Peer() for name in SENDERS | RECEIVERS}
         for name in self.peers:
-            with Wire(port) as wire:
-                wire.ask(greeting(name, DAY_S))
+            with RawClient(port) as wire:
+                wire.ask(connect_packet(name, DAY_S))
                 if name in RECEIVERS:
                     wire.ask(Subscribe(1, [Subscription(RECEIVERS[name], 2)]))
 
     def connect(self, stack, names):
-        self.wires = {name: stack.enter_context(Wire(self.port)) for name in names}
+        self.wires = {name: stack.enter_context(RawClient(self.port)) for name in names}
         for name, wire in self.wires.items():
             self.peers[name].forget_connection()
-            wire.send(greeting(name, DAY_S))
+            wire.send(connect_packet(name, DAY_S))
 
     def publish(self):
         for name, qos in SENDERS.items():
@@ -117,11 +117,11 @@ def test_the_sync_comes_before_the_acknowledgement(tmp_path):
     gateway.command = [program("strace"), "-Dfy", "-s", "5000", "-o", trace, *calls, *gateway.command]
     with ExitStack() as stack:
         stack.callback(gateway.start().kill)
-        wire = stack.enter_context(Wire(gateway.port))
-        wire.ask(greeting("away", DAY_S))
+        wire = stack.enter_context(RawClient(gateway.port))
+        wire.ask(connect_packet("away", DAY_S))
         wire.ask(Subscribe(1, [Subscription("queued", 2)]))
-        wire = stack.enter_context(Wire(gateway.port))
-        wire.ask(greeting("sender"))
+        wire = stack.enter_context(RawClient(gateway.port))
+        wire.ask(connect_packet("sender"))
         for name, qos, topic in [(b"AA", 1, "queued"), (b"BB", 2, "queued"), (b"CC", 1, "retained")]:
             # The packet identifier is printable, so that the acknowledgement can be found in the trace.
             wire.ask(
@@ -142,8 +142,8 @@ def test_a_full_disk_acknowledges_nothing_falsely_and_service_resumes_when_it_ha
     gateway, accepted, payloads = start_gateway(), [], (b"%20000d" % number for number in count())
 
     def post():
-        with Wire(gateway.port) as wire:
-            wire.ask(greeting("sender"))
+        with RawClient(gateway.port) as wire:
+            wire.ask(connect_packet("sender"))
             ack = wire.ask(publish_packet("t", payload := next(payloads)))
         reason = None if ack is None else ack.reason
         accepted.extend([payload] if reason == 0 else [])

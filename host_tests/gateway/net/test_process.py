@@ -10,7 +10,7 @@ import pytest
 
 from host_tests.support.gateway.rig import publish_packet
 from host_tests.support.gateway.transports import SCHEMES, AllTransportsGateway
-from host_tests.support.gateway.wire import Wire, greeting
+from host_tests.support.gateway.wire import RawClient, connect_packet
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port, gateway_server, wakepost
 
@@ -35,7 +35,11 @@ def assert_mail_is_there(gateway):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_tells_clients_on_every_transport_and_exits_cleanly(tmp_path, number):
-    with AllTransportsGateway(tmp_path) as gateway, Wire(gateway.port("mqtt")), Wire(gateway.port("mqtts")):
+    with (
+        AllTransportsGateway(tmp_path) as gateway,
+        RawClient(gateway.port("mqtt")),
+        RawClient(gateway.port("mqtts")),
+    ):
         leave_mail(gateway.server)
         clients = [gateway.paho(scheme) for scheme in SCHEMES]
         gateway.server.process.send_signal(number)
@@ -120,8 +124,8 @@ def test_accounts_take_effect_on_a_running_gateway_and_removal_disconnects(start
 
 def test_a_client_cannot_forge_a_log_line(start_gateway):
     gateway, forgery = start_gateway(), "x\n2027-01-01 00:00:00 ERROR alert: forged\r\x1b[2J\u2028\x85"
-    with Wire(gateway.port) as wire:
-        wire.ask(greeting(forgery))
+    with RawClient(gateway.port) as wire:
+        wire.ask(connect_packet(forgery))
         wire.ask(publish_packet("$SYS/" + forgery))
         wire.ask(publish_packet("#" + forgery))
     gateway.stop()
@@ -132,12 +136,12 @@ def test_a_client_cannot_forge_a_log_line(start_gateway):
 def test_no_client_can_flood_the_log(tmp_path):
     junk = [b"\xff" * 300, b"GET / HTTP/1.1\r\n\r\n", b"\x16\x03\x01\0\4junk", b"POST / HTTP/9\r\nx\r\n\r\n"]
     with AllTransportsGateway(tmp_path) as gateway:
-        with Wire(gateway.port("mqtt")) as wire:
-            wire.ask(greeting("x" * 1000))
+        with RawClient(gateway.port("mqtt")) as wire:
+            wire.ask(connect_packet("x" * 1000))
             wire.ask(*[publish_packet("$SYS/" + "x" * 1000, qos=0)] * 2000, publish_packet("t"))
         for scheme in SCHEMES:
             for data in junk * 25:
-                with Wire(gateway.port(scheme)) as wire, suppress(OSError):
+                with RawClient(gateway.port(scheme)) as wire, suppress(OSError):
                     wire.send(data)
                     wire.socket.shutdown(socket.SHUT_WR)
                     wire.socket.recv(1000)

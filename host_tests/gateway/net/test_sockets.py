@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 
 from host_tests.support.gateway.rig import publish_packet
 from host_tests.support.gateway.transports import SCHEMES, AllTransportsGateway
-from host_tests.support.gateway.wire import Wire, greeting
+from host_tests.support.gateway.wire import RawClient, connect_packet
 from host_tests.support.programs.processes import eventually
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import PINGREQ, PUBREC, PUBREL, Ack, Packet
@@ -39,8 +39,8 @@ def secure(wire, ca):
 
 
 def test_a_malformed_packet_closes_that_one_connection(gateway):
-    with gateway.paho("mqtt") as bystander, Wire(gateway.port("mqtt")) as wire:
-        wire.ask(greeting("culprit"))
+    with gateway.paho("mqtt") as bystander, RawClient(gateway.port("mqtt")) as wire:
+        wire.ask(connect_packet("culprit"))
         assert wire.ask(b"\x36\x00").reason == 0x81
         assert wire.receive() is None
         assert bystander.publish("t") < 0x80
@@ -48,16 +48,16 @@ def test_a_malformed_packet_closes_that_one_connection(gateway):
 
 @pytest.mark.parametrize("scheme", ["mqtt", "mqtts"])
 def test_a_client_still_writing_an_oversized_packet_learns_why_it_was_closed(gateway, scheme):
-    with Wire(gateway.port(scheme)) as wire:
+    with RawClient(gateway.port(scheme)) as wire:
         if scheme == "mqtts":
             secure(wire, gateway.authority.cert)
-        wire.ask(greeting("large"))
+        wire.ask(connect_packet("large"))
         assert wire.ask(publish_packet("t", bytes(20_000_000))).reason == 0x95
 
 
 def test_a_client_past_receive_maximum_can_answer_its_way_to_the_disconnect(gateway):
-    with Wire(gateway.port("mqtt")) as wire:
-        wire.ask(greeting("eager"))
+    with RawClient(gateway.port("mqtt")) as wire:
+        wire.ask(connect_packet("eager"))
         wire.send(*[publish_packet("t", qos=2, packet_id=number + 1) for number in range(4097)])
         while (packet := wire.receive()).kind == PUBREC:
             wire.send(Ack(PUBREL, packet.packet_id))
@@ -66,27 +66,27 @@ def test_a_client_past_receive_maximum_can_answer_its_way_to_the_disconnect(gate
 
 def test_a_socket_that_never_says_connect_is_closed_on_every_transport(gateway):
     with ExitStack() as stack:
-        wires = [stack.enter_context(Wire(gateway.port(scheme))) for scheme in SCHEMES]
+        wires = [stack.enter_context(RawClient(gateway.port(scheme))) for scheme in SCHEMES]
         assert [wire.socket.recv(1) for wire in wires] == [b""] * 4
     eventually(lambda: "a TLS handshake failed: it took too long" in gateway.server.log)
 
 
 def test_a_failed_tls_handshake_is_logged_with_its_likely_cause(gateway, tmp_path):
     (other := Authority(tmp_path)).create("another site")
-    with Wire(gateway.port("mqtts")) as wire, pytest.raises(ssl.SSLCertVerificationError):
+    with RawClient(gateway.port("mqtts")) as wire, pytest.raises(ssl.SSLCertVerificationError):
         secure(wire, other.cert)
     eventually(lambda: "does not trust this gateway's authority" in gateway.server.log)
-    with Wire(gateway.port("mqtts")) as wire:
-        wire.send(greeting("plain"))
+    with RawClient(gateway.port("mqtts")) as wire:
+        wire.send(connect_packet("plain"))
         eventually(lambda: "spoke without TLS" in gateway.server.log)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_a_subscriber_that_stops_reading_costs_bounded_memory_and_holds_nobody_up(gateway, scheme):
-    with gateway.paho(scheme, f"stuck {scheme}") as stuck, Wire(gateway.port("mqtt")) as sender:
+    with gateway.paho(scheme, f"stuck {scheme}") as stuck, RawClient(gateway.port("mqtt")) as sender:
         stuck.subscribe(scheme)
         stuck.client.loop_stop()
-        sender.ask(greeting("sender"))
+        sender.ask(connect_packet("sender"))
         before, burst = memory_of(gateway), [publish_packet(scheme, bytes(100_000), 0)] * 5
         for _ in range(200):
             assert sender.ask(*burst, publish_packet(scheme, bytes(100_000))).reason == 0
@@ -104,7 +104,7 @@ def websocket(gateway, origin=None, host="127.0.0.1"):
 
 
 def test_packets_need_not_line_up_with_frames(gateway):
-    data = encode(greeting("framed")) + encode(Packet(PINGREQ))
+    data = encode(connect_packet("framed")) + encode(Packet(PINGREQ))
     with websocket(gateway) as client:
         assert client.subprotocol == "mqtt"
         client.send(data[:1])
@@ -116,7 +116,7 @@ def test_packets_need_not_line_up_with_frames(gateway):
 
 def test_a_text_frame_closes_the_connection(gateway):
     with websocket(gateway) as client, pytest.raises(ConnectionClosed):
-        client.send(encode(greeting("text")).decode())
+        client.send(encode(connect_packet("text")).decode())
         client.recv(20)
 
 
@@ -138,5 +138,5 @@ def test_a_page_from_another_origin_is_turned_away(gateway, origin, host):
 @pytest.mark.parametrize("origin", [None, DASHBOARD, "http://127.0.0.1:{port}"])
 def test_a_program_or_an_allowed_page_is_let_in(gateway, origin):
     with websocket(gateway, origin and origin.format(port=gateway.port("ws"))) as client:
-        client.send(encode(greeting("page")))
+        client.send(encode(connect_packet("page")))
         assert client.recv(20)[:1] == b"\x20"

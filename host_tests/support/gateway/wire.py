@@ -8,11 +8,11 @@ from wakepost_gateway.mqtt.packets import V5, Connect
 from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
 
 
-def greeting(client_id, expiry_s=0, **fields):
+def connect_packet(client_id, expiry_s=0, **fields):
     return Connect(client_id, not expiry_s, properties=Properties([(SESSION_EXPIRY, expiry_s)]), **fields)
 
 
-class Wire:
+class RawClient:
     def __init__(self, port):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=20)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

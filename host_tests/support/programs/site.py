@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import WAKEPOST, Server, eventually, free_port
-from wakepost_tools.commands import accounts, flash, gateway, init, upkeep, wakepost  # noqa: F401
+from wakepost_tools.commands import accounts, flash, gateway, init, maintenance, wakepost  # noqa: F401
 
 WIFI_PASSWORD = "correct horse"
 
@@ -55,20 +55,20 @@ class Site(Server):
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch):
+def workdir(tmp_path, monkeypatch):
     """An empty current folder, on a computer that has flashed and downloaded nothing."""
     for variable in ("XDG_STATE_HOME", "XDG_CACHE_HOME", "HOME"):
         monkeypatch.setenv(variable, str(tmp_path / "home"))
     monkeypatch.setenv("WAKEPOST_WIFI_PASSWORD", WIFI_PASSWORD)
-    (folder := tmp_path / "desk").mkdir()
+    (folder := tmp_path / "workdir").mkdir()
     monkeypatch.chdir(folder)
     return folder
 
 
 @pytest.fixture
-def site(desk):
+def site(workdir):
     run("init", "--site", "acme/izmir", "--host", "localhost")
-    made = Site(desk)
+    made = Site(workdir)
     yield made
     if made.process:
         made.kill()

@@ -4,7 +4,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from host_tests.support.programs.site import desk, site  # noqa: F401
+from host_tests.support.programs.site import site, workdir  # noqa: F401
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from host_tests.support.board.bootloader import micropython_image
 from host_tests.support.board.serial_board import SerialBoard
 from host_tests.support.programs.processes import eventually
 from host_tests.support.programs.site import WIFI_PASSWORD, contents, refusal, run
-from wakepost_tools.flash import flashing, programs
+from wakepost_tools.flash import flashing
+from wakepost_tools.flash.board import programs
 
 
 @pytest.fixture(autouse=True)

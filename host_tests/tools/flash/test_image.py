@@ -6,13 +6,13 @@ from esptool.bin_image import LoadFirmwareImage
 from host_tests.support.board.bootloader import micropython_image, program_image
 from wakepost_boards import load_profile
 from wakepost_gateway.errors import UserError
-from wakepost_tools.flash.image import cached_image, check_image, fetch_image
+from wakepost_tools.flash.board.image import cached_image, check_image, fetch_image
 
 IMAGE = micropython_image("esp32")
 
 
 @pytest.fixture
-def profile(desk, image_url):
+def profile(workdir, image_url):
     profile = load_profile("esp32")
     profile.image.url, profile.image.sha256 = image_url, hashlib.sha256(IMAGE).hexdigest()
     return profile

@@ -12,7 +12,8 @@ import pytest
 
 from host_tests.support.programs.site import WIFI_PASSWORD, contents, refusal, run
 from host_tests.support.programs.terminal import converse
-from wakepost_tools.flash import compiler, flashing
+from wakepost_tools.flash import flashing
+from wakepost_tools.flash.plan import compiler
 
 DEVICE_FILE = """\
 board = "esp32c3"
@@ -49,8 +50,8 @@ def compile_once(monkeypatch):
 
 
 @pytest.fixture
-def kit(desk):
-    (folder := desk / "kit").mkdir()
+def kit(workdir):
+    (folder := workdir / "kit").mkdir()
     (folder / "device.toml").write_text(DEVICE_FILE)
     (folder / "soil.py").write_text('import machine\nUNITS = {"moisture": "%"}\n', encoding="utf-8-sig")
     (folder / "water.py").write_text("async def run(board, request): pass\n")
@@ -172,7 +173,7 @@ def test_a_board_that_is_pointed_at_loopback_gets_a_warning(site):
 
 
 @pytest.mark.parametrize("board", ["esp32", "esp32c3", "esp32c6", "esp32s3"])
-def test_the_manuals_sensors_suit_every_generic_board(desk, board):
+def test_the_manuals_sensors_suit_every_generic_board(workdir, board):
     manual = "".join(page.read_text() for page in Path(__file__).parents[3].glob("docs/*.md"))
     examples = re.findall(r"`(\w+:(?:pin|sda)=[\w=,]+)`", manual)
     assert examples

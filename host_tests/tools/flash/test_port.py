@@ -7,8 +7,8 @@ from serial.tools import list_ports
 from serial.tools.list_ports_common import ListPortInfo
 
 from wakepost_gateway.errors import UserError
-from wakepost_tools.flash import port
-from wakepost_tools.flash.port import Answer, Port
+from wakepost_tools.flash.board import port
+from wakepost_tools.flash.board.port import Answer, Port
 
 
 @pytest.fixture

@@ -13,19 +13,19 @@ from wakepost_gateway.config.schema import load_config
 from wakepost_tools.provision.certificates import hosts_of, read_certificate
 
 
-def test_with_no_terminal_it_asks_nothing_and_opens_nothing_by_accident(desk):
+def test_with_no_terminal_it_asks_nothing_and_opens_nothing_by_accident(workdir):
     run("init")
-    config = load_config(desk / "wakepost.toml")
+    config = load_config(workdir / "wakepost.toml")
     assert "is valid" in run("gateway", "--check")
     assert (config.site, config.bridge, config.web.address.loopback) == ("home", None, True)
     assert [(each.address.tls, each.address.loopback, each.anonymous) for each in config.listeners] == [
         (True, False, False),
         (False, True, False),
     ]
-    assert not [path for path in desk.rglob("*") if path.stat().st_mode & 0o077]
+    assert not [path for path in workdir.rglob("*") if path.stat().st_mode & 0o077]
 
 
-def test_at_a_terminal_it_asks_for_the_cloud_and_hides_the_password(desk):
+def test_at_a_terminal_it_asks_for_the_cloud_and_hides_the_password(workdir):
     answers = {
         "Site": "acme/izmir",
         "Cloud": "mqtts://cloud.example",
@@ -33,13 +33,13 @@ def test_at_a_terminal_it_asks_for_the_cloud_and_hides_the_password(desk):
         "Password": "open sesame",
     }
     shown = converse(["init"], answers)
-    bridge = load_config(desk / "wakepost.toml").bridge
+    bridge = load_config(workdir / "wakepost.toml").bridge
     assert (bridge.urls, bridge.username) == (["mqtts://cloud.example"], "pi")
     assert bridge.password_file.read_text() == "open sesame\n"
-    assert "open sesame" not in shown + (desk / "wakepost.toml").read_text()
+    assert "open sesame" not in shown + (workdir / "wakepost.toml").read_text()
 
 
-def test_the_cloud_can_be_given_as_options_and_its_text_stays_text(desk):
+def test_the_cloud_can_be_given_as_options_and_its_text_stays_text(workdir):
     user = 'a"b\\c\n[web]'
     urls = ["--cloud", "mqtts://a.example", "--cloud", "mqtts://b.example"]
     run(
@@ -53,17 +53,17 @@ def test_the_cloud_can_be_given_as_options_and_its_text_stays_text(desk):
         "-",
         stdin="pw\r\n",
     )
-    config = load_config(desk / "wakepost.toml")
+    config = load_config(workdir / "wakepost.toml")
     assert (config.site, config.bridge.username, len(config.bridge.urls)) == ('İz"mir{}', user, 2)
     assert config.bridge.password_file.read_text() == "pw\n"
     assert "is valid" in run("gateway", "--check")
 
 
 @pytest.mark.parametrize("name", ["wakepost.toml", "certs", "data", "admin.password"])
-def test_it_overwrites_nothing(desk, name):
-    (desk / name).write_text("mine")
+def test_it_overwrites_nothing(workdir, name):
+    (workdir / name).write_text("mine")
     assert f"{name} already exists" in refusal("init")
-    assert contents(desk) == {name: b"mine"}
+    assert contents(workdir) == {name: b"mine"}
 
 
 @pytest.mark.parametrize(
@@ -71,15 +71,15 @@ def test_it_overwrites_nothing(desk, name):
     [("--site", "a/#"), ("--cloud", "cloud.example"), ("--host", "pi:8883"), ("--cloud-user", "x")],
     ids=" ".join,
 )
-def test_a_bad_option_leaves_nothing_behind(desk, options):
+def test_a_bad_option_leaves_nothing_behind(workdir, options):
     refusal("init", *options)
-    assert not list(desk.iterdir())
+    assert not list(workdir.iterdir())
 
 
-def test_the_certificates_suit_a_clock_that_says_2000_and_an_address_that_changes(desk):
+def test_the_certificates_suit_a_clock_that_says_2000_and_an_address_that_changes(workdir):
     run("init")
-    authority, server = (read_certificate(desk / "certs" / name) for name in ("ca.pem", "server.pem"))
-    name = hosts_of(desk / "certs/server.pem")[0]
+    authority, server = (read_certificate(workdir / "certs" / name) for name in ("ca.pem", "server.pem"))
+    name = hosts_of(workdir / "certs/server.pem")[0]
     policy = PolicyBuilder().store(Store([authority])).time(datetime(2000, 1, 1, tzinfo=UTC))
     assert policy.build_server_verifier(DNSName(name)).verify(server, []) == [server, authority]
     assert name.endswith(".local") and authority.public_key().curve.name == "secp256r1"

@@ -47,6 +47,4 @@ def config_option(command: Command) -> Command:
     )(command)
 
 
-@wakepost.group()
-def bench() -> None:
-    """Measure Wakepost side by side with its peers."""
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from wakepost_gateway.errors import UserError
-from wakepost_tools.commands import config_option, wakepost
+from wakepost_tools.commands import config_option, json_option, wakepost
 from wakepost_tools.prompts import FILE, given_secret, has_terminal
 
 if TYPE_CHECKING:
     from wakepost_gateway.config.schema import Config
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def _load(config_path: Path) -> "Config":

@@ -63,8 +63,8 @@ def flash(
             "The flashing tools are not installed. Install Wakepost with its extra: wakepost[flash]"
         )
     from wakepost_tools.flash import flashing
-    from wakepost_tools.flash.port import Port
-    from wakepost_tools.flash.request import gather
+    from wakepost_tools.flash.board.port import Port
+    from wakepost_tools.flash.plan.request import gather
 
     named = click.get_current_context().get_parameter_source("config_path") is not ParameterSource.DEFAULT
     request = gather(options, beside_gateway=named or options["config_path"].exists())

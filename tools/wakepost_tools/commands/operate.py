@@ -4,10 +4,8 @@ from pathlib import Path
 
 import click
 
-from wakepost_tools.commands import config_option, wakepost
+from wakepost_tools.commands import config_option, json_option, wakepost
 from wakepost_tools.options import DURATION
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @wakepost.command()

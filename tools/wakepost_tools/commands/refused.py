@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from wakepost_gateway.errors import UserError
-from wakepost_tools.commands import config_option, wakepost
-from wakepost_tools.commands.operate import json_option
+from wakepost_tools.commands import config_option, json_option, wakepost
 
 numbers_argument = click.argument("numbers", nargs=-1, type=click.IntRange(1, 2**53))
 all_option = click.option("--all", "every", is_flag=True, help="Every message that is set aside.")

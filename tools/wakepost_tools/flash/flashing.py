@@ -15,12 +15,12 @@ from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
-from wakepost_tools.flash import board, image, programs
-from wakepost_tools.flash.board import Survey
-from wakepost_tools.flash.compiler import bytecode_version, compile_firmware
-from wakepost_tools.flash.plan import Plan, make_plan, parse_settings
-from wakepost_tools.flash.port import Answer, Port
-from wakepost_tools.flash.request import Request
+from wakepost_tools.flash.board import image, installer, programs
+from wakepost_tools.flash.board.installer import Survey
+from wakepost_tools.flash.board.port import Answer, Port
+from wakepost_tools.flash.plan.compiler import bytecode_version, compile_firmware
+from wakepost_tools.flash.plan.files import Plan, make_plan, parse_settings
+from wakepost_tools.flash.plan.request import Request
 from wakepost_tools.prompts import has_terminal
 from wakepost_tools.provision.files import read_bytes, write_private
 from wakepost_tools.provision.provisioning import device_types
@@ -60,13 +60,13 @@ def flash(request: Request, handling: Handling) -> None:
 
     plan = make_plan(request, profile, previous, firmware)
     with _step("Copying the firmware") as progress:
-        changed = board.install(port.name, plan, found, progress)
+        changed = installer.install(port.name, plan, found, progress)
     click.echo(f"Verified {len(plan.files)} files, of which {changed} were new or changed.")
-    for path, aside in board.in_the_way(plan, found):
+    for path, aside in installer.in_the_way(plan, found):
         click.echo(f"The board's own {path} is kept as {aside}.")
     plan.register()  # Only now, so that a run that ends early leaves the name free for the next.
     write_private(_record(plan.values["name"]), b"")
-    board.restart(port.name)
+    installer.restart(port.name)
     click.echo(plan.describe())
 
 
@@ -127,7 +127,7 @@ def _reach(request: Request, handling: Handling) -> tuple[Survey | None, str]:
         chip = programs.identify_chip(port.name)
         if handling.erase or port.knock(BOOT_S) is not Answer.PROMPT:
             return None, chip
-    found = board.survey(port.name)
+    found = installer.survey(port.name)
     return found, found.chip
 
 
@@ -138,7 +138,7 @@ def _sent_back_to_work(port: Port, found: Survey | None) -> Iterator[None]:
         yield
     except (UserError, click.Abort):
         if found and found.settings:
-            board.restart(port.name)
+            installer.restart(port.name)
         raise
 
 
@@ -176,7 +176,7 @@ def _install_micropython(profile: Profile, handling: Handling) -> Survey:
         with _step("Erasing, and writing MicroPython" if erase else "Writing MicroPython") as progress:
             programs.write_image(port.name, profile, path, erase, progress)
         if (answer := port.knock(FIRST_BOOT_S)) is Answer.PROMPT:
-            return board.survey(port.name)
+            return installer.survey(port.name)
         if erase or answer is not Answer.BAD_FILE_SYSTEM:
             break
     raise UserError(

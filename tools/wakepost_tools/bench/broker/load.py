@@ -12,7 +12,7 @@ from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Connect, Disconnect, Message, Publish, Subscribe, Subscription
 from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
-from wakepost_tools.bench.broker.wire import TIMEOUT_S, Run, Wire
+from wakepost_tools.bench.broker.connection import TIMEOUT_S, Run, Wire
 from wakepost_tools.bench.broker.workloads import SITE, Workload, device_name, topic_of
 
 SECRET = b"the same for every device"

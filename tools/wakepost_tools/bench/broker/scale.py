@@ -11,11 +11,11 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Disconnect, Message, Packet, Publish, Subscribe, Subscription
-from wakepost_tools.bench.broker import contenders
-from wakepost_tools.bench.broker.contenders import Contender
+from wakepost_tools.bench.broker import brokers
+from wakepost_tools.bench.broker.brokers import BrokerProcess
+from wakepost_tools.bench.broker.connection import TIMEOUT_S, Wire
 from wakepost_tools.bench.broker.load import connect_packet
 from wakepost_tools.bench.broker.throughput import Starter, measure
-from wakepost_tools.bench.broker.wire import TIMEOUT_S, Wire
 from wakepost_tools.bench.broker.workloads import SITE, Workload, device_name, topic_of
 from wakepost_tools.programs import find_program
 
@@ -50,7 +50,7 @@ def sleepers(count: int, start: Starter, folder: Path) -> Findings:
         for first in range(0, count, AT_ONCE):
             _leave(_arrive(broker, range(first, first + AT_ONCE), _subscribing, packets.SUBACK))
         yield "memory, MB", broker.memory_mb()
-    if start is contenders.wakepost:  # Mosquitto has kept nothing.
+    if start is brokers.wakepost:  # Mosquitto has kept nothing.
         started = time.monotonic()
         with start(folder, Workload()):
             yield "restart, s", time.monotonic() - started
@@ -85,7 +85,7 @@ def retained(count: int, start: Starter, folder: Path) -> Findings:
 
 def slow_disk(start: Starter, folder: Path) -> Findings:
     """strace makes each sync take as long as an SD card's can."""
-    if start is contenders.wakepost:
+    if start is brokers.wakepost:
         strace = [
             find_program("strace", "Install it to slow the disk."),
             "-DDf",
@@ -94,7 +94,7 @@ def slow_disk(start: Starter, folder: Path) -> Findings:
         ]
         slowly = [*strace, "--trace=fsync,fdatasync", f"--inject=fsync,fdatasync:delay_exit={SLOW_SYNC_US}"]
         workload = Workload(publishers=1000, window=1, durable=True)
-        with contenders.wakepost(folder, workload, slowly) as broker:
+        with brokers.wakepost(folder, workload, slowly) as broker:
             yield "durable deliveries a second", measure(broker, workload, 5).delivered_per_s
 
 
@@ -108,7 +108,9 @@ def _reporting(number: int) -> bytes:
     return _subscribing(number) + encode(Publish(Message(topic_of(number), b"x" * 64), 1, False, 2))
 
 
-def _arrive(broker: Contender, numbers: range, greeting: Callable[[int], bytes], answer: int) -> list[Wire]:
+def _arrive(
+    broker: BrokerProcess, numbers: range, greeting: Callable[[int], bytes], answer: int
+) -> list[Wire]:
     wires = []
     for number in numbers:
         wires.append(Wire(broker.port))

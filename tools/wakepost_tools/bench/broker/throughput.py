@@ -7,14 +7,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wakepost_gateway.errors import UserError
-from wakepost_tools.bench.broker import contenders
-from wakepost_tools.bench.broker.contenders import Contender
+from wakepost_tools.bench.broker import brokers
+from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.broker.load import Load
 from wakepost_tools.bench.broker.workloads import Workload
 
-Starter = Callable[[Path, Workload], AbstractContextManager[Contender]]
+Starter = Callable[[Path, Workload], AbstractContextManager[BrokerProcess]]
 
-BROKERS: dict[str, Starter] = {"Wakepost": contenders.wakepost, "Mosquitto": contenders.mosquitto}
+BROKERS: dict[str, Starter] = {"Wakepost": brokers.wakepost, "Mosquitto": brokers.mosquitto}
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Figures:
     disk_bytes: float
 
 
-def measure(broker: Contender, workload: Workload, seconds: float) -> Figures:
+def measure(broker: BrokerProcess, workload: Workload, seconds: float) -> Figures:
     """Raises `UserError` if any message went missing, since such a run does not count."""
     with closing(Load(workload, broker.port, broker.tls)) as load:
         load.connect()

@@ -12,9 +12,9 @@ import click
 
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_tools.bench import servers
-from wakepost_tools.bench.broker.contenders import Contender
+from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.uplink.readings import Reading, generate, site_of
-from wakepost_tools.bench.uplink.stage import Client, Setup, staged, starter, wait_for
+from wakepost_tools.bench.uplink.testbed import Client, Setup, staged, starter, wait_for
 
 ROW = "{:<52} {:>10} {:>10}"
 SLOW_BYTES_A_SECOND = 8000
@@ -113,7 +113,7 @@ class Trials:
                     device.publish(self._readings[: count - sent])
             began_at = time.monotonic()
             with start() as process, closing(Client(port)):
-                return time.monotonic() - began_at, Contender(process.pid, port, None).memory_mb()
+                return time.monotonic() - began_at, BrokerProcess(process.pid, port, None).memory_mb()
 
         for count in SPOOLED // 10, SPOOLED:
             ours, theirs = restart(Setup(), count), restart(MOSQUITTO, count)

@@ -44,9 +44,9 @@ def readings(client, count):
     return [json.loads(payload) for payload in client.payloads(count)]
 
 
-def test_the_whole_way(desk, tmp_path, image_url, request):
+def test_the_whole_way(workdir, tmp_path, image_url, request):
     assert wakepost("init", "--site", "acme/izmir").returncode == 0
-    site = Site(desk).start()
+    site = Site(workdir).start()
     request.addfinalizer(site.kill)
     serial = SerialBoard(tmp_path / "board")
     request.addfinalizer(serial.close)

@@ -16,7 +16,7 @@ from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Ack, Connect, Message, Packet, Publish, Subscribe, Subscription
 from wakepost_tools.bench import servers
-from wakepost_tools.bench.broker.contenders import Contender
+from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.uplink.readings import Reading
 from wakepost_tools.bench.uplink.relay import Relay
 
@@ -81,8 +81,8 @@ class Stage:
     relay: Relay
     device: Client
     consumer: Client
-    edge: Contender
-    unpack: Contender | None
+    edge: BrokerProcess
+    unpack: BrokerProcess | None
 
     def collect(self, readings: Sequence[Reading]) -> None:
         """Returns when all have reached the consumer."""
@@ -103,10 +103,12 @@ def staged(scratch: Path, site: str, setup: Setup) -> Iterator[Stage]:
         stack.enter_context(servers.mosquitto(Path(mkdtemp(dir=scratch)), cloud_port, settings))
         unpack = None
         if setup.pack_messages:
-            unpack = Contender(stack.enter_context(_unpack(scratch, site, cloud_port)).pid, cloud_port, None)
+            unpack = BrokerProcess(
+                stack.enter_context(_unpack(scratch, site, cloud_port)).pid, cloud_port, None
+            )
         edge = stack.enter_context(starter(scratch, site, setup, port, relay.port)())
         stack.callback(relay.close)
-        stage = Stage(relay, Client(port), Client(cloud_port), Contender(edge.pid, port, None), unpack)
+        stage = Stage(relay, Client(port), Client(cloud_port), BrokerProcess(edge.pid, port, None), unpack)
         stack.callback(stage.device.close)
         stack.callback(stage.consumer.close)
         stage.consumer.subscribe(f"{site}/+/+")

@@ -11,8 +11,8 @@ from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.config.urls import parse_url
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.accounts import digest
-from wakepost_tools.flash.device_file import Broker
-from wakepost_tools.flash.request import Request
+from wakepost_tools.flash.plan.device_file import Broker
+from wakepost_tools.flash.plan.request import Request
 from wakepost_tools.provision.accounts import check_device, read_accounts
 from wakepost_tools.provision.files import read_bytes
 from wakepost_tools.provision.provisioning import Provisioning, new_secret, provisioning, provisioning_for

@@ -21,7 +21,7 @@ from wakepost_tools.provision.certificates import Authority
 
 
 @dataclass(frozen=True)
-class Contender:
+class BrokerProcess:
     pid: int
     port: int
     tls: ssl.SSLContext | None
@@ -44,7 +44,7 @@ class Contender:
 
 
 @contextmanager
-def wakepost(folder: Path, workload: Workload, under: Sequence[str] = ()) -> Iterator[Contender]:
+def wakepost(folder: Path, workload: Workload, under: Sequence[str] = ()) -> Iterator[BrokerProcess]:
     """With its default settings."""
     port, tls = servers.free_port(), _certify(folder, workload)
     settings = f'site = "{SITE}"\n[[listeners]]\nurl = "{workload.scheme}://127.0.0.1:{port}"\n'
@@ -56,11 +56,11 @@ def wakepost(folder: Path, workload: Workload, under: Sequence[str] = ()) -> Ite
     else:
         settings += "anonymous = true\n"
     with servers.gateway(folder, port, settings, under) as process:
-        yield Contender(process.pid, port, tls)
+        yield BrokerProcess(process.pid, port, tls)
 
 
 @contextmanager
-def mosquitto(folder: Path, workload: Workload) -> Iterator[Contender]:
+def mosquitto(folder: Path, workload: Workload) -> Iterator[BrokerProcess]:
     """Tuned, and with nothing on disk."""
     port, tls = servers.free_port(), _certify(folder, workload)
     settings = f"listener {port} 127.0.0.1\n"
@@ -75,7 +75,7 @@ def mosquitto(folder: Path, workload: Workload) -> Iterator[Contender]:
     else:
         settings += "allow_anonymous true\n"
     with servers.mosquitto(folder, port, settings) as process:
-        yield Contender(process.pid, port, tls)
+        yield BrokerProcess(process.pid, port, tls)
 
 
 def _certify(folder: Path, workload: Workload) -> ssl.SSLContext | None:

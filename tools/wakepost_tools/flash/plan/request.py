@@ -11,7 +11,7 @@ from wakepost_boards import Profile, load_profile
 from wakepost_gateway.config.reader import read_table, read_toml
 from wakepost_gateway.config.schema import Config, load_config
 from wakepost_gateway.errors import UserError
-from wakepost_tools.flash.device_file import DRIVER_KEYS, DeviceFile, Sensor, given
+from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, given
 from wakepost_tools.prompts import ask, given_secret, has_terminal
 from wakepost_tools.provision.provisioning import Provisioning, check_name
 

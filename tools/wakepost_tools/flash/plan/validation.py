@@ -12,7 +12,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_node.config import check_config
 from wakepost_node.sensors import fields, label
 from wakepost_node.settings import Settings
-from wakepost_tools.flash.device_file import DRIVER_KEYS
+from wakepost_tools.flash.plan.device_file import DRIVER_KEYS
 
 _SHARED = ("sda", "scl", "the 1-Wire bus")
 _TWO_WAKE_SOURCES = ("esp32", "esp32s2", "esp32s3")

@@ -11,11 +11,11 @@ import msgspec
 
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
-from wakepost_tools.flash import on_board
-from wakepost_tools.flash.compiler import FIRMWARE_FOLDER, MAIN
-from wakepost_tools.flash.identity import CREDENTIAL_FILES
-from wakepost_tools.flash.plan import Plan
-from wakepost_tools.flash.programs import chip_name, mpremote
+from wakepost_tools.flash.board import on_board
+from wakepost_tools.flash.board.programs import chip_name, mpremote
+from wakepost_tools.flash.plan.compiler import FIRMWARE_FOLDER, MAIN
+from wakepost_tools.flash.plan.files import Plan
+from wakepost_tools.flash.plan.identity import CREDENTIAL_FILES
 
 OLDEST_MICROPYTHON = (1, 26)
 PIECE_BYTES = 3072  # A script holds at most two, so that a board with little free memory can compile it.

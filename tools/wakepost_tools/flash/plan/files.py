@@ -13,11 +13,11 @@ from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
-from wakepost_tools.flash.compiler import FIRMWARE_FOLDER, compile_file
-from wakepost_tools.flash.device_file import DRIVER_KEYS, DeviceFile, Sensor, given
-from wakepost_tools.flash.identity import FILE_KEYS, KEYS, Identity, identity_for
-from wakepost_tools.flash.request import Request, ask_for_the_rest
-from wakepost_tools.flash.wiring import check_settings
+from wakepost_tools.flash.plan.compiler import FIRMWARE_FOLDER, compile_file
+from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, given
+from wakepost_tools.flash.plan.identity import FILE_KEYS, KEYS, Identity, identity_for
+from wakepost_tools.flash.plan.request import Request, ask_for_the_rest
+from wakepost_tools.flash.plan.validation import check_settings
 from wakepost_tools.provision import accounts
 
 _NETWORK_KEYS = ("wifi", "cellular")

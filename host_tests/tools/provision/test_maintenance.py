@@ -89,7 +89,7 @@ def test_a_bad_backup_changes_nothing(site, flaw):
         backup.write_bytes(data if flaw == "flipped" else data[:-100])
     before = contents(site.folder.parent)
     assert "Nothing was changed" in refusal("restore", backup)
-    assert {**contents(site.folder.parent), "desk/data/lock": b""} == {**before, "desk/data/lock": b""}
+    assert {**contents(site.folder.parent), "workdir/data/lock": b""} == {**before, "workdir/data/lock": b""}
 
 
 def test_a_renewed_certificate_is_served_at_once_under_the_same_authority(site):
@@ -138,13 +138,13 @@ def test_under_systemd_it_reports_ready_feeds_the_watchdog_and_reloads_on_sighup
         reading.result()
 
 
-def test_the_unit_passes_systemds_own_checks_even_from_an_awkward_folder(desk):
+def test_the_unit_passes_systemds_own_checks_even_from_an_awkward_folder(workdir):
     analyze = program("systemd-analyze")
-    config = desk / "my 100% $HOME" / "wakepost.toml"
+    config = workdir / "my 100% $HOME" / "wakepost.toml"
     run("init", "-c", config)
     run("systemd", "-c", config)
     verified = subprocess.run([analyze, "verify", "./wakepost.service"], capture_output=True, text=True)
     assert (verified.returncode, "wakepost.service" in verified.stderr) == (0, False), verified.stderr
     exposure = [analyze, "security", "--offline=true", "--threshold=30", "./wakepost.service"]
     assert subprocess.run(exposure, capture_output=True).returncode == 0
-    assert f'--config "{desk}/my 100%% $$HOME/wakepost.toml"' in (desk / "wakepost.service").read_text()
+    assert f'--config "{workdir}/my 100%% $$HOME/wakepost.toml"' in (workdir / "wakepost.service").read_text()

@@ -1,0 +1,75 @@
+"""`wakepost bench broker`, `device` and `uplink`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from wakepost_gateway.errors import UserError
+from wakepost_tools.commands import wakepost
+
+UPLINK_TRIALS = ["size", "alarm", "reconnect", "drain", "spool"]
+
+folder_option = click.option(
+    "--folder",
+    type=click.Path(exists=True, file_okay=False, writable=True, resolve_path=True, path_type=Path),
+    default=".",
+    help="A folder on the disk to be measured.",
+)
+
+
+@wakepost.group()
+def bench() -> None:
+    """Measure Wakepost side by side with its peers."""
+
+
+@bench.command()
+@click.argument("workloads", nargs=-1)
+@click.option("--seconds", type=click.FloatRange(0.1, 120), default=3.0, help="The length of each run.")
+@click.option(
+    "--rounds", type=click.IntRange(1, 99), default=3, help="Runs for each broker. The median is shown."
+)
+@folder_option
+def broker(workloads: tuple[str, ...], seconds: float, rounds: int, folder: Path) -> None:
+    """Load the gateway and Mosquitto in turns, on loopback.
+
+    WORKLOADS are suites (main, which is the default; wide; scale) or single rows of them, such as qos1.
+    """
+    _require_linux()
+    from wakepost_tools.bench.broker.report import run
+
+    run(workloads or ["main"], seconds, rounds, folder)
+
+
+@bench.command()
+def device() -> None:
+    """Measure the firmware beside umqtt.simple, on unix MicroPython against Mosquitto."""
+    from wakepost_tools.bench.device.report import run
+
+    run()
+
+
+@bench.command()
+@click.argument("trials", nargs=-1, type=click.Choice(UPLINK_TRIALS), metavar="[TRIAL]...")
+@click.option(
+    "--trace",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Lines of topic, tab and payload, in place of generated readings.",
+)
+@folder_option
+def uplink(trials: tuple[str, ...], trace: Path | None, folder: Path) -> None:
+    """Run the bridge and Mosquitto's in turns, on loopback.
+
+    The trials are size, alarm and reconnect, which are the default; drain; and spool. Byte counts are of MQTT
+    packets, in both directions.
+    """
+    _require_linux()
+    from wakepost_tools.bench.uplink.readings import read_trace
+    from wakepost_tools.bench.uplink.trials import run
+
+    run(trials or UPLINK_TRIALS[:3], None if trace is None else read_trace(trace), folder)
+
+
+def _require_linux() -> None:
+    if sys.platform != "linux":
+        raise UserError("This benchmark runs on Linux, as the gateway does.")

@@ -1,0 +1,1 @@
+"""Talks to a board over its serial port: finds it, writes MicroPython, and copies files to it."""
