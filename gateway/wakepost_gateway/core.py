@@ -7,8 +7,8 @@ a batch, the host commits it, at leisure, and reports back in some later turn. I
 from functools import partial
 
 from wakepost_gateway.bridge.bridge import Bridge
+from wakepost_gateway.broker.auth.identity import CLOUD
 from wakepost_gateway.broker.broker import Broker
-from wakepost_gateway.broker.identity import CLOUD
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.runtime.host import Host
@@ -32,7 +32,7 @@ class Core:
             self.bridge = Bridge(
                 self.services, config, self.broker.types, publish, self.broker.retained.matching
             )
-            self.broker.uplink = self.bridge
+            self.broker.publisher.uplink = self.bridge
         self._commit_at = NEVER
 
     @property

@@ -4,20 +4,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from wakepost_gateway.broker.access import Access
-from wakepost_gateway.broker.commands import Commands
-from wakepost_gateway.broker.connection import Connection
-from wakepost_gateway.broker.groups import Groups
-from wakepost_gateway.broker.identity import ANONYMOUS, Identity
-from wakepost_gateway.broker.queue_limits import QueueLimits
-from wakepost_gateway.broker.response_grants import ResponseGrants
-from wakepost_gateway.broker.retained import Retained
-from wakepost_gateway.broker.routes import DeliveryOptions, Route, Router, Watcher
-from wakepost_gateway.broker.session import Session
-from wakepost_gateway.broker.sessions import Sessions
+from wakepost_gateway.broker.auth.authenticator import Access
+from wakepost_gateway.broker.auth.identity import ANONYMOUS, Identity
+from wakepost_gateway.broker.auth.response_grants import ResponseGrants
+from wakepost_gateway.broker.connections.connection import Connection
+from wakepost_gateway.broker.queues.commands import Commands
+from wakepost_gateway.broker.queues.drops import QueueLimits
+from wakepost_gateway.broker.queues.groups import Groups
+from wakepost_gateway.broker.routing.retained import Retained
+from wakepost_gateway.broker.routing.router import DeliveryOptions, Route, Router, Watcher
+from wakepost_gateway.broker.sessions.registry import Sessions
+from wakepost_gateway.broker.sessions.session import Session
 from wakepost_gateway.broker.statistics import Statistics
 from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.config.types import MessageType, TypeTable
+from wakepost_gateway.delivery.channel import Transport
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER, Message, Subscription
 from wakepost_gateway.mqtt.reasons import Refusal
@@ -38,15 +39,16 @@ class Broker:
         self.uplink: Uplink | None = None
         self.connections: dict[Connection, None] = {}
         self.large_unauthenticated: dict[Connection, None] = {}  # Not yet accepted, but holding much.
-        self.access = Access(services, types, limits.failed_logins)
+        self.authenticator = Access(services, types, limits.failed_logins)
         self.router = Router(types, limits.topic_levels)
         self.retained = Retained(services, int(limits.retained_size))
-        self.answers = ResponseGrants(services, self.router)
-        self.queue_limits = QueueLimits(services, limits)
+        self.response_grants = ResponseGrants(services, self.router)
+        self.queue_limits = self.drops = QueueLimits(services, limits)
         self.statistics = Statistics(self)
         self.commands = Commands(self)
         self.groups = Groups(self)
-        self.sessions = Sessions(self)
+        self.sessions = self.subscriptions = Sessions(self)
+        self.publisher = self
         self.sessions.restore()
         self.groups.drop_orphans()
         self.set_accounts(accounts)
@@ -63,9 +65,9 @@ class Broker:
         The acknowledgement must wait until `message.batch` is committed.
         """
         route = self.router.route(message.topic)
-        grant = None if sender is None else self.answers.find(sender.client_id, message.topic)
+        grant = None if sender is None else self.response_grants.find(sender.client_id, message.topic)
         if grant is None:
-            self.check_rights(route, identity)
+            identity.check_publish(route)
         elif not identity.may_publish(route):
             message.retain = False
         if grant is not None and grant.to_cloud and self.uplink is not None:
@@ -74,7 +76,7 @@ class Broker:
         else:
             heard = self._route(message, route, identity, sender, reserved)
         if grant is not None and sender is not None:
-            for listener in self.answers.listeners:
+            for listener in self.response_grants.listeners:
                 listener(sender.client_id, message)
         route.traffic.messages += 1
         route.traffic.size += len(message.payload)
@@ -98,7 +100,7 @@ class Broker:
         return partial(self.router.remove, topic_filter, watcher)
 
     def set_accounts(self, accounts: Accounts) -> None:
-        self.access.update(accounts)
+        self.authenticator.update(accounts)
         self.sessions.review()
 
     def clear_retained(self, topic: str) -> None:
@@ -113,7 +115,7 @@ class Broker:
         if name in self.sessions.by_client:
             self.sessions.revoke(self.sessions.by_client[name])
         self.commands.cancel(name)
-        self.answers.revoke(name)
+        self.response_grants.revoke(name)
         for message in self.retained.matching(f"{self.types.site}/{name}/#"):
             self.clear_retained(message.topic)
 
@@ -121,11 +123,10 @@ class Broker:
         for connection in list(self.connections):
             connection.close(reasons.SERVER_SHUTTING_DOWN, "the gateway is stopping")
 
-    def check_rights(self, route: Route, identity: Identity) -> None:
-        if route.reserved:
-            raise Refusal(reasons.NOT_AUTHORIZED, "no client may publish under $SYS or $share")
-        if not identity.may_publish(route):
-            raise Refusal(reasons.NOT_AUTHORIZED, f"may not publish to {route.topic!r}: {identity.rights()}")
+    def new_connection(
+        self, transport: Transport, address: str, anonymous: bool, certified_name: str = ""
+    ) -> Connection:
+        return Connection(self, transport, address, anonymous, certified_name)
 
     def check_disk(self, reason: int = reasons.QUOTA_EXCEEDED) -> None:
         if self.services.journal.failure:

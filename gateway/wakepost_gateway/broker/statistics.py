@@ -19,12 +19,12 @@ class Statistics:
         self._fresh_as_of = (-1.0, 0)
         self.connected = 0
         self.most_connected = 0
-        self.connections = 0  # Accepted, ever.
+        self.connections_accepted = 0  # Accepted, ever.
         self.packets_received = 0
         self.bytes_received = 0
 
     def count_connection(self) -> None:
-        self.connections += 1
+        self.connections_accepted += 1
         self.connected += 1
         self.most_connected = max(self.most_connected, self.connected)
 

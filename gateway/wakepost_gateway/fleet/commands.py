@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from wakepost_gateway.broker.broker import Broker
-from wakepost_gateway.broker.commands import Command, Outcome
+from wakepost_gateway.broker.queues.commands import Command, Outcome
 from wakepost_gateway.fleet.records import COMMAND_ENTRIES, CommandEntry
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, decode_properties
@@ -21,7 +21,7 @@ class CommandLog:
         self._journal = broker.services.journal
         self._is_device = is_device
         broker.commands.listeners.append(self._on_outcome)
-        broker.answers.listeners.append(self._on_answer)
+        broker.response_grants.listeners.append(self._on_answer)
         broker.watch(f"{broker.types.site}/+/reply", self._on_reply)
 
     def of(self, device: str) -> list[CommandEntry]:

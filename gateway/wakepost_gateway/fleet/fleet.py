@@ -72,13 +72,13 @@ class Fleet:
 
     def names(self) -> set[str]:
         """Those with a credential, and those that have reported without one."""
-        names = {*self._broker.access.accounts.devices, *self.activity.by_device}
+        names = {*self._broker.authenticator.accounts.devices, *self.activity.by_device}
         if (site := self._broker.retained.tree.node(self.site)) is not None:
             names.update(name for name in site.children.keys() - names if self.knows(name))
         return names
 
     def knows(self, name: str) -> bool:
-        if name in self.activity.by_device or name in self._broker.access.accounts.devices:
+        if name in self.activity.by_device or name in self._broker.authenticator.accounts.devices:
             return True
         is_level = bool(name) and "/" not in name
         return is_level and bool(self.retained(name, "status") or self.retained(name, "state"))
@@ -133,7 +133,7 @@ class Fleet:
     ) -> tuple[Status, float | None, float | None]:
         """The status, when the device was last seen, and when it is due."""
         now, session = self._clock.now, self._broker.sessions.by_client.get(name)
-        if session is not None and session.connection is not None:
+        if session is not None and session.connected:
             return "awake", now, None
         seen_at = None if activity is _NO_ACTIVITY else activity.heard_at
         if session is not None:

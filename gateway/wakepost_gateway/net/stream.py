@@ -3,7 +3,6 @@
 import asyncio
 from typing import cast
 
-from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.net.driver import Driver
 
 MAX_UNSAVED_BYTES = 8_000_000
@@ -25,7 +24,7 @@ class Stream(asyncio.Protocol):
         subject = (transport.get_extra_info("peercert") or {}).get("subject", ())
         name = next((value for part in subject for key, value in part if key == "commonName"), "")
         self._driver.turn()
-        self._connection = Connection(self._driver.core.broker, self, address, self._anonymous, name)
+        self._connection = self._driver.core.broker.new_connection(self, address, self._anonymous, name)
 
     def data_received(self, data: bytes) -> None:
         if self._driver.crashed.done():
@@ -60,7 +59,7 @@ class Stream(asyncio.Protocol):
         if self._closing or transport.is_closing():
             return
         self._closing = True
-        if self._connection.turned_away and transport.can_write_eof():
+        if self._connection.closed_by_broker and transport.can_write_eof():
             # It may still be writing. Closing now would reset the socket, before it had read why.
             transport.write_eof()
             asyncio.get_running_loop().call_later(LINGER_S, transport.abort)

@@ -10,7 +10,7 @@ from websockets.protocol import State
 from websockets.server import ServerProtocol
 from websockets.typing import Subprotocol
 
-from wakepost_gateway.broker.connection import SMALL_GREETING
+from wakepost_gateway.broker.connections.connection import SMALL_BUFFER_BYTES
 from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.mqtt import reasons
@@ -46,14 +46,14 @@ class WebSocketStream(Stream):
                 self._connection.close(reasons.PROTOCOL_ERROR, "MQTT goes in binary frames, not text")
             elif self._transport.get_write_buffer_size() > self._most_unread:  # It pings, but never reads.
                 self._transport.abort()
-        self._connection.holding(self._undecoded + self._transport.get_write_buffer_size())
+        self._connection.note_buffered(self._undecoded + self._transport.get_write_buffer_size())
         self._flush()
 
     def write(self, data: bytes) -> None:
         super().write(to_frames(self._socket, data))
 
     def close(self) -> None:
-        if self._socket.state is not State.OPEN and self._undecoded > SMALL_GREETING:
+        if self._socket.state is not State.OPEN and self._undecoded > SMALL_BUFFER_BYTES:
             self._transport.abort()  # Its headers are not worth keeping while it lingers.
         super().write(close_frame(self._socket))
         super().close()

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import BasicAuth, web
 
-from wakepost_gateway.broker.identity import ANONYMOUS, Identity, UserIdentity
+from wakepost_gateway.broker.auth.identity import ANONYMOUS, Identity, UserIdentity
 from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.gateway import Gateway
@@ -35,7 +35,7 @@ class Guard:
     def __init__(self, gateway: Gateway, settings: WebSettings | None) -> None:
         """With no settings it guards the Unix socket, which only the gateway's owner can open."""
         self._gateway = gateway
-        self._access = gateway.core.broker.access
+        self._access = gateway.core.broker.authenticator
         self._clock = gateway.core.services.clock
         self._settings = settings
         self._hosts = {host.lower() for host in settings.hosts} if settings else set()
@@ -69,7 +69,7 @@ class Guard:
         authorization = request.headers.get("Authorization", "")
         if token := self._tokens.get(_bearer(request)):
             self._gateway.driver.turn()
-            if self._access.named(token.name) is token.identity and not self._is_stale(token):
+            if self._access.identity_of(token.name) is token.identity and not self._is_stale(token):
                 self._tokens[_bearer(request)] = token._replace(used_at=self._clock.now)
                 return token.identity
         try:
@@ -82,7 +82,7 @@ class Guard:
     def still_admits(self, identity: Identity) -> bool:
         if identity is ANONYMOUS:
             return not self.needs_login
-        return self._access.named(user_name(identity)) is identity
+        return self._access.identity_of(user_name(identity)) is identity
 
     async def log_in(self, request: web.Request, name: str, password: str) -> str:
         identity = await self._check_password(request, name, password)

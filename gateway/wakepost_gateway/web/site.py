@@ -12,7 +12,7 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from msgspec import json
 
-from wakepost_gateway.broker.identity import ANONYMOUS
+from wakepost_gateway.broker.auth.identity import ANONYMOUS
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway

@@ -5,7 +5,6 @@ import types
 from random import Random
 
 from host_tests.support.gateway.rig import SITE, Rig
-from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.config.types import BUILT_IN
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.decoder import Decoder
@@ -76,7 +75,7 @@ class Wire:
         self.unread, self.closed, self.turned = b"", False, False
         self._link, self._from_broker, self._from_device = link, Decoder(packets.V5), Decoder()
         link.rig.core.begin_turn()
-        self.connection = Connection(link.rig.broker, self, "127.0.0.1", True, "")
+        self.connection = link.rig.broker.new_connection(self, "127.0.0.1", True, "")
 
     def write(self, data):
         self._from_broker.feed(data)

@@ -6,7 +6,6 @@ The cloud is our own broker. `tamper` makes it behave like others.
 from collections import deque
 
 from host_tests.support.gateway.rig import SITE, Rig, publish_packet
-from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.aliases import IncomingAliases
 from wakepost_gateway.mqtt.decoder import Decoder
@@ -240,7 +239,7 @@ class Line:
     def _open(self):
         self._cloud = self.world.cloud.core
         self._cloud.begin_turn()
-        self._connection = Connection(self._cloud.broker, CloudEnd(self), "127.0.0.1", True)
+        self._connection = self._cloud.broker.new_connection(CloudEnd(self), "127.0.0.1", True)
         self.call.connected()
 
     def _reach_cloud(self, packet):

@@ -6,7 +6,6 @@ from random import Random
 
 from argon2 import PasswordHasher
 
-from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.config.reader import read_table
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.core import Core
@@ -189,7 +188,7 @@ class Client:
         self.packet_id = 0
         self._decoder = Decoder(version)
         rig.core.begin_turn()
-        self.connection = Connection(rig.broker, self, address, anonymous, certified_name)
+        self.connection = rig.broker.new_connection(self, address, anonymous, certified_name)
 
     @property
     def dismissal(self):

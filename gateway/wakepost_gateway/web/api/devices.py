@@ -82,7 +82,7 @@ async def show_device(call: ApiRequest) -> object:
         for key, value in reading.values.items():
             series.setdefault(key, []).append((call.age_s(reading.at), value))
     return _row(call, name) | {
-        "registered": name in call.broker.access.accounts.devices,
+        "registered": name in call.broker.authenticator.accounts.devices,
         "state": read_object(fleet.retained(name, "state")),
         "diagnostics": read_object(fleet.activity_of(name).diagnostics),
         "config": config,

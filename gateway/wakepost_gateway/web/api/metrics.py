@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from wakepost_gateway import VERSION
 from wakepost_gateway.bridge.status import BridgeStatus
-from wakepost_gateway.broker.queue_limits import SESSION_ENDED
+from wakepost_gateway.broker.queues.drops import SESSION_ENDED
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.fleet.fleet import STATUSES
 from wakepost_gateway.mqtt import reasons
@@ -54,9 +54,9 @@ def _of_broker(call: ApiRequest) -> Iterator[Metric]:
     traffic = {name or "untyped": each for name, each in broker.router.traffic.items()}
     yield _metric("build_info", "The gateway's version", {VERSION: 1}, "version")
     yield _metric("connections", "Clients that are connected", statistics.connected)
-    yield _metric("connections_accepted_total", "Connections accepted", statistics.connections)
+    yield _metric("connections_accepted_total", "Connections accepted", statistics.connections_accepted)
     yield _metric("sessions", "Sessions, connected or not", len(broker.sessions.by_client))
-    yield _metric("subscriptions", "Subscriptions", broker.sessions.subscriptions)
+    yield _metric("subscriptions", "Subscriptions", broker.subscriptions.count)
     yield _metric("retained_messages", "Retained messages", broker.retained.count)
     yield _metric(
         "commands_waiting", "Commands held for devices", sum(map(len, broker.commands.held.values()))
@@ -68,7 +68,7 @@ def _of_broker(call: ApiRequest) -> Iterator[Metric]:
     yield _metric("messages_sent_total", "PUBLISH packets sent", services.published)
     yield _metric("received_bytes_total", "MQTT bytes received from clients", statistics.bytes_received)
     yield _metric("sent_bytes_total", "MQTT bytes sent", services.flush_queue.written)
-    queue_limits = {name: broker.queue_limits.totals[cause] for cause, name in LOSSES.items()}
+    queue_limits = {name: broker.drops.totals[cause] for cause, name in LOSSES.items()}
     yield _metric("dropped_messages_total", "Messages that a subscriber did not get", queue_limits, "cause")
     for kind, text in [
         ("refusal", "Refused connections, messages and filters"),

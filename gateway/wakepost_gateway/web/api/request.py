@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 from aiohttp import web
 
-from wakepost_gateway.broker.identity import Identity
+from wakepost_gateway.broker.auth.identity import Identity
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway
 
@@ -72,12 +72,14 @@ class ApiRequest:
     def check_read(self, topic_filter: str) -> None:
         if not self.identity.may_subscribe(topic_filter):
             raise ApiError(
-                HTTPStatus.FORBIDDEN, f"You may not read {topic_filter}: {self.identity.rights()}."
+                HTTPStatus.FORBIDDEN, f"You may not read {topic_filter}: {self.identity.describe_rights()}."
             )
 
     def check_write(self, topic: str) -> None:
         if not self.identity.may_publish(self.broker.router.route(topic)):
-            raise ApiError(HTTPStatus.FORBIDDEN, f"You may not write to {topic}: {self.identity.rights()}.")
+            raise ApiError(
+                HTTPStatus.FORBIDDEN, f"You may not write to {topic}: {self.identity.describe_rights()}."
+            )
 
 
 async def slices(gateway: Gateway, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:

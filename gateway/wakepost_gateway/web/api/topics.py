@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 from aiohttp import web
 from msgspec import Meta, json
 
-from wakepost_gateway.broker.handshake import check_message
-from wakepost_gateway.broker.retained import Slot
+from wakepost_gateway.broker.checks import check_message
+from wakepost_gateway.broker.routing.retained import Slot
 from wakepost_gateway.config.types import Qos
 from wakepost_gateway.config.units import format_size
 from wakepost_gateway.errors import UserError
@@ -96,7 +96,7 @@ async def clear_retained(call: ApiRequest) -> object:
     found = await _readable(call, (await call.arguments(Filtered)).filter)
     async for part in slices(call.gateway, found):
         for message in part:
-            call.broker.check_rights(call.broker.router.route(message.topic), call.identity)
+            call.identity.check_publish(call.broker.router.route(message.topic))
     call.broker.check_disk()
     async for part in slices(call.gateway, found):
         for message in part:

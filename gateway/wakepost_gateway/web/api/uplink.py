@@ -48,7 +48,9 @@ async def discard(call: ApiRequest) -> object:
 async def _chosen(call: ApiRequest) -> list[int] | None:
     account, site = call.identity.account, f"{call.fleet.site}/#"
     if isinstance(account, User) and not any(matches(allowed, site) for allowed in account.write):
-        raise ApiError(HTTPStatus.FORBIDDEN, f"You may not write to {site}: {call.identity.rights()}.")
+        raise ApiError(
+            HTTPStatus.FORBIDDEN, f"You may not write to {site}: {call.identity.describe_rights()}."
+        )
     return (await call.arguments(Choice)).numbers
 
 

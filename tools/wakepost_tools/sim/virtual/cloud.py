@@ -6,7 +6,6 @@ from random import Random
 
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.remap import Remap
-from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.config.schema import Config, Limits
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Connect, Message, Subscribe, Subscription
@@ -109,7 +108,7 @@ class Cloud:
         self._core = self.server.start()
         self._core.broker.watch("#", self._receive)
         # The broker tells a publisher when nobody subscribes, and a watcher does not count.
-        subscriber = Connection(self._core.broker, Nowhere(), "the consumer", True)
+        subscriber = self._core.broker.new_connection(Nowhere(), "the consumer", True)
         self.server.turn(
             subscriber.receive, encode(Connect("consumer")) + encode(Subscribe(1, [Subscription("#")]))
         )

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from random import Random
 
-from wakepost_gateway.broker.connection import Connection
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.core import Core
 from wakepost_gateway.store.accounts import Accounts
@@ -110,7 +109,7 @@ class Server:
     def accept(self, end: End, address: str) -> None:
         assert self.core is not None
         self.core.begin_turn()
-        connection = Connection(self.core.broker, end, address, not self._accounts.devices)
+        connection = self.core.broker.new_connection(end, address, not self._accounts.devices)
         self.attach(end, connection.receive, connection.lost)
 
     def attach(self, end: End, receive: Callable[[bytes], None], lost: Callable[[], None]) -> None:

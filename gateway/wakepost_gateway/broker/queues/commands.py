@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Final, Literal
 
-from wakepost_gateway.broker.identity import CLOUD, Identity
-from wakepost_gateway.broker.routes import Route
-from wakepost_gateway.broker.session import Session
+from wakepost_gateway.broker.auth.identity import CLOUD, Identity
+from wakepost_gateway.broker.routing.router import Route
+from wakepost_gateway.broker.sessions.session import Session
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.mqtt import reasons
@@ -62,7 +62,7 @@ class Commands:
             message_record(message),
             clock.now,
             None if unix is None else unix + message.expires_at - clock.now,
-            self._broker.answers.allowed(properties.text(RESPONSE_TOPIC), route.device, sender),
+            self._broker.response_grants.allowed(properties.text(RESPONSE_TOPIC), route.device, sender),
             sender is CLOUD,
         )
         message.batch = self._services.journal.require()
@@ -83,7 +83,7 @@ class Commands:
             if command.key not in offered and self._is_live(command):
                 delivery = terms.delivery(command.message)
                 delivery.origin = command.key
-                self._broker.answers.grant(
+                self._broker.response_grants.grant(
                     command.device, command.record.answer_topic, command.record.from_cloud
                 )
                 session.flow.outbound.push(delivery)

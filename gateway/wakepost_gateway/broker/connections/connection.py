@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Final
 
-from wakepost_gateway.broker import handshake
-from wakepost_gateway.broker.identity import ANONYMOUS, Identity
-from wakepost_gateway.broker.requests import Requests
+from wakepost_gateway.broker.auth.identity import ANONYMOUS, Identity
+from wakepost_gateway.broker.connections import handshake
+from wakepost_gateway.broker.connections.requests import Requests
 from wakepost_gateway.delivery.channel import Channel, Transport
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt import reasons
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 ROOM_TO_REFUSE: Final = 1000  # Connections past the limit that may stay long enough to be told so.
 MAX_UNREAD_ANSWERS: Final = 1_000_000  # Bytes, on top of the messages that may wait for a slow reader.
-SMALL_GREETING: Final = 8192  # Bytes that any connection may hold before it is accepted.
+SMALL_BUFFER_BYTES: Final = 8192  # Bytes that any connection may hold before it is accepted.
 MAX_LARGE_UNAUTHENTICATED: Final = 100  # Connections that may hold more.
 
 
@@ -37,7 +37,7 @@ class Connection:
         self._client_id = ""
         self._connect: Connect | None = None  # While it waits for the verdict on its password.
         self._requests: Requests | None = None  # From CONNACK until the close.
-        self.turned_away = False  # Whether it was we who closed.
+        self.closed_by_broker = False  # Whether it was we who closed.
         self._patience_s = 0.0
         self._timer = broker.services.timers.new(self._time_out)
         self._timer.set(broker.services.clock.now + float(broker.limits.connect_timeout))
@@ -51,12 +51,12 @@ class Connection:
             self._decoder.feed(data)
             self._work()
 
-    def holding(self, size: int) -> None:
+    def note_buffered(self, size: int) -> None:
         """Notes bytes that are kept for this connection, by its transport too. Few may hold much unaccepted."""
         broker = self._broker
-        if self._requests is None and size > SMALL_GREETING and not self.channel.closed:
+        if self._requests is None and size > SMALL_BUFFER_BYTES and not self.channel.closed:
             broker.large_unauthenticated[self] = None
-            if size > broker.limits.maximum_packet_size + SMALL_GREETING:
+            if size > broker.limits.maximum_packet_size + SMALL_BUFFER_BYTES:
                 self.close(reasons.QUOTA_EXCEEDED, "too much was sent ahead of CONNACK")
             elif len(broker.large_unauthenticated) > MAX_LARGE_UNAUTHENTICATED:
                 self.close(reasons.SERVER_BUSY, "too many large greetings are arriving at once; try again")
@@ -82,7 +82,7 @@ class Connection:
         if reason != reasons.SERVER_SHUTTING_DOWN:
             events, text = self._broker.services.events, f"{detail} (from {self.address})"
             events.emit("disconnect" if accepted else "refusal", text, self._client_id, reason)
-        self.turned_away = True
+        self.closed_by_broker = True
         self._leave()
 
     def _work(self) -> None:
@@ -115,13 +115,13 @@ class Connection:
             requests.handle(packet)
 
     def _check_buffers(self) -> None:
-        self.holding(self._decoder.buffered)
+        self.note_buffered(self._decoder.buffered)
         if self.channel.backlog > 2 * self._broker.queue_limits.memory_size + MAX_UNREAD_ANSWERS:
             self.channel.abandon()
             raise ProtocolError(reasons.QUOTA_EXCEEDED, "the client sends, but does not read")
 
     def _log_in(self, connect: Connect) -> None:
-        access, channel = self._broker.access, self.channel
+        access, channel = self._broker.authenticator, self.channel
         self._client_id = connect.client_id
         channel.version = self._decoder.version
         channel.maximum_packet_size = connect.properties.number(props.MAXIMUM_PACKET_SIZE, MAX_PACKET_SIZE)
@@ -130,9 +130,9 @@ class Connection:
             channel.aliases = FirstComeAliases(aliases)
         handshake.check_connect(connect, channel.version, self._broker.limits)
         name = connect.username
-        if self._certified_name and (identity := access.named(self._certified_name)) is not None:
+        if self._certified_name and (identity := access.identity_of(self._certified_name)) is not None:
             self._accept(connect, identity)
-        elif self._anonymous and (name is None or access.named(name) is None):
+        elif self._anonymous and (name is None or access.identity_of(name) is None):
             self._accept(connect, ANONYMOUS)
         elif name is None:
             raise ProtocolError(reasons.NOT_AUTHORIZED, "this listener needs a user name and password")
@@ -161,7 +161,7 @@ class Connection:
         if (unix := services.clock.unix()) is not None:
             told.add(props.USER_PROPERTY, ("time", str(int(unix))))
         if connect.will is not None:
-            broker.check_rights(broker.router.route(connect.will.message.topic), identity)
+            identity.check_publish(broker.router.route(connect.will.message.topic))
             broker.sessions.check_will(connect.will)
 
         earlier = broker.sessions.by_client.get(client_id)

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from wakepost_gateway.broker.routes import DeliveryOptions, Subscriber
-from wakepost_gateway.broker.session import Session
+from wakepost_gateway.broker.routing.router import DeliveryOptions, Subscriber
+from wakepost_gateway.broker.sessions.session import Session
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt.packets import Message, Subscription
 from wakepost_gateway.mqtt.topics import SHARE, unshared

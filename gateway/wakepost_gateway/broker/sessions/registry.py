@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Final
 
-from wakepost_gateway.broker.identity import ANONYMOUS, DeviceIdentity, Identity
-from wakepost_gateway.broker.session import Session
+from wakepost_gateway.broker.auth.identity import ANONYMOUS, DeviceIdentity, Identity
+from wakepost_gateway.broker.sessions.session import Session
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Will, subscription_with
 from wakepost_gateway.mqtt.reasons import ProtocolError
@@ -24,6 +24,10 @@ class Sessions:
         self.expired = 0
         self.will_size = 0
 
+    @property
+    def count(self) -> int:
+        return self.subscriptions
+
     def claim(self, client_id: str, identity: Identity, clean_start: bool, durable: bool) -> Session | None:
         """Clears the way for a new connection, and returns the session that it resumes, if any."""
         broker, session = self._broker, self.by_client.get(client_id)
@@ -32,16 +36,16 @@ class Sessions:
             if client_id != identity.name:
                 detail = f"a device's client identifier must be its name, {identity.name!r}"
                 raise ProtocolError(reasons.CLIENT_IDENTIFIER_NOT_VALID, detail)
-        elif foreign or isinstance(broker.access.named(client_id), DeviceIdentity):
+        elif foreign or isinstance(broker.authenticator.identity_of(client_id), DeviceIdentity):
             raise ProtocolError(reasons.NOT_AUTHORIZED, "this client identifier belongs to another login")
-        takes_over = session is not None and session.connection is not None
+        takes_over = session is not None and session.connected
         if broker.statistics.connected >= broker.limits.connections and not takes_over:
             raise ProtocolError(reasons.SERVER_BUSY, "the gateway has reached limits.connections")
         if session is None and len(self.by_client) >= broker.limits.sessions:
             raise ProtocolError(reasons.QUOTA_EXCEEDED, "the gateway has reached limits.sessions")
         if durable and (session is None or clean_start):
             broker.check_disk(reasons.SERVER_BUSY)
-        if session is not None and session.connection is not None:  # [MQTT-3.1.4-3]
+        if session is not None and session.connected:  # [MQTT-3.1.4-3]
             session.connection.close(
                 reasons.SESSION_TAKEN_OVER, "another connection has this client identifier"
             )
@@ -81,7 +85,7 @@ class Sessions:
             elif identity is not session.identity:
                 session.identity = identity
                 session.subscriptions.drop_forbidden()
-                if session.connection is not None:
+                if session.connected:
                     session.connection.close(reasons.ADMINISTRATIVE_ACTION, "this login has been changed")
 
     def restore(self) -> None:
@@ -110,5 +114,5 @@ class Sessions:
     def _identity(self, owner: str) -> Identity | None:
         if not owner:
             return ANONYMOUS
-        identity = self._broker.access.named(owner.partition(" ")[2])
+        identity = self._broker.authenticator.identity_of(owner.partition(" ")[2])
         return identity if identity is not None and identity.owner == owner else None

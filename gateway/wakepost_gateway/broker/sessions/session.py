@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from wakepost_gateway.broker.identity import Identity
-from wakepost_gateway.broker.queue_limits import SESSION_ENDED
-from wakepost_gateway.broker.routes import DeliveryOptions, Subscriber
-from wakepost_gateway.broker.subscriptions import Subscriptions
+from wakepost_gateway.broker.auth.identity import Identity
+from wakepost_gateway.broker.queues.drops import SESSION_ENDED
+from wakepost_gateway.broker.routing.router import DeliveryOptions, Subscriber
+from wakepost_gateway.broker.sessions.subscriptions import Subscriptions
 from wakepost_gateway.delivery.inbound import Inbound
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.outbound import EXPIRED, Outbound, Settled
@@ -19,7 +19,7 @@ from wakepost_gateway.store.records import SESSION, SessionRecord, WillRecord
 
 if TYPE_CHECKING:
     from wakepost_gateway.broker.broker import Broker
-    from wakepost_gateway.broker.connection import Connection
+    from wakepost_gateway.broker.connections.connection import Connection
 
 
 class Flow:
@@ -70,6 +70,10 @@ class Session(Subscriber):
         if self._flow is None:
             self._flow = Flow(self._broker.services, f"session/{self.client_id}", self.durable, self._settled)
         return self._flow
+
+    @property
+    def connected(self) -> bool:
+        return self.connection is not None
 
     @property
     def queued(self) -> int:

@@ -5,7 +5,7 @@ from functools import partial
 from hmac import compare_digest
 from typing import Final
 
-from wakepost_gateway.broker.identity import DeviceIdentity, Identity, UserIdentity
+from wakepost_gateway.broker.auth.identity import DeviceIdentity, Identity, UserIdentity
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
@@ -44,7 +44,7 @@ class Access:
         self._identities = fresh
         self.accounts = accounts
 
-    def named(self, name: str) -> Identity | None:
+    def identity_of(self, name: str) -> Identity | None:
         return self._identities.get(name)
 
     def log_in(self, name: str, secret: bytes, address: str, verdict: Verdict) -> None:

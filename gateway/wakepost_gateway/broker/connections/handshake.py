@@ -3,12 +3,13 @@
 from random import Random
 from typing import Final
 
-from wakepost_gateway.broker.identity import DeviceIdentity, Identity
+from wakepost_gateway.broker.auth.identity import DeviceIdentity, Identity
+from wakepost_gateway.broker.checks import check_message
 from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.encoder import encode
-from wakepost_gateway.mqtt.packets import V5, V311, Connack, Connect, Message
+from wakepost_gateway.mqtt.packets import V5, V311, Connack, Connect
 from wakepost_gateway.mqtt.properties import Properties
 from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal
 from wakepost_gateway.mqtt.topics import SHARE, has_wildcard
@@ -33,13 +34,6 @@ def check_connect(connect: Connect, version: int, limits: Limits) -> None:
         raise ProtocolError(reasons.CLIENT_IDENTIFIER_NOT_VALID, detail)
     if connect.will is not None:
         check_message(connect.will.message, limits)
-
-
-def check_message(message: Message, limits: Limits) -> None:
-    if message.qos > limits.maximum_qos:  # [MQTT-3.2.2-11], [MQTT-3.2.2-12]
-        raise ProtocolError(reasons.QOS_NOT_SUPPORTED, f"the highest QoS here is {limits.maximum_qos}")
-    if message.retain and not limits.retain_available:  # [MQTT-3.2.2-13], [MQTT-3.2.2-14]
-        raise ProtocolError(reasons.RETAIN_NOT_SUPPORTED, "retained messages are turned off")
 
 
 def check_available(topic_filter: str, limits: Limits) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Final
 
-from wakepost_gateway.broker.identity import CLOUD, Identity
-from wakepost_gateway.broker.routes import Router
+from wakepost_gateway.broker.auth.identity import CLOUD, Identity
+from wakepost_gateway.broker.routing.router import Router
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import GRANTS, GrantRecord

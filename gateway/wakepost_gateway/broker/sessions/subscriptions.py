@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Final
 
-from wakepost_gateway.broker.handshake import check_available
-from wakepost_gateway.broker.retained import Slot
-from wakepost_gateway.broker.routes import DeliveryOptions
+from wakepost_gateway.broker.connections.handshake import check_available
+from wakepost_gateway.broker.routing.retained import Slot
+from wakepost_gateway.broker.routing.router import DeliveryOptions
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Subscription
@@ -14,8 +14,8 @@ from wakepost_gateway.store.records import SUBSCRIPTION, SubscriptionRecord
 
 if TYPE_CHECKING:
     from wakepost_gateway.broker.broker import Broker
-    from wakepost_gateway.broker.groups import Group
-    from wakepost_gateway.broker.session import Session
+    from wakepost_gateway.broker.queues.groups import Group
+    from wakepost_gateway.broker.sessions.session import Session
 
 # Retained messages go a share at a time, so that a filter that matches very many stalls nobody.
 REPLAY_BYTES_A_TURN: Final = 128_000
@@ -114,7 +114,9 @@ class Subscriptions:
         check_available(topic_filter, limits)
         broker.router.check_depth(plain, reasons.TOPIC_FILTER_INVALID)
         if not identity.may_subscribe(plain):
-            raise Refusal(reasons.NOT_AUTHORIZED, f"may not subscribe to {plain!r}: {identity.rights()}")
+            raise Refusal(
+                reasons.NOT_AUTHORIZED, f"may not subscribe to {plain!r}: {identity.describe_rights()}"
+            )
         if is_new and self._weight + _weight(topic_filter) > limits.subscriptions:
             raise Refusal(reasons.QUOTA_EXCEEDED, f"a session may have {limits.subscriptions} subscriptions")
         if is_new and broker.sessions.subscriptions >= limits.total_subscriptions:

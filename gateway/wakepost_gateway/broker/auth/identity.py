@@ -1,7 +1,9 @@
 """What each kind of client may publish and subscribe to."""
 
-from wakepost_gateway.broker.routes import Route
+from wakepost_gateway.broker.routing.router import Route
 from wakepost_gateway.config.types import TypeTable
+from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.mqtt.topics import matches
 from wakepost_gateway.store.accounts import Device, User
 
@@ -19,7 +21,15 @@ class Identity:
     def may_subscribe(self, topic_filter: str) -> bool:
         return True
 
-    def rights(self) -> str:
+    def check_publish(self, route: Route) -> None:
+        if route.reserved:
+            raise Refusal(reasons.NOT_AUTHORIZED, "no client may publish under $SYS or $share")
+        if not self.may_publish(route):
+            raise Refusal(
+                reasons.NOT_AUTHORIZED, f"may not publish to {route.topic!r}: {self.describe_rights()}"
+            )
+
+    def describe_rights(self) -> str:
         """For the reason string of a refusal."""
         return "any topic may be used"
 
@@ -38,7 +48,7 @@ class DeviceIdentity(Identity):
         kind = self._types.type_of(topic_filter)
         return kind is not None and kind.way == "down" and self._types.device_of(topic_filter) == self.name
 
-    def rights(self) -> str:
+    def describe_rights(self) -> str:
         prefix = f"{self._types.site}/{self.name}/"
         return f"a device may publish only its upward types, and take only its downward ones, under {prefix}"
 
@@ -58,7 +68,7 @@ class UserIdentity(Identity):
     def may_subscribe(self, topic_filter: str) -> bool:
         return any(matches(allowed, topic_filter) for allowed in self._read)
 
-    def rights(self) -> str:
+    def describe_rights(self) -> str:
         read, write = ", ".join(self._read) or "nothing", ", ".join(self._write) or "nothing"
         return f"{self.owner} may read {read}, and write {write}"
 

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from wakepost_gateway.broker.handshake import check_available, check_message
-from wakepost_gateway.broker.session import Session
+from wakepost_gateway.broker.checks import check_message
+from wakepost_gateway.broker.connections.handshake import check_available
+from wakepost_gateway.broker.sessions.session import Session
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt.aliases import IncomingAliases

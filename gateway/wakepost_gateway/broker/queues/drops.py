@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from wakepost_gateway.broker.routes import Subscriber
+from wakepost_gateway.broker.routing.router import Subscriber
 from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.delivery.queue import Queue

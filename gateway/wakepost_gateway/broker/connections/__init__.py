@@ -1,0 +1,1 @@
+"""Network connections: the CONNECT handshake, the packets that follow it, and closing."""
