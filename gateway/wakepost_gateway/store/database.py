@@ -5,7 +5,6 @@ few megabytes the rows are folded into `records`. By then most messages have bee
 have changed many times over, so the fold has little to write.
 """
 
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 from msgspec import msgpack
 
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.files import sync_folder
 from wakepost_gateway.store.journal import Batch, Changes
 
 FORMAT = 1
@@ -156,13 +156,3 @@ def _create(path: Path) -> None:
     connection.close()
     draft.replace(path)
     sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    """Makes a rename outlast a power cut. Windows has no such call."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

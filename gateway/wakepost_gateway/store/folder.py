@@ -1,6 +1,5 @@
 """The data folder: its lock, its database and its accounts file."""
 
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +13,8 @@ from filelock import FileLock, Timeout
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store import accounts
 from wakepost_gateway.store.accounts import Accounts
-from wakepost_gateway.store.database import Database, sync_folder
+from wakepost_gateway.store.database import Database
+from wakepost_gateway.store.files import atomic_write
 from wakepost_gateway.store.records import MissingRecordError
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class DataFolder:
         """Has the next start set the database aside."""
         self._damaged.touch()
 
-    def mark_sound(self) -> None:
+    def clear_damage_mark(self) -> None:
         self._damaged.unlink(missing_ok=True)
 
     def read_accounts(self) -> Accounts:
@@ -90,14 +90,8 @@ class DataFolder:
         with self._lock("accounts.lock"):
             edited = self.read_accounts()
             yield edited
-            draft = self.accounts.with_suffix(".new")
-            draft.touch(0o600)
-            with draft.open("wb") as file:
+            with atomic_write(self.accounts) as file:
                 file.write(msgspec.json.format(msgspec.json.encode(edited)) + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.accounts)
-            sync_folder(self.path)
 
     def _lock(self, name: str) -> FileLock:
         try:
@@ -121,5 +115,5 @@ class DataFolder:
         for suffix in ("-wal", "-shm", ""):
             if (part := Path(f"{self.database}{suffix}")).exists():
                 part.rename(f"{aside}{suffix}")
-        self.mark_sound()
+        self.clear_damage_mark()
         return aside

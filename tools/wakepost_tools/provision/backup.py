@@ -16,13 +16,13 @@ import msgspec
 
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.files import atomic_write
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.provision.certificates import Authority, served_certificates
 from wakepost_tools.provision.files import (
     check_owner,
     read_bytes,
     refuse_to_overwrite,
-    writing,
 )
 
 FORMAT = 1
@@ -45,7 +45,7 @@ def back_up(config_path: Path, target: Path) -> list[Path]:
     files = {Path(normpath(path)) for path in files if path.is_file()}
     inside = {path for path in files if path.is_relative_to(normpath(home))}
 
-    with writing(target) as file, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+    with atomic_write(target) as file, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(MANIFEST, msgspec.json.encode(Manifest(FORMAT)))
         archive.writestr(CONFIG, read_bytes(config_path))
         archive.writestr(ACCOUNTS, msgspec.json.format(msgspec.json.encode(data.read_accounts())))
@@ -73,7 +73,7 @@ def restore(source: Path, config_path: Path) -> list[Path]:
             def unpack(name: str, path: Path) -> Path:
                 drafts[path] = draft = path.with_name(f".{path.name}.restoring")
                 stack.callback(draft.unlink, missing_ok=True)
-                with archive.open(name) as entry, writing(draft) as file:
+                with archive.open(name) as entry, atomic_write(draft) as file:
                     copyfileobj(entry, file)
                 return draft
 
@@ -129,5 +129,5 @@ def _swap(drafts: dict[Path, Path], data: DataFolder) -> list[Path]:
         if path.exists() and not cmp(path, draft, shallow=False):
             aside.append(path.rename(f"{path}{suffix}"))
         draft.replace(path)
-    data.mark_sound()
+    data.clear_damage_mark()
     return aside

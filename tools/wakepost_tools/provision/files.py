@@ -2,35 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import mkstemp
-from typing import BinaryIO
 
 from wakepost_gateway.errors import UserError
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """A file for its owner alone. It appears whole when the block ends, or not at all."""
-    try:
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        descriptor, draft = mkstemp(prefix=f".{path.name}.", dir=path.parent)
-        try:
-            with open(descriptor, "w+b") as file:
-                yield file
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+from wakepost_gateway.store.files import atomic_write
 
 
 def write_private(path: Path, content: bytes) -> None:
-    with writing(path) as file:
+    with atomic_write(path) as file:
         file.write(content)
 
 
