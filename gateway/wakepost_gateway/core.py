@@ -10,6 +10,7 @@ from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.broker.auth.identity import CLOUD
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.config.schema import Config
+from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.runtime.host import Host
 from wakepost_gateway.runtime.timers import SLACK_S
@@ -33,6 +34,7 @@ class Core:
                 self.services, config, self.broker.types, publish, self.broker.retained.matching
             )
             self.broker.publisher.uplink = self.bridge
+        self.fleet = Fleet(self.broker, config.home_assistant)
         self._commit_at = NEVER
 
     @property
@@ -70,6 +72,7 @@ class Core:
         self.broker.shut_down()
         if self.bridge is not None:
             self.bridge.shut_down()
+        self.fleet.activity.save()
 
     def committed(self, batch: Batch) -> None:
         if self.services.journal.failure:

@@ -2,7 +2,6 @@
 
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_gateway.mqtt.topics import has_wildcard
 from wakepost_gateway.net.driver import Driver
 from wakepost_gateway.net.latency import Latencies
@@ -11,12 +10,12 @@ from wakepost_gateway.store.folder import DataFolder
 
 
 class Gateway:
-    def __init__(self, folder: DataFolder, driver: Driver, fleet: Fleet) -> None:
+    def __init__(self, folder: DataFolder, driver: Driver) -> None:
         self.folder = folder
         self.driver = driver
         self.core = driver.core
         self.config = driver.core.config
-        self.fleet = fleet
+        self.fleet = driver.core.fleet
         self.commits = Latencies()
         driver.commit_listeners.append(self.commits.observe)
         self.addresses: list[Address] = []  # As bound, so with the port that the system chose for port 0.

@@ -9,16 +9,13 @@ from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_gateway.gateway import Gateway as Gateway
 from wakepost_gateway.net.driver import Driver
 from wakepost_gateway.net.listeners import Certificates, bind, certificates_of, listen
 from wakepost_gateway.net.outgoing import check_credentials, keep_bridge_connected
 from wakepost_gateway.net.system import System
 from wakepost_gateway.process.logs import EventLog
-from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.folder import DataFolder
-from wakepost_gateway.store.journal import StoreReader
 from wakepost_gateway.web import unix_socket
 from wakepost_gateway.web.server import serving
 
@@ -31,7 +28,7 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
     folder, system = DataFolder(config.data_dir), System(config.clock)
     async with AsyncExitStack() as stack:
         stack.enter_context(folder.locked())
-        database, (core, fleet), aside = folder.open(partial(_load, config, folder.read_accounts(), system))
+        database, core, aside = folder.open(partial(Core, config, folder.read_accounts(), system))
         stack.callback(database.close)
         stack.callback(system.close)
         driver = Driver(core, database)
@@ -44,12 +41,11 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
                 "alert", f"the database was damaged, so a new one is begun; it is now {aside}"
             )
         try:
-            yield Gateway(folder, driver, fleet)
+            yield Gateway(folder, driver)
         finally:
             if not driver.crashed.done():
                 driver.turn()
                 core.shut_down()
-                fleet.activity.save()
                 with suppress(UserError):  # The disk's failure has been reported.
                     await driver.durable()
                 await asyncio.sleep(FAREWELL_S)
@@ -88,11 +84,6 @@ def check_files(config: Config) -> None:
         _web_certificates(config.web)
     if config.bridge is not None:
         check_credentials(config.bridge)
-
-
-def _load(config: Config, accounts: Accounts, system: System, reader: StoreReader) -> tuple[Core, Fleet]:
-    core = Core(config, accounts, system, reader)
-    return core, Fleet(core.broker, config.home_assistant)
 
 
 def _web_certificates(web: WebSettings) -> Certificates | None:

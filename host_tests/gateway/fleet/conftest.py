@@ -3,7 +3,6 @@ import json
 import pytest
 
 from host_tests.support.gateway.rig import SITE, Rig
-from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Disconnect, Message, Will
 
@@ -16,8 +15,7 @@ class FleetRig(Rig):
 
     def start(self):
         super().start()
-        self.fleet = Fleet(self.broker, self.config.home_assistant)
-        self.settle()
+        self.fleet = self.core.fleet
 
     def stop(self, down_s):
         """A clean stop, and a start."""
