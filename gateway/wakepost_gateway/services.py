@@ -18,4 +18,8 @@ class Services:
         self.log = Log(self.journal, self.clock, self.timers)
         self.flush_queue = FlushQueue()
         self.events = Events(self.clock)
-        self.published = 0  # PUBLISH packets sent.
+
+    @property
+    def published(self) -> int:
+        """How many PUBLISH packets have been sent."""
+        return self.flush_queue.published

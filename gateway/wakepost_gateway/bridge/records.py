@@ -1,11 +1,12 @@
 """What the bridge keeps on disk, under the rules of `store/records.py`.
 
 Its queues are `bridge/spool/TYPE`, `bridge/latest/TYPE`, `bridge/wire` and `bridge/again`. In the first two a
-delivery's origin is when it arrived. In the others it is a `Ticket`.
+delivery's origin is a `FromSpool`. In the others it is a `FromUplink`, which holds its `UplinkMetadata`.
 """
 
 from msgspec import field, json
 
+from wakepost_gateway.delivery.origins import FromUplink, Origin
 from wakepost_gateway.store.records import Codec, MessageRecord, Record
 
 
@@ -19,8 +20,13 @@ class UplinkMetadata(Record):
     latest: bool = False
     local_topic: str = ""  # If it was remapped.
 
-    def encode(self) -> str:
-        return json.encode(self).decode()
+    def to_origin(self) -> FromUplink:
+        return FromUplink(json.encode(self).decode())
+
+    @staticmethod
+    def from_origin(origin: Origin | None) -> "UplinkMetadata":
+        assert isinstance(origin, FromUplink)
+        return json.decode(origin.metadata, type=UplinkMetadata)
 
 
 class LatestRecord(Record):
@@ -91,4 +97,3 @@ RECEIPTS = Codec(dict[int, bytes])  # `bridge/receipts`: digests by packet ident
 REFUSED = Codec(RefusedRecord)
 REFUSED_INDEX = Codec(RefusedIndex)
 SESSION = Codec(SessionRecord)
-UPLINK_METADATA = json.Decoder(UplinkMetadata)

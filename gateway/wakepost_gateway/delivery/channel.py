@@ -7,7 +7,7 @@ from librt.strings import BytesWriter
 
 from wakepost_gateway.mqtt.aliases import AliasPolicy
 from wakepost_gateway.mqtt.encoder import write_packet
-from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Packet
+from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Packet, Publish
 
 ITEMS_A_TURN: Final = 20_000  # Some milliseconds of looking at messages or topics.
 
@@ -55,6 +55,14 @@ class Channel:
             return False
         self.backlog += size
         self._list()
+        return True
+
+    def publish(self, packet: Publish) -> bool:
+        """Like `send`, but also counts the packet, and holds it until its message is on disk."""
+        self.wait_for(packet.message.batch)
+        if not self.send(packet):
+            return False
+        self._flush_queue.published += 1
         return True
 
     def wait_for(self, batch: int) -> None:
@@ -143,7 +151,8 @@ class FlushQueue:
     def __init__(self) -> None:
         self.active: list[Channel] = []
         self.waiting: dict[Channel, None] = {}
-        self.written = 0
+        self.written = 0  # Bytes, over all channels.
+        self.published = 0  # PUBLISH packets, over all channels.
         self._committed = 0
 
     def flush(self, committed: int) -> None:

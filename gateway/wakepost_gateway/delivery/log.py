@@ -6,6 +6,7 @@ them. A queue holds one page in memory however long it is. A segment goes when t
 
 from typing import Final
 
+from wakepost_gateway.delivery.origins import decode_origin, encode_origin
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.runtime.clock import Clock
@@ -101,8 +102,9 @@ class Log:
             records: list[DeliveryRecord] = []
             for delivery in deliveries:
                 number, index = places[delivery.message]
+                origin = encode_origin(delivery.origin)
                 records.append(
-                    (number, index, delivery.qos, delivery.retain, delivery.subscription_ids, delivery.origin)
+                    (number, index, delivery.qos, delivery.retain, delivery.subscription_ids, origin)
                 )
             for number in queue.write(records):
                 segments[number].pages += 1
@@ -251,7 +253,8 @@ class DurableQueue(Queue):
         }
         deliveries: list[Delivery] = []
         for number, index, qos, retain, subscription_ids, origin in records:
-            delivery = Delivery(message_from(segments[number][index]), qos, retain, subscription_ids, origin)
+            message = message_from(segments[number][index])
+            delivery = Delivery(message, qos, retain, subscription_ids, decode_origin(origin))
             delivery.position = start + len(deliveries)
             deliveries.append(delivery)
         return deliveries

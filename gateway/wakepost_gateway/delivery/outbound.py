@@ -12,7 +12,8 @@ from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import PUBACK, PUBCOMP, PUBREC, PUBREL, V5, Ack, Publish
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.services import Services
+from wakepost_gateway.runtime.clock import Clock
+from wakepost_gateway.store.journal import Journal
 
 PACKET_IDS: Final = 65_535
 MAX_IN_FLIGHT: Final = 8192
@@ -27,9 +28,9 @@ Settled = Callable[[Delivery, int, str], None]
 
 
 class Outbound:
-    def __init__(self, services: Services, queue: Queue, durable: bool, settled: Settled) -> None:
-        self._services = services
-        self._durable = durable
+    def __init__(self, clock: Clock, journal: Journal | None, queue: Queue, settled: Settled) -> None:
+        self._clock = clock
+        self._journal = journal  # None if the queue lives only in memory.
         self._settled = settled
         self.queue = queue
         self.channel: Channel | None = None
@@ -68,7 +69,7 @@ class Outbound:
                 self._send(delivery, True)
         while self.queue.waiting and self._may_send() and self._may_open():
             delivery = self.queue.take()
-            if delivery.message.expires_at < self._services.clock.now:  # [MQTT-3.3.2-5]
+            if delivery.message.expires_at < self._clock.now:  # [MQTT-3.3.2-5]
                 self._settle(delivery, EXPIRED, "")
             else:
                 self._send(delivery, False)
@@ -82,15 +83,11 @@ class Outbound:
         assert channel is not None
         packet = Publish(message, delivery.qos, delivery.retain, packet_id)
         packet.duplicate = duplicate
-        packet.expiry_s = message.expiry_s(self._services.clock.now)
+        packet.expiry_s = message.expiry_s(self._clock.now)
         packet.subscription_ids = delivery.subscription_ids
         if channel.aliases is not None and _surely_fits(packet, channel):
             channel.aliases.apply(packet)
-        channel.wait_for(message.batch)
-        if not channel.send(packet):
-            return False
-        self._services.published += 1
-        return True
+        return channel.publish(packet)
 
     def position_of(self, packet_id: int) -> int:
         """The latest position taken that has this identifier."""
@@ -155,14 +152,14 @@ class Outbound:
 
     def _commit_first(self) -> None:
         """Each step of QoS 2 is on disk before the peer sees it, or a crash could make us repeat it."""
-        if self._durable and self.channel is not None:
-            self.channel.wait_for(self._services.journal.require())
+        if self._journal is not None and self.channel is not None:
+            self.channel.wait_for(self._journal.require())
 
     def _settle(self, delivery: Delivery, reason: int, detail: str) -> None:
         if delivery.sent_on == self._connection:
             self.in_flight -= 1
         self.queue.settle(delivery)
-        if reason >= reasons.FAILURE or delivery.origin:
+        if reason >= reasons.FAILURE or delivery.origin is not None:
             self._settled(delivery, reason, detail)
 
 

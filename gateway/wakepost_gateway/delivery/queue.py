@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Final
 
+from wakepost_gateway.delivery.origins import Origin
 from wakepost_gateway.mqtt.packets import Message
 
 OVERHEAD_BYTES: Final = 32  # Roughly what storing a message costs beyond its own size.
@@ -17,7 +18,7 @@ class Delivery:
         qos: int,
         retain: bool = False,
         subscription_ids: bytes = b"",
-        origin: str = "",
+        origin: Origin | None = None,
     ) -> None:
         self.message = message
         self.qos = qos

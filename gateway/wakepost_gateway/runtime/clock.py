@@ -15,7 +15,7 @@ class Clock:
         self._journal = journal
         self._unix_offset: float | None = None
         self.now = 0.0
-        self.blind_at = -1.0  # When the last blind start was. Whatever is older is of unknown age.
+        self.unmeasured_gap_at = -1.0  # When the last blind start was. Whatever is older is of unknown age.
         monotonic = host.monotonic()
         if data := journal.get("clock"):
             self._resume(CLOCK.decode(data), monotonic)
@@ -37,12 +37,12 @@ class Clock:
         if (unix := self.unix()) is not None:
             self._unix_offset = unix - self.now
         record = ClockRecord(
-            self._host.boot_id, self.monotonic(self.now), self.now, self._unix_offset, self.blind_at
+            self._host.boot_id, self.monotonic(self.now), self.now, self._unix_offset, self.unmeasured_gap_at
         )
         self._journal.put("clock", CLOCK.encode(record))
 
     def _resume(self, saved: ClockRecord, monotonic: float) -> None:
-        self.blind_at = saved.blind_at
+        self.unmeasured_gap_at = saved.unmeasured_gap_at
         unix = self.unix()
         if saved.boot_id == self._host.boot_id and monotonic >= saved.monotonic:
             self.now = saved.now + monotonic - saved.monotonic
@@ -50,4 +50,4 @@ class Clock:
         elif unix is not None and saved.unix_offset is not None and unix - saved.unix_offset >= saved.now - 1:
             self.now = max(saved.now, unix - saved.unix_offset)
         else:
-            self.blind_at, self.now = saved.now + 0.001, saved.now + 0.002
+            self.unmeasured_gap_at, self.now = saved.now + 0.001, saved.now + 0.002

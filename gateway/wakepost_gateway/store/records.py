@@ -31,7 +31,7 @@ class ClockRecord(Record):
     monotonic: float
     now: float
     unix_offset: float | None
-    blind_at: float
+    unmeasured_gap_at: float
 
 
 class QueueRecord(Record):

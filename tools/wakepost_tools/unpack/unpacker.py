@@ -77,7 +77,7 @@ class Unpacker:
         self._filter = self._topic if group is None else f"$share/{group}/{self._topic}"
         self._memory = memory
         self._rate_limiter = RateLimiter(services.clock, settings.limits)
-        self._outbound = Outbound(services, Queue(), False, self._settled)
+        self._outbound = Outbound(services.clock, None, Queue(), self._settled)
         self._inbox: deque[Publish] = deque()  # Acknowledgements leave in this order [MQTT-4.6.0-2].
         self._job: Job | None = None
         self._timer = services.timers.new(self._work)

@@ -7,6 +7,7 @@ from msgspec import msgpack
 
 from wakepost_gateway.bridge.records import LATEST, LatestRecord
 from wakepost_gateway.delivery.log import message_from, message_record
+from wakepost_gateway.delivery.origins import FromSpool
 from wakepost_gateway.delivery.queue import OVERHEAD_BYTES, Delivery, Queue
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.services import Services
@@ -21,7 +22,8 @@ def digest(message: Message) -> bytes:
 
 
 def arrived_at(delivery: Delivery) -> float:
-    return float(delivery.origin)
+    assert isinstance(delivery.origin, FromSpool)
+    return delivery.origin.arrived_at
 
 
 class Backlog:
@@ -39,7 +41,7 @@ class Backlog:
 
     def add(self, message: Message, qos: int, now: float) -> bool:
         """Returns whether it took the place of another."""
-        self.queue.append(Delivery(message, qos, message.retain, b"", f"{now:.1f}"))
+        self.queue.append(Delivery(message, qos, message.retain, b"", FromSpool(round(now * 10) / 10)))
         return False
 
     def head(self) -> Delivery:
@@ -89,7 +91,7 @@ class Latest(Backlog):
     def head(self) -> Delivery:
         record = LATEST.decode(self._journal.get(self._key(super().head().message.topic)))
         message = message_from(record.message)
-        return Delivery(message, record.qos, message.retain, b"", str(record.arrived_at))
+        return Delivery(message, record.qos, message.retain, b"", FromSpool(record.arrived_at))
 
     def remove(self, delivery: Delivery) -> None:
         """Takes what `head` gave."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from wakepost_gateway.bridge.meter import Meter
-from wakepost_gateway.bridge.records import UPLINK_METADATA, UplinkMetadata
+from wakepost_gateway.bridge.records import UplinkMetadata
 from wakepost_gateway.bridge.spool.backlogs import Backlog, Latest
 from wakepost_gateway.config.types import MessageType, Priority, TypeTable
 from wakepost_gateway.config.units import format_size
@@ -33,7 +33,7 @@ class UplinkMessage(NamedTuple):
     def copy(self) -> Delivery:
         """For another queue."""
         delivery = self.delivery
-        return Delivery(delivery.message, delivery.qos, delivery.retain, b"", self.metadata.encode())
+        return Delivery(delivery.message, delivery.qos, delivery.retain, b"", self.metadata.to_origin())
 
 
 class TypeQueue:
@@ -72,7 +72,7 @@ class Spool:
             self.lane(name.rpartition("/")[2])
         self._again = services.log.queue("bridge/again")
         for delivery in self._again.open.values():
-            self._insert(UplinkMessage(delivery, UPLINK_METADATA.decode(delivery.origin)))
+            self._insert(UplinkMessage(delivery, UplinkMetadata.from_origin(delivery.origin)))
         self._most = limit  # No more than this is in use. It saves adding up the lanes for every message.
         self._full: set[Priority] = set()
         self._sweeper = services.timers.new(self._sweep)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from wakepost_gateway.bridge.meter import Meter
-from wakepost_gateway.bridge.records import UPLINK_METADATA
+from wakepost_gateway.bridge.records import UplinkMetadata
 from wakepost_gateway.bridge.spool.spool import UplinkMessage
 from wakepost_gateway.bridge.uplink.aliases import Aliases
 from wakepost_gateway.bridge.uplink.builder import FRAMING_BYTES, changed
@@ -33,10 +33,10 @@ class InFlight:
         self.rate_limiter = rate_limiter
         self._tell = settled
         self.queue = services.log.queue("bridge/wire")
-        self.outbound = Outbound(services, self.queue, True, self._settled)
+        self.outbound = Outbound(services.clock, services.journal, self.queue, self._settled)
         self.aliases = Aliases()
         self.builder = {
-            position: UplinkMessage(delivery, UPLINK_METADATA.decode(delivery.origin))
+            position: UplinkMessage(delivery, UplinkMetadata.from_origin(delivery.origin))
             for position, delivery in self.queue.open.items()
         }
         self._resends: deque[UplinkMessage] = deque()

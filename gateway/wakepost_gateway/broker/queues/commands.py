@@ -8,6 +8,7 @@ from wakepost_gateway.broker.auth.identity import CLOUD, Identity
 from wakepost_gateway.broker.routing.router import Route
 from wakepost_gateway.broker.sessions.session import Session
 from wakepost_gateway.delivery.log import message_from, message_record
+from wakepost_gateway.delivery.origins import FromCommand
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.encoder import encode
@@ -75,14 +76,14 @@ class Commands:
         commands = self.held.get(session.client_id)
         if commands is None or not session.idle:
             return
-        offered = {delivery.origin for delivery in session.unsettled()}
+        offered = {each.origin.key for each in session.unsettled() if isinstance(each.origin, FromCommand)}
         for command in list(commands.values()):
             terms = self._broker.router.route(command.message.topic).addressee
             if terms is None or not session.idle:
                 return
             if command.key not in offered and self._is_live(command):
                 delivery = terms.delivery(command.message)
-                delivery.origin = command.key
+                delivery.origin = FromCommand(command.key)
                 self._broker.response_grants.grant(
                     command.device, command.record.answer_topic, command.record.from_cloud
                 )
@@ -91,8 +92,8 @@ class Commands:
     def review(self, session: Session) -> None:
         """Before a session resumes, takes back each unacknowledged command that may have expired since."""
         for delivery in session.unsettled():
-            if delivery.origin.startswith("command/") and not delivery.released:
-                command = self.held.get(session.client_id, {}).get(delivery.origin)
+            if isinstance(delivery.origin, FromCommand) and not delivery.released:
+                command = self.held.get(session.client_id, {}).get(delivery.origin.key)
                 if command is not None and self._is_live(command):
                     delivery.message = command.message
                     continue
@@ -132,7 +133,7 @@ class Commands:
     def _is_live(self, command: Command) -> bool:
         """A command from before a blind start is of unknown age, until the wall clock can be trusted."""
         clock, record, message = self._services.clock, command.record, command.message
-        if record.accepted_at < clock.blind_at:
+        if record.accepted_at < clock.unmeasured_gap_at:
             left_s = _time_left_s(record, clock.unix())
             if left_s is None:
                 self._ask_clock.set(min(self._ask_clock.due_at, clock.now + ASK_CLOCK_EVERY_S))

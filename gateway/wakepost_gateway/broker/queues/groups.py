@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from wakepost_gateway.broker.routing.router import DeliveryOptions, Subscriber
 from wakepost_gateway.broker.sessions.session import Session
+from wakepost_gateway.delivery.origins import FromGroup
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt.packets import Message, Subscription
 from wakepost_gateway.mqtt.topics import SHARE, unshared
@@ -18,6 +19,7 @@ class Group(Subscriber):
     def __init__(self, broker: "Broker", shared_filter: str) -> None:
         super().__init__(shared_filter, False)
         self._broker = broker
+        self._origin = FromGroup(shared_filter)
         self._turn = 0
         self.members: dict[Session, DeliveryOptions] = {}
         self.order: list[Session] = []
@@ -39,8 +41,8 @@ class Group(Subscriber):
             waiting = self.queue.take()
             delivery = self.members[member].delivery(waiting.message)
             if delivery.qos == 1:  # A QoS 2 exchange is tied to its member [MQTT-4.8.2-4], [MQTT-4.8.2-5].
-                delivery.origin = self.client_id
-            if delivery.origin and self.durable and not member.durable:
+                delivery.origin = self._origin
+            if delivery.origin is not None and self.durable and not member.durable:
                 self.lent[delivery] = waiting
             else:
                 self.queue.settle(waiting)
@@ -96,14 +98,14 @@ class Groups:
             group.queue.discard()
 
     def settled(self, delivery: Delivery) -> None:
-        group = self._groups.get(delivery.origin)
+        group = self._group_of(delivery)
         if group is not None and delivery in group.lent:
             group.queue.settle(group.lent.pop(delivery))
 
     def take_back(self, session: Session) -> None:
         """A member has gone. What it had not acknowledged at QoS 1 goes to the others."""
         for delivery in session.unsettled():
-            group = self._groups.get(delivery.origin)
+            group = self._group_of(delivery)
             if group is not None:
                 session.flow.queue.settle(delivery)
                 self.settled(delivery)
@@ -115,3 +117,7 @@ class Groups:
         log = self._broker.services.log
         for name in log.unclaimed(SHARE):
             log.queue(name).discard()
+
+    def _group_of(self, delivery: Delivery) -> Group | None:
+        origin = delivery.origin
+        return self._groups.get(origin.shared_filter) if isinstance(origin, FromGroup) else None

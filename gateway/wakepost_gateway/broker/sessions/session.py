@@ -8,11 +8,11 @@ from wakepost_gateway.broker.routing.router import DeliveryOptions, Subscriber
 from wakepost_gateway.broker.sessions.subscriptions import Subscriptions
 from wakepost_gateway.delivery.inbound import Inbound
 from wakepost_gateway.delivery.log import message_from, message_record
+from wakepost_gateway.delivery.origins import FromCommand, FromGroup
 from wakepost_gateway.delivery.outbound import EXPIRED, Outbound, Settled
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, NEVER, NO_EXPIRY, Message, Will
-from wakepost_gateway.mqtt.topics import SHARE
 from wakepost_gateway.runtime.timers import SLACK_S
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import SESSION, SessionRecord, WillRecord
@@ -27,7 +27,7 @@ class Flow:
 
     def __init__(self, services: Services, name: str, durable: bool, settled: Settled) -> None:
         self.queue = services.log.queue(name) if durable else Queue()
-        self.outbound = Outbound(services, self.queue, durable, settled)
+        self.outbound = Outbound(services.clock, services.journal if durable else None, self.queue, settled)
         self.inbound = Inbound(services.journal if durable else None, name)
 
     def discard(self) -> None:
@@ -215,10 +215,10 @@ class Session(Subscriber):
             self._broker.announce(will.message, self.identity, self)
 
     def _settled(self, delivery: Delivery, reason: int, detail: str) -> None:
-        if delivery.origin.startswith(SHARE):
+        if isinstance(delivery.origin, FromGroup):
             self._broker.groups.settled(delivery)
-        elif delivery.origin:
-            self._broker.commands.settled(self.client_id, delivery.origin, reason)
+        elif isinstance(delivery.origin, FromCommand):
+            self._broker.commands.settled(self.client_id, delivery.origin.key, reason)
             return
         if reason == EXPIRED or reason == reasons.PACKET_TOO_LARGE:
             self._broker.queue_limits.count(self.client_id, reason)
