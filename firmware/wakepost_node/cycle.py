@@ -4,9 +4,10 @@ Deep sleep is a reboot, so each wake pays in time and heap for every module that
 and elsewhere, code that most wakes do without is imported where it is used.
 """
 
-from wakepost_node import const, sensors
+from wakepost_node import const
 from wakepost_node.device import Device
 from wakepost_node.payload import describe
+from wakepost_node.sensing import sensors
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ async def wake(board: "Board") -> int:
         if ready:
             await device.do_what_is_due()
             if device.should_connect():
-                from wakepost_node.online import go_online
+                from wakepost_node.reporting.online import go_online
 
                 await go_online(device)
         if device.watch_inputs():  # one changed while the radio was on

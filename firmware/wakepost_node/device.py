@@ -1,11 +1,12 @@
 """The device during one wake: what it remembers, and the messages that it makes."""
 
-from wakepost_node import const, sensors
-from wakepost_node.backlog import Backlog
-from wakepost_node.files import Files
-from wakepost_node.memory import STATE, Memory
-from wakepost_node.notes import Notes
+from wakepost_node import const
 from wakepost_node.payload import members
+from wakepost_node.sensing import sensors
+from wakepost_node.storage.backlog import Backlog
+from wakepost_node.storage.files import Files
+from wakepost_node.storage.flash_state import Notes
+from wakepost_node.storage.rtc_state import STATE, Memory
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -134,7 +135,7 @@ class Device:
         if self.battery_v and abs(self.battery_v * 1000 - self.memory.battery_mv) >= 100:
             self.memory.owed |= STATE
         if self.config["thresholds"] or self.notes.alarms:
-            from wakepost_node.alarms import check_thresholds
+            from wakepost_node.sensing.alarms import check_thresholds
 
             check_thresholds(self, values)
         self.remember()
@@ -143,13 +144,13 @@ class Device:
     def watch_inputs(self) -> bool:
         if not self.settings.watched:
             return False
-        from wakepost_node.inputs import watch
+        from wakepost_node.sensing.inputs import watch
 
         return watch(self)
 
     def count(self) -> None:
         if self.settings.watched:
-            from wakepost_node.inputs import count
+            from wakepost_node.sensing.inputs import count
 
             count(self)
 

@@ -1,8 +1,9 @@
 """Making good a power cut, a reset, new settings or Ctrl-C. A routine wake does not load this."""
 
-from wakepost_node import const, sensors
+from wakepost_node import const
 from wakepost_node.device import Device
-from wakepost_node.memory import EVERYTHING
+from wakepost_node.sensing import sensors
+from wakepost_node.storage.rtc_state import EVERYTHING
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from host_tests.support.board.node import Interrupted, Node
+from host_tests.support.board.node import Node, PowerCutOrReset
 from host_tests.support.gateway.rig import Rig
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import (
@@ -35,7 +35,7 @@ def started(**settings):
 
 
 def seqs(node, kind="telemetry"):
-    return [message["seq"] for message in node.heard(kind)]
+    return [message["seq"] for message in node.received(kind)]
 
 
 def refuse(node, reason):
@@ -51,7 +51,7 @@ def refuse(node, reason):
         return b"".join(encode(each) for each in [packet] + [refusals.pop(0) for _ in refusals[:]])
 
     refusals = []
-    node.link.upward, node.link.downward = answer, after_connack
+    node.link.to_broker, node.link.to_device = answer, after_connack
 
 
 def gather(node, count):
@@ -64,7 +64,7 @@ def gather(node, count):
 @pytest.mark.parametrize("stall", [None, b"\x40\x02\x00"], ids=["withheld", "cut short"])
 def test_with_no_puback_the_wake_ends_by_its_deadline_and_the_reading_is_kept(stall):
     node = started()
-    node.link.downward = lambda packet: stall if packet.kind == PUBACK else packet
+    node.link.to_device = lambda packet: stall if packet.kind == PUBACK else packet
     node.wake()
     assert node.rig.machine.uptime - node.link.joins[-1] == pytest.approx(10, abs=0.1)
     node.link.heal()
@@ -94,7 +94,7 @@ def test_a_busy_broker_is_left_alone_and_the_data_is_kept(reason):
     node = started()
     refuse(node, reason)
     assert 24 <= node.wake() <= 40
-    assert f"0x{reason:02X}" in node.noted("error")[0]
+    assert f"0x{reason:02X}" in node.logged("error")[0]
     node.link.heal()
     node.wake()
     assert seqs(node) == [1, 2]
@@ -102,11 +102,11 @@ def test_a_busy_broker_is_left_alone_and_the_data_is_kept(reason):
 
 def test_bad_credentials_are_signalled_and_retried_only_rarely_even_for_alarms():
     node = Node(thresholds=HOT)
-    node.link.downward = lambda packet: Connack(0x86) if packet.kind == CONNACK else None
+    node.link.to_device = lambda packet: Connack(0x86) if packet.kind == CONNACK else None
     node.wake()
     node.temperature = 40.0
     node.run(2.9 * HOUR)
-    assert (node.noted("rejected"), len(node.link.joins)) == ([0x86], 1)
+    assert (node.logged("rejected"), len(node.link.joins)) == ([0x86], 1)
     node.link.heal()
     node.run(2.2 * HOUR)
     assert sorted(seqs(node) + seqs(node, "alarm"))[:13] == list(range(1, 14))
@@ -128,7 +128,7 @@ def test_the_backlog_holds_over_5000_readings_and_drains_oldest_first_behind_ala
     assert node.flash.writes < 5100 / 20
     node.temperature = 31.0
     node.wake()
-    published = [each for each in node.link.wires[-1].sent(PUBLISH) if b"seq" in each.message.payload]
+    published = [each for each in node.link.connections[-1].sent(PUBLISH) if b"seq" in each.message.payload]
     assert b'"high"' in published[0].message.payload
     assert seqs(node) == list(range(1, 5102))
     assert not [name for name in node.flash.files if name.startswith(("telemetry", "alarm"))]
@@ -137,15 +137,15 @@ def test_the_backlog_holds_over_5000_readings_and_drains_oldest_first_behind_ala
 @pytest.mark.parametrize("limit", ["capacity", "flash"])
 def test_on_overflow_the_oldest_telemetry_goes_and_state_counts_it(limit):
     node = started(sample_s=10, backlog=300 if limit == "capacity" else 6000, thresholds=HOT)
-    node.flash.room = 12_000 if limit == "flash" else 10**9
+    node.flash.capacity = 12_000 if limit == "flash" else 10**9
     node.link.down, node.temperature = True, 31.0
     gather(node, 1000)
     node.run(HOUR)
-    dropped = node.heard("state")[-1]["dropped"]
+    dropped = node.received("state")[-1]["dropped"]
     assert 600 < dropped < 900
-    taken = node.noted("telemetry")
+    taken = node.logged("telemetry")
     assert seqs(node)[1:400] == taken[1 + dropped :][:399]
-    assert len(node.heard("alarm")) == 1
+    assert len(node.received("alarm")) == 1
 
 
 def test_seq_never_repeats_across_power_cuts_or_a_damaged_reservation():
@@ -183,9 +183,9 @@ def test_damage_anywhere_costs_a_few_readings_at_most(data):
 def test_a_mishap_at_any_step_neither_loses_nor_repeats_an_alarm_or_a_command(mishap):
     for step in itertools.count():
         node = started(interval_s=60, thresholds=HOT, outputs={"valve": 26})
-        node.tell("command", {"command": "set", "output": "valve", "value": True}, b"one")
+        node.send_to_device("command", {"command": "set", "output": "valve", "value": True}, b"one")
         node.temperature, node.steps_left = 31.0, step
-        with contextlib.suppress(Interrupted):
+        with contextlib.suppress(PowerCutOrReset):
             node.wake()
             break
         getattr(node, mishap)()
@@ -194,12 +194,12 @@ def test_a_mishap_at_any_step_neither_loses_nor_repeats_an_alarm_or_a_command(mi
         node.run(200)
 
         assert seqs(node, "alarm") == sorted(set(seqs(node, "alarm"))), step
-        levels = [level for level, _ in itertools.groupby(alarm["level"] for alarm in node.heard("alarm"))]
+        levels = [level for level, _ in itertools.groupby(alarm["level"] for alarm in node.received("alarm"))]
         assert levels == ["high", "ok"], step
-        replies = {reply.get("error") for reply in node.heard("reply")}
+        replies = {reply.get("error") for reply in node.received("reply")}
         assert replies in ({None}, {"interrupted by a reset"}), step
-        assert len(node.noted("command")) == 1 or (not node.noted("command") and None not in replies), step
-        assert node.heard("status")[-1] == {"online": True}
+        assert len(node.logged("command")) == 1 or (not node.logged("command") and None not in replies), step
+        assert node.received("status")[-1] == {"online": True}
     assert step > 20
 
 
@@ -213,8 +213,8 @@ def test_after_a_power_cut_qos_2_resumes_and_reuses_no_identifier(lost):
     node.link.heal()
     node.temperature = 20.0
     node.wake(2)
-    assert [alarm["level"] for alarm in node.heard("alarm")] == ["high", "ok"]
-    assert not node.link.wires[-1].up[0].clean_start
+    assert [alarm["level"] for alarm in node.received("alarm")] == ["high", "ok"]
+    assert not node.link.connections[-1].up[0].clean_start
 
 
 def test_with_no_record_of_its_session_it_starts_clean_until_that_is_answered():
@@ -224,7 +224,7 @@ def test_with_no_record_of_its_session_it_starts_clean_until_that_is_answered():
     node.wake()
     node.link.heal()
     node.wake(2)
-    assert [wire.up[0].clean_start for wire in node.link.wires] == [True, True, True, False]
+    assert [connection.up[0].clean_start for connection in node.link.connections] == [True, True, True, False]
 
 
 def test_a_session_lost_during_qos_2_sends_again_with_the_same_seq():
@@ -235,7 +235,7 @@ def test_a_session_lost_during_qos_2_sends_again_with_the_same_seq():
     node.rig.connect("d1").drop()
     node.link.heal()
     node.wake()
-    first, again = node.heard("alarm")
+    first, again = node.received("alarm")
     assert first == again
 
 
@@ -250,13 +250,13 @@ def test_if_a_lost_connack_may_hide_a_lost_session_another_broker_gets_the_alarm
     node.wake()
     node.rig.connect("d1").drop()
     node.link.heal()
-    node.link.downward = lambda packet: None
+    node.link.to_device = lambda packet: None
     node.wake()
     if power_cut:
         node.power_cut()
     node.link.heal()
     node.run(200)
-    first, again = node.heard("alarm")
+    first, again = node.received("alarm")
     assert first == again
 
 
@@ -269,11 +269,11 @@ def test_a_lost_connack_repeats_no_alarm_where_that_can_be_avoided(gateway, lost
     node.link.lose(lost)
     node.temperature = 31.0
     node.wake()
-    node.link.downward = lambda packet: None
+    node.link.to_device = lambda packet: None
     node.wake()
     node.link.heal()
     node.wake()
-    assert len(node.heard("alarm")) == 1 and not node.link.wires[-1].up[0].clean_start
+    assert len(node.received("alarm")) == 1 and not node.link.connections[-1].up[0].clean_start
 
 
 def test_a_fault_ahead_of_the_schedule_backs_off_and_does_not_boot_again_at_once():
@@ -286,9 +286,9 @@ def test_a_fault_ahead_of_the_schedule_backs_off_and_does_not_boot_again_at_once
 def test_a_read_gives_the_same_digits_as_the_telemetry():
     node = started(sensors=[{"driver": "thermometer", "decimals": 5}])
     node.temperature = 38.42371
-    node.tell("command", b"read")
+    node.send_to_device("command", b"read")
     node.wake()
-    assert node.heard("reply")[0]["result"] == {"temperature": 38.42371}
+    assert node.received("reply")[0]["result"] == {"temperature": 38.42371}
 
 
 def test_a_failed_sensor_is_reported_and_the_others_go_on():
@@ -301,12 +301,12 @@ def test_a_failed_sensor_is_reported_and_the_others_go_on():
     node.wake()
     depth = 12
     node.wake()
-    assert [sorted(each) for each in node.heard("telemetry")] == [
+    assert [sorted(each) for each in node.received("telemetry")] == [
         ["seq", "temperature", "time"],
         ["depth", "seq", "temperature", "time"],
     ]
     clash = {"thermometer": "the field 'temperature' is taken; give this sensor a name"}
-    assert [state["errors"] for state in node.heard("state")] == [
+    assert [state["errors"] for state in node.received("state")] == [
         {"gauge": "a value is not a finite number", **clash},
         clash,
     ]
@@ -337,7 +337,7 @@ def test_a_clock_that_steps_back_delays_neither_samples_nor_retries():
 def test_one_reset_in_a_sensor_does_not_get_it_left_out():
     node = started()
     node.steps_left = 2
-    with pytest.raises(Interrupted):
+    with pytest.raises(PowerCutOrReset):
         node.wake()
     node.reset()
     node.run(1000)

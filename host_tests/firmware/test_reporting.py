@@ -24,9 +24,9 @@ def end_session(node):
 
 def test_the_first_wake_introduces_the_device():
     node = started(battery={"pin": 35, "divider": 2})
-    assert node.heard("status") == [ONLINE]
-    assert node.heard("telemetry") == [{"seq": 1, "time": 1_800_000_000, "temperature": 21.0}]
-    assert node.heard("state") == [
+    assert node.received("status") == [ONLINE]
+    assert node.received("telemetry") == [{"seq": 1, "time": 1_800_000_000, "temperature": 21.0}]
+    assert node.received("state") == [
         {
             "firmware": "0.1.0",
             "mode": "sleep",
@@ -46,26 +46,26 @@ def test_a_routine_wake_is_one_round_trip_and_two_writes_and_leaves_flash_alone(
     node = started()
     flash_writes = node.flash.writes
     assert node.wake() == pytest.approx(900, abs=0.1)
-    wire = node.link.wires[-1]
-    assert [packet.kind for packet in wire.up] == [CONNECT, PUBLISH, DISCONNECT]
-    assert (wire.round_trips, wire.writes, node.flash.writes) == (1, 2, flash_writes)
-    assert (wire.up[1].alias, wire.up[2].reason) == (0, 0x04)
+    connection = node.link.connections[-1]
+    assert [packet.kind for packet in connection.up] == [CONNECT, PUBLISH, DISCONNECT]
+    assert (connection.round_trips, connection.writes, node.flash.writes) == (1, 2, flash_writes)
+    assert (connection.up[1].alias, connection.up[2].reason) == (0, 0x04)
 
 
 def test_twenty_samples_to_a_report_still_take_one_round_trip():
     node = started(interval_s=1200, sample_s=60)
     node.wake(20)
-    assert len(node.link.wires) == 2
-    wire = node.link.wires[-1]
-    assert wire.round_trips == 1
-    assert [bool(packet.topic) for packet in wire.sent(PUBLISH)] == [True] + [False] * 19
-    assert [reading["seq"] for reading in node.heard("telemetry")] == list(range(1, 22))
+    assert len(node.link.connections) == 2
+    connection = node.link.connections[-1]
+    assert connection.round_trips == 1
+    assert [bool(packet.topic) for packet in connection.sent(PUBLISH)] == [True] + [False] * 19
+    assert [reading["seq"] for reading in node.received("telemetry")] == list(range(1, 22))
 
 
 def test_each_type_goes_at_the_qos_retention_and_expiry_of_its_row():
     rows = {"telemetry": {"qos": 2, "retain": True, "expiry_s": 60}, "state": {"qos": 0, "retain": False}}
     node = started(types=rows, diagnostics=True)
-    sent = {each.topic.split("/")[-1]: each for each in node.link.wires[0].sent(PUBLISH)}
+    sent = {each.topic.split("/")[-1]: each for each in node.link.connections[0].sent(PUBLISH)}
     assert {kind: (each.qos, each.retain) for kind, each in sent.items()} == {
         "status": (1, True),
         "state": (0, False),
@@ -79,12 +79,12 @@ def test_each_type_goes_at_the_qos_retention_and_expiry_of_its_row():
 def test_a_backlog_drains_once_at_any_qos_without_lingering(qos):
     node = started(types={"telemetry": {"qos": qos}}, sample_s=10)
     node.run(905)
-    assert [reading["seq"] for reading in node.heard("telemetry")] == list(range(1, 92))
-    assert not node.noted("error")
+    assert [reading["seq"] for reading in node.received("telemetry")] == list(range(1, 92))
+    assert not node.logged("error")
 
 
 def test_will_delay_and_session_expiry_follow_from_the_interval():
-    connect = started(interval_s=DAY).link.wires[0].up[0]
+    connect = started(interval_s=DAY).link.connections[0].up[0]
     assert connect.will.delay_s == 3 * DAY + 10
     assert connect.properties.get(SESSION_EXPIRY) == 10 * DAY
 
@@ -92,92 +92,94 @@ def test_will_delay_and_session_expiry_follow_from_the_interval():
 def test_a_sleeper_is_online_until_it_fails_to_return():
     node = started()
     node.run(5 * HOUR)
-    assert node.heard("status") == [ONLINE]
+    assert node.received("status") == [ONLINE]
     node.link.down = True
     node.run(HOUR)
-    assert node.heard("status") == [ONLINE, OFFLINE]
+    assert node.received("status") == [ONLINE, OFFLINE]
     node.link.heal()
     node.run(HOUR)
-    assert node.heard("status") == [ONLINE, OFFLINE, ONLINE]
+    assert node.received("status") == [ONLINE, OFFLINE, ONLINE]
 
 
 def test_a_longer_interval_takes_effect_only_with_a_connection_that_sets_its_will_delay():
     node = started(interval_s=60)
-    node.tell("config", {"interval_s": HOUR})
-    node.link.upward = lambda packet: None if packet.kind == CONNECT and packet.will.delay_s > 190 else packet
+    node.send_to_device("config", {"interval_s": HOUR})
+    node.link.to_broker = lambda packet: (
+        None if packet.kind == CONNECT and packet.will.delay_s > 190 else packet
+    )
     assert node.wake() <= 60
     node.link.heal()
     node.run(6 * HOUR)
-    assert OFFLINE not in node.heard("status")
+    assert OFFLINE not in node.received("status")
     assert node.wake() == pytest.approx(HOUR, abs=1)
 
 
 def test_state_is_sent_daily_and_when_the_battery_moves():
     node = started(battery={"pin": 35})
     node.run(DAY + HOUR)
-    assert len(node.heard("state")) == 2
+    assert len(node.received("state")) == 2
     node.pins.battery_v = 3.75
     node.wake(3)
-    assert [state["battery"] for state in node.heard("state")] == [3.9, 3.9, 3.75]
+    assert [state["battery"] for state in node.received("state")] == [3.9, 3.9, 3.75]
 
 
 def test_a_lost_session_brings_subscriptions_state_and_presence_again():
     node = started()
     end_session(node)
     node.wake()
-    assert len(node.link.wires[-1].sent(SUBSCRIBE)) == 2
-    assert (len(node.heard("state")), node.heard("status")[-1]) == (2, ONLINE)
+    assert len(node.link.connections[-1].sent(SUBSCRIBE)) == 2
+    assert (len(node.received("state")), node.received("status")[-1]) == (2, ONLINE)
 
 
 @pytest.mark.parametrize("lost", [CONNACK, SUBACK])
 def test_after_a_lost_connack_or_suback_session_present_proves_nothing(lost):
     node = started()
     end_session(node)
-    node.link.downward = lambda packet: None if lost in (CONNACK, packet.kind) else packet
+    node.link.to_device = lambda packet: None if lost in (CONNACK, packet.kind) else packet
     node.wake()
     node.link.heal()
     node.wake()
-    wire = node.link.wires[-1]
-    assert wire.down[0].session_present
-    assert len(wire.sent(SUBSCRIBE)) == 2
+    connection = node.link.connections[-1]
+    assert connection.down[0].session_present
+    assert len(connection.sent(SUBSCRIBE)) == 2
 
 
 def test_a_cautious_device_neither_sends_early_nor_delays_its_will():
     node = started(cautious=True)
     node.wake(3)
-    wire = node.link.wires[-1]
-    assert (wire.up[0].will.delay_s, wire.up[-1].reason) == (0, 0)
-    assert wire.writes == 3
+    connection = node.link.connections[-1]
+    assert (connection.up[0].will.delay_s, connection.up[-1].reason) == (0, 0)
+    assert connection.writes == 3
 
 
 def test_a_cautious_device_always_says_online_since_a_broker_that_crashed_may_have_published_its_will():
     node = started(cautious=True)
     node.wake(3)
-    assert node.heard("status") == [ONLINE] * len(node.link.wires)
+    assert node.received("status") == [ONLINE] * len(node.link.connections)
 
 
 def test_a_kept_connection_uses_aliases_pings_and_obeys_at_once():
     node = Node(mode="connected", interval_s=300)
     node.run(1000)
-    node.tell("command", b"read")
+    node.send_to_device("command", b"read")
     node.run(2)
-    assert node.heard("reply") == [{"command": "read", "ok": True, "result": {"temperature": 21.0}}]
-    [wire] = node.link.wires
-    readings = [each for each in wire.sent(PUBLISH) if b'"seq"' in each.message.payload]
+    assert node.received("reply") == [{"command": "read", "ok": True, "result": {"temperature": 21.0}}]
+    [connection] = node.link.connections
+    readings = [each for each in connection.sent(PUBLISH) if b'"seq"' in each.message.payload]
     assert [bool(each.topic) for each in readings] == [True, True, False, False, False]
-    assert 15 <= len(wire.sent(PINGREQ)) <= 20
+    assert 15 <= len(connection.sent(PINGREQ)) <= 20
 
 
 def test_a_silent_link_is_noticed_within_the_keep_alive():
     node = Node(mode="connected", cellular={"apn": "iot"}, interval_s=DAY)
     node.run(1)
-    node.link.upward = node.link.downward = lambda packet: None
+    node.link.to_broker = node.link.to_device = lambda packet: None
     node.run(300)
-    assert len(node.noted("error")) == 1
+    assert len(node.logged("error")) == 1
     node.link.heal()
     node.run(60)
-    assert len(node.link.wires) > 1
-    assert node.heard("status")[-1] == ONLINE
+    assert len(node.link.connections) > 1
+    assert node.received("status")[-1] == ONLINE
 
 
 def test_a_server_keep_alive_is_obeyed():
@@ -187,9 +189,9 @@ def test_a_server_keep_alive_is_obeyed():
         return packet
 
     node = Node(mode="connected")
-    node.link.downward = shorten
+    node.link.to_device = shorten
     node.run(100)
-    assert len(node.link.wires[0].sent(packets.PINGREQ)) >= 10
+    assert len(node.link.connections[0].sent(packets.PINGREQ)) >= 10
 
 
 def test_readings_from_before_the_clock_was_known_get_their_time_afterwards():
@@ -198,7 +200,7 @@ def test_readings_from_before_the_clock_was_known_get_their_time_afterwards():
     node.run(12 * HOUR)
     node.link.heal()
     node.run(HOUR)
-    times = [reading["time"] - 1_800_000_000 for reading in node.heard("telemetry")]
+    times = [reading["time"] - 1_800_000_000 for reading in node.received("telemetry")]
     assert times == pytest.approx(range(0, 900 * len(times), 900), abs=1)
     assert len(times) > 48
 
@@ -211,7 +213,7 @@ def test_time_is_absent_where_a_second_power_cut_hides_it():
     node.run(600)
     node.link.heal()
     node.run(600)
-    readings = node.heard("telemetry")
+    readings = node.received("telemetry")
     assert {"time" in each for each in readings if each["seq"] < 256} == {False}
     assert {each["time"] > 1_800_003_600 for each in readings if each["seq"] > 256} == {True}
 
@@ -222,7 +224,7 @@ def test_the_drift_of_a_long_outage_is_taken_out_of_the_backlog():
     node.run(2 * DAY)
     node.link.heal()
     node.run(HOUR)
-    for reading in node.heard("telemetry")[:190]:
+    for reading in node.received("telemetry")[:190]:
         assert reading["time"] - 1_800_000_000 == pytest.approx((reading["seq"] - 1) * 900 / 1.03, abs=30)
 
 
@@ -236,7 +238,7 @@ def test_ntp_is_asked_daily_and_only_if_connack_tells_no_time():
     untold = started(rig=rig, ntp="127.0.0.1")
     untold.run(3 * DAY - HOUR)
     assert untold.link.ntp_requests == 3
-    assert all("time" in reading for reading in untold.heard("telemetry"))
+    assert all("time" in reading for reading in untold.received("telemetry"))
 
 
 def test_with_no_source_of_time_readings_have_none_and_still_take_one_round_trip():
@@ -244,25 +246,25 @@ def test_with_no_source_of_time_readings_have_none_and_still_take_one_round_trip
     rig.machine.clock_trusted = False
     node = started(rig=rig)
     node.wake()
-    assert node.heard("telemetry")[-1] == {"seq": 2, "temperature": 21.0}
-    assert node.link.wires[-1].round_trips == 1
+    assert node.received("telemetry")[-1] == {"seq": 2, "temperature": 21.0}
+    assert node.link.connections[-1].round_trips == 1
 
 
 def test_a_broker_with_neither_qos_2_nor_retain_gets_everything_all_the_same():
     rig = Rig("[limits]\nmaximum_qos = 1\nretain_available = false")
     node = Node(rig, thresholds={"temperature": {"above": 20}})
     node.run(60)
-    assert [len(node.heard(kind)) for kind in ("status", "state", "alarm", "telemetry")] == [1, 1, 1, 1]
+    assert [len(node.received(kind)) for kind in ("status", "state", "alarm", "telemetry")] == [1, 1, 1, 1]
 
 
 def test_limits_that_shrank_while_it_slept_cost_one_retry_at_most():
     node = started(interval_s=1200, sample_s=60)
     node.rig.config = Rig("[limits]\nreceive_maximum = 2\ntopic_alias_maximum = 0").config
     node.rig.crash()
-    node.listen()
+    node.subscribe_to_all()
     node.run(1210)
-    assert {reading["seq"] for reading in node.heard("telemetry")} >= set(range(2, 22))
-    assert len(node.link.wires) <= 3
+    assert {reading["seq"] for reading in node.received("telemetry")} >= set(range(2, 22))
+    assert len(node.link.connections) <= 3
 
 
 @pytest.mark.parametrize("kind", ["status", "state", "diagnostics"])
@@ -270,9 +272,19 @@ def test_any_type_at_qos_2_keeps_its_identifier_across_sleep_and_does_not_pile_u
     node = Node(types={kind: {"qos": 2}}, diagnostics=True)
     node.link.lose(packets.PUBREL)
     node.wake(80)
-    assert len([each for wire in node.link.wires for each in wire.sent(PUBLISH) if each.qos == 2]) == 1
+    assert (
+        len(
+            [
+                each
+                for connection in node.link.connections
+                for each in connection.sent(PUBLISH)
+                if each.qos == 2
+            ]
+        )
+        == 1
+    )
 
     node.link.heal()
     node.wake()
-    assert node.link.wires[-1].sent(packets.PUBREL)
-    assert [reading["seq"] for reading in node.heard("telemetry")] == node.noted("telemetry")
+    assert node.link.connections[-1].sent(packets.PUBREL)
+    assert [reading["seq"] for reading in node.received("telemetry")] == node.logged("telemetry")

@@ -1,8 +1,8 @@
 """The backlog and the files on real littlefs, in RAM. Only MicroPython runs these."""
 
-from wakepost_node.backlog import Backlog
-from wakepost_node.files import Files
-from wakepost_node.memory import Memory
+from wakepost_node.storage.backlog import Backlog
+from wakepost_node.storage.files import Files
+from wakepost_node.storage.rtc_state import Memory
 
 BODY = b'"humidity":48.21,"pressure":1006.53,"temperature":21.37'
 

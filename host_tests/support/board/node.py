@@ -31,18 +31,18 @@ def settings(**values):
     }
 
 
-class Interrupted(BaseException):
+class PowerCutOrReset(BaseException):
     """The board has lost power, or has been reset."""
 
 
 @types.coroutine
-def _wait_a_moment():
+def _yield_to_test():
     yield
 
 
 class Flash:
     def __init__(self, node):
-        self.files, self.writes, self.room, self._node = {}, 0, 10**9, node
+        self.files, self.writes, self.capacity, self._node = {}, 0, 10**9, node
 
     def read(self, name, start=0, size=65536):
         return self.files.get(name, b"")[start : start + size]
@@ -54,7 +54,7 @@ class Flash:
         self._node.step()
         self.files.setdefault(name, b"")
         self._node.step()
-        if sum(map(len, self.files.values())) - len(self.files[name]) + len(data) > self.room:
+        if sum(map(len, self.files.values())) - len(self.files[name]) + len(data) > self.capacity:
             raise OSError(28)
         self.files[name] = data
         self.writes += 1
@@ -67,19 +67,19 @@ class Flash:
         del self.files[name]
 
 
-class Wire:
+class RecordedConnection:
     """One connection. `up` and `down` list its packets."""
 
     def __init__(self, link):
         self.up, self.down, self.writes, self.round_trips = [], [], 0, 0
-        self.unread, self.closed, self.turned = b"", False, False
+        self.unread, self.closed, self.wrote_since_read = b"", False, False
         self._link, self._from_broker, self._from_device = link, Decoder(packets.V5), Decoder()
         link.rig.core.begin_turn()
-        self.connection = link.rig.broker.new_connection(self, "127.0.0.1", True, "")
+        self.broker_side = link.rig.broker.new_connection(self, "127.0.0.1", True, "")
 
     def write(self, data):
         self._from_broker.feed(data)
-        for packet in filter(None, map(self._link.downward, iter(self._from_broker.next, None))):
+        for packet in filter(None, map(self._link.to_device, iter(self._from_broker.next, None))):
             self.down.append(packet)
             self.unread += packet if isinstance(packet, bytes) else encode(packet)
 
@@ -88,13 +88,13 @@ class Wire:
 
     def send(self, data):
         self.writes += 1
-        self.turned = True
+        self.wrote_since_read = True
         self._from_device.feed(data)
         sent = list(iter(self._from_device.next, None))
         self.up += sent
-        if (passed := list(filter(None, map(self._link.upward, sent)))) and not self.closed:
+        if (passed := list(filter(None, map(self._link.to_broker, sent)))) and not self.closed:
             self._link.rig.core.begin_turn()
-            self.connection.receive(b"".join(map(encode, passed)))
+            self.broker_side.receive(b"".join(map(encode, passed)))
             self._link.rig.settle()
 
     def sent(self, kind):
@@ -102,21 +102,21 @@ class Wire:
 
 
 class Link:
-    """`upward` and `downward` see each packet, and return it, another, or None to lose it."""
+    """`to_broker` and `to_device` see each packet, and return it, another, or None to lose it."""
 
     hint = b""
 
     def __init__(self, node):
         self._node, self.rig = node, node.rig
-        self.wires, self.joins, self.ntp_requests = [], [], 0
+        self.connections, self.joins, self.ntp_requests = [], [], 0
         self.heal()
 
     def heal(self):
         self.down = False
-        self.upward = self.downward = lambda packet: packet
+        self.to_broker = self.to_device = lambda packet: packet
 
     def lose(self, kind):
-        self.upward = self.downward = lambda packet: None if packet.kind == kind else packet
+        self.to_broker = self.to_device = lambda packet: None if packet.kind == kind else packet
 
     async def join(self, timeout_ms):
         self.joins.append(self.rig.machine.uptime)
@@ -124,34 +124,34 @@ class Link:
             raise OSError("no access point")
 
     async def open(self, timeout_ms):
-        self.wires.append(Wire(self))
+        self.connections.append(RecordedConnection(self))
 
     async def write(self, data, timeout_ms):
         self._node.step()
-        self.wires[-1].send(bytes(data))
+        self.connections[-1].send(bytes(data))
 
     async def readinto(self, buffer, timeout_ms):
         self._node.step()
-        wire, machine = self.wires[-1], self.rig.machine
-        wire.round_trips += wire.turned
-        wire.turned = False
+        connection, machine = self.connections[-1], self.rig.machine
+        connection.round_trips += connection.wrote_since_read
+        connection.wrote_since_read = False
         deadline = machine.uptime + timeout_ms / 1000
-        while not wire.unread:
-            if wire.closed:
+        while not connection.unread:
+            if connection.closed:
                 raise OSError("closed")
             if machine.uptime >= deadline:
                 return 0
-            await _wait_a_moment()
+            await _yield_to_test()
             self.rig.wait(min(1, deadline - machine.uptime) + 1e-6)
-        count = min(len(buffer), len(wire.unread))
-        buffer[:count], wire.unread = wire.unread[:count], wire.unread[count:]
+        count = min(len(buffer), len(connection.unread))
+        buffer[:count], connection.unread = connection.unread[:count], connection.unread[count:]
         return count
 
     def close(self):
-        if self.wires and not self.wires[-1].closed:
-            self.wires[-1].closed = True
+        if self.connections and not self.connections[-1].closed:
+            self.connections[-1].closed = True
             self.rig.core.begin_turn()
-            self.wires[-1].connection.lost()
+            self.connections[-1].broker_side.lost()
             self.rig.settle()
 
     async def leave(self):
@@ -189,17 +189,17 @@ class Node:
         self.link, self.flash, self.pins = Link(self), Flash(self), Pins()
         self.temperature, self.drift = 21.0, 0.0
         self.modules = {"thermometer": types.SimpleNamespace(UNITS={"temperature": "°C"}, read=self._read)}
-        self.notes, self.messages = [], []
+        self.events, self.messages = [], []
         self.steps_left = None
         self.random = Random(seed).randrange
         self.power_cut()
-        self.listen()
+        self.subscribe_to_all()
 
     # What a test does.
 
-    def listen(self):
-        self.listener = self.rig.connect(f"listener of {self.settings.name}")
-        self.listener.subscribe("#", qos=2)
+    def subscribe_to_all(self):
+        self.subscriber = self.rig.connect(f"listener of {self.settings.name}")
+        self.subscriber.subscribe("#", qos=2)
 
     def reset(self):
         self._wake, self._wake_at, self.steps_left = None, self.rig.machine.uptime, None
@@ -224,16 +224,16 @@ class Node:
             self._advance()
         self._sleep_until(end)
 
-    def heard(self, kind):
+    def received(self, kind):
         """Every payload so far on one of the device's topics, or on a whole topic."""
-        self.messages += self.listener.receive()
+        self.messages += self.subscriber.receive()
         topics = (kind, self.settings.prefix.decode() + kind)
         return [json.loads(each.message.payload) for each in self.messages if each.message.topic in topics]
 
-    def noted(self, event):
-        return [detail for name, detail in self.notes if name == event]
+    def logged(self, event):
+        return [detail for name, detail in self.events if name == event]
 
-    def tell(self, kind, payload, correlation=None, response_topic=None):
+    def send_to_device(self, kind, payload, correlation=None, response_topic=None):
         properties = [(CORRELATION_DATA, correlation), (RESPONSE_TOPIC, response_topic)]
         self.rig.connect("operator").publish(
             self.settings.prefix.decode() + kind,
@@ -247,13 +247,13 @@ class Node:
         if self.steps_left is not None:
             self.steps_left -= 1
             if self.steps_left < 0:
-                raise Interrupted
+                raise PowerCutOrReset
 
     def _sleep_until(self, uptime):
         seconds = max(uptime - self.rig.machine.uptime, 0)
         self._offset_s += seconds * self.drift
         self.rig.wait(seconds)
-        self.messages += self.listener.receive()
+        self.messages += self.subscriber.receive()
 
     def _advance(self):
         self._wake = self._wake or wake(self)
@@ -289,4 +289,4 @@ class Node:
         return self.modules[name]
 
     def note(self, event, detail):
-        self.notes.append((event, detail))
+        self.events.append((event, detail))

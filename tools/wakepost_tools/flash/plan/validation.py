@@ -10,7 +10,7 @@ from wakepost_boards import Profile
 from wakepost_gateway.config.reader import read_text
 from wakepost_gateway.errors import UserError
 from wakepost_node.config import check_config
-from wakepost_node.sensors import fields, label
+from wakepost_node.sensing.sensors import fields, label
 from wakepost_node.settings import Settings
 from wakepost_tools.flash.plan.device_file import DRIVER_KEYS
 

@@ -9,7 +9,7 @@ import sys
 from wakepost_node.cycle import wake
 from wakepost_node.hw.blocking import run_to_end
 from wakepost_node.hw.link import Link
-from wakepost_node.sensors import fields
+from wakepost_node.sensing.sensors import fields
 from wakepost_node.settings import Settings
 
 TYPE_CHECKING = False

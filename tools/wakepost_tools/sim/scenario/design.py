@@ -14,7 +14,7 @@ from wakepost_gateway.config.mistakes import suggest
 from wakepost_gateway.config.types import TypeTable
 from wakepost_node import drivers
 from wakepost_node.config import check_config
-from wakepost_node.sensors import fields
+from wakepost_node.sensing.sensors import fields
 from wakepost_node.settings import FORMAT, Settings
 from wakepost_tools.provision.provisioning import device_types
 from wakepost_tools.sim.device.signals import OTHER, USUAL

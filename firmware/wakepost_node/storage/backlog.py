@@ -9,15 +9,15 @@ import struct
 from binascii import crc32
 
 from wakepost_node import const
-from wakepost_node.files import FORMAT
-from wakepost_node.memory import TAIL_SIZE
+from wakepost_node.storage.files import FORMAT
+from wakepost_node.storage.rtc_state import TAIL_SIZE
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Iterator
 
-    from wakepost_node.files import Files
-    from wakepost_node.memory import Memory
+    from wakepost_node.storage.files import Files
+    from wakepost_node.storage.rtc_state import Memory
 
     Record = tuple[int, int, bytes]  # seq, the board's clock in seconds, and the rest of the JSON
 

@@ -1,16 +1,16 @@
 """Feeds the backlogs and the replies to the client, and lets go of each only when the broker has taken it."""
 
 from wakepost_node import const
-from wakepost_node.clock import true_time_s
 from wakepost_node.mqtt.properties import CORRELATION_DATA, MESSAGE_EXPIRY
+from wakepost_node.reporting.clock import true_time_s
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
-    from wakepost_node.backlog import Backlog
     from wakepost_node.device import Device
-    from wakepost_node.session import Session
+    from wakepost_node.reporting.session import Session
+    from wakepost_node.storage.backlog import Backlog
 
 BUSY = (0x80, 0x83, 0x88, 0x89, 0x96, 0x97, 0x9F)  # reason codes that may pass
 

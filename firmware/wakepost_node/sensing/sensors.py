@@ -1,8 +1,8 @@
 """Reads the sensors of the settings, each apart, so that one that fails does not stop the others."""
 
 from wakepost_node import const
-from wakepost_node.backlog import MAX_BODY
 from wakepost_node.payload import describe, encode
+from wakepost_node.storage.backlog import MAX_BODY
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:

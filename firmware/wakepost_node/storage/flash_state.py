@@ -6,7 +6,7 @@ TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
-    from wakepost_node.files import Files
+    from wakepost_node.storage.files import Files
 
 
 class Notes:

@@ -1,7 +1,8 @@
 """What the device says about itself."""
 
-from wakepost_node import VERSION, const, sensors
+from wakepost_node import VERSION, const
 from wakepost_node.payload import number
+from wakepost_node.sensing import sensors
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:

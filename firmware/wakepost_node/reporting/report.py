@@ -1,13 +1,14 @@
 """One connection to the broker: all that waits goes up, and config and commands come down."""
 
-from wakepost_node import clock, const
-from wakepost_node.memory import COMMANDS, CONFIG, EVERYTHING, ONLINE, STATE
+from wakepost_node import const
 from wakepost_node.mqtt import properties
 from wakepost_node.mqtt.codec import MQTTError
-from wakepost_node.outbox import Outbox
 from wakepost_node.payload import encode
-from wakepost_node.session import Session
-from wakepost_node.state import diagnostics, state
+from wakepost_node.reporting import clock
+from wakepost_node.reporting.outbox import Outbox
+from wakepost_node.reporting.session import Session
+from wakepost_node.reporting.state import diagnostics, state
+from wakepost_node.storage.rtc_state import COMMANDS, CONFIG, EVERYTHING, ONLINE, STATE
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ class Report:
                 self._on_connack()
             self._take_results()
             if message:
-                from wakepost_node.commands import receive
+                from wakepost_node.reporting.commands import receive
 
                 self._more_may_come = True
                 await receive(device, session, message)

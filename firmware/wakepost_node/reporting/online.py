@@ -1,12 +1,13 @@
 """The radio's part of a wake, and what each kind of failure leads to."""
 
-from wakepost_node import clock, const
+from wakepost_node import const
 from wakepost_node.device import REJECTED_MS
-from wakepost_node.memory import EVERYTHING
 from wakepost_node.mqtt.codec import MQTTError
-from wakepost_node.outbox import BUSY
 from wakepost_node.payload import describe
-from wakepost_node.report import Report
+from wakepost_node.reporting import clock
+from wakepost_node.reporting.outbox import BUSY
+from wakepost_node.reporting.report import Report
+from wakepost_node.storage.rtc_state import EVERYTHING
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ off after a long outage. Setting the clock leaves a correction for the readings 
 """
 
 from wakepost_node import const
-from wakepost_node.memory import ONLINE
+from wakepost_node.storage.rtc_state import ONLINE
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:

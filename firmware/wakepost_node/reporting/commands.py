@@ -3,11 +3,12 @@
 import json
 from binascii import crc32
 
-from wakepost_node import const, sensors
+from wakepost_node import const
 from wakepost_node.config import check_config
 from wakepost_node.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC
 from wakepost_node.payload import describe, encode, members
-from wakepost_node.state import BUILT_IN_COMMANDS, state
+from wakepost_node.reporting.state import BUILT_IN_COMMANDS, state
+from wakepost_node.sensing import sensors
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
     from wakepost_node.device import Device
     from wakepost_node.mqtt.client import Message
-    from wakepost_node.session import Session
+    from wakepost_node.reporting.session import Session
 
 _MAX_REPLY = const(2048)
 

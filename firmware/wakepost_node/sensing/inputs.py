@@ -2,7 +2,7 @@
 
 from wakepost_node import const
 from wakepost_node.payload import describe
-from wakepost_node.sensors import label
+from wakepost_node.sensing.sensors import label
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:

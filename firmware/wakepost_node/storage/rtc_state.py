@@ -3,7 +3,7 @@
 import struct
 from binascii import crc32
 
-from wakepost_node.files import seal, unseal
+from wakepost_node.storage.files import seal, unseal
 
 # What the device still has to tell or ask the broker.
 ONLINE = 1

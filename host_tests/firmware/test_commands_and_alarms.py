@@ -27,17 +27,17 @@ def started(**values):
 
 
 def answer(node, command):
-    node.tell("command", command)
+    node.send_to_device("command", command)
     node.wake()
-    return node.heard("reply")[-1]
+    return node.received("reply")[-1]
 
 
 def test_a_command_is_answered_on_its_response_topic_with_its_correlation_data():
     node = started()
-    node.tell("command", {"command": "status"}, b"\x00\xff", "apps/ñ/answers")
+    node.send_to_device("command", {"command": "status"}, b"\x00\xff", "apps/ñ/answers")
     node.wake()
-    [reply] = node.heard("apps/ñ/answers")
-    assert reply == {"command": "status", "ok": True, "result": node.heard("state")[0]}
+    [reply] = node.received("apps/ñ/answers")
+    assert reply == {"command": "status", "ok": True, "result": node.received("state")[0]}
     [packet] = [each for each in node.messages if each.message.topic == "apps/ñ/answers"]
     assert decode_properties(packet.message.properties).get(CORRELATION_DATA) == b"\x00\xff"
 
@@ -48,50 +48,50 @@ def test_a_reply_that_the_broker_will_not_take_goes_to_the_reply_topic(refusal):
         if packet.kind != PUBLISH or packet.topic != "forbidden":
             return packet
         if refusal == "reason code":
-            node.link.wires[-1].unread += bytes((0x40, 3, *packet.packet_id.to_bytes(2), 0x87))
+            node.link.connections[-1].unread += bytes((0x40, 3, *packet.packet_id.to_bytes(2), 0x87))
         return None
 
     node = started()
-    node.link.upward = guard
-    node.tell("command", b"reboot", b"1", "forbidden")
+    node.link.to_broker = guard
+    node.send_to_device("command", b"reboot", b"1", "forbidden")
     node.run(3600)
-    assert node.heard("reply") == [{"command": "reboot", "ok": True}]
+    assert node.received("reply") == [{"command": "reboot", "ok": True}]
 
 
 def test_many_waiting_commands_all_run_in_one_wake_and_in_order():
     node = started()
     for count in range(30):
-        node.tell("command", b"read", b"%d" % count)
+        node.send_to_device("command", b"read", b"%d" % count)
     node.wake()
-    assert node.noted("command") == [b"%d" % count for count in range(30)]
-    assert len(node.heard("reply")) == 30
+    assert node.logged("command") == [b"%d" % count for count in range(30)]
+    assert len(node.received("reply")) == 30
 
 
 def test_a_command_sent_before_the_first_subscription_runs_at_the_first_wake():
     node = Node()
-    node.tell("command", b"status")
+    node.send_to_device("command", b"status")
     node.wake()
-    assert len(node.heard("reply")) == 1
+    assert len(node.received("reply")) == 1
 
 
 def test_a_redelivered_command_does_nothing_twice_even_across_a_power_cut():
     node = started(interval_s=60)
-    node.tell("command", b"read", b"once")
+    node.send_to_device("command", b"read", b"once")
     node.link.lose(PUBREC)
     node.wake()
     node.power_cut()
     node.link.heal()
     node.wake(2)
-    node.tell("command", b"read", b"once")
+    node.send_to_device("command", b"read", b"once")
     node.wake()
-    assert node.noted("command") == [b"once"]
+    assert node.logged("command") == [b"once"]
 
 
 def test_an_output_is_set_reported_and_restored_after_a_power_cut():
     node = started(outputs={"valve": 26})
     assert node.pins.outputs == {26: 0}
     assert answer(node, {"command": "set", "output": "valve", "value": True})["result"] == {"valve": True}
-    assert node.heard("state")[-1]["outputs"] == {"valve": True}
+    assert node.received("state")[-1]["outputs"] == {"valve": True}
     node.power_cut()
     node.pins.outputs.clear()
     node.wake()
@@ -101,10 +101,10 @@ def test_an_output_is_set_reported_and_restored_after_a_power_cut():
 @pytest.mark.parametrize("mode", ["sleep", "connected"])
 def test_reboot_answers_first_and_then_comes_back(mode):
     node = Node(mode=mode)
-    node.tell("command", b"reboot")
+    node.send_to_device("command", b"reboot")
     node.run(10)
-    assert node.heard("reply") == [{"command": "reboot", "ok": True}]
-    assert len(node.link.joins) == len(node.heard("state")) == 2
+    assert node.received("reply") == [{"command": "reboot", "ok": True}]
+    assert len(node.link.joins) == len(node.received("state")) == 2
 
 
 def test_a_users_command_gets_its_request_and_its_failure_is_the_reply():
@@ -135,20 +135,20 @@ def test_a_bad_command_is_told_why(payload, error):
 
 def test_config_changes_intervals_and_a_bad_one_leaves_the_last_good_one():
     node = started()
-    node.tell("config", {"interval_s": 600, "sample_s": 200})
+    node.send_to_device("config", {"interval_s": 600, "sample_s": 200})
     assert node.wake() == pytest.approx(200, abs=1)
-    node.tell("config", {"interval_s": 0})
+    node.send_to_device("config", {"interval_s": 0})
     node.wake(3)
-    state = node.heard("state")[-1]
+    state = node.received("state")[-1]
     assert (state["interval_s"], state["sample_s"]) == (600, 200)
     assert state["errors"] == {"config": "interval_s must be a whole number of seconds from 1 to 604800"}
 
     node.power_cut()
     node.wake()
     assert node.wake() == pytest.approx(200, abs=1)
-    node.tell("config", b"")
+    node.send_to_device("config", b"")
     assert node.wake(3) == pytest.approx(900, abs=1)
-    assert "errors" not in node.heard("state")[-1]
+    assert "errors" not in node.received("state")[-1]
 
 
 @pytest.mark.parametrize(
@@ -175,9 +175,9 @@ def test_a_bad_config_is_refused_with_its_cause(config, cause):
 @settings(max_examples=40)
 def test_nothing_that_comes_down_stops_the_readings(kind, payload):
     node = started()
-    node.tell(kind, payload)
+    node.send_to_device(kind, payload)
     node.wake(2)
-    assert len(node.heard("telemetry")) == len(node.link.joins) == 3
+    assert len(node.received("telemetry")) == len(node.link.joins) == 3
 
 
 def test_an_alarm_goes_at_once_and_clears_only_past_its_hysteresis():
@@ -185,22 +185,22 @@ def test_an_alarm_goes_at_once_and_clears_only_past_its_hysteresis():
     levels = []
     for node.temperature in (30.0, 30.5, 29.5, 30.5, 28.9, 1.0, 2.5, 31.0):
         node.wake()
-        levels.append(len(node.heard("alarm")))
+        levels.append(len(node.received("alarm")))
     assert levels == [0, 1, 1, 1, 2, 3, 3, 4]
-    assert [(alarm["level"], alarm.get("limit"), alarm["value"]) for alarm in node.heard("alarm")] == [
+    assert [(alarm["level"], alarm.get("limit"), alarm["value"]) for alarm in node.received("alarm")] == [
         ("high", 30, 30.5),
         ("ok", None, 28.9),
         ("low", 2, 1.0),
         ("high", 30, 31.0),
     ]
-    assert node.heard("state")[-1]["alarms"] == {"temperature": "high"}
+    assert node.received("state")[-1]["alarms"] == {"temperature": "high"}
 
 
 def test_a_refused_alarm_is_kept_and_one_accepted_behind_it_is_not_repeated():
     def refuse_first(packet):
         if packet.kind == PUBLISH and b'"level":"high"' in packet.message.payload:
             refusals.append(packet.packet_id)
-            node.link.wires[-1].unread += bytes((0x50, 3, *packet.packet_id.to_bytes(2), 0x97))
+            node.link.connections[-1].unread += bytes((0x50, 3, *packet.packet_id.to_bytes(2), 0x97))
             packet.qos, packet.message.payload = 0, b"{}"  # it still sets the alias
         return packet
 
@@ -210,12 +210,12 @@ def test_a_refused_alarm_is_kept_and_one_accepted_behind_it_is_not_repeated():
     for node.temperature in (31.0, 20.0):
         node.run(15)
     node.link.heal()
-    node.link.upward = refuse_first
+    node.link.to_broker = refuse_first
     node.run(200)
     node.link.heal()
     node.run(600)
     assert len(refusals) > 1
-    assert [alarm["level"] for alarm in node.heard("alarm") if alarm] == ["ok", "high"]
+    assert [alarm["level"] for alarm in node.received("alarm") if alarm] == ["ok", "high"]
 
 
 def test_counts_are_totals_that_go_only_when_they_change_and_survive_a_power_cut():
@@ -226,8 +226,8 @@ def test_counts_are_totals_that_go_only_when_they_change_and_survive_a_power_cut
     node.wake()
     node.pins.changes = 2
     node.wake()
-    assert [count["rain"] for count in node.heard("count")] == [0, 3, 4]
-    assert node.heard("state")[0]["counters"] == {"rain": "pulses"}
+    assert [count["rain"] for count in node.received("count")] == [0, 3, 4]
+    assert node.received("state")[0]["counters"] == {"rain": "pulses"}
 
 
 @given(JSON)
@@ -244,8 +244,8 @@ def test_a_number_is_within_half_of_its_last_place(value, decimals):
 
 def test_a_command_outlives_a_lost_session_and_one_too_large_does_not_block_it():
     node = started()
-    node.tell("command", {"command": "read", "padding": "x" * 2000}, b"large")
-    node.tell("command", b"read", b"small")
+    node.send_to_device("command", {"command": "read", "padding": "x" * 2000}, b"large")
+    node.send_to_device("command", b"read", b"small")
     node.rig.connect("d1").drop()
     node.wake()
-    assert node.noted("command") == [b"small"]
+    assert node.logged("command") == [b"small"]

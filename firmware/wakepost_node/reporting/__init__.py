@@ -1,0 +1,1 @@
+"""The exchange with the broker: sending the backlogs, receiving config and commands, and retrying."""

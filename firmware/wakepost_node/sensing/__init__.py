@@ -1,0 +1,1 @@
+"""Sampling on a schedule: sensors, pulse counters, contacts and threshold alarms."""

@@ -1,0 +1,1 @@
+"""What outlasts a wake: RTC memory, files in flash, and the backlogs of unsent messages."""
