@@ -136,7 +136,7 @@ class Scene:
 
     def stall(self, name):
         client = self.client(name)
-        client.stop_reading() if self.flip() else client.read_again()
+        client.stop_reading() if self.flip() else client.resume_reading()
 
     def wait(self, _):
         self.rig.wait(self.pick([0.1, 2, 6, 60]))

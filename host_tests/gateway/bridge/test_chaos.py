@@ -27,7 +27,7 @@ def test_nothing_is_lost_and_nothing_left_over(seed):
     forgetful = seed % 2
     settings = SETTINGS if forgetful else SETTINGS[:2]
     world, sent, states = World(random.choice(settings), random.choice(CLOUDS)), [], {}
-    world.bytes_a_second = SLOW
+    world.bytes_per_second = SLOW
 
     def publish():
         kind = random.choice(["telemetry", "telemetry", "count", "alarm", "state"])

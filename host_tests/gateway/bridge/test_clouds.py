@@ -32,7 +32,7 @@ def turn_away(world, reason, when=lambda connect: True):
 
 
 def gaps(world):
-    return [after.dialled_at - before.dialled_at for before, after in pairwise(world.lines)]
+    return [after.opened_at - before.opened_at for before, after in pairwise(world.lines)]
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
@@ -87,10 +87,10 @@ def test_without_qos_2_a_message_carries_an_identifier_that_outlives_a_power_cut
 def test_what_is_in_flight_is_fitted_to_a_cloud_that_comes_back_with_less():
     world = World()
     world.drain()
-    world.swallows = True
+    world.drops_packets = True
     world.publish([(topic("alarm"), b"fire"), (topic("state"), b"s"), (topic("telemetry"), bytes(900))])
     world.new_cloud("maximum_qos = 1\nretain_available = false\nmaximum_packet_size = 500")
-    world.swallows = False
+    world.drops_packets = False
     world.drain()
     assert (world.payloads("alarm"), world.payloads("state")) == ([b"fire"], [b"s"])
     assert [each.reason for each in world.bridge.refused.page()] == [reasons.PACKET_TOO_LARGE]
@@ -145,7 +145,7 @@ def test_a_cloud_that_forbids_the_gateway_s_status_is_explained_and_blames_no_me
     def tamper(line, packet, upward):
         if is_status(packet):
             line.answer(Disconnect(reasons.NOT_AUTHORIZED))
-            line.cut(gently=True)
+            line.cut(gracefully=True)
         return line.alive
 
     world = World(f"status = {status}")
@@ -158,12 +158,12 @@ def test_a_cloud_that_forbids_the_gateway_s_status_is_explained_and_blames_no_me
 
 def test_it_fails_over_to_the_node_that_answers_and_stays_there():
     world = World(urls=NODES)
-    world.tamper = lambda line, packet, upward: line.call.address.port == 3 or line.cut()
+    world.tamper = lambda line, packet, upward: line.client.address.port == 3 or line.cut()
     world.publish([reading(1)])
     assert world.drain() < 4
     world.cut()
     world.run(5)
-    assert [line.call.address.port for line in world.lines] == [1, 2, 3, 3]
+    assert [line.client.address.port for line in world.lines] == [1, 2, 3, 3]
 
 
 @pytest.mark.parametrize("live", [False, True])

@@ -22,7 +22,7 @@ def close_on(world, poison, reason=None):
             return True
         if reason is not None:
             line.answer(Disconnect(reason))
-        line.cut(gently=reason is not None)
+        line.cut(gracefully=reason is not None)
         return False
 
     world.tamper = tamper
@@ -31,10 +31,10 @@ def close_on(world, poison, reason=None):
 def test_a_restart_in_mid_outage_and_a_cloud_that_has_forgotten_the_session():
     world = World()
     world.drain()
-    world.swallows = True
+    world.drops_packets = True
     world.fill(messages := [*backlog(500), (topic("alarm"), b"fire")])
     world.outage()
-    world.swallows = False
+    world.drops_packets = False
     world.restart()
     world.new_cloud()
     world.drain()
@@ -50,10 +50,10 @@ def test_a_link_that_swallows_everything_is_noticed_within_a_minute(pack):
     world.fill(backlog(2000))
     world.reachable = True
     world.until(lambda: world.of_type("telemetry").delivered > 200)
-    world.swallows = True
+    world.drops_packets = True
     assert world.until(lambda: world.status.state != "connected") < 60
     assert "no answer" in world.status.failure.text
-    world.swallows = False
+    world.drops_packets = False
     world.drain()
     assert (world.of_type("telemetry").delivered, world.status.refused) == (2000, 0)
     assert pack == "true" or arrived(world, backlog(2000))
@@ -64,7 +64,7 @@ def test_an_idle_link_that_dies_is_noticed_by_its_keep_alive():
     world.drain()
     world.run(300)
     assert len(world.lines) == 1
-    world.swallows = True
+    world.drops_packets = True
     assert world.until(lambda: world.status.state != "connected") < 50
 
 
@@ -123,7 +123,7 @@ def test_a_type_on_which_the_cloud_always_closes_holds_up_no_alarm():
 def test_a_merely_flaky_link_sets_nothing_aside(flaw, seed):
     world, random = World(reachable=False), Random(seed)
     world.fill(messages := backlog(150))
-    world.bytes_a_second = SLOW
+    world.bytes_per_second = SLOW
     lives = {}
 
     def tamper(line, packet, upward):
@@ -131,7 +131,7 @@ def test_a_merely_flaky_link_sets_nothing_aside(flaw, seed):
         if {
             "any packet": random.random() < 0.12,
             "after some bytes": line.bytes > 9000 * life,
-            "after some time": world.now - line.dialled_at > 2 * life,
+            "after some time": world.now - line.opened_at > 2 * life,
         }[flaw]:
             line.cut()
         return line.alive
@@ -194,12 +194,12 @@ def test_a_cloud_that_stalls_for_ten_minutes_has_nothing_set_aside():
 def test_receive_maximum_is_honoured_when_it_falls_resends_included():
     world = World(limits="receive_maximum = 10")
     world.drain()
-    world.swallows = True
+    world.drops_packets = True
     world.fill(backlog(100))
     assert len(world.sent()) == 10
     world.cut()
     world.cloud.config.limits.receive_maximum = 2
-    world.swallows, world.tamper = False, lambda line, packet, upward: not is_message(packet)
+    world.drops_packets, world.tamper = False, lambda line, packet, upward: not is_message(packet)
     world.run(10)
     assert [packet.duplicate for packet in world.sent()[10:]] == [True, True]
     world.tamper = lambda *_: True

@@ -171,7 +171,7 @@ def test_a_backlog_goes_in_large_packs_at_once():
 
 def test_messages_that_do_not_compress_are_not_packed_over_and_over(monkeypatch):
     world, encode, counts = World(PACKED, reachable=False), packs.encode, []
-    world.bytes_a_second = SLOW
+    world.bytes_per_second = SLOW
     monkeypatch.setattr(packs, "encode", lambda pack: counts.append(len(pack.entries)) or encode(pack))
     world.fill(messages := [(topic("telemetry"), Random(number).randbytes(1000)) for number in range(300)])
     world.drain()

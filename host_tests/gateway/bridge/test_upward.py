@@ -44,7 +44,7 @@ def test_properties_travel_intact_and_the_expiry_counts_down():
 @pytest.mark.parametrize("after_s", [0.05, 1.3, 2.9])
 def test_an_alarm_overtakes_a_backlog_on_a_slow_link(pack, after_s):
     world = World(f"[types.telemetry]\npack = {pack}", reachable=False)
-    world.bytes_a_second, world.delay_s = SLOW, 0.1
+    world.bytes_per_second, world.delay_s = SLOW, 0.1
     noise = world.gateway.machine.random
     world.fill([(name, payload + b"%d" % noise.getrandbits(40)) for name, payload in backlog(5000)])
     world.reachable = True
@@ -58,7 +58,7 @@ def test_an_alarm_overtakes_a_backlog_on_a_slow_link(pack, after_s):
 
 def test_a_slow_link_is_kept_busy():
     world = World(reachable=False)
-    world.bytes_a_second, world.delay_s = SLOW, 0.3
+    world.bytes_per_second, world.delay_s = SLOW, 0.3
     world.fill(backlog(1500))
     world.reachable = True
     world.until(lambda: world.status.state == "connected")
@@ -67,7 +67,7 @@ def test_a_slow_link_is_kept_busy():
 
 def test_a_backlog_at_qos_0_does_not_bury_an_alarm():
     world = World("[types.telemetry]\nuplink_qos = 0")
-    world.bytes_a_second = SLOW
+    world.bytes_per_second = SLOW
     world.drain()
     world.fill(backlog(2000))
     world.run(2)
@@ -88,7 +88,7 @@ def test_no_priority_is_starved():
 
 def test_order_holds_within_each_topic_through_cuts_and_restarts():
     world = World(limits="topic_alias_maximum = 8", reachable=False)
-    world.bytes_a_second = SLOW
+    world.bytes_per_second = SLOW
     messages = backlog(1500, devices=30)
     world.fill(messages)
     world.reachable = True
@@ -129,10 +129,10 @@ def test_state_that_changes_back_while_the_change_is_in_flight_is_sent():
     world = World()
     world.publish([(topic("status"), b"online")])
     world.drain()
-    world.swallows = True
+    world.drops_packets = True
     world.publish([(topic("status"), b"offline")])
     world.outage()
-    world.swallows = False
+    world.drops_packets = False
     world.publish([(topic("status"), b"online")])
     world.drain()
     assert world.cloud.broker.retained.get(topic("status")).payload == b"online"
@@ -193,10 +193,10 @@ def test_expired_messages_give_up_their_room_during_an_outage():
 def test_a_message_that_expires_in_flight_is_not_sent_again():
     world = World()
     world.drain()
-    world.swallows = True
+    world.drops_packets = True
     world.publish([reading(1)], expiry_s=5)
     world.run(10)
-    world.swallows = False
+    world.drops_packets = False
     world.drain()
     assert (world.payloads("telemetry"), world.of_type("telemetry").expired) == ([], 1)
 

@@ -16,7 +16,7 @@ def rig():
 
 
 def test_a_listener_needs_credentials_unless_it_is_anonymous(rig, version):
-    assert rig.connect("a", version, anonymous=False).dismissal == 0x87
+    assert rig.connect("a", version, anonymous=False).close_reason == 0x87
     assert rig.connect("a", version, anonymous=True).connack.reason == 0
 
 
@@ -24,16 +24,16 @@ def test_a_listener_needs_credentials_unless_it_is_anonymous(rig, version):
 @pytest.mark.parametrize("password", [b"wrong", b"", None, SECRET + b" "])
 def test_a_wrong_password_is_refused_before_and_after_a_good_login(rig, version, name, password):
     for _ in range(2):
-        assert rig.log_in(name, password=password, version=version).dismissal == 0x86
+        assert rig.log_in(name, password=password, version=version).close_reason == 0x86
         assert rig.log_in(name, version=version).connack.reason == 0
 
 
 def test_an_unknown_name_is_refused_like_a_wrong_password(rig):
-    assert rig.log_in("stranger").dismissal == 0x86
+    assert rig.log_in("stranger").close_reason == 0x86
 
 
 def test_on_an_anonymous_listener_a_known_name_still_needs_its_password(rig):
-    assert rig.connect("a", username="admin", password=b"wrong").dismissal == 0x86
+    assert rig.connect("a", username="admin", password=b"wrong").close_reason == 0x86
     assert rig.connect("a", username="stranger", password=b"any").connack.reason == 0
 
 
@@ -57,7 +57,7 @@ def test_a_certificate_gives_only_its_own_accounts_rights(rig):
 
 
 def test_a_devices_credential_fixes_its_identifier(rig):
-    assert rig.log_in("sensor", "neighbour").dismissal == 0x85
+    assert rig.log_in("sensor", "neighbour").close_reason == 0x85
     nameless = rig.connect("", username="sensor", password=SECRET)
     assert nameless.connack.properties.text(props.ASSIGNED_CLIENT_IDENTIFIER) == "sensor"
 
@@ -81,7 +81,7 @@ def test_a_device_may_publish_nothing_else_nor_will_it(rig, topic):
     for qos in (0, 1, 2):
         ack = device.publish(topic, qos=qos, retain=True)
         assert qos == 0 or (ack.reason == 0x87 and "upward" in ack.detail)
-    assert rig.log_in("sensor", will=will_of(topic)).dismissal == 0x87
+    assert rig.log_in("sensor", will=will_of(topic)).close_reason == 0x87
     assert not device.closed
     assert watcher.payloads() == rig.subscriber("#").payloads() == []
 
@@ -135,13 +135,13 @@ def test_nobody_can_take_over_another_identitys_session(rig, clean_start, restar
     rig.publish("secrets")
     if restart:
         rig.crash()
-    assert rig.log_in("viewer", "desk", clean_start=clean_start).dismissal == 0x87
-    assert rig.connect("desk", clean_start=clean_start).dismissal == 0x87
+    assert rig.log_in("viewer", "desk", clean_start=clean_start).close_reason == 0x87
+    assert rig.connect("desk", clean_start=clean_start).close_reason == 0x87
     assert rig.log_in("admin", "desk", expiry_s=60).payloads() == [b"x"]
 
 
 def test_a_devices_identifier_is_reserved_before_it_ever_connects(rig):
-    assert rig.log_in("admin", "sensor").dismissal == rig.connect("sensor").dismissal == 0x87
+    assert rig.log_in("admin", "sensor").close_reason == rig.connect("sensor").close_reason == 0x87
 
 
 def test_a_new_device_displaces_a_squatter_and_inherits_nothing(rig):
@@ -157,8 +157,8 @@ def test_removal_disconnects_and_ends_the_session_without_a_will(rig, name):
     everyone, watcher = rig.accounts, rig.subscriber("#")
     client = rig.log_in(name, expiry_s=60, will=will_of(f"{SITE}/sensor/status"))
     rig.set_accounts(accounts_of())
-    assert client.dismissal == 0x98
-    assert rig.log_in(name).dismissal == 0x86
+    assert client.close_reason == 0x98
+    assert rig.log_in(name).close_reason == 0x86
     assert watcher.payloads() == []
     rig.set_accounts(everyone)
     assert not rig.log_in(name, expiry_s=60).connack.session_present
@@ -197,7 +197,7 @@ def test_a_user_removed_during_its_password_check_is_refused(rig):
     rig.set_accounts(accounts_of())
     checks[0](True)
     rig.settle()
-    assert client.dismissal == 0x86
+    assert client.close_reason == 0x86
 
 
 @pytest.mark.parametrize("logged_in_before", [False, True])
@@ -205,9 +205,9 @@ def test_guessing_is_stopped_for_a_minute_so_that_even_the_right_guess_fails(rig
     if logged_in_before:
         rig.log_in("admin").disconnect()
         rig.wait(100)
-    refusals = [rig.log_in("admin", password=b"guess %d" % number).dismissal for number in range(12)]
+    refusals = [rig.log_in("admin", password=b"guess %d" % number).close_reason for number in range(12)]
     assert refusals == [0x86] * 10 + [0x9F] * 2
-    assert rig.log_in("admin").dismissal == 0x9F
+    assert rig.log_in("admin").close_reason == 0x9F
     rig.wait(61)
     assert rig.log_in("admin").connack.reason == 0
 

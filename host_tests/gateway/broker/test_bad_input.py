@@ -121,7 +121,7 @@ def test_in_311_a_bad_packet_gets_a_bare_close(rig, text):
 
 @pytest.mark.parametrize("length", ["FF FF FF FF 01", "80 00"], ids=["five bytes", "padded"])
 def test_a_bad_remaining_length_is_malformed(rig, length):
-    assert assert_alone_in_closing(rig, V5, bytes.fromhex("C0" + length)).dismissal == 0x81
+    assert assert_alone_in_closing(rig, V5, bytes.fromhex("C0" + length)).close_reason == 0x81
 
 
 @pytest.mark.parametrize(("version", "text", "reason"), CONNECTS.values(), ids=CONNECTS)
@@ -129,7 +129,7 @@ def test_a_bad_connect_is_refused_and_displaces_nobody(rig, version, text, reaso
     holder, client = rig.connect("a"), rig.open(version)
     client.send(packet("10 0004 4D515454" + text))
     assert client.closed and not holder.closed
-    assert client.dismissal == reason
+    assert client.close_reason == reason
 
 
 @pytest.mark.parametrize(

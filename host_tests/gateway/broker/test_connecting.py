@@ -73,7 +73,7 @@ def test_an_assigned_identifier_resumes_its_session(rig):
 
 def test_in_311_only_a_clean_session_may_have_no_identifier(rig):
     assert rig.connect("", V311).connack.reason == 0
-    assert rig.connect("", V311, clean_start=False).dismissal == 0x85
+    assert rig.connect("", V311, clean_start=False).close_reason == 0x85
 
 
 @pytest.mark.parametrize("client_id", ["0123456789abcdefghijKLM", "ñ°/+#$ 𪛔", "x" * 1000])
@@ -89,17 +89,17 @@ def test_another_protocol_version_is_told_so(rig, protocol):
     body = protocol + b"\2\0\0\0\1a"
     client = rig.open(V311)
     client.send(bytes([0x10, len(body)]) + body)
-    assert client.dismissal == 0x84
+    assert client.close_reason == 0x84
 
 
 def test_an_authentication_method_is_unknown(rig):
     client = rig.connect("a", properties=[(props.AUTHENTICATION_METHOD, "SCRAM-SHA-1")])
-    assert client.dismissal == 0x8C
+    assert client.close_reason == 0x8C
     assert "SCRAM-SHA-1" in client.connack.properties.text(props.REASON_STRING)
 
 
 def test_authentication_data_needs_a_method(rig):
-    assert rig.connect("a", properties=[(props.AUTHENTICATION_DATA, b"?")]).dismissal == 0x82
+    assert rig.connect("a", properties=[(props.AUTHENTICATION_DATA, b"?")]).close_reason == 0x82
 
 
 @pytest.mark.parametrize("name", ["sensor", "ayse"], ids=["quick secret", "slow password"])
@@ -132,7 +132,7 @@ def test_a_silent_client_is_dropped_after_one_and_a_half_keep_alives(rig, versio
     assert not client.closed
     rig.wait(0.2)
     assert client.closed
-    assert client.dismissal == (None if version == V311 else 0x8D)
+    assert client.close_reason == (None if version == V311 else 0x8D)
     assert watcher.payloads() == [b"gone"]
 
 
@@ -141,7 +141,7 @@ def test_what_the_broker_sends_does_not_count_as_a_sign_of_life(rig):
     for _ in range(4):
         rig.publish("t")
         rig.wait(4)
-    assert client.dismissal == 0x8D
+    assert client.close_reason == 0x8D
 
 
 def test_keep_alive_0_turns_the_check_off(rig):
@@ -158,7 +158,7 @@ def test_server_keep_alive_caps_the_clients(asked_s, told_s, dropped_s):
     rig.wait(dropped_s - 0.1)
     assert not client.closed
     rig.wait(0.2)
-    assert client.dismissal == 0x8D
+    assert client.close_reason == 0x8D
 
 
 def test_a_311_client_keeps_its_own_keep_alive_since_it_cannot_be_told():
@@ -172,6 +172,6 @@ def test_stopping_tells_each_client_why(rig):
     new, old, unconnected = rig.connect("a"), rig.connect("b", V311), rig.open()
     rig.core.shut_down()
     rig.settle()
-    assert new.dismissal == 0x8B
+    assert new.close_reason == 0x8B
     assert old.closed and unconnected.closed
     assert old.inbox == unconnected.inbox == []

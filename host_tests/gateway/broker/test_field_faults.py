@@ -34,7 +34,7 @@ def test_the_disk_fills_and_later_has_room(rig, qos):
     refusal = second.publish("t", b"refused", qos)
     assert refusal.reason == 0x97 and "disk" in refusal.detail
     assert old.publish("t", b"refused", qos) is None and old.closed
-    assert rig.connect("newcomer", expiry_s=60).dismissal == 0x89
+    assert rig.connect("newcomer", expiry_s=60).close_reason == 0x89
     assert len(rig.logged("alert")) == 1
 
     rig.disk = "ok"
@@ -143,7 +143,7 @@ def test_a_sleeper_reconnects_while_its_old_connection_still_looks_open(rig):
         rig.publish("t", b"%d" % qos, qos)
     new = rig.connect("a", **terms)
     rig.wait(200)
-    assert old.dismissal == 0x8E
+    assert old.close_reason == 0x8E
     assert (new.payloads(), watcher.payloads()) == ([b"1", b"2"], [])
 
 
@@ -160,7 +160,7 @@ def test_a_subscriber_stops_reading(qos):
     tracemalloc.stop()
     assert held < 3_000_000
     assert {event.client for event in rig.logged("drop")} == {"stuck"}
-    stuck.read_again()
+    stuck.resume_reading()
     stuck.receive()
     sender.publish("t", b"caught up", qos)
     assert [each.message.payload for each in stuck.take(packets.PUBLISH)] == [b"caught up"]

@@ -21,14 +21,14 @@ def test_maximum_qos(maximum):
     client = rig.connect("a")
     assert client.subscribe("t", 2) == maximum
     client.publish("t", qos=maximum + 1)
-    assert client.dismissal == rig.connect("b", will=will_of("t", qos=maximum + 1)).dismissal == 0x9B
+    assert client.close_reason == rig.connect("b", will=will_of("t", qos=maximum + 1)).close_reason == 0x9B
 
 
 def test_retain_available():
     rig = limited("retain_available = false")
     client = rig.connect("a")
     client.publish("t", retain=True)
-    assert client.dismissal == rig.connect("b", will=will_of("t", retain=True)).dismissal == 0x9A
+    assert client.close_reason == rig.connect("b", will=will_of("t", retain=True)).close_reason == 0x9A
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_a_feature_that_connack_ruled_out_is_a_protocol_error(feature, subscript
     client = limited(f"{feature}_available = false").connect("a")
     assert client.subscribe("plain") == 1
     client.send(Subscribe(1, [subscription]))
-    assert client.dismissal == reason
+    assert client.close_reason == reason
 
 
 def test_a_311_client_could_not_know_so_only_its_subscription_fails():
@@ -60,7 +60,7 @@ def test_receive_maximum_counts_qos_2_until_it_is_released():
     client.send(Ack(packets.PUBREL, 1), publish_packet("t", qos=2, packet_id=3), publish_packet("t", qos=0))
     assert not client.closed
     client.send(publish_packet("t", qos=1, packet_id=4))
-    assert client.dismissal == 0x93
+    assert client.close_reason == 0x93
 
 
 def test_receive_maximum_counts_qos_1_until_it_is_acknowledged():
@@ -68,7 +68,7 @@ def test_receive_maximum_counts_qos_1_until_it_is_acknowledged():
     for _ in range(5):
         assert client.flood("t", [b"x"] * 2) == [0x10] * 2
     client.flood("t", [b"x"] * 3)
-    assert client.dismissal == 0x93
+    assert client.close_reason == 0x93
 
 
 def test_receive_maximum_is_not_held_against_a_311_client():
@@ -81,7 +81,7 @@ def test_topic_alias_maximum(maximum):
     client.send(publish_packet("t", alias=maximum))
     assert not client.closed
     client.send(publish_packet("t", alias=maximum + 1))
-    assert client.dismissal == 0x94
+    assert client.close_reason == 0x94
 
 
 def test_maximum_packet_size_is_judged_from_the_header_alone():
@@ -90,14 +90,14 @@ def test_maximum_packet_size_is_judged_from_the_header_alone():
     client.send(fits)
     assert client.take()[0].reason == 0x10
     client.send(too_large[:3])
-    assert client.dismissal == 0x95
+    assert client.close_reason == 0x95
 
 
 def test_a_connect_far_larger_than_any_real_one_is_refused_from_its_first_bytes():
     client = Rig().open(anonymous=False)
     padding = props.Properties([(props.USER_PROPERTY, ("", "x" * 60_000))] * 20)
     client.send(encode(Connect("a", properties=padding))[:20])
-    assert client.dismissal == 0x95
+    assert client.close_reason == 0x95
 
 
 def test_few_connections_at_once_may_hold_much_before_they_are_accepted():
@@ -119,20 +119,20 @@ def test_the_number_of_properties():
     client, pair = Rig().connect("a"), (props.USER_PROPERTY, ("", ""))
     assert client.publish(f"{SITE}/sensor/command", properties=[pair] * 1000).reason == 0
     client.publish("t", properties=[pair] * 1001)
-    assert client.dismissal == 0x97
+    assert client.close_reason == 0x97
 
 
 def test_what_is_sent_ahead_of_connack_is_bounded():
     rig = limited('maximum_packet_size = "10 kB"', accounts=accounts_of(ayse=([], ["#"])))
     client = rig.open()
     client.send(Connect("a", username="ayse", password=SECRET), *[publish_packet("t", bytes(5000))] * 4)
-    assert client.dismissal == 0x97
+    assert client.close_reason == 0x97
 
 
 def test_connections(version):
     rig = limited("connections = 2")
     first, _ = rig.connect("a"), rig.connect("b")
-    assert rig.connect("c", version).dismissal == (0x88 if version == V311 else 0x89)
+    assert rig.connect("c", version).close_reason == (0x88 if version == V311 else 0x89)
     assert rig.connect("b", version).connack.reason == 0
     first.disconnect()
     assert rig.connect("c", version).connack.reason == 0
@@ -149,7 +149,7 @@ def test_sessions():
     rig = limited("sessions = 2")
     rig.connect("a", expiry_s=10).disconnect()
     rig.connect("b", expiry_s=100).disconnect()
-    assert rig.connect("c").dismissal == 0x97
+    assert rig.connect("c").close_reason == 0x97
     assert rig.connect("b", expiry_s=100).connack.session_present
     rig.wait(11)
     assert rig.connect("c").connack.reason == 0
@@ -167,13 +167,13 @@ def test_connect_timeout_is_not_put_off_by_a_trickle():
 
 def test_failed_logins():
     rig = limited("failed_logins = 2")
-    assert [rig.log_in(f"guess {n}").dismissal for n in range(3)] == [0x86, 0x86, 0x9F]
+    assert [rig.log_in(f"guess {n}").close_reason for n in range(3)] == [0x86, 0x86, 0x9F]
 
 
 def test_slow_password_checks_do_not_pile_up():
     rig = limited("failed_logins = 1000", accounts=accounts_of(ayse=([], [])))
     rig.machine.check_password = lambda hashed, password, done: None
-    refusals = [rig.log_in("ayse", password=b"%d" % n).dismissal for n in range(201)]
+    refusals = [rig.log_in("ayse", password=b"%d" % n).close_reason for n in range(201)]
     assert refusals == [None] * 200 + [0x89]
 
 
@@ -185,7 +185,7 @@ def test_topic_levels():
     assert client.subscribe(deepest + "/#") == 0x8F
     assert (
         client.publish(deepest + "/").reason
-        == rig.connect("b", will=will_of(deepest + "/")).dismissal
+        == rig.connect("b", will=will_of(deepest + "/")).close_reason
         == 0x90
     )
 
@@ -262,7 +262,7 @@ def test_a_client_that_sends_but_never_reads_is_closed():
     client = rig.connect("a")
     client.stop_reading()
     client.send(encode(Packet(packets.PINGREQ)) * 510_000)
-    assert client.dismissal == 0x97
+    assert client.close_reason == 0x97
 
 
 def test_topics_that_are_never_used_again_are_not_remembered_without_end():

@@ -100,7 +100,7 @@ def test_what_an_expired_session_still_held_is_reported_as_lost(rig):
 def test_a_new_connection_takes_over(rig, version):
     old = rig.subscriber("t", 1, "a", version=version, expiry_s=60)
     new = rig.connect("a", version, expiry_s=60)
-    assert old.closed and old.dismissal == (0x8E if version == V5 else None)
+    assert old.closed and old.close_reason == (0x8E if version == V5 else None)
     rig.publish("t")
     assert new.connack.session_present
     assert new.payloads() == [b"x"]

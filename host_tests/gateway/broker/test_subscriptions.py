@@ -175,7 +175,7 @@ def test_a_clients_aliases_end_with_its_connection(rig):
     rig.connect("a", expiry_s=60).send(publish_packet("topic", alias=1))
     client = rig.connect("a", expiry_s=60)
     client.send(publish_packet("", alias=1))
-    assert client.dismissal == 0x82
+    assert client.close_reason == 0x82
 
 
 def test_the_broker_uses_as_many_aliases_as_the_client_allows(rig):

@@ -60,7 +60,7 @@ def test_the_wrong_acknowledgement_is_a_protocol_error_and_settles_nothing(rig, 
     client = rig.subscriber("t", 2, "a", expiry_s=60)
     rig.publish("t", qos=qos)
     client.send(Ack(answer, client.take()[0].packet_id))
-    assert client.dismissal == 0x82
+    assert client.close_reason == 0x82
     assert rig.connect("a", expiry_s=60).payloads() == [b"x"]
 
 

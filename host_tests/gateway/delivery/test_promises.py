@@ -82,8 +82,7 @@ class World:
         self.rig.disk = "stalled"
         self.step()
         if batch := self.rig.core.services.journal.sealed:
-            self.rig.database.commit(batch)
-            self.rig.commits.append(batch)
+            self.rig.commit(batch)
         self.rig.disk = "ok"
         self.crash()
 

@@ -19,7 +19,6 @@ from wakepost_gateway.mqtt.packets import Ack
 from wakepost_gateway.mqtt.properties import decode_properties
 from wakepost_gateway.store.database import FORMAT, Database
 from wakepost_gateway.store.folder import DataFolder
-from wakepost_gateway.store.journal import Batch
 
 FORMATS = Path(__file__).with_name("formats")
 COMMAND = f"{SITE}/sensor/command"
@@ -89,7 +88,7 @@ def test_a_session_resumes_each_exchange_where_it_was(rig):
     sender = rig.connect("sender", **LASTING)
     sender.send(publish_packet("mail/b", b"a repeat", 2, 9), publish_packet("mail/b", b"new"))
     assert reader.payloads() == [b"new"]
-    assert reader.subscribe("secrets") == rig.connect("reader").dismissal == 0x87
+    assert reader.subscribe("secrets") == rig.connect("reader").close_reason == 0x87
 
 
 def test_a_shared_subscription_has_its_backlog(rig):
@@ -118,7 +117,7 @@ def test_a_pending_will_is_published(rig):
 def test_the_bridges_spool_reaches_the_cloud(rig):
     records = dict(record for initial in ascii_lowercase for record in rig.database.scan(initial))
     world = World()
-    world.gateway.commits[:] = [Batch(1, records, True)]
+    world.gateway.replace_database(records)
     world.restart(down_s=100)
     world.run(60)
     assert world.payloads("telemetry") == [b"first reading", b"second reading"]

@@ -33,9 +33,9 @@ class World:
 
     def __init__(self, bridge="", limits="", reachable=True, urls=URLS):
         self.reachable = reachable
-        self.swallows = False
+        self.drops_packets = False
         self.delay_s = 0.01
-        self.bytes_a_second = NEVER
+        self.bytes_per_second = NEVER
         self.tamper = lambda line, packet, upward: True  # Whether the packet goes on.
         self.lines = []
         self.received = []  # By a subscriber in the cloud.
@@ -130,7 +130,7 @@ class World:
         def tamper(line, packet, way):
             if (packet.kind, way) != (kind, upward) or is_status(packet) or next(left, None) is None:
                 return True
-            line.cut(gently=True)
+            line.cut(gracefully=True)
             return False
 
         self.tamper = tamper
@@ -176,8 +176,8 @@ class Line:
     """One connection. To the bridge it is the transport."""
 
     def __init__(self, world, call):
-        self.world, self.call = world, call
-        self.dialled_at = world.now
+        self.world, self.client = world, call
+        self.opened_at = world.now
         self.sent = []  # By the bridge.
         self.bytes = 0
         self.alive = world.reachable
@@ -203,7 +203,7 @@ class Line:
             if packet.kind == packets.PUBLISH and packet.alias:
                 self._aliases.resolve(packet)
             self.sent.append(packet)
-            self._free_at = max(self._free_at, self.world.now) + len(encoded) / self.world.bytes_a_second
+            self._free_at = max(self._free_at, self.world.now) + len(encoded) / self.world.bytes_per_second
             self._arrive(self._up, lambda packet=packet: self._reach_cloud(packet), self._free_at)
 
     def close(self):
@@ -213,16 +213,16 @@ class Line:
         """Sends the bridge a packet, as if from the cloud."""
         data = encode(packet, self._from_bridge.version)
         self.bytes += len(data)
-        self._arrive(self._down, lambda: self.world.swallows or self.call.receive(data))
+        self._arrive(self._down, lambda: self.world.drops_packets or self.client.receive(data))
 
-    def cut(self, gently=False):
+    def cut(self, gracefully=False):
         """What is on its way is lost, unless the cut is gentle."""
         if self.alive:
             self.alive = False
             self._up.clear()
-            if not gently:
+            if not gracefully:
                 self._down.clear()
-            self._arrive(self._down, lambda: self.call.lost("the connection was closed"))
+            self._arrive(self._down, lambda: self.client.lost("the connection was closed"))
             if self._connection is not None:
                 self._cloud.begin_turn()
                 self._connection.lost()
@@ -240,10 +240,10 @@ class Line:
         self._cloud = self.world.cloud.core
         self._cloud.begin_turn()
         self._connection = self._cloud.broker.new_connection(CloudEnd(self), "127.0.0.1", True)
-        self.call.connected()
+        self.client.connected()
 
     def _reach_cloud(self, packet):
-        if self.alive and not self.world.swallows and self.world.tamper(self, packet, True):
+        if self.alive and not self.world.drops_packets and self.world.tamper(self, packet, True):
             if packet.kind == packets.PUBLISH:  # One that was held back may have set its alias.
                 assert packet.alias <= self.world.cloud.config.limits.topic_alias_maximum
                 packet = unaliased(packet)
@@ -263,7 +263,7 @@ class CloudEnd:
                 line.answer(packet)
 
     def close(self):
-        self._line.cut(gently=True)
+        self._line.cut(gracefully=True)
 
 
 def unaliased(publish):

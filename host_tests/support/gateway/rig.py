@@ -26,6 +26,7 @@ from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
 from wakepost_gateway.net.system import verify_password
 from wakepost_gateway.store.accounts import Accounts, Device, User, digest
 from wakepost_gateway.store.database import Database
+from wakepost_gateway.store.journal import Batch
 
 SITE = "acme/izmir"
 SECRET = b"open sesame"
@@ -112,6 +113,16 @@ class Rig:
             self.database.commit(batch)
         self.crash(down_s, reboot=True)
 
+    def commit(self, batch):
+        """Writes a batch to the disk, without telling the core."""
+        self.database.commit(batch)
+        self.commits.append(batch)
+
+    def replace_database(self, records):
+        """The core reads these records in place of its own when it next starts."""
+        self.database, self.commits = Database(), []
+        self.commit(Batch(1, records, True))
+
     def set_accounts(self, accounts):
         self.accounts = accounts
         self.core.begin_turn()
@@ -133,8 +144,7 @@ class Rig:
             core.end_turn()
             batch = core.services.journal.sealed
             if batch and self.disk == "ok":
-                self.database.commit(batch)
-                self.commits.append(batch)
+                self.commit(batch)
                 core.committed(batch)
             elif batch and self.disk == "full":
                 core.commit_failed(batch, "database or disk is full")
@@ -191,7 +201,7 @@ class Client:
         self.connection = rig.broker.new_connection(self, address, anonymous, certified_name)
 
     @property
-    def dismissal(self):
+    def close_reason(self):
         """The reason code that the broker closed the connection with, in DISCONNECT or CONNACK."""
         last = self.inbox[-1] if self.inbox else self.connack
         told = last is not None and last.kind in (packets.CONNACK, packets.DISCONNECT) and last.reason
@@ -225,7 +235,7 @@ class Client:
     def stop_reading(self):
         self.connection.channel.pause()
 
-    def read_again(self):
+    def resume_reading(self):
         self.connection.channel.resume()
         self.rig.settle()
 

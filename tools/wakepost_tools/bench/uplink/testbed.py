@@ -18,7 +18,7 @@ from wakepost_gateway.mqtt.packets import Ack, Connect, Message, Packet, Publish
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.uplink.readings import Reading
-from wakepost_tools.bench.uplink.relay import Relay
+from wakepost_tools.relay import Relay
 
 PATIENCE_S = 300
 IN_FLIGHT = 2000

@@ -20,7 +20,7 @@ from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.process.app import Gateway, run_gateway
 from wakepost_gateway.process.logs import log
-from wakepost_tools.sim.demo.relay import Relay
+from wakepost_tools.relay import Relay
 from wakepost_tools.sim.demo.story import Sensor, Story
 from wakepost_tools.sim.demo.views import showing
 from wakepost_tools.sim.live.fleet import Fleet
@@ -31,6 +31,7 @@ from wakepost_tools.sim.scenario.schema import MAX_RUN_S, SITE, Scenario
 
 HOST = "127.0.0.1"
 MQTT_PORT, WEB_PORT = 1883, 8080
+UPLINK_BYTES_PER_SECOND = 2000  # Slow enough to watch a backlog drain.
 TICK_S = 0.2
 HISTORY_TICKS = 2
 ROUND_S = 45  # The script then begins again.
@@ -50,11 +51,13 @@ async def run_demo(duration_s: float | None) -> bool:
             stack.enter_context(TemporaryDirectory(prefix="wakepost-demo-", ignore_cleanup_errors=True))
         )
         cloud = await stack.enter_async_context(run_gateway(_config("cloud", folder / "cloud", 0)))
-        relay = Relay(cloud.addresses[0])
+        relay = Relay(cloud.addresses[0].port)
+        relay.open(UPLINK_BYTES_PER_SECOND)
+        stack.callback(relay.close)
         config = structs.replace(
             _config(SITE, folder / "gateway", _if_free(MQTT_PORT)),
             web=WebSettings(url=f"http://{HOST}:{_if_free(WEB_PORT)}"),
-            bridge=BridgeSettings(urls=[str(await stack.enter_async_context(relay.listening()))]),
+            bridge=BridgeSettings(urls=[f"mqtt://{HOST}:{relay.port}"]),
         )
         gateway = await stack.enter_async_context(run_gateway(config))
         demo = Demo(gateway, cloud, relay, duration_s or MAX_RUN_S)
@@ -96,7 +99,7 @@ class Demo:
                 async with self._fleet.running():
                     while story.now < self._duration_s:
                         await tick()
-                self._relay.mend()
+                self._relay.open(UPLINK_BYTES_PER_SECOND)
                 await tick()
                 while (story.waiting or story.uplink != "up") and story.now < self._duration_s + DRAIN_S:
                     await tick()
@@ -131,11 +134,11 @@ class Demo:
             self._command("greenhouse-1", {"command": "set", "output": "vent", "value": turn % 2 == 0})
             story.tell('The cloud sends "set vent" to greenhouse-1, which is asleep.')
             await self._until(turn * ROUND_S + self._cut_at_s)
-            relay.cut()
+            relay.close()
             story.most_waiting = 0
             story.tell("The uplink is cut. Readings now gather on the gateway's disk.", "bad")
             await asyncio.sleep(self._cut_for_s)
-            relay.mend()
+            relay.open(UPLINK_BYTES_PER_SECOND)
             story.tell("The uplink is mended. The bridge will find that out at its next try.")
             while story.uplink != "up":
                 await asyncio.sleep(TICK_S)
@@ -163,7 +166,9 @@ class Demo:
         story.now, story.waiting = self._fleet.world.now, status.waiting
         story.most_waiting = max(story.most_waiting, story.waiting)
         story.taken, story.acknowledged = ledger.made["telemetry"], ledger.arrived["telemetry"]
-        story.uplink = "cut" if self._relay.is_cut else "up" if status.state == "connected" else "dialling"
+        story.uplink = (
+            "cut" if not self._relay.is_open else "up" if status.state == "connected" else "dialling"
+        )
         self._spooled = sum(kind.waiting for kind in status.types if kind.name == "telemetry")
         if remember:
             story.backlog.append(status.waiting)

@@ -1,0 +1,74 @@
+"""A TCP relay on loopback that stands in for an uplink. It counts bytes, and can be slow or down.
+
+The demo and the uplink benchmark put it between a gateway and its cloud. It runs on threads of its own, so it serves
+blocking code and asyncio code alike.
+"""
+
+import socket
+import time
+from contextlib import suppress
+from threading import Thread
+
+HOST = "127.0.0.1"
+IDLE_S = 0.5
+READS_PER_SECOND = 20  # On a rate-limited link, so that the data flows evenly.
+
+
+class Relay:
+    """Forwards connections from `port` to `target_port`. It refuses them until `open` is called."""
+
+    def __init__(self, target_port: int) -> None:
+        with socket.create_server((HOST, 0)) as probe:
+            self.port: int = probe.getsockname()[1]
+        self._target_port = target_port
+        self._sockets: list[socket.socket] = []
+        self._bytes_by_direction = [0, 0]
+        self.connected_at: float | None = None  # The first connection since `open`, on the monotonic clock.
+        self.is_open = False
+
+    def open(self, bytes_per_second: int | None = None) -> None:
+        """Starts to listen and resets the byte count, unless it is open already."""
+        if not self.is_open:
+            self._sockets.append(listener := socket.create_server((HOST, self.port)))
+            self._bytes_by_direction, self.connected_at, self.is_open = [0, 0], None, True
+            Thread(target=self._accept, args=[listener, bytes_per_second], daemon=True).start()
+
+    def close(self) -> None:
+        """Stops listening, and closes every connection."""
+        self.is_open = False
+        while self._sockets:
+            with self._sockets.pop(0) as each, suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+    def settled_bytes(self) -> int:
+        """Waits until the link is idle, and returns the bytes that crossed it in both directions."""
+        count = -1
+        while count != sum(self._bytes_by_direction):
+            count = sum(self._bytes_by_direction)
+            time.sleep(IDLE_S)
+        return count
+
+    def _accept(self, listener: socket.socket, bytes_per_second: int | None) -> None:
+        with suppress(OSError):
+            while True:
+                client, _ = listener.accept()
+                self._sockets.append(client)
+                self._sockets.append(target := socket.create_connection((HOST, self._target_port)))
+                self.connected_at = self.connected_at or time.monotonic()
+                for direction, ends in enumerate([(client, target), (target, client)]):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    Thread(
+                        target=self._forward, args=[*ends, direction, bytes_per_second], daemon=True
+                    ).start()
+
+    def _forward(
+        self, source: socket.socket, sink: socket.socket, direction: int, bytes_per_second: int | None
+    ) -> None:
+        read_size = 65_536 if bytes_per_second is None else bytes_per_second // READS_PER_SECOND
+        with suppress(OSError):
+            while data := source.recv(read_size):
+                if bytes_per_second is not None:
+                    time.sleep(len(data) / bytes_per_second)
+                self._bytes_by_direction[direction] += len(data)
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
