@@ -69,7 +69,9 @@ class Bridge:
         self._sender.wake()
 
     def status(self) -> BridgeStatus:
-        return report(self.reconnector, self._sender, self._meter, self.refused.count)
+        return report(
+            self.reconnector, self._sender, self._meter, self.refused.count, self._services.clock.now
+        )
 
     def shut_down(self) -> None:
         if self.reconnector.connection is not None and self.reconnector.connection.open:
@@ -79,16 +81,16 @@ class Bridge:
 
     # What the link tells its client.
 
-    def introduce(self, connection: ClientConnection, connect: Connect) -> None:
+    def prepare_connect(self, connection: ClientConnection, connect: Connect) -> None:
         self._session.introduce(connection, connect)
 
-    def turned_away(self, reason: int) -> None:
+    def on_connect_refused(self, reason: int) -> None:
         self._session.turned_away(reason)
 
-    def opened(self, connection: ClientConnection, session_present: bool) -> None:
+    def on_open(self, connection: ClientConnection, session_present: bool) -> None:
         self._session.opened(connection, session_present)
 
-    def handle(self, connection: ClientConnection, packet: Packet) -> None:
+    def on_packet(self, connection: ClientConnection, packet: Packet) -> None:
         if isinstance(packet, Ack) and packet.kind != PUBREL:
             self._sender.wire.acknowledge(connection, packet)
         elif isinstance(packet, Suback):
@@ -106,14 +108,14 @@ class Bridge:
                 self._session.announce(connection, ONLINE)  # An old connection's will has come late.
             self._downlink.receive(connection, packet)
 
-    def refill(self) -> None:
+    def on_room(self) -> None:
         if (connection := self.reconnector.connection) is not None:
             self._downlink.follow_up(connection)
-            self._meter.bill(connection.bill())
+            self._meter.bill(connection.take_byte_count())
             self._sender.wake()
 
-    def closed(self, connection: ClientConnection, failure: Failure | None) -> None:
-        self._meter.bill(connection.bill())
+    def on_close(self, connection: ClientConnection, failure: Failure | None) -> None:
+        self._meter.bill(connection.take_byte_count())
         self._session.closed()
         if failure is not None and failure.reason == reasons.NOT_AUTHORIZED and self._sender.sent_nothing:
             failure.text += ". It may forbid the gateway's own status: allow that, or set status = false"

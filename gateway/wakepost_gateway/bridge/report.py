@@ -10,9 +10,9 @@ from wakepost_gateway.client.reconnector import Reconnector
 from wakepost_gateway.mqtt.packets import NEVER
 
 
-def report(reconnector: Reconnector, sender: Sender, meter: Meter, refused: int) -> BridgeStatus:
+def report(reconnector: Reconnector, sender: Sender, meter: Meter, refused: int, now: float) -> BridgeStatus:
     meter.turn_month()
-    now, spool, counts = reconnector.services.clock.now, sender.spool, meter.record
+    spool, counts = sender.spool, meter.record
     if reconnector.failure is not None:
         reconnector.failure.ago_s = now - reconnector.failed_at
     builder = {name: list(lane.again) for name, lane in spool.lanes.items()}
@@ -28,7 +28,7 @@ def report(reconnector: Reconnector, sender: Sender, meter: Meter, refused: int)
         since_s=now - reconnector.changed_at,
         retry_in_s=None if reconnector.retry_at == NEVER else max(0.0, reconnector.retry_at - now),
         failure=reconnector.failure,
-        connections=reconnector.connections,
+        connections=reconnector.connection_count,
         types=types,
         waiting=sum(each.waiting for each in types),
         spool_bytes=spool.size,

@@ -1,12 +1,16 @@
-"""One connection to the cloud, from dialling to its end. The host reports to it, each time inside a turn."""
+"""One connection to a broker, from opening the transport to closing it.
+
+The transport reports by calling `connected`, `receive` and `lost`, each inside a turn.
+"""
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import NamedTuple, Protocol
 
 from wakepost_gateway.client.rate_limiter import MARGIN
 from wakepost_gateway.client.status import Failure, FailureKind
-from wakepost_gateway.client.window import PATIENCE_S, Window
+from wakepost_gateway.client.window import RESPONSE_TIMEOUT_S, Window
+from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.delivery.channel import Channel, Transport
 from wakepost_gateway.mqtt import packets, reasons
@@ -15,14 +19,12 @@ from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import reason_string
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, NEVER, V5, Connack, Connect, Disconnect, Packet
 from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.services import Services
 
-if TYPE_CHECKING:
-    from wakepost_gateway.client.reconnector import Reconnector
+# Starts to connect and returns at once. The transport may be closed before it has connected.
+OpenTransport = Callable[["ClientConnection"], Transport]
 
-Dial = Callable[
-    ["ClientConnection"], Transport
-]  # Returns at once. The transport may be closed before it has connected.
-
+# Reason codes in CONNACK and DISCONNECT, grouped by the kind of failure that they mean.
 _CREDENTIALS = (
     reasons.CLIENT_IDENTIFIER_NOT_VALID,
     reasons.BAD_USER_NAME_OR_PASSWORD,
@@ -39,7 +41,7 @@ _BUSY = (
     reasons.SERVER_MOVED,
     reasons.CONNECTION_RATE_EXCEEDED,
 )
-_ROUTINE = (
+_NETWORK = (
     reasons.SUCCESS,
     reasons.SERVER_SHUTTING_DOWN,
     reasons.KEEP_ALIVE_TIMEOUT,
@@ -47,183 +49,234 @@ _ROUTINE = (
 )
 
 
+class Handler(Protocol):
+    """The application that uses the connections: the bridge, or `wakepost unpack`."""
+
+    def prepare_connect(self, connection: "ClientConnection", connect: Connect) -> None:
+        """May change the CONNECT packet, which is about to be sent."""
+
+    def on_connect_refused(self, reason: int) -> None:
+        """CONNACK carried a failure code."""
+
+    def on_open(self, connection: "ClientConnection", session_present: bool) -> None:
+        """CONNACK accepted the connection."""
+
+    def on_packet(self, connection: "ClientConnection", packet: Packet) -> None:
+        """Takes every packet but CONNACK, PINGRESP and DISCONNECT. May raise `ProtocolError`."""
+
+    def on_room(self) -> None:
+        """Input has been handled or output has left, so there may be room to send more."""
+
+    def on_close(self, connection: "ClientConnection", failure: Failure | None) -> None:
+        """Called once for every connection, even one that never opened. `failure` is None if we closed it."""
+
+
+class ConnectOptions(NamedTuple):
+    settings: LinkSettings
+    address: Address
+    client_id: str
+    version: int
+    maximum_packet_size: int  # Of the packets that we accept.
+
+
 class ClientConnection:
-    def __init__(self, reconnector: "Reconnector", address: Address, dial: Dial) -> None:
-        services, limits = reconnector.services, reconnector.limits
-        self._link = reconnector
+    """Does the CONNECT exchange, keep-alive and timeouts, and passes all other packets to the handler."""
+
+    def __init__(
+        self,
+        services: Services,
+        options: ConnectOptions,
+        open_transport: OpenTransport,
+        handler: Handler,
+        on_open: Callable[["ClientConnection", bool], None],
+        on_close: Callable[["ClientConnection", Failure | None], None],
+    ) -> None:
+        """`on_open` and `on_close` are for the `Reconnector`, which passes them on to the handler."""
         self._clock = services.clock
+        self._options = options
+        self._limits = limits = options.settings.limits
+        self._handler = handler
+        self._on_open = on_open
+        self._on_close = on_close
         self._decoder = Decoder(
-            reconnector.version, reconnector.incoming_size if reconnector.version == V5 else MAX_PACKET_SIZE
+            options.version, options.maximum_packet_size if options.version == V5 else MAX_PACKET_SIZE
         )
+        # For each PINGREQ that awaits its PINGRESP: its key in the window, and a callback.
         self._pings: deque[tuple[object, Callable[[], None] | None]] = deque()
-        self._received = self._billed = 0
-        self._timer = services.timers.new(self._watch)
-        self.address = address
+        self._received_bytes = self._counted_bytes = 0
+        self._timer = services.timers.new(self._check_deadlines)
+        self.address = options.address
         self.window = Window(services.clock)
         self.opened_at = NEVER
-        self.useful = False  # Whether it got any work done, so that the next need not back off.
+        self.made_progress = False  # The handler sets this, so that the next connection does not back off.
         self.timed_out = False
-        self.over = False
+        self.closed = False
 
-        # The terms. CONNACK may tighten them.
+        # What the broker supports, according to its profile. CONNACK updates these.
         shortest_s, longest_s = limits.keep_alive_s
-        self.keep_alive_s = min(max(int(reconnector.settings.keep_alive), shortest_s), longest_s)
+        self.keep_alive_s = min(max(int(options.settings.keep_alive), shortest_s), longest_s)
         self.maximum_qos = limits.maximum_qos
         self.receive_maximum = limits.receive_maximum
         self.alias_maximum = 0
         self.retain_available = self.wildcards_available = True
 
-        self.window.sent("dial", 0)
-        self.arm()
-        self.channel = Channel(services.flush_queue, dial(self), reconnector.client.refill)
-        self.channel.version = reconnector.version
+        self.window.add("transport", 0)  # Opening the transport times out as a request does.
+        self.update_timer()
+        self.channel = Channel(services.flush_queue, open_transport(self), handler.on_room)
+        self.channel.version = options.version
 
     @property
     def open(self) -> bool:
-        return self.opened_at != NEVER and not self.over
+        """Whether CONNACK has accepted the connection, and it has not closed since."""
+        return self.opened_at != NEVER and not self.closed
 
     def connected(self, password: bytes | None = None) -> None:
-        if self.over:
+        """The transport is ready: sends CONNECT."""
+        if self.closed:
             return
-        reconnector = self._link
+        options, settings = self._options, self._options.settings
         connect = Connect(
-            reconnector.client_id,
-            False,
-            self.keep_alive_s,
-            None,
-            None,
-            reconnector.settings.username,
-            password,
+            options.client_id, False, self.keep_alive_s, None, None, settings.username, password
         )
-        expiry_s = min(int(reconnector.settings.session_expiry), reconnector.limits.session_expiry_s)
+        expiry_s = min(int(settings.session_expiry), self._limits.session_expiry_s)
         connect.properties.add(props.SESSION_EXPIRY, expiry_s)
-        connect.properties.add(props.MAXIMUM_PACKET_SIZE, reconnector.incoming_size)
-        reconnector.client.introduce(self, connect)
-        self.window.forget("dial")
-        self.ask("connect", connect)
+        connect.properties.add(props.MAXIMUM_PACKET_SIZE, options.maximum_packet_size)
+        self._handler.prepare_connect(self, connect)
+        self.window.discard("transport")
+        self.request("connect", connect)
 
     def receive(self, data: bytes) -> None:
-        if self.over:
+        if self.closed:
             return
-        self._received += len(data)
+        self._received_bytes += len(data)
         self._decoder.feed(data)
         try:
             packet = self._decoder.next()
-            if packet is None:  # A long packet is coming down, and holds up the answers behind it.
-                self.window.excuse()
+            if packet is None:  # A long packet is still arriving, and any responses are queued behind it.
+                self.window.restart_timeout()
             while packet is not None:
                 self._handle(packet)
-                packet = None if self.over else self._decoder.next()
+                packet = None if self.closed else self._decoder.next()
         except ProtocolError as error:
             self.channel.send(Disconnect(error.reason_code, reason_string(error.detail)))
             self.end(Failure("protocol", f"the cloud broke the protocol: {error.detail}", error.reason_code))
-        self._link.client.refill()
+        self._handler.on_room()
 
     def lost(self, cause: str, kind: FailureKind = "network") -> None:
-        """The dial has failed, or the transport has closed."""
-        if not self.over:
+        """The transport could not connect, or has closed. Output that has not left is dropped."""
+        if not self.closed:
             self.channel.abandon()
             self.end(Failure(kind, cause))
 
-    def ask(self, key: object, packet: Packet) -> None:
-        """Sends a packet whose answer must come in time, and be reported to `window.answered`."""
+    def request(self, key: object, packet: Packet) -> None:
+        """Sends a packet that needs a response. The connection times out unless `window.acknowledge(key)` follows."""
         before = self.channel.backlog
         self.channel.send(packet)
-        self.window.sent(key, self.channel.backlog - before)
-        self.arm()
+        self.window.add(key, self.channel.backlog - before)
+        self.update_timer()
 
-    def ping(self, then: Callable[[], None] | None = None, behind: int = 0) -> None:
-        """The answer shows that all sent before has arrived. `behind` counts bytes that nothing else answers."""
-        self._pings.append((key := object(), then))
+    def ping(self, on_response: Callable[[], None] | None = None, preceding_bytes: int = 0) -> None:
+        """Sends PINGREQ. Its response shows that everything sent before it has arrived.
+
+        `preceding_bytes` were sent at QoS 0, and count against the window until then.
+        """
+        self._pings.append((key := object(), on_response))
         self.channel.send(Packet(packets.PINGREQ))
-        self.window.sent(key, 2 + behind)
-        self.arm()
+        self.window.add(key, 2 + preceding_bytes)
+        self.update_timer()
 
-    def arm(self) -> None:
-        """Call after adding to the window."""
-        ping_at = self.window.sent_at + MARGIN * self.keep_alive_s if self.open else NEVER
-        if not self.over:
-            self._timer.set(min(self.window.deadline, ping_at))
+    def update_timer(self) -> None:
+        """Schedules the next timeout check or keep-alive. Call it after adding to the window."""
+        if not self.closed:
+            self._timer.set(min(self.window.deadline, self._next_ping_at()))
 
-    def bill(self) -> int:
-        """The bytes, both ways, since this was last asked."""
-        before, self._billed = self._billed, self._received + self.channel.written + self.channel.backlog
-        return self._billed - before
+    def take_byte_count(self) -> int:
+        """The bytes sent and received since the last call."""
+        before = self._counted_bytes
+        self._counted_bytes = self._received_bytes + self.channel.written + self.channel.backlog
+        return self._counted_bytes - before
 
     def close(self) -> None:
-        """Leaves in good order, so that no will is published."""
+        """Sends DISCONNECT and closes, so that the broker does not publish the will."""
         if self.open:
             self.channel.send(Disconnect())
         self.end(None)
 
     def end(self, failure: Failure | None) -> None:
-        if not self.over:
-            self.over = True
+        """Closes without DISCONNECT, once the output has left."""
+        if not self.closed:
+            self.closed = True
             self._timer.discard()
             self.channel.close()
-            self._link.ended(self, failure)
+            self._on_close(self, failure)
 
     def _handle(self, packet: Packet) -> None:
         if isinstance(packet, Disconnect):
-            self._dismissed(packet)
+            self._handle_disconnect(packet)
         elif isinstance(packet, Connack) == self.open:
             raise ProtocolError(reasons.PROTOCOL_ERROR, "CONNACK must come first, and once")
         elif isinstance(packet, Connack):
-            self._answered(packet)
+            self._handle_connack(packet)
         elif packet.kind != packets.PINGRESP:
-            self._link.client.handle(self, packet)
+            self._handler.on_packet(self, packet)
         elif self._pings:
-            key, then = self._pings.popleft()
-            self.window.answered(key)
-            if then is not None:
-                then()
+            key, on_response = self._pings.popleft()
+            self.window.acknowledge(key)
+            if on_response is not None:
+                on_response()
 
-    def _answered(self, connack: Connack) -> None:
-        told, limits, reason = connack.properties, self._link.limits, connack.reason
-        self.window.answered("connect")
+    def _handle_connack(self, connack: Connack) -> None:
+        offered, limits, reason = connack.properties, self._limits, connack.reason
+        self.window.acknowledge("connect")
         if reason >= reasons.FAILURE:
             kind: FailureKind = (
                 "credentials" if reason in _CREDENTIALS else "busy" if reason in _BUSY else "protocol"
             )
-            self._link.client.turned_away(reason)
+            self._handler.on_connect_refused(reason)
             self.end(Failure(kind, f"the cloud refused the connection: {_explain(connack)}", reason))
             return
         self.opened_at = self._clock.now
-        self.keep_alive_s = told.number(props.SERVER_KEEP_ALIVE, 0) or self.keep_alive_s  # [MQTT-3.2.2-21]
-        self.maximum_qos = min(self.maximum_qos, told.number(props.MAXIMUM_QOS, 2))
-        self.receive_maximum = min(self.receive_maximum, told.number(props.RECEIVE_MAXIMUM, 65_535))
-        if limits.publishes_a_second is not None:  # All that was in flight goes again at once on a reconnect.
+        self.keep_alive_s = offered.number(props.SERVER_KEEP_ALIVE, 0) or self.keep_alive_s  # [MQTT-3.2.2-21]
+        self.maximum_qos = min(self.maximum_qos, offered.number(props.MAXIMUM_QOS, 2))
+        self.receive_maximum = min(self.receive_maximum, offered.number(props.RECEIVE_MAXIMUM, 65_535))
+        if limits.publishes_a_second is not None:
+            # A reconnect resends everything in flight at once, and that burst must stay under the rate limit.
             self.receive_maximum = min(self.receive_maximum, max(1, int(MARGIN * limits.publishes_a_second)))
-        self.alias_maximum = told.number(props.TOPIC_ALIAS_MAXIMUM, 0)
-        self.retain_available = told.number(props.RETAIN_AVAILABLE, 1) == 1
-        self.wildcards_available = told.number(props.WILDCARD_SUBSCRIPTION_AVAILABLE, 1) == 1
+        self.alias_maximum = offered.number(props.TOPIC_ALIAS_MAXIMUM, 0)
+        self.retain_available = offered.number(props.RETAIN_AVAILABLE, 1) == 1
+        self.wildcards_available = offered.number(props.WILDCARD_SUBSCRIPTION_AVAILABLE, 1) == 1
         self.channel.receive_maximum = self.receive_maximum
         self.channel.maximum_packet_size = min(
-            limits.maximum_packet_size, told.number(props.MAXIMUM_PACKET_SIZE, MAX_PACKET_SIZE)
+            limits.maximum_packet_size, offered.number(props.MAXIMUM_PACKET_SIZE, MAX_PACKET_SIZE)
         )
-        self.arm()
-        self._link.opened(self, connack)
+        self.update_timer()
+        self._on_open(self, connack.session_present)
 
-    def _dismissed(self, disconnect: Disconnect) -> None:
+    def _handle_disconnect(self, disconnect: Disconnect) -> None:
         reason, text = disconnect.reason, f"the cloud closed the connection: {_explain(disconnect)}"
         if reason == reasons.SESSION_TAKEN_OVER:
-            self.useful = False
-            text += f". Does something else connect as {self._link.client_id!r}?"
-        kind: FailureKind = "network" if reason in _ROUTINE else "busy" if reason in _BUSY else "protocol"
+            self.made_progress = False  # Back off, or the two clients would keep disconnecting each other.
+            text += f". Does something else connect as {self._options.client_id!r}?"
+        kind: FailureKind = "network" if reason in _NETWORK else "busy" if reason in _BUSY else "protocol"
         self.channel.abandon()
         self.end(Failure(kind, text, reason))
 
-    def _watch(self) -> None:
-        if self._clock.now + 0.001 >= self.window.deadline:
+    def _next_ping_at(self) -> float:
+        return self.window.last_sent_at + MARGIN * self.keep_alive_s if self.open else NEVER
+
+    def _check_deadlines(self) -> None:
+        now = self._clock.now + 0.001  # Allows for rounding in the timer.
+        if now >= self.window.deadline:
             self.timed_out = True
-            self.lost(f"no answer came in {PATIENCE_S:g} s")
-        elif self.open and self._clock.now + 0.001 >= self.window.sent_at + MARGIN * self.keep_alive_s:
+            self.lost(f"no answer came in {RESPONSE_TIMEOUT_S:g} s")
+        elif now >= self._next_ping_at():
             self.ping()
         else:
-            self.arm()
+            self.update_timer()
 
 
 def explain(reason: int, detail: str | None) -> str:
+    """A reason code in words, followed by the broker's Reason String if it gave one."""
     return reasons.describe(reason) + (f" ({detail[:200]})" if detail else "")
 
 

@@ -1,4 +1,4 @@
-"""The state of a client's link to its broker, and why its last connection failed."""
+"""Whether a client is connected to its broker, and why its last connection failed."""
 
 from typing import Literal
 
@@ -6,15 +6,15 @@ from msgspec import Struct, field
 
 State = Literal["connected", "connecting", "waiting", "stopped"]
 FailureKind = Literal[
-    "network",  # The cloud was not reached, or the link broke.
-    "busy",  # It answered, but cannot serve us now.
-    "credentials",  # It does not accept ours, or we do not accept its certificate. Someone must act.
-    "protocol",
+    "network",  # The broker could not be reached, or the connection broke.
+    "busy",  # The broker answered, but cannot serve us now.
+    "credentials",  # The broker rejects our login, or one side rejects the other's certificate.
+    "protocol",  # Any other refusal, or a breach of MQTT.
 ]
 
 
 class Failure(Struct):
-    kind: FailureKind = field(name="blame")  # Its name in the API.
+    kind: FailureKind = field(name="blame")  # "blame" is its name in the API.
     text: str
     reason: int = 0  # An MQTT reason code, or 0.
     ago_s: float = 0.0

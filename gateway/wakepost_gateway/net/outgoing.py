@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.client.status import FailureKind
@@ -18,61 +18,29 @@ from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.reader import read_text
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.net.outgoing_stream import CERTIFICATE_ERRORS, OutgoingStream, describe
 
 if TYPE_CHECKING:
     from wakepost_gateway.net.driver import Driver
 
-ADDRESS_S = 8  # For each address of a name but the last.
-LINGER_S = 2
-DISTRUST = ("its certificate", "our certificate")  # How `describe` begins when TLS fails for want of trust.
+ADDRESS_TIMEOUT_S = 8  # If a host name has several IP addresses, each but the last gets this long to connect.
 
-_lookups: dict[tuple[str, int], Future[list[Any]]] = {}
-
-
-class Outgoing(asyncio.Protocol):
-    """A stream of MQTT bytes."""
-
-    def __init__(self, receive: Callable[[bytes], None], lost: Callable[[str], None]) -> None:
-        self._receive = receive
-        self._lost = lost
-        self._handed_over = False
-
-    async def handshake(self) -> None:
-        self._handed_over = True
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        self._receive(data)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._handed_over:
-            self._lost("the connection was closed" if exc is None else describe(exc))
-
-    def write(self, data: bytes) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(data)
-
-    def close(self) -> None:
-        if not self._transport.is_closing():
-            self._transport.close()
-            asyncio.get_running_loop().call_later(LINGER_S, self._transport.abort)
+_lookups: dict[tuple[str, int], Future[list[Any]]] = {}  # The latest DNS lookup for each host and port.
 
 
 async def connect(
     address: Address,
-    receive: Callable[[bytes], None],
-    lost: Callable[[str], None],
+    on_data: Callable[[bytes], None],
+    on_lost: Callable[[str], None],
     tls: ssl.SSLContext | None = None,
     server_name: str | None = None,
-) -> Outgoing:
-    """Raises `OSError`, which `describe` puts in words. It sets no deadline, and can be cancelled."""
-    stream = Outgoing(receive, lost)
+) -> OutgoingStream:
+    """Tries each IP address of the host. Raises `OSError`. It has no overall timeout, but can be cancelled."""
+    stream = OutgoingStream(on_data, on_lost)
     if address.websocket:
         from wakepost_gateway.net.outgoing_websocket import OutgoingWebSocket
 
-        stream = OutgoingWebSocket(receive, lost, address)
+        stream = OutgoingWebSocket(on_data, on_lost, address)
     options: dict[str, Any] = {}
     if address.tls:
         options = {"ssl": tls or _system_context(), "server_hostname": server_name or address.host}
@@ -82,7 +50,7 @@ async def connect(
     )
     for host in others:
         try:
-            await asyncio.wait_for(attempt(host), ADDRESS_S)
+            await asyncio.wait_for(attempt(host), ADDRESS_TIMEOUT_S)
             break
         except ssl.SSLError:
             raise
@@ -99,7 +67,11 @@ async def connect(
 
 
 async def _resolve(address: Address) -> list[str]:
-    """A lookup can hang, and cannot be cancelled. So each name has one thread of its own, which nothing waits for."""
+    """Returns the host's IP addresses.
+
+    A DNS lookup can hang and cannot be cancelled. So it runs on a daemon thread, which does not delay shutdown, and a
+    later attempt shares a lookup that is still running.
+    """
     key = address.host, address.port
 
     def look_up(lookup: Future[list[Any]]) -> None:
@@ -115,22 +87,10 @@ async def _resolve(address: Address) -> list[str]:
     return list(dict.fromkeys(found[4][0] for found in await asyncio.wrap_future(_lookups[key])))
 
 
-def describe(error: BaseException) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not accepted: {error.verify_message.rstrip('.')}"
-    if isinstance(error, ssl.SSLError):
-        cause = (error.reason or "unknown cause").lower().replace("_", " ")
-        ours = "certificate" in cause or "unknown ca" in cause
-        return f"our certificate is missing or not accepted: {cause}" if ours else f"TLS failed: {cause}"
-    if isinstance(error, OSError) and error.errno:
-        return (os.strerror(error.errno) if error.errno > 0 else str(error.strerror)).lower()
-    return str(error) or "the connection was closed"
-
-
 def tls_context(
     ca: Path | None = None, cert: Path | None = None, key: Path | None = None, alpn: str | None = None
 ) -> ssl.SSLContext:
-    """It always verifies the server: by `ca` if that is given, and otherwise by the system's authorities."""
+    """A context that verifies the server: against `ca` if given, and otherwise the system's authorities."""
     from wakepost_gateway.net.listeners import explain_load_errors
 
     with explain_load_errors(f"the authority {ca}"):
@@ -150,8 +110,10 @@ def credentials(settings: LinkSettings, address: Address) -> tuple[ssl.SSLContex
     """The TLS context and the password. They are read for each connection, so that a renewal needs no restart."""
     tls = password = None
     if address.tls:
-        implied = settings.limits.alpn_on_443 if (address.scheme, address.port) == ("mqtts", 443) else None
-        tls = tls_context(settings.ca, settings.cert, settings.key, settings.alpn or implied)
+        default_alpn = (
+            settings.limits.alpn_on_443 if (address.scheme, address.port) == ("mqtts", 443) else None
+        )
+        tls = tls_context(settings.ca, settings.cert, settings.key, settings.alpn or default_alpn)
     if settings.password_file is not None:
         password = read_text(settings.password_file).strip("\r\n")
         if not password or "\n" in password:
@@ -170,14 +132,14 @@ def check_credentials(settings: LinkSettings) -> None:
 
 
 class OutgoingTransport:
-    """The transport of one call. `turn` is called before each report to it."""
+    """The socket under one `ClientConnection`. It calls `begin_turn` before it reports each event."""
 
     def __init__(
-        self, settings: LinkSettings, turn: Callable[[], None], connection: ClientConnection
+        self, settings: LinkSettings, begin_turn: Callable[[], None], connection: ClientConnection
     ) -> None:
-        self._turn = turn
+        self._begin_turn = begin_turn
         self._connection = connection
-        self._stream: Outgoing | None = None
+        self._stream: OutgoingStream | None = None
         self._task = asyncio.create_task(self._connect(settings))
 
     def write(self, data: bytes) -> None:
@@ -193,22 +155,22 @@ class OutgoingTransport:
         address = self._connection.address
         try:
             tls, password = await asyncio.to_thread(credentials, settings, address)
-            self._stream = await connect(address, self._receive, self._lost, tls, settings.server_name)
+            self._stream = await connect(address, self._on_data, self._on_lost, tls, settings.server_name)
         except UserError as error:
-            self._lost(str(error).rstrip("."), "credentials")
+            self._on_lost(str(error).rstrip("."), "credentials")
         except (OSError, ValueError) as error:
-            self._lost(describe(error))
+            self._on_lost(describe(error))
         else:
-            self._turn()
+            self._begin_turn()
             self._connection.connected(password)
 
-    def _receive(self, data: bytes) -> None:
-        self._turn()
+    def _on_data(self, data: bytes) -> None:
+        self._begin_turn()
         self._connection.receive(data)
 
-    def _lost(self, cause: str, kind: FailureKind = "network") -> None:
-        self._turn()
-        self._connection.lost(cause, "credentials" if cause.startswith(DISTRUST) else kind)
+    def _on_lost(self, cause: str, kind: FailureKind = "network") -> None:
+        self._begin_turn()
+        self._connection.lost(cause, "credentials" if cause.startswith(CERTIFICATE_ERRORS) else kind)
 
 
 @asynccontextmanager
@@ -221,4 +183,4 @@ async def keep_bridge_connected(driver: "Driver") -> AsyncIterator[None]:
     check_credentials(bridge.reconnector.settings)
     driver.turn()
     bridge.reconnector.start(partial(OutgoingTransport, bridge.reconnector.settings, driver.turn))
-    yield  # `Core.shut_down` hangs up.
+    yield  # `Core.shut_down` closes the connection.

@@ -85,19 +85,21 @@ class Unpacker:
         self.subscribed = False  # Ever.
         self.counts: Counter[str] = Counter()
 
-    def introduce(self, connection: ClientConnection, connect: Connect) -> None:
+    def prepare_connect(self, connection: ClientConnection, connect: Connect) -> None:
         connect.properties.add(props.RECEIVE_MAXIMUM, PACKS_IN_FLIGHT)
 
-    def turned_away(self, reason: int) -> None:
+    def on_connect_refused(self, reason: int) -> None:
         pass
 
-    def opened(self, connection: ClientConnection, session_present: bool) -> None:
-        connection.ask("filter", Subscribe(1, [Subscription(self._filter, 1, False, False, REPLAY_NEVER)]))
+    def on_open(self, connection: ClientConnection, session_present: bool) -> None:
+        connection.request(
+            "filter", Subscribe(1, [Subscription(self._filter, 1, False, False, REPLAY_NEVER)])
+        )
         self._outbound.attach(connection.channel)
 
-    def handle(self, connection: ClientConnection, packet: Packet) -> None:
+    def on_packet(self, connection: ClientConnection, packet: Packet) -> None:
         if isinstance(packet, Ack) and packet.kind == PUBACK:
-            connection.window.forget("contents")
+            connection.window.discard("contents")
             self._outbound.acknowledge(packet)
         elif isinstance(packet, Publish) and packet.qos < 2:
             self._inbox.append(packet)
@@ -107,14 +109,14 @@ class Unpacker:
             text = f"the broker will not send us {self._filter!r}: {explain(reason, packet.detail)}"
             connection.end(Failure("credentials", text, reason))
         else:
-            connection.window.answered("filter")
+            connection.window.acknowledge("filter")
             self.subscribed = True
             self._services.events.emit("notice", f"unpacking {self._filter}")
 
-    def refill(self) -> None:
+    def on_room(self) -> None:
         self._timer.set(self._services.clock.now)
 
-    def closed(self, connection: ClientConnection, failure: Failure | None) -> None:
+    def on_close(self, connection: ClientConnection, failure: Failure | None) -> None:
         self._outbound.detach()
         self._inbox.clear()
 
@@ -130,8 +132,8 @@ class Unpacker:
             else:
                 break
         if self._outbound.in_flight and "contents" not in connection.window:
-            connection.window.sent("contents", 0)
-            connection.arm()
+            connection.window.add("contents", 0)
+            connection.update_timer()
 
     def _begin(self, connection: ClientConnection, publish: Publish) -> None:
         try:
@@ -171,7 +173,7 @@ class Unpacker:
         return not job.unsent and not outbound.queue.length
 
     def _finish(self, connection: ClientConnection, job: Job) -> None:
-        self._job, connection.useful = None, True
+        self._job, connection.made_progress = None, True
         self._memory.remember(job.id)
         if job.fault:
             self._refuse(connection, job.publish, f"{job.fault}. The rest of it was published")
@@ -197,7 +199,7 @@ class Unpacker:
     def _refuse(self, connection: ClientConnection, publish: Publish, cause: str) -> None:
         self.counts["refused"] += 1
         self._services.events.emit("refusal", f"a pack {self._memory.keep(publish.message.payload)}: {cause}")
-        may_say_so = self.reconnector.limits.takes_refusals
+        may_say_so = self.reconnector.settings.limits.takes_refusals
         self._answer(connection, publish, reasons.PAYLOAD_FORMAT_INVALID if may_say_so else reasons.SUCCESS)
 
     def _answer(self, connection: ClientConnection, publish: Publish, reason: int) -> None:

@@ -123,9 +123,9 @@ class MessageBuilder:
             connection.channel.maximum_packet_size - 4 * len(self._packs_topic) - 32, self.largest_pack
         )
         wanted = min(
-            connection.window.allowance - connection.window.size
+            connection.window.limit_bytes - connection.window.used_bytes
             if lane.rank
-            else connection.window.allowance,
+            else connection.window.limit_bytes,
             largest,
         )
         fitting = max(1, int(0.95 * wanted / self._packed_sizes.get(lane.name, FIRST_GUESS)))

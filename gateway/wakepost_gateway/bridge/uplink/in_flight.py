@@ -106,8 +106,8 @@ class InFlight:
         position = self.outbound.position_of(ack.packet_id)
         self.outbound.acknowledge(ack)
         if ack.kind == PUBREC and position in self.builder:
-            connection.window.answered(position)
-            connection.window.sent(position, 4)
+            connection.window.acknowledge(position)
+            connection.window.add(position, 4)
 
     def _lower(self, connection: ClientConnection, parcel: UplinkMessage, delivery: Delivery) -> None:
         """Without QoS 2, an identifier that outlives any crash lets the consumer drop repeats. A pack has its own."""
@@ -125,15 +125,15 @@ class InFlight:
         self._meter.charge(parcel.metadata.type, size + ANSWER_BYTES[delivery.qos])
         self.rate_limiter.count(size)
         if delivery.qos:
-            connection.window.sent(delivery.position, size)
+            connection.window.add(delivery.position, size)
             return
         self._unfenced += size
-        if 2 * self._unfenced > connection.window.allowance:
+        if 2 * self._unfenced > connection.window.limit_bytes:
             connection.ping(None, self._unfenced)
             self._unfenced = 0
 
     def _settled(self, delivery: Delivery, reason: int, detail: str) -> None:
         if self._connection is not None:
-            self._connection.window.answered(delivery.position)
+            self._connection.window.acknowledge(delivery.position)
         if (parcel := self.builder.pop(delivery.position, None)) is not None:
             self._tell(parcel, reason, detail)

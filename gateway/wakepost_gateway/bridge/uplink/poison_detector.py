@@ -131,4 +131,4 @@ class PoisonDetector:
 
     def _call_witness(self) -> None:
         assert self._connection is not None
-        self.in_control, self._connection.useful = False, self._strikes > 0
+        self.in_control, self._connection.made_progress = False, self._strikes > 0

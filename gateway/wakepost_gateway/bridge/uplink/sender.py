@@ -126,14 +126,14 @@ class Sender:
             if not self._has_room(connection, lane):
                 break
             self._scheduler.served(lane, self._send_next(connection, lane), ready)
-            self._meter.bill(connection.bill())
+            self._meter.bill(connection.take_byte_count())
             if lane.packing or self._scheduler.refusals or self._meter.spent or not lane.backlog():
                 ready = self._ready(connection)
         else:
             self._wake_at(now + NEXT_TURN_S)
         self._meter.record.saved_by_aliases += wire.aliases.saved - saved
-        self._meter.bill(connection.bill())
-        connection.arm()
+        self._meter.bill(connection.take_byte_count())
+        connection.update_timer()
 
     def _ready(self, connection: ClientConnection) -> list[TypeQueue]:
         """The lanes that have something to send now. For the others it sets the timer."""
@@ -157,13 +157,13 @@ class Sender:
     def _has_room(self, connection: ClientConnection, lane: TypeQueue) -> bool:
         window = connection.window
         if lane.rank == 0:
-            return window.size < window.allowance or (
+            return window.used_bytes < window.limit_bytes or (
                 lane.qos > 0 and sum(self._urgent.values()) < URGENT_BYTES
             )
         ahead = self._right_of_way
         if ahead is not None and ahead.delivery.position in self._urgent and not ahead.delivery.released:
             return False  # Its PUBREL should find the link empty.
-        return window.size * (2 if lane.packing else 1) < window.allowance
+        return window.used_bytes * (2 if lane.packing else 1) < window.limit_bytes
 
     def _send_next(self, connection: ClientConnection, lane: TypeQueue) -> int:
         """Returns the bytes that it sent, if any."""
@@ -211,7 +211,7 @@ class Sender:
         self._urgent.pop(delivery.position, None)
         if delivery.sent_on and self.connection is not None:
             self.poison_detector.acknowledged(delivery)
-            self.connection.useful = True
+            self.connection.made_progress = True
         else:
             self.poison_detector.withdrawn(delivery)
         if reason in BUSY or (reason in VAGUE and self._scheduler.refusals[lane.name] < VAGUE_TRIES):
@@ -234,7 +234,7 @@ class Sender:
             self._set_aside(parcel, reason, f"the cloud refuses it: {explain(reason, detail)}")
 
     def _condemn(self, connection: ClientConnection, culprit: UplinkMessage, verdict: Failure) -> None:
-        connection.useful = True
+        connection.made_progress = True
         self._withdraw(culprit, True)
         if culprit.metadata.packed > 1 and culprit.delivery.message.size > CONTROL_BYTES:
             self._halve(culprit)

@@ -90,7 +90,7 @@ class Session:
 
     def prove(self, kept: bool) -> None:
         connection, self._unproven = self._unproven, None
-        if connection is None or connection.over:
+        if connection is None or connection.closed:
             return
         self._timer.cancel()
         if not kept:
@@ -115,7 +115,7 @@ class Session:
             )
 
     def acknowledged(self, connection: ClientConnection, suback: Suback) -> None:
-        connection.window.answered(("filters", suback.packet_id))
+        connection.window.acknowledge(("filters", suback.packet_id))
         asked = self._asked.pop(suback.packet_id, {})
         codes = suback.reasons if suback.kind == SUBACK else [0] * len(asked)
         for (topic_filter, options), reason in zip(asked.items(), codes, strict=False):
@@ -159,11 +159,11 @@ class Session:
         for start in range(0, len(stale), FILTERS_A_PACKET):
             filters, number = stale[start : start + FILTERS_A_PACKET], len(self._asked) + 1
             self._asked[number] = dict.fromkeys(filters)
-            connection.ask(("filters", number), Unsubscribe(number, filters))
+            connection.request(("filters", number), Unsubscribe(number, filters))
         for start in range(0, len(missing), FILTERS_A_PACKET):
             some, number = missing[start : start + FILTERS_A_PACKET], len(self._asked) + 1
             self._asked[number] = {each.topic_filter: each.options for each in some}
-            connection.ask(("filters", number), Subscribe(number, some))
+            connection.request(("filters", number), Subscribe(number, some))
         return bool(self._asked)
 
     def _complain(self, topic_filter: str, cause: str, reason: int) -> None:
