@@ -1,7 +1,7 @@
-"""Board profiles, one TOML file each: what `flash` must know of a board, and what `sim` charges its battery.
+"""Board profiles, one TOML file each: the image and pins that `flash` needs, and the currents that `sim` uses.
 
-MicroPython publishes no checksums. Each `sha256` here is one on which unrelated public projects that
-downloaded the image agree.
+MicroPython publishes no checksums. Each `sha256` here is one on which unrelated public projects that downloaded the
+image agree.
 """
 
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from wakepost_gateway.config.reader import Table, read_toml, spelled
+from wakepost_gateway.config.reader import Table, matching, read_toml
 from wakepost_gateway.errors import UserError
 
 Chip = Literal["esp32", "esp32c2", "esp32c3", "esp32c5", "esp32c6", "esp32s2", "esp32s3"]
@@ -21,9 +21,11 @@ _BOOTLOADER_OFFSETS = {"esp32": 0x1000, "esp32s2": 0x1000, "esp32c5": 0x2000}
 
 
 class Image(Table):
-    url: Annotated[str, spelled(r"https?://\S+", "an https:// address")]
+    """Where to download MicroPython, and the flash offset at which to write it."""
+
+    url: Annotated[str, matching(r"https?://\S+", "an https:// address")]
     offset: int
-    sha256: Annotated[str, spelled("[0-9a-fA-F]{64}", "64 hexadecimal digits")] | None = None
+    sha256: Annotated[str, matching("[0-9a-fA-F]{64}", "64 hexadecimal digits")] | None = None
 
     def __post_init__(self) -> None:
         if self.url.startswith("http:") and not self.sha256:
@@ -43,15 +45,17 @@ class Pins(Table):
     def __post_init__(self) -> None:
         roles = {"analog": self.analog, "wake": self.wake, "sda": [self.sda], "scl": [self.scl]}
         for key, pins in roles.items():
-            if strays := set(pins) - set(self.usable):
-                raise ValueError(f"{key} names GPIO {min(strays)}, which is not among the usable pins")
+            if unusable := set(pins) - set(self.usable):
+                raise ValueError(f"{key} names GPIO {min(unusable)}, which is not among the usable pins")
         if self.sda == self.scl:
             raise ValueError("scl must differ from sda")
 
 
 class Battery(Table):
+    """An analog input that measures the battery through a voltage divider."""
+
     pin: Pin
-    divider: Annotated[float, Meta(ge=1, le=100)]  # the battery's voltage over the pin's
+    divider: Annotated[float, Meta(ge=1, le=100)]  # the battery's voltage divided by the pin's
     cutoff_v: Annotated[float, Meta(ge=0, le=100)] = 3.2  # below this the board stays asleep
 
 
@@ -70,13 +74,17 @@ class Modem(Table):
 
 
 class Currents(Table):
+    """The current that the board draws in each state."""
+
     sleep_ua: Current  # deep sleep, with RTC memory kept
-    awake_ma: Current  # the processor runs, and the radio is off or dozing
+    awake_ma: Current  # the processor runs, and the radio is off or in modem sleep
     radio_ma: Current  # joining, listening or waiting for an answer
     transmit_ma: Current
 
 
 class Profile(Table):
+    """One kind of board."""
+
     name: str
     chip: Chip
     image: Image
@@ -97,6 +105,7 @@ class Profile(Table):
 
 
 def is_file(board: str) -> bool:
+    """Whether a `board` setting is the path of a profile, and not the name of a built-in one."""
     return board.lower().endswith(".toml")
 
 

@@ -1,3 +1,5 @@
+"""The built-in board profiles, and the checks on a user's own."""
+
 from pathlib import Path
 
 import pytest
@@ -26,22 +28,22 @@ def test_the_pins_that_a_board_uses_itself_are_not_offered_to_sensors():
     assert not own & set(board.pins.usable)
 
 
-def test_a_near_miss_is_suggested():
+def test_a_misspelt_board_name_gets_a_suggestion():
     assert load_profile("ESP32-C3").chip == "esp32c3"
     with pytest.raises(UserError, match="Did you mean t-sim7000g"):
         load_profile("sim7000")
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "told"),
+    ("old", "new", "message"),
     [
         ("offset = 0x1000", "offset = 0", "line 7: image.offset: must be 0x1000"),
         ("sda = 21", "sda = 6", "pins.sda: names GPIO 6, which is not among the usable pins"),
         ("sleep_ua = 5", "sleep_ua = -5", "currents.sleep_ua: must be more than 0"),
     ],
 )
-def test_a_users_own_profile_is_checked(tmp_path, old, new, told):
+def test_a_users_own_profile_is_checked(tmp_path, old, new, message):
     (tmp_path / "mine.toml").write_text(ESP32.replace(old, new))
     with pytest.raises(UserError) as raised:
         load_profile("mine.toml", tmp_path)
-    assert told in str(raised.value)
+    assert message in str(raised.value)

@@ -1,4 +1,4 @@
-"""The `[bridge]` table, and the limits that some clouds have but do not announce."""
+"""The `[bridge]` table, and the limits that some cloud brokers enforce but do not announce in CONNACK."""
 
 import re
 from pathlib import Path
@@ -18,6 +18,8 @@ Name = Annotated[str, Meta(min_length=1, max_length=10_000)]
 
 
 class CloudLimits(Struct, frozen=True):
+    """The limits of a cloud broker. The `profile` setting picks one from `PROFILES`."""
+
     maximum_qos: int = 2
     maximum_packet_size: int = MAX_PACKET_SIZE
     receive_maximum: int = 65_535
@@ -28,7 +30,7 @@ class CloudLimits(Struct, frozen=True):
     topic_bytes: int = 65_535
     topic_levels: int = 65_535
     takes_refusals: bool = True  # If not, a negative PUBACK from us ends the connection.
-    alpn_on_443: str | None = None  # For plain MQTT over TLS on that port.
+    alpn_on_443: str | None = None  # The ALPN protocol that it requires for mqtts:// on port 443.
 
 
 PROFILES = {
@@ -96,7 +98,9 @@ class LinkSettings(Table):
         if not 1 <= self.keep_alive <= 65_535:
             raise ValueError("keep_alive must be from 1s to 18h")
         if self.session_expiry < 1:
-            raise ValueError("session_expiry must be at least 1s, or commands could not wait out an outage")
+            raise ValueError(
+                "session_expiry must be at least 1s, so that the cloud queues commands in an outage"
+            )
 
     @property
     def addresses(self) -> list[Address]:
@@ -114,10 +118,12 @@ class LinkSettings(Table):
 
 
 class BridgeSettings(LinkSettings):
+    """The `[bridge]` table: the link's settings, and those of the spool and the packs."""
+
     remap: dict[str, str] = field(default_factory=dict)  # From a local prefix to the cloud's.
-    status: bool = True  # The gateway's own, retained on <site>/status.
+    status: bool = True  # Publish whether the gateway is online, retained on <site>/status.
     spool_size: Size = Size(1_000_000_000)
-    budget: Size | None = None  # A month.
+    budget: Size | None = None  # Uplink bytes a month.
     budget_day: Annotated[int, Meta(ge=1, le=28)] = 1
     pack_messages: Annotated[int, Meta(ge=1, le=MAX_PACK_MESSAGES)] = 4000
     pack_age: Duration = Duration(30)
@@ -127,7 +133,7 @@ class BridgeSettings(LinkSettings):
         self.remap = {_prefix(local): _prefix(cloud) for local, cloud in self.remap.items()}
         if len(set(self.remap.values())) < len(self.remap):
             raise ValueError(
-                "remap gives two prefixes the same name in the cloud, so nothing could come back"
+                "remap gives two prefixes the same name in the cloud, so messages from it would be ambiguous"
             )
         if self.spool_size < 1000:
             raise ValueError('spool_size must be at least 1 kB. Give its unit, as in "500 MB"')

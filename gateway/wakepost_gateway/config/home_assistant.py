@@ -9,8 +9,8 @@ class HomeAssistantSettings(Table):
 
     def __post_init__(self) -> None:
         levels = self.prefix.split("/")
-        unfit = has_wildcard(self.prefix) or self.prefix.startswith("$") or not self.prefix.isprintable()
-        if unfit or len(levels) > 8 or not all(levels):
+        invalid = has_wildcard(self.prefix) or self.prefix.startswith("$") or not self.prefix.isprintable()
+        if invalid or len(levels) > 8 or not all(levels):
             raise ValueError(
                 'prefix must be a topic such as "homeassistant", with no + or # and no / at the ends'
             )

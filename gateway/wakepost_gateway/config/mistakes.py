@@ -1,6 +1,7 @@
-"""Finds the place of a mistake in a TOML file, and suggests the fix. Only a bad file pays for this.
+"""Explains a mistake in a TOML file: its line, its key and the likely fix.
 
-Messages never quote a line or a mistyped value, which may be a password.
+This module is imported only when a file is bad. Its messages never quote a line or a value of the wrong type, which
+may be a password.
 """
 
 import math
@@ -15,7 +16,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 import msgspec
 
-Place = tuple[str | int, ...]
+Place = tuple[str | int, ...]  # The keys and list indexes that lead to a value.
 Convert = Callable[[Any, Any], Any]
 
 _TOML_NAMES = {
@@ -30,7 +31,7 @@ _BOUNDS = {">=": "at least", "<=": "at most", ">": "more than", "<": "less than"
 _SYNTAX_HINTS = [
     (r"\x00", "Save the file again with the encoding UTF-8"),
     (r"^[^#]*[\u2018\u2019\u201c\u201d]", 'Use straight quotes ("), not curly ones'),
-    (r"^[^#\"']*[^\x00-\x7f]", "The line holds an unusual character, perhaps an invisible one. Type it anew"),
+    (r"^[^#\"']*[^\x00-\x7f]", "The line holds an unusual character, perhaps an invisible one. Retype it"),
     (r"^\s*```", "Remove the lines with ```, which belong to the page that this was copied from"),
     (r"^\s*(//|;)", "A comment starts with #"),
     (r"^\s*[\w.-]+\s*:", "Write key = value, with = and not a colon"),
@@ -47,7 +48,7 @@ class Mistake(NamedTuple):
 
 
 def explain_syntax(text: str, error: Exception) -> str:
-    """What follows the file's name in the message."""
+    """Describes a TOML syntax error. The result follows the file's name in the message."""
     if isinstance(error, RecursionError):
         return ": its lists or tables nest too deeply."
     if not (match := re.fullmatch(r"(.*) \(at line (\d+), column \d+\)", str(error))):
@@ -61,12 +62,12 @@ def explain_syntax(text: str, error: Exception) -> str:
 
 
 def explain_value(text: str, document: dict[str, Any], kind: Any, convert: Convert) -> str:
-    """What follows the file's name in the message."""
+    """Describes the first value that does not fit the type `kind`. The result follows the file's name."""
     return explain(text, next(_mistakes(document, kind, (), convert)))
 
 
 def explain(text: str, mistake: Mistake) -> str:
-    """What follows the file's name in the message. A place that the text lacks gets no line."""
+    """Formats a mistake to follow the file's name, with a line number if its key appears in `text`."""
     place, problem = mistake
     number = _line_of(place, text)
     line = f", line {number}" if 0 < number <= text.count("\n") + 1 else ""
@@ -83,24 +84,24 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def _mistakes(value: Any, kind: Any, place: Place, convert: Convert) -> Iterator[Mistake]:
-    """Innermost first, since a table is wrong whenever anything in it is."""
-    shape = _shape(kind, value)
-    arguments = get_args(shape) or (Any,)
-    if isinstance(value, dict) and _is_struct(shape):
-        fields = {field.encode_name: field for field in msgspec.structs.fields(shape)}
+    """Yields the mistakes in a value, innermost first, since a table also fails whenever anything in it does."""
+    container = _container_type(kind, value)
+    arguments = get_args(container) or (Any,)
+    if isinstance(value, dict) and _is_struct(container):
+        fields = {field.encode_name: field for field in msgspec.structs.fields(container)}
         for key, item in value.items():
             if key in fields:
                 yield from _mistakes(item, fields[key].type, (*place, key), convert)
-            elif key != shape.__struct_config__.tag_field:
-                yield Mistake((*place, key), f"unknown key. {_advice(key, fields, place)}")
+            elif key != container.__struct_config__.tag_field:
+                yield Mistake((*place, key), f"unknown key. {_unknown_key_advice(key, fields, place)}")
         for key, field in fields.items():
             if field.required and key not in value:
                 yield Mistake(place, f"{key} is missing. Add it")
-    elif isinstance(value, dict) and (shape is Any or get_origin(shape) is dict):
+    elif isinstance(value, dict) and (container is Any or get_origin(container) is dict):
         for key, item in value.items():
             yield from _mistakes(key, arguments[0], (*place, key), convert)
             yield from _mistakes(item, arguments[-1], (*place, key), convert)
-    elif isinstance(value, list) and shape and arguments[1:] in ((), (...,)):
+    elif isinstance(value, list) and container and arguments[1:] in ((), (...,)):
         for index, item in enumerate(value):
             yield from _mistakes(item, arguments[0], (*place, index), convert)
     elif isinstance(value, float) and not math.isfinite(value):
@@ -111,8 +112,8 @@ def _mistakes(value: Any, kind: Any, place: Place, convert: Convert) -> Iterator
         yield _reword(str(error), value, kind, place)
 
 
-def _advice(key: str, fields: Iterable[str], place: Place) -> str:
-    """The commonest slip in TOML is a top-level key added at the end of the file, inside the last table."""
+def _unknown_key_advice(key: str, fields: Iterable[str], place: Place) -> str:
+    """Advice for an unknown key. Often it is a top-level key added at the end of the file, inside the last table."""
     advice = suggest(key, fields)
     if place and not advice.endswith("?"):
         return f"{advice} Or move it, since a key belongs to the [table] above it"
@@ -120,9 +121,10 @@ def _advice(key: str, fields: Iterable[str], place: Place) -> str:
 
 
 def _reword(message: str, value: Any, kind: Any, place: Place) -> Mistake:
+    """Turns msgspec's error message into a mistake in TOML's terms."""
     message, _, inner = message.partition(" - at `$")
     if isinstance(value, dict):
-        tags = [option.__struct_config__ for option in _options(kind) if _is_struct(option)]
+        tags = [option.__struct_config__ for option in _allowed_types(kind) if _is_struct(option)]
         if tags and tags[0].tag_field and value.get(tags[0].tag_field) not in [tag.tag for tag in tags]:
             key, names = tags[0].tag_field, [str(tag.tag) for tag in tags]
             if key not in value:
@@ -160,18 +162,18 @@ def _type_hint(wanted: str, found: str, place: Place) -> str:
     return ""
 
 
-def _options(kind: Any) -> list[Any]:
-    """The types that an annotation allows, bare."""
+def _allowed_types(kind: Any) -> list[Any]:
+    """The types that an annotation allows, without `Annotated`, None or unset."""
     if get_origin(kind) is Annotated:
-        return _options(get_args(kind)[0])
+        return _allowed_types(get_args(kind)[0])
     if get_origin(kind) in (Union, UnionType):
-        return [option for part in get_args(kind) for option in _options(part)]
+        return [option for part in get_args(kind) for option in _allowed_types(part)]
     return [] if kind in (NoneType, msgspec.UnsetType) else [kind]
 
 
-def _shape(kind: Any, value: Any) -> Any:
-    """The option that is meant to hold this table or list, if any."""
-    for option in _options(kind):
+def _container_type(kind: Any, value: Any) -> Any:
+    """The member of the annotation `kind` that should hold this table or list, if any."""
+    for option in _allowed_types(kind):
         if isinstance(value, dict) and _is_struct(option):
             config = option.__struct_config__
             if not config.tag_field or value.get(config.tag_field) == config.tag:
@@ -195,7 +197,7 @@ def _descriptions(kind: Any) -> Iterator[str]:
 
 
 def _choices(kind: Any) -> Iterator[str]:
-    for option in _options(kind):
+    for option in _allowed_types(kind):
         if get_origin(option) is Literal:
             yield from map(str, get_args(option))
         elif isinstance(option, type) and issubclass(option, Enum):
@@ -203,10 +205,10 @@ def _choices(kind: Any) -> Iterator[str]:
 
 
 def _line_of(place: Place, text: str) -> int:
-    """tomllib keeps no positions, so this bisects for the shortest start of the file that has the place."""
+    """The line that sets a key. tomllib keeps no positions, so this bisects for the fewest lines that define it."""
     lines = text.split("\n")
 
-    def reaches(count: int) -> bool:
+    def defines_key(count: int) -> bool:
         for end in range(count, min(count + 200, len(lines)) + 1):  # finish a value that spans lines
             try:
                 found: Any = tomllib.loads("\n".join(lines[:end]))
@@ -219,4 +221,4 @@ def _line_of(place: Place, text: str) -> int:
             break
         return True
 
-    return bisect_left(range(len(lines) + 1), True, key=reaches)
+    return bisect_left(range(len(lines) + 1), True, key=defines_key)

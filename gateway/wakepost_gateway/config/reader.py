@@ -1,4 +1,4 @@
-"""Reads the TOML files that people type into structs, and says exactly what is wrong with a bad one."""
+"""Reads the TOML files that users write into structs. For a bad file, `mistakes.py` explains what is wrong."""
 
 import math
 import tomllib
@@ -25,13 +25,13 @@ class Table(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     """
 
 
-def spelled(pattern: str, description: str) -> msgspec.Meta:
-    """For `Annotated[str, ...]`: text that must match, and what an error says that it must be."""
+def matching(pattern: str, description: str) -> msgspec.Meta:
+    """For `Annotated[str, ...]`: the text must match `pattern`, and the error says "must be `description`"."""
     return msgspec.Meta(pattern=rf"\A(?:{pattern})\Z", description=description)
 
 
 def read_toml(path: Path, kind: type[T]) -> T:
-    """Fields of type `Path` come out absolute, taken from the file's own folder."""
+    """Reads a file into a struct of type `kind`. `Path` fields are resolved against the file's folder."""
     text = read_text(path)
     try:
         document = tomllib.loads(f"{text}\n")  # So that a mistake in the last line has a line number.
@@ -43,7 +43,10 @@ def read_toml(path: Path, kind: type[T]) -> T:
 
 
 def read_table(table: dict[str, Any], kind: type[T], source: str, folder: Path, text: str = "") -> T:
-    """For settings that are parsed already. `source` names them in errors, and `text` gives the lines."""
+    """As `read_toml`, for settings that are already parsed.
+
+    `source` names them in errors, and `text`, if given, is searched for the line number.
+    """
     hook = partial(_decode, folder)
     try:
         if _is_finite(table):
@@ -58,6 +61,7 @@ def read_table(table: dict[str, Any], kind: type[T], source: str, folder: Path, 
 
 
 def read_text(path: Path) -> str:
+    """Reads a small UTF-8 file, with or without a byte order mark."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)
@@ -85,7 +89,7 @@ def _decode(folder: Path, kind: type, value: object) -> object:
 
 
 def _is_finite(value: object) -> bool:
-    """TOML allows nan and inf. No setting does, and nan slips through every comparison."""
+    """Whether it holds no nan or inf. TOML allows both, but no setting does, and nan would pass range checks."""
     if isinstance(value, dict | list):
         return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
     return not isinstance(value, float) or math.isfinite(value)

@@ -1,4 +1,4 @@
-"""`wakepost.toml`."""
+"""The top level of `wakepost.toml`, and its `[[listeners]]` and `[limits]` tables."""
 
 from itertools import combinations
 from pathlib import Path
@@ -59,7 +59,7 @@ class Limits(Table):
     command_size: Size = Size(32_000_000)
     # For each client.
     connect_timeout: Duration = Duration(10)
-    failed_logins: Count = 10  # A minute, for one name from one address.
+    failed_logins: Count = 10  # Allowed in a minute, for one user name from one address.
     topic_levels: Annotated[int, Meta(ge=12)] = 201
     subscriptions: Count = 20_000
     commands: Count = 1000
@@ -95,7 +95,7 @@ class Config(Table):
         bound = [each.address for each in (*self.listeners, self.web) if each and each.address.port]
         for first, second in combinations(bound, 2):
             if (first.host, first.port) == (second.host, second.port):
-                raise ValueError(f"listeners: {first} and {second} need the same port. Give one another")
+                raise ValueError(f"listeners: {first} and {second} need the same port. Change one of them")
         for prefix in self.bridge.remap if self.bridge else ():
             if not types.has_topics_under(prefix):
                 raise ValueError(
@@ -108,10 +108,11 @@ class Config(Table):
 
 
 def check_site(site: str) -> None:
+    """Raises `ValueError` unless `site` can be the prefix of every topic."""
     levels = site.split("/")
-    unfit = "+" in site or "#" in site or site.startswith("$") or not site.isprintable()
+    invalid = "+" in site or "#" in site or site.startswith("$") or not site.isprintable()
     if (
-        unfit
+        invalid
         or len(site) > 200
         or len(levels) > 8
         or not all(level and level == level.strip() for level in levels)

@@ -1,4 +1,4 @@
-"""The message types: one table that decides QoS, retention, expiry and uplink treatment for everything."""
+"""The table of message types, which decides each topic's QoS, retention, expiry and handling on the uplink."""
 
 import re
 from collections.abc import Iterator
@@ -19,17 +19,19 @@ Priority = Literal["first", "normal", "last"]
 
 
 class MessageType(Struct, frozen=True):
+    """One row of the table: how the messages of one type, such as telemetry, are handled."""
+
     name: str
-    way: Direction = "up"
+    way: Direction = "up"  # "up" is towards the cloud.
     qos: int = 1
     retain: bool = False
     expiry: float | None = None  # Seconds, for a message that sets none of its own.
     topic: str | None = None  # A filter, in place of <site>/+/<name>.
     uplink_qos: int | None = None  # In place of `qos`, between the gateway and the cloud.
     priority: Priority = "normal"
-    latest_only: bool = False
+    latest_only: bool = False  # A newer message on a topic replaces one that is still queued.
     spool: bool = True  # If not, it goes up only while the bridge is connected.
-    pack: bool = False
+    pack: bool = False  # Many are sent up together, as one compressed message.
 
 
 BUILT_IN = (
@@ -70,7 +72,7 @@ class TypeSettings(Table):
 
 
 class TypeTable:
-    """Raises `ValueError` if the settings contradict themselves."""
+    """A site's message types: `BUILT_IN` with the user's changes. Raises `ValueError` if those conflict."""
 
     def __init__(self, site: str, settings: dict[str, TypeSettings]) -> None:
         self.site = site
@@ -102,23 +104,20 @@ class TypeTable:
         return any(matches("/".join(self.topic_filter(row).split("/")[:depth]), prefix) for row in self)
 
     def device_of(self, topic: str) -> str:
-        """The level after the site, if more levels follow it."""
+        """The device name in `<site>/<device>/...`, or "" for any other topic."""
         if not topic.startswith(self.site + "/"):
             return ""
         device, more, _ = topic[len(self.site) + 1 :].partition("/")
         return device if more else ""
 
     def type_of(self, topic: str) -> MessageType | None:
-        """A type's own topic comes first, then the filters in the order that they were written."""
+        """The type NAME for `<site>/<device>/NAME`, or else the first type whose own filter matches."""
         if device := self.device_of(topic):
             row = self._rows.get(topic[len(self.site) + len(device) + 2 :])
             if row is not None and row.topic is None:
                 return row
-        elif topic in (
-            f"{self.site}/status",
-            f"{self.site}/packs",
-        ):  # In the cloud, these are the bridge's own.
-            return None
+        elif topic in (f"{self.site}/status", f"{self.site}/packs"):
+            return None  # The bridge itself publishes on these two in the cloud.
         for row in self._filtered:
             if matches(self.topic_filter(row), topic):
                 return row

@@ -1,9 +1,9 @@
-"""Durations and sizes, as people write them."""
+"""Parses and formats durations and sizes, such as "15m" and "64 MB"."""
 
 import re
 from fractions import Fraction
 
-MAX_DURATION_S = 2**32 - 1  # the most that MQTT can carry: 136 years
+MAX_DURATION_S = 2**32 - 1  # The longest interval that MQTT can encode: 136 years.
 MAX_SIZE = 2**60
 
 _MILLISECONDS = {
@@ -37,7 +37,7 @@ class Size(int):
 
 def parse_duration(value: object) -> Duration:
     """Raises ValueError with a message for a person."""
-    text = _spelled(value)
+    text = _as_text(value)
     if re.fullmatch(_NUMBER, text):
         text += "s"
     term = rf"({_NUMBER})\s*([a-z]+)\s*"
@@ -52,7 +52,7 @@ def parse_duration(value: object) -> Duration:
 
 def parse_size(value: object) -> Size:
     """Raises ValueError with a message for a person."""
-    match = re.fullmatch(rf"({_NUMBER})\s*([a-z]*)", _spelled(value))
+    match = re.fullmatch(rf"({_NUMBER})\s*([a-z]*)", _as_text(value))
     if not match or match[2] not in _BYTES:
         raise ValueError(f'{value!r} is not a size. Write it like "500 kB", "64 MB", "1.5 GB" or "2 GiB"')
     size = Fraction(match[1]) * _BYTES[match[2]]
@@ -64,7 +64,7 @@ def parse_size(value: object) -> Size:
 
 
 def format_duration(seconds: float) -> str:
-    """Exact to the millisecond, and read back by `parse_duration`: 5400 is "1h30m". Round first for less."""
+    """5400 becomes "1h30m". It is exact to the millisecond, so round first for a shorter text."""
     left_ms = round(abs(seconds) * 1000)
     text = ""
     for unit in "dhm":
@@ -76,7 +76,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_size(size: float) -> str:
-    """To three digits: 1536000 is "1.54 MB"."""
+    """Rounds to three digits: 1536000 becomes "1.54 MB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if abs(size) < 999.5:
             return f"{size:.3g} {unit}"
@@ -84,6 +84,6 @@ def format_size(size: float) -> str:
     return f"{size:.3g} TB" if size < 999.5 else f"{size:.0f} TB"
 
 
-def _spelled(value: object) -> str:
-    """Anything but a string or a plain number comes out as text that no parser accepts."""
+def _as_text(value: object) -> str:
+    """The value as lower-case text. Anything but a string or a number gives text that the parsers reject."""
     return f"{value:f}" if isinstance(value, float) else str(value).strip().lower()

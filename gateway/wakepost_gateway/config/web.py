@@ -1,4 +1,4 @@
-"""The `[web]` table."""
+"""The `[web]` table, which turns on the dashboard and the HTTP API."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What a person is told about a bad `wakepost.toml`."""
+"""The error messages for a bad `wakepost.toml`."""
 
 import pytest
 from hypothesis import given
@@ -34,12 +34,12 @@ def test_a_file_saved_on_windows_reads_the_same(load):
     assert load(GOOD.replace("\n", "\r\n").encode("utf-8-sig")) == load(GOOD)
 
 
-def test_paths_start_from_the_file(load, tmp_path):
+def test_paths_are_relative_to_the_file(load, tmp_path):
     assert load(GOOD).data_dir == tmp_path / "store"
 
 
 @pytest.mark.parametrize(
-    ("added", "told"),
+    ("added", "message"),
     [
         ("anonymus = true", "line 9: listeners[1].anonymus: unknown key. Did you mean anonymous?"),
         ('clock = "trusted"', "Or move it, since a key belongs to the [table] above it."),
@@ -80,10 +80,10 @@ def test_paths_start_from_the_file(load, tmp_path):
     ],
     ids=lambda text: ascii(text[:24]),
 )
-def test_a_mistake_is_named_with_its_place_and_the_fix(load, added, told):
+def test_a_mistake_is_named_with_its_place_and_the_fix(load, added, message):
     with pytest.raises(UserError) as raised:
         load(GOOD + added)
-    assert told in str(raised.value)
+    assert message in str(raised.value)
 
 
 def test_a_new_type_may_resemble_a_built_in_one_once_it_has_a_topic(load):

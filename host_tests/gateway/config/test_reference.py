@@ -32,16 +32,15 @@ def table_in(shape):
     return shape if isinstance(shape, inspect.StructType) else next(filter(None, found), None)
 
 
-def keys_of(struct, table=""):
+def schema_keys(struct, table=""):
     for field in struct.fields:
         yield table, field.name
-        if field.name != "limits" and (
-            inner := table_in(field.type)
-        ):  # `docs/broker.md` has those, and its own test.
-            yield from keys_of(inner, field.name)
+        # The limits are listed in `docs/broker.md`, which has its own test.
+        if field.name != "limits" and (inner := table_in(field.type)):
+            yield from schema_keys(inner, field.name)
 
 
-def keys_in(text):
+def documented_keys(text):
     table = ""
     for line in text.splitlines():
         if heading := re.match(r"### `\[+(\w+)", line):
@@ -53,7 +52,7 @@ def keys_in(text):
 
 @FILES
 def test_the_reference_is_complete(title, kind):
-    assert set(keys_in(section(title))) == set(keys_of(inspect.type_info(kind)))
+    assert set(documented_keys(section(title))) == set(schema_keys(inspect.type_info(kind)))
 
 
 @FILES

@@ -1,3 +1,5 @@
+"""Parsing and formatting durations and sizes."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,7 +23,7 @@ def test_a_bare_number_is_seconds_or_bytes():
 @pytest.mark.parametrize(
     "written", ["", "1,5h", "1h30", "-5s", -1, "1:30", "2 months", True, "200y", float("nan")]
 )
-def test_a_doubtful_duration_is_refused(written):
+def test_an_ambiguous_or_invalid_duration_is_refused(written):
     with pytest.raises(ValueError, match=r"not a duration|too long"):
         parse_duration(written)
 
@@ -34,7 +36,7 @@ def test_sizes_are_read_as_people_write_them(written, size):
 
 
 @pytest.mark.parametrize("written", ["1,000", "1.000", "1,5 GB", "1.5", "64 Mbit", "-1", [1], "9999999 TB"])
-def test_a_doubtful_size_is_refused(written):
+def test_an_ambiguous_or_invalid_size_is_refused(written):
     with pytest.raises(ValueError, match=r"not a size|whole number|too large"):
         parse_size(written)
 

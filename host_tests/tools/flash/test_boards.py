@@ -1,4 +1,4 @@
-"""Real esptool and real mpremote, against boards in each state in which they turn up."""
+"""Flashing with real esptool and mpremote, against boards that are blank, awake, asleep or someone else's."""
 
 import json
 import shutil
@@ -16,15 +16,15 @@ from wakepost_tools.flash.board import programs
 
 
 @pytest.fixture(autouse=True)
-def patience(monkeypatch):
-    """A loaded machine may be slow to answer. And nothing here has any reason to download."""
+def slow_and_offline(monkeypatch):
+    """Longer timeouts for a busy machine, and no downloads."""
     monkeypatch.setattr(flashing, "AWAKE_S", 20)
     monkeypatch.setattr(flashing, "BOOT_S", 20)
     monkeypatch.delattr(flashing.image, "urlopen")
 
 
 @pytest.fixture
-def sensor(site):
+def sleeping_board(site):
     """A board that is in service as "shed", and asleep."""
     run("flash", "shed", "--wifi", "home", "--sensor", "sht4x", "--output", "board")
     (site.folder / "board/data").mkdir()
@@ -33,7 +33,7 @@ def sensor(site):
         yield board
 
 
-def test_a_new_board_with_anothers_files_in_its_flash_is_erased_only_when_that_proves_needed(site):
+def test_a_new_board_is_erased_only_after_its_file_system_fails_to_mount(site):
     (site.folder / "image.bin").write_bytes(image := micropython_image("esp32c3"))
     with closing(SerialBoard(site.folder / "board", chip="esp32c3")) as board:
         board.junk_in_flash = True
@@ -55,13 +55,13 @@ def test_a_new_board_with_anothers_files_in_its_flash_is_erased_only_when_that_p
 
 def test_the_wrong_chip_is_refused_before_anything_is_written(site):
     with closing(SerialBoard(site.folder / "board")) as board:
-        told = refusal("flash", "shed", "--wifi", "home", "--board", "esp32c3", "--port", board.port)
-    assert "The board's chip is esp32, but Generic ESP32-C3 has esp32c3" in told
+        message = refusal("flash", "shed", "--wifi", "home", "--board", "esp32c3", "--port", board.port)
+    assert "The board's chip is esp32, but Generic ESP32-C3 has esp32c3" in message
     assert set(board.flash) == {0xFF}
 
 
 def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site, monkeypatch):
-    monkeypatch.setattr(programs, "Popen", started := Mock(wraps=programs.Popen))
+    monkeypatch.setattr(programs, "Popen", popen := Mock(wraps=programs.Popen))
     with closing(SerialBoard(site.folder / "board", "awake")) as board:
         (board.folder / "main.py").write_text("print('mine')")
         command = ["flash", "shed", "--wifi", "home", "--port", board.port]
@@ -77,29 +77,32 @@ def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site, mo
     assert files == contents(site.folder / "copy")
     assert files["main.py.before"] == b"print('mine')"
     assert run("device", "list") == "shed\n"
-    arguments = str(started.call_args_list)
+    arguments = str(popen.call_args_list)
     assert "mpremote" in arguments
     assert WIFI_PASSWORD not in arguments and json.loads(files["wakepost.json"])["secret"] not in arguments
 
 
-def test_a_sleeper_is_not_reset_unless_the_user_says_so(sensor, monkeypatch):
+def test_a_sleeping_board_is_not_reset_unless_the_user_says_so(sleeping_board, monkeypatch):
     monkeypatch.setattr(flashing, "AWAKE_S", 0.1)
-    before = contents(sensor.folder)
-    (sensor.folder / "lib/wakepost_node/gone").mkdir()
-    (sensor.folder / "lib/wakepost_node/gone/older.mpy").write_text("from an older firmware")
-    assert "Use --wait or --reset" in refusal("flash", "--port", sensor.port, "--wait", "0.1s")
-    assert sensor.hard_resets == 0
-    run("flash", "--port", sensor.port, "--reset")
-    assert (sensor.hard_resets, sensor.erasures) == (1, 0)
-    assert contents(sensor.folder) == before and not (sensor.folder / "lib/wakepost_node/gone").exists()
+    before = contents(sleeping_board.folder)
+    (sleeping_board.folder / "lib/wakepost_node/gone").mkdir()
+    (sleeping_board.folder / "lib/wakepost_node/gone/older.mpy").write_text("from an older firmware")
+    assert "Use --wait or --reset" in refusal("flash", "--port", sleeping_board.port, "--wait", "0.1s")
+    assert sleeping_board.hard_resets == 0
+    run("flash", "--port", sleeping_board.port, "--reset")
+    assert (sleeping_board.hard_resets, sleeping_board.erasures) == (1, 0)
+    assert (
+        contents(sleeping_board.folder) == before
+        and not (sleeping_board.folder / "lib/wakepost_node/gone").exists()
+    )
 
 
-def test_a_sensor_keeps_its_name_and_goes_back_to_work_unless_it_is_erased(sensor, site):
-    sensor.wake()
-    assert "add --erase" in refusal("flash", "barn", "--port", sensor.port)
-    eventually(lambda: sensor.restarts == 1)
-    sensor.wake()
+def test_a_sensor_keeps_its_name_and_is_restarted_unless_it_is_erased(sleeping_board, site):
+    sleeping_board.wake()
+    assert "add --erase" in refusal("flash", "barn", "--port", sleeping_board.port)
+    eventually(lambda: sleeping_board.restarts == 1)
+    sleeping_board.wake()
     (site.folder / "image.bin").write_bytes(micropython_image("esp32"))
-    run("flash", "barn", "--wifi", "home", "--erase", "--image", "image.bin", "--port", sensor.port)
-    assert json.loads((sensor.folder / "wakepost.json").read_text())["name"] == "barn"
-    assert not (sensor.folder / "data").exists()
+    run("flash", "barn", "--wifi", "home", "--erase", "--image", "image.bin", "--port", sleeping_board.port)
+    assert json.loads((sleeping_board.folder / "wakepost.json").read_text())["name"] == "barn"
+    assert not (sleeping_board.folder / "data").exists()

@@ -18,7 +18,8 @@ SHT40_AT_25_DEGREES = {"68": {"read": "666693666693"}}
 GATEWAY_NAME = own_hosts()[0]
 
 
-def powered(folder):
+def make_esp32(folder):
+    """An ESP32 with these files, a Wi-Fi network in range and an SHT40 attached."""
     network = [["home", WIFI_PASSWORD, "0a0b0c0d0e0f", -60]]
     return Esp32(folder, hosts={GATEWAY_NAME: "127.0.0.1"}, access_points=network, i2c=SHT40_AT_25_DEGREES)
 
@@ -33,18 +34,20 @@ def board_file(folder, image_url):
     return folder / "board.toml"
 
 
-def copy_with(original, folder, **changes):
+def clone_board(original, folder, **changes):
     shutil.copytree(original, folder, ignore=shutil.ignore_patterns("data"))
     settings = json.loads((folder / "wakepost.json").read_text())
     (folder / "wakepost.json").write_text(json.dumps(settings | changes))
-    return powered(folder)
+    return make_esp32(folder)
 
 
 def readings(client, count):
     return [json.loads(payload) for payload in client.payloads(count)]
 
 
-def test_the_whole_way(workdir, tmp_path, image_url, request):
+def test_a_blank_board_is_flashed_reports_over_tls_and_is_updated_without_loss(
+    workdir, tmp_path, image_url, request
+):
     assert wakepost("init", "--site", "acme/izmir").returncode == 0
     site = Site(workdir).start()
     request.addfinalizer(site.kill)
@@ -66,7 +69,7 @@ def test_the_whole_way(workdir, tmp_path, image_url, request):
     secret = json.loads((serial.folder / "wakepost.json").read_text())["secret"]
 
     # The board boots with a clock that says 2000, and reports at once.
-    esp32 = powered(serial.folder)
+    esp32 = make_esp32(serial.folder)
     with site.admin(expiry_s=3600) as admin:
         admin.subscribe("acme/izmir/+/telemetry")
         assert esp32.boot() == "deep sleep"
@@ -74,12 +77,12 @@ def test_the_whole_way(workdir, tmp_path, image_url, request):
         assert first["temperature"] == 25
 
         # A wrong secret, a wrong authority and another device's topic are each refused.
-        wrong_secret = copy_with(serial.folder, tmp_path / "wrong-secret", secret="guess")
+        wrong_secret = clone_board(serial.folder, tmp_path / "wrong-secret", secret="guess")
         wrong_secret.boot()
         assert "rejected 134" in wrong_secret.output
 
         run("init", "-c", tmp_path / "other/wakepost.toml", "--site", "acme/izmir")
-        wrong_ca = copy_with(serial.folder, tmp_path / "wrong-ca", ca="other.pem")
+        wrong_ca = clone_board(serial.folder, tmp_path / "wrong-ca", ca="other.pem")
         shutil.copy(tmp_path / "other/certs/ca.pem", wrong_ca.folder / "other.pem")
         wrong_ca.boot()
         assert "not correctly signed by the trusted CA" in wrong_ca.output
@@ -92,7 +95,7 @@ def test_the_whole_way(workdir, tmp_path, image_url, request):
         admin.publish("acme/izmir/marker/telemetry", b"{}")
         assert readings(admin, 1) == [{}]
 
-    # It takes three readings that wait in RTC memory. Flashing again awaits its next wake, and stops it there.
+    # It takes three readings that wait in RTC memory. Flashing again waits for its next wake, and stops it there.
     for _ in range(3):
         esp32.boot()
     eventually(lambda: serial.state == "asleep")

@@ -1,3 +1,5 @@
+"""Downloading and checking the MicroPython image."""
+
 import hashlib
 
 import pytest
@@ -42,7 +44,7 @@ def test_esptool_finds_the_digest_where_the_test_images_have_it(length):
 
 
 @pytest.mark.parametrize(
-    ("content", "told"),
+    ("content", "message"),
     [
         (micropython_image("esp32c3"), "is for esp32c3, but the board has esp32"),
         (IMAGE[:-5000], "damaged or cut short"),
@@ -52,9 +54,9 @@ def test_esptool_finds_the_digest_where_the_test_images_have_it(length):
     ],
     ids=["another chip", "cut short", "one byte", "application alone", "web page"],
 )
-def test_the_users_own_image_is_held_to_its_header_and_digest(tmp_path, content, told):
+def test_the_users_own_image_is_checked_by_its_header_and_digest(tmp_path, content, message):
     (path := tmp_path / "image.bin").write_bytes(IMAGE)
     check_image(path, load_profile("esp32"))
     path.write_bytes(content)
-    with pytest.raises(UserError, match=told):
+    with pytest.raises(UserError, match=message):
         check_image(path, load_profile("esp32"))

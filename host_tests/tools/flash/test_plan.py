@@ -51,6 +51,7 @@ def compile_once(monkeypatch):
 
 @pytest.fixture
 def kit(workdir):
+    """A folder with a device file, and the user's own driver and command that it names."""
     (folder := workdir / "kit").mkdir()
     (folder / "device.toml").write_text(DEVICE_FILE)
     (folder / "soil.py").write_text('import machine\nUNITS = {"moisture": "%"}\n', encoding="utf-8-sig")
@@ -58,7 +59,8 @@ def kit(workdir):
     return folder
 
 
-def flashed(options, folder="board"):
+def flash_to_folder(options, folder="board"):
+    """Flashes to a folder, checks that no secret was printed, and returns the settings written."""
     output = run("flash", "--output", folder, *shlex.split(options))
     settings = json.loads(Path(folder, "wakepost.json").read_text())
     assert WIFI_PASSWORD not in output and settings.get("secret", "none at all") not in output
@@ -66,7 +68,10 @@ def flashed(options, folder="board"):
 
 
 def test_one_device_file_serves_many_devices(site, kit):
-    first, second = flashed("bed-1 -d kit/device.toml", "a"), flashed("bed-2 -d kit/device.toml", "b")
+    first, second = (
+        flash_to_folder("bed-1 -d kit/device.toml", "a"),
+        flash_to_folder("bed-2 -d kit/device.toml", "b"),
+    )
     assert run("device", "list") == "bed-1\nbed-2\n" and first["secret"] != second["secret"]
     assert (first["interval_s"], first["sample_s"], first["wifi"]["ssid"]) == (600, 60, "Bahçe")
     assert first["sensors"] == [
@@ -81,17 +86,17 @@ def test_one_device_file_serves_many_devices(site, kit):
 
 
 def test_an_update_changes_what_it_names_and_keeps_the_rest(site, kit):
-    before = flashed("bed -d kit/device.toml")
+    before = flash_to_folder("bed -d kit/device.toml")
     site.config.write_text(site.config.read_text() + "[types.telemetry]\nqos = 0\n")
-    after = flashed("--interval 1h")
+    after = flash_to_folder("--interval 1h")
     assert after["types"].pop("telemetry")["qos"] == 0 and before["types"].pop("telemetry")["qos"] == 1
     assert after == before | {"interval_s": 3600}
 
 
-def test_what_leaves_the_device_file_leaves_the_board(site, kit):
-    before = flashed("bed -d kit/device.toml")
+def test_a_setting_removed_from_the_device_file_is_removed_from_the_board(site, kit):
+    before = flash_to_folder("bed -d kit/device.toml")
     (kit / "device.toml").write_text('[[sensors]]\ndriver = "bme280"\n')
-    after = flashed("-d kit/device.toml")
+    after = flash_to_folder("-d kit/device.toml")
     assert (after["secret"], after["wifi"]) == (before["secret"], before["wifi"])
     assert (after["sensors"], after["thresholds"]) == ([{"driver": "bme280", "sda": 8, "scl": 9}], {})
     assert "outputs" not in after
@@ -100,31 +105,31 @@ def test_what_leaves_the_device_file_leaves_the_board(site, kit):
 def test_a_laptop_needs_only_the_provisioning_file(site, monkeypatch, tmp_path):
     run("device", "add", "shed", "-o", tmp_path / "shed.toml")
     monkeypatch.chdir(tmp_path)
-    settings = flashed("--provisioning shed.toml --wifi home --sensor ds18b20:pin=4,name=soil")
+    settings = flash_to_folder("--provisioning shed.toml --wifi home --sensor ds18b20:pin=4,name=soil")
     with site.start().login("shed", settings["secret"]) as shed:
         assert (shed.reason, settings["host"], settings["port"]) == (0, "localhost", site.tls_port)
     run("init", "-c", "trial/wakepost.toml")
-    assert flashed("") == flashed("-c trial/wakepost.toml") == settings
+    assert flash_to_folder("") == flash_to_folder("-c trial/wakepost.toml") == settings
     assert "belongs to the site acme/izmir" in refusal(
         "flash", "shed", "-c", "trial/wakepost.toml", "--output", "board"
     )
     assert "Run `wakepost device add barn`" in refusal("flash", "barn", "--wifi", "home", "--dry-run")
 
 
-def test_a_name_is_taken_over_only_on_request_and_a_revoked_secret_never_returns(site):
-    first = flashed("shed --wifi home", "a")
+def test_a_name_is_reused_only_with_replace_and_a_revoked_secret_is_never_reused(site):
+    first = flash_to_folder("shed --wifi home", "a")
     assert "already a device called shed" in refusal("flash", "shed", "--wifi", "home", "--output", "b")
-    assert flashed("shed", "a") == first
-    second = flashed("shed --wifi home --replace", "b")
+    assert flash_to_folder("shed", "a") == first
+    second = flash_to_folder("shed --wifi home --replace", "b")
     run("device", "remove", "shed")
-    assert len({first["secret"], second["secret"], flashed("shed", "b")["secret"]}) == 3
+    assert len({first["secret"], second["secret"], flash_to_folder("shed", "b")["secret"]}) == 3
     assert "This board is shed" in refusal("flash", "barn", "--output", "b")
 
 
 def test_a_cellular_board_can_point_straight_at_another_broker(site, monkeypatch):
     monkeypatch.setenv("WAKEPOST_BROKER_PASSWORD", "theirs")
     broker = f"--broker mqtts://broker.example --site farm --broker-user fleet --broker-ca {site.ca}"
-    settings = flashed(f"field --board t-sim7000g --apn iot.example {broker}")
+    settings = flash_to_folder(f"field --board t-sim7000g --apn iot.example {broker}")
     assert (settings["host"], settings["user"], settings["secret"]) == ("broker.example", "fleet", "theirs")
     assert (
         settings["cellular"].items() >= {"apn": "iot.example", "modem": "sim7000", "tx": 27, "rx": 26}.items()
@@ -132,7 +137,7 @@ def test_a_cellular_board_can_point_straight_at_another_broker(site, monkeypatch
     assert (settings["battery"]["pin"], settings["led"]) == (35, {"pin": 12, "level": 0}) and settings["ntp"]
     assert "field" not in run("device", "list")
     monkeypatch.delenv("WAKEPOST_BROKER_PASSWORD")
-    assert "secret" not in flashed("--broker mqtt://broker.example --site farm")
+    assert "secret" not in flash_to_folder("--broker mqtt://broker.example --site farm")
     assert "ca.der" not in contents(site.folder / "board")
 
 
@@ -146,7 +151,7 @@ def test_at_a_terminal_it_asks_for_what_is_missing(site, monkeypatch):
         "Time": "5m",
     }
     assert "typed secret" not in converse(["flash", "--output", "board"], answers)
-    settings = flashed("")
+    settings = flash_to_folder("")
     assert (settings["name"], settings["wifi"]["password"], settings["interval_s"]) == (
         "shed",
         "typed secret",
@@ -186,7 +191,7 @@ def test_a_folder_with_other_files_is_left_alone(site):
 
 
 @pytest.mark.parametrize(
-    ("options", "told"),
+    ("options", "message"),
     [
         ("--sensor sht40", "Did you mean sht4x?"),
         ("--sensor dht22:pin=4,name=bahçe", "sensors[1].name: must be up to 32 letters"),
@@ -213,10 +218,10 @@ def test_a_folder_with_other_files_is_left_alone(site):
         ("--broker mqtts://broker.example --site farm", "needs ca"),
     ],
 )
-def test_settings_that_cannot_work_are_refused_before_any_board_is_touched(site, kit, options, told):
+def test_settings_that_cannot_work_are_refused_before_any_board_is_touched(site, kit, options, message):
     (kit / "empty.toml").touch()
     (kit / "broken.py").write_text("def (")
-    assert told in refusal("flash", "shed", "--wifi", "home", "--dry-run", *options.split())
+    assert message in refusal("flash", "shed", "--wifi", "home", "--dry-run", *options.split())
 
 
 def test_the_gateway_needs_none_of_the_flashing_tools(site):
@@ -225,10 +230,14 @@ def test_the_gateway_needs_none_of_the_flashing_tools(site):
         "from wakepost_tools.__main__ import main; main()"
     )
 
-    def without_them(command):
+    def run_without_tools(command):
         return subprocess.run(
             [sys.executable, "-c", script, *command.split()], capture_output=True, text=True
         )
 
-    assert without_them("gateway --check").returncode == without_them("device add shed").returncode == 0
-    assert "wakepost[flash]" in without_them("flash").stderr
+    assert (
+        run_without_tools("gateway --check").returncode
+        == run_without_tools("device add shed").returncode
+        == 0
+    )
+    assert "wakepost[flash]" in run_without_tools("flash").stderr

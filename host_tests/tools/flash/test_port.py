@@ -1,3 +1,5 @@
+"""Finding the board's serial port, and explaining why one cannot be opened."""
+
 import errno
 import os
 
@@ -8,7 +10,7 @@ from serial.tools.list_ports_common import ListPortInfo
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.flash.board import port
-from wakepost_tools.flash.board.port import Answer, Port
+from wakepost_tools.flash.board.port import BoardState, Port
 
 
 @pytest.fixture
@@ -44,12 +46,12 @@ def test_two_boards_are_listed_for_the_user_to_choose(plug):
     plug("COM7", 0x303A)
     plug("COM8", 0x10C4)
     with pytest.raises(UserError, match=r"(?s)More than one board.*--port COM7.*--port COM8"):
-        Port(None).knock(1)
+        Port(None).probe(1)
 
 
 def test_a_port_that_is_absent_while_the_board_sleeps_is_awaited(tmp_path):
     absent = Port(str(tmp_path / "ttyACM0"))
-    assert absent.knock(0.1) is Answer.SILENCE
+    assert absent.probe(0.1) is BoardState.SILENT
     with pytest.raises(UserError, match="There is no port"):
         _ = absent.name
 
@@ -59,7 +61,7 @@ def test_a_busy_port_is_named(plug, terminal):
         serial.Serial(terminal, exclusive=True),
         pytest.raises(UserError, match="is in use"),
     ):
-        Port(terminal).knock(0.01)
+        Port(terminal).probe(0.01)
 
 
 def test_missing_permission_is_explained(plug, terminal, monkeypatch):
@@ -68,4 +70,4 @@ def test_missing_permission_is_explained(plug, terminal, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(UserError, match="usermod -aG dialout"):
         patch.setattr(os, "open", refuse)
-        Port(terminal).knock(0.01)
+        Port(terminal).probe(0.01)

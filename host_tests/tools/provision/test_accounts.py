@@ -79,7 +79,7 @@ def test_a_data_folder_that_cannot_be_written_is_named(site):
 
 
 @pytest.mark.parametrize(
-    ("command", "told"),
+    ("command", "message"),
     [
         ("device add shed", "There is already a device called shed"),
         ("device add admin --replace", "admin is the name of a user"),
@@ -94,10 +94,10 @@ def test_a_data_folder_that_cannot_be_written_is_named(site):
         ("user remove amdin", "Did you mean admin?"),
     ],
 )
-def test_a_refusal_names_its_cause_and_changes_nothing(site, command, told):
+def test_a_refusal_names_its_cause_and_changes_nothing(site, command, message):
     add_device("shed")
     before = (site.folder / "data/accounts.json").read_bytes()
-    assert told in refusal(*command.split(), stdin="long enough\n")
+    assert message in refusal(*command.split(), stdin="long enough\n")
     assert (site.folder / "data/accounts.json").read_bytes() == before
 
 

@@ -36,7 +36,7 @@ from wakepost_tools.prompts import FILE
     "--host", help="What the device calls the local gateway.  [default: its certificate's first name]"
 )
 @click.option(
-    "--replace", is_flag=True, help="Take over the name of another board, which is then locked out."
+    "--replace", is_flag=True, help="Reuse another board's name. That board can then no longer log in."
 )
 @click.option("--broker", "broker_url", metavar="URL", help="Report to another broker, with no gateway.")
 @click.option("--site", "broker_site", help="With --broker: the prefix of every topic.")
@@ -64,13 +64,15 @@ def flash(
         )
     from wakepost_tools.flash import flashing
     from wakepost_tools.flash.board.port import Port
-    from wakepost_tools.flash.plan.request import gather
+    from wakepost_tools.flash.plan.request import build_request
 
-    named = click.get_current_context().get_parameter_source("config_path") is not ParameterSource.DEFAULT
-    request = gather(options, beside_gateway=named or options["config_path"].exists())
+    config_given = (
+        click.get_current_context().get_parameter_source("config_path") is not ParameterSource.DEFAULT
+    )
+    request = build_request(options, use_local_gateway=config_given or options["config_path"].exists())
     if options["dry_run"]:
-        flashing.rehearse(request, image)
+        flashing.dry_run(request, image)
     elif options["output"]:
         flashing.write_folder(request, options["output"])
     else:
-        flashing.flash(request, flashing.Handling(Port(port), image, erase, reset, wait))
+        flashing.flash(request, flashing.BoardOptions(Port(port), image, erase, reset, wait))

@@ -1,1 +1,1 @@
-"""From a blank board to a reporting sensor. Start reading at `flashing.py`."""
+"""`wakepost flash`: makes a blank board into a sensor, or updates one. Start reading at `flashing.py`."""

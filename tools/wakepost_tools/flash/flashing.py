@@ -1,4 +1,4 @@
-"""The steps of `wakepost flash`: reach the board, give it MicroPython if need be, copy the files, restart."""
+"""The steps of `wakepost flash`: connect to the board, install MicroPython if needed, copy the files, restart."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,8 +16,8 @@ from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
 from wakepost_tools.flash.board import image, installer, programs
-from wakepost_tools.flash.board.installer import Survey
-from wakepost_tools.flash.board.port import Answer, Port
+from wakepost_tools.flash.board.installer import Inventory
+from wakepost_tools.flash.board.port import BoardState, Port
 from wakepost_tools.flash.plan.compiler import bytecode_version, compile_firmware
 from wakepost_tools.flash.plan.files import Plan, make_plan, parse_settings
 from wakepost_tools.flash.plan.request import Request
@@ -25,14 +25,15 @@ from wakepost_tools.prompts import has_terminal
 from wakepost_tools.provision.files import read_bytes, write_private
 from wakepost_tools.provision.provisioning import device_types
 
-AWAKE_S = 1.0  # A board that is awake answers within this,
-BOOT_S = 4.0  # one that was just reset within this,
-FIRST_BOOT_S = 30.0  # and one that has to make its file system within this.
+# How long to wait for MicroPython's prompt.
+AWAKE_S = 1.0  # From a board that is already awake.
+BOOT_S = 4.0  # After a reset.
+FIRST_BOOT_S = 30.0  # After MicroPython was written, when it has to create its file system.
 
 
 @dataclass
-class Handling:
-    """How to treat the board."""
+class BoardOptions:
+    """The options that say how to reach the board, and what may be done to it."""
 
     port: Port
     image: Path | None
@@ -41,41 +42,44 @@ class Handling:
     wait_s: float
 
 
-def flash(request: Request, handling: Handling) -> None:
-    firmware, port = compile_firmware(), handling.port
-    found, chip = _reach(request, handling)
-    with _sent_back_to_work(port, found):
-        previous = _previous(found)
-        profile = _profile(request, chip, previous)
-        if handling.erase or previous:  # Any objection must come before the board is changed.
+def flash(request: Request, options: BoardOptions) -> None:
+    """Brings the board up to date with the request, registers the device and restarts it."""
+    firmware, port = compile_firmware(), options.port
+    inventory, chip = _connect(request, options)
+    with _restarting_on_error(port, inventory):
+        previous = _previous_settings(inventory)
+        profile = _choose_profile(request, chip, previous)
+        if options.erase or previous:  # Reject a bad request before the board is changed.
             make_plan(request, profile, previous, firmware)
-    if handling.erase or handling.image or not (found and found.can_run(bytecode_version(firmware))):
-        found = _install_micropython(profile, handling)
-        previous = _previous(found)
-    if not found.can_run(bytecode_version(firmware)):
-        version = ".".join(map(str, found.version))
+    if options.erase or options.image or not (inventory and inventory.can_run(bytecode_version(firmware))):
+        inventory = _install_micropython(profile, options)
+        previous = _previous_settings(inventory)
+    if not inventory.can_run(bytecode_version(firmware)):
+        version = ".".join(map(str, inventory.version))
         raise UserError(
             f"MicroPython {version} cannot run the firmware. The usual image is {profile.image.url}"
         )
 
     plan = make_plan(request, profile, previous, firmware)
     with _step("Copying the firmware") as progress:
-        changed = installer.install(port.name, plan, found, progress)
+        changed = installer.install(port.name, plan, inventory, progress)
     click.echo(f"Verified {len(plan.files)} files, of which {changed} were new or changed.")
-    for path, aside in installer.in_the_way(plan, found):
-        click.echo(f"The board's own {path} is kept as {aside}.")
-    plan.register()  # Only now, so that a run that ends early leaves the name free for the next.
-    write_private(_record(plan.values["name"]), b"")
+    for path, backup in installer.files_to_back_up(plan, inventory):
+        click.echo(f"The board's own {path} is kept as {backup}.")
+    plan.register()  # Last, so that an interrupted run leaves the name free for another try.
+    write_private(_flashed_marker(plan.values["name"]), b"")
     installer.restart(port.name)
     click.echo(plan.describe())
 
 
 def write_folder(request: Request, folder: Path) -> None:
     """As `flash`, with a folder in place of the board's file system."""
-    saved = folder / settings.FILE
-    if not saved.exists() and any(folder.glob("*")):
+    settings_file = folder / settings.FILE
+    if not settings_file.exists() and any(folder.glob("*")):
         raise UserError(f"{folder} holds other files. Choose a new or empty folder.")
-    plan = _plan_with_no_board(request, parse_settings(read_bytes(saved)) if saved.exists() else {})
+    plan = _plan_with_no_board(
+        request, parse_settings(read_bytes(settings_file)) if settings_file.exists() else {}
+    )
     for path in sorted(plan.files, key=lambda path: path != settings.FILE):
         write_private(folder / path, plan.files[path])
     for file in list(folder.rglob("*")):
@@ -87,12 +91,18 @@ def write_folder(request: Request, folder: Path) -> None:
     )
 
 
-def rehearse(request: Request, image_file: Path | None) -> None:
-    """Checks and compiles everything, and changes nothing."""
-    request.replace = True  # Only the board can tell whether it is the device that has this name already.
-    updated = {"site": "SITE", "name": "NAME", "host": "GATEWAY", "wifi": {"ssid": "NETWORK", "password": ""}}
-    previous = {} if request.name else updated | {"types": device_types(TypeTable("SITE", {}))}
-    plan, profile = _plan_with_no_board(request, previous), _profile(request, None, previous)
+def dry_run(request: Request, image_file: Path | None) -> None:
+    """`--dry-run`: checks and compiles everything, and changes nothing."""
+    request.replace = True  # With no board, we cannot tell whether it is the one that already has this name.
+    # With no name this is an update, so placeholders stand in for the settings on the board.
+    placeholders = {
+        "site": "SITE",
+        "name": "NAME",
+        "host": "GATEWAY",
+        "wifi": {"ssid": "NETWORK", "password": ""},
+    }
+    previous = {} if request.name else placeholders | {"types": device_types(TypeTable("SITE", {}))}
+    plan, profile = _plan_with_no_board(request, previous), _choose_profile(request, None, previous)
     if image_file:
         image.check_image(image_file, profile)
     click.echo(
@@ -103,51 +113,51 @@ def rehearse(request: Request, image_file: Path | None) -> None:
 
 
 def _plan_with_no_board(request: Request, previous: dict[str, Any]) -> Plan:
-    return make_plan(request, _profile(request, None, previous), previous, compile_firmware())
+    return make_plan(request, _choose_profile(request, None, previous), previous, compile_firmware())
 
 
-def _reach(request: Request, handling: Handling) -> tuple[Survey | None, str]:
-    """What the board holds, if it has MicroPython, and its chip.
+def _connect(request: Request, options: BoardOptions) -> tuple[Inventory | None, str]:
+    """Connects to the board. Returns its inventory, or None if it has no MicroPython, and its chip.
 
-    A sleeper and a new board are equally silent, and a reset costs a sleeper the readings in its RTC
-    memory. So a device that is thought to be in service is awaited, and only a new one is reset.
+    A sleeping board and a new one are both silent, but a reset loses the readings in a sleeping board's RTC memory.
+    So we wait for a device that seems to be in service, and reset only one that seems to be new.
     """
-    port = handling.port
-    in_service = request.name is None or (_record(request.name).exists() and not request.replace)
-    answer = port.knock(AWAKE_S)
-    if answer is Answer.SILENCE and in_service and not (handling.reset or handling.erase):
+    port = options.port
+    in_service = request.name is None or (_flashed_marker(request.name).exists() and not request.replace)
+    state = port.probe(AWAKE_S)
+    if state is BoardState.SILENT and in_service and not (options.reset or options.erase):
         click.echo(
             "No board answers. Waiting for its next wake, so that it loses nothing.\n"
             "If it is new, or you cannot wait, use --reset. That drops any readings not yet in its flash."
         )
-        if (answer := port.knock(handling.wait_s)) is Answer.SILENCE:
-            waited = format_duration(handling.wait_s)
+        if (state := port.probe(options.wait_s)) is BoardState.SILENT:
+            waited = format_duration(options.wait_s)
             raise UserError(f"The board on {port.name} did not wake in {waited}. Use --wait or --reset.")
-    if answer is not Answer.PROMPT or handling.erase:
+    if state is not BoardState.PROMPT or options.erase:
         chip = programs.identify_chip(port.name)
-        if handling.erase or port.knock(BOOT_S) is not Answer.PROMPT:
+        if options.erase or port.probe(BOOT_S) is not BoardState.PROMPT:
             return None, chip
-    found = installer.survey(port.name)
-    return found, found.chip
+    inventory = installer.read_inventory(port.name)
+    return inventory, inventory.chip
 
 
 @contextmanager
-def _sent_back_to_work(port: Port, found: Survey | None) -> Iterator[None]:
-    """If a request is refused, a sensor that was stopped for it must not be left at the prompt."""
+def _restarting_on_error(port: Port, inventory: Inventory | None) -> Iterator[None]:
+    """Restarts a configured board if the block fails. Left at the prompt, it would stop reporting."""
     try:
         yield
     except (UserError, click.Abort):
-        if found and found.settings:
+        if inventory and inventory.settings:
             installer.restart(port.name)
         raise
 
 
-def _previous(found: Survey | None) -> dict[str, Any]:
-    return parse_settings(found.settings) if found and found.settings else {}
+def _previous_settings(inventory: Inventory | None) -> dict[str, Any]:
+    return parse_settings(inventory.settings) if inventory and inventory.settings else {}
 
 
-def _profile(request: Request, chip: str | None, previous: dict[str, Any]) -> Profile:
-    """The one asked for, else the built-in one that the board was flashed with, else its chip's."""
+def _choose_profile(request: Request, chip: str | None, previous: dict[str, Any]) -> Profile:
+    """The profile that the user named, else the built-in one that the board was flashed with, else its chip's."""
     if profile := request.profile:
         if chip not in (None, profile.chip):
             raise UserError(
@@ -164,36 +174,40 @@ def _profile(request: Request, chip: str | None, previous: dict[str, Any]) -> Pr
     )
 
 
-def _install_micropython(profile: Profile, handling: Handling) -> Survey:
-    """The image ends before the file system, which is erased only if MicroPython cannot use it."""
-    port = handling.port
-    if path := handling.image:
+def _install_micropython(profile: Profile, options: BoardOptions) -> Inventory:
+    """Writes the image, which does not overlap the file system.
+
+    That is erased only with `--erase`, or on a second try if the new MicroPython cannot mount it.
+    """
+    port = options.port
+    if path := options.image:
         image.check_image(path, profile)
     else:
         with _step("Getting MicroPython"):
             path = image.fetch_image(profile)
-    for erase in (handling.erase, True):
+    for erase in (options.erase, True):
         with _step("Erasing, and writing MicroPython" if erase else "Writing MicroPython") as progress:
             programs.write_image(port.name, profile, path, erase, progress)
-        if (answer := port.knock(FIRST_BOOT_S)) is Answer.PROMPT:
-            return installer.survey(port.name)
-        if erase or answer is not Answer.BAD_FILE_SYSTEM:
+        if (state := port.probe(FIRST_BOOT_S)) is BoardState.PROMPT:
+            return installer.read_inventory(port.name)
+        if erase or state is not BoardState.BAD_FILE_SYSTEM:
             break
     raise UserError(
         "MicroPython was written, but does not answer. Tap the board's RESET button, and run this again."
     )
 
 
-def _record(name: str) -> Path:
+def _flashed_marker(name: str) -> Path:
     """An empty file, by which this computer knows that it has flashed a device of this name."""
     return user_state_path("wakepost") / "flashed" / name
 
 
 @contextmanager
 def _step(title: str) -> Iterator[Callable[[float], None]]:
+    """Shows a progress bar, and yields a function that takes the fraction done."""
     if not has_terminal():
         click.echo(f"{title}...")
     with Progress(disable=not has_terminal()) as bar:
         task = bar.add_task(title, total=None)
-        yield lambda share: bar.update(task, total=1, completed=share)
+        yield lambda fraction: bar.update(task, total=1, completed=fraction)
         bar.update(task, total=1, completed=1)

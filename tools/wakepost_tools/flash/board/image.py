@@ -13,7 +13,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_tools.provision.files import read_bytes, write_private
 
 MAX_IMAGE_BYTES = 16 * 2**20
-PATIENCE_S = 30
+DOWNLOAD_TIMEOUT_S = 30
 
 # The formats are in ESP-IDF's guide, under "App Image Format" and "Partition Tables".
 _CHIPS = {0: "esp32", 2: "esp32s2", 5: "esp32c3", 9: "esp32s3", 12: "esp32c2", 13: "esp32c6", 23: "esp32c5"}
@@ -29,34 +29,36 @@ def cached_image(profile: Profile) -> Path:
 
 
 def fetch_image(profile: Profile) -> Path:
+    """The path of the profile's image in the cache. It is downloaded if it is missing or damaged."""
     path, url = cached_image(profile), profile.image.url
-    if path.exists() and not _flaw(read_bytes(path), profile, profile.image.sha256):
+    if path.exists() and not _find_problem(read_bytes(path), profile, profile.image.sha256):
         return path
-    way_out = "Try again, or get the image another way and give it with --image FILE."
+    advice = "Try again, or get the image another way and give it with --image FILE."
     try:
-        with urlopen(url, timeout=PATIENCE_S) as response:
+        with urlopen(url, timeout=DOWNLOAD_TIMEOUT_S) as response:
             image = response.read(MAX_IMAGE_BYTES + 1)
     except (OSError, HTTPException, ValueError) as error:
-        raise UserError(f"Cannot download {url}: {getattr(error, 'reason', error)}. {way_out}") from None
-    if flaw := _flaw(image, profile, profile.image.sha256):
-        raise UserError(f"The download from {url} {flaw}. {way_out}")
+        raise UserError(f"Cannot download {url}: {getattr(error, 'reason', error)}. {advice}") from None
+    if problem := _find_problem(image, profile, profile.image.sha256):
+        raise UserError(f"The download from {url} {problem}. {advice}")
     write_private(path, image)
     return path
 
 
 def check_image(path: Path, profile: Profile) -> None:
-    """The user's own image may be any build, so it is held only to what it says of itself."""
-    if flaw := _flaw(read_bytes(path), profile, None):
-        raise UserError(f"{path} {flaw}. The usual image for this board is {profile.image.url}")
+    """Checks an image that the user supplied. It may be any build, so only its own headers and digests apply."""
+    if problem := _find_problem(read_bytes(path), profile, None):
+        raise UserError(f"{path} {problem}. The usual image for this board is {profile.image.url}")
 
 
-def _flaw(image: bytes, profile: Profile, pinned_sha256: str | None) -> str | None:
+def _find_problem(image: bytes, profile: Profile, pinned_sha256: str | None) -> str | None:
+    """What is wrong with the image, as the end of a sentence, or None if nothing is."""
     if pinned_sha256:
         matches = sha256(image).hexdigest() == pinned_sha256.lower()
         return None if matches else "does not have the SHA-256 that the board's profile gives"
-    not_whole = "is not a whole image, with bootloader, partition table and application"
+    incomplete = "is not a whole image, with bootloader, partition table and application"
     if not _HEADER.size < len(image) <= MAX_IMAGE_BYTES or image[0] != _IMAGE_MAGIC:
-        return not_whole
+        return incomplete
     if (chip := _CHIPS.get(_HEADER.unpack_from(image)[2], "another chip")) != profile.chip:
         return f"is for {chip}, but the board has {profile.chip}"
     flash = bytes(profile.image.offset) + image
@@ -64,7 +66,7 @@ def _flaw(image: bytes, profile: Profile, pinned_sha256: str | None) -> str | No
         table = _PARTITION.iter_unpack(flash[_PARTITION_TABLE : _PARTITION_TABLE + 0xC00])
         starts = [start for magic, kind, start in table if (magic, kind) == (_PARTITION_MAGIC, _APPLICATION)]
         if not starts:
-            return not_whole
+            return incomplete
         if _is_intact(flash[profile.image.offset :]) and _is_intact(flash[starts[0] :]):
             return None
     except struct.error:
@@ -73,6 +75,7 @@ def _flaw(image: bytes, profile: Profile, pinned_sha256: str | None) -> str | No
 
 
 def _is_intact(program: bytes) -> bool:
+    """Whether a bootloader or application is complete and matches the SHA-256 appended to it, if it has one."""
     magic, segments, _, has_digest = _HEADER.unpack_from(program)
     end = _HEADER.size
     for _ in range(segments):

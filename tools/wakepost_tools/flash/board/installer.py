@@ -1,4 +1,4 @@
-"""A board at MicroPython's prompt: what it holds, and how to bring it up to date."""
+"""Reads what a board at MicroPython's prompt holds, and updates its files to match a plan."""
 
 from base64 import b64encode
 from collections.abc import Callable
@@ -17,15 +17,19 @@ from wakepost_tools.flash.plan.compiler import FIRMWARE_FOLDER, MAIN
 from wakepost_tools.flash.plan.files import Plan
 from wakepost_tools.flash.plan.identity import CREDENTIAL_FILES
 
-OLDEST_MICROPYTHON = (1, 26)
-PIECE_BYTES = 3072  # A script holds at most two, so that a board with little free memory can compile it.
-STAGE = "incoming"
+MIN_MICROPYTHON = (1, 26)
+CHUNK_BYTES = (
+    3072  # A script holds at most two chunks, so that a board with little free memory can compile it.
+)
+STAGING_FOLDER = "incoming"
 
-_PATHS = [MAIN, settings.FILE, *CREDENTIAL_FILES, FIRMWARE_FOLDER, settings.USER_FOLDER, STAGE]
-_SURVEY = f"survey({_PATHS!r}, {settings.FILE!r})"
+_PATHS = [MAIN, settings.FILE, *CREDENTIAL_FILES, FIRMWARE_FOLDER, settings.USER_FOLDER, STAGING_FOLDER]
+_INVENTORY_SCRIPT = f"print_inventory({_PATHS!r}, {settings.FILE!r})"
 
 
-class Survey(msgspec.Struct):
+class Inventory(msgspec.Struct):
+    """What `on_board.print_inventory` reports: the board's MicroPython, its settings and its files."""
+
     machine: str  # As in "Generic ESP32 module with ESP32".
     version: tuple[int, ...]
     bytecode: int
@@ -37,79 +41,103 @@ class Survey(msgspec.Struct):
         return chip_name(self.machine.rpartition(" with ")[2])
 
     def can_run(self, bytecode: int) -> bool:
-        return self.version >= OLDEST_MICROPYTHON and self.bytecode == bytecode
+        return self.version >= MIN_MICROPYTHON and self.bytecode == bytecode
 
-    def lacks(self, files: dict[str, bytes]) -> dict[str, bytes]:
+    def missing_or_changed(self, files: dict[str, bytes]) -> dict[str, bytes]:
+        """Those of `files` that the board does not have, or has with other contents."""
         return {
             path: data for path, data in files.items() if self.files.get(path) != sha256(data).hexdigest()
         }
 
 
-def survey(port: str) -> Survey:
+def read_inventory(port: str) -> Inventory:
     return _run(port, [])
 
 
-def install(port: str, plan: Plan, before: Survey, progress: Callable[[float], None]) -> int:
-    """Returns how many files changed.
+def install(port: str, plan: Plan, before: Inventory, progress: Callable[[float], None]) -> int:
+    """Makes the board's files match the plan, and returns how many changed.
 
-    They are copied aside and verified before any takes its place. So an interrupted copy leaves the old
-    firmware whole, and the next run sends only what is still missing.
+    Changed files are copied to a staging folder and verified before any is moved into place. So an interrupted copy
+    leaves the old firmware intact, and the next run sends only what is still missing.
     """
-    changed = before.lacks(plan.files)
-    staged_as = {path: f"{STAGE}/{sha256(path.encode()).hexdigest()[:12]}" for path in changed}
+    changed = before.missing_or_changed(plan.files)
+    staged_as = {path: f"{STAGING_FOLDER}/{sha256(path.encode()).hexdigest()[:12]}" for path in changed}
     staged = {staged_as[path]: data for path, data in changed.items()}
-    now = before
-    if missing := before.lacks(staged):
-        now = _run(port, _scripts_that_write(missing), progress)
-        _verify(now, staged)
+    current = before
+    if missing := before.missing_or_changed(staged):
+        current = _run(port, _scripts_that_write(missing), progress)
+        _verify(current, staged)
 
-    last = (settings.FILE, MAIN)  # A new board runs nothing until all else is there.
+    moved_last = (
+        settings.FILE,
+        MAIN,
+    )  # Moved last, so that a new board starts nothing until all the rest is in place.
     moves = [
-        (staged_as[path], path) for path in sorted(changed, key=lambda path: (path in last, path == MAIN))
+        (staged_as[path], path)
+        for path in sorted(changed, key=lambda path: (path in moved_last, path == MAIN))
     ]
-    moves = in_the_way(plan, now) + moves
-    leftovers = [path for path in now.files if path.startswith(f"{STAGE}/") and path not in staged]
-    removals = leftovers + [path for path in now.files if plan.is_stale(path)]
+    moves = files_to_back_up(plan, current) + moves
+    leftovers = [
+        path for path in current.files if path.startswith(f"{STAGING_FOLDER}/") and path not in staged
+    ]
+    removals = leftovers + [path for path in current.files if plan.is_stale(path)]
     if moves or removals:
-        _verify(_run(port, [f"rearrange({moves!r}, {removals!r})"]), plan.files)
+        _verify(_run(port, [f"move_and_remove({moves!r}, {removals!r})"]), plan.files)
     return len(changed)
 
 
-def in_the_way(plan: Plan, found: Survey) -> list[tuple[str, str]]:
-    """Someone's own code, with the name that it is kept under: another program, or a source that hides a .mpy."""
-    sources = [path for path in found.files if path.startswith(settings.USER_FOLDER) and path.endswith(".py")]
+def files_to_back_up(plan: Plan, inventory: Inventory) -> list[tuple[str, str]]:
+    """The user's own files that conflict with the plan, each with the backup name that it is moved to.
+
+    They are a `main.py` that is not Wakepost's, and any `.py` file that MicroPython would import in place of our
+    `.mpy`.
+    """
+    sources = [
+        path for path in inventory.files if path.startswith(settings.USER_FOLDER) and path.endswith(".py")
+    ]
     paths = [path for path in sources if f"{path[:-3]}.mpy" in plan.files]
-    if MAIN in found.files and MAIN in found.lacks(plan.files) and not found.settings:
+    if (
+        MAIN in inventory.files
+        and MAIN in inventory.missing_or_changed(plan.files)
+        and not inventory.settings
+    ):
         paths.append(MAIN)
     return [(path, f"{path}.before") for path in paths]
 
 
 def restart(port: str) -> None:
-    """From software, which keeps RTC memory."""
+    """A software reset, which preserves RTC memory."""
     mpremote(port, "reset")
 
 
-def _verify(found: Survey, files: dict[str, bytes]) -> None:
-    if wrong := found.lacks(files):
+def _verify(inventory: Inventory, files: dict[str, bytes]) -> None:
+    if wrong := inventory.missing_or_changed(files):
         raise UserError(
             f"{len(wrong)} of the files did not arrive intact. Run this again, or try another cable."
         )
 
 
 def _scripts_that_write(files: dict[str, bytes]) -> list[str]:
-    """mpremote's own `cp` spends three characters on a byte, and a round trip on every 256 bytes."""
+    """Scripts that write the files on the board, from base64.
+
+    They are faster than mpremote's `cp`, which sends three characters a byte and waits for a reply every 256 bytes.
+    """
     scripts = [""]
     for path, data in files.items():
-        for start in range(0, len(data), PIECE_BYTES):
-            if len(scripts[-1]) > PIECE_BYTES:
+        for start in range(0, len(data), CHUNK_BYTES):
+            if len(scripts[-1]) > CHUNK_BYTES:
                 scripts.append("")
-            scripts[-1] += f"put({path!r}, {start}, {b64encode(data[start : start + PIECE_BYTES])!r})\n"
+            scripts[-1] += (
+                f"write_chunk({path!r}, {start}, {b64encode(data[start : start + CHUNK_BYTES])!r})\n"
+            )
     return scripts
 
 
-def _run(port: str, scripts: list[str], progress: Callable[[float], None] = lambda share: None) -> Survey:
-    """Runs the scripts in turn, with the functions of `on_board`, and then surveys the board."""
-    scripts = [Path(on_board.__file__).read_text(encoding="utf-8"), *scripts, _SURVEY]
+def _run(
+    port: str, scripts: list[str], progress: Callable[[float], None] = lambda fraction: None
+) -> Inventory:
+    """Runs the scripts in turn, with the functions of `on_board` defined, and returns the inventory afterwards."""
+    scripts = [Path(on_board.__file__).read_text(encoding="utf-8"), *scripts, _INVENTORY_SCRIPT]
     done = count(1)
     arguments = []
     with TemporaryDirectory() as scratch:  # Readable by its owner alone.
@@ -117,9 +145,9 @@ def _run(port: str, scripts: list[str], progress: Callable[[float], None] = lamb
             Path(scratch, f"{number}.py").write_text(f"{script}\nprint()\n", encoding="utf-8")
             arguments += ["run", f"{number}.py"]
         output = mpremote(
-            port, *arguments, folder=Path(scratch), listen=lambda _: progress(next(done) / len(scripts))
+            port, *arguments, folder=Path(scratch), on_line=lambda _: progress(next(done) / len(scripts))
         )
     try:
-        return msgspec.json.decode(output.partition(on_board.MARK)[2].partition("\n")[0], type=Survey)
+        return msgspec.json.decode(output.partition(on_board.MARK)[2].partition("\n")[0], type=Inventory)
     except msgspec.DecodeError:
         raise UserError("The board's answer was garbled. Run this again, or try another cable.") from None

@@ -1,4 +1,4 @@
-"""Runs on the board, under MicroPython: `board.py` sends this file, and then calls its functions."""
+"""Runs on the board, under MicroPython: `installer.py` sends this file, and then calls its functions."""
 
 import binascii
 import hashlib
@@ -6,10 +6,11 @@ import json
 import os
 import sys
 
-MARK = "survey:"
+MARK = "inventory:"  # Starts the line of output that holds the inventory.
+_S_IFDIR = 0x4000
 
 
-def survey(paths: list[str], settings_file: str) -> None:
+def print_inventory(paths: list[str], settings_file: str) -> None:
     """Prints what the board is, its settings, and the SHA-256 of each file at or under `paths`."""
     files: dict[str, str] = {}
     for path in paths:
@@ -28,14 +29,14 @@ def survey(paths: list[str], settings_file: str) -> None:
     print(MARK + json.dumps(report))
 
 
-def put(path: str, offset: int, base64: bytes) -> None:
+def write_chunk(path: str, offset: int, base64: bytes) -> None:
     _make_folders(path)
     with open("/" + path, "ab" if offset else "wb") as file:
         file.write(binascii.a2b_base64(base64))
 
 
-def rearrange(moves: list[tuple[str, str]], removals: list[str]) -> None:
-    """littlefs makes each rename whole, even in a power cut."""
+def move_and_remove(moves: list[tuple[str, str]], removals: list[str]) -> None:
+    """On littlefs each rename is atomic, even in a power cut."""
     for source, target in moves:
         _make_folders(target)
         os.rename("/" + source, "/" + target)
@@ -54,7 +55,7 @@ def _make_folders(path: str) -> None:
 
 
 def _drop_empty_folders(path: str) -> None:
-    """An empty one would hide a module of its name."""
+    """Removes the empty folders above `path`. MicroPython would import one in place of a module of its name."""
     while "/" in path:
         path = path.rsplit("/", 1)[0]
         if os.listdir("/" + path):
@@ -63,6 +64,7 @@ def _drop_empty_folders(path: str) -> None:
 
 
 def _mode(path: str) -> int:
+    """The file's `st_mode`, or 0 if it does not exist."""
     try:
         return os.stat(path)[0]
     except OSError:
@@ -71,7 +73,7 @@ def _mode(path: str) -> int:
 
 def _hash_all(path: str, files: dict[str, str]) -> None:
     mode = _mode("/" + path)
-    if mode & 0x4000:
+    if mode & _S_IFDIR:
         for name in os.listdir("/" + path):
             _hash_all(path + "/" + name, files)
     elif mode:

@@ -1,4 +1,4 @@
-"""The serial port: finding it, and catching the board on it at MicroPython's prompt."""
+"""Finds the board's serial port, and interrupts the board to get MicroPython's prompt."""
 
 import errno
 import os
@@ -12,33 +12,39 @@ from serial.tools import list_ports
 
 from wakepost_gateway.errors import UserError
 
-# Espressif's own USB, and the bridges that boards carry: Silicon Labs, WCH, FTDI and Prolific.
+# Espressif's own USB, and the USB-to-serial chips that boards use: Silicon Labs, WCH, FTDI and Prolific.
 USB_VENDORS = (0x303A, 0x10C4, 0x1A86, 0x0403, 0x067B)
-KNOCK_S = 0.05
+POLL_INTERVAL_S = 0.05
 SETTLE_S = 1.5  # A port that has just appeared may be refused until the system has set it up.
 
 
-class Answer(Enum):
+class BoardState(Enum):
+    """What a board's reply to Ctrl-C shows about its state."""
+
     PROMPT = auto()
     NO_PROGRAM = auto()
     BAD_FILE_SYSTEM = auto()
-    SILENCE = auto()
+    SILENT = auto()
 
 
-_SIGNS = {
-    b">>> ": Answer.PROMPT,
-    b"invalid header: 0x": Answer.NO_PROGRAM,  # From the ROM.
-    b"waiting for download": Answer.NO_PROGRAM,
-    b"No bootable app": Answer.NO_PROGRAM,  # From the bootloader.
-    b"appears to be corrupted": Answer.BAD_FILE_SYSTEM,  # From MicroPython.
+_KNOWN_OUTPUT = {
+    b">>> ": BoardState.PROMPT,
+    b"invalid header: 0x": BoardState.NO_PROGRAM,  # From the ROM.
+    b"waiting for download": BoardState.NO_PROGRAM,
+    b"No bootable app": BoardState.NO_PROGRAM,  # From the bootloader.
+    b"appears to be corrupted": BoardState.BAD_FILE_SYSTEM,  # From MicroPython.
 }
 
 
 class Port:
-    """A chip's own USB port vanishes while it sleeps, and may come back under another name."""
+    """The port given with `--port`, or else the one that has a board on it.
+
+    The search is repeated at each use, since a chip's built-in USB port disappears during deep sleep and may come
+    back under another name.
+    """
 
     def __init__(self, name: str | None) -> None:
-        self._given = name
+        self._fixed_name = name
 
     @property
     def name(self) -> str:
@@ -52,28 +58,28 @@ class Port:
             "asleep, hold BOOT, tap RESET and let go. If it has an unusual USB chip, name it with --port."
         )
 
-    def knock(self, patience_s: float) -> Answer:
-        """Sends Ctrl-C until something answers. The board is not reset, so its RTC memory is safe."""
-        deadline = time.monotonic() + patience_s
-        refused_since = None
+    def probe(self, timeout_s: float) -> BoardState:
+        """Sends Ctrl-C until the board answers. This does not reset it, so its RTC memory is preserved."""
+        deadline = time.monotonic() + timeout_s
+        failing_since = None
         while True:
             try:
                 if name := self._find():
-                    return _knock(name, deadline)
+                    return _probe(name, deadline)
             except ValueError as error:
                 raise UserError(f"Cannot use the port {name}: {error}.") from None
             except OSError as error:
-                refusal = _refusal(str(name), error)
-                refused_since = (refused_since or time.monotonic()) if refusal else None
-                if refused_since and time.monotonic() > refused_since + SETTLE_S:
-                    raise UserError(refusal) from None
-            if time.monotonic() > deadline and not refused_since:
-                return Answer.SILENCE
-            time.sleep(KNOCK_S)
+                problem = _explain_open_error(str(name), error)
+                failing_since = (failing_since or time.monotonic()) if problem else None
+                if failing_since and time.monotonic() > failing_since + SETTLE_S:
+                    raise UserError(problem) from None
+            if time.monotonic() > deadline and not failing_since:
+                return BoardState.SILENT
+            time.sleep(POLL_INTERVAL_S)
 
     def _find(self) -> str | None:
-        if self._given:
-            return self._given
+        if self._fixed_name:
+            return self._fixed_name
         ports = sorted(port for port in list_ports.comports() if port.vid in USB_VENDORS)
         if len(ports) > 1:
             choices = "".join(f"\n  --port {port.device}  ({port.description})" for port in ports)
@@ -81,24 +87,29 @@ class Port:
         return ports[0].device if ports else None
 
 
-def _knock(name: str, deadline: float) -> Answer:
-    with serial.serial_for_url(name, 115200, timeout=KNOCK_S, write_timeout=1, exclusive=True) as line:
+def _probe(name: str, deadline: float) -> BoardState:
+    with serial.serial_for_url(
+        name, 115200, timeout=POLL_INTERVAL_S, write_timeout=1, exclusive=True
+    ) as connection:
         try:
-            heard = b""
+            received = b""
             while time.monotonic() < deadline:
                 with suppress(serial.SerialTimeoutException):  # Other firmware may never read its USB port.
-                    line.write(b"\x03\x02")  # Ctrl-B leaves the raw prompt, where an interrupted run ends.
-                heard = heard[-100:] + line.read(4096)
-                for sign, answer in _SIGNS.items():
-                    if sign in heard:
-                        return answer
-            return Answer.SILENCE
+                    connection.write(
+                        b"\x03\x02"
+                    )  # Ctrl-C, then Ctrl-B to leave the raw REPL of an interrupted run.
+                received = received[-100:] + connection.read(4096)
+                for text, state in _KNOWN_OUTPUT.items():
+                    if text in received:
+                        return state
+            return BoardState.SILENT
         finally:
             with suppress(OSError):
-                line.rts = False  # Before DTR drops, or the board's circuit would reset it.
+                connection.rts = False  # Before DTR drops, or the board's circuit would reset it.
 
 
-def _refusal(name: str, error: OSError) -> str | None:
+def _explain_open_error(name: str, error: OSError) -> str | None:
+    """Advice for a port that is busy or forbidden. None for other errors, such as a port that is not there yet."""
     if error.errno in (errno.EBUSY, errno.EAGAIN) or (
         sys.platform == "win32" and "PermissionError" in str(error)
     ):

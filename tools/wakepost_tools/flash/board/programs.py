@@ -1,4 +1,4 @@
-"""esptool and mpremote, run as programs. No secret is ever among their arguments."""
+"""Runs esptool and mpremote as subprocesses. Their arguments never hold a secret, since others can list them."""
 
 import re
 import sys
@@ -10,23 +10,23 @@ from threading import Timer
 from wakepost_boards import Profile
 from wakepost_gateway.errors import UserError
 
-SILENCE_S = 180  # Erasing 16 MB is the longest that either works without a word.
+OUTPUT_TIMEOUT_S = 180  # Allows for erasing 16 MB, the longest that either program goes without output.
 FAST_BAUD = 460_800
-_COMPLAINT = re.compile(r"(ERROR: )?A [a-z ]+ occurred|ERROR: |mpremote: |[\w.]*(Error|Exception): ")
+_ERROR_LINE = re.compile(r"(ERROR: )?A [a-z ]+ occurred|ERROR: |mpremote: |[\w.]*(Error|Exception): ")
 
-Listener = Callable[[str], None]
+LineCallback = Callable[[str], None]
 
 
 def identify_chip(port: str) -> str:
-    """Resets the board, through its bootloader."""
+    """Asks the bootloader for the chip's name. This resets the board."""
     output = _esptool(port, "--no-stub", "read-mac")
     if found := re.search(r"Connected to (ESP[\w-]+)", output):
         return chip_name(found[1])
     raise UserError(f"esptool did not name the chip on {port}:\n{output}")
 
 
-def chip_name(spelling: str) -> str:
-    return spelling.lower().replace("-", "")
+def chip_name(name: str) -> str:
+    return name.lower().replace("-", "")
 
 
 def write_image(
@@ -34,29 +34,33 @@ def write_image(
 ) -> None:
     """esptool has the chip hash what was written, and fails if it differs."""
 
-    def listen(line: str) -> None:
+    def on_line(line: str) -> None:
         if found := re.search(r"Writing at .*?([\d.]+) ?%", line):
             progress(float(found[1]) / 100)
 
-    what = ["--erase-all"] * erase + [hex(profile.image.offset), str(image.absolute())]
-    _esptool(port, "--chip", profile.chip, "--baud", str(FAST_BAUD), "write-flash", *what, listen=listen)
+    arguments = ["--erase-all"] * erase + [hex(profile.image.offset), str(image.absolute())]
+    _esptool(
+        port, "--chip", profile.chip, "--baud", str(FAST_BAUD), "write-flash", *arguments, on_line=on_line
+    )
 
 
-def mpremote(port: str, *arguments: str, folder: Path | None = None, listen: Listener | None = None) -> str:
-    """`resume` spares the board a soft reset."""
+def mpremote(
+    port: str, *arguments: str, folder: Path | None = None, on_line: LineCallback | None = None
+) -> str:
+    """Runs mpremote with `resume`, which skips its soft reset. `on_line` receives each line of output."""
     advice = (
         "Run the same command again: it goes on from where it stopped. If the board is full, add --erase."
     )
-    return _run("mpremote", ["connect", f"port:{port}", "resume", *arguments], advice, folder, listen)
+    return _run("mpremote", ["connect", f"port:{port}", "resume", *arguments], advice, folder, on_line)
 
 
-def _esptool(port: str, *arguments: str, listen: Listener | None = None) -> str:
+def _esptool(port: str, *arguments: str, on_line: LineCallback | None = None) -> str:
     advice = "Hold the board's BOOT button, tap RESET, let go, and run this again. Or try another cable."
-    return _run("esptool", ["--port", port, *arguments], advice, None, listen)
+    return _run("esptool", ["--port", port, *arguments], advice, None, on_line)
 
 
 def _run(
-    program: str, arguments: list[str], advice: str, folder: Path | None, listen: Listener | None
+    program: str, arguments: list[str], advice: str, folder: Path | None, on_line: LineCallback | None
 ) -> str:
     command = [sys.executable, "-P", "-u", "-X", "utf8", "-m", program, *arguments]
     lines: list[str] = []
@@ -66,8 +70,8 @@ def _run(
         try:
             while line := _next_line(process):
                 lines.append(line)
-                if listen:
-                    listen(line)
+                if on_line:
+                    on_line(line)
         except BaseException:
             process.kill()
             raise
@@ -77,9 +81,9 @@ def _run(
 
 
 def _next_line(process: Popen[str]) -> str:
-    """Ends a program that hangs, as mpremote does when a board stops answering."""
+    """Reads a line of output. Kills a program that hangs, as mpremote does when a board stops answering."""
     assert process.stdout
-    watchdog = Timer(SILENCE_S, process.kill)
+    watchdog = Timer(OUTPUT_TIMEOUT_S, process.kill)
     watchdog.start()
     try:
         line: str = process.stdout.readline()
@@ -89,6 +93,6 @@ def _next_line(process: Popen[str]) -> str:
 
 
 def _cause(lines: list[str]) -> str:
-    """Only the program's own complaint: the rest may echo a file on the board, with its secrets."""
-    complaints = [line for line in lines if _COMPLAINT.match(line)]
-    return complaints[-1].strip() if complaints else "the board stopped answering."
+    """The program's last error line. Other output is left out, since it may echo a file that holds secrets."""
+    errors = [line for line in lines if _ERROR_LINE.match(line)]
+    return errors[-1].strip() if errors else "the board stopped answering."

@@ -12,12 +12,12 @@ from wakepost_gateway.errors import UserError
 
 FIRMWARE_FOLDER = "lib/wakepost_node"
 MAIN = "main.py"
-_NO_LINE_NUMBERS = "-O3"  # They would take kilobytes of the heap. Users' own files keep theirs.
+_NO_LINE_NUMBERS = "-O3"  # Line numbers would take kilobytes of heap. Users' own files keep theirs.
 _NOT_FOR_BOARDS = ("board.py", "hw/main.py", "hw/unix.py", "simple.py")
 
 
 def compile_firmware() -> dict[str, bytes]:
-    """By path from the board's root."""
+    """The firmware's files, keyed by their paths from the board's root."""
     root = Path(wakepost_node.__file__).parent
     files = {MAIN: (root / "hw" / MAIN).read_bytes()}
     for path in sorted(root.rglob("*.py")):
@@ -29,17 +29,17 @@ def compile_firmware() -> dict[str, bytes]:
 
 
 def bytecode_version(firmware: dict[str, bytes]) -> int:
-    """From the header of a .mpy file. A board's MicroPython must have the same."""
+    """The version in the header of a .mpy file. A board's MicroPython must support the same one."""
     return firmware[f"{FIRMWARE_FOLDER}/__init__.mpy"][1]
 
 
 def compile_file(path: Path, name: str, *flags: str) -> bytes:
-    """`name` is what the board's tracebacks call it."""
+    """Returns the bytecode. `name` is the file's name in the board's tracebacks."""
     with TemporaryDirectory() as scratch:
         source, target = Path(scratch, "source.py"), Path(scratch, "source.mpy")
-        source.write_text(read_text(path), encoding="utf-8")  # mpy-cross trips over a byte order mark.
+        source.write_text(read_text(path), encoding="utf-8")  # mpy-cross rejects a byte order mark.
         process = mpy_cross.run(*flags, "-s", name, "-o", target, source, stderr=subprocess.PIPE)
-        complaint = process.communicate()[1].decode(errors="replace").replace(str(source), name)
+        errors = process.communicate()[1].decode(errors="replace").replace(str(source), name)
         if process.returncode:
-            raise UserError(f"{path} is not valid MicroPython:\n{complaint.strip()}")
+            raise UserError(f"{path} is not valid MicroPython:\n{errors.strip()}")
         return target.read_bytes()

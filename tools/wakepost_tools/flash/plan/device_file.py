@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field, structs
 
 from wakepost_boards import Battery, Led, Pin
-from wakepost_gateway.config.reader import Table, spelled
+from wakepost_gateway.config.reader import Table, matching
 from wakepost_gateway.config.schema import check_site
 from wakepost_gateway.config.units import Duration, format_duration
 from wakepost_gateway.config.urls import parse_url
@@ -16,8 +16,8 @@ from wakepost_node.config import MAX_INTERVAL_S
 from wakepost_tools.provision.provisioning import DEVICE_SCHEMES
 
 Driver = Literal["sht3x", "sht4x", "bme280", "ds18b20", "dht22", "adc", "digital", "pulse"]
-Word = Annotated[
-    str, spelled("[A-Za-z_][A-Za-z0-9_-]{0,31}", "up to 32 letters (a to z), digits, - or _, as in soil_2")
+Identifier = Annotated[
+    str, matching("[A-Za-z_][A-Za-z0-9_-]{0,31}", "up to 32 letters (a to z), digits, - or _, as in soil_2")
 ]
 
 _I2C_KEYS = ("sda", "scl", "address")
@@ -37,15 +37,15 @@ _COMMON_KEYS = ("driver", "name", "unit", "decimals")
 class Sensor(Table):
     driver: Driver | None = None
     file: Path | None = None  # The user's own driver, in place of `driver`.
-    options: dict[str, Any] | None = None  # For that file.
-    name: Word | None = None
+    options: dict[str, Any] | None = None  # Passed to the driver in `file`.
+    name: Identifier | None = None
     unit: Annotated[str, Meta(max_length=16)] | None = None
     decimals: Annotated[int, Meta(ge=0, le=6)] | None = None
     pin: Pin | None = None
     sda: Pin | None = None
     scl: Pin | None = None
     address: Annotated[int, Meta(ge=8, le=119)] | None = None
-    rom: Annotated[str, spelled("[0-9a-fA-F]{16}", "16 hexadecimal digits")] | None = None
+    rom: Annotated[str, matching("[0-9a-fA-F]{16}", "16 hexadecimal digits")] | None = None
     scale: float | None = None
     offset: float | None = None
     pull: Literal["up", "down"] | None = None
@@ -58,11 +58,13 @@ class Sensor(Table):
         if self.file:
             check_user_file("file", self.file)
         if self.driver:
-            own = DRIVER_KEYS[self.driver]
-            for key in given(self):
-                if key not in own + _COMMON_KEYS:
-                    raise ValueError(f"{key} does not apply to {self.driver}, which takes {', '.join(own)}")
-            if "pin" in own and self.pin is None:
+            driver_keys = DRIVER_KEYS[self.driver]
+            for key in set_keys(self):
+                if key not in driver_keys + _COMMON_KEYS:
+                    raise ValueError(
+                        f"{key} does not apply to {self.driver}, which takes {', '.join(driver_keys)}"
+                    )
+            if "pin" in driver_keys and self.pin is None:
                 raise ValueError(f"{self.driver} needs pin, the GPIO number that it is wired to")
 
 
@@ -81,7 +83,7 @@ class Threshold(Table):
 class Wifi(Table):
     ssid: str
     password: str | None = None  # Empty for an open network.
-    country: Annotated[str, spelled("[A-Z]{2}", "two capital letters, as in TR")] | None = None
+    country: Annotated[str, matching("[A-Z]{2}", "two capital letters, as in TR")] | None = None
     static: list[str] | None = None
 
     def __post_init__(self) -> None:
@@ -99,10 +101,10 @@ class Wifi(Table):
 
 
 class Cellular(Table):
-    apn: Annotated[str, spelled("[A-Za-z0-9._-]{1,100}", "letters, digits, dots and hyphens")]
+    apn: Annotated[str, matching("[A-Za-z0-9._-]{1,100}", "letters, digits, dots and hyphens")]
     user: str | None = None
     password: str | None = None
-    sim_pin: Annotated[str, spelled("[0-9]{4,8}", "4 to 8 digits")] | None = None
+    sim_pin: Annotated[str, matching("[0-9]{4,8}", "4 to 8 digits")] | None = None
 
 
 class Broker(Table):
@@ -116,7 +118,7 @@ class Broker(Table):
     cert: Path | None = None
     key: Path | None = None
     ntp: str = "pool.ntp.org"
-    cautious: bool = False  # It allows neither early sending nor a delayed will.
+    cautious: bool = False  # For a broker that allows neither packets before CONNACK nor a delayed will.
 
     def __post_init__(self) -> None:
         check_site(self.site)
@@ -143,7 +145,7 @@ class DeviceFile(Table):
     led: Led | None = None
     sensors: list[Sensor] = field(default_factory=list)
     thresholds: dict[str, Threshold] = field(default_factory=dict)
-    outputs: dict[Word, Pin] = field(default_factory=dict)
+    outputs: dict[Identifier, Pin] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for key, seconds in [("interval", self.interval), ("sample", self.sample)]:
@@ -155,12 +157,13 @@ class DeviceFile(Table):
             check_user_file("commands", path)
 
 
-def given(table: Table) -> dict[str, Any]:
-    """The keys that were set."""
+def set_keys(table: Table) -> dict[str, Any]:
+    """The table's keys that were set, with their values."""
     return {key: value for key, value in structs.asdict(table).items() if value not in (None, [], {})}
 
 
 def check_user_file(key: str, path: Path) -> None:
+    """Checks that the board can import a user's file under its name. `key` is the setting that names it."""
     if not re.fullmatch(r"[A-Za-z_]\w{0,31}\.py", path.name, re.ASCII):
         raise ValueError(
             f"{key} names {path.name}, which the board could not import. Name it like soil_probe.py"

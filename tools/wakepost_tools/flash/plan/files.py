@@ -1,4 +1,4 @@
-"""The files that a board should hold, worked out with no board."""
+"""Builds a `Plan`: the firmware, settings and credentials that a board should hold."""
 
 import json
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
 from wakepost_tools.flash.plan.compiler import FIRMWARE_FOLDER, compile_file
-from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, given
+from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, set_keys
 from wakepost_tools.flash.plan.identity import FILE_KEYS, KEYS, Identity, identity_for
-from wakepost_tools.flash.plan.request import Request, ask_for_the_rest
+from wakepost_tools.flash.plan.request import Request, ask_for_missing_settings
 from wakepost_tools.flash.plan.validation import check_settings
 from wakepost_tools.provision import accounts
 
@@ -25,10 +25,12 @@ _NETWORK_KEYS = ("wifi", "cellular")
 
 @dataclass
 class Plan:
+    """Everything that one run writes to a board."""
+
     identity: Identity
-    values: dict[str, Any]
+    values: dict[str, Any]  # The contents of the settings file.
     files: dict[str, bytes]  # By path from the board's root.
-    old_credentials: set[str]
+    old_credentials: set[str]  # Certificate and key files that the new settings no longer use.
     replace: bool
 
     def is_stale(self, path: str) -> bool:
@@ -38,12 +40,13 @@ class Plan:
         )
 
     def register(self) -> None:
+        """Creates the device's account, if its gateway is on this machine."""
         if gateway := self.identity.register_at:
             with accounts.editing(gateway) as edited:
                 accounts.add_device(edited, self.values["name"], self.values["secret"], self.replace)
 
     def describe(self) -> str:
-        """With no secret in it."""
+        """A summary for the user. It holds no secret."""
         device, values = settings.Settings(self.values), self.values
         interval = format_duration(device.config["interval_s"])
         network = f"APN {device.cellular['apn']}" if device.cellular else f"Wi-Fi {values['wifi']['ssid']}"
@@ -69,15 +72,15 @@ class Plan:
 def make_plan(
     request: Request, profile: Profile, previous: dict[str, Any], firmware: dict[str, bytes]
 ) -> Plan:
-    """`previous` is the settings on the board, or empty. What the request does not mention stays."""
+    """Applies the request to `previous`, the settings on the board, which are empty for a new board."""
     identity = identity_for(request, previous)
-    ask_for_the_rest(request, profile, previous)
+    ask_for_missing_settings(request, profile, previous)
     device = request.device
-    values = _kept(previous, request)
-    if request.whole or request.profile or not previous:
+    values = _carried_over(previous, request)
+    if request.has_device_file or request.profile or not previous:
         values |= _tables(battery=profile.battery, led=profile.led)
     values["thresholds"] = values.get("thresholds", {}) | _tables(**device.thresholds)
-    values |= _values(device, profile) | identity.values | {"version": settings.FORMAT}
+    values |= _firmware_settings(device, profile) | identity.values | {"version": settings.FORMAT}
 
     sensor_files = [sensor.file for sensor in device.sensors if sensor.file]
     files = firmware | identity.files | _user_files(sensor_files + device.commands)
@@ -88,34 +91,37 @@ def make_plan(
 
 
 def parse_settings(text: str | bytes) -> dict[str, Any]:
-    """The settings that a board holds."""
+    """Parses and checks the settings file from a board."""
     try:
         values: dict[str, Any] = json.loads(text)
-        later = values["version"] > settings.FORMAT
-        if not later:
+        too_new = values["version"] > settings.FORMAT
+        if not too_new:
             settings.Settings(values)
     except (ValueError, LookupError, TypeError):
         raise UserError(f"The board's {settings.FILE} is damaged. Start afresh with --erase.") from None
-    if later:
+    if too_new:
         raise UserError("This board was flashed by a later Wakepost. Upgrade to update it.")
     return values
 
 
-def _kept(previous: dict[str, Any], request: Request) -> dict[str, Any]:
-    keys = {"board", *_NETWORK_KEYS} if request.whole else set(previous) - {*KEYS, *FILE_KEYS}
+def _carried_over(previous: dict[str, Any], request: Request) -> dict[str, Any]:
+    """The previous settings that carry over, apart from the identity. A device file replaces nearly all of them."""
+    keys = {"board", *_NETWORK_KEYS} if request.has_device_file else set(previous) - {*KEYS, *FILE_KEYS}
     if request.device.wifi or request.device.cellular:
         keys -= set(_NETWORK_KEYS)
     return {key: value for key, value in previous.items() if key in keys}
 
 
 def _tables(**tables: Table | None) -> dict[str, Any]:
-    return {key: given(table) for key, table in tables.items() if table}
+    return {key: set_keys(table) for key, table in tables.items() if table}
 
 
-def _values(device: DeviceFile, profile: Profile) -> dict[str, Any]:
-    """The device file in the firmware's terms."""
-    values = {key: value for key, value in given(device).items() if key in ("mode", "diagnostics", "outputs")}
-    if device.board:  # For the next update. A path would mean nothing on another computer.
+def _firmware_settings(device: DeviceFile, profile: Profile) -> dict[str, Any]:
+    """Translates the device file to the keys of the firmware's settings."""
+    values = {
+        key: value for key, value in set_keys(device).items() if key in ("mode", "diagnostics", "outputs")
+    }
+    if device.board:  # Saved for the next update, unless it is a path, which another computer would not have.
         values["board"] = None if is_file(device.board) else device.board
     for key, seconds in [("interval_s", device.interval), ("sample_s", device.sample)]:
         values |= {key: int(seconds)} if seconds else {}
@@ -125,8 +131,8 @@ def _values(device: DeviceFile, profile: Profile) -> dict[str, Any]:
             raise UserError(
                 f"{profile.name} has no modem. Name a board that has one, as in --board t-sim7000g."
             )
-        modem = given(profile.modem)
-        values["cellular"] = given(device.cellular) | {"modem": modem.pop("model")} | modem
+        modem = set_keys(profile.modem)
+        values["cellular"] = set_keys(device.cellular) | {"modem": modem.pop("model")} | modem
     if device.sensors:
         values["sensors"] = [_sensor(sensor, profile) for sensor in device.sensors]
     if device.commands:
@@ -135,7 +141,7 @@ def _values(device: DeviceFile, profile: Profile) -> dict[str, Any]:
 
 
 def _sensor(sensor: Sensor, profile: Profile) -> dict[str, Any]:
-    values = {key: value for key, value in given(sensor).items() if key not in ("file", "options")}
+    values = {key: value for key, value in set_keys(sensor).items() if key not in ("file", "options")}
     if sensor.file:
         return (sensor.options or {}) | values | {"driver": sensor.file.stem}
     if "sda" in DRIVER_KEYS[values["driver"]]:
@@ -144,6 +150,7 @@ def _sensor(sensor: Sensor, profile: Profile) -> dict[str, Any]:
 
 
 def _user_files(paths: list[Path]) -> dict[str, bytes]:
+    """Compiles the user's own drivers and commands, keyed by their paths on the board."""
     by_name: dict[str, Path] = {}
     for path in paths:
         if by_name.setdefault(path.stem, path).resolve() != path.resolve():

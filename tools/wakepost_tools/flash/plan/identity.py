@@ -1,10 +1,10 @@
-"""Who a device is and where it reports: the part of its settings that flashing again keeps."""
+"""A device's identity: its name, its credentials and its broker. Flashing again keeps these settings."""
 
 from typing import Any
 
 import msgspec
 from cryptography import x509
-from cryptography.hazmat.primitives import serialization as forms
+from cryptography.hazmat.primitives import serialization
 
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.types import TypeTable
@@ -20,17 +20,20 @@ from wakepost_tools.provision.provisioning import Provisioning, new_secret, prov
 KEYS = ("site", "name", "host", "port", "tls", "user", "secret", "types", "ntp", "cautious")
 FILE_KEYS = ("ca", "certificate", "key")
 CREDENTIAL_FILES = [f"{key}.{form}" for key in FILE_KEYS for form in ("der", "pem")]
-MAX_AUTHORITIES = 4  # The board parses them all at each wake, into memory that TLS needs.
+MAX_CERTIFICATES = 4  # The board parses them all at each wake, which takes memory that TLS needs.
 
 
 class Identity(msgspec.Struct):
-    values: dict[str, Any]
-    files: dict[str, bytes] = msgspec.field(default_factory=dict)
-    register_at: Config | None = None
+    values: dict[str, Any]  # Its part of the board's settings.
+    files: dict[str, bytes] = msgspec.field(default_factory=dict)  # Certificates and keys.
+    register_at: Config | None = None  # The gateway on this machine that must get an account for it.
 
 
 def identity_for(request: Request, previous: dict[str, Any]) -> Identity:
-    """`previous` is the settings on the board, or empty."""
+    """Takes it from a provisioning file, another broker, the local gateway or the board, in that order.
+
+    `previous` is the settings on the board, or empty.
+    """
     if not (name := request.name or previous.get("name")):
         raise UserError("This board has no identity yet. Give it a name, or a file with --provisioning.")
     if previous and name != previous["name"]:
@@ -39,28 +42,30 @@ def identity_for(request: Request, previous: dict[str, Any]) -> Identity:
             f"or add --erase to wipe it and make it {name}."
         )
     if request.provisioning:
-        return _from(request.provisioning)
+        return _from_provisioning(request.provisioning)
     if request.device.broker:
-        return _at_broker(name, request.device.broker)
+        return _from_broker(name, request.device.broker)
     if gateway := request.gateway:
         accounts = read_accounts(gateway)
         account = accounts.devices.get(name)
-        known = account is not None and account.secret_sha256 == digest(previous.get("secret", "").encode())
-        if known or request.name:
-            if previous.get("site", gateway.site) != gateway.site and not (known or request.replace):
+        registered = account is not None and account.secret_sha256 == digest(
+            previous.get("secret", "").encode()
+        )
+        if registered or request.name:
+            if previous.get("site", gateway.site) != gateway.site and not (registered or request.replace):
                 raise UserError(
                     f"This board belongs to the site {previous['site']}, and the gateway here has {gateway.site}. "
                     "Leave out the name to update it, or add --replace to move it here."
                 )
-            secret = previous["secret"] if known and not request.replace else new_secret()
+            secret = previous["secret"] if registered and not request.replace else new_secret()
             check_device(accounts, name, secret, request.replace)
-            host = request.host or (previous["host"] if known and previous["tls"] else None)
-            identity = _from(provisioning_for(gateway, name, secret, host))
+            host = request.host or (previous["host"] if registered and previous["tls"] else None)
+            identity = _from_provisioning(provisioning_for(gateway, name, secret, host))
             identity.register_at = gateway
             return identity
     if request.host:
         raise UserError(
-            "--host applies only beside the device's gateway. There, use `wakepost device add --host`."
+            "--host applies only on the device's gateway. There, use `wakepost device add --host`."
         )
     if not previous:
         raise UserError(
@@ -70,7 +75,7 @@ def identity_for(request: Request, previous: dict[str, Any]) -> Identity:
     return Identity({key: previous[key] for key in KEYS + FILE_KEYS if key in previous})
 
 
-def _from(source: Provisioning) -> Identity:
+def _from_provisioning(source: Provisioning) -> Identity:
     address = parse_url(source.url)
     values = {"site": source.site, "name": source.name, "types": msgspec.to_builtins(source.types)}
     identity = Identity(values | {"host": address.host, "port": address.port, "tls": address.tls})
@@ -82,33 +87,39 @@ def _from(source: Provisioning) -> Identity:
     return identity
 
 
-def _at_broker(name: str, broker: Broker) -> Identity:
+def _from_broker(name: str, broker: Broker) -> Identity:
     ca = read_bytes(broker.ca).decode(errors="replace") if broker.ca else None
     types = TypeTable(broker.site, {})
-    identity = _from(provisioning(types, name, broker.url, user=broker.user, secret=broker.password, ca=ca))
+    identity = _from_provisioning(
+        provisioning(types, name, broker.url, user=broker.user, secret=broker.password, ca=ca)
+    )
     identity.values |= {"ntp": broker.ntp or None, "cautious": broker.cautious}
     if broker.cert and broker.key:
         _add_certificates(identity, "certificate", read_bytes(broker.cert))
         try:
-            key = forms.load_pem_private_key(read_bytes(broker.key), password=None)
+            key = serialization.load_pem_private_key(read_bytes(broker.key), password=None)
         except (ValueError, TypeError):
             raise UserError(f"{broker.key} is not an unencrypted key in PEM form.") from None
-        der = key.private_bytes(forms.Encoding.DER, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+        der = key.private_bytes(
+            serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
         identity.values["key"], identity.files["key.der"] = "key.der", der
     return identity
 
 
 def _add_certificates(identity: Identity, key: str, pem: bytes) -> None:
-    """DER is quicker to load, but holds only one."""
+    """Adds them as a file: DER for one, since it loads faster, and PEM for several, which DER cannot hold."""
     try:
         certificates = x509.load_pem_x509_certificates(pem)
     except ValueError:
         raise UserError(f"The {key} given is not in PEM form (-----BEGIN CERTIFICATE-----).") from None
-    if len(certificates) > MAX_AUTHORITIES:
+    if len(certificates) > MAX_CERTIFICATES:
         raise UserError(
             f"The {key} given holds {len(certificates)} certificates, and a board has room for "
-            f"{MAX_AUTHORITIES}. Give only those that this broker needs."
+            f"{MAX_CERTIFICATES}. Give only those that this broker needs."
         )
-    form, encoding = ("der", forms.Encoding.DER) if len(certificates) == 1 else ("pem", forms.Encoding.PEM)
+    form, encoding = (
+        ("der", serialization.Encoding.DER) if len(certificates) == 1 else ("pem", serialization.Encoding.PEM)
+    )
     identity.values[key] = file = f"{key}.{form}"
     identity.files[file] = b"".join(each.public_bytes(encoding) for each in certificates)
