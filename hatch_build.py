@@ -11,8 +11,8 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 GATEWAY = Path(__file__).resolve().parent / "gateway"
-LAYOUT = runpy.run_path(str(GATEWAY / "wakepost_gateway" / "compiled.py"))
-BUILD: Path = LAYOUT["build_folder"]()
+COMPILED_MODULE = runpy.run_path(str(GATEWAY / "wakepost_gateway" / "compiled.py"))
+BUILD: Path = COMPILED_MODULE["build_folder"]()
 
 
 class CompileHook(BuildHookInterface[Any]):
@@ -26,6 +26,7 @@ class CompileHook(BuildHookInterface[Any]):
 
 
 def compile_in(scratch: Path) -> None:
+    """Compiles a copy of the source in `scratch`, and replaces any earlier build with the result."""
     from contextlib import chdir
 
     from mypyc.build import mypycify
@@ -34,17 +35,17 @@ def compile_in(scratch: Path) -> None:
     shutil.copytree(
         GATEWAY, scratch, dirs_exist_ok=True, ignore=shutil.ignore_patterns("_compiled", "__pycache__")
     )
-    sources = [str(path.relative_to(GATEWAY)) for path in LAYOUT["hot_sources"]()]
+    sources = [str(path.relative_to(GATEWAY)) for path in COMPILED_MODULE["hot_sources"]()]
     with chdir(scratch):
         arguments = ["--config-file=", "--follow-imports=silent", *sources]
         modules = mypycify(arguments, opt_level="2", debug_level="0", group_name="wakepost_gateway.hot")
         setup(packages=[], ext_modules=modules, script_args=["--quiet", "build_ext", "--build-lib=out"])
-    draft = BUILD.with_suffix(".new")
+    temporary = BUILD.with_suffix(".new")
     shutil.rmtree(BUILD.parent, ignore_errors=True)
-    draft.mkdir(parents=True)
+    temporary.mkdir(parents=True)
     for library in (scratch / "out").rglob("*.*"):
-        shutil.move(library, draft / ".".join(library.relative_to(scratch / "out").parts))
-    draft.rename(BUILD)
+        shutil.move(library, temporary / ".".join(library.relative_to(scratch / "out").parts))
+    temporary.rename(BUILD)
 
 
 if __name__ == "__main__" and not BUILD.exists():

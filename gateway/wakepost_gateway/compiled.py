@@ -1,4 +1,4 @@
-"""Loads the hot modules from their mypyc build, if there is one for exactly this source.
+"""Loads the speed-critical ("hot") modules from their mypyc build, if there is one for exactly this source.
 
 A build lives in `_compiled/FINGERPRINT`. Edit a hot module and the fingerprint changes, so the source runs,
 interpreted, until the next build. `WAKEPOST_INTERPRETED=1` does the same.
@@ -13,7 +13,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parent
 
-# All that each message passes through. mypyc cannot compile a module that defines a msgspec struct.
+# The modules that every message passes through. mypyc cannot compile a module that defines a msgspec struct.
 HOT = """
     broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/activity store/journal services
     runtime/clock runtime/report_limiter runtime/sliced_job runtime/timers
@@ -34,6 +34,8 @@ def build_folder() -> Path:
 
 
 class Finder:
+    """An import hook that prefers a module's compiled library in `folder` to its source."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -45,7 +47,7 @@ class Finder:
 
 
 def use_build() -> bool:
-    """Returns whether there is one to use."""
+    """Makes later imports use the compiled build. Returns False if there is none, or it is switched off."""
     folder = build_folder()
     if os.environ.get("WAKEPOST_INTERPRETED") or not folder.exists():
         return False

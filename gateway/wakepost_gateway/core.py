@@ -1,7 +1,8 @@
-"""The gateway without its I/O: the broker and the bridge, and the rule of commit, then send.
+"""The gateway without its I/O: the broker, the bridge and the fleet's status, and the decision of when to commit.
 
-A host works in turns. It calls `begin_turn`, hands over whatever has arrived, and calls `end_turn`. If that returns
-a batch, the host commits it, at leisure, and reports back in some later turn. It also takes a turn at `deadline`.
+A host (the real gateway, the simulator or a test) drives the core in *turns*. It calls `begin_turn`, passes in any
+bytes that have arrived, and calls `end_turn`. If that returns a batch, the host writes it to the database, and calls
+`committed` or `commit_failed` in a later turn. If nothing arrives, the host runs a turn at `deadline`.
 """
 
 from functools import partial
@@ -18,7 +19,7 @@ from wakepost_gateway.services import Services
 from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.journal import Batch, StoreReader
 
-LAZY_COMMIT_S = 0.05  # How long changes that no promise depends on may wait for company.
+LAZY_COMMIT_S = 0.05  # How long changes that nothing waits for are gathered before they are committed.
 RETRY_COMMIT_S = 1.0
 
 
@@ -52,7 +53,7 @@ class Core:
         self.services.clock.advance()
 
     def end_turn(self, may_commit: bool = True) -> Batch | None:
-        """Runs the timers that are due, and writes all that need not wait for the disk."""
+        """Runs the timers that are due, writes the output that is ready, and returns a batch if one is due."""
         services = self.services
         journal, now = services.journal, services.clock.now
         services.timers.run(now)
@@ -68,7 +69,7 @@ class Core:
         return None
 
     def shut_down(self) -> None:
-        """Says goodbye on every connection. The host then takes turns until all is committed."""
+        """Closes every connection and saves the fleet's state. The host then runs turns until all is committed."""
         self.broker.shut_down()
         if self.bridge is not None:
             self.bridge.shut_down()
@@ -86,5 +87,5 @@ class Core:
                 "alert", f"cannot write to the disk, so durable messages are refused: {cause}"
             )
         services.journal.retract(batch, cause)
-        services.flush_queue.cut_waiting()
+        services.flush_queue.close_waiting()
         self._commit_at = services.clock.now + RETRY_COMMIT_S

@@ -2,4 +2,4 @@
 
 
 class UserError(Exception):
-    """Names the thing, the cause and the way out. The command line prints it without a traceback."""
+    """Its message says what failed, why, and what to do. The command line prints it without a traceback."""

@@ -1,4 +1,4 @@
-"""A gateway that is open: its parts, and what an operator can do to it as a whole."""
+"""The parts of an open gateway, and the operator actions that involve several of them."""
 
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
@@ -10,6 +10,8 @@ from wakepost_gateway.store.folder import DataFolder
 
 
 class Gateway:
+    """What `open_gateway` yields, and what the dashboard and the commands work on."""
+
     def __init__(self, folder: DataFolder, driver: Driver) -> None:
         self.folder = folder
         self.driver = driver
@@ -18,19 +20,19 @@ class Gateway:
         self.fleet = driver.core.fleet
         self.commits = Latencies()
         driver.commit_listeners.append(self.commits.observe)
-        self.addresses: list[Address] = []  # As bound, so with the port that the system chose for port 0.
+        self.addresses: list[Address] = []  # The listeners' addresses, with port 0 replaced by the real port.
         self.web_address: Address | None = None
         self.certificates: list[Certificates] = []
 
     def reload(self) -> None:
-        """Reads the accounts and the certificates again. If a file is bad, raises `UserError` and keeps the old."""
+        """Reloads the accounts and certificates. A bad file raises `UserError`, and its old content stays in use."""
         self.driver.turn()
         self.core.broker.set_accounts(self.folder.read_accounts())
         for certificates in self.certificates:
             certificates.reload()
 
     async def remove_device(self, name: str) -> bool:
-        """Revokes a device and clears all that is kept for it. Returns whether there was anything."""
+        """Revokes a device's credential and deletes its stored state. Returns whether the device existed."""
         if not name or "/" in name or has_wildcard(name):
             raise UserError(f"{name!r} is not a device's name, which is one topic level with no + or #.")
         with self.folder.edit_accounts() as accounts:
@@ -39,7 +41,7 @@ class Gateway:
         broker = self.core.broker
         has_topics = bool(broker.retained.matching(f"{self.config.site}/{name}/#"))
         if not (registered or has_topics or self.fleet.knows(name) or name in broker.commands.held):
-            return False  # A client of that name is no device, and keeps its session.
+            return False  # Any client with this identifier is not a device, so its session is left alone.
         broker.set_accounts(accounts)
         self.fleet.forget(name)
         await self.driver.durable()

@@ -1,9 +1,10 @@
-"""What the fuzzer feeds. Each target takes any bytes, and raises only if the gateway is at fault."""
+"""The fuzz targets. Each target takes any bytes, and raises only if the gateway is at fault."""
 
 from random import Random
 
 from host_tests.support.gateway.codec import contents
 from host_tests.support.gateway.rig import SITE, Rig, publish_packet, will_of
+from wakepost_gateway.delivery.log import PENDING_DELETES, REFCOUNTS
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.decoder import Decoder
@@ -12,7 +13,7 @@ from wakepost_gateway.mqtt.packets import V5, V311, Ack, Subscribe, Subscription
 from wakepost_gateway.mqtt.properties import Properties
 from wakepost_gateway.mqtt.reasons import ProtocolError
 
-VERSIONS = [0, V311, V5]  # As told to the decoder. With 0, it learns the version from CONNECT.
+VERSIONS = [0, V311, V5]  # The decoder's initial version. With 0, it learns the version from CONNECT.
 LIMITS = (
     '[limits]\nmaximum_session_expiry = "100s"\nqueue_messages = 8\nsubscriptions = 4\nreceive_maximum = 6'
 )
@@ -26,15 +27,15 @@ FILTERS = [
     f"$share/g/{SITE}/a/command",
     "$SYS/broker/uptime",
 ]
-OWNED_BY_SESSIONS = [
+SESSION_KEY_PREFIXES = [
     "session/",
     "subscription/",
     "inbound/",
     "queue/",
     "page/",
     "segment/",
-    "holders/",
-    "ruins/",
+    REFCOUNTS,
+    PENDING_DELETES,
 ]
 
 
@@ -54,23 +55,25 @@ def decode(version, reads):
 def decoder(data):
     """The first byte picks the version, and where to split the stream that follows."""
     choice, stream = int.from_bytes(data[:1]), data[1:]
-    told, cut = VERSIONS[choice % 3], choice // 3
-    version, found, failed = decode(told, [stream])
-    assert contents(decode(told, [stream[:cut], stream[cut:]])[1:]) == contents([found, failed])
-    # What the decoder accepts can be written out, and then reads and writes the same again.
+    initial_version, cut = VERSIONS[choice % 3], choice // 3
+    version, found, failed = decode(initial_version, [stream])
+    assert contents(decode(initial_version, [stream[:cut], stream[cut:]])[1:]) == contents([found, failed])
+    # Whatever the decoder accepts can be encoded, and another round trip gives the same bytes.
     written = [encode(packet, version) for packet in found]
-    assert [encode(packet, version) for packet in decode(told, written)[1]] == written
+    assert [encode(packet, version) for packet in decode(initial_version, written)[1]] == written
 
 
 def broker(data):
     """The bytes choose what three clients, the clock and the disk do, until they run out."""
-    scene = Scene(data)
-    while scene.at < len(data):
-        scene.pick(ACTS)(scene, scene.pick("abc"))
-    scene.finish()
+    scenario = Scenario(data)
+    while scenario.at < len(data):
+        scenario.pick(ACTIONS)(scenario, scenario.pick("abc"))
+    scenario.finish()
 
 
-class Scene:
+class Scenario:
+    """A gateway and its clients. Each choice that an action makes consumes one byte of the fuzzer's input."""
+
     def __init__(self, data):
         self.data, self.at = data, 0
         self.rig = Rig(LIMITS)
@@ -83,7 +86,7 @@ class Scene:
     def pick(self, choices):
         return choices[int.from_bytes(self.take(1)) % len(choices)]
 
-    def flip(self):
+    def pick_bool(self):
         return self.pick([False, True])
 
     def client(self, name):
@@ -92,13 +95,13 @@ class Scene:
         return self.clients[name]
 
     def connect(self, name):
-        terms = [(props.RECEIVE_MAXIMUM, 1), (props.MAXIMUM_PACKET_SIZE, 60), (props.TOPIC_ALIAS_MAXIMUM, 1)]
+        limits = [(props.RECEIVE_MAXIMUM, 1), (props.MAXIMUM_PACKET_SIZE, 60), (props.TOPIC_ALIAS_MAXIMUM, 1)]
         will = will_of(self.pick(TOPICS), qos=self.pick([0, 1, 2]), delay_s=self.pick([0, 5]))
         self.clients[name] = self.rig.connect(
             name,
             self.pick([V5, V5, V311]),
             self.pick([50, 0, 3]),
-            [term for term in terms if self.flip()],
+            [limit for limit in limits if self.pick_bool()],
             clean_start=self.pick([False, False, True]),
             keep_alive_s=self.pick([0, 4]),
             will=self.pick([None, will]),
@@ -106,13 +109,18 @@ class Scene:
 
     def publish(self, name):
         topic, payload, qos = self.pick(TOPICS), self.pick([b"x", b"", bytes(80)]), self.pick([1, 2, 0])
-        answer = self.pick([[], [(props.RESPONSE_TOPIC, "t")]])
-        packet = publish_packet(topic, payload, qos, self.pick([1, 2, 3]), self.flip(), answer)
+        properties = self.pick([[], [(props.RESPONSE_TOPIC, "t")]])
+        packet = publish_packet(topic, payload, qos, self.pick([1, 2, 3]), self.pick_bool(), properties)
         packet.expiry_s = self.pick([packets.NO_EXPIRY, 0, 3])
         self.client(name).send(packet)
 
     def subscribe(self, name):
-        options = self.pick([2, 1, 0]), self.pick([False] * 3 + [True]), self.flip(), self.pick([0, 1, 2])
+        options = (
+            self.pick([2, 1, 0]),
+            self.pick([False] * 3 + [True]),
+            self.pick_bool(),
+            self.pick([0, 1, 2]),
+        )
         self.client(name).send(Subscribe(1, [Subscription(self.pick(FILTERS), *options)]))
 
     def unsubscribe(self, name):
@@ -125,18 +133,18 @@ class Scene:
     def receive(self, name):
         self.client(name).receive()
 
-    def send_anything(self, name):
+    def send_raw_bytes(self, name):
         first, body = self.take(1), self.take(self.pick(range(40)))
         client = self.rig.open() if first == b"\x10" else self.client(name)
         client.send(first + bytes([len(body)]) + body)
 
-    def leave(self, name):
+    def disconnect(self, name):
         client = self.client(name)
-        client.drop() if self.flip() else client.disconnect(self.pick([0, 4]), self.pick([None, 0, 9]))
+        client.drop() if self.pick_bool() else client.disconnect(self.pick([0, 4]), self.pick([None, 0, 9]))
 
     def stall(self, name):
         client = self.client(name)
-        client.stop_reading() if self.flip() else client.resume_reading()
+        client.stop_reading() if self.pick_bool() else client.resume_reading()
 
     def wait(self, _):
         self.rig.wait(self.pick([0.1, 2, 6, 60]))
@@ -145,7 +153,7 @@ class Scene:
         self.rig.disk = self.pick(["ok", "stalled", "full"])
 
     def restart(self, _):
-        self.rig.machine.clock_trusted = self.flip()
+        self.rig.machine.clock_trusted = self.pick_bool()
         self.pick([self.rig.crash, self.rig.cut_power])(self.pick([0, 4]))
         self.clients.clear()
 
@@ -156,39 +164,39 @@ class Scene:
         assert all(client.closed == client.connection.channel.closed for client in self.clients.values())
         self.rig.crash()
         self.rig.wait(102)
-        assert [key for prefix in OWNED_BY_SESSIONS for key, _ in self.rig.database.scan(prefix)] == []
+        assert [key for prefix in SESSION_KEY_PREFIXES for key, _ in self.rig.database.scan(prefix)] == []
 
 
-ACTS = [
-    *[Scene.publish, Scene.subscribe, Scene.receive] * 3,
-    Scene.connect,
-    Scene.unsubscribe,
-    Scene.acknowledge,
-    Scene.send_anything,
-    Scene.leave,
-    Scene.stall,
-    Scene.wait,
-    Scene.change_disk,
-    Scene.restart,
+ACTIONS = [
+    *[Scenario.publish, Scenario.subscribe, Scenario.receive] * 3,
+    Scenario.connect,
+    Scenario.unsubscribe,
+    Scenario.acknowledge,
+    Scenario.send_raw_bytes,
+    Scenario.disconnect,
+    Scenario.stall,
+    Scenario.wait,
+    Scenario.change_disk,
+    Scenario.restart,
 ]
 
 
 def well_formed_streams():
-    """Without these to start from, the fuzzer spends its time guessing the protocol's name."""
+    """Seed inputs for the decoder. Without them the fuzzer spends its time guessing the protocol's name."""
     text, pair = (props.CONTENT_TYPE, "c"), (props.USER_PROPERTY, ("k", "v"))
-    about = [
+    message_properties = [
         text,
         pair,
         (props.PAYLOAD_FORMAT, 1),
         (props.RESPONSE_TOPIC, "r"),
         (props.CORRELATION_DATA, b"d"),
     ]
-    terms = Properties([(props.SESSION_EXPIRY, 9), (props.RECEIVE_MAXIMUM, 9), pair])
-    will = will_of("w", properties=about, delay_s=9, expiry_s=9)
+    limits = Properties([(props.SESSION_EXPIRY, 9), (props.RECEIVE_MAXIMUM, 9), pair])
+    will = will_of("w", properties=message_properties, delay_s=9, expiry_s=9)
     for packet in [
-        packets.Connect("c", True, 9, terms, will, "u", b"p"),
-        packets.Connack(0, True, terms),
-        publish_packet("t", properties=about, alias=1, expiry_s=9),
+        packets.Connect("c", True, 9, limits, will, "u", b"p"),
+        packets.Connack(0, True, limits),
+        publish_packet("t", properties=message_properties, alias=1, expiry_s=9),
         Ack(packets.PUBREC, 1, 0x80, "why"),
         Subscribe(1, [Subscription("t/#", 1, identifier=9)]),
         Unsubscribe(1, ["t"]),
@@ -196,11 +204,11 @@ def well_formed_streams():
         packets.Disconnect(4, Properties([pair])),
     ]:
         for version in (V311, V5):
-            told = 0 if packet.kind == packets.CONNECT else version
-            yield bytes([VERSIONS.index(told)]) + encode(packet, version)
+            initial_version = 0 if packet.kind == packets.CONNECT else version
+            yield bytes([VERSIONS.index(initial_version)]) + encode(packet, version)
 
 
-# Each with the inputs to start from.
+# Each target, with its seed inputs.
 TARGETS = {
     "decoder": (decoder, list(well_formed_streams())),
     "broker": (broker, [Random(seed).randbytes(300) for seed in range(100)]),

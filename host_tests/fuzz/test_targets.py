@@ -1,4 +1,4 @@
-"""The fuzzer's targets on seeded damage to their starting inputs, without the fuzzer."""
+"""Runs the fuzz targets without the fuzzer, on repeatable random mutations of their seed inputs."""
 
 from random import Random
 

@@ -1,1 +1,4 @@
-"""Getting messages to a peer, for the broker and the bridge alike: queues, QoS, and commit before send."""
+"""Delivering messages to a peer: queues, the QoS exchanges, and output that waits for a commit.
+
+The broker and the bridge both use it.
+"""

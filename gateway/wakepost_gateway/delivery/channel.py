@@ -1,4 +1,8 @@
-"""The sending side of connections. Packets gather during a turn, and leave when what they promise is on disk."""
+"""The sending side of a connection.
+
+Packets are buffered during a turn (see `core.py`) and written in one piece at its end. A packet that depends on
+stored state, such as the PUBACK for a queued message, is held until the batch with that state is committed.
+"""
 
 from collections.abc import Callable
 from typing import Final, Protocol
@@ -9,18 +13,23 @@ from wakepost_gateway.mqtt.aliases import AliasPolicy
 from wakepost_gateway.mqtt.encoder import write_packet
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Packet, Publish
 
-ITEMS_A_TURN: Final = 20_000  # Some milliseconds of looking at messages or topics.
+WORK_ITEMS_PER_TURN: Final = 20_000  # Messages or topics to examine: a few milliseconds of work.
 
 
 class Transport(Protocol):
+    """A socket, or a simulation of one."""
+
     def write(self, data: bytes, /) -> None: ...
 
     def close(self) -> None:
-        """Closes once what was written has gone."""
+        """Closes the connection after sending all that was written."""
 
 
 class Channel:
-    """One connection's output, and the terms that its peer set for it."""
+    """One connection's output buffer, and the limits that the peer announced in CONNECT or CONNACK.
+
+    It calls `on_room` when a sender that it turned down may try again.
+    """
 
     def __init__(self, flush_queue: "FlushQueue", transport: Transport, on_room: Callable[[], None]) -> None:
         self._flush_queue = flush_queue
@@ -32,16 +41,16 @@ class Channel:
         self.aliases: AliasPolicy | None = None
 
         self._out = BytesWriter()
-        self._needs = 0  # The batch that `_out` waits for.
-        self._held: list[tuple[int, bytes]] = []
-        self._listed = False
+        self._required_batch = 0  # The batch that must be committed before `_out` is written.
+        self._held: list[tuple[int, bytes]] = []  # Earlier turns' output, with the batch that each needs.
+        self._flush_requested = False
         self._paused = False
-        self._starved = False
-        self._worked = 0
-        self._deferred = False
+        self._waiting_for_room = False
+        self._work_done = 0
+        self._work_deferred = False
         self.closed = False
-        self.backlog = 0  # Bytes that the transport has not been given.
-        self.written = 0  # Bytes that it has.
+        self.backlog = 0  # Bytes buffered here, not yet written to the transport.
+        self.written = 0  # Bytes written to the transport.
 
     def send(self, packet: Packet) -> bool:
         """Returns False, and sends nothing, if the packet is larger than the peer accepts [MQTT-3.1.2-24]."""
@@ -54,7 +63,7 @@ class Channel:
             self._out.truncate(start)
             return False
         self.backlog += size
-        self._list()
+        self._request_flush()
         return True
 
     def publish(self, packet: Publish) -> bool:
@@ -67,56 +76,59 @@ class Channel:
 
     def wait_for(self, batch: int) -> None:
         """Holds this turn's output, and so all that follows it, until a batch is committed."""
-        if batch > self._needs:
-            self._needs = batch
+        if batch > self._required_batch:
+            self._required_batch = batch
 
     def has_room(self, limit: int) -> bool:
-        """Whether the backlog is under a limit. If it is not, `on_room` is called once some has left."""
+        """Whether fewer than `limit` bytes are buffered. If not, `on_room` is called after the next write."""
         if self.backlog < limit:
             return True
-        self._starved = True
+        self._waiting_for_room = True
         return False
 
     def may_work(self, items: int) -> bool:
-        """Rations long jobs for this connection. If this turn's share is spent, `on_room` is called in the next."""
-        if self._worked >= ITEMS_A_TURN:
-            self._deferred = True
+        """Charges `items` to this turn's work budget, which keeps one connection from delaying the others.
+
+        Returns False if the budget is already spent. `on_room` is then called in the next turn.
+        """
+        if self._work_done >= WORK_ITEMS_PER_TURN:
+            self._work_deferred = True
         else:
-            self._worked += items
-        self._list()
-        return not self._deferred
+            self._work_done += items
+        self._request_flush()
+        return not self._work_deferred
 
     def pause(self) -> None:
-        """The transport's buffer is full."""
+        """Stops writing until `resume`, because the transport's buffer is full."""
         self._paused = True
 
     def resume(self) -> None:
         self._paused = False
-        self._list()
+        self._request_flush()
 
     def close(self) -> None:
-        """Closes the transport, after what has been sent."""
+        """Closes the transport once the buffered output has been written."""
         self.closed = True
         self._on_room = None
-        self._list()
+        self._request_flush()
 
-    def waits_on_disk(self, committed: int) -> bool:
-        return self._needs > committed
+    def waits_for_commit(self, committed: int) -> bool:
+        return self._required_batch > committed
 
     def abandon(self) -> None:
-        """Forgets all that has not left."""
+        """Discards all output that has not been written to the transport."""
         self._out.truncate(0)
         self._held.clear()
-        self._needs = self.backlog = 0
+        self._required_batch = self.backlog = 0
 
     def flush(self, committed: int) -> bool:
-        """Writes what may leave, in one piece. Returns whether the rest waits for a commit."""
-        self._listed, self._worked = False, 0
-        if self._deferred and self._on_room is not None:
-            self._deferred = False
+        """Writes the output whose batches are committed. Returns whether more output waits for a commit."""
+        self._flush_requested, self._work_done = False, 0
+        if self._work_deferred and self._on_room is not None:
+            self._work_deferred = False
             self._on_room()
         if len(self._out):
-            self._held.append((self._needs, self._out.getvalue()))
+            self._held.append((self._required_batch, self._out.getvalue()))
             self._out = BytesWriter()
         if self._paused and not self.closed:
             return False
@@ -135,13 +147,13 @@ class Channel:
         self.written += len(data)
         self._flush_queue.written += len(data)
         self._transport.write(data)
-        if self._starved and self._on_room is not None:
-            self._starved = False
+        if self._waiting_for_room and self._on_room is not None:
+            self._waiting_for_room = False
             self._on_room()
 
-    def _list(self) -> None:
-        if not self._listed:
-            self._listed = True
+    def _request_flush(self) -> None:
+        if not self._flush_requested:
+            self._flush_requested = True
             self._flush_queue.active.append(self)
 
 
@@ -149,14 +161,14 @@ class FlushQueue:
     """The channels that have something to write."""
 
     def __init__(self) -> None:
-        self.active: list[Channel] = []
-        self.waiting: dict[Channel, None] = {}
+        self.active: list[Channel] = []  # To be flushed at the end of this turn.
+        self.waiting: dict[Channel, None] = {}  # To be flushed after the next commit. An ordered set.
         self.written = 0  # Bytes, over all channels.
         self.published = 0  # PUBLISH packets, over all channels.
         self._committed = 0
 
     def flush(self, committed: int) -> None:
-        """A channel that fills again as it empties stays active, for the next turn."""
+        """Flushes each channel once. A channel that is given more output meanwhile is flushed in the next turn."""
         channels, self.active = self.active, []
         if committed != self._committed:
             self._committed = committed
@@ -166,10 +178,10 @@ class FlushQueue:
             if channel.flush(committed):
                 self.waiting[channel] = None
 
-    def cut_waiting(self) -> None:
-        """A commit failed. Whoever waited for it is told nothing, and will try again."""
+    def close_waiting(self) -> None:
+        """After a failed commit, closes the connections that waited for it, so that their peers resend."""
         for channel in [*self.waiting, *self.active]:
-            if channel.waits_on_disk(self._committed):
+            if channel.waits_for_commit(self._committed):
                 channel.abandon()
                 channel.close()
         self.waiting = {}

@@ -1,4 +1,4 @@
-"""The receiver's half of QoS 1 and 2 (section 4.3), for a broker's session and the bridge alike."""
+"""The receiver's half of QoS 1 and 2 (section 4.3), used by the broker's sessions and by the bridge."""
 
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import reasons
@@ -8,25 +8,31 @@ from wakepost_gateway.store.records import NUMBERS
 
 
 class Inbound:
-    """A QoS 2 message is passed on as it arrives. Its identifier is kept until PUBREL, to know a repeat by."""
+    """Acknowledges one session's incoming messages.
+
+    A QoS 2 message is forwarded as it arrives. Its packet identifier is kept until PUBREL, to detect a duplicate.
+    """
 
     def __init__(self, journal: Journal | None, name: str) -> None:
         self._journal = journal  # None if the session ends with its connection.
         self._name = name
         self._stored = False
-        self.unreleased: dict[int, None] = {}
+        self.unreleased: dict[int, None] = {}  # The packet identifiers that wait for PUBREL.
 
     def restore(self, data: bytes) -> None:
-        """Takes the record under `inbound/NAME`."""
+        """Loads the record stored under `inbound/NAME`."""
         self.unreleased = dict.fromkeys(NUMBERS.decode(data))
         self._stored = True
 
     def is_repeat(self, publish: Publish) -> bool:
-        """If so it is answered, but not passed on again [MQTT-4.3.3-10]."""
+        """Whether this QoS 2 message already arrived. If so, acknowledge it but do not forward it [MQTT-4.3.3-10]."""
         return publish.qos == 2 and publish.packet_id in self.unreleased
 
     def expect(self, publish: Publish) -> None:
-        """Call before passing a message on, so that no subscriber gets it while a crash could repeat it."""
+        """Call before forwarding a message. Subscribers then get a QoS 2 message only once its identifier is stored.
+
+        Otherwise, after a crash, the sender's retry would not be detected and they would get it twice.
+        """
         if publish.qos == 2 and self._journal is not None:
             publish.message.batch = self._journal.require()
 
@@ -36,21 +42,21 @@ class Inbound:
             channel.wait_for(publish.message.batch)
             if publish.qos == 2:
                 self.unreleased[publish.packet_id] = None
-                self._commit_first(channel)
+                self._wait_for_commit(channel)
         ack = Ack(PUBACK if publish.qos == 1 else PUBREC, publish.packet_id, reason, detail)
         if not channel.send(ack):
             ack.detail = ""
             channel.send(ack)
 
     def release(self, channel: Channel, packet_id: int) -> None:
-        """Takes a PUBREL. After PUBCOMP the sender may reuse the identifier, so forgetting it comes first."""
+        """Handles PUBREL. The sender may reuse the identifier after PUBCOMP, so its removal is committed first."""
         known = packet_id in self.unreleased
         self.unreleased.pop(packet_id, None)
-        self._commit_first(channel)
+        self._wait_for_commit(channel)
         channel.send(Ack(PUBCOMP, packet_id, 0 if known else reasons.PACKET_IDENTIFIER_NOT_FOUND))
 
     def forget(self) -> None:
-        """The session has ended."""
+        """Deletes all state, when the session ends."""
         self.unreleased.clear()
         self.save()
 
@@ -61,7 +67,7 @@ class Inbound:
             self._journal.delete(f"inbound/{self._name}")
         self._stored = bool(self.unreleased)
 
-    def _commit_first(self, channel: Channel) -> None:
+    def _wait_for_commit(self, channel: Channel) -> None:
         if self._journal is not None:
             self._journal.touch(self)
             channel.wait_for(self._journal.require())

@@ -1,7 +1,8 @@
 """Queues on disk, over one log in which each message is written once.
 
-At each commit the new messages become segments of the log, and each queue that grew adds a page that points into
-them. A queue holds one page in memory however long it is. A segment goes when the last page that names it does.
+At each commit the new messages are stored in *segments*, and each queue that grew stores a *page*: a list of
+references to messages in those segments. However long a queue is, it holds only one page of waiting deliveries in
+memory. A segment is deleted with the last page that refers to it.
 """
 
 from typing import Final
@@ -10,6 +11,7 @@ from wakepost_gateway.delivery.origins import decode_origin, encode_origin
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.runtime.clock import Clock
+from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.runtime.timers import Timers
 from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import (
@@ -24,8 +26,12 @@ from wakepost_gateway.store.records import (
 )
 
 SEGMENT_BYTES: Final = 65_536
-PAGES_FREED_AT_ONCE: Final = 500
-FREE_AGAIN_S: Final = 0.1
+PAGES_FREED_PER_SLICE: Final = 500
+FREE_PAUSE_S: Final = 0.1
+
+# Key prefixes. Their spelling is part of the stored format.
+REFCOUNTS: Final = "holders/"  # For each segment that several pages refer to, how many do.
+PENDING_DELETES: Final = "ruins/"  # For each discarded queue, the ranges of pages that are still to be freed.
 
 
 def message_record(message: Message) -> MessageRecord:
@@ -39,7 +45,7 @@ def message_from(record: MessageRecord) -> Message:
 
 
 class Page:
-    """The positions from `start` up to `end` of one queue."""
+    """One queue's positions from `start` up to `end`, and the segments that hold their messages."""
 
     def __init__(self, start: int, records: list[DeliveryRecord]) -> None:
         self.start = start
@@ -48,35 +54,41 @@ class Page:
 
 
 class Segment:
+    """A segment that is being filled for the next commit."""
+
     def __init__(self, number: int) -> None:
         self.number = number
         self.messages: list[MessageRecord] = []
         self.size = 0
-        self.pages = 0
+        self.refcount = 0  # How many pages refer to it.
 
 
 class Log:
+    """Creates the durable queues, saves them all together at each commit, and frees their segments."""
+
     def __init__(self, journal: Journal, clock: Clock, timers: Timers) -> None:
         self.journal = journal
-        self._clock = clock
         self.unsaved: list[DurableQueue] = []
         self.unsaved_bytes = 0
         self._unclaimed = {key[len("queue/") :]: QUEUE.decode(data) for key, data in journal.scan("queue/")}
         self._next_segment = NUMBER.decode(journal.get("segments") or NUMBER.encode(0))
-        # By name, the first and last positions of each run of pages that discarded queues have yet to free.
-        self._ruins = {key[len("ruins/") :]: NUMBERS.decode(data) for key, data in journal.scan("ruins/")}
-        self._clearing = timers.new(self._clear_ruins)
-        if self._ruins:
-            self._clearing.set(clock.now)
+        # By queue name, the ranges of positions to free, as a flat list: start, end, start, end and so on.
+        self._pending_deletes = {
+            key[len(PENDING_DELETES) :]: NUMBERS.decode(data) for key, data in journal.scan(PENDING_DELETES)
+        }
+        self._deleter = SlicedJob(timers, clock, self._free_pending, FREE_PAUSE_S)
+        if self._pending_deletes:
+            self._deleter.run_soon()
 
     def queue(self, name: str) -> "DurableQueue":
-        """The stored queue of that name, or a new one. Ask once for each, or again after it is discarded."""
+        """The stored queue of that name, or a new one. Call it once for each name, and again only after a discard."""
         queue = DurableQueue(self, name, self._unclaimed.pop(name, None))
-        if name in self._ruins and not queue.tail:
-            queue.taken = queue.tail = self._ruins[name][-1]
+        if name in self._pending_deletes and not queue.tail:
+            # Start past the discarded queue's pages, whose keys have the same name.
+            queue.taken = queue.tail = self._pending_deletes[name][-1]
         return queue
 
-    def records(self, name: str, start: int) -> list[DeliveryRecord]:
+    def page_records(self, name: str, start: int) -> list[DeliveryRecord]:
         return PAGE.decode(self.journal.get(f"page/{name}/{start}"))
 
     def free(self, name: str, page: Page) -> None:
@@ -84,144 +96,147 @@ class Log:
         for number in page.segments:
             self._release(number)
 
-    def ruin(self, name: str, start: int, end: int) -> None:
-        """Frees a run of pages bit by bit, since it may be a million long."""
-        self._ruins.setdefault(name, []).extend([start, end])
-        self.journal.put(f"ruins/{name}", NUMBERS.encode(self._ruins[name]))
-        self._clearing.set(min(self._clearing.due_at, self._clock.now))
+    def free_later(self, name: str, start: int, end: int) -> None:
+        """Frees a range of pages over later turns, since there may be a million of them."""
+        self._pending_deletes.setdefault(name, []).extend([start, end])
+        self.journal.put(PENDING_DELETES + name, NUMBERS.encode(self._pending_deletes[name]))
+        self._deleter.run_soon()
 
     def unclaimed(self, prefix: str) -> list[str]:
-        """The names of stored queues that nobody has asked for."""
+        """The names of stored queues that `queue` has not been called for since start-up."""
         return sorted(name for name in self._unclaimed if name.startswith(prefix))
 
     def save(self) -> None:
         queues, self.unsaved, self.unsaved_bytes = self.unsaved, [], 0
         additions = [queue.additions() for queue in queues]
-        places, segments = self._place(additions)
+        locations, segments = self._assign_segments(additions)
         for queue, deliveries in zip(queues, additions, strict=True):
             records: list[DeliveryRecord] = []
             for delivery in deliveries:
-                number, index = places[delivery.message]
+                number, index = locations[delivery.message]
                 origin = encode_origin(delivery.origin)
                 records.append(
                     (number, index, delivery.qos, delivery.retain, delivery.subscription_ids, origin)
                 )
             for number in queue.write(records):
-                segments[number].pages += 1
+                segments[number].refcount += 1
         for segment in segments.values():
             self.journal.put(f"segment/{segment.number}", SEGMENT.encode(segment.messages))
-            if segment.pages > 1:
-                self.journal.put(f"holders/{segment.number}", NUMBER.encode(segment.pages))
+            if segment.refcount > 1:
+                self.journal.put(f"{REFCOUNTS}{segment.number}", NUMBER.encode(segment.refcount))
         if segments:
             self.journal.put("segments", NUMBER.encode(self._next_segment))
 
-    def _place(
+    def _assign_segments(
         self, additions: list[list[Delivery]]
     ) -> tuple[dict[Message, tuple[int, int]], dict[int, Segment]]:
-        """Messages share a segment only if the same queues want them, so that a slow queue pins only its own."""
-        audiences: dict[Message, int] = {}
+        """Returns each message's segment number and index, and the new segments by number.
+
+        Messages share a segment only if they are in the same queues, so that a slow queue does not keep other
+        queues' messages on disk. The sets of queues are compared by hash: a collision only delays a deletion.
+        """
+        queue_set_hashes: dict[Message, int] = {}
         for number, deliveries in enumerate(additions):
             for delivery in deliveries:
-                audiences[delivery.message] = (
-                    audiences.get(delivery.message, 0) * 8191 + number + 1
-                ) % 131_071
-        places: dict[Message, tuple[int, int]] = {}
+                hash_so_far = queue_set_hashes.get(delivery.message, 0)
+                queue_set_hashes[delivery.message] = (hash_so_far * 8191 + number + 1) % 131_071
+        locations: dict[Message, tuple[int, int]] = {}
         segments: dict[int, Segment] = {}
         filling: dict[int, Segment] = {}
-        for message, audience in audiences.items():
-            segment = filling.get(audience)
+        for message, queue_set_hash in queue_set_hashes.items():
+            segment = filling.get(queue_set_hash)
             if segment is None or segment.size >= SEGMENT_BYTES:
-                segment = filling[audience] = segments[self._next_segment] = Segment(self._next_segment)
+                segment = filling[queue_set_hash] = segments[self._next_segment] = Segment(self._next_segment)
                 self._next_segment += 1
-            places[message] = (segment.number, len(segment.messages))
+            locations[message] = (segment.number, len(segment.messages))
             segment.messages.append(message_record(message))
             segment.size += message.size
-        return places, segments
+        return locations, segments
 
-    def _clear_ruins(self) -> None:
+    def _free_pending(self) -> bool:
+        """Frees some pages of discarded queues. Returns whether any are left."""
         freed = 0
-        while self._ruins and freed < PAGES_FREED_AT_ONCE:
-            name, runs = self._ruins.popitem()
-            while runs and freed < PAGES_FREED_AT_ONCE:
-                page = Page(runs[0], self.records(name, runs[0]))
+        while self._pending_deletes and freed < PAGES_FREED_PER_SLICE:
+            name, ranges = self._pending_deletes.popitem()
+            while ranges and freed < PAGES_FREED_PER_SLICE:
+                page = Page(ranges[0], self.page_records(name, ranges[0]))
                 self.free(name, page)
-                freed += 1 + (page.end - page.start) // 50
-                runs = runs[2:] if page.end == runs[1] else [page.end, *runs[1:]]
-            if runs:
-                self._ruins[name] = runs
-                self.journal.put(f"ruins/{name}", NUMBERS.encode(runs))
+                freed += 1 + (page.end - page.start) // 50  # A long page counts as several.
+                ranges = ranges[2:] if page.end == ranges[1] else [page.end, *ranges[1:]]
+            if ranges:
+                self._pending_deletes[name] = ranges
+                self.journal.put(PENDING_DELETES + name, NUMBERS.encode(ranges))
             else:
-                self.journal.delete(f"ruins/{name}")
-        if self._ruins:
-            self._clearing.set(self._clock.now + FREE_AGAIN_S)
+                self.journal.delete(PENDING_DELETES + name)
+        return bool(self._pending_deletes)
 
     def _release(self, number: int) -> None:
-        """One page fewer names this segment. `holders/NUMBER` counts them where there is more than one."""
-        key = f"holders/{number}"
-        refcounts = self.journal.get(key)
-        if refcounts is None:
+        """Drops one reference to a segment, and deletes it with the last. A count of 1 is not stored."""
+        key = f"{REFCOUNTS}{number}"
+        refcount = self.journal.get(key)
+        if refcount is None:
             self.journal.delete(f"segment/{number}")
-        elif (left := NUMBER.decode(refcounts) - 1) > 1:
+        elif (left := NUMBER.decode(refcount) - 1) > 1:
             self.journal.put(key, NUMBER.encode(left))
         else:
             self.journal.delete(key)
 
 
 class DurableQueue(Queue):
-    """Its changes join the journal's open batch. It is for the caller to `require` that batch."""
+    """A queue that is saved with each commit. To wait for that commit, call `Journal.require`."""
 
     def __init__(self, log: Log, name: str, record: QueueRecord | None) -> None:
         super().__init__()
         self._log = log
         self._name = name
-        self._pages: list[Page] = []  # Those that have been taken from, and are not yet all settled.
-        self._reading: list[Delivery] = []  # What is left of the last of them, last first.
-        self._fresh: list[Delivery] = []  # What has come since the last commit.
-        self._listed = False
+        self._pages: list[Page] = []  # The pages that have been read and are not yet fully settled.
+        self._page_remainder: list[Delivery] = []  # The last page's waiting deliveries, reversed.
+        self._unsaved: list[Delivery] = []  # Appended since the last commit.
+        self._save_requested = False
         self._discarded = False
         if record is not None:
             self._restore(record)
 
     @property
-    def _stored(self) -> int:
-        """Positions before this are in pages."""
-        return self.tail - len(self._fresh)
+    def _stored_end(self) -> int:
+        """The first position that is not yet stored in a page."""
+        return self.tail - len(self._unsaved)
 
     def changed(self) -> None:
-        if not self._listed:
-            self._listed = True
+        if not self._save_requested:
+            self._save_requested = True
             self._log.unsaved.append(self)
             self._log.journal.touch(self._log)
 
     def discard(self) -> None:
         start = self._pages[0].start if self._pages else self.taken
         if self.length:
-            if start < self._stored:
-                self._log.ruin(self._name, start, self._stored)
+            if start < self._stored_end:
+                self._log.free_later(self._name, start, self._stored_end)
         else:
             for page in self._pages:
                 self._log.free(self._name, page)
         if self.tail:
             self._log.journal.delete(f"queue/{self._name}")
-        self._fresh, self._discarded = [], True
+        self._unsaved, self._discarded = [], True
 
     def additions(self) -> list[Delivery]:
-        """What this commit must store. Whatever came and was settled since the last one is left out."""
-        del self._fresh[: max(0, self.oldest - self._stored)]
-        return self._fresh
+        """The deliveries appended since the last commit, without the leading ones that are already settled."""
+        del self._unsaved[: max(0, self.oldest - self._stored_end)]
+        return self._unsaved
 
     def write(self, additions: list[DeliveryRecord]) -> set[int]:
-        """Adds a page, frees those that are settled, and returns the segments that the new page names."""
-        self._listed = False
+        """Adds a page, frees the settled pages, and returns the segments that the new page refers to."""
+        self._save_requested = False
         if self._discarded:
             return set()
-        page = Page(self._stored, additions)
+        page = Page(self._stored_end, additions)
         if additions:
             self._log.journal.put(f"page/{self._name}/{page.start}", PAGE.encode(additions))
             if self.taken > page.start:
                 self._pages.append(page)
-                self._reading = self._fresh[self.taken - page.start :][::-1]
-            self._fresh = []
+                self._page_remainder = self._unsaved[self.taken - page.start :][::-1]
+            self._unsaved = []
         oldest = self.oldest
         settled = [old for old in self._pages if old.end <= oldest]
         del self._pages[: len(settled)]
@@ -233,19 +248,19 @@ class DurableQueue(Queue):
         self._log.journal.put(f"queue/{self._name}", QUEUE.encode(record))
         return page.segments
 
-    def _keep(self, delivery: Delivery) -> None:
-        self._fresh.append(delivery)
+    def _push(self, delivery: Delivery) -> None:
+        self._unsaved.append(delivery)
         self._log.unsaved_bytes += delivery.message.size
 
-    def _next(self) -> Delivery:
-        if self.taken >= self._stored:
-            return self._fresh[self.taken - self._stored]
-        if not self._reading:
-            self._reading = self._read(self.taken)[::-1]
-        return self._reading.pop()
+    def _pop(self) -> Delivery:
+        if self.taken >= self._stored_end:
+            return self._unsaved[self.taken - self._stored_end]
+        if not self._page_remainder:
+            self._page_remainder = self._read_page(self.taken)[::-1]
+        return self._page_remainder.pop()
 
-    def _read(self, start: int) -> list[Delivery]:
-        records = self._log.records(self._name, start)
+    def _read_page(self, start: int) -> list[Delivery]:
+        records = self._log.page_records(self._name, start)
         page = Page(start, records)
         self._pages.append(page)
         segments = {
@@ -264,11 +279,11 @@ class DurableQueue(Queue):
         still_open, released = set(record.open), set(record.released)
         start: int = record.first_page
         while start < self.taken:
-            deliveries = self._read(start)
+            deliveries = self._read_page(start)
             for delivery in deliveries:
                 if delivery.position in still_open:
                     delivery.released = delivery.position in released
                     self.open[delivery.position] = delivery
                     self.open_size += delivery.message.size
-            self._reading = deliveries[self.taken - start :][::-1]
+            self._page_remainder = deliveries[self.taken - start :][::-1]
             start += len(deliveries)

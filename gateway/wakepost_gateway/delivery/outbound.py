@@ -1,4 +1,4 @@
-"""The sender's half of QoS 1 and 2 (section 4.3), for a broker's session and the bridge alike.
+"""The sender's half of QoS 1 and 2 (section 4.3), used by the broker's sessions and by the bridge.
 
 A delivery's packet identifier follows from its position in the queue. So it is the same after any restart, and
 sending at QoS 1 need not write anything first.
@@ -19,31 +19,34 @@ PACKET_IDS: Final = 65_535
 MAX_IN_FLIGHT: Final = 8192
 MAX_BYTES_IN_FLIGHT: Final = 8_000_000
 MAX_BYTES_UNSENT: Final = 1_000_000
-DROP_COST: Final = 20  # A message that is dropped takes no room in flight, but may have been read from disk.
+# Flow control does not limit how many messages are dropped in a turn, so each is charged to the work budget.
+WORK_ITEMS_PER_DROP: Final = 20
 
-EXPIRED: Final = 0x100  # How a delivery may end, beside the reason codes.
+EXPIRED: Final = 0x100  # Used like a reason code, for a message that expired before it was sent.
 
-# Hears how a delivery ended, with the peer's reason string, if it failed or has an origin.
+# Called with the reason code and reason string when a delivery fails, or when one that has an origin succeeds.
 Settled = Callable[[Delivery, int, str], None]
 
 
 class Outbound:
-    def __init__(self, clock: Clock, journal: Journal | None, queue: Queue, settled: Settled) -> None:
+    """Sends one queue's deliveries within the peer's limits, and settles them as they are acknowledged."""
+
+    def __init__(self, clock: Clock, journal: Journal | None, queue: Queue, on_settled: Settled) -> None:
         self._clock = clock
         self._journal = journal  # None if the queue lives only in memory.
-        self._settled = settled
+        self._on_settled = on_settled
         self.queue = queue
         self.channel: Channel | None = None
         self.in_flight = 0
-        self._connection = 0
-        self._resends: list[Delivery] = []  # Last first.
+        self._connection_number = 0
+        self._resends: list[Delivery] = []  # In reverse order, so that `pop` gives the next.
         self._oldest = 0  # No open position is below this.
 
     def attach(self, channel: Channel) -> None:
-        """Starts on a new connection. All that is open goes again, first and in order [MQTT-4.4.0-1]."""
+        """Starts on a new connection. Unacknowledged deliveries are resent first, in order [MQTT-4.4.0-1]."""
         self.channel = channel
         self.in_flight = 0
-        self._connection += 1
+        self._connection_number += 1
         if self.queue.open:
             self._resends = list(self.queue.open.values())[::-1]
 
@@ -52,8 +55,8 @@ class Outbound:
 
     @property
     def idle(self) -> bool:
-        """Whether a delivery pushed now would go at once."""
-        return not self.queue.waiting and not self._resends and self._may_send() and self._may_open()
+        """Whether a delivery pushed now would be sent at once."""
+        return not self.queue.waiting and not self._resends and self._may_send() and self._may_take()
 
     def push(self, delivery: Delivery) -> None:
         self.queue.append(delivery)
@@ -67,14 +70,14 @@ class Outbound:
             delivery = self._resends.pop()
             if delivery.position in self.queue.open:
                 self._send(delivery, True)
-        while self.queue.waiting and self._may_send() and self._may_open():
+        while self.queue.waiting and self._may_send() and self._may_take():
             delivery = self.queue.take()
             if delivery.message.expires_at < self._clock.now:  # [MQTT-3.3.2-5]
                 self._settle(delivery, EXPIRED, "")
             else:
                 self._send(delivery, False)
-            dropped = delivery.qos > 0 and delivery.sent_on != self._connection
-            if dropped and self.channel is not None and not self.channel.may_work(DROP_COST):
+            dropped = delivery.qos > 0 and delivery.sent_on != self._connection_number
+            if dropped and self.channel is not None and not self.channel.may_work(WORK_ITEMS_PER_DROP):
                 return
 
     def publish(self, delivery: Delivery, packet_id: int = 0, duplicate: bool = False) -> bool:
@@ -85,16 +88,16 @@ class Outbound:
         packet.duplicate = duplicate
         packet.expiry_s = message.expiry_s(self._clock.now)
         packet.subscription_ids = delivery.subscription_ids
-        if channel.aliases is not None and _surely_fits(packet, channel):
+        if channel.aliases is not None and _is_certain_to_fit(packet, channel):
             channel.aliases.apply(packet)
         return channel.publish(packet)
 
     def position_of(self, packet_id: int) -> int:
-        """The latest position taken that has this identifier."""
+        """The queue position of the most recently sent delivery with this packet identifier."""
         return self.queue.taken - 1 - (self.queue.taken - packet_id) % PACKET_IDS
 
     def acknowledge(self, ack: Ack) -> None:
-        """Takes a PUBACK, PUBREC or PUBCOMP."""
+        """Handles a PUBACK, PUBREC or PUBCOMP."""
         delivery = self.queue.open.get(self.position_of(ack.packet_id))
         if delivery is None:
             if ack.kind == PUBREC and ack.reason < reasons.FAILURE and self.channel is not None:
@@ -105,11 +108,11 @@ class Outbound:
             )
         elif ack.kind == PUBREC and ack.reason < reasons.FAILURE:
             self._release(delivery)
-        else:  # Whatever PUBCOMP says, the receiver took the message when it sent PUBREC.
+        else:  # PUBCOMP's reason code is ignored: the receiver accepted the message when it sent PUBREC.
             self._settle(delivery, reasons.SUCCESS if ack.kind == PUBCOMP else ack.reason, ack.detail)
 
     def withdraw(self, delivery: Delivery) -> None:
-        """Between connections, stops an open delivery from being published again."""
+        """Stops an unacknowledged delivery from being resent. Call it only while detached."""
         if delivery.qos == 2:  # The receiver may hold its identifier, which only PUBREL frees.
             delivery.released = True
             self.queue.changed()
@@ -124,46 +127,47 @@ class Outbound:
             and channel.has_room(MAX_BYTES_UNSENT)
         )
 
-    def _may_open(self) -> bool:
+    def _may_take(self) -> bool:
+        """Whether the next packet identifier is free, and the open deliveries are under their size limit."""
         if self.queue.taken - self._oldest >= PACKET_IDS:
             self._oldest = self.queue.oldest
         return self.queue.taken - self._oldest < PACKET_IDS and self.queue.open_size < MAX_BYTES_IN_FLIGHT
 
-    def _send(self, delivery: Delivery, again: bool) -> None:
+    def _send(self, delivery: Delivery, duplicate: bool) -> None:
         if delivery.released:
             self._release(delivery)
-        elif not self.publish(delivery, delivery.position % PACKET_IDS + 1, again):
+        elif not self.publish(delivery, delivery.position % PACKET_IDS + 1, duplicate):
             self._settle(delivery, reasons.PACKET_TOO_LARGE, "")  # [MQTT-3.1.2-25]
             return
         elif delivery.qos == 0:
             self._settle(delivery, reasons.SUCCESS, "")
             return
         elif delivery.qos == 2:
-            self._commit_first()
-        delivery.sent_on = self._connection
+            self._wait_for_commit()
+        delivery.sent_on = self._connection_number
         self.in_flight += 1
 
     def _release(self, delivery: Delivery) -> None:
         assert self.channel is not None
         delivery.released = True
         self.queue.changed()
-        self._commit_first()
+        self._wait_for_commit()
         self.channel.send(Ack(PUBREL, delivery.position % PACKET_IDS + 1))
 
-    def _commit_first(self) -> None:
+    def _wait_for_commit(self) -> None:
         """Each step of QoS 2 is on disk before the peer sees it, or a crash could make us repeat it."""
         if self._journal is not None and self.channel is not None:
             self.channel.wait_for(self._journal.require())
 
     def _settle(self, delivery: Delivery, reason: int, detail: str) -> None:
-        if delivery.sent_on == self._connection:
+        if delivery.sent_on == self._connection_number:
             self.in_flight -= 1
         self.queue.settle(delivery)
         if reason >= reasons.FAILURE or delivery.origin is not None:
-            self._settled(delivery, reason, detail)
+            self._on_settled(delivery, reason, detail)
 
 
-def _surely_fits(packet: Publish, channel: Channel) -> bool:
-    """An alias must not be spent on a packet that is then found too large, and never sent."""
+def _is_certain_to_fit(packet: Publish, channel: Channel) -> bool:
+    """Only such a packet may set a topic alias: the peer would never learn one from a packet too large to send."""
     longest = packet.message.size + 3 * len(packet.topic) + len(packet.subscription_ids) + 24
     return channel.version == V5 and longest <= channel.maximum_packet_size

@@ -24,22 +24,26 @@ class Delivery:
         self.qos = qos
         self.retain = retain
         self.subscription_ids = subscription_ids
-        self.origin = origin  # Set by whoever wants to hear how it ends. It is stored with the delivery.
-        self.position = 0
+        self.origin = origin  # If it is set, `Outbound` reports success as well as failure.
+        self.position = 0  # Its sequence number in its queue.
         self.released = False  # QoS 2: the receiver has it, and only PUBREL is left to send.
-        self.sent_on = 0  # The connection on which it last went out.
+        self.sent_on = 0  # The number of the connection on which it was last sent.
 
 
 class Queue:
-    """A delivery waits, is taken, and is then open until it is settled. This queue lives in memory."""
+    """A queue in memory. `DurableQueue` is the same on disk.
+
+    A delivery is *waiting* from `append` until `take`, which is when it is sent. It is then *open* until `settle`,
+    which is when it is acknowledged or dropped.
+    """
 
     def __init__(self) -> None:
-        self.taken = 0  # The position of the next to be taken.
-        self.tail = 0  # The position of the next to be added.
+        self.taken = 0  # The position of the next delivery to be taken.
+        self.tail = 0  # The position of the next delivery to be appended.
         self.open: dict[int, Delivery] = {}  # By position, oldest first.
-        self.size = 0  # Bytes, waiting and open.
-        self.open_size = 0
-        self._newest: deque[Delivery] | None = None
+        self.size = 0  # Bytes of all waiting and open deliveries, with their overhead.
+        self.open_size = 0  # Bytes of the open deliveries' messages.
+        self._waiting: deque[Delivery] | None = None  # Created on first use: an empty deque is large.
 
     @property
     def waiting(self) -> int:
@@ -60,12 +64,12 @@ class Queue:
         delivery.position = self.tail
         self.tail += 1
         self.size += delivery.message.size + OVERHEAD_BYTES
-        self._keep(delivery)
+        self._push(delivery)
         self.changed()
 
     def take(self) -> Delivery:
-        """Something must be waiting."""
-        delivery = self._next()
+        """Opens the oldest waiting delivery, and returns it. There must be one."""
+        delivery = self._pop()
         self.open[self.taken] = delivery
         self.open_size += delivery.message.size
         self.taken += 1
@@ -79,16 +83,16 @@ class Queue:
         self.changed()
 
     def changed(self) -> None:
-        """Notes a change, for a queue that has a disk to tell."""
+        """Called after every change. A durable queue overrides it, to be saved at the next commit."""
 
     def discard(self) -> None:
-        """Ends the queue, and frees what it holds."""
+        """Deletes what the queue has stored. The queue must not be used again."""
 
-    def _keep(self, delivery: Delivery) -> None:
-        if self._newest is None:
-            self._newest = deque()
-        self._newest.append(delivery)
+    def _push(self, delivery: Delivery) -> None:
+        if self._waiting is None:
+            self._waiting = deque()
+        self._waiting.append(delivery)
 
-    def _next(self) -> Delivery:
-        assert self._newest is not None
-        return self._newest.popleft()
+    def _pop(self) -> Delivery:
+        assert self._waiting is not None
+        return self._waiting.popleft()

@@ -5,32 +5,40 @@ from typing import Final, Protocol
 from wakepost_gateway.mqtt.packets import Publish
 from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, TOPIC_ALIAS_INVALID, ProtocolError
 
-ALIAS_BYTES: Final = 200_000  # Of memory for one connection, however many aliases its peer allows.
+ALIAS_BYTES: Final = (
+    200_000  # The memory that one connection's aliases may take, however many its peer allows.
+)
+ENTRY_BYTES: Final = 100  # Roughly the memory that an alias takes besides its topic.
+PROPERTY_BYTES: Final = 3  # The size of an alias in a packet. A topic that is no longer gains nothing.
 
 
 class AliasPolicy(Protocol):
+    """Decides which outgoing topics get an alias."""
+
     def apply(self, publish: Publish) -> None:
         """May set the packet's alias and, if the peer already knows that alias, empty its topic."""
 
 
 class FirstComeAliases:
-    """Gives the aliases to the first topics sent. It never moves one, so each costs three bytes once."""
+    """Gives the aliases to the first topics sent. It never reassigns one, so a topic is sent in full only once."""
 
     def __init__(self, maximum: int) -> None:
         self._maximum = maximum
         self._aliases: dict[str, int] = {}
-        self._room = ALIAS_BYTES
+        self._bytes_left = ALIAS_BYTES
 
     def apply(self, publish: Publish) -> None:
         publish.alias = self._aliases.get(publish.topic, 0)
         if publish.alias:
             publish.topic = ""
-        elif len(self._aliases) < self._maximum and 3 < len(publish.topic) < self._room:
-            self._room -= 100 + len(publish.topic)
+        elif len(self._aliases) < self._maximum and PROPERTY_BYTES < len(publish.topic) < self._bytes_left:
+            self._bytes_left -= ENTRY_BYTES + len(publish.topic)
             publish.alias = self._aliases[publish.topic] = len(self._aliases) + 1
 
 
 class IncomingAliases:
+    """The aliases that the peer has set."""
+
     def __init__(self, maximum: int) -> None:
         self._maximum = maximum
         self._topics: dict[int, str] = {}

@@ -1,4 +1,4 @@
-"""Bytes in, packets out, for either end of a connection. Bad input raises `ProtocolError` and nothing else."""
+"""Decodes a stream of bytes into packets, for a client or a server. Bad input only ever raises `ProtocolError`."""
 
 from typing import Final
 
@@ -23,14 +23,14 @@ from wakepost_gateway.mqtt.packets import (
 )
 from wakepost_gateway.mqtt.properties import Properties, decode_properties
 from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, ProtocolError
-from wakepost_gateway.mqtt.topics import check_topic
+from wakepost_gateway.mqtt.topics import check_topic, has_wildcard
 from wakepost_gateway.mqtt.wire import Reader, malformed
 
 MAX_CONNECT_BYTES: Final = 200_000
 
 
 class Decoder:
-    """`feed` it each read, then call `next` until that returns None.
+    """Pass each read from the socket to `feed`, then call `next` until that returns None.
 
     A server gives no `version`: the first packet must then be CONNECT, which sets it.
     """
@@ -39,9 +39,9 @@ class Decoder:
         self.version = version
         self._maximum_packet_size = maximum_packet_size
         self._reader = Reader(b"")
-        self._reads: list[bytes] = []  # Joined only when they complete a packet, to copy a large one once.
-        self._wanted = 2
-        self.buffered = 0
+        self._reads: list[bytes] = []  # Joined only once a packet is complete, so it is copied once.
+        self._needed_bytes = 2  # The next packet is at least this long.
+        self.buffered = 0  # Bytes fed but not yet decoded.
 
     def feed(self, data: bytes) -> None:
         reader = self._reader
@@ -53,7 +53,7 @@ class Decoder:
 
     def next(self) -> Packet | None:
         reader = self._reader
-        if self.buffered < self._wanted:
+        if self.buffered < self._needed_bytes:
             if not self.buffered:
                 reader.data = b""
             return None
@@ -61,25 +61,25 @@ class Decoder:
             reader.data, reader.at = b"".join([reader.data[reader.at :], *self._reads]), 0
             self._reads.clear()
         start = reader.at
-        self._wanted = self._measure(reader)
-        if self.buffered < self._wanted:
+        self._needed_bytes = self._read_fixed_header(reader)
+        if self.buffered < self._needed_bytes:
             reader.at = start
             return None
-        self.buffered -= self._wanted
-        reader.end = start + self._wanted
-        self._wanted = 2
+        self.buffered -= self._needed_bytes
+        reader.end = start + self._needed_bytes
+        self._needed_bytes = 2
         packet = self._packet(reader, reader.data[start])
         if reader.more():
             raise malformed("a packet has bytes left over")
         return packet
 
-    def _measure(self, reader: Reader) -> int:
-        """Reads the fixed header. Returns the packet's size or, if the header is cut short, a lower bound."""
+    def _read_fixed_header(self, reader: Reader) -> int:
+        """Returns the packet's size or, if the header is incomplete, a lower bound."""
         data, start = reader.data, reader.at
         reader.end = len(data)
         if reader.byte() >> 4 != packets.CONNECT and not self.version:  # [MQTT-3.1.0-1]
             raise ProtocolError(PROTOCOL_ERROR, "the first packet is not an MQTT CONNECT")
-        if self.buffered < 5 and min(data[start + 1 :]) > 127:
+        if self.buffered < 5 and min(data[start + 1 :]) > 127:  # The Remaining Length is incomplete.
             return self.buffered + 1
         length = reader.varint()
         size = reader.at - start + length
@@ -88,7 +88,7 @@ class Decoder:
         )
         if size > limit:
             if not self.version:
-                if self.buffered < reader.at - start + 7:
+                if self.buffered < reader.at - start + 7:  # The protocol name and version are incomplete.
                     return self.buffered + 1
                 self._protocol(reader)  # The refusal must be in the client's version.
             detail = f"a packet of {size} bytes is over the limit of {limit}"
@@ -121,8 +121,10 @@ class Decoder:
             raise ProtocolError(PROTOCOL_ERROR, "AUTH was sent, but no authentication method was agreed")
         raise malformed(f"packet type {kind} is reserved")
 
-    def _properties(self, reader: Reader, place: int) -> Properties:
-        return decode_properties(reader.take(reader.varint()), place) if self.version == V5 else Properties()
+    def _properties(self, reader: Reader, context: int) -> Properties:
+        return (
+            decode_properties(reader.take(reader.varint()), context) if self.version == V5 else Properties()
+        )
 
     def _protocol(self, reader: Reader) -> None:
         if self.version:  # [MQTT-3.1.0-2]
@@ -133,7 +135,7 @@ class Decoder:
         level = reader.byte()
         self.version = V5 if level == V5 else V311
         if level != self.version or name != b"MQTT":
-            raise ProtocolError(reasons.UNSUPPORTED_PROTOCOL_VERSION, "only MQTT 5 and 3.1.1 are spoken here")
+            raise ProtocolError(reasons.UNSUPPORTED_PROTOCOL_VERSION, "only MQTT 5 and 3.1.1 are supported")
 
     def _connect(self, reader: Reader) -> Connect:
         self._protocol(reader)
@@ -153,7 +155,7 @@ class Decoder:
 
     def _will(self, reader: Reader, qos: int, retain: bool) -> Will:
         properties = self._properties(reader, props.IN_WILL)
-        message = Message(reader.text(), reader.binary(), qos, retain, _end_to_end(properties))
+        message = Message(reader.text(), reader.binary(), qos, retain, _end_to_end_properties(properties))
         check_topic(message.topic)
         delay_s = properties.number(props.WILL_DELAY, 0)
         return Will(message, delay_s, properties.number(props.MESSAGE_EXPIRY, NO_EXPIRY))
@@ -164,7 +166,7 @@ class Decoder:
             raise malformed("CONNACK has reserved flags set")
         if self.version == V5 and reader.more():
             return Connack(reason, bool(flags), self._properties(reader, props.IN_CONNACK))
-        # A server that knows only MQTT 3.1.1 refuses an MQTT 5 client in its own form.
+        # A server that knows only MQTT 3.1.1 refuses an MQTT 5 client with a 3.1.1 return code.
         codes = packets.RETURN_CODES
         return Connack(codes[reason] if reason < len(codes) else reason | reasons.FAILURE, bool(flags))
 
@@ -180,7 +182,7 @@ class Decoder:
         publish = Publish(message, qos, retain, packet_id)
         publish.duplicate = flags >= 8
         if properties is not None:
-            message.properties = _end_to_end(properties)
+            message.properties = _end_to_end_properties(properties)
             publish.expiry_s = properties.number(props.MESSAGE_EXPIRY, NO_EXPIRY)
             publish.alias = properties.number(props.TOPIC_ALIAS, 0)
             identifiers = [item for item in properties.items if item[0] == props.SUBSCRIPTION_IDENTIFIER]
@@ -196,10 +198,10 @@ class Decoder:
         if reader.more() and self.version == V5:
             ack.reason = reader.byte()
             if reader.more():
-                ack.detail = self._detail(reader)
+                ack.detail = self._reason_string(reader)
         return ack
 
-    def _detail(self, reader: Reader) -> str:
+    def _reason_string(self, reader: Reader) -> str:
         return self._properties(reader, props.IN_ACK).text(props.REASON_STRING) or ""
 
     def _subscribe(self, reader: Reader) -> Subscribe:
@@ -226,7 +228,7 @@ class Decoder:
         return unsubscribe
 
     def _suback(self, reader: Reader, kind: int) -> Suback:
-        packet_id, detail = _packet_id(reader), self._detail(reader)
+        packet_id, detail = _packet_id(reader), self._reason_string(reader)
         return Suback(kind, packet_id, list(reader.take(reader.end - reader.at)), detail)
 
     def _disconnect(self, reader: Reader) -> Disconnect:
@@ -241,12 +243,10 @@ def _packet_id(reader: Reader) -> int:
     return packet_id
 
 
-def _end_to_end(properties: Properties) -> bytes:
+def _end_to_end_properties(properties: Properties) -> bytes:
     """Encodes the properties that belong to a message, and not to one hop of it."""
     response_topic = properties.text(props.RESPONSE_TOPIC)
-    if response_topic is not None and (not response_topic or "+" in response_topic or "#" in response_topic):
-        raise ProtocolError(
-            PROTOCOL_ERROR, "a response topic is empty or holds a wildcard"
-        )  # [MQTT-3.3.2-14]
-    hop = (props.MESSAGE_EXPIRY, props.TOPIC_ALIAS, props.SUBSCRIPTION_IDENTIFIER, props.WILL_DELAY)
-    return Properties([item for item in properties.items if item[0] not in hop]).encode()
+    if response_topic is not None and (not response_topic or has_wildcard(response_topic)):  # [MQTT-3.3.2-14]
+        raise ProtocolError(PROTOCOL_ERROR, "a response topic is empty or holds a wildcard")
+    per_hop = (props.MESSAGE_EXPIRY, props.TOPIC_ALIAS, props.SUBSCRIPTION_IDENTIFIER, props.WILL_DELAY)
+    return Properties([item for item in properties.items if item[0] not in per_hop]).encode()

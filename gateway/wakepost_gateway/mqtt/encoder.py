@@ -1,4 +1,4 @@
-"""Packets in, bytes out, for either end of a connection."""
+"""Encodes packets as bytes, for a client or a server."""
 
 from librt.strings import BytesWriter
 

@@ -27,8 +27,8 @@ PINGREQ: Final = 12
 PINGRESP: Final = 13
 DISCONNECT: Final = 14
 
-NEVER: Final = math.inf
-NO_EXPIRY: Final = -1
+NEVER: Final = math.inf  # As a deadline.
+NO_EXPIRY: Final = -1  # As a Message Expiry Interval: the property is absent.
 MAX_PACKET_SIZE: Final = 268_435_460
 
 # The reason code that each CONNACK return code of MQTT 3.1.1 stands for.
@@ -63,9 +63,9 @@ class Message:
         self.payload = payload
         self.qos = qos
         self.retain = retain
-        self.properties = properties  # Those that travel end to end, still encoded.
+        self.properties = properties  # The properties that are forwarded to subscribers, still encoded.
         self.expires_at = expires_at  # On the gateway's own clock.
-        self.batch = 0  # The commit that must be on disk before this message leaves.
+        self.batch = 0  # The batch that must be committed before this message is sent or acknowledged.
 
     @property
     def size(self) -> int:
@@ -79,7 +79,7 @@ class Message:
 
 
 class Packet:
-    """Any packet. PINGREQ and PINGRESP are nothing more."""
+    """The base of all packets. PINGREQ and PINGRESP, which have no fields, use it directly."""
 
     def __init__(self, kind: int) -> None:
         self.kind = kind
@@ -132,7 +132,7 @@ class Publish(Packet):
         self.qos = qos
         self.retain = retain
         self.packet_id = packet_id
-        self.topic = message.topic  # Empty where the alias stands for it.
+        self.topic = message.topic  # Empty if a topic alias replaces it.
         self.duplicate = False
         self.expiry_s = NO_EXPIRY
         self.alias = 0
@@ -174,13 +174,14 @@ class Subscription:
 
 
 def subscription_with(topic_filter: str, options: int, identifier: int) -> Subscription:
+    """Builds a subscription from its Subscription Options byte."""
     return Subscription(
         topic_filter, options & 3, bool(options & 4), bool(options & 8), options >> 4, identifier
     )
 
 
 class Subscribe(Packet):
-    """Its subscriptions share one identifier."""
+    """All its subscriptions have the same Subscription Identifier."""
 
     def __init__(self, packet_id: int, subscriptions: list[Subscription]) -> None:
         self.kind = SUBSCRIBE

@@ -43,7 +43,7 @@ WILDCARD_SUBSCRIPTION_AVAILABLE: Final = 0x28
 SUBSCRIPTION_IDENTIFIER_AVAILABLE: Final = 0x29
 SHARED_SUBSCRIPTION_AVAILABLE: Final = 0x2A
 
-# What a value is.
+# The data types of property values.
 _FLAG: Final = 0
 _U16: Final = 1
 _U32: Final = 2
@@ -52,7 +52,7 @@ _TEXT: Final = 4
 _BINARY: Final = 5
 _PAIR: Final = 6
 
-# Where a property may stand, as bits.
+# The contexts in which a property may appear, as bit flags.
 IN_CONNECT: Final = 1
 IN_CONNACK: Final = 2
 IN_PUBLISH: Final = 4
@@ -63,7 +63,7 @@ IN_UNSUBSCRIBE: Final = 64
 IN_DISCONNECT: Final = 128
 ANYWHERE: Final = 255
 
-_TABLE: Final[dict[int, tuple[int, int]]] = {
+_TYPE_AND_CONTEXTS: Final[dict[int, tuple[int, int]]] = {
     PAYLOAD_FORMAT: (_FLAG, IN_PUBLISH | IN_WILL),
     MESSAGE_EXPIRY: (_U32, IN_PUBLISH | IN_WILL),
     CONTENT_TYPE: (_TEXT, IN_PUBLISH | IN_WILL),
@@ -130,36 +130,37 @@ class Properties:
         return cast(bytes | None, self.get(key))
 
     def user(self) -> list[tuple[str, str]]:
+        """The User Properties, as names and values."""
         return [cast(tuple[str, str], value) for key, value in self.items if key == USER_PROPERTY]
 
     def without(self, *keys: int) -> "Properties":
         return Properties([item for item in self.items if item[0] not in keys])
 
     def encode(self) -> bytes:
-        """Without the length that leads them in a packet."""
+        """Encodes the properties, without the Property Length that precedes them in a packet."""
         if not self.items:
             return b""
         out = BytesWriter()
         for key, value in self.items:
             out.append(key)
-            _write_value(out, _TABLE[key][0], value)
+            _write_value(out, _TYPE_AND_CONTEXTS[key][0], value)
         return out.getvalue()
 
 
-def decode_properties(data: bytes, place: int = ANYWHERE) -> Properties:
-    """Give the `place` for what comes from a peer."""
+def decode_properties(data: bytes, context: int = ANYWHERE) -> Properties:
+    """For input from a peer, give its `context`: properties that may not appear there are then refused."""
     properties = Properties()
     reader = Reader(data)
-    seen, most = 0, len(data) if place == ANYWHERE else MAX_PROPERTIES
+    seen, limit = 0, len(data) if context == ANYWHERE else MAX_PROPERTIES
     while reader.more():
-        if len(properties.items) >= most:
-            raise ProtocolError(QUOTA_EXCEEDED, f"a packet may have at most {most} properties")
+        if len(properties.items) >= limit:
+            raise ProtocolError(QUOTA_EXCEEDED, f"a packet may have at most {limit} properties")
         key = reader.varint()
-        kind, places = _TABLE.get(key, (0, 0))
-        if not places & place:
+        kind, contexts = _TYPE_AND_CONTEXTS.get(key, (0, 0))
+        if not contexts & context:
             raise malformed(f"property 0x{key:02X} does not belong in this packet")
-        repeats = key == USER_PROPERTY or (key == SUBSCRIPTION_IDENTIFIER and place != IN_SUBSCRIBE)
-        if seen >> key & 1 and not repeats:
+        may_repeat = key == USER_PROPERTY or (key == SUBSCRIPTION_IDENTIFIER and context != IN_SUBSCRIBE)
+        if seen >> key & 1 and not may_repeat:
             raise ProtocolError(PROTOCOL_ERROR, f"property 0x{key:02X} is given twice")
         seen |= 1 << key
         value = _read_value(reader, kind)
@@ -172,8 +173,8 @@ def decode_properties(data: bytes, place: int = ANYWHERE) -> Properties:
 def _check_number(key: int, kind: int, value: int) -> None:
     if value == 0 and key == TOPIC_ALIAS:  # [MQTT-3.3.2-8]
         raise ProtocolError(TOPIC_ALIAS_INVALID, "a topic alias cannot be 0")
-    needs_more = value == 0 and key in (RECEIVE_MAXIMUM, MAXIMUM_PACKET_SIZE, SUBSCRIPTION_IDENTIFIER)
-    if needs_more or (kind == _FLAG and value > 1):
+    forbidden_zero = value == 0 and key in (RECEIVE_MAXIMUM, MAXIMUM_PACKET_SIZE, SUBSCRIPTION_IDENTIFIER)
+    if forbidden_zero or (kind == _FLAG and value > 1):
         raise ProtocolError(PROTOCOL_ERROR, f"property 0x{key:02X} cannot be {value}")
 
 

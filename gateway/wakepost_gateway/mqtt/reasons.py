@@ -48,7 +48,7 @@ _NAMES: Final = {
     if isinstance(code, int)
 }
 
-FAILURE: Final = 0x80  # Every code from here up is one.
+FAILURE: Final = 0x80  # Every code from this one up means failure.
 
 
 def describe(reason: int) -> str:
@@ -57,7 +57,7 @@ def describe(reason: int) -> str:
 
 
 class ProtocolError(Exception):
-    """Ends a connection. The peer is told the code, and the detail as the reason string."""
+    """Ends a connection. The peer is sent the reason code, and the detail as the reason string."""
 
     def __init__(self, reason_code: int, detail: str) -> None:
         super().__init__(f"{describe(reason_code)}: {detail}")
@@ -66,4 +66,4 @@ class ProtocolError(Exception):
 
 
 class Refusal(ProtocolError):
-    """Turns down one message or subscription. Where the protocol can say so, the connection lives on."""
+    """Refuses one message or subscription. The connection stays open if an acknowledgement can carry the refusal."""

@@ -13,7 +13,7 @@ _DISALLOWED: Final = re.compile(f"[\x01-\x1f\x7f-\x9f\ufdd0-\ufdef{_NON_CHARACTE
 
 
 def has_control_character(text: str) -> bool:
-    """Or a non-character: the code points that section 1.5.4 says should not be sent."""
+    """Whether the text has a control character or a non-character, which section 1.5.4 advises against."""
     return not text.isprintable() and _DISALLOWED.search(text) is not None
 
 
@@ -27,14 +27,16 @@ def check_topic(topic: str) -> None:
 
 
 def check_filter(topic_filter: str) -> None:
-    plain = unshared(topic_filter)
-    if plain != topic_filter:
+    inner_filter = unshared(topic_filter)
+    if inner_filter != topic_filter:
         name = topic_filter.split("/")[1]
-        if not name or not plain or has_wildcard(name):  # [MQTT-4.8.2-1], [MQTT-4.8.2-2]
+        if not name or not inner_filter or has_wildcard(name):  # [MQTT-4.8.2-1], [MQTT-4.8.2-2]
             raise ProtocolError(TOPIC_FILTER_INVALID, f"{topic_filter!r} is not $share/NAME/FILTER")
-    if not plain:
+    if not inner_filter:
         raise ProtocolError(TOPIC_FILTER_INVALID, "a topic filter cannot be empty")
-    if "#" in plain[:-1] or any(len(level) > 1 and has_wildcard(level) for level in plain.split("/")):
+    if "#" in inner_filter[:-1] or any(
+        len(level) > 1 and has_wildcard(level) for level in inner_filter.split("/")
+    ):
         detail = f"in {topic_filter!r}, + must be a whole level, and # the whole last level"
         raise ProtocolError(TOPIC_FILTER_INVALID, detail)  # [MQTT-4.7.1-1], [MQTT-4.7.1-2]
 
@@ -47,13 +49,17 @@ def unshared(topic_filter: str) -> str:
 
 
 def matches(topic_filter: str, topic: str) -> bool:
-    """Whether a filter matches a topic or, given another filter, every topic that that one matches."""
+    """Whether a filter matches a topic. `topic` may also be a filter, and then all its topics must match."""
     if topic.startswith("$") and topic_filter[0] in "+#":  # [MQTT-4.7.2-1]
         return False
-    wanted, levels = topic_filter.split("/"), topic.split("/")
-    for depth, level in enumerate(wanted):
+    filter_levels, topic_levels = topic_filter.split("/"), topic.split("/")
+    for depth, level in enumerate(filter_levels):
         if level == "#":
             return True
-        if depth == len(levels) or levels[depth] == "#" or (level != "+" and level != levels[depth]):
+        if (
+            depth == len(topic_levels)
+            or topic_levels[depth] == "#"
+            or (level != "+" and level != topic_levels[depth])
+        ):
             return False
-    return len(wanted) == len(levels)
+    return len(filter_levels) == len(topic_levels)

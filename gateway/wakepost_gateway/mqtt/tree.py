@@ -1,4 +1,4 @@
-"""Values kept by topic level, so that matching costs what it finds and not what is stored."""
+"""A tree with a node for each topic level, so that matching visits only the branches that can match."""
 
 from sys import intern
 from typing import Generic, TypeVar
@@ -10,7 +10,7 @@ class Node(Generic[T]):
     def __init__(self) -> None:
         self.value: T | None = None
         self.children: dict[str, Node[T]] = {}
-        self.count = 0  # Values here and below.
+        self.count = 0  # How many values this node and its descendants hold.
 
 
 class TopicTree(Generic[T]):
@@ -47,7 +47,7 @@ class TopicTree(Generic[T]):
         node.value = value
 
     def remove(self, key: str) -> None:
-        """The key must be there."""
+        """Removes a key, which must be present, and any nodes that this leaves empty."""
         node = self.root
         node.count -= 1
         for level in key.split("/"):
@@ -63,15 +63,15 @@ class TopicTree(Generic[T]):
         """In a tree of filters, the values of those that match a topic."""
         found: list[Node[T] | None] = []
         nodes = [self.root]
-        wild = not topic.startswith("$")  # [MQTT-4.7.2-1]
+        wildcards_match = not topic.startswith("$")  # [MQTT-4.7.2-1]
         for level in topic.split("/"):
             below: list[Node[T] | None] = []
             for node in nodes:
                 below.append(node.children.get(level))
-                if wild:
+                if wildcards_match:
                     below.append(node.children.get("+"))
                     found.append(node.children.get("#"))
-            nodes, wild = [child for child in below if child is not None], True
+            nodes, wildcards_match = [child for child in below if child is not None], True
         for node in nodes:
             found.append(node)
             found.append(node.children.get("#"))
@@ -82,16 +82,17 @@ class TopicTree(Generic[T]):
         nodes = [self.root]
         for level in topic_filter.split("/"):
             if level == "+":
-                nodes = [child for node in nodes for child in self._wild_children(node)]
+                nodes = [child for node in nodes for child in self._wildcard_children(node)]
             elif level == "#":
-                for node in nodes:  # Grows as it goes, until it holds all that is below.
+                for node in nodes:  # The list grows during the loop, until it holds every descendant.
                     if node.children:
-                        nodes.extend(self._wild_children(node))
+                        nodes.extend(self._wildcard_children(node))
             else:
                 nodes = [node.children[level] for node in nodes if level in node.children]
         return [node.value for node in nodes if node.value is not None]
 
-    def _wild_children(self, node: Node[T]) -> list[Node[T]]:
+    def _wildcard_children(self, node: Node[T]) -> list[Node[T]]:
+        """The children that a wildcard matches: all but first levels that start with $ [MQTT-4.7.2-1]."""
         if node is self.root:
             return [child for level, child in node.children.items() if not level.startswith("$")]
         return list(node.children.values())

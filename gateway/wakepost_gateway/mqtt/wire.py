@@ -49,7 +49,7 @@ class Reader:
             value += (byte & 127) * scale
             if byte < 128:
                 if byte == 0 and scale > 1:  # [MQTT-1.5.5-1]
-                    raise malformed("a variable byte integer is longer than it need be")
+                    raise malformed("a variable byte integer is longer than necessary")
                 return value
             scale *= 128
         raise malformed("a variable byte integer is longer than four bytes")

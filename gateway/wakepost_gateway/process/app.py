@@ -1,4 +1,4 @@
-"""A running gateway: the core, joined to its data folder and its sockets."""
+"""Starts and stops a gateway: connects the core to its data folder and its sockets."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -19,16 +19,16 @@ from wakepost_gateway.store.folder import DataFolder
 from wakepost_gateway.web import unix_socket
 from wakepost_gateway.web.server import serving
 
-FAREWELL_S = 0.05  # For the last packets to leave before the loop stops.
+SHUTDOWN_FLUSH_S = 0.05  # Time for the last packets to be sent before the event loop stops.
 
 
 @asynccontextmanager
 async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
-    """The core on its data folder, with no sockets: enough to change the state of a gateway that is not running."""
+    """Opens the core on its data folder, without sockets. Commands use this to change a stopped gateway."""
     folder, system = DataFolder(config.data_dir), System(config.clock)
     async with AsyncExitStack() as stack:
         stack.enter_context(folder.locked())
-        database, core, aside = folder.open(partial(Core, config, folder.read_accounts(), system))
+        database, core, damaged_path = folder.open(partial(Core, config, folder.read_accounts(), system))
         stack.callback(database.close)
         stack.callback(system.close)
         driver = Driver(core, database)
@@ -36,9 +36,10 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
         system.turn = driver.turn
         driver.turn()
         EventLog(core.services)
-        if aside is not None:
+        if damaged_path is not None:
             core.services.events.emit(
-                "alert", f"the database was damaged, so a new one is begun; it is now {aside}"
+                "alert",
+                f"the database was damaged, so an empty one replaces it; the old file is now {damaged_path}",
             )
         try:
             yield Gateway(folder, driver)
@@ -46,14 +47,14 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
             if not driver.crashed.done():
                 driver.turn()
                 core.shut_down()
-                with suppress(UserError):  # The disk's failure has been reported.
+                with suppress(UserError):  # A failed commit has already raised an alert.
                     await driver.durable()
-                await asyncio.sleep(FAREWELL_S)
+                await asyncio.sleep(SHUTDOWN_FLUSH_S)
 
 
 @asynccontextmanager
 async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
-    """Serves until the block ends."""
+    """Opens the gateway with its listeners, dashboard and cloud connection, and serves until the block ends."""
     async with open_gateway(config) as gateway, AsyncExitStack() as stack:
         if unix_socket.AVAILABLE:
             socket = stack.enter_context(unix_socket.listening(config.data_dir))

@@ -1,1 +1,1 @@
-"""What every core needs besides the store: a clock, timers, events, and the host that supplies the time."""
+"""Time and reporting, without I/O: the clock, timers, operator events, and the interface to the host machine."""

@@ -1,7 +1,8 @@
-"""The gateway's own clock: seconds that never step, and that run on across restarts.
+"""The gateway's own clock: seconds that never jump, and that continue across restarts.
 
-A Pi may boot with any date, so no timer uses the wall clock. Within one boot the host's monotonic clock measures
-a restart. Across a reboot only a trusted wall clock can; without one the start is blind, and no time has passed.
+A Pi may boot with any date, so no timer uses the wall clock. If the gateway restarts within one boot, the host's
+monotonic clock measures how long it was stopped. Across a reboot only a trusted wall clock can. Without one the gap
+is unmeasured, and counts as no time.
 """
 
 from wakepost_gateway.runtime.host import Host
@@ -10,24 +11,26 @@ from wakepost_gateway.store.records import CLOCK, ClockRecord
 
 
 class Clock:
+    """`now` is the time of the current turn."""
+
     def __init__(self, host: Host, journal: Journal) -> None:
         self._host = host
         self._journal = journal
-        self._unix_offset: float | None = None
+        self._unix_offset: float | None = None  # Unix time minus `now`, when it was last known.
         self.now = 0.0
-        self.unmeasured_gap_at = -1.0  # When the last blind start was. Whatever is older is of unknown age.
+        self.unmeasured_gap_at = -1.0  # The last unmeasured gap. The age of anything older is unknown.
         monotonic = host.monotonic()
         if data := journal.get("clock"):
             self._resume(CLOCK.decode(data), monotonic)
-        self._shift = self.now - monotonic
+        self._monotonic_offset = self.now - monotonic
 
     def advance(self) -> None:
-        """Reads the host's clock. `now` then stands still until the next turn."""
-        self.now = self._host.monotonic() + self._shift
+        """Reads the host's clock. `now` then stays the same until the next turn."""
+        self.now = self._host.monotonic() + self._monotonic_offset
 
-    def monotonic(self, moment: float) -> float:
-        """A moment on this clock, as the host's monotonic clock will show it."""
-        return moment - self._shift
+    def monotonic(self, at: float) -> float:
+        """Converts a time on this clock to the host's monotonic clock."""
+        return at - self._monotonic_offset
 
     def unix(self) -> float | None:
         """Unix time, if the wall clock can be trusted."""
@@ -49,5 +52,5 @@ class Clock:
             self._unix_offset = saved.unix_offset
         elif unix is not None and saved.unix_offset is not None and unix - saved.unix_offset >= saved.now - 1:
             self.now = max(saved.now, unix - saved.unix_offset)
-        else:
+        else:  # The gap falls strictly between all earlier times and all later ones.
             self.unmeasured_gap_at, self.now = saved.now + 0.001, saved.now + 0.002

@@ -1,4 +1,4 @@
-"""What an operator should hear of: refusals, disconnects, drops and alerts. Each is counted, and the last kept."""
+"""Events for the operator: refusals, disconnects, drops, alerts and notices."""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from wakepost_gateway.runtime.clock import Clock
 
-KEPT = 1000
+MAX_RECENT_EVENTS = 1000
 MAX_TEXT_LENGTH = 400
 
 Kind = Literal["refusal", "disconnect", "drop", "alert", "notice"]
@@ -16,16 +16,18 @@ class Event(NamedTuple):
     number: int
     at: float  # On the gateway's clock.
     kind: Kind
-    client: str  # Empty if it concerns none. Like `text`, it may hold whatever a client sent.
+    client: str  # A client identifier, or empty. Like `text`, it may hold untrusted input.
     reason: int  # An MQTT reason code, or 0.
     text: str
 
 
 class Events:
+    """Counts all events, keeps the most recent, and passes each to the listeners."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self.total = 0
-        self.recent: deque[Event] = deque(maxlen=KEPT)
+        self.recent: deque[Event] = deque(maxlen=MAX_RECENT_EVENTS)
         self.counts: Counter[tuple[Kind, int]] = Counter()
         self.listeners: list[Callable[[Event], None]] = []
 

@@ -1,4 +1,4 @@
-"""All that the cores ask of the machine, besides a disk and sockets. The simulator supplies its own."""
+"""What the gateway's core needs from the machine, besides a disk and sockets. The simulator has its own version."""
 
 from collections.abc import Callable
 from random import Random
@@ -6,7 +6,7 @@ from typing import Protocol
 
 
 class Host(Protocol):
-    boot_id: str  # While this stays the same, so does the origin of `monotonic`.
+    boot_id: str  # Changes at each reboot. Values of `monotonic` are comparable only within one boot.
     random: Random
 
     def monotonic(self) -> float: ...

@@ -6,14 +6,16 @@ from typing import Final
 
 from wakepost_gateway.mqtt.packets import NEVER
 
-SLACK_S: Final = 1e-6  # A deadline that went to the host's clock and back may have been rounded.
+SLACK_S: Final = 1e-6  # Allows for rounding when a deadline is converted to the host's clock and back.
 
 
 class Timers:
+    """A heap of timers, by deadline. Stale entries stay in it until they come due or it is compacted."""
+
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Timer]] = []
-        self._serial = 0
-        self._sweep_at = 1024
+        self._serial = 0  # Breaks ties, so that equal deadlines fire in the order in which they were set.
+        self._compact_above = 1024
 
     @property
     def next_at(self) -> float:
@@ -28,47 +30,49 @@ class Timers:
             entry: tuple[float, int, Timer] = heappop(self._heap)
             at, _, timer = entry
             if at == timer.queued_at:
-                timer.ring(now)
+                timer.fire(now)
 
-    def queue(self, timer: "Timer") -> None:
+    def enqueue(self, timer: "Timer") -> None:
         timer.queued_at = timer.due_at
         self._serial += 1
         heappush(self._heap, (timer.due_at, self._serial, timer))
-        if len(self._heap) > self._sweep_at:
-            self._sweep()
+        if len(self._heap) > self._compact_above:
+            self._compact()
 
-    def _sweep(self) -> None:
+    def _compact(self) -> None:
+        """Removes the entries of timers that were cancelled, or queued again for an earlier time."""
         for _, _, timer in self._heap:
             if timer.due_at == NEVER:
                 timer.queued_at = NEVER
         self._heap = [entry for entry in self._heap if entry[0] == entry[2].queued_at]
         heapify(self._heap)
-        self._sweep_at = 2 * len(self._heap) + 1024
+        self._compact_above = 2 * len(self._heap) + 1024
 
 
 class Timer:
-    """Putting a timer off or cancelling it leaves the heap alone, so both cost next to nothing."""
+    """Calls its action once at the time set. Postponing or cancelling it is cheap: neither changes the heap."""
 
     def __init__(self, timers: Timers, action: Callable[[], object]) -> None:
         self._timers = timers
         self._action: Callable[[], object] | None = action
         self.due_at = NEVER
-        self.queued_at = NEVER
+        self.queued_at = NEVER  # The time of its entry in the heap, which may be before `due_at`.
 
     def set(self, at: float) -> None:
         self.due_at = at
         if at < self.queued_at:
-            self._timers.queue(self)
+            self._timers.enqueue(self)
 
     def cancel(self) -> None:
         self.due_at = NEVER
 
     def discard(self) -> None:
-        """Cancels for good, and lets go of the action's owner."""
+        """Cancels permanently, and drops the action so that a stale heap entry does not keep its owner in memory."""
         self.cancel()
         self._action = None
 
-    def ring(self, now: float) -> None:
+    def fire(self, now: float) -> None:
+        """Handles its heap entry: runs the action or, if the timer was postponed, queues it again."""
         self.queued_at = NEVER
         if self.due_at > now + SLACK_S:
             self.set(self.due_at)

@@ -13,12 +13,12 @@ class Device(Struct, frozen=True):
 
 class User(Struct, frozen=True):
     password_argon2: str
-    read: tuple[str, ...] = ()  # Topic filters.
-    write: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()  # Filters for the topics that the user may subscribe to.
+    write: tuple[str, ...] = ()  # Filters for the topics that the user may publish to.
 
 
 class Accounts(Struct):
-    """A name is a device's or a user's, never both."""
+    """The content of `accounts.json`. A device and a user never share a name."""
 
     format: int = FORMAT
     devices: dict[str, Device] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """Writing a file so that a crash or a power cut leaves either its old content or all of the new."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,5 +36,8 @@ def sync_folder(path: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # Some network shares cannot sync a folder either.
+                raise
         finally:
             os.close(descriptor)

@@ -19,7 +19,7 @@ from wakepost_gateway.store.records import MissingRecordError
 
 T = TypeVar("T")
 
-CHECKED_BYTES = 32_000_000  # A larger database would keep an SD card busy for too long at each start.
+MAX_CHECKED_BYTES = 32_000_000  # Checking a larger database at each start would be too slow on an SD card.
 
 
 def is_damage(error: BaseException | None) -> bool:
@@ -32,11 +32,11 @@ class DataFolder:
         self.path = path
         self.database = path / "wakepost.db"
         self.accounts = path / "accounts.json"
-        self._damaged = path / "damaged"
+        self._damage_mark = path / "damaged"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Held by whoever writes the database."""
+        """Holds the lock that lets only one process write the database."""
         lock = self._lock("lock")
         try:
             lock.acquire(blocking=False)
@@ -51,9 +51,12 @@ class DataFolder:
             lock.release()
 
     def open(self, load: Callable[[Database], T]) -> tuple[Database, T, Path | None]:
-        """Opens the database and loads it. A damaged one is set aside first, and its new path returned."""
+        """Opens the database and calls `load` on it. A damaged database is renamed, and an empty one replaces it.
+
+        Returns the database, the result of `load`, and the damaged file's new path if there was one.
+        """
         try:
-            if not self._damaged.exists():
+            if not self._damage_mark.exists():
                 return *self._load(load), None
         except sqlite3.OperationalError as error:
             raise UserError(
@@ -61,32 +64,34 @@ class DataFolder:
             ) from None
         except (sqlite3.DatabaseError, msgspec.DecodeError, MissingRecordError):
             pass
-        aside = self._set_aside()
-        return *self._load(load), aside
+        damaged_path = self._set_aside()
+        return *self._load(load), damaged_path
 
     def mark_damaged(self) -> None:
-        """Has the next start set the database aside."""
-        self._damaged.touch()
+        """Leaves a marker file, so that the next `open` treats the database as damaged."""
+        self._damage_mark.touch()
 
     def clear_damage_mark(self) -> None:
-        self._damaged.unlink(missing_ok=True)
+        self._damage_mark.unlink(missing_ok=True)
 
     def read_accounts(self) -> Accounts:
         try:
-            found = msgspec.json.decode(self.accounts.read_bytes(), type=Accounts)
+            stored = msgspec.json.decode(self.accounts.read_bytes(), type=Accounts)
         except FileNotFoundError:
             return Accounts()
         except OSError as error:
             raise UserError(f"Cannot read {self.accounts}: {error.strerror}.") from None
         except msgspec.DecodeError as error:
-            raise UserError(f"Cannot read {self.accounts}: {error}. Mend it, or restore a backup.") from None
-        if found.format > accounts.FORMAT:
+            raise UserError(
+                f"Cannot read {self.accounts}: {error}. Correct it, or restore a backup."
+            ) from None
+        if stored.format > accounts.FORMAT:
             raise UserError(f"{self.accounts} is from a later Wakepost. Upgrade to read it.")
-        return found
+        return stored
 
     @contextmanager
     def edit_accounts(self) -> Iterator[Accounts]:
-        """Saves what the block changes, whole or not at all. A running gateway must then be told to reload."""
+        """Yields the accounts, and saves the block's changes atomically. A running gateway must then reload them."""
         with self._lock("accounts.lock"):
             edited = self.read_accounts()
             yield edited
@@ -103,7 +108,7 @@ class DataFolder:
     def _load(self, load: Callable[[Database], T]) -> tuple[Database, T]:
         database = Database(self.database)
         try:
-            if self.database.stat().st_size < CHECKED_BYTES:
+            if self.database.stat().st_size < MAX_CHECKED_BYTES:
                 database.check()
             return database, load(database)
         except Exception:
@@ -111,9 +116,9 @@ class DataFolder:
             raise
 
     def _set_aside(self) -> Path:
-        aside = self.path / f"wakepost.db.damaged-{time.time_ns()}"
+        damaged_path = self.path / f"wakepost.db.damaged-{time.time_ns()}"
         for suffix in ("-wal", "-shm", ""):
             if (part := Path(f"{self.database}{suffix}")).exists():
-                part.rename(f"{aside}{suffix}")
+                part.rename(f"{damaged_path}{suffix}")
         self.clear_damage_mark()
-        return aside
+        return damaged_path

@@ -1,7 +1,7 @@
-"""The cores' view of the disk: records by key, whose changes are gathered into numbered batches.
+"""How the broker and the bridge use the disk: records by key, whose changes are gathered into numbered batches.
 
-Whatever changes between two commits reaches the disk together or not at all. A core that is about to promise
-something calls `require`, and holds the promise back until `committed` reaches the number it was given.
+Whatever changes between two commits reaches the disk together or not at all. Code that is about to
+acknowledge a change calls `require`, and holds the acknowledgement until `committed` reaches the number returned.
 """
 
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ Changes = dict[str, bytes | None]  # None deletes.
 
 
 class StoreReader(Protocol):
-    """What has been committed."""
+    """Read access to the committed records."""
 
     def get(self, key: str) -> bytes | None: ...
 
@@ -19,26 +19,34 @@ class StoreReader(Protocol):
 
 
 class Saver(Protocol):
+    """An object that is encoded once for each commit, rather than at each change. See `Journal.touch`."""
+
     def save(self) -> None:
         """Puts its records in the journal."""
 
 
 class Batch:
+    """The changes of one commit."""
+
     def __init__(self, number: int, changes: Changes, sync: bool) -> None:
         self.number = number
         self.changes = changes
-        self.sync = sync  # Whether a promise waits for it. If none does, it need only outlive the process.
+        self.sync = (
+            sync  # Whether it must survive a power cut, as it must if an acknowledgement waits for it.
+        )
 
 
 class Journal:
+    """Gathers changes in the open batch. Reads see every change at once, whether committed or not."""
+
     def __init__(self, reader: StoreReader) -> None:
         self._reader = reader
         self._changes: Changes = {}
         self._touched: dict[Saver, None] = {}
-        self._open = 1
-        self.sealed: Batch | None = None  # On its way to the disk.
-        self.committed = 0
-        self.required = False
+        self._open = 1  # The number of the open batch.
+        self.sealed: Batch | None = None  # The batch that is being committed.
+        self.committed = 0  # The number of the last committed batch.
+        self.required = False  # Whether anything waits for the open batch.
         self.failure = ""  # Why the last commit failed, until one succeeds.
 
     @property
@@ -63,7 +71,7 @@ class Journal:
         self._changes[key] = None
 
     def touch(self, saver: Saver) -> None:
-        """Has something save itself when the batch is sealed: once, however often it changes until then."""
+        """Calls `saver.save` when the batch is sealed: once, however often it is touched until then."""
         self._touched[saver] = None
 
     def require(self) -> int:
@@ -72,6 +80,7 @@ class Journal:
         return self._open
 
     def seal(self) -> Batch:
+        """Closes the open batch and returns it, to be committed. Then call `confirm` or `retract`."""
         while self._touched:
             savers, self._touched = self._touched, {}
             for saver in savers:
@@ -88,7 +97,7 @@ class Journal:
         self.failure = ""
 
     def retract(self, batch: Batch, failure: str) -> None:
-        """Takes back a batch that could not be written. Its changes go with the next."""
+        """Takes back a batch that could not be written. Its changes join the next batch."""
         self.sealed = None
         self._changes = batch.changes | self._changes
         self.required = True

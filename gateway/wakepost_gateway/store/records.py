@@ -1,4 +1,4 @@
-"""What the broker keeps on disk. Each record is a MessagePack array, under the key in its docstring.
+"""The records that the broker stores. Each record is a MessagePack array, under the key in its docstring.
 
 A field may be added at the end with a default. Any other change needs a new `database.FORMAT` and a migration.
 Times are on the gateway's own clock.
@@ -17,15 +17,15 @@ DeliveryRecord = tuple[int, int, int, bool, bytes, str]
 
 
 class MissingRecordError(LookupError):
-    """One record names another that is not there: the store is damaged."""
+    """One record refers to another that does not exist, so the store is damaged."""
 
 
 class Record(Struct, array_like=True, gc=False):
-    pass
+    """The base of all records. Fields are stored by position, so their names may change freely."""
 
 
 class ClockRecord(Record):
-    """`clock`"""
+    """`clock`. The readings of the gateway's and the host's clocks at the last commit: see `runtime/clock.py`."""
 
     boot_id: str
     monotonic: float
@@ -35,17 +35,19 @@ class ClockRecord(Record):
 
 
 class QueueRecord(Record):
-    """`queue/NAME`. Its pages are `page/NAME/FIRST POSITION`, and name messages in `segment/NUMBER`."""
+    """`queue/NAME`. Its pages are `page/NAME/FIRST POSITION`, and refer to messages in `segment/NUMBER`."""
 
-    first_page: int
+    first_page: int  # The position at which the oldest stored page starts.
     taken: int
     tail: int
     size: int
-    open: list[int]
-    released: list[int]
+    open: list[int]  # The positions of the deliveries that are taken but not settled.
+    released: list[int]  # Those of them that have reached the PUBREL step of QoS 2.
 
 
 class WillRecord(Record):
+    """Part of a `SessionRecord`."""
+
     message: MessageRecord
     delay_s: int
     expiry_s: int
@@ -70,7 +72,7 @@ class SubscriptionRecord(Record):
     topic_filter: str
     options: int
     identifier: int
-    replaying: bool
+    replaying: bool  # Whether the retained messages that match it are still being sent.
 
 
 class CommandRecord(Record):
@@ -85,7 +87,7 @@ class CommandRecord(Record):
 
 
 class GrantRecord(Record):
-    """`grants/DEVICE` holds a list of these."""
+    """`grants/DEVICE` holds a list of these: the response topics that the device may publish to for now."""
 
     topic: str
     to_cloud: bool
@@ -93,6 +95,8 @@ class GrantRecord(Record):
 
 
 class Codec(Generic[R]):
+    """Encodes and decodes one type of record."""
+
     def __init__(self, kind: type[R]) -> None:
         self._decoder = msgpack.Decoder(kind)
 
@@ -100,7 +104,7 @@ class Codec(Generic[R]):
         return msgpack.encode(record)
 
     def decode(self, data: bytes | None) -> R:
-        """A record that is missing is as damaged as one that is garbled: both raise `msgspec.DecodeError`."""
+        """Raises `msgspec.DecodeError` if the record is corrupt, or missing (None)."""
         return self._decoder.decode(data or b"")
 
 

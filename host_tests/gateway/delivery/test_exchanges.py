@@ -1,4 +1,4 @@
-"""QoS 1 and 2 packet by packet (sections 4.3, 4.4, 4.6 and 4.9), and the rule of commit, then send."""
+"""QoS 1 and 2 packet by packet (sections 4.3, 4.4, 4.6 and 4.9), and output that waits for its commit."""
 
 import pytest
 
@@ -20,32 +20,32 @@ from wakepost_gateway.mqtt.packets import (
 )
 
 
-def window(size):
+def receive_maximum(size):
     return [(props.RECEIVE_MAXIMUM, size)]
 
 
-def summary(client):
+def kinds_and_ids(client):
     return [(packet.kind, packet.packet_id) for packet in client.take()]
 
 
-def test_a_repeated_qos_2_message_is_answered_but_passed_on_once_until_released(rig):
-    watcher, client = rig.subscriber("t"), rig.connect("a")
+def test_a_repeated_qos_2_message_is_acknowledged_but_forwarded_once_until_released(rig):
+    subscriber, client = rig.subscriber("t"), rig.connect("a")
     client.send(publish_packet("t", b"1", 2, 5), publish_packet("t", b"1", 2, 5, duplicate=True))
     client.send(Ack(PUBREL, 5), publish_packet("t", b"2", 2, 5))
-    assert summary(client) == [(PUBREC, 5), (PUBREC, 5), (PUBCOMP, 5), (PUBREC, 5)]
-    assert watcher.payloads() == [b"1", b"2"]
+    assert kinds_and_ids(client) == [(PUBREC, 5), (PUBREC, 5), (PUBCOMP, 5), (PUBREC, 5)]
+    assert subscriber.payloads() == [b"1", b"2"]
 
 
 def test_a_refused_qos_2_message_frees_its_identifier(rig):
-    watcher, client = rig.subscriber("t"), rig.connect("a")
+    subscriber, client = rig.subscriber("t"), rig.connect("a")
     client.send(publish_packet("$SYS/t", qos=2), publish_packet("t", qos=2))
-    assert watcher.payloads() == [b"x"]
+    assert subscriber.payloads() == [b"x"]
 
 
-def test_a_repeated_qos_1_message_is_new_and_its_dup_flag_is_not_passed_on(rig):
-    watcher = rig.subscriber("t")
+def test_a_repeated_qos_1_message_is_new_and_its_dup_flag_is_not_forwarded(rig):
+    subscriber = rig.subscriber("t")
     rig.connect("a").send(publish_packet("t"), publish_packet("t", duplicate=True))
-    assert [each.duplicate for each in watcher.receive()] == [False, False]
+    assert [each.duplicate for each in subscriber.receive()] == [False, False]
 
 
 def test_an_unknown_identifier_is_answered_where_the_standard_has_an_answer(rig):
@@ -65,8 +65,8 @@ def test_the_wrong_acknowledgement_is_a_protocol_error_and_settles_nothing(rig, 
 
 
 @pytest.mark.parametrize(("qos", "answer"), [(1, PUBACK), (2, PUBREC)])
-def test_a_message_that_the_client_refuses_is_finished_with(rig, qos, answer):
-    client = rig.subscriber("t", 2, "a", expiry_s=60, properties=window(1))
+def test_a_message_that_the_client_refuses_is_not_sent_again(rig, qos, answer):
+    client = rig.subscriber("t", 2, "a", expiry_s=60, properties=receive_maximum(1))
     rig.publish("t", b"refused", qos)
     rig.publish("t", b"next", qos)
     client.send(Ack(answer, client.take()[0].packet_id, 0x80))
@@ -75,25 +75,25 @@ def test_a_message_that_the_client_refuses_is_finished_with(rig, qos, answer):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_what_is_unfinished_is_resent_on_reconnecting_and_only_then(rig, version, restart):
+def test_unacknowledged_packets_are_resent_on_reconnecting_and_only_then(rig, version, restart):
     client = rig.subscriber("t", 2, "a", version=version, expiry_s=6000)
     for qos in (2, 1, 1, 2):
         rig.publish("t", qos=qos)
     ids = [each.packet_id for each in client.take()]
     client.send(Ack(PUBREC, ids[0]), Ack(PUBACK, ids[2]))
     rig.wait(1000)
-    assert summary(client) == [(PUBREL, ids[0])]
+    assert kinds_and_ids(client) == [(PUBREL, ids[0])]
     client.drop()
     rig.publish("t", b"new")
     if restart:
         rig.crash()
     client = rig.connect("a", version, expiry_s=6000)
     assert [each.duplicate for each in client.inbox[1:]] == [True, True, False]
-    assert summary(client)[:3] == [(PUBREL, ids[0]), (PUBLISH, ids[1]), (PUBLISH, ids[3])]
+    assert kinds_and_ids(client)[:3] == [(PUBREL, ids[0]), (PUBLISH, ids[1]), (PUBLISH, ids[3])]
 
 
 def test_the_clients_receive_maximum_holds_back_only_qos_1_and_2(rig):
-    client = rig.subscriber("t", properties=window(2))
+    client = rig.subscriber("t", properties=receive_maximum(2))
     for qos in (2, 1, 1, 1, 0):
         rig.publish("t", qos=qos)
     sent = client.take()
@@ -105,10 +105,10 @@ def test_the_clients_receive_maximum_holds_back_only_qos_1_and_2(rig):
 
 
 def test_resends_obey_a_smaller_receive_maximum(rig):
-    rig.subscriber("t", 1, "a", expiry_s=60, properties=window(10))
+    rig.subscriber("t", 1, "a", expiry_s=60, properties=receive_maximum(10))
     payloads = [b"%d" % number for number in range(12)]
     rig.connect("b").flood("t", payloads)
-    client = rig.connect("a", expiry_s=60, properties=window(2))
+    client = rig.connect("a", expiry_s=60, properties=receive_maximum(2))
     assert len(client.inbox) == 2
     assert client.payloads() == payloads
 
@@ -137,7 +137,7 @@ def test_identifiers_wrap_round_but_never_onto_one_that_is_in_use(rig):
     ],
     ids=["queued", "retained", "command", "QoS 2", "PUBREL", "SUBSCRIBE"],
 )
-def test_a_promise_waits_for_a_synced_commit(rig, request_, answer):
+def test_an_acknowledgement_of_durable_state_waits_for_a_synced_commit(rig, request_, answer):
     rig.subscriber("queued", expiry_s=60).disconnect()
     client = rig.connect("a", expiry_s=60)
     rig.disk = "stalled"
@@ -153,12 +153,12 @@ def test_a_promise_waits_for_a_synced_commit(rig, request_, answer):
 def test_traffic_that_touches_no_durable_state_does_not_wait_for_the_disk(rig):
     rig.disk = "stalled"
     assert rig.connect("durable", expiry_s=60).connack is None
-    watcher = rig.subscriber("t")
+    subscriber = rig.subscriber("t")
     assert [rig.publish("t", qos=qos).reason for qos in (1, 2)] == [0, 0]
-    assert len(watcher.receive()) == 2
+    assert len(subscriber.receive()) == 2
 
 
-def test_all_that_arrives_during_a_commit_shares_the_next():
+def test_all_that_arrives_during_a_commit_shares_the_next_commit():
     rig = Rig()
     rig.subscriber("t", expiry_s=60).disconnect()
     senders = [rig.connect(f"sender {number}") for number in range(50)]
@@ -167,22 +167,22 @@ def test_all_that_arrives_during_a_commit_shares_the_next():
         sender.publish("t")
     rig.disk = "ok"
     rig.settle()
-    assert all(summary(sender) == [(PUBACK, 1)] for sender in senders)
+    assert all(kinds_and_ids(sender) == [(PUBACK, 1)] for sender in senders)
     assert len(rig.commits) - before == 2
 
 
-def test_a_qos_2_message_is_not_passed_on_while_a_crash_could_make_its_sender_repeat_it(rig):
-    watcher, sender = rig.subscriber("t"), rig.connect("a", expiry_s=60)
+def test_a_qos_2_message_is_not_forwarded_while_a_crash_could_make_its_sender_repeat_it(rig):
+    subscriber, sender = rig.subscriber("t"), rig.connect("a", expiry_s=60)
     rig.disk = "stalled"
     sender.publish("t", qos=2)
-    assert watcher.inbox == []
+    assert subscriber.inbox == []
     rig.disk = "ok"
     rig.settle()
-    assert watcher.payloads() == [b"x"]
+    assert subscriber.payloads() == [b"x"]
 
 
 def test_each_step_of_sending_at_qos_2_is_on_disk_before_the_client_sees_it(rig):
-    client = rig.subscriber("t", 2, "a", expiry_s=60, properties=window(1))
+    client = rig.subscriber("t", 2, "a", expiry_s=60, properties=receive_maximum(1))
     rig.publish("t", qos=1)
     rig.publish("t", qos=2)
     for answer, step in [(PUBACK, PUBLISH), (PUBREC, PUBREL)]:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from host_tests.support.gateway.rig import Machine
+from wakepost_gateway.delivery.log import PENDING_DELETES, REFCOUNTS
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.services import Services
@@ -59,7 +60,7 @@ class Queues(RuleBasedStateMachine):
             model.open[model.waiting.pop(0)] = False
 
     @rule(name=NAME, first=st.integers(0, 2), count=st.integers(1, 5), only_release=st.booleans())
-    def answer(self, name, first, count, only_release):
+    def acknowledge(self, name, first, count, only_release):
         queue, model = self.queues[name], self.models[name]
         for delivery in list(queue.open.values())[first : first + count]:
             if only_release:
@@ -70,13 +71,13 @@ class Queues(RuleBasedStateMachine):
                 del model.open[delivery.message.topic]
 
     @rule(name=NAME)
-    def begin_again(self, name):
+    def discard_and_recreate(self, name):
         self.queues[name].discard()
         self.queues[name], self.models[name] = self.log.queue(name), Model()
 
     @rule()
     def run_timers(self):
-        """Which is when the pages of a discarded queue are freed."""
+        """Timers free the pages of discarded queues."""
         self.machine.pass_time(1)
         self.services.clock.advance()
         self.services.timers.run(self.services.clock.now)
@@ -89,7 +90,7 @@ class Queues(RuleBasedStateMachine):
 
     @precondition(lambda self: self.journal.sealed is not None)
     @rule()
-    def fail(self):
+    def fail_commit(self):
         self.journal.retract(self.journal.sealed, "full")
 
     @rule(fold=st.booleans())
@@ -103,7 +104,7 @@ class Queues(RuleBasedStateMachine):
             self.database.fold()
 
     @invariant()
-    def each_queue_is_as_its_model(self):
+    def each_queue_matches_its_model(self):
         for name, queue in self.queues.items():
             assert queue.waiting == len(self.models[name].waiting)
             found = [(each.message.topic, each.released) for each in queue.open.values()]
@@ -116,13 +117,13 @@ class Queues(RuleBasedStateMachine):
         self.crash()
         for name in NAMES:
             self.take(name, self.serial)
-            self.answer(name, 0, self.serial, False)
+            self.acknowledge(name, 0, self.serial, False)
             assert self.queues[name].size == 0
         self.run_timers()
         self.commit(False)
         assert [
             key
-            for prefix in ("page/", "segment/", "holders/", "ruins/")
+            for prefix in ("page/", "segment/", REFCOUNTS, PENDING_DELETES)
             for key, _ in self.database.scan(prefix)
         ] == []
 

@@ -16,7 +16,7 @@ from wakepost_gateway.mqtt.packets import V5, V311, Message, Publish
 from wakepost_gateway.mqtt.properties import Properties
 from wakepost_gateway.mqtt.reasons import ProtocolError
 
-QOS, FLAG, U16, U32 = (st.integers(0, most) for most in (2, 1, 2**16 - 1, 2**32 - 1))
+QOS, FLAG, U16, U32 = (st.integers(0, maximum) for maximum in (2, 1, 2**16 - 1, 2**32 - 1))
 PACKET_ID, VARINT = st.integers(1, 2**16 - 1), st.integers(1, 2**28 - 1)
 TEXT = st.text("a/+#$ ñ€\ufeff𪛔", max_size=6)
 TOPIC = st.text("a/$ ñ€\ufeff𪛔", min_size=1, max_size=6)
@@ -28,7 +28,7 @@ MESSAGE_PROPERTIES = {
     props.RESPONSE_TOPIC: TOPIC,
     props.CORRELATION_DATA: BINARY,
 }
-TERMS = {
+CONNECTION_PROPERTIES = {
     props.SESSION_EXPIRY: U32,
     props.RECEIVE_MAXIMUM: PACKET_ID,
     props.MAXIMUM_PACKET_SIZE: VARINT,
@@ -36,17 +36,17 @@ TERMS = {
     props.AUTHENTICATION_METHOD: TEXT,
     props.AUTHENTICATION_DATA: BINARY,
 }
-FAREWELL = {props.REASON_STRING: TEXT, props.SERVER_REFERENCE: TEXT, props.SESSION_EXPIRY: U32}
+DISCONNECT_PROPERTIES = {props.REASON_STRING: TEXT, props.SERVER_REFERENCE: TEXT, props.SESSION_EXPIRY: U32}
 
 
 def packets_of(version):
-    def in_5(strategy, otherwise):
+    def if_v5(strategy, otherwise):
         return strategy if version == V5 else st.just(otherwise)
 
     def properties(choices):
         once = st.fixed_dictionaries({}, optional=choices).map(lambda chosen: list(chosen.items()))
         user = st.lists(st.tuples(st.just(props.USER_PROPERTY), st.tuples(TEXT, TEXT)), max_size=2)
-        return in_5(st.builds(list.__add__, user, once), []).map(Properties)
+        return if_v5(st.builds(list.__add__, user, once), []).map(Properties)
 
     def publish(message, packet_id, duplicate, expiry_s, alias, identifiers):
         packet = Publish(message, message.qos, message.retain, packet_id if message.qos else 0)
@@ -61,67 +61,71 @@ def packets_of(version):
 
     flag, expiry, reason = (
         st.booleans(),
-        in_5(U32 | st.just(-1), -1),
-        in_5(st.sampled_from([0, 0x80, 0x97]), 0),
+        if_v5(U32 | st.just(-1), -1),
+        if_v5(st.sampled_from([0, 0x80, 0x97]), 0),
     )
     message = st.builds(
         Message, TOPIC, BINARY, QOS, flag, properties(MESSAGE_PROPERTIES).map(Properties.encode)
     )
-    will = st.none() | st.builds(packets.Will, message, in_5(U32, 0), expiry)
+    will = st.none() | st.builds(packets.Will, message, if_v5(U32, 0), expiry)
     name = st.none() | TEXT if version == V5 else TEXT
-    asked = properties(TERMS | {props.REQUEST_PROBLEM_INFORMATION: FLAG})
-    told = properties(TERMS | FAREWELL | {props.MAXIMUM_QOS: FLAG, props.SERVER_KEEP_ALIVE: U16})
-    options = st.tuples(TEXT, QOS, in_5(flag, False), in_5(flag, False), in_5(QOS, 0))
-    granted, detail = st.lists(st.sampled_from([0, 1, 2, 0x80]), min_size=1), in_5(TEXT, "")
+    connect_properties = properties(CONNECTION_PROPERTIES | {props.REQUEST_PROBLEM_INFORMATION: FLAG})
+    connack_properties = properties(
+        CONNECTION_PROPERTIES
+        | DISCONNECT_PROPERTIES
+        | {props.MAXIMUM_QOS: FLAG, props.SERVER_KEEP_ALIVE: U16}
+    )
+    options = st.tuples(TEXT, QOS, if_v5(flag, False), if_v5(flag, False), if_v5(QOS, 0))
+    granted, detail = st.lists(st.sampled_from([0, 1, 2, 0x80]), min_size=1), if_v5(TEXT, "")
     return st.one_of(
-        st.builds(packets.Connect, TEXT, flag, U16, asked, will, name, st.none() | BINARY),
-        st.builds(packets.Connack, st.sampled_from(packets.RETURN_CODES), flag, told),
+        st.builds(packets.Connect, TEXT, flag, U16, connect_properties, will, name, st.none() | BINARY),
+        st.builds(packets.Connack, st.sampled_from(packets.RETURN_CODES), flag, connack_properties),
         st.builds(
-            publish, message, PACKET_ID, flag, expiry, in_5(U16, 0), in_5(st.lists(VARINT, max_size=2), [])
+            publish, message, PACKET_ID, flag, expiry, if_v5(U16, 0), if_v5(st.lists(VARINT, max_size=2), [])
         ),
         st.builds(packets.Ack, st.integers(packets.PUBACK, packets.PUBCOMP), PACKET_ID, reason, detail),
-        st.builds(subscribe, PACKET_ID, st.lists(options, min_size=1, max_size=3), in_5(VARINT, 0)),
+        st.builds(subscribe, PACKET_ID, st.lists(options, min_size=1, max_size=3), if_v5(VARINT, 0)),
         st.builds(packets.Unsubscribe, PACKET_ID, st.lists(TEXT, min_size=1, max_size=3)),
         st.builds(packets.Suback, st.just(packets.SUBACK), PACKET_ID, granted, detail),
-        st.builds(packets.Suback, st.just(packets.UNSUBACK), PACKET_ID, in_5(granted, []), detail),
+        st.builds(packets.Suback, st.just(packets.UNSUBACK), PACKET_ID, if_v5(granted, []), detail),
         st.builds(packets.Packet, st.sampled_from([packets.PINGREQ, packets.PINGRESP])),
-        st.builds(packets.Disconnect, reason, properties(FAREWELL)),
+        st.builds(packets.Disconnect, reason, properties(DISCONNECT_PROPERTIES)),
     )
 
 
 def streams_of(version):
-    """A version, the version to tell the decoder, and packets of which only the first may be a CONNECT."""
+    """Draws a protocol version, the decoder's initial version, and packets. Only the first may be a CONNECT."""
 
     def stream(drawn):
-        kept = [drawn[0], *[packet for packet in drawn[1:] if packet.kind != packets.CONNECT]]
-        return version, 0 if drawn[0].kind == packets.CONNECT else version, kept
+        sent = [drawn[0], *[packet for packet in drawn[1:] if packet.kind != packets.CONNECT]]
+        return version, 0 if drawn[0].kind == packets.CONNECT else version, sent
 
     return st.lists(packets_of(version), min_size=1, max_size=4).map(stream)
 
 
 STREAMS = streams_of(V5) | streams_of(V311)
-PLACES = st.integers(0, 10_000)
+OFFSETS = st.integers(0, 10_000)
 
 
-@given(STREAMS, st.lists(PLACES, max_size=5))
+@given(STREAMS, st.lists(OFFSETS, max_size=5))
 @settings(max_examples=300)
-def test_packets_come_back_as_they_went_however_the_stream_is_split(stream, cuts):
-    version, told, sent = stream
+def test_packets_round_trip_however_the_stream_is_split(stream, cuts):
+    version, initial_version, sent = stream
     data = b"".join(encode(packet, version) for packet in sent)
     for ends in (sorted(cut % len(data) for cut in cuts), range(len(data))):
         reads = [data[start:end] for start, end in pairwise([0, *ends, len(data)])]
-        assert contents(decode_all(Decoder(told), reads)) == contents(sent)
+        assert contents(decode_all(Decoder(initial_version), reads)) == contents(sent)
 
 
-@given(STREAMS, st.lists(st.tuples(PLACES, st.integers(0, 255)), min_size=1, max_size=3))
+@given(STREAMS, st.lists(st.tuples(OFFSETS, st.integers(0, 255)), min_size=1, max_size=3))
 @settings(max_examples=200)
 def test_damaged_packets_raise_nothing_but_protocol_errors(stream, damage):
-    version, told, sent = stream
+    version, initial_version, sent = stream
     data = bytearray(b"".join(encode(packet, version) for packet in sent))
-    for place, byte in damage:
-        data[place % len(data)] = byte
+    for offset, byte in damage:
+        data[offset % len(data)] = byte
     with suppress(ProtocolError):
-        assert len(decode_all(Decoder(told), [bytes(data)])) <= len(data) // 2
+        assert len(decode_all(Decoder(initial_version), [bytes(data)])) <= len(data) // 2
 
 
 @given(st.sampled_from([0, V311, V5]), st.integers(0, 255), st.binary(max_size=40))

@@ -12,13 +12,13 @@ from wakepost_gateway.mqtt.topics import check_filter, matches
 from wakepost_gateway.mqtt.tree import TopicTree
 
 
-def joined(levels, deepest):
-    paths = ("/".join(path) for depth in range(deepest) for path in product(levels, repeat=depth + 1))
+def all_paths(levels, max_depth):
+    paths = ("/".join(path) for depth in range(max_depth) for path in product(levels, repeat=depth + 1))
     return [path for path in paths if path]
 
 
-TOPICS = joined(["a", "b", "", "$c"], 4)
-FILTERS = [each for each in joined(["a", "", "$c", "+", "#"], 3) if "#" not in each[:-1]]
+TOPICS = all_paths(["a", "b", "", "$c"], 4)
+FILTERS = [each for each in all_paths(["a", "", "$c", "+", "#"], 3) if "#" not in each[:-1]]
 
 
 def model(topic_filter, topic):
@@ -50,9 +50,9 @@ def test_every_short_filter_matches_what_the_model_does():
 
 
 def test_a_filter_covers_another_only_if_it_matches_all_that_the_other_does():
-    """Access rules rest on this."""
-    for allowed, asked in product(FILTERS, repeat=2):
-        assert not matches(allowed, asked) or MATCHED[asked] <= MATCHED[allowed], (allowed, asked)
+    """Access control relies on this."""
+    for allowed, requested in product(FILTERS, repeat=2):
+        assert not matches(allowed, requested) or MATCHED[requested] <= MATCHED[allowed], (allowed, requested)
     assert all(matches(each, each) for each in FILTERS)
 
 
@@ -69,7 +69,7 @@ def test_a_filter_is_valid_exactly_when_its_wildcards_stand_alone_and_any_hash_i
 
 
 def toggled(keys):
-    """A tree in which each key was set, removed if it came again, and so on; and the keys that are left."""
+    """Sets each key that is absent and removes each that is present. Returns the tree, and the keys left in it."""
     tree, present = TopicTree(), set()
     for key in keys:
         tree.remove(key) if key in present else tree.set(key, key)

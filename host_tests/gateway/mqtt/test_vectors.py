@@ -1,4 +1,4 @@
-"""The packets that were worked out from the standard, which the firmware's codec is held to as well."""
+"""The codec against test vectors derived from the standard. The firmware's codec is tested on the same ones."""
 
 import pytest
 from librt.strings import BytesWriter
@@ -14,15 +14,23 @@ from wakepost_gateway.mqtt.packets import V5, Ack, Connack, Disconnect, Packet, 
 from wakepost_gateway.mqtt.properties import Properties
 from wakepost_gateway.mqtt.wire import Reader, write_varint
 
-TERMS = Properties([(props.SESSION_EXPIRY, 10), (props.RECEIVE_MAXIMUM, 2), (props.MAXIMUM_PACKET_SIZE, 256)])
-ABOUT = [(props.RESPONSE_TOPIC, "r"), (props.CORRELATION_DATA, b"\0\xff"), (props.USER_PROPERTY, ("k", "v"))]
-MEANINGS = {
-    "CONNECT": packets.Connect("d1", True, 10, TERMS, will_of("w", b"x", 1, True, delay_s=30), "u", b"p"),
+CONNECT_PROPERTIES = Properties(
+    [(props.SESSION_EXPIRY, 10), (props.RECEIVE_MAXIMUM, 2), (props.MAXIMUM_PACKET_SIZE, 256)]
+)
+MESSAGE_PROPERTIES = [
+    (props.RESPONSE_TOPIC, "r"),
+    (props.CORRELATION_DATA, b"\0\xff"),
+    (props.USER_PROPERTY, ("k", "v")),
+]
+PACKETS = {
+    "CONNECT": packets.Connect(
+        "d1", True, 10, CONNECT_PROPERTIES, will_of("w", b"x", 1, True, delay_s=30), "u", b"p"
+    ),
     "CONNACK": Connack(0),
     "CONNACK_SESSION_PRESENT": Connack(0, True),
     "CONNACK_REFUSED": Connack(0x86, False, Properties([(props.REASON_STRING, "no")])),
     "PUBLISH_UTF8": publish_packet("a/ñ", "21°".encode()),
-    "PUBLISH_PROPERTIES": publish_packet("a", qos=2, retain=True, properties=ABOUT, expiry_s=60),
+    "PUBLISH_PROPERTIES": publish_packet("a", qos=2, retain=True, properties=MESSAGE_PROPERTIES, expiry_s=60),
     "PUBLISH_SETTING_ALIAS": publish_packet("tank/level", qos=0, alias=1),
     "PUBLISH_BY_ALIAS": publish_packet("", qos=0, alias=1),
     "PUBREC": Ack(packets.PUBREC, 1),
@@ -40,10 +48,10 @@ MEANINGS = {
 
 @pytest.mark.parametrize("name", [name for name, value in vars(vectors).items() if isinstance(value, bytes)])
 def test_each_vector_is_read_and_written(name):
-    data, meaning = getattr(vectors, name), MEANINGS[name]
-    assert contents(decode_all(Decoder(0 if name == "CONNECT" else V5), [data])) == contents([meaning])
-    # Beside a reason code we write the empty property length that DISCONNECT may leave out.
-    assert encode(meaning) == (b"\xe0\x02\x04\0" if name == "DISCONNECT_WITH_WILL" else data)
+    data, packet = getattr(vectors, name), PACKETS[name]
+    assert contents(decode_all(Decoder(0 if name == "CONNECT" else V5), [data])) == contents([packet])
+    # After a reason code the encoder writes a Property Length of 0, which the vector omits.
+    assert encode(packet) == (b"\xe0\x02\x04\0" if name == "DISCONNECT_WITH_WILL" else data)
 
 
 @pytest.mark.parametrize(("data", "reason"), vectors.PUBACKS)

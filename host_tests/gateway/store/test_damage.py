@@ -21,7 +21,7 @@ DAMAGE = {
 }
 
 
-def set_aside(data_dir):
+def damaged_files(data_dir):
     return [path.read_bytes() for path in data_dir.glob("wakepost.db.damaged-*")]
 
 
@@ -37,11 +37,11 @@ def test_the_gateway_starts_afresh_and_keeps_the_damaged_file(start_gateway, dam
 
     with Paho(gateway.start().url) as client:
         assert client.publish("t", retain=True) < 0x80
-    assert set_aside(database.parent) == [damaged]
+    assert damaged_files(database.parent) == [damaged]
     assert "ERROR alert: the database was damaged" in gateway.log and "Traceback" not in gateway.log
 
 
-def test_damage_deep_in_a_large_database_is_set_aside_once_it_shows(start_gateway):
+def test_damage_deep_in_a_large_database_is_set_aside_once_it_is_read(start_gateway):
     gateway = start_gateway()
     with Paho(gateway.url, "away", expiry_s=600) as away:
         away.subscribe("t")
@@ -77,37 +77,37 @@ def crashed(tmp_path_factory):
 
 
 def start(folder):
-    database, _, aside = DataFolder(folder).open(lambda database: Rig(database=database))
+    database, _, damaged_path = DataFolder(folder).open(lambda database: Rig(database=database))
     database.close()
-    return aside
+    return damaged_path
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_what_the_write_ahead_log_holds_is_not_lost_with_it(crashed, tmp_path, damage):
+def test_the_write_ahead_log_is_kept_with_the_damaged_database(crashed, tmp_path, damage):
     folder = shutil.copytree(crashed, tmp_path / "data")
     damaged = damage((folder / "wakepost.db").read_bytes())
     (folder / "wakepost.db").write_bytes(damaged)
     assert start(folder)
-    assert any(b"client 1 19" in data for data in set_aside(folder))
+    assert any(b"client 1 19" in data for data in damaged_files(folder))
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 3000), marks=pytest.mark.soak)])
 def test_no_bad_sector_stops_the_gateway_from_starting(crashed, tmp_path, seeds):
-    whole = shutil.copytree(crashed, tmp_path / "whole")
-    assert start(whole) is None
-    verdicts = []
+    intact = shutil.copytree(crashed, tmp_path / "whole")
+    assert start(intact) is None
+    damaged_paths = []
     for seed in seeds:
         print("seed", seed)
-        random, data = Random(seed), bytearray((whole / "wakepost.db").read_bytes())
+        random, data = Random(seed), bytearray((intact / "wakepost.db").read_bytes())
         length = random.choice([512, 4096])
-        place = random.randrange(0, len(data), length)
-        data[place : place + length] = random.choice([bytes, random.randbytes])(length)
+        offset = random.randrange(0, len(data), length)
+        data[offset : offset + length] = random.choice([bytes, random.randbytes])(length)
         (folder := tmp_path / "data").mkdir()
         (folder / "wakepost.db").write_bytes(data)
-        verdicts.append(start(folder))
+        damaged_paths.append(start(folder))
         shutil.rmtree(folder)
-    assert any(verdicts)
+    assert any(damaged_paths)
 
 
 def test_a_database_from_a_later_version_is_left_alone(start_gateway):

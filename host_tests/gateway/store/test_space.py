@@ -1,4 +1,4 @@
-"""Backlogs live on disk, once, and give their space back."""
+"""Queued messages are stored on disk and not in memory, are stored once, and free their space when they go."""
 
 import tracemalloc
 
@@ -21,11 +21,11 @@ def size_of(folder):
     return sum(path.stat().st_size for path in folder.iterdir())
 
 
-def fill(rig, topic, count, size, a_write=1000):
+def fill(rig, topic, count, size, per_write=1000):
     sender = rig.connect("sender")
-    for start in range(0, count, a_write):
-        payloads = [(b"%d" % number).ljust(size) for number in range(start, start + a_write)]
-        assert sender.flood(topic, payloads) == [0] * a_write
+    for start in range(0, count, per_write):
+        payloads = [(b"%d" % number).ljust(size) for number in range(start, start + per_write)]
+        assert sender.flood(topic, payloads) == [0] * per_write
         rig.commits.clear()
 
 
@@ -52,7 +52,7 @@ def test_a_message_is_written_once_however_many_wait_for_it(rig, tmp_path):
 
 
 @pytest.mark.parametrize("how", ["delivered", "clean start", "session expired", "messages expired"])
-def test_space_is_given_back(rig, tmp_path, how):
+def test_disk_space_is_freed(rig, tmp_path, how):
     rig.subscriber("t", 1, "away", expiry_s=600).disconnect()
     sender = rig.connect("sender")
     for _ in range(60):
@@ -77,7 +77,7 @@ def test_a_long_backlog_is_freed_even_if_crashes_and_a_new_session_come_between(
     assert rig.connect("away", expiry_s=600).payloads() == [b"1", b"2"]
 
 
-def test_one_sleepy_subscriber_does_not_pin_everyone_elses_traffic(rig, tmp_path):
+def test_one_offline_subscriber_does_not_keep_other_messages_on_disk(rig, tmp_path):
     rig.subscriber("rare", 1, "away", expiry_s=600).disconnect()
     reader, sender = rig.subscriber("busy", 1, expiry_s=600), rig.connect("sender")
     for _ in range(60):

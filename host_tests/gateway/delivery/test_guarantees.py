@@ -1,4 +1,4 @@
-"""The QoS machine, end to end: two correct clients, and a disconnect, crash or disk fault at every step."""
+"""The guarantees of QoS 1 and 2 between two correct clients, with a disconnect, crash or disk fault at every step."""
 
 from random import Random
 
@@ -15,8 +15,8 @@ ROUTES = {"plain": ("t", "t"), "shared": ("t", "$share/group/t"), "command": (CO
 RECEIVE_MAXIMUM = 2
 
 
-class Party:
-    """A peer on the rig, which reads or writes one packet a step."""
+class SteppedClient:
+    """A correct MQTT client that reads or writes one packet at each `step`."""
 
     def __init__(self, rig, name, version):
         self.rig, self.name, self.version = rig, name, version
@@ -26,8 +26,8 @@ class Party:
     def reconnect(self):
         self.peer.forget_connection()
         self.client = self.rig.open(self.version)
-        terms = Properties([(props.SESSION_EXPIRY, 10**6), (props.RECEIVE_MAXIMUM, RECEIVE_MAXIMUM)])
-        self.client.send(Connect(self.name, clean_start=False, properties=terms))
+        limits = Properties([(props.SESSION_EXPIRY, 10**6), (props.RECEIVE_MAXIMUM, RECEIVE_MAXIMUM)])
+        self.client.send(Connect(self.name, clean_start=False, properties=limits))
 
     def step(self):
         if self.client.inbox:
@@ -41,18 +41,22 @@ class Party:
         return True
 
 
-class World:
+class Scenario:
+    """A gateway between a sender and a receiver, and the faults that can be injected."""
+
     def __init__(self, route, version):
         self.rig = Rig()
-        self.sender, self.receiver = (Party(self.rig, name, version) for name in ("sender", "receiver"))
+        self.sender, self.receiver = (
+            SteppedClient(self.rig, name, version) for name in ("sender", "receiver")
+        )
         self.topic, topic_filter = ROUTES[route]
         self.receiver.client.subscribe(topic_filter, 2)
-        self.posted = {}
+        self.published = {}
         self.take_over()
 
-    def post(self, qos):
-        payload = b"%04d" % len(self.posted)
-        self.posted[payload] = qos
+    def publish(self, qos):
+        payload = b"%04d" % len(self.published)
+        self.published[payload] = qos
         self.sender.peer.publish(self.topic, payload, qos)
 
     def step(self):
@@ -78,7 +82,7 @@ class World:
         self.rig.cut_power()
         self.take_over()
 
-    def crash_before_hearing_of_a_commit(self):
+    def crash_before_a_commit_is_confirmed(self):
         self.rig.disk = "stalled"
         self.step()
         if batch := self.rig.core.services.journal.sealed:
@@ -97,33 +101,34 @@ class World:
         self.rig.disk = "full"
         for _ in range(3):
             self.step()
-        self.heal()
+        self.restore_disk()
 
-    def heal(self):
+    def restore_disk(self):
         self.rig.disk = "ok"
         self.rig.wait(1.1)
 
     def check(self):
-        self.heal()
+        """Finishes all exchanges and checks the guarantees. Returns the QoS 1 payloads in order of arrival."""
+        self.restore_disk()
         while self.step():
             pass
         sender, arrived = self.sender.peer, self.receiver.peer.arrived
-        assert sender.finished and sender.accepted | sender.refused == set(self.posted)
+        assert sender.finished and sender.accepted | sender.refused == set(self.published)
         assert sender.accepted <= set(arrived)
-        once = [payload for payload in arrived if self.posted[payload] == 2]
-        assert once == sorted(each for each in sender.accepted if self.posted[each] == 2)
-        return [payload for payload in dict.fromkeys(arrived) if self.posted[payload] == 1]
+        exactly_once = [payload for payload in arrived if self.published[payload] == 2]
+        assert exactly_once == sorted(each for each in sender.accepted if self.published[each] == 2)
+        return [payload for payload in dict.fromkeys(arrived) if self.published[payload] == 1]
 
 
 FAULTS = [
-    World.take_over,
-    World.drop_sender,
-    World.drop_receiver,
-    World.crash,
-    World.cut_power,
-    World.crash_before_hearing_of_a_commit,
-    World.crash_during_a_commit,
-    World.fill_disk,
+    Scenario.take_over,
+    Scenario.drop_sender,
+    Scenario.drop_receiver,
+    Scenario.crash,
+    Scenario.cut_power,
+    Scenario.crash_before_a_commit_is_confirmed,
+    Scenario.crash_during_a_commit,
+    Scenario.fill_disk,
 ]
 
 
@@ -131,12 +136,12 @@ FAULTS = [
 @pytest.mark.parametrize(("route", "version"), [("plain", V311), *[(route, V5) for route in ROUTES]])
 def test_a_fault_at_any_one_step_loses_nothing_and_repeats_no_qos_2(route, version, fault):
     for steps in range(100):
-        world = World(route, version)
+        scenario = Scenario(route, version)
         for qos in (2, 1, 2):
-            world.post(qos)
-        unfinished = all(world.step() for _ in range(steps))
-        fault(world)
-        world.check()
+            scenario.publish(qos)
+        unfinished = all(scenario.step() for _ in range(steps))
+        fault(scenario)
+        scenario.check()
         if not unfinished:
             break
     assert 20 < steps < 99
@@ -149,17 +154,17 @@ def test_any_run_of_faults_loses_nothing_repeats_no_qos_2_and_keeps_the_order(ro
     for seed in seeds:
         print("seed", seed)
         random = Random(seed)
-        world = World(route, random.choice([V5, V311]))
+        scenario = Scenario(route, random.choice([V5, V311]))
         for _ in range(200):
             roll = random.random()
             if roll < 0.08:
-                world.post(random.choice([1, 2]))
+                scenario.publish(random.choice([1, 2]))
             elif roll < 0.13:
-                random.choice(FAULTS)(world)
+                random.choice(FAULTS)(scenario)
             elif roll < 0.16:
-                world.rig.disk = random.choice(["ok", "ok", "stalled", "full"])
-                world.rig.wait(0.5)
+                scenario.rig.disk = random.choice(["ok", "ok", "stalled", "full"])
+                scenario.rig.wait(0.5)
             else:
-                random.choice([world.sender, world.receiver]).step()
-        at_least_once = world.check()
+                random.choice([scenario.sender, scenario.receiver]).step()
+        at_least_once = scenario.check()
         assert route == "shared" or at_least_once == sorted(at_least_once)
