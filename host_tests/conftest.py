@@ -9,7 +9,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def starter(tmp_path_factory, make_server):
+def server_factory(tmp_path_factory, make_server):
     """Yields a function that starts a server in a folder of its own, and kills them all afterwards."""
     servers = []
 
@@ -24,9 +24,9 @@ def starter(tmp_path_factory, make_server):
 
 @pytest.fixture
 def start_mosquitto(tmp_path_factory):
-    yield from starter(tmp_path_factory, mosquitto_server)
+    yield from server_factory(tmp_path_factory, mosquitto_server)
 
 
 @pytest.fixture
 def start_gateway(tmp_path_factory):
-    yield from starter(tmp_path_factory, gateway_server)
+    yield from server_factory(tmp_path_factory, gateway_server)

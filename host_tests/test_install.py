@@ -1,4 +1,4 @@
-"""Wakepost as users get it: built from the last commit, and installed far from the checkout."""
+"""Wakepost as users get it: built from the last commit, and installed outside the checkout."""
 
 import os
 import subprocess
@@ -26,7 +26,7 @@ def install(folder, requirement, **environment):
     return folder / "venv/bin/wakepost"
 
 
-def assert_does_the_main_job(wakepost, folder):
+def assert_demo_and_sim_run(wakepost, folder):
     assert "http://127.0.0.1" in run(wakepost, "demo", "--duration", "5s", cwd=folder)
     assert '"lost": 0' in run(wakepost, "sim", "--devices", "3", "--duration", "2h", "--json", cwd=folder)
 
@@ -43,7 +43,7 @@ def test_a_wheel_is_compiled_and_carries_the_firmware_and_the_boards(tmp_path, c
     wakepost = install(tmp_path, next(tmp_path.glob("*.whl")))
 
     assert "(compiled)" in run(wakepost, "--version", cwd=tmp_path)
-    assert_does_the_main_job(wakepost, tmp_path)
+    assert_demo_and_sim_run(wakepost, tmp_path)
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     assert list(packages.glob("wakepost_boards/*.toml"))
     assert list(packages.glob("wakepost_node/hw/*.py"))
@@ -54,10 +54,10 @@ def test_with_no_compiler_a_git_url_installs_and_runs_interpreted(tmp_path, clon
     wakepost = install(tmp_path, f"git+{clone.as_uri()}", CC="/no/such/compiler")
 
     assert "(interpreted)" in run(wakepost, "--version", cwd=tmp_path)
-    assert_does_the_main_job(wakepost, tmp_path)
+    assert_demo_and_sim_run(wakepost, tmp_path)
 
 
-def test_make_demo_runs_from_a_fresh_clone_and_an_edit_retires_the_build(clone):
+def test_make_demo_runs_from_a_fresh_clone_and_an_edit_disables_the_compiled_build(clone):
     program("cc")
     assert "http://127.0.0.1" in run(program("make"), "demo", "ARGS=--duration 5s", cwd=clone)
     assert "(compiled)" in run(".venv/bin/wakepost", "--version", cwd=clone)

@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and the README leads to every page."""
+"""Every link in the manual has a target, and the README links to every page."""
 
 import re
 from pathlib import Path
@@ -21,7 +21,7 @@ def links(page):
 
 
 def anchors(page):
-    """As GitHub makes them from headings."""
+    """The anchors that GitHub makes from the page's headings."""
     headings = re.findall(r"^#+ (.*)", prose(page), flags=re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 

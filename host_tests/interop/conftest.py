@@ -7,7 +7,7 @@ from wakepost_gateway.store.folder import DataFolder
 
 @pytest.fixture(scope="session")
 def gateway(tmp_path_factory):
-    """One for all these tests, with no anonymous listener. Each test keeps to names and topics of its own."""
+    """One gateway for all these tests, with no anonymous listener. Each test uses its own names and topics."""
     folder = tmp_path_factory.mktemp("interop")
     with DataFolder(folder / "data").edit_accounts() as accounts:
         wanted = accounts_of("certified", "umqtt", ayse=(["#", "$SYS/#"], ["#"]))

@@ -1,4 +1,4 @@
-"""mosquitto_pub, mosquitto_sub and mosquitto_rr."""
+"""The gateway with Mosquitto's clients: mosquitto_pub, mosquitto_sub and mosquitto_rr."""
 
 import subprocess
 

@@ -10,7 +10,7 @@ from host_tests.support.gateway.rig import SECRET, SITE
 from host_tests.support.gateway.transports import SCHEMES, client_certificate
 from wakepost_tools.provision.certificates import Authority
 
-everywhere = pytest.mark.parametrize("scheme", SCHEMES)
+on_every_transport = pytest.mark.parametrize("scheme", SCHEMES)
 in_both_versions = pytest.mark.parametrize("version", [5, 4], ids=["5", "3.1.1"])
 
 
@@ -22,7 +22,7 @@ def connect(gateway):
         )
 
 
-@everywhere
+@on_every_transport
 @in_both_versions
 def test_a_client_publishes_sleeps_resumes_and_leaves_a_will(connect, topic, scheme, version):
     other = connect()
@@ -41,17 +41,17 @@ def test_a_client_publishes_sleeps_resumes_and_leaves_a_will(connect, topic, sch
     client = connect(scheme, topic, version=version, expiry_s=60, will=(f"{topic}/up/will", b"gone", 1))
     assert client.session_present
     assert client.payloads() == [bytes(300_000)]
-    shut(client)
+    drop_connection(client)
     assert other.payloads() == [b"gone"]
 
 
-def shut(client):
+def drop_connection(client):
     """Ends the connection with no DISCONNECT, whatever paho has wrapped its socket in."""
     with socket.fromfd(client.client.socket().fileno(), socket.AF_INET, socket.SOCK_STREAM) as plain:
         plain.shutdown(socket.SHUT_RDWR)
 
 
-@everywhere
+@on_every_transport
 @in_both_versions
 def test_a_wrong_password_is_refused_with_its_reason(connect, scheme, version):
     assert connect(scheme, version=version, username="umqtt", password="wrong").reason == 0x86
@@ -76,8 +76,8 @@ def test_paho_reads_the_properties_that_it_wrote(connect, topic):
     assert (second.topic, second.payload) == (topic, b"by alias")
 
 
-@everywhere
-def test_a_takeover_is_explained(connect, topic, scheme):
+@on_every_transport
+def test_a_session_takeover_sends_its_reason_code(connect, topic, scheme):
     first = connect(scheme, topic)
     connect(client_id=topic)
     first.wait_until(lambda: first.disconnect_reason is not None)
@@ -100,15 +100,15 @@ def test_a_client_certificate_stands_in_for_a_password(gateway, connect, scheme)
     )
     assert device.publish(f"{SITE}/certified/telemetry") < 0x80
     assert device.publish(f"{SITE}/umqtt/telemetry") == 0x87
-    unknown = client_certificate(gateway.authority, "stranger")
-    assert connect(scheme, "stranger", username=None, certificate=unknown).reason == 0x87
+    unknown = client_certificate(gateway.authority, "unregistered")
+    assert connect(scheme, "unregistered", username=None, certificate=unknown).reason == 0x87
 
 
-def test_a_certificate_from_another_authority_of_the_same_name_gets_nowhere(connect, tmp_path):
-    impostor, reason = Authority(tmp_path), None
-    impostor.create("tests")
+def test_a_certificate_from_another_authority_of_the_same_name_is_rejected(connect, tmp_path):
+    other_authority, reason = Authority(tmp_path), None
+    other_authority.create("tests")
     with suppress(ssl.SSLError, ConnectionError):
         reason = connect(
-            "mqtts", "certified", username=None, certificate=client_certificate(impostor, "certified")
+            "mqtts", "certified", username=None, certificate=client_certificate(other_authority, "certified")
         ).reason
     assert reason is None

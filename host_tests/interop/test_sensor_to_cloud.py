@@ -46,14 +46,14 @@ def test_five_devices_report_to_mosquitto_and_a_late_subscriber_gets_their_state
     assert results["delivered"] == results["readings"] and has_no_gaps(readings(consumer))
     assert json.loads(consumer.messages[0].payload).keys() == {"seq", "time", "temperature", "humidity"}
 
-    with Paho(cloud.url) as latecomer:
-        latecomer.subscribe(f"{SITE}/+/state")
-        states = latecomer.receive(5)
+    with Paho(cloud.url) as late_subscriber:
+        late_subscriber.subscribe(f"{SITE}/+/state")
+        states = late_subscriber.receive(5)
     assert sorted(state.topic for state in states) == [f"{SITE}/{name}/state" for name in NAMES]
     assert all(state.retain and json.loads(state.payload)["interval_s"] == 1 for state in states)
 
 
-def test_a_command_for_a_sleeper_runs_once_at_its_next_wake_and_is_answered(cloud, gateway):
+def test_a_command_for_a_sleeping_device_runs_once_at_its_next_wake_and_is_answered(cloud, gateway):
     request = b'{"command":"set","output":"relay","value":true}'
     with (
         Paho(cloud.url) as operator,
@@ -91,7 +91,7 @@ def test_nothing_acknowledged_is_missing_after_an_outage_and_kill_9(cloud, gatew
     with fleet_on_micropython(gateway, 5, "1s") as fleet:
         fleet.wait_for("makes telemetry 2")
         cloud.stop()
-        for _ in range(2):  # What is acknowledged now is nowhere but in the gateway.
+        for _ in range(2):  # With the cloud down, only the gateway holds what it acknowledges.
             fleet.wait_for("session-present")
             fleet.wait_for("<- PUBACK")
             gateway.kill()

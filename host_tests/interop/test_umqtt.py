@@ -25,7 +25,7 @@ if not resumed:
 """
 
 
-def test_a_sleeper_reports_takes_its_commands_and_is_missed_when_it_dies(gateway):
+def test_a_sleeping_client_reports_receives_its_commands_and_leaves_a_will(gateway):
     prefix = f"{SITE}/umqtt"
     script = WAKE.format(port=gateway.port("mqtt"), secret=SECRET, prefix=prefix)
 

@@ -1,4 +1,4 @@
-"""The benchmark measures, and knows a run that must not count. How fast anything is, is for it to say."""
+"""The broker benchmark runs, and rejects a run that loses messages. These tests assert nothing about speed."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""The uplink benchmark's byte counts, and its reading of traces."""
+
 import re
 
 import pytest

@@ -11,7 +11,7 @@ def test_no_summary_of_a_command_is_cut_short(group):
     assert summaries and "..." not in summaries
 
 
-def test_the_wrong_folder_is_named_with_the_way_out(tmp_path):
-    ended = wakepost("status", cwd=tmp_path)
-    assert ended.returncode == 1
-    assert f"There is no {tmp_path}/wakepost.toml. Change to the gateway's folder" in ended.stderr
+def test_the_wrong_folder_gets_an_error_with_advice(tmp_path):
+    result = wakepost("status", cwd=tmp_path)
+    assert result.returncode == 1
+    assert f"There is no {tmp_path}/wakepost.toml. Change to the gateway's folder" in result.stderr

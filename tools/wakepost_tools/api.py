@@ -1,4 +1,4 @@
-"""The command line's way into a running gateway: its JSON API, on the socket in its data folder."""
+"""The command line's client for a running gateway's JSON API, over the Unix socket in its data folder."""
 
 import json
 from http.client import HTTPConnection, HTTPException
@@ -10,19 +10,19 @@ from wakepost_gateway.config.schema import Config, load_config
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.web import unix_socket
 
-PATIENCE_S = 120
+TIMEOUT_S = 120
 
 
 class NoAnswer(UserError):
-    pass
+    """The gateway could not be reached, or did not respond."""
 
 
 class NotRunning(NoAnswer):
-    pass
+    """No gateway is listening on the socket."""
 
 
 class Api:
-    """Each call returns the answer's JSON, or raises `UserError` with the gateway's explanation."""
+    """Each call returns the response's JSON, or raises `UserError` with the gateway's explanation."""
 
     def __init__(self, config: Config) -> None:
         self._data_dir = config.data_dir
@@ -41,8 +41,8 @@ class Api:
         return self._call("DELETE", path, query)
 
     def _call(self, method: str, path: str, query: dict[str, object], body: str | None = None) -> Any:
-        given = {key: value for key, value in query.items() if value is not None}
-        target = f"/api/{path}?{urlencode(given, quote_via=quote, errors='replace')}"
+        parameters = {key: value for key, value in query.items() if value is not None}
+        target = f"/api/{path}?{urlencode(parameters, quote_via=quote, errors='replace')}"
         connection = self._connect()
         try:
             connection.request(method, target, body, {"Content-Type": "application/json"})
@@ -54,10 +54,10 @@ class Api:
             connection.close()
         if response.headers.get_content_type() != "application/json":
             raise UserError(f"The gateway answered {response.status} {response.reason}. See its log.")
-        answer = json.loads(data)
+        result = json.loads(data)
         if response.status >= 400:
-            raise UserError(answer["error"])
-        return answer
+            raise UserError(result["error"])
+        return result
 
     def _connect(self) -> HTTPConnection:
         if not unix_socket.AVAILABLE:
@@ -71,12 +71,12 @@ class Api:
         except OSError:
             advice = "Start it with `wakepost gateway`."
             raise NotRunning(f"No gateway is running on {self._data_dir}. {advice}") from None
-        connection.sock.settimeout(PATIENCE_S)
+        connection.sock.settimeout(TIMEOUT_S)
         return connection
 
 
 def reload_gateway(config: Config) -> bool:
-    """Has a running gateway read its accounts and certificates again. Returns whether one runs."""
+    """Makes the gateway reload its accounts and certificates. Returns False if it is not running."""
     try:
         Api(config).post("reload")
     except NotRunning:

@@ -1,4 +1,4 @@
-"""The type of a command-line option that takes a duration: `type=DURATION`."""
+"""`DURATION`, the type of a command-line option that takes a duration such as 15m."""
 
 import click
 from click.types import FuncParamType

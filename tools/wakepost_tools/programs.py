@@ -1,4 +1,4 @@
-"""Finds the outside programs that the tools run."""
+"""Finds the external programs that the tools run."""
 
 import os
 import shutil
@@ -7,9 +7,9 @@ import sysconfig
 from wakepost_gateway.errors import UserError
 
 
-def find_program(name: str, way_out: str) -> str:
-    """Looks in this environment's own `bin` first, which need not be on the PATH."""
+def find_program(name: str, advice: str) -> str:
+    """Searches this Python environment's `bin`, then the PATH. `advice` ends the error if it is missing."""
     folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     if found := shutil.which(name, path=folders):
         return found
-    raise UserError(f"{name} is not on the PATH. {way_out}")
+    raise UserError(f"{name} is not on the PATH. {advice}")

@@ -1,4 +1,4 @@
-"""Questions for the person at the terminal, and secrets that stay out of the process list."""
+"""Asks questions at the terminal, and reads secrets without exposing them in the process list."""
 
 import os
 import sys
@@ -16,15 +16,15 @@ def has_terminal() -> bool:
 
 
 def ask(question: str, default: str = "", secret: bool = False) -> str:
-    """With no terminal, the default."""
+    """Returns the answer, or the default if there is no terminal."""
     if not has_terminal():
         return default
     answer: str = click.prompt(question, default, hide_input=secret, show_default=bool(default))
     return answer if secret else answer.strip()
 
 
-def given_secret(file: Path | None, variable: str) -> str | None:
-    """The line in a file, where `-` is standard input, or else an environment variable."""
+def read_secret(file: Path | None, variable: str) -> str | None:
+    """Reads a secret from `file`, where `-` is standard input, or with no file from an environment variable."""
     from wakepost_gateway.config.reader import read_text
 
     if file is None:

@@ -29,7 +29,7 @@ class CloudLimits(Struct, frozen=True):
     bytes_a_second: int | None = None
     topic_bytes: int = 65_535
     topic_levels: int = 65_535
-    takes_refusals: bool = True  # If not, a negative PUBACK from us ends the connection.
+    accepts_negative_puback: bool = True  # If not, a negative PUBACK from us ends the connection.
     alpn_on_443: str | None = None  # The ALPN protocol that it requires for mqtts:// on port 443.
 
 
@@ -55,7 +55,7 @@ PROFILES = {
         publishes_a_second=1000,
         topic_bytes=256,
         topic_levels=15,
-        takes_refusals=False,
+        accepts_negative_puback=False,
     ),
 }
 

@@ -1,4 +1,4 @@
-"""An ESP32's serial bootloader, enough for real esptool, and images for it to write."""
+"""A stand-in for an ESP32's serial bootloader that real esptool can talk to, and images for it to write."""
 
 import hashlib
 import struct
@@ -7,25 +7,18 @@ import zlib
 FLASH_SIZE = 4 * 2**20
 CHIP_IDS = {"esp32": 0, "esp32c3": 5}
 REGISTERS = {
-    0x40001000: 0x00F01D83,  # How a classic ESP32 is told from the others.
+    0x40001000: 0x00F01D83,  # The magic value by which esptool recognises a classic ESP32.
     0x3FF40014: 347,  # The UART's divider, for a 40 MHz crystal.
-    0x3FF42080: 0x1640EF,  # The answer of a 4 MB flash chip, on ESP32
-    0x60002058: 0x1640EF,  # and on C3.
+    0x3FF42080: 0x1640EF,  # The JEDEC ID of a 4 MB flash chip, on ESP32.
+    0x60002058: 0x1640EF,  # The same, on C3.
 }
-MEM_END, SYNC, READ_REG, DEFLATE_BEGIN, DEFLATE_DATA, MD5, SECURITY_INFO, ERASE = (
-    6,
-    8,
-    10,
-    16,
-    17,
-    19,
-    20,
-    208,
-)
+# The commands of esptool's serial protocol.
+MEM_END, SYNC, READ_REG = 0x06, 0x08, 0x0A
+DEFLATE_BEGIN, DEFLATE_DATA, MD5, SECURITY_INFO, ERASE = 0x10, 0x11, 0x13, 0x14, 0xD0
 
 
 class Bootloader:
-    """The ROM, and after MEM_END the stub that esptool uploads."""
+    """Answers SLIP frames as the ROM does, and after MEM_END as the stub that esptool uploads."""
 
     def __init__(self, chip, flash):
         self.chip, self.flash = chip, flash
@@ -69,7 +62,7 @@ class Bootloader:
 
 
 def program_image(chip, content):
-    """One segment, in ESP-IDF's format."""
+    """A bootloader or application with one segment, in ESP-IDF's image format."""
     content = content.ljust(-(-len(content) // 4) * 4, b"\0")
     header = struct.pack("<BBBBIB3xH9xB", 0xE9, 1, 2, 0x20, 0x40080000, 0xEE, CHIP_IDS[chip], 1)
     body = header + struct.pack("<II", 0x40080000, len(content)) + content

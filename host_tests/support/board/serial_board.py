@@ -1,7 +1,7 @@
 """An ESP32 on a serial line, for real esptool and real mpremote: `SerialBoard(folder).port`.
 
 The line is a loopback socket. Behind it is either the bootloader, or real MicroPython on a pty with
-`folder` as its file system. A socket has no reset wires, so esptool's first frame stands for them.
+`folder` as its file system. A socket has no DTR or RTS, so esptool's first frame counts as a reset.
 """
 
 import os
@@ -46,7 +46,7 @@ class SerialBoard:
         self.has_micropython = state in ("awake", "asleep")
         self.junk_in_flash = False
         self.hard_resets = self.erasures = self.restarts = self.bytes_received = 0
-        self.unplug_after = None  # Bytes.
+        self.unplug_after = None  # The connection is cut once this many bytes have been received.
         self.state = state
         self._interpreter = self._terminal = None
         self._micropython = program("micropython")
@@ -57,7 +57,7 @@ class SerialBoard:
         self._thread.start()
 
     def wake(self):
-        """As when its timer runs out, and Ctrl-C stops it."""
+        """Simulates a timer wake that Ctrl-C interrupts, which leaves the board at the prompt."""
         self.state = "awake"
 
     def close(self):

@@ -1,4 +1,4 @@
-"""Looking at what the gateway's decoder makes of some bytes."""
+"""Helpers for tests of the gateway's decoder."""
 
 
 def decode_all(decoder, reads):

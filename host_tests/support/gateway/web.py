@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import argon2
 import pytest
 
-from host_tests.conftest import starter
+from host_tests.conftest import server_factory
 from host_tests.support.programs.processes import free_port, gateway_server
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.store.accounts import User
@@ -84,7 +84,7 @@ def report(server, device, kind, payload):
 
 @pytest.fixture
 def start_web(tmp_path_factory):
-    yield from starter(tmp_path_factory, web_gateway)
+    yield from server_factory(tmp_path_factory, web_gateway)
 
 
 @pytest.fixture(scope="module")

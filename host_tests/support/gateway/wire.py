@@ -35,6 +35,7 @@ class RawClient:
         return packet
 
     def ask(self, *parts):
+        """Sends packets, and returns the next one received."""
         self.send(*parts)
         return self.receive()
 

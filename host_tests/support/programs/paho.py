@@ -8,18 +8,18 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-PATIENCE_S = 20
+TIMEOUT_S = 20
 
 
 def properties(packet_type, **values):
-    made = Properties(packet_type)
+    result = Properties(packet_type)
     for name, value in values.items():
-        setattr(made, name, value)
-    return made
+        setattr(result, name, value)
+    return result
 
 
 class Paho:
-    """One connection, which does not come back by itself. Use it in a `with` block, or `close` it.
+    """One connection, which does not reconnect. Use it in a `with` block, or `close` it.
 
     `reason` is the CONNACK's code. With `expiry_s` it resumes its session. `will` is the arguments of paho's
     `will_set`, and `certificate` the paths of a certificate and its key.
@@ -61,8 +61,8 @@ class Paho:
             client.username_pw_set(username, password)
         if will is not None:
             client.will_set(*will)
-        asked = properties(PacketTypes.CONNECT, SessionExpiryInterval=expiry_s)
-        options = {"clean_start": not expiry_s, "properties": asked} if self._v5 else {}
+        connect_properties = properties(PacketTypes.CONNECT, SessionExpiryInterval=expiry_s)
+        options = {"clean_start": not expiry_s, "properties": connect_properties} if self._v5 else {}
         client.connect(address.hostname, address.port, **options)
         client.loop_start()
         self.wait_until(lambda: self.reason is not None or self.disconnect_reason is not None)
@@ -91,7 +91,7 @@ class Paho:
         sent = properties(PacketTypes.PUBLISH, **values) if values else None
         return self._answer(self.client.publish(topic, payload, qos, retain, sent).mid).value
 
-    def receive(self, count=1, timeout_s=PATIENCE_S):
+    def receive(self, count=1, timeout_s=TIMEOUT_S):
         """Waits for that many messages, and removes them from `messages`."""
         self.wait_until(lambda: len(self.messages) >= count, timeout_s)
         with self._changed:
@@ -101,7 +101,7 @@ class Paho:
     def payloads(self, count=1):
         return [message.payload for message in self.receive(count)]
 
-    def wait_until(self, condition, timeout_s=PATIENCE_S):
+    def wait_until(self, condition, timeout_s=TIMEOUT_S):
         """For a condition on this client, such as one on its `messages`."""
         with self._changed:
             met = self._changed.wait_for(condition, timeout_s)
@@ -111,17 +111,21 @@ class Paho:
         self.wait_until(lambda: mid in self._answers)
         return self._answers.pop(mid)
 
-    def _on_connect(self, client, userdata, flags, reason, told):
+    def _on_connect(self, client, userdata, flags, reason, received_properties):
         with self._changed:
-            self.reason, self.session_present, self.connack = reason.value, flags.session_present, told
+            self.reason, self.session_present, self.connack = (
+                reason.value,
+                flags.session_present,
+                received_properties,
+            )
             self._changed.notify_all()
 
-    def _on_disconnect(self, client, userdata, flags, reason, told):
+    def _on_disconnect(self, client, userdata, flags, reason, received_properties):
         with self._changed:
             self.disconnect_reason = reason.value
             self._changed.notify_all()
 
-    def _on_answer(self, client, userdata, mid, reason, told):
+    def _on_answer(self, client, userdata, mid, reason, received_properties):
         with self._changed:
             self._answers[mid] = reason
             self._changed.notify_all()

@@ -23,7 +23,7 @@ def program(name):
 
 
 def wakepost(*arguments, **options):
-    """Runs a command to its end."""
+    """Runs `wakepost` in a subprocess, and returns when it exits."""
     command = [*WAKEPOST, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **{"timeout": 90, **options})
 

@@ -73,7 +73,7 @@ class Cluster:
         ]
         (folder / "rabbitmq.conf").write_text("\n".join([*settings, *peers, ""]))
         (folder / "plugins").write_text("[rabbitmq_mqtt].\n")
-        places = {
+        variables = {
             "NODENAME": name,
             "DIST_PORT": free_port(),
             "CONFIG_FILE": folder / "rabbitmq.conf",
@@ -81,7 +81,7 @@ class Cluster:
             "MNESIA_BASE": folder,
             "LOGS": "-",
         }
-        environment = self._environment | {f"RABBITMQ_{key}": str(value) for key, value in places.items()}
+        environment = self._environment | {f"RABBITMQ_{key}": str(value) for key, value in variables.items()}
         log = folder / "log"
         with log.open("w") as output:
             process = subprocess.Popen(

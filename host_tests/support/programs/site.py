@@ -11,13 +11,13 @@ WIFI_PASSWORD = "correct horse"
 
 
 def run(*arguments, stdin=None):
-    """In this process, which is quicker. Returns the output of a command that must succeed."""
+    """Runs a command that must succeed, and returns its output. It runs in this process, which is quicker."""
     result = CliRunner().invoke(wakepost, list(map(str, arguments)), input=stdin, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output
 
 
-def refusal(*arguments, stdin=None):
+def run_failing(*arguments, stdin=None):
     """The output of a command that must fail, with no traceback."""
     result = CliRunner().invoke(wakepost, list(map(str, arguments)), input=stdin, catch_exceptions=False)
     assert result.exit_code != 0, result.output
@@ -25,13 +25,14 @@ def refusal(*arguments, stdin=None):
 
 
 def contents(folder):
+    """Every file under `folder`, keyed by its relative path."""
     return {
         path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
     }
 
 
 class Site(Server):
-    """As `init` left it, but on free loopback ports."""
+    """The gateway in a folder that `wakepost init` made, moved to free loopback ports."""
 
     def __init__(self, folder):
         super().__init__(folder, free_port(), [*WAKEPOST, "gateway"])

@@ -8,7 +8,7 @@ from contextlib import suppress
 from host_tests.support.programs.processes import WAKEPOST
 
 
-def converse(arguments, answers):
+def run_at_terminal(arguments, answers):
     """`answers` maps a part of each question, in order, to what is typed. Returns all that was shown."""
     ours, theirs = os.openpty()
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}

@@ -10,7 +10,7 @@ import pytest
 from host_tests.support.board.bootloader import micropython_image
 from host_tests.support.board.serial_board import SerialBoard
 from host_tests.support.programs.processes import eventually
-from host_tests.support.programs.site import WIFI_PASSWORD, contents, refusal, run
+from host_tests.support.programs.site import WIFI_PASSWORD, contents, run, run_failing
 from wakepost_tools.flash import flashing
 from wakepost_tools.flash.board import programs
 
@@ -55,7 +55,7 @@ def test_a_new_board_is_erased_only_after_its_file_system_fails_to_mount(site):
 
 def test_the_wrong_chip_is_refused_before_anything_is_written(site):
     with closing(SerialBoard(site.folder / "board")) as board:
-        message = refusal("flash", "shed", "--wifi", "home", "--board", "esp32c3", "--port", board.port)
+        message = run_failing("flash", "shed", "--wifi", "home", "--board", "esp32c3", "--port", board.port)
     assert "The board's chip is esp32, but Generic ESP32-C3 has esp32c3" in message
     assert set(board.flash) == {0xFF}
 
@@ -66,7 +66,7 @@ def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site, mo
         (board.folder / "main.py").write_text("print('mine')")
         command = ["flash", "shed", "--wifi", "home", "--port", board.port]
         board.unplug_after = 60_000
-        assert "Run the same command again" in refusal(*command)
+        assert "Run the same command again" in run_failing(*command)
         assert (board.folder / "main.py").read_text() == "print('mine')"
         board.bytes_received = 0
         run(*command)
@@ -87,7 +87,7 @@ def test_a_sleeping_board_is_not_reset_unless_the_user_says_so(sleeping_board, m
     before = contents(sleeping_board.folder)
     (sleeping_board.folder / "lib/wakepost_node/gone").mkdir()
     (sleeping_board.folder / "lib/wakepost_node/gone/older.mpy").write_text("from an older firmware")
-    assert "Use --wait or --reset" in refusal("flash", "--port", sleeping_board.port, "--wait", "0.1s")
+    assert "Use --wait or --reset" in run_failing("flash", "--port", sleeping_board.port, "--wait", "0.1s")
     assert sleeping_board.hard_resets == 0
     run("flash", "--port", sleeping_board.port, "--reset")
     assert (sleeping_board.hard_resets, sleeping_board.erasures) == (1, 0)
@@ -99,7 +99,7 @@ def test_a_sleeping_board_is_not_reset_unless_the_user_says_so(sleeping_board, m
 
 def test_a_sensor_keeps_its_name_and_is_restarted_unless_it_is_erased(sleeping_board, site):
     sleeping_board.wake()
-    assert "add --erase" in refusal("flash", "barn", "--port", sleeping_board.port)
+    assert "add --erase" in run_failing("flash", "barn", "--port", sleeping_board.port)
     eventually(lambda: sleeping_board.restarts == 1)
     sleeping_board.wake()
     (site.folder / "image.bin").write_bytes(micropython_image("esp32"))

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.programs.site import WIFI_PASSWORD, contents, refusal, run
-from host_tests.support.programs.terminal import converse
+from host_tests.support.programs.site import WIFI_PASSWORD, contents, run, run_failing
+from host_tests.support.programs.terminal import run_at_terminal
 from wakepost_tools.flash import flashing
 from wakepost_tools.flash.plan import compiler
 
@@ -110,20 +110,20 @@ def test_a_laptop_needs_only_the_provisioning_file(site, monkeypatch, tmp_path):
         assert (shed.reason, settings["host"], settings["port"]) == (0, "localhost", site.tls_port)
     run("init", "-c", "trial/wakepost.toml")
     assert flash_to_folder("") == flash_to_folder("-c trial/wakepost.toml") == settings
-    assert "belongs to the site acme/izmir" in refusal(
+    assert "belongs to the site acme/izmir" in run_failing(
         "flash", "shed", "-c", "trial/wakepost.toml", "--output", "board"
     )
-    assert "Run `wakepost device add barn`" in refusal("flash", "barn", "--wifi", "home", "--dry-run")
+    assert "Run `wakepost device add barn`" in run_failing("flash", "barn", "--wifi", "home", "--dry-run")
 
 
 def test_a_name_is_reused_only_with_replace_and_a_revoked_secret_is_never_reused(site):
     first = flash_to_folder("shed --wifi home", "a")
-    assert "already a device called shed" in refusal("flash", "shed", "--wifi", "home", "--output", "b")
+    assert "already a device called shed" in run_failing("flash", "shed", "--wifi", "home", "--output", "b")
     assert flash_to_folder("shed", "a") == first
     second = flash_to_folder("shed --wifi home --replace", "b")
     run("device", "remove", "shed")
     assert len({first["secret"], second["secret"], flash_to_folder("shed", "b")["secret"]}) == 3
-    assert "This board is shed" in refusal("flash", "barn", "--output", "b")
+    assert "This board is shed" in run_failing("flash", "barn", "--output", "b")
 
 
 def test_a_cellular_board_can_point_straight_at_another_broker(site, monkeypatch):
@@ -150,7 +150,7 @@ def test_at_a_terminal_it_asks_for_what_is_missing(site, monkeypatch):
         "Sensors": "dht22:pin=4",
         "Time": "5m",
     }
-    assert "typed secret" not in converse(["flash", "--output", "board"], answers)
+    assert "typed secret" not in run_at_terminal(["flash", "--output", "board"], answers)
     settings = flash_to_folder("")
     assert (settings["name"], settings["wifi"]["password"], settings["interval_s"]) == (
         "shed",
@@ -187,7 +187,7 @@ def test_the_manuals_sensors_suit_every_generic_board(workdir, board):
 
 
 def test_a_folder_with_other_files_is_left_alone(site):
-    assert "holds other files" in refusal("flash", "shed", "--wifi", "home", "--output", "certs")
+    assert "holds other files" in run_failing("flash", "shed", "--wifi", "home", "--output", "certs")
 
 
 @pytest.mark.parametrize(
@@ -221,7 +221,7 @@ def test_a_folder_with_other_files_is_left_alone(site):
 def test_settings_that_cannot_work_are_refused_before_any_board_is_touched(site, kit, options, message):
     (kit / "empty.toml").touch()
     (kit / "broken.py").write_text("def (")
-    assert message in refusal("flash", "shed", "--wifi", "home", "--dry-run", *options.split())
+    assert message in run_failing("flash", "shed", "--wifi", "home", "--dry-run", *options.split())
 
 
 def test_the_gateway_needs_none_of_the_flashing_tools(site):

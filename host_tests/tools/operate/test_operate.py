@@ -1,3 +1,5 @@
+"""`wakepost status`, `send`, `configure`, `retained` and `device remove`, against a real gateway."""
+
 import json
 import subprocess
 
@@ -6,7 +8,7 @@ import pytest
 from host_tests.support.gateway.web import SITE, STATE, report
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import WAKEPOST, gateway_server
-from host_tests.support.programs.site import refusal, run
+from host_tests.support.programs.site import run, run_failing
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.errors import UserError
 from wakepost_tools.api import Api, remove_device
@@ -19,7 +21,7 @@ def gateway(module_web, monkeypatch):
     return module_web
 
 
-def test_status_shows_the_fleet_and_its_trouble(gateway):
+def test_status_shows_the_fleet_and_its_problems(gateway):
     report(gateway, "cellar", "state", STATE | {"alarms": {"humidity": "high"}})
     report(gateway, "cellar", "telemetry", {"seq": 1, "humidity": 97.5})
     lines = run("status").splitlines()
@@ -30,7 +32,7 @@ def test_status_shows_the_fleet_and_its_trouble(gateway):
     assert '"firmware": "0.1.0"' in run("status", "cellar")
 
 
-def test_a_client_cannot_drive_the_terminal(gateway):
+def test_control_characters_from_a_client_are_escaped(gateway):
     report(gateway, "sly\u202e", "telemetry", {"\x1b]0;owned\x07\nfake": 1})
     gateway.api.post("publish", topic="sly", payload="a\rb\x9b", retain=True)
     output = run("status") + run("retained", "list")
@@ -62,7 +64,7 @@ def test_send_waits_for_the_reply(gateway, reply, exit_code):
     assert sender.returncode == exit_code
 
 
-def test_the_wait_outlives_a_restart_of_the_gateway(start_web):
+def test_waiting_continues_across_a_restart_of_the_gateway(start_web):
     server = start_web()
     report(server, "pump", "state", STATE)
     command = [*WAKEPOST, "send", "pump", "read", "--wait", "--expiry", "1m", "-c", server.config]
@@ -80,7 +82,7 @@ def test_the_wait_outlives_a_restart_of_the_gateway(start_web):
 
 def test_waiting_ends_when_the_command_expires(gateway):
     report(gateway, "well", "state", STATE)
-    assert "expired before well took it" in refusal("send", "well", "read", "--wait", "--expiry", "1s")
+    assert "expired before well took it" in run_failing("send", "well", "read", "--wait", "--expiry", "1s")
 
 
 def test_configure_takes_settings_as_people_write_them_and_keeps_the_rest(gateway):
@@ -96,7 +98,7 @@ def test_configure_takes_settings_as_people_write_them_and_keeps_the_rest(gatewa
         }
 
 
-def test_configure_mends_a_config_that_the_device_refused(gateway):
+def test_configure_replaces_a_config_that_the_device_refused(gateway):
     report(gateway, "dairy", "state", STATE | {"sample_s": 60, "diagnostics": False})
     report(gateway, "dairy", "config", {"interval": 2})
     assert json.loads(run("configure", "dairy", "interval=5m", "--json"))["config"] == {
@@ -108,7 +110,7 @@ def test_configure_mends_a_config_that_the_device_refused(gateway):
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"),
+    ("command_line", "cause"),
     [
         ("configure yard intervl=5m", "Did you mean interval_s?"),
         ("configure yard interval=soon", "not a duration"),
@@ -122,9 +124,9 @@ def test_configure_mends_a_config_that_the_device_refused(gateway):
         ("send yard {command:read}", "or JSON such as"),
     ],
 )
-def test_a_mistake_is_named_and_nothing_is_sent(gateway, words, cause):
+def test_a_mistake_is_named_and_nothing_is_sent(gateway, command_line, cause):
     report(gateway, "yard", "state", STATE)
-    assert cause in refusal(*words.split())
+    assert cause in run_failing(*command_line.split())
     device = gateway.api.get("device", name="yard")
     assert not device["config"] and not device["commands"]
 
@@ -132,8 +134,8 @@ def test_a_mistake_is_named_and_nothing_is_sent(gateway, words, cause):
 def test_clearing_retained_messages_asks_first(gateway):
     for topic in ("old/a", "old/b", "kept"):
         gateway.api.post("publish", topic=topic, payload="x" * 5000, retain=True)
-    assert "Nothing was cleared" in refusal("retained", "clear", "old/#", stdin="n\n")
-    assert "--yes" in refusal("retained", "clear", "old/#")
+    assert "Nothing was cleared" in run_failing("retained", "clear", "old/#", stdin="n\n")
+    assert "--yes" in run_failing("retained", "clear", "old/#")
     assert [len(each["payload"]) for each in json.loads(run("retained", "list", "old/#", "--json"))] == [
         5000
     ] * 2
@@ -155,7 +157,7 @@ def test_a_device_is_removed_whether_or_not_the_gateway_runs_in_a_deep_folder(tm
             remove_device(config, "+")
         assert [remove_device(config, name) for name in ("shed", "shed")] == [True, False]
         server.kill()
-        assert "No gateway is running" in refusal("status", "-c", server.config)
+        assert "No gateway is running" in run_failing("status", "-c", server.config)
         assert [remove_device(config, name) for name in ("barn", "barn")] == [True, False]
         server.start()
         assert [each["name"] for each in server.api.get("devices")["devices"]] == ["loft"]
@@ -176,7 +178,7 @@ def test_removing_a_device_while_stopped_clears_it_in_the_cloud_too(start_web, s
         remove_device(load_config(server.config), "shed")
         server.start()
         watcher.wait_until(lambda: any(message.payload == b"" for message in watcher.messages))
-    with Paho(cloud.url) as latecomer:
-        latecomer.subscribe(f"{SITE}/shed/#")
-        latecomer.publish(f"{SITE}/shed/end", "end")
-        assert latecomer.payloads() == [b"end"]
+    with Paho(cloud.url) as late_subscriber:
+        late_subscriber.subscribe(f"{SITE}/shed/#")
+        late_subscriber.publish(f"{SITE}/shed/end", "end")
+        assert late_subscriber.payloads() == [b"end"]

@@ -1,3 +1,5 @@
+"""`wakepost device` and `wakepost user`."""
+
 import json
 import os
 import subprocess
@@ -6,7 +8,7 @@ import tomllib
 import pytest
 
 from host_tests.support.programs.processes import WAKEPOST
-from host_tests.support.programs.site import refusal, run
+from host_tests.support.programs.site import run, run_failing
 
 BAD_LOGIN, NOT_AUTHORISED = 0x86, 0x87
 
@@ -56,25 +58,25 @@ def test_the_provisioning_file_is_private_and_the_gateway_keeps_only_a_hash(site
 
 
 def test_a_device_whose_file_cannot_be_written_is_not_added(site):
-    assert "Cannot write" in refusal("device", "add", "shed", "-o", "wakepost.toml/shed.toml")
-    assert "already exists" in refusal("device", "add", "shed", "-o", "wakepost.toml")
+    assert "Cannot write" in run_failing("device", "add", "shed", "-o", "wakepost.toml/shed.toml")
+    assert "already exists" in run_failing("device", "add", "shed", "-o", "wakepost.toml")
     assert json.loads(run("device", "list", "--json")) == []
 
 
-def test_a_device_whose_secret_meets_a_closed_pipe_is_not_added(site):
+def test_a_device_whose_secret_is_written_to_a_closed_pipe_is_not_added(site):
     reading, writing = os.pipe()
     os.close(reading)
-    ended = subprocess.run(
+    result = subprocess.run(
         [*WAKEPOST, "device", "add", "shed", "-o", "-"], stdout=writing, stderr=subprocess.PIPE
     )
     os.close(writing)
-    assert (ended.returncode, ended.stderr) == (1, b"")
+    assert (result.returncode, result.stderr) == (1, b"")
     assert json.loads(run("device", "list", "--json")) == []
 
 
 def test_a_data_folder_that_cannot_be_written_is_named(site):
     (site.folder / "data/accounts.new").mkdir()  # Root would ignore a permission.
-    assert "data/accounts.new: Is a directory" in refusal("user", "remove", "admin")
+    assert "data/accounts.new: Is a directory" in run_failing("user", "remove", "admin")
     assert "admin" in run("user", "list")
 
 
@@ -94,13 +96,13 @@ def test_a_data_folder_that_cannot_be_written_is_named(site):
         ("user remove amdin", "Did you mean admin?"),
     ],
 )
-def test_a_refusal_names_its_cause_and_changes_nothing(site, command, message):
+def test_an_error_names_its_cause_and_changes_nothing(site, command, message):
     add_device("shed")
     before = (site.folder / "data/accounts.json").read_bytes()
-    assert message in refusal(*command.split(), stdin="long enough\n")
+    assert message in run_failing(*command.split(), stdin="long enough\n")
     assert (site.folder / "data/accounts.json").read_bytes() == before
 
 
 def test_under_sudo_it_leaves_no_file_that_the_gateway_cannot_read(site, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: site.folder.stat().st_uid + 1)
-    assert "belongs to another user" in refusal("device", "add", "shed")
+    assert "belongs to another user" in run_failing("device", "add", "shed")

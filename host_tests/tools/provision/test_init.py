@@ -1,3 +1,5 @@
+"""`wakepost init`."""
+
 import socket
 import ssl
 from datetime import UTC, datetime
@@ -7,13 +9,13 @@ from cryptography.x509 import DNSName
 from cryptography.x509.verification import PolicyBuilder, Store
 
 from host_tests.support.programs.paho import Paho
-from host_tests.support.programs.site import contents, refusal, run
-from host_tests.support.programs.terminal import converse
+from host_tests.support.programs.site import contents, run, run_failing
+from host_tests.support.programs.terminal import run_at_terminal
 from wakepost_gateway.config.schema import load_config
 from wakepost_tools.provision.certificates import hosts_of, read_certificate
 
 
-def test_with_no_terminal_it_asks_nothing_and_opens_nothing_by_accident(workdir):
+def test_with_no_terminal_it_asks_nothing_and_its_defaults_are_secure(workdir):
     run("init")
     config = load_config(workdir / "wakepost.toml")
     assert "is valid" in run("gateway", "--check")
@@ -32,14 +34,14 @@ def test_at_a_terminal_it_asks_for_the_cloud_and_hides_the_password(workdir):
         "User": "pi",
         "Password": "open sesame",
     }
-    shown = converse(["init"], answers)
+    shown = run_at_terminal(["init"], answers)
     bridge = load_config(workdir / "wakepost.toml").bridge
     assert (bridge.urls, bridge.username) == (["mqtts://cloud.example"], "pi")
     assert bridge.password_file.read_text() == "open sesame\n"
     assert "open sesame" not in shown + (workdir / "wakepost.toml").read_text()
 
 
-def test_the_cloud_can_be_given_as_options_and_its_text_stays_text(workdir):
+def test_the_cloud_can_be_given_as_options_and_their_text_is_escaped(workdir):
     user = 'a"b\\c\n[web]'
     urls = ["--cloud", "mqtts://a.example", "--cloud", "mqtts://b.example"]
     run(
@@ -62,7 +64,7 @@ def test_the_cloud_can_be_given_as_options_and_its_text_stays_text(workdir):
 @pytest.mark.parametrize("name", ["wakepost.toml", "certs", "data", "admin.password"])
 def test_it_overwrites_nothing(workdir, name):
     (workdir / name).write_text("mine")
-    assert f"{name} already exists" in refusal("init")
+    assert f"{name} already exists" in run_failing("init")
     assert contents(workdir) == {name: b"mine"}
 
 
@@ -72,7 +74,7 @@ def test_it_overwrites_nothing(workdir, name):
     ids=" ".join,
 )
 def test_a_bad_option_leaves_nothing_behind(workdir, options):
-    refusal("init", *options)
+    run_failing("init", *options)
     assert not list(workdir.iterdir())
 
 
@@ -93,7 +95,7 @@ def test_a_strict_client_verifies_the_gateway_and_only_the_first_login_gets_in(s
         socket.create_connection(("127.0.0.1", site.tls_port)), server_hostname="localhost"
     ):
         pass
-    with site.admin() as admin, Paho(site.url) as stranger:
+    with site.admin() as admin, Paho(site.url) as anonymous:
         assert admin.reason == 0
         assert admin.subscribe("$SYS/#") == admin.subscribe("#") == 1
-        assert stranger.reason >= 0x80
+        assert anonymous.reason >= 0x80

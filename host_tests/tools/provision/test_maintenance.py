@@ -11,7 +11,7 @@ from zipfile import ZipFile
 import pytest
 
 from host_tests.support.programs.processes import eventually, program
-from host_tests.support.programs.site import contents, refusal, run
+from host_tests.support.programs.site import contents, run, run_failing
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.store.accounts import Device, digest
 from wakepost_gateway.store.folder import DataFolder
@@ -26,7 +26,7 @@ def served_certificate(site, name="localhost"):
         return tls.getpeercert()["serialNumber"]
 
 
-def test_a_backup_made_under_traffic_brings_back_the_site_on_another_machine(site, tmp_path):
+def test_a_backup_made_under_traffic_restores_the_site_on_another_machine(site, tmp_path):
     site.start()
     with site.admin(expiry_s=3600) as reader:
         reader.subscribe("queue")
@@ -51,13 +51,13 @@ def test_a_backup_made_under_traffic_brings_back_the_site_on_another_machine(sit
         assert reader.payloads(20) == [str(number).encode() for number in range(20)]
 
 
-def test_restoring_waits_for_the_gateway_to_stop_and_keeps_what_it_replaces(site):
+def test_restoring_needs_a_stopped_gateway_and_keeps_what_it_replaces(site):
     site.start()
     run("backup", "old.zip")
     run("device", "add", "shed")
     with site.admin() as admin:
         admin.publish("later", retain=True)
-    assert "Stop it" in refusal("restore", "old.zip")
+    assert "Stop it" in run_failing("restore", "old.zip")
     site.kill()
     run("restore", "old.zip")
     assert "shed" not in run("device", "list")
@@ -72,23 +72,23 @@ def test_restoring_waits_for_the_gateway_to_stop_and_keeps_what_it_replaces(site
 @pytest.mark.parametrize("target", ["media/usb", "usb/", "usb/site.zip"])
 def test_a_backup_to_a_drive_that_is_not_there_is_not_made_somewhere_else(site, target):
     before = sorted(site.folder.iterdir())
-    assert "There is no folder" in refusal("backup", target)
+    assert "There is no folder" in run_failing("backup", target)
     assert sorted(site.folder.iterdir()) == before
 
 
-@pytest.mark.parametrize("flaw", ["cut short", "flipped", "stray path"])
-def test_a_bad_backup_changes_nothing(site, flaw):
+@pytest.mark.parametrize("damage", ["cut short", "flipped", "stray path"])
+def test_a_bad_backup_changes_nothing(site, damage):
     run("backup", backup := site.folder.parent / "site.zip")
     run("device", "add", "shed")
     data = bytearray(backup.read_bytes())
-    if flaw == "stray path":
+    if damage == "stray path":
         with ZipFile(backup, "a") as archive:
             archive.writestr("files/../stray", "")
     else:
         data[len(data) // 2] ^= 0xFF
-        backup.write_bytes(data if flaw == "flipped" else data[:-100])
+        backup.write_bytes(data if damage == "flipped" else data[:-100])
     before = contents(site.folder.parent)
-    assert "Nothing was changed" in refusal("restore", backup)
+    assert "Nothing was changed" in run_failing("restore", backup)
     assert {**contents(site.folder.parent), "workdir/data/lock": b""} == {**before, "workdir/data/lock": b""}
 
 
@@ -103,7 +103,7 @@ def test_a_renewed_certificate_is_served_at_once_under_the_same_authority(site):
 def test_a_certificate_from_elsewhere_is_not_renewed(site):
     run("init", "-c", "other/wakepost.toml", "--site", "acme/izmir")
     site.ca.write_bytes((site.folder / "other/certs/ca.pem").read_bytes())
-    assert "Renew yours where you got it" in refusal("renew")
+    assert "Renew yours where you got it" in run_failing("renew")
 
 
 def test_under_systemd_it_reports_ready_feeds_the_watchdog_and_reloads_on_sighup(site, monkeypatch):

@@ -1,4 +1,4 @@
-"""Brokers as processes on loopback, for the length of a `with` block."""
+"""Runs brokers as subprocesses on loopback, for the duration of a `with` block."""
 
 import socket
 import subprocess
@@ -11,9 +11,9 @@ from pathlib import Path
 from wakepost_gateway.errors import UserError
 from wakepost_tools.programs import find_program
 
-START_S = 60
+START_TIMEOUT_S = 60
 
-# With these Mosquitto drops nothing under load, and is at its fastest. As root it would change user.
+# With these, Mosquitto drops nothing under load and is at its fastest. `user root` stops it from switching user.
 MOSQUITTO_TUNING = """
 user root
 set_tcp_nodelay true
@@ -37,31 +37,32 @@ def is_listening(port: int) -> bool:
 
 
 def mosquitto(folder: Path, port: int, settings: str) -> AbstractContextManager[Process]:
-    """`settings` must have it listen on `port`."""
+    """Runs Mosquitto. `settings` must make it listen on `port`."""
     (folder / "mosquitto.conf").write_text(MOSQUITTO_TUNING + settings)
     program = find_program("mosquitto", "Install it, or run `make test`, which fetches it.")
     return running([program, "-c", "mosquitto.conf"], folder, port)
 
 
 def gateway(
-    folder: Path, port: int, settings: str, under: Sequence[str] = ()
+    folder: Path, port: int, settings: str, wrapper: Sequence[str] = ()
 ) -> AbstractContextManager[Process]:
-    """`settings` must have it listen on `port`. `under` is a program to run it with."""
+    """Runs the gateway. `settings` must make it listen on `port`. `wrapper` is a command prefix, such as strace."""
     (folder / "wakepost.toml").write_text(settings)
     return running(
-        [*under, sys.executable, "-m", "wakepost_tools", "gateway", "-c", "wakepost.toml"], folder, port
+        [*wrapper, sys.executable, "-m", "wakepost_tools", "gateway", "-c", "wakepost.toml"], folder, port
     )
 
 
 @contextmanager
 def running(command: Sequence[str], folder: Path, port: int) -> Iterator[Process]:
+    """Starts a command, waits until something listens on `port`, and terminates it when the block ends."""
     log = folder / f"{port}.log"
     with (
         log.open("wb") as output,
         subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process,
     ):
         try:
-            deadline = time.monotonic() + START_S
+            deadline = time.monotonic() + START_TIMEOUT_S
             while not is_listening(port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise UserError(f"{' '.join(command)} did not start:\n{log.read_text()}")

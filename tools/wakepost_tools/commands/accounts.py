@@ -8,7 +8,7 @@ import click
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, json_option, wakepost
-from wakepost_tools.prompts import FILE, given_secret, has_terminal
+from wakepost_tools.prompts import FILE, has_terminal, read_secret
 
 if TYPE_CHECKING:
     from wakepost_gateway.config.schema import Config
@@ -29,7 +29,9 @@ def device() -> None:
 @config_option
 @click.argument("name")
 @click.option("-o", "--output", type=FILE, help="Or - for stdout.  [default: NAME.provisioning.toml]")
-@click.option("--host", help="What the device calls this gateway.  [default: its certificate's first name]")
+@click.option(
+    "--host", help="The host name that the device connects to.  [default: its certificate's first name]"
+)
 @click.option("--replace", is_flag=True, help="Give an existing device a new secret.")
 def add_device(config_path: Path, name: str, output: Path | None, host: str | None, replace: bool) -> None:
     """Register a device, and write its provisioning file.
@@ -45,7 +47,7 @@ def add_device(config_path: Path, name: str, output: Path | None, host: str | No
     path = output or Path(f"{name}.provisioning.toml")
     with accounts.editing(config) as edited:
         accounts.add_device(edited, name, secret, replace)
-        # Before the account is saved, so that no secret is registered and then lost.
+        # Write the secret before the account is saved, so that a failed write registers nothing.
         if str(path) == "-":
             click.echo(text, nl=False)
         else:
@@ -61,7 +63,7 @@ def add_device(config_path: Path, name: str, output: Path | None, host: str | No
 @config_option
 @json_option
 def list_devices(config_path: Path, as_json: bool) -> None:
-    """List the devices that may log in. `wakepost status` shows how they are."""
+    """List the devices that may log in. `wakepost status` shows their state."""
     from wakepost_tools.provision.accounts import read_accounts
 
     names = sorted(read_accounts(_load(config_path)).devices)
@@ -75,18 +77,18 @@ def list_devices(config_path: Path, as_json: bool) -> None:
 @config_option
 @click.argument("name")
 def remove_device(config_path: Path, name: str) -> None:
-    """Revoke a device, and forget it.
+    """Revoke a device, and delete its data.
 
     Its session and its retained topics are cleared, in the cloud too.
     """
     from wakepost_tools import api
-    from wakepost_tools.provision.accounts import read_accounts, unknown
+    from wakepost_tools.provision.accounts import no_such_account, read_accounts
     from wakepost_tools.provision.files import check_owner
 
     config = _load(config_path)
     check_owner(config.data_dir)
     if not api.remove_device(config, name):
-        raise unknown("device", name, list(read_accounts(config).devices))
+        raise no_such_account("device", name, list(read_accounts(config).devices))
     click.echo(f"Removed {name}.")
 
 
@@ -115,18 +117,18 @@ def add_user(
 
     config = _load(config_path)
     existing = accounts.read_accounts(config)
-    accounts.check_user(existing, name, (*read, *write), replace)  # Before anyone types a password twice.
+    accounts.check_user(existing, name, (*read, *write), replace)  # Fail before asking for the password.
     if not read and not write:
         old = existing.users.get(name)
         read, write = (old.read, old.write) if old else ((f"{config.site}/#",), ())
-    if (password := given_secret(password_file, "WAKEPOST_PASSWORD")) is None:
+    if (password := read_secret(password_file, "WAKEPOST_PASSWORD")) is None:
         if not has_terminal():
             raise UserError("There is no terminal to ask for the password. Use --password-file.")
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
     account = accounts.new_user(password, read, write)
     with accounts.editing(config) as edited:
         accounts.add_user(edited, name, account, replace)
-    click.echo(f"{name} {_rights(read, write)}.")
+    click.echo(f"{name} {_describe_rights(read, write)}.")
 
 
 @user.command("list")
@@ -143,7 +145,7 @@ def list_users(config_path: Path, as_json: bool) -> None:
         )
         return
     for name, each in users:
-        click.echo(f"{name} {_rights(each.read, each.write)}")
+        click.echo(f"{name} {_describe_rights(each.read, each.write)}")
 
 
 @user.command("remove")
@@ -151,13 +153,13 @@ def list_users(config_path: Path, as_json: bool) -> None:
 @click.argument("name")
 def remove_user(config_path: Path, name: str) -> None:
     """Remove a user, and disconnect its clients."""
-    from wakepost_tools.provision.accounts import editing, unknown
+    from wakepost_tools.provision.accounts import editing, no_such_account
 
     with editing(_load(config_path)) as edited:
         if edited.users.pop(name, None) is None:
-            raise unknown("user", name, list(edited.users))
+            raise no_such_account("user", name, list(edited.users))
     click.echo(f"Removed {name}.")
 
 
-def _rights(read: tuple[str, ...], write: tuple[str, ...]) -> str:
+def _describe_rights(read: tuple[str, ...], write: tuple[str, ...]) -> str:
     return f"may read {', '.join(read) or 'nothing'} and write {', '.join(write) or 'nothing'}"

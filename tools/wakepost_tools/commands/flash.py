@@ -33,7 +33,7 @@ from wakepost_tools.prompts import FILE
 @click.option("--sample", metavar="DURATION", help="Time between readings.  [default: the interval]")
 @click.option("--mode", type=click.Choice(["sleep", "connected"]), help="Between reports.  [default: sleep]")
 @click.option(
-    "--host", help="What the device calls the local gateway.  [default: its certificate's first name]"
+    "--host", help="The host name that the device connects to.  [default: its certificate's first name]"
 )
 @click.option(
     "--replace", is_flag=True, help="Reuse another board's name. That board can then no longer log in."

@@ -5,14 +5,14 @@ from pathlib import Path
 import click
 
 from wakepost_tools.commands import config_option, wakepost
-from wakepost_tools.prompts import FILE, ask, given_secret
+from wakepost_tools.prompts import FILE, ask, read_secret
 
 
 @wakepost.command()
 @config_option
 @click.option("--site", help="The prefix of every topic, such as acme/izmir.  [default: home]")
 @click.option(
-    "--host", "hosts", multiple=True, help="What devices call this machine.  [default: HOSTNAME.local]"
+    "--host", "hosts", multiple=True, help="The host name that devices connect to.  [default: HOSTNAME.local]"
 )
 @click.option("--cloud", "urls", metavar="URL", multiple=True, help="The cloud broker. Repeat for a cluster.")
 @click.option("--cloud-user", help="The gateway's user name there.")
@@ -34,7 +34,13 @@ def init(
     It writes a configuration, certificates and a first login, and overwrites nothing.
     """
     from wakepost_tools.provision.certificates import hosts_of
-    from wakepost_tools.provision.initial import FIRST_USER, PASSWORD_FILE, Cloud, check_unused, initialise
+    from wakepost_tools.provision.initial import (
+        FIRST_USER,
+        PASSWORD_FILE,
+        CloudOptions,
+        check_unused,
+        initialise,
+    )
 
     check_unused(config_path)
     if site is None:
@@ -43,17 +49,17 @@ def init(
         urls = tuple(ask("Cloud broker, as mqtts://HOST:8883 (Enter for none)").split())
     if urls and not cloud_user and not files["cloud_cert"]:
         cloud_user = ask("User name at the cloud (Enter for none)")
-    password = given_secret(cloud_password_file, "WAKEPOST_CLOUD_PASSWORD")
+    password = read_secret(cloud_password_file, "WAKEPOST_CLOUD_PASSWORD")
     if cloud_user and password is None:
         password = ask("Password at the cloud", secret=True)
 
-    keyed = {option.removeprefix("cloud_"): path for option, path in files.items()}
-    initialise(config_path, site, list(hosts), Cloud(list(urls), cloud_user, password, keyed))
-    home = config_path.parent
+    cloud_files = {option.removeprefix("cloud_"): path for option, path in files.items()}
+    initialise(config_path, site, list(hosts), CloudOptions(list(urls), cloud_user, password, cloud_files))
+    folder = config_path.parent
     click.echo(
         f"Wrote {config_path} for the site {site}.\n"
-        f"Devices will find this gateway as {hosts_of(home / 'certs/server.pem')[0]}, "
-        f"and trust {home / 'certs/ca.pem'}.\n"
-        f"The first login is {FIRST_USER}, and its password is in {home / PASSWORD_FILE}.\n\n"
+        f"Devices will find this gateway as {hosts_of(folder / 'certs/server.pem')[0]}, "
+        f"and trust {folder / 'certs/ca.pem'}.\n"
+        f"The first login is {FIRST_USER}, and its password is in {folder / PASSWORD_FILE}.\n\n"
         "Next, run `wakepost gateway`. Then plug in a board and run `wakepost flash`."
     )

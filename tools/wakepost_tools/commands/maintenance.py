@@ -44,7 +44,7 @@ def backup(config_path: Path, file: Path) -> None:
     if file.is_dir():
         file /= time.strftime("wakepost-%Y%m%d-%H%M%S.zip")
     elif not (folder := file.parent if file.suffix.lower() == ".zip" else file).is_dir():
-        # It may be a drive that is not mounted, and a backup on the gateway's own card would save nothing.
+        # Do not create it: it may be an unmounted drive, and the backup would land on the gateway's own disk.
         raise UserError(f"There is no folder {folder}. Name one that exists, or a .zip file in one.")
     for path in back_up(config_path, file):
         click.echo(f"{path} is outside the configuration's folder, so it is left out.", err=True)
@@ -57,9 +57,9 @@ def backup(config_path: Path, file: Path) -> None:
 @config_option
 @click.argument("file", type=FILE)
 def restore(config_path: Path, file: Path) -> None:
-    """Bring back a backup.
+    """Restore a backup.
 
-    It goes into an empty folder, or over a stopped gateway. What it replaces is kept.
+    It goes into an empty folder, or over a stopped gateway. Each file that it replaces is kept under another name.
     """
     from wakepost_tools.provision import backup
 

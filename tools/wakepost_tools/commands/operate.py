@@ -16,7 +16,7 @@ from wakepost_tools.options import DURATION
 def status(config_path: Path, device: str | None, show_all: bool, as_json: bool) -> None:
     """Show the devices, the uplink and the backlog.
 
-    With DEVICE, show that one in full. Devices in trouble come first.
+    With DEVICE, show that one in full. Devices with a problem come first.
     """
     from wakepost_tools.api import Api
     from wakepost_tools.operate import status

@@ -1,4 +1,4 @@
-"""`wakepost refused`: the messages that the bridge has set aside."""
+"""`wakepost refused`: the messages that the cloud refused, which the bridge keeps for the operator."""
 
 from pathlib import Path
 
@@ -22,9 +22,9 @@ def refused() -> None:
 @click.option("--limit", type=click.IntRange(1, 1000), default=50)
 @json_option
 def list_refused(config_path: Path, after: int, limit: int, as_json: bool) -> None:
-    """Show them with their reasons, oldest first."""
+    """Show refused messages and the reasons, oldest first."""
     from wakepost_tools.api import Api
-    from wakepost_tools.operate.output import ago, plural, print_json, print_table, say
+    from wakepost_tools.operate.output import ago, plural, print_json, print_line, print_table
 
     page = Api.at(config_path).get("refused", after=after, limit=limit)
     if as_json:
@@ -36,34 +36,36 @@ def list_refused(config_path: Path, after: int, limit: int, as_json: bool) -> No
     ]
     print_table(["NUMBER", "REFUSED", "TOPIC", "REASON", "PAYLOAD"], rows)
     more = f" For more, add --after {rows[-1][0]}." if limit == len(rows) < page["total"] else ""
-    say(f"{plural(page['total'], 'message')} set aside.{more}", aside=True)
+    print_line(f"{plural(page['total'], 'message')} set aside.{more}", to_stderr=True)
 
 
 @refused.command()
 @config_option
 @numbers_argument
 @all_option
-def retry(config_path: Path, numbers: tuple[int, ...], every: bool) -> None:
-    """Send them again, once the cause is mended."""
-    _act(config_path, "retry", numbers, every, "queued again")
+def retry(config_path: Path, numbers: tuple[int, ...], select_all: bool) -> None:
+    """Send refused messages again, once the cause is fixed."""
+    _apply(config_path, "retry", numbers, select_all, "queued again")
 
 
 @refused.command()
 @config_option
 @numbers_argument
 @all_option
-def discard(config_path: Path, numbers: tuple[int, ...], every: bool) -> None:
-    """Delete them for good."""
-    _act(config_path, "discard", numbers, every, "discarded")
+def discard(config_path: Path, numbers: tuple[int, ...], select_all: bool) -> None:
+    """Delete refused messages permanently."""
+    _apply(config_path, "discard", numbers, select_all, "discarded")
 
 
-def _act(config_path: Path, action: str, numbers: tuple[int, ...], every: bool, done: str) -> None:
+def _apply(
+    config_path: Path, action: str, numbers: tuple[int, ...], select_all: bool, past_tense: str
+) -> None:
     from wakepost_tools.api import Api
-    from wakepost_tools.operate.output import plural, say
+    from wakepost_tools.operate.output import plural, print_line
 
-    if bool(numbers) == every:
+    if bool(numbers) == select_all:
         raise click.UsageError("Give either numbers from `wakepost refused list`, or --all.")
-    count = Api.at(config_path).post(f"refused/{action}", numbers=None if every else numbers)["count"]
-    say(f"{plural(count, 'message')} {done}.")
+    count = Api.at(config_path).post(f"refused/{action}", numbers=None if select_all else numbers)["count"]
+    print_line(f"{plural(count, 'message')} {past_tense}.")
     if (missing := len(set(numbers)) - count) > 0:
-        raise UserError(f"{plural(missing, 'number')} named nothing. See `wakepost refused list`.")
+        raise UserError(f"{plural(missing, 'number')} matched no message. See `wakepost refused list`.")

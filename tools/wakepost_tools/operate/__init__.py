@@ -1,1 +1,1 @@
-"""The work of the commands that operate a running gateway. All of it goes through the JSON API."""
+"""Implements the commands that operate a running gateway, all through its JSON API."""

@@ -11,17 +11,17 @@ from wakepost_gateway.config.units import parse_duration
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import read_object
 from wakepost_tools.api import Api, NoAnswer
-from wakepost_tools.operate.output import payload_text, print_json, roughly, say
+from wakepost_tools.operate.output import payload_text, print_json, print_line, rounded_duration
 
-ASK_EVERY_S = 0.1
+POLL_INTERVAL_S = 0.1
 
-_PERIODS = {
+_DURATION_KEYS = {
     "interval": "interval_s",
     "interval_s": "interval_s",
     "sample": "sample_s",
     "sample_s": "sample_s",
 }
-_SWITCHES = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
+_BOOLEANS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
 def send(
@@ -36,23 +36,26 @@ def send(
     if expiry_s is not None and expiry_s < 1:
         raise UserError("--expiry must be at least 1s.")
     arguments = read_object(command.encode(errors="replace")) if "{" in command else {"command": command}
-    arguments |= {key: _value(text) for key, text in map(_split, pairs)}
+    arguments |= {key: _parse_value(text) for key, text in map(_split_pair, pairs)}
     if not isinstance(name := arguments.pop("command", None), str):
         raise UserError("""A command is a name such as read, or JSON such as '{"command": "read"}'.""")
     sent = api.post("commands", device=device, command=name, arguments=arguments, expiry_s=expiry_s)
     if not as_json:  # While waiting, only the reply goes to standard output.
-        say(f"Queued {name}, for up to {roughly(sent['expires_in_s'])}. {_arrival(device, sent)}", aside=wait)
+        print_line(
+            f"Queued {name}, for up to {rounded_duration(sent['expires_in_s'])}. {_describe_delivery(device, sent)}",
+            to_stderr=wait,
+        )
     if "warning" in sent:
-        say(f"Warning: {sent['warning']}", "yellow", aside=True)
+        print_line(f"Warning: {sent['warning']}", "yellow", to_stderr=True)
     if wait:
-        _report(_settled(api, device, sent), device, as_json)
+        _print_outcome(_wait_for_outcome(api, device, sent), device, as_json)
     elif as_json:
         print_json(sent)
 
 
 def configure(api: Api, device: str, pairs: Sequence[str], as_json: bool) -> None:
     changes: dict[str, Any] = {}
-    for key, text in map(_split, pairs):
+    for key, text in map(_split_pair, pairs):
         *path, last = _path(key)
         table = changes
         for level in path:
@@ -61,52 +64,58 @@ def configure(api: Api, device: str, pairs: Sequence[str], as_json: bool) -> Non
                 raise UserError(f"{key} contradicts an earlier setting. Give them in two commands.")
         if last in table:
             raise UserError(f"{key} is given twice.")
-        table[last] = _setting(key, text)
-    answer = api.post("config", device=device, changes=changes)
+        table[last] = _parse_setting(key, text)
+    response = api.post("config", device=device, changes=changes)
     if as_json:
-        print_json(answer)
+        print_json(response)
     else:
-        say(f"Saved {json.dumps(answer['config'], ensure_ascii=False)}. {_arrival(device, answer)}")
+        print_line(
+            f"Saved {json.dumps(response['config'], ensure_ascii=False)}. {_describe_delivery(device, response)}"
+        )
 
 
-def _settled(api: Api, device: str, sent: dict[str, Any]) -> dict[str, Any]:
-    """A command that has been delivered gets as long again to be answered."""
-    give_up_at = None
+def _wait_for_outcome(api: Api, device: str, sent: dict[str, Any]) -> dict[str, Any]:
+    """Polls until the command is answered or fails. Once it is delivered, waits one more expiry period at most."""
+    deadline = None
     while True:
-        found = _ask_after(api, device, sent)
+        found = _fetch_command(api, device, sent)
         if not found:
-            raise UserError(f"So many commands have gone to {device} since that this one is forgotten.")
+            raise UserError(f"Newer commands to {device} have pushed this one out of the gateway's history.")
         command: dict[str, Any] = found[0]
         if command["outcome"] == "delivered":
-            give_up_at = give_up_at or time.monotonic() + sent["expires_in_s"]
-        if command["outcome"] not in ("queued", "delivered") or (
-            give_up_at and time.monotonic() > give_up_at
-        ):
+            deadline = deadline or time.monotonic() + sent["expires_in_s"]
+        if command["outcome"] not in ("queued", "delivered") or (deadline and time.monotonic() > deadline):
             return command
-        time.sleep(ASK_EVERY_S if command["age_s"] < 10 else 10 * ASK_EVERY_S)
+        time.sleep(POLL_INTERVAL_S if command["age_s"] < 10 else 10 * POLL_INTERVAL_S)
 
 
-def _ask_after(api: Api, device: str, sent: dict[str, Any]) -> Any:
-    """The command outlives a restart of the gateway, so the wait does too. An error would invite a second one."""
-    give_up_at = None
+def _fetch_command(api: Api, device: str, sent: dict[str, Any]) -> Any:
+    """Fetches the command's record, waiting for the gateway if it is down.
+
+    The command survives a restart. Reporting an error instead would lead the user to send it twice.
+    """
+    deadline = None
     while True:
         try:
             return api.get("commands", device=device, id=sent["id"])["commands"]
         except NoAnswer:
-            if give_up_at is None:
-                say("The gateway has stopped, with the command on its disk. Waiting for it.", aside=True)
-                give_up_at = time.monotonic() + sent["expires_in_s"]
-            if time.monotonic() > give_up_at:
+            if deadline is None:
+                print_line(
+                    "The gateway has stopped, with the command on its disk. Waiting for it.", to_stderr=True
+                )
+                deadline = time.monotonic() + sent["expires_in_s"]
+            if time.monotonic() > deadline:
                 raise
-        time.sleep(ASK_EVERY_S)
+        time.sleep(POLL_INTERVAL_S)
 
 
-def _report(command: dict[str, Any], device: str, as_json: bool) -> None:
+def _print_outcome(command: dict[str, Any], device: str, as_json: bool) -> None:
+    """Prints the reply, and raises `UserError` unless the command succeeded."""
     outcome, reply = command["outcome"], command["reply"]
     if as_json:
         print_json(command)
     elif reply:
-        say(payload_text(reply))
+        print_line(payload_text(reply))
     if outcome == "delivered":
         raise UserError(f"{device} took the command, but has not answered.")
     if outcome == "expired":
@@ -117,45 +126,51 @@ def _report(command: dict[str, Any], device: str, as_json: bool) -> None:
         raise UserError(f"{device} answered that the command failed.")
 
 
-def _arrival(device: str, answer: dict[str, Any]) -> str:
-    status, wake_in_s = answer["status"], answer["wake_in_s"]
+def _describe_delivery(device: str, response: dict[str, Any]) -> str:
+    """A sentence that says when the device should receive the command or setting."""
+    status, wake_in_s = response["status"], response["wake_in_s"]
     if status == "awake":
         return f"{device} is connected."
     if status != "asleep":
         return f"{device} is {status}, and takes it when it connects."
     if wake_in_s is None:
         return f"{device} takes it when it next wakes."
-    return f"{device} should wake in {roughly(wake_in_s)}." if wake_in_s >= 1 else f"{device} is due now."
+    return (
+        f"{device} should wake in {rounded_duration(wake_in_s)}."
+        if wake_in_s >= 1
+        else f"{device} is due now."
+    )
 
 
-def _split(pair: str) -> tuple[str, str]:
+def _split_pair(pair: str) -> tuple[str, str]:
     key, equals, text = pair.partition("=")
     if not equals or not key.strip():
         raise UserError(f"{pair!r} is not KEY=VALUE. Write it with no spaces round the =.")
     return key.strip(), text
 
 
-def _value(text: str) -> object:
+def _parse_value(text: str) -> object:
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, ValueError, RecursionError):
-        # A device might take the text "False" for true.
+        # Accept True and False too: as a string, "False" would be truthy on the device.
         return {"true": True, "false": False}.get(text.lower(), text)
 
 
 def _path(key: str) -> list[str]:
-    path = _PERIODS.get(key, key).split(".")
+    """A key's path in the config message: `temperature.above` is short for `thresholds.temperature.above`."""
+    path = _DURATION_KEYS.get(key, key).split(".")
     return path if len(path) == 1 or path[0] == "thresholds" else ["thresholds", *path]
 
 
-def _setting(key: str, text: str) -> object:
+def _parse_setting(key: str, text: str) -> object:
     text = text.strip()
     if not text:
         return None
     if key == "diagnostics":
-        return _SWITCHES.get(text.lower(), text)
-    if key not in _PERIODS:
-        return _value(text)
+        return _BOOLEANS.get(text.lower(), text)
+    if key not in _DURATION_KEYS:
+        return _parse_value(text)
     try:
         seconds = parse_duration(text)
     except ValueError as error:

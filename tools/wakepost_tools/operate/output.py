@@ -1,4 +1,4 @@
-"""The API's answers as text. Whatever a client chose is made printable, so it cannot drive the terminal."""
+"""Prints the API's responses. Control characters in clients' text are escaped, so it cannot control the terminal."""
 
 import json
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ import click
 from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.process.logs import printable
 
-WIDEST_COLUMN = 60
+MAX_COLUMN_WIDTH = 60
 
 
-def say(text: str, colour: str | None = None, aside: bool = False) -> None:
-    click.secho(printable(text), fg=colour, err=aside)
+def print_line(text: str, colour: str | None = None, to_stderr: bool = False) -> None:
+    click.secho(printable(text), fg=colour, err=to_stderr)
 
 
 def print_json(value: object) -> None:
@@ -21,28 +21,28 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Leaves out the columns that are empty. Nothing is cut or wrapped, so that `grep` finds every row whole."""
+    """Prints rows under headings, without the empty columns. No row is cut or wrapped, so `grep` works on it."""
     columns = [
         [heading, *map(printable, cells)]
         for heading, cells in zip(headings, zip(*rows, strict=True), strict=False)
         if any(cells)
     ]
     if columns:
-        layout = "  ".join(f"%-{min(WIDEST_COLUMN, max(map(len, column)))}s" for column in columns)
+        layout = "  ".join(f"%-{min(MAX_COLUMN_WIDTH, max(map(len, column)))}s" for column in columns)
         head, *lines = [(layout % row).rstrip() for row in zip(*columns, strict=True)]
         click.secho(head, bold=True)
         click.echo("\n".join(lines))
 
 
-def roughly(seconds: float) -> str:
-    """A duration, to a unit that suits its size."""
+def rounded_duration(seconds: float) -> str:
+    """Formats a duration, rounded to seconds, minutes or hours according to its length."""
     seconds = abs(seconds)
     step = 1 if seconds < 600 else 60 if seconds < 86_400 else 3600
     return format_duration(round(seconds / step) * step)
 
 
 def ago(seconds: float | None) -> str:
-    return "never" if seconds is None else f"{roughly(seconds)} ago"
+    return "never" if seconds is None else f"{rounded_duration(seconds)} ago"
 
 
 def plural(count: int, noun: str) -> str:

@@ -4,20 +4,27 @@ import click
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.api import Api
-from wakepost_tools.operate.output import payload_text, plural, print_json, print_table, roughly, say
+from wakepost_tools.operate.output import (
+    payload_text,
+    plural,
+    print_json,
+    print_line,
+    print_table,
+    rounded_duration,
+)
 
 PREVIEW_BYTES = 100
-WHOLE_PAYLOAD = 2**28
-EXAMPLES = 10
+MAX_PAYLOAD_BYTES = 2**28
+MAX_TOPICS_SHOWN = 10
 
 
 def show(api: Api, topic_filter: str, as_json: bool) -> None:
-    payload_bytes = WHOLE_PAYLOAD if as_json else PREVIEW_BYTES
+    payload_bytes = MAX_PAYLOAD_BYTES if as_json else PREVIEW_BYTES
     messages = api.get("retained", filter=topic_filter, payload_bytes=payload_bytes)["messages"]
     if as_json:
         print_json(messages)
     elif not messages:
-        say(f"No retained message matches {topic_filter}.", aside=True)
+        print_line(f"No retained message matches {topic_filter}.", to_stderr=True)
     else:
         rows = [
             (each["topic"], str(each["qos"]), _expiry(each["expiry_s"]), payload_text(each))
@@ -26,21 +33,23 @@ def show(api: Api, topic_filter: str, as_json: bool) -> None:
         print_table(("TOPIC", "QOS", "EXPIRES", "PAYLOAD"), rows)
 
 
-def clear(api: Api, topic_filter: str, agreed: bool) -> None:
-    if not agreed:
-        found = api.get("retained", filter=topic_filter, limit=EXAMPLES, payload_bytes=0)
+def clear(api: Api, topic_filter: str, confirmed: bool) -> None:
+    if not confirmed:
+        found = api.get("retained", filter=topic_filter, limit=MAX_TOPICS_SHOWN, payload_bytes=0)
         for message in found["messages"]:
-            say(message["topic"])
-        if found["total"] > EXAMPLES:
-            say(f"... and {found['total'] - EXAMPLES:,} more")
+            print_line(message["topic"])
+        if found["total"] > MAX_TOPICS_SHOWN:
+            print_line(f"... and {found['total'] - MAX_TOPICS_SHOWN:,} more")
         if not found["total"]:
-            say(f"No retained message matches {topic_filter}.")
+            print_line(f"No retained message matches {topic_filter}.")
             return
-        _ask(f"Clear {plural(found['total'], 'retained message')}?")
-    say(f"Cleared {plural(api.delete('retained', filter=topic_filter)['cleared'], 'retained message')}.")
+        _confirm(f"Clear {plural(found['total'], 'retained message')}?")
+    print_line(
+        f"Cleared {plural(api.delete('retained', filter=topic_filter)['cleared'], 'retained message')}."
+    )
 
 
-def _ask(question: str) -> None:
+def _confirm(question: str) -> None:
     try:
         click.confirm(question, abort=True)
     except click.Abort:
@@ -48,4 +57,4 @@ def _ask(question: str) -> None:
 
 
 def _expiry(seconds: int | None) -> str:
-    return "" if seconds is None else f"in {roughly(seconds)}"
+    return "" if seconds is None else f"in {rounded_duration(seconds)}"

@@ -1,1 +1,1 @@
-"""Setting up a gateway and looking after it: certificates, accounts, backups and the systemd unit."""
+"""Setting up and maintaining a gateway: certificates, accounts, backups and the systemd unit."""

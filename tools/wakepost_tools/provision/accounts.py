@@ -20,6 +20,7 @@ MAX_NAMES_SUGGESTED = 10
 
 @contextmanager
 def editing(config: Config) -> Iterator[Accounts]:
+    """Yields the accounts to change. Afterwards it saves them, and makes a running gateway reload them."""
     check_owner(config.data_dir)
     with DataFolder(config.data_dir).edit_accounts() as accounts:
         yield accounts
@@ -31,7 +32,7 @@ def read_accounts(config: Config) -> Accounts:
 
 
 def check_device(accounts: Accounts, name: str, secret: str, replace: bool) -> None:
-    """Raises `UserError` if giving `name` this secret would lock out someone else."""
+    """Raises `UserError` if the name is a user's, or is another device's and `replace` is not set."""
     if name in accounts.users:
         raise UserError(f"{name} is the name of a user. Choose another for the device.")
     if accounts.devices.get(name) not in (None, _device(secret)) and not replace:
@@ -77,7 +78,8 @@ def add_user(accounts: Accounts, name: str, user: User, replace: bool) -> None:
     accounts.users[name] = user
 
 
-def unknown(kind: str, name: str, names: list[str]) -> UserError:
+def no_such_account(kind: str, name: str, names: list[str]) -> UserError:
+    """The error for a name that does not exist, with a suggestion. `kind` is "device" or "user"."""
     advice = suggest(name, names)
     if not names or (len(names) > MAX_NAMES_SUGGESTED and not advice.endswith("?")):
         advice = f"`wakepost {kind} list` shows them all."

@@ -35,25 +35,30 @@ class Manifest(msgspec.Struct):
 
 
 def back_up(config_path: Path, target: Path) -> list[Path]:
-    """Safe while the gateway runs. Returns the files left out for lying outside the configuration's folder."""
-    config, home = load_config(config_path), config_path.absolute().parent
+    """Writes the backup, which is safe while the gateway runs.
+
+    Returns the files that were left out because they are outside the configuration's folder.
+    """
+    config, config_dir = load_config(config_path), config_path.absolute().parent
     data = DataFolder(config.data_dir)
     refuse_to_overwrite(target, "Give the backup another name.")
     files = set(_paths_in(config))
     for authority in (Authority(cert.parent) for cert in served_certificates(config)):
         files |= {authority.cert, authority.key}
     files = {Path(normpath(path)) for path in files if path.is_file()}
-    inside = {path for path in files if path.is_relative_to(normpath(home))}
+    inside = {path for path in files if path.is_relative_to(normpath(config_dir))}
 
     with atomic_write(target) as file, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(MANIFEST, msgspec.json.encode(Manifest(FORMAT)))
         archive.writestr(CONFIG, read_bytes(config_path))
         archive.writestr(ACCOUNTS, msgspec.json.format(msgspec.json.encode(data.read_accounts())))
         for path in sorted(inside):
-            archive.writestr(FILES + path.relative_to(normpath(home)).as_posix(), read_bytes(path))
+            archive.writestr(FILES + path.relative_to(normpath(config_dir)).as_posix(), read_bytes(path))
         if data.database.exists():
-            with TemporaryDirectory(dir=target.parent) as scratch:  # /tmp may be in a Pi's small memory.
-                snapshot = Path(scratch, DATABASE)
+            with TemporaryDirectory(
+                dir=target.parent
+            ) as temporary_dir:  # Not in /tmp, which on a Pi may be in RAM.
+                snapshot = Path(temporary_dir, DATABASE)
                 _copy_database(data.database, snapshot)
                 with snapshot.open("rb") as source, archive.open(DATABASE, "w", force_zip64=True) as entry:
                     copyfileobj(source, entry)
@@ -61,21 +66,21 @@ def back_up(config_path: Path, target: Path) -> list[Path]:
 
 
 def restore(source: Path, config_path: Path) -> list[Path]:
-    """Unpacks and checks everything before it changes anything. Returns what it set aside to make room."""
-    home = config_path.absolute().parent
+    """Unpacks and checks everything before it changes anything. Returns the new names of the files replaced."""
+    config_dir = config_path.absolute().parent
     check_owner(config_path)
     try:
         with ZipFile(source) as archive, ExitStack() as stack:
             if msgspec.json.decode(archive.read(MANIFEST), type=Manifest).format > FORMAT:
                 raise UserError(f"{source} is from a later Wakepost. Upgrade to restore it.")
-            drafts: dict[Path, Path] = {}
+            staged: dict[Path, Path] = {}
 
             def unpack(name: str, path: Path) -> Path:
-                drafts[path] = draft = path.with_name(f".{path.name}.restoring")
-                stack.callback(draft.unlink, missing_ok=True)
-                with archive.open(name) as entry, atomic_write(draft) as file:
+                staged[path] = temporary = path.with_name(f".{path.name}.restoring")
+                stack.callback(temporary.unlink, missing_ok=True)
+                with archive.open(name) as entry, atomic_write(temporary) as file:
                     copyfileobj(entry, file)
-                return draft
+                return temporary
 
             data = DataFolder(load_config(unpack(CONFIG, config_path)).data_dir)
             check_owner(data.path)
@@ -85,8 +90,8 @@ def restore(source: Path, config_path: Path) -> list[Path]:
                 if name == DATABASE:
                     unpack(name, data.database)
                 elif name.startswith(FILES):
-                    unpack(name, _within(home, name.removeprefix(FILES)))
-            return _swap(drafts, data)
+                    unpack(name, _safe_path(config_dir, name.removeprefix(FILES)))
+            return _move_into_place(staged, data)
     except OSError as error:
         raise UserError(f"Cannot restore {source}: {error.strerror}.") from None
     except (BadZipFile, KeyError, EOFError, zlib.error, msgspec.DecodeError):
@@ -102,32 +107,34 @@ def _paths_in(value: object) -> Iterator[Path]:
 
 
 def _copy_database(database: Path, snapshot: Path) -> None:
-    """One read transaction, which in WAL mode holds up no commit."""
+    """Copies it in one read transaction, which in WAL mode does not block the gateway's commits."""
     try:
         with closing(sqlite3.connect(database)) as live, closing(sqlite3.connect(snapshot)) as copy:
             live.backup(copy)
-            (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
+            (check_result,) = copy.execute("PRAGMA quick_check(1)").fetchone()
     except sqlite3.Error as error:
         raise UserError(f"Cannot copy {database}: {error}.") from None
-    if verdict != "ok":
+    if check_result != "ok":
         raise UserError(f"{database} is damaged, so no backup was made. Keep your earlier ones.")
 
 
-def _within(home: Path, name: str) -> Path:
-    if not (path := Path(normpath(home / name))).parent.is_relative_to(normpath(home)):
+def _safe_path(config_dir: Path, name: str) -> Path:
+    """The path for an archive entry, which must not lead out of the configuration's folder."""
+    if not (path := Path(normpath(config_dir / name))).parent.is_relative_to(normpath(config_dir)):
         raise BadZipFile(name)
     return path
 
 
-def _swap(drafts: dict[Path, Path], data: DataFolder) -> list[Path]:
+def _move_into_place(staged: dict[Path, Path], data: DataFolder) -> list[Path]:
+    """Moves the unpacked files into place. Renames the files that they replace, and returns the new names."""
     suffix = datetime.now().strftime(".before-%Y%m%d-%H%M%S.%f")
-    aside = []
-    for part in ("-wal", "-shm", ""):  # The log goes first: it must never meet another database.
+    renamed = []
+    for part in ("-wal", "-shm", ""):  # The WAL first: SQLite must never apply it to another database.
         if (old := Path(f"{data.database}{part}")).exists():
-            aside.append(old.rename(f"{data.database}{suffix}{part}"))
-    for path, draft in drafts.items():
-        if path.exists() and not cmp(path, draft, shallow=False):
-            aside.append(path.rename(f"{path}{suffix}"))
-        draft.replace(path)
+            renamed.append(old.rename(f"{data.database}{suffix}{part}"))
+    for path, temporary in staged.items():
+        if path.exists() and not cmp(path, temporary, shallow=False):
+            renamed.append(path.rename(f"{path}{suffix}"))
+        temporary.replace(path)
     data.clear_damage_mark()
-    return aside
+    return renamed

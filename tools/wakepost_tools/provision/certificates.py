@@ -1,4 +1,4 @@
-"""The site's certificate authority, and the gateway's certificate. Devices trust the authority alone."""
+"""The site's certificate authority, and the gateway's certificate. Devices trust only that authority."""
 
 import re
 import socket
@@ -26,8 +26,8 @@ from wakepost_tools.provision.files import read_bytes, write_private
 
 VALID_FROM = datetime(1970, 1, 1, tzinfo=UTC)  # After a power cut, a board's clock says 2000.
 NO_EXPIRY = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)  # RFC 5280, 4.1.2.5.
-EARLIEST_TODAY = datetime(2027, 1, 1, tzinfo=UTC)  # A Pi that says less has not set its clock yet.
-SERVER_LIFE = timedelta(days=3650)
+EARLIEST_PLAUSIBLE_TIME = datetime(2027, 1, 1, tzinfo=UTC)  # A clock that reads earlier has not been set yet.
+SERVER_VALIDITY = timedelta(days=3650)
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 Key = ec.EllipticCurvePrivateKey
@@ -35,7 +35,7 @@ Key = ec.EllipticCurvePrivateKey
 
 @dataclass(frozen=True)
 class Authority:
-    """Lives in `ca.pem` and `ca.key`, beside the certificates that it issued."""
+    """A certificate authority, stored as `ca.pem` and `ca.key` in the folder of the certificates it issues."""
 
     folder: Path
 
@@ -58,12 +58,12 @@ class Authority:
         write_private(self.cert, builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM))
 
     def issue(self, cert: Path, key: Path, hosts: list[str]) -> x509.Certificate:
-        """Keeps the server's key if it has one, so that a renewal replaces a single file."""
+        """Writes a server certificate for `hosts`. An existing key is reused, so a renewal replaces one file."""
         authority, signer = read_certificate(self.cert), _read_key(self.key)
         if signer.public_key() != authority.public_key():
             raise UserError(f"{self.key} is not the key of {self.cert}. Restore the two from a backup.")
         names = x509.SubjectAlternativeName(map(_general_name, dict.fromkeys([*hosts, *LOOPBACK_NAMES])))
-        expiry = max(datetime.now(UTC), EARLIEST_TODAY) + SERVER_LIFE
+        expiry = max(datetime.now(UTC), EARLIEST_PLAUSIBLE_TIME) + SERVER_VALIDITY
         issued = (
             _builder(_name("gateway"), _read_key(key) if key.exists() else _new_key(key), expiry)
             .issuer_name(authority.subject)
@@ -93,7 +93,7 @@ def served_certificates(config: Config) -> dict[Path, Path]:
 
 
 def read_certificate(path: Path) -> x509.Certificate:
-    """The first one in the file."""
+    """The first certificate in a PEM file."""
     try:
         return x509.load_pem_x509_certificate(read_bytes(path))
     except ValueError:
@@ -101,7 +101,7 @@ def read_certificate(path: Path) -> x509.Certificate:
 
 
 def hosts_of(cert: Path) -> list[str]:
-    """The names that a certificate is good for. Devices are given the first."""
+    """The names and addresses that a certificate is valid for. New devices connect to the first."""
     try:
         names = read_certificate(cert).extensions.get_extension_for_class(x509.SubjectAlternativeName)
     except x509.ExtensionNotFound:
@@ -110,13 +110,13 @@ def hosts_of(cert: Path) -> list[str]:
 
 
 def own_hosts() -> list[str]:
-    """This machine's mDNS name, which follows it to a new address, and its plain one."""
+    """This machine's mDNS name, which still resolves if its address changes, and its bare host name."""
     name = socket.gethostname().lower().partition(".")[0]
     return [f"{name}.local", name]
 
 
 def check_host(host: str) -> str:
-    """Returns it as a certificate spells it."""
+    """Validates a host name or address, and returns it in the normal form that a certificate holds."""
     try:
         return str(ip_address(host))
     except ValueError:
@@ -135,7 +135,7 @@ def _general_name(host: str) -> x509.GeneralName:
 def _builder(
     subject: x509.Name, key: Key, expiry: datetime, signs_certificates: bool = False
 ) -> x509.CertificateBuilder:
-    """With the key usage and key identifier that strict verifiers, such as Python 3.13's, demand."""
+    """Starts a certificate, with the key usage and key identifier that strict verifiers (Python 3.13) require."""
     usage = x509.KeyUsage(
         digital_signature=not signs_certificates,
         key_cert_sign=signs_certificates,
@@ -160,8 +160,8 @@ def _builder(
 
 
 def _name(text: str) -> x509.Name:
-    fitting = text.encode()[:64].decode(errors="ignore")
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, fitting)])
+    truncated = text.encode()[:64].decode(errors="ignore")
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, truncated)])
 
 
 def _new_key(path: Path) -> Key:

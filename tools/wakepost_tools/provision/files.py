@@ -1,4 +1,4 @@
-"""Writing files that hold secrets."""
+"""File helpers for setting up a gateway. They raise `UserError` with a message for the user."""
 
 import os
 import sys
@@ -9,6 +9,7 @@ from wakepost_gateway.store.files import atomic_write
 
 
 def write_private(path: Path, content: bytes) -> None:
+    """Writes the file atomically, readable by its owner only."""
     with atomic_write(path) as file:
         file.write(content)
 
@@ -20,12 +21,12 @@ def read_bytes(path: Path) -> bytes:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def refuse_to_overwrite(path: Path, way_out: str) -> None:
+def refuse_to_overwrite(path: Path, advice: str) -> None:
     if os.path.lexists(path):
-        raise UserError(f"{path} already exists, and is left as it is. {way_out}")
+        raise UserError(f"{path} already exists, and is left as it is. {advice}")
 
 
 def check_owner(path: Path) -> None:
-    """Under sudo, a command would leave files that the gateway can no longer read."""
+    """Raises `UserError` unless we own `path`. Under sudo, we would leave files that the gateway cannot read."""
     if sys.platform != "win32" and path.exists() and (owner := path.stat().st_uid) != os.geteuid():
         raise UserError(f"{path} belongs to another user. Run this as that user: sudo -u '#{owner}' ...")

@@ -1,4 +1,4 @@
-"""A new gateway's folder."""
+"""`wakepost init`: creates a new gateway's configuration, certificates and first login."""
 
 import secrets
 from dataclasses import dataclass
@@ -47,7 +47,9 @@ _NO_BRIDGE = """\
 
 
 @dataclass
-class Cloud:
+class CloudOptions:
+    """How to reach the cloud broker, as the user gave it. With no URLs there is no bridge."""
+
     urls: list[str]
     username: str | None
     password: str | None
@@ -55,35 +57,42 @@ class Cloud:
 
 
 def check_unused(config_path: Path) -> None:
-    home = config_path.parent
-    way_out = "Run `wakepost init` in another folder, or move this out of the way."
-    for path in (config_path, home / "certs", home / "data", home / PASSWORD_FILE, home / "cloud.password"):
-        refuse_to_overwrite(path, way_out)
+    """Raises `UserError` if any file that `initialise` would write exists."""
+    folder = config_path.parent
+    advice = "Run `wakepost init` in another folder, or move this out of the way."
+    for path in (
+        config_path,
+        folder / "certs",
+        folder / "data",
+        folder / PASSWORD_FILE,
+        folder / "cloud.password",
+    ):
+        refuse_to_overwrite(path, advice)
 
 
-def initialise(config_path: Path, site: str, hosts: list[str], cloud: Cloud) -> Config:
-    """Checks all its arguments before it writes anything."""
-    home = config_path.absolute().parent
+def initialise(config_path: Path, site: str, hosts: list[str], cloud: CloudOptions) -> Config:
+    """Writes the gateway's folder, after checking all the arguments."""
+    folder = config_path.absolute().parent
     bridge, files = _bridge(cloud)
     text = _TEMPLATE.format(site=tomlkit.item(site).as_string(), bridge=bridge)
-    config = read_table(tomlkit.loads(text).unwrap(), Config, "Nothing was written", home)
+    config = read_table(tomlkit.loads(text).unwrap(), Config, "Nothing was written", folder)
     hosts = [check_host(host) for host in hosts] + own_hosts()
     password = secrets.token_urlsafe(15)
     check_unused(config_path)
 
-    authority = Authority(home / "certs")
+    authority = Authority(folder / "certs")
     authority.create(site)
     authority.issue(authority.folder / "server.pem", authority.folder / "server.key", hosts)
     with DataFolder(config.data_dir).edit_accounts() as accounts:
         accounts.users[FIRST_USER] = new_user(password, ("#", "$SYS/#"), ("#",))
     files |= {PASSWORD_FILE: f"{password}\n".encode(), config_path.name: text.encode()}
     for name, content in files.items():
-        write_private(home / name, content)
+        write_private(folder / name, content)
     return config
 
 
-def _bridge(cloud: Cloud) -> tuple[str, dict[str, bytes]]:
-    """The table, and the files that it names. They are copied in, so that backups hold them."""
+def _bridge(cloud: CloudOptions) -> tuple[str, dict[str, bytes]]:
+    """The text of the `[bridge]` table, and the files that it names. They are copied so that backups hold them."""
     table: dict[str, object] = {"username": cloud.username} if cloud.username else {}
     files = {}
     if cloud.password:

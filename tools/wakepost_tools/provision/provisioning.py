@@ -1,4 +1,4 @@
-"""What a device must know to log in. `device add` saves it as a file, to be carried to `flash`."""
+"""What a device needs to log in. `wakepost device add` saves it as a file, which `wakepost flash` reads."""
 
 import re
 import secrets
@@ -19,7 +19,7 @@ DEVICE_SCHEMES = ("mqtts", "mqtt")
 
 
 class DeviceType(Table):
-    """A device's part of one row in the table of message types."""
+    """The settings of one message type that a device needs."""
 
     qos: Qos
     retain: bool
@@ -27,6 +27,8 @@ class DeviceType(Table):
 
 
 class Provisioning(Table, omit_defaults=True):
+    """The contents of a provisioning file."""
+
     format: int
     site: str
     name: str
@@ -52,7 +54,7 @@ class Provisioning(Table, omit_defaults=True):
 
 
 def check_name(name: str) -> None:
-    """A name is a topic level, a client identifier and part of a file name."""
+    """A name must be usable as a topic level, a client identifier and part of a file name."""
     if not re.fullmatch(r"\w[\w.@-]{0,63}", name, re.ASCII):
         raise ValueError(
             f"name {name!r} must be 1 to 64 letters (a to z), digits, - _ . or @, as in greenhouse-1"
@@ -80,7 +82,7 @@ def provisioning(types: TypeTable, name: str, url: str, **login: str | None) -> 
 
 
 def provisioning_for(config: Config, name: str, secret: str, host: str | None = None) -> Provisioning:
-    """Points a device at this gateway, under `host` or else the first name in its certificate."""
+    """Provisions a device for this gateway, reached at `host` or else at the first name in its certificate."""
     from wakepost_tools.provision.certificates import Authority, check_host, hosts_of, own_hosts
 
     listener = _device_listener(config)
@@ -104,7 +106,7 @@ def provisioning_for(config: Config, name: str, secret: str, host: str | None = 
 
 
 def _device_listener(config: Config) -> Listener:
-    """One that the network can reach, and of those one with TLS."""
+    """The listener for devices. It prefers one that is not on loopback, and then one with TLS."""
     listeners = [listener for listener in config.listeners if not listener.address.websocket]
     if not listeners:
         raise UserError("Devices need an mqtts:// or mqtt:// listener, and the gateway has none.")

@@ -1,4 +1,4 @@
-"""Renewing the gateway's certificate. The authority stays, so no device needs touching."""
+"""Renews the gateway's certificate. The authority stays the same, so no device needs to change."""
 
 from pathlib import Path
 
@@ -17,7 +17,10 @@ from wakepost_tools.provision.files import check_owner
 
 
 def renew(config: Config, more_hosts: list[str]) -> dict[Path, x509.Certificate]:
-    """Every old name stays, since some device may be using it. New ones go first, for new devices."""
+    """Reissues each certificate that came from the site's authority, and returns them by path.
+
+    Every old name stays, since a device may be using it. `more_hosts` go first, so that new devices use them.
+    """
     hosts = [check_host(host) for host in more_hosts]
     renewed = {}
     for cert, key in served_certificates(config).items():

@@ -32,7 +32,7 @@ LimitNOFILE={files}
 User={user}
 UMask=0077
 
-# It writes its data folder alone, and cannot read the authority's key.
+# It can write only its data folder, and cannot read the authority's key.
 ProtectSystem=strict
 ProtectHome=read-only
 ReadWritePaths={data}
@@ -67,7 +67,7 @@ WantedBy=multi-user.target
 
 
 def unit_for(config_path: Path) -> str:
-    """The gateway runs as the owner of its configuration file, so that user's commands work without sudo."""
+    """The unit's text. The gateway runs as its configuration file's owner, so that user's commands need no sudo."""
     config = load_config(config_path)
     if not config.data_dir.is_dir():
         raise UserError(f"The data folder {config.data_dir} must exist first. Run `wakepost gateway` once.")
@@ -93,7 +93,7 @@ def write_unit(config_path: Path, target: Path) -> None:
 
 
 def _quoted(path: Path | str) -> str:
-    """systemd.syntax(7), and the % of systemd.unit(5)."""
+    """Quotes a path as systemd.syntax(7) requires, and escapes the % specifiers of systemd.unit(5)."""
     text = str(path)
     if not text.isprintable() or "\\" in text or '"' in text:
         raise UserError(f"systemd cannot use the path {text!r}. Move the folder to one with a plainer name.")

@@ -199,7 +199,7 @@ class Unpacker:
     def _refuse(self, connection: ClientConnection, publish: Publish, cause: str) -> None:
         self.counts["refused"] += 1
         self._services.events.emit("refusal", f"a pack {self._memory.keep(publish.message.payload)}: {cause}")
-        may_say_so = self.reconnector.settings.limits.takes_refusals
+        may_say_so = self.reconnector.settings.limits.accepts_negative_puback
         self._answer(connection, publish, reasons.PAYLOAD_FORMAT_INVALID if may_say_so else reasons.SUCCESS)
 
     def _answer(self, connection: ClientConnection, publish: Publish, reason: int) -> None:

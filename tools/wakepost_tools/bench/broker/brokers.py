@@ -1,4 +1,4 @@
-"""Sets up each broker for a workload, and reads what its process has used."""
+"""Starts each broker with the settings for a workload, and reads its resource use from /proc."""
 
 import os
 import re
@@ -22,6 +22,8 @@ from wakepost_tools.provision.certificates import Authority
 
 @dataclass(frozen=True)
 class BrokerProcess:
+    """A running broker: how to connect to it, and what it has used so far."""
+
     pid: int
     port: int
     tls: ssl.SSLContext | None
@@ -31,22 +33,22 @@ class BrokerProcess:
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
     def memory_mb(self) -> float:
-        return self._figure("status", "VmRSS") / 1024
+        return self._proc_value("status", "VmRSS") / 1024
 
     def disk_bytes(self) -> int:
-        return self._figure("io", "write_bytes")
+        return self._proc_value("io", "write_bytes")
 
     def wake_ups(self) -> int:
-        return self._figure("status", "voluntary_ctxt_switches")
+        return self._proc_value("status", "voluntary_ctxt_switches")
 
-    def _figure(self, file: str, name: str) -> int:
+    def _proc_value(self, file: str, name: str) -> int:
         return int(re.findall(rf"^{name}:\s*(\d+)", Path(f"/proc/{self.pid}/{file}").read_text(), re.M)[0])
 
 
 @contextmanager
-def wakepost(folder: Path, workload: Workload, under: Sequence[str] = ()) -> Iterator[BrokerProcess]:
-    """With its default settings."""
-    port, tls = servers.free_port(), _certify(folder, workload)
+def wakepost(folder: Path, workload: Workload, wrapper: Sequence[str] = ()) -> Iterator[BrokerProcess]:
+    """Runs the gateway with its default settings."""
+    port, tls = servers.free_port(), _set_up_tls(folder, workload)
     settings = f'site = "{SITE}"\n[[listeners]]\nurl = "{workload.scheme}://127.0.0.1:{port}"\n'
     settings += 'cert = "server.pem"\nkey = "server.key"\n' if tls else ""
     if workload.login:
@@ -55,14 +57,14 @@ def wakepost(folder: Path, workload: Workload, under: Sequence[str] = ()) -> Ite
             accounts.users["subscriber-0"] = User(PasswordHasher().hash(SECRET), ("#",))
     else:
         settings += "anonymous = true\n"
-    with servers.gateway(folder, port, settings, under) as process:
+    with servers.gateway(folder, port, settings, wrapper) as process:
         yield BrokerProcess(process.pid, port, tls)
 
 
 @contextmanager
 def mosquitto(folder: Path, workload: Workload) -> Iterator[BrokerProcess]:
-    """Tuned, and with nothing on disk."""
-    port, tls = servers.free_port(), _certify(folder, workload)
+    """Runs Mosquitto, tuned for speed and with no persistence."""
+    port, tls = servers.free_port(), _set_up_tls(folder, workload)
     settings = f"listener {port} 127.0.0.1\n"
     settings += "certfile server.pem\nkeyfile server.key\n" if tls else ""
     settings += "protocol websockets\n" if workload.scheme == "ws" else ""
@@ -78,7 +80,8 @@ def mosquitto(folder: Path, workload: Workload) -> Iterator[BrokerProcess]:
         yield BrokerProcess(process.pid, port, tls)
 
 
-def _certify(folder: Path, workload: Workload) -> ssl.SSLContext | None:
+def _set_up_tls(folder: Path, workload: Workload) -> ssl.SSLContext | None:
+    """For a TLS workload, writes the broker's certificate and returns a client context that trusts it."""
     if workload.scheme != "mqtts":
         return None
     authority = Authority(folder)

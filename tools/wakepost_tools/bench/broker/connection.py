@@ -1,4 +1,8 @@
-"""The load's sockets. It must cost less than the broker that it measures, so it handles packets by the run."""
+"""The load generator's MQTT connections.
+
+It must use less CPU than the broker that it measures. So it does not decode packets one by one, but handles each
+batch of consecutive packets of one type and size with a few slice operations.
+"""
 
 import socket
 import ssl
@@ -16,26 +20,27 @@ READ_BYTES = 262_144
 TIMEOUT_S = 30
 
 
-class Run(NamedTuple):
-    """Packets of one kind and size, back to back."""
+class PacketBatch(NamedTuple):
+    """Consecutive packets that have the same type and size."""
 
     data: bytes
-    size: int
-    body_at: int
+    size: int  # Of one packet.
+    body_at: int  # The length of the fixed header.
 
     def column(self, offset: int) -> bytes:
-        """One byte of each packet's body."""
+        """The byte at this offset in each packet's body."""
         return self.data[self.body_at + offset :: self.size]
 
-    def answers(self, first_byte: int, packet_id_at: int) -> bytearray:
+    def acknowledgements(self, first_byte: int, packet_id_at: int) -> bytearray:
+        """One four-byte acknowledgement for each packet, with its packet identifier."""
         high = self.column(packet_id_at)
-        answers = bytearray([first_byte, 2, 0, 0]) * len(high)
-        answers[2::4], answers[3::4] = high, self.column(packet_id_at + 1)
-        return answers
+        acknowledgements = bytearray([first_byte, 2, 0, 0]) * len(high)
+        acknowledgements[2::4], acknowledgements[3::4] = high, self.column(packet_id_at + 1)
+        return acknowledgements
 
 
-class Wire:
-    """Writes block, which is safe since both brokers always read."""
+class Connection:
+    """A connection over TCP, TLS or WebSocket. Writes block, which is safe since both brokers always read."""
 
     def __init__(self, port: int, tls: ssl.SSLContext | None = None, websocket: bool = False) -> None:
         self.socket = socket.socket()
@@ -60,8 +65,8 @@ class Wire:
         self.socket.sendall(data)
 
     def read(self) -> bool:
-        """Call when the socket is readable. Returns False at its end."""
-        if self._tls:  # What made it readable may have been no more than a session ticket.
+        """Buffers what has arrived. Call it when the socket is readable. Returns False once the peer has closed."""
+        if self._tls:  # Only a session ticket may have arrived, and a blocking read would then hang.
             self.socket.setblocking(False)
         try:
             data = self.socket.recv(READ_BYTES)
@@ -83,7 +88,8 @@ class Wire:
             )
         return bool(data)
 
-    def runs(self) -> Iterator[Run]:
+    def batches(self) -> Iterator[PacketBatch]:
+        """Yields the complete packets in the buffer, and keeps the rest."""
         data, at = self._unread, 0
         while at + 2 <= len(data):
             body_at, length = 2, data[at + 1] & 127
@@ -94,9 +100,10 @@ class Wire:
             count = (len(data) - at) // size
             if not count or data[at + body_at - 1] > 127:
                 break
-            for offset in range(body_at if count > 1 else 0):  # The run ends where the fixed header changes.
+            # The batch ends where the fixed header changes.
+            for offset in range(body_at if count > 1 else 0):
                 column = data[at + offset : at + count * size : size]
                 count -= len(column.lstrip(column[:1]))
-            yield Run(data[at : at + count * size], size, body_at)
+            yield PacketBatch(data[at : at + count * size], size, body_at)
             at += count * size
         self._unread = data[at:]

@@ -30,8 +30,8 @@ TRIALS: dict[str, scale.Trial] = {
 }
 SUITES = {"main": list(MAIN), "wide": list(WIDE), "scale": list(TRIALS)}
 
-RATES = "{:<22} {:<10} {:>12} {:>7} {:>8} {:>8} {:>7} {:>8} {:>6}"
-FINDINGS = "{:<22} {:<36} {:>10} {:>10}"
+RATE_ROW = "{:<22} {:<10} {:>12} {:>7} {:>8} {:>8} {:>7} {:>8} {:>6}"
+TRIAL_ROW = "{:<22} {:<36} {:>10} {:>10}"
 
 
 def run(choices: Sequence[str], seconds: float, rounds: int, folder: Path) -> None:
@@ -40,19 +40,19 @@ def run(choices: Sequence[str], seconds: float, rounds: int, folder: Path) -> No
         known = ", ".join([*SUITES, *WORKLOADS, *TRIALS])
         raise UserError(f"There is no workload called {unknown[0]!r}. Choose from: {known}.")
     find_program("mosquitto", "Install it, or run `make test`, which fetches it.")
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     click.echo(f"Wakepost is {'compiled' if COMPILED else 'interpreted'}. Mosquitto keeps nothing on disk.")
     with TemporaryDirectory(prefix="wakepost-bench-", dir=folder) as scratch:
         if workloads := [name for name in names if name in WORKLOADS]:
-            heads = "", "", "deliveries/s", "CPU us", "p50 ms", "p99 ms", "MB", "disk B", "ratio"
-            click.secho("\n" + RATES.format(*heads), bold=True)
+            headings = "", "", "deliveries/s", "CPU us", "p50 ms", "p99 ms", "MB", "disk B", "ratio"
+            click.secho("\n" + RATE_ROW.format(*headings), bold=True)
             for name in workloads:
                 _print_rates(name, compare(WORKLOADS[name], seconds, rounds, Path(scratch)))
         if trials := [name for name in names if name in TRIALS]:
-            click.secho("\n" + FINDINGS.format("", "", *BROKERS), bold=True)
+            click.secho("\n" + TRIAL_ROW.format("", "", *BROKERS), bold=True)
             for name in trials:
-                _print_findings(name, Path(scratch))
+                _print_trial(name, Path(scratch))
 
 
 def _print_rates(name: str, outcomes: dict[str, Figures | str]) -> None:
@@ -66,11 +66,11 @@ def _print_rates(name: str, outcomes: dict[str, Figures | str]) -> None:
                 ratio = f"{run.delivered_per_s / peer.delivered_per_s:.2f}"
             costs = f"{run.cpu_us:.2f}", f"{run.p50_ms:.1f}", f"{run.p99_ms:.1f}", f"{run.memory_mb:.0f}"
             rate = f"{run.delivered_per_s:,.0f}"
-            click.echo(RATES.format(name, broker, rate, *costs, f"{run.disk_bytes:.0f}", ratio).rstrip())
+            click.echo(RATE_ROW.format(name, broker, rate, *costs, f"{run.disk_bytes:.0f}", ratio).rstrip())
         name = ""
 
 
-def _print_findings(name: str, scratch: Path) -> None:
+def _print_trial(name: str, scratch: Path) -> None:
     rows: dict[str, dict[str, str]] = {}
     for broker, start in BROKERS.items():
         with TemporaryDirectory(dir=scratch) as folder:
@@ -80,5 +80,5 @@ def _print_findings(name: str, scratch: Path) -> None:
             except (UserError, OSError) as error:
                 rows[f"{broker} failed: {error}"] = {}
     for label, figures in rows.items():
-        click.echo(FINDINGS.format(name, label, *[figures.get(broker, "") for broker in BROKERS]).rstrip())
+        click.echo(TRIAL_ROW.format(name, label, *[figures.get(broker, "") for broker in BROKERS]).rstrip())
         name = ""

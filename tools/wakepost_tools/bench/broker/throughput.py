@@ -1,4 +1,4 @@
-"""Rates, CPU, latency and memory under each workload. The brokers take turns, so both meet the same machine."""
+"""Measures rate, CPU, latency and memory for a workload. The brokers alternate, so machine noise affects both."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
@@ -20,33 +20,33 @@ BROKERS: dict[str, Starter] = {"Wakepost": brokers.wakepost, "Mosquitto": broker
 @dataclass(frozen=True)
 class Figures:
     delivered_per_s: float
-    cpu_us: float  # Like `disk_bytes`, for each delivery.
+    cpu_us: float  # For each delivery.
     p50_ms: float
     p99_ms: float
     memory_mb: float
-    disk_bytes: float
+    disk_bytes: float  # Written for each delivery.
 
 
 def measure(broker: BrokerProcess, workload: Workload, seconds: float) -> Figures:
-    """Raises `UserError` if any message went missing, since such a run does not count."""
+    """Runs the workload once. Raises `UserError` if any message went missing, since such a run is not valid."""
     with closing(Load(workload, broker.port, broker.tls)) as load:
         load.connect()
         cpu_s, disk_bytes = broker.cpu_s(), broker.disk_bytes()
-        tally = load.run(seconds)
-        if tally.missing or not tally.delivered:
-            raise UserError(f"{tally.missing} deliveries or acknowledgements went missing")
+        counts = load.run(seconds)
+        if counts.missing or not counts.delivered:
+            raise UserError(f"{counts.missing} deliveries or acknowledgements went missing")
         return Figures(
-            tally.delivered / tally.seconds,
-            (broker.cpu_s() - cpu_s) * 1e6 / tally.delivered,
-            _percentile(tally.latencies, 0.50) * 1000,
-            _percentile(tally.latencies, 0.99) * 1000,
+            counts.delivered / counts.seconds,
+            (broker.cpu_s() - cpu_s) * 1e6 / counts.delivered,
+            _percentile(counts.latencies, 0.50) * 1000,
+            _percentile(counts.latencies, 0.99) * 1000,
             broker.memory_mb(),
-            (broker.disk_bytes() - disk_bytes) / tally.delivered,
+            (broker.disk_bytes() - disk_bytes) / counts.delivered,
         )
 
 
 def compare(workload: Workload, seconds: float, rounds: int, scratch: Path) -> dict[str, Figures | str]:
-    """Each broker's median run or, if none counted, why not."""
+    """Each broker's median run or, if all its runs failed, the last error."""
     runs: dict[str, list[Figures]] = {name: [] for name in BROKERS}
     outcomes: dict[str, Figures | str] = {}
     for _ in range(rounds):

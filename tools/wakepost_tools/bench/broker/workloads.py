@@ -1,4 +1,4 @@
-"""What the brokers are asked to do."""
+"""The workloads of `wakepost bench broker`."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class Workload:
     payload_bytes: int = 64
     durable: bool = False  # Sessions outlive their connections, so the gateway syncs before it acknowledges.
     retain: bool = False
-    topics: int = 0  # In all. By default, one a publisher.
+    topics: int = 0  # The total. By default, one for each publisher.
     idle_filters: int = 0  # Wildcard subscriptions that match nothing.
     shared: bool = False
     devices: int = 0  # This many take turns to connect, publish once and disconnect.
@@ -32,7 +32,7 @@ MAIN = {
     "wakes": Workload(publishers=50, window=1, devices=5000, durable=True),
 }
 
-# In pairs, where a size applies: a usual one, and ten times that.
+# A workload that has a size comes twice: at a usual size, and at ten times that.
 WIDE = {
     "qos2": Workload(qos=2),
     "qos2-durable": Workload(qos=2, durable=True),
@@ -62,5 +62,5 @@ def device_name(number: int) -> str:
 
 
 def topic_of(number: int) -> str:
-    """All are of one length, which the load's subscribers rely on."""
+    """All topics have the same length, so that subscribers find the packet identifier at a fixed offset."""
     return f"{SITE}/{device_name(number)}/telemetry"

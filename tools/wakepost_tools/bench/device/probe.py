@@ -14,13 +14,13 @@ socket: "Any" = __import__("socket")
 
 TOPIC = b"acme/izmir/greenhouse-north-07/telemetry"
 READING = b'{"seq":11340,"time":1798848002,"t":21.0}'
-RUN = 20
+PUBLISH_COUNT = 20
 
 _GET_FILENO = 10
 
 
-class Tally:
-    """Takes the place of the `socket` module. A round trip is a turn from writing to reading."""
+class CountingSocketModule:
+    """Replaces the `socket` module, and counts traffic. Each change from writing to reading is one round trip."""
 
     def __init__(self) -> None:
         self.counts = {"round_trips": 0, "writes": 0, "bytes_up": 0}
@@ -29,32 +29,34 @@ class Tally:
         modules["socket"] = modules["usocket"] = self
 
     def __getattr__(self, name: str) -> "Any":
-        return (lambda: Counted(self)) if name == "socket" else getattr(socket, name)
+        return (lambda: CountingSocket(self)) if name == "socket" else getattr(socket, name)
 
 
-class Counted(io.IOBase):
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+class CountingSocket(io.IOBase):
+    """A socket that adds its traffic to the counts."""
+
+    def __init__(self, counter: CountingSocketModule) -> None:
+        self._counter = counter
         self._socket = socket.socket()
 
     def __getattr__(self, name: str) -> "Any":
         if name.startswith("read"):
-            self._tally.counts["round_trips"] += self._tally.writing
-            self._tally.writing = False
+            self._counter.counts["round_trips"] += self._counter.writing
+            self._counter.writing = False
         return getattr(self._socket, name)
 
     def write(self, *arguments: "Any") -> "Any":
         count = self._socket.write(*arguments)
-        self._tally.counts["writes"] += 1
-        self._tally.counts["bytes_up"] += count or 0
-        self._tally.writing = True
+        self._counter.counts["writes"] += 1
+        self._counter.counts["bytes_up"] += count or 0
+        self._counter.writing = True
         return count
 
     def ioctl(self, request: int, argument: int) -> int:
         return int(self._socket.fileno()) if request == _GET_FILENO else -1
 
 
-class Ours:
+class FirmwareClient:
     """The client as the firmware drives it, over the firmware's socket."""
 
     def __init__(self, port: int) -> None:
@@ -81,13 +83,13 @@ class Ours:
 
     async def _finish(self) -> None:
         await self._client.flush(self._tcp)
-        # A radio's round trip. On loopback the acknowledgements would otherwise be read one by one, or not.
+        # Wait as for a radio's round trip. Otherwise the number of reads would depend on loopback timing.
         time.sleep(0.1)
         while not self._client.idle():
             await self._client.poll(self._tcp, 5000)
 
 
-class Blocking:
+class BlockingClient:
     """umqtt.simple, or our `MQTTClient` used in just the same way."""
 
     def __init__(self, port: int, module: str) -> None:
@@ -102,26 +104,27 @@ class Blocking:
         self._client.disconnect()
 
 
-def connected(module: str, port: str) -> "Ours | Blocking":
-    return Blocking(int(port), module) if module.endswith("simple") else Ours(int(port))
+def connected(module: str, port: str) -> "FirmwareClient | BlockingClient":
+    return BlockingClient(int(port), module) if module.endswith("simple") else FirmwareClient(int(port))
 
 
 def traffic(module: str, port: str, count: str) -> object:
-    """Connect, publish at QoS 1, and leave."""
-    tally = Tally()
+    """The socket counts for connecting, publishing `count` readings at QoS 1, and disconnecting."""
+    counter = CountingSocketModule()
     client = connected(module, port)
     client.publish(int(count))
     client.disconnect()
-    return tally.counts
+    return counter.counts
 
 
 def allocated(module: str, port: str) -> object:
+    """The bytes of heap allocated for each publish."""
     client = connected(module, port)
     gc.collect()
     gc.disable()
     before = gc.mem_alloc()
-    client.publish(RUN)
-    return (gc.mem_alloc() - before) // RUN
+    client.publish(PUBLISH_COUNT)
+    return (gc.mem_alloc() - before) // PUBLISH_COUNT
 
 
 def gather(folder: str, count: str) -> object:
@@ -136,8 +139,8 @@ def gather(folder: str, count: str) -> object:
 
 
 def wake(folder: str) -> object:
-    """The whole firmware, at the time of its next report."""
-    tally = Tally()
+    """Runs one wake of the whole firmware, at the time of its next report."""
+    counter = CountingSocketModule()
     from wakepost_node import cycle
     from wakepost_node.device import Device
     from wakepost_node.hw.blocking import run_to_end
@@ -145,7 +148,7 @@ def wake(folder: str) -> object:
     board = _board(folder, 900000)
     run_to_end(cycle.wake(board))
     device = Device(board)
-    return dict(tally.counts, left=device.telemetry.count(), failures=device.memory.failures)
+    return dict(counter.counts, left=device.telemetry.count(), failures=device.memory.failures)
 
 
 def _board(folder: str, skip_ms: int = 0) -> "Any":

@@ -17,7 +17,7 @@ from wakepost_tools.bench import servers
 from wakepost_tools.bench.device.umqtt import fetch_umqtt
 from wakepost_tools.programs import find_program
 
-OURS, FACADE, PEER = "wakepost_node.mqtt", "wakepost_node.simple", "umqtt.simple"
+OURS, COMPATIBLE, PEER = "wakepost_node.mqtt", "wakepost_node.simple", "umqtt.simple"
 FULL_BACKLOG = 6000
 SENSOR = """
 UNITS = {"temperature": "°C", "humidity": "%"}
@@ -26,8 +26,9 @@ async def read(board, options):
     return {"temperature": 21.37, "humidity": 48.21}
 """
 
-# A script of its own, because MicroPython's pool of names doubles, and the probe's would tip it over.
-HELD = """
+# Measures the heap that a connected client holds. It is not part of probe.py because MicroPython's pool of
+# interned names grows by doubling, and the probe's own names would trigger that and inflate the figure.
+HEAP_HELD_SCRIPT = """
 import gc
 gc.collect()
 before = gc.mem_alloc()
@@ -60,6 +61,8 @@ class Row(NamedTuple):
 
 
 class Bench:
+    """Compiles the firmware, umqtt.simple and the probe into a folder, and measures them on MicroPython."""
+
     def __init__(self, folder: Path, port: int) -> None:
         self._folder, self._port = folder, port
         self._micropython = find_program("micropython", "Install its unix port, or run `make test`.")
@@ -75,10 +78,10 @@ class Bench:
         self._probe("gather", board, 19)
         twenty = self._wake(board)
         peer_one, peer_twenty = (self._probe("traffic", PEER, self._port, count) for count in (1, 20))
-        alone = self._probe("traffic", OURS, self._port, 20)
-        heap, facade, peer = (
-            {"publish": self._allocated(module), "connected": self._held(module)}
-            for module in (OURS, FACADE, PEER)
+        client_only = self._probe("traffic", OURS, self._port, 20)
+        heap, compatible, peer = (
+            {"publish": self._allocated(module), "connected": self._heap_held(module)}
+            for module in (OURS, COMPATIBLE, PEER)
         )
         client = self._size("wakepost_node/mqtt/*")
         socket = self._size("wakepost_node/hw/tcp")
@@ -87,27 +90,36 @@ class Bench:
             Row("Round trips in a routine wake", routine["round_trips"], peer_one["round_trips"], 1),
             Row("The same with 20 waiting readings", twenty["round_trips"], peer_twenty["round_trips"], 1),
             Row("Socket writes in a routine wake", routine["writes"], peer_one["writes"], 2),
-            Row("Bytes up for 20 readings, client alone", alone["bytes_up"], peer_twenty["bytes_up"], 1100),
+            Row(
+                "Bytes up for 20 readings, client alone",
+                client_only["bytes_up"],
+                peer_twenty["bytes_up"],
+                1100,
+            ),
             Row("Heap allocated a publish, in a run of 20", heap["publish"], peer["publish"], 160),
-            Row("  through MQTTClient, one at a time", facade["publish"], peer["publish"], peer["publish"]),
+            Row(
+                "  through MQTTClient, one at a time", compatible["publish"], peer["publish"], peer["publish"]
+            ),
             Row("Bytes of .mpy: the client", client, None, 6400),
             Row("  with its socket", client + socket, self._size("umqtt/*")),
             Row("  and with MQTTClient", client + socket + wrapper),
             Row("Heap held once connected, with its socket", heap["connected"], peer["connected"], 15000),
-            Row("  and with MQTTClient", facade["connected"]),
-            Row(f"Heap in kB to drain {FULL_BACKLOG:,} readings", self._least_heap_kb(board), None, 96),
+            Row("  and with MQTTClient", compatible["connected"]),
+            Row(f"Heap in kB to drain {FULL_BACKLOG:,} readings", self._min_heap_kb(board), None, 96),
         ]
 
     def _allocated(self, module: str) -> int:
         return int(min(self._probe("allocated", module, self._port) for _ in range(3)))
 
-    def _held(self, module: str) -> int:
-        script = HELD.format(connect=(CONNECT_OURS if module == OURS else CONNECT).format(module, self._port))
+    def _heap_held(self, module: str) -> int:
+        script = HEAP_HELD_SCRIPT.format(
+            connect=(CONNECT_OURS if module == OURS else CONNECT).format(module, self._port)
+        )
         (self._lib / "held.py").write_text(script)
         return int(self._run("held").stdout)
 
-    def _least_heap_kb(self, board: Path) -> int:
-        """Each try is a wake of the firmware's own program, with no probe on the heap."""
+    def _min_heap_kb(self, board: Path) -> int:
+        """The smallest heap on which one wake sends a full backlog. It runs the firmware without the probe."""
         self._probe("gather", board, FULL_BACKLOG - 1)
         for heap_kb in range(86, 256, 2):
             copy = shutil.copytree(board, self._folder / f"board-{heap_kb}")

@@ -21,13 +21,13 @@ def fetch_umqtt() -> Path:
     folder = user_cache_path("wakepost", ensure_exists=True) / "umqtt-1.3.4"
     module = folder / "umqtt" / "simple.py"
     with FileLock(f"{folder}.lock"):
-        if not module.exists() or not _is_genuine(module.read_bytes()):
+        if not module.exists() or not _has_expected_hash(module.read_bytes()):
             module.parent.mkdir(parents=True, exist_ok=True)
             module.write_bytes(_download())
     return folder
 
 
-def _is_genuine(source: bytes) -> bool:
+def _has_expected_hash(source: bytes) -> bool:
     return hashlib.sha256(source).hexdigest() == SHA256
 
 
@@ -41,6 +41,6 @@ def _download() -> bytes:
             text=True,
         )
         for found in Path(scratch).glob("**/umqtt/simple.py"):
-            if _is_genuine(source := found.read_bytes()):
+            if _has_expected_hash(source := found.read_bytes()):
                 return source
     raise UserError(f"pip could not fetch {RELEASE}:\n{pip.stderr}")

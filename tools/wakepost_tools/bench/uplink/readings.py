@@ -1,4 +1,4 @@
-"""What the benchmark sends: a trace from a file, or readings of an imagined fleet."""
+"""The readings that the benchmark sends: a trace from a file, or generated ones."""
 
 import csv
 import json
@@ -16,13 +16,13 @@ Reading = tuple[str, bytes]
 
 
 def generate(count: int, devices: int = 200) -> list[Reading]:
-    """Each device's values wander by themselves, with sensor noise on top, and its clock wakes it a little unevenly."""
+    """Each device's values follow a random walk with sensor noise, and its report times have a little jitter."""
     random = Random(0)
-    firsts = [random.randrange(100_000) for _ in range(devices)]
+    first_seqs = [random.randrange(100_000) for _ in range(devices)]
     levels = [
         [random.uniform(5, 30), random.uniform(30, 80), random.uniform(3.5, 4.1)] for _ in range(devices)
     ]
-    names = [f"{SITE}/node-{random.getrandbits(24):06x}/telemetry" for _ in range(devices)]
+    topics = [f"{SITE}/node-{random.getrandbits(24):06x}/telemetry" for _ in range(devices)]
     readings = []
     for number in range(count):
         wake, device = divmod(number, devices)
@@ -31,13 +31,13 @@ def generate(count: int, devices: int = 200) -> list[Reading]:
             for value, step in zip(levels[device], (0.3, 1.0, 0.001), strict=True)
         ]
         reading = {
-            "seq": firsts[device] + wake,
+            "seq": first_seqs[device] + wake,
             "time": 1_800_000_000 + INTERVAL_S * number // devices + random.randrange(4),
             "battery": round(level[2] + random.gauss(0, 0.005), 2),
             "moisture": round(level[1] + random.gauss(0, 0.3), 1),
             "temperature": round(level[0] + random.gauss(0, 0.05), 2),
         }
-        readings.append((names[device], json.dumps(reading, separators=(",", ":")).encode()))
+        readings.append((topics[device], json.dumps(reading, separators=(",", ":")).encode()))
     return readings
 
 

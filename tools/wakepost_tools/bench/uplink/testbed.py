@@ -1,4 +1,4 @@
-"""A contender's bridge, a link, a Mosquitto as the cloud, and a client at each end."""
+"""The uplink benchmark's set-up: device client, edge broker with its bridge, relay, cloud Mosquitto, consumer."""
 
 import socket
 import sys
@@ -20,20 +20,24 @@ from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.uplink.readings import Reading
 from wakepost_tools.relay import Relay
 
-PATIENCE_S = 300
+TIMEOUT_S = 300
 IN_FLIGHT = 2000
 
 
 @dataclass(frozen=True)
 class Setup:
-    mosquitto: bool = False
-    aliases: int = 500  # That the cloud allows.
-    pack_messages: int | None = None  # Of the gateway's packs, if it packs.
+    """Which bridge is measured, and with which settings."""
+
+    mosquitto: bool = False  # Mosquitto's bridge, in place of the gateway's.
+    aliases: int = 500  # The cloud's Topic Alias Maximum.
+    pack_messages: int | None = None  # The gateway's pack size, or None for no packs.
 
 
 class Client:
+    """A minimal blocking MQTT client."""
+
     def __init__(self, port: int) -> None:
-        self._socket = socket.create_connection(("127.0.0.1", port), PATIENCE_S)
+        self._socket = socket.create_connection(("127.0.0.1", port), TIMEOUT_S)
         self._decoder = Decoder(packets.V5)
         self._exchange([Connect("")])
 
@@ -77,7 +81,7 @@ class Client:
 
 
 @dataclass
-class Stage:
+class Testbed:
     relay: Relay
     device: Client
     consumer: Client
@@ -85,7 +89,7 @@ class Stage:
     unpack: BrokerProcess | None
 
     def collect(self, readings: Sequence[Reading]) -> None:
-        """Returns when all have reached the consumer."""
+        """Waits until all these readings have reached the consumer."""
         missing = set(readings)
         for _ in readings:
             missing.discard(self.consumer.receive())
@@ -94,8 +98,8 @@ class Stage:
 
 
 @contextmanager
-def staged(scratch: Path, site: str, setup: Setup) -> Iterator[Stage]:
-    """The link starts down."""
+def running_testbed(scratch: Path, site: str, setup: Setup) -> Iterator[Testbed]:
+    """Starts the whole testbed. The relay is closed at first, so readings collect at the edge."""
     cloud_port, port = servers.free_port(), servers.free_port()
     relay = Relay(cloud_port)
     with ExitStack() as stack:
@@ -106,28 +110,33 @@ def staged(scratch: Path, site: str, setup: Setup) -> Iterator[Stage]:
             unpack = BrokerProcess(
                 stack.enter_context(_unpack(scratch, site, cloud_port)).pid, cloud_port, None
             )
-        edge = stack.enter_context(starter(scratch, site, setup, port, relay.port)())
+        edge = stack.enter_context(edge_starter(scratch, site, setup, port, relay.port)())
         stack.callback(relay.close)
-        stage = Stage(relay, Client(port), Client(cloud_port), BrokerProcess(edge.pid, port, None), unpack)
-        stack.callback(stage.device.close)
-        stack.callback(stage.consumer.close)
-        stage.consumer.subscribe(f"{site}/+/+")
-        yield stage
+        testbed = Testbed(
+            relay, Client(port), Client(cloud_port), BrokerProcess(edge.pid, port, None), unpack
+        )
+        stack.callback(testbed.device.close)
+        stack.callback(testbed.consumer.close)
+        testbed.consumer.subscribe(f"{site}/+/+")
+        yield testbed
 
 
-def starter(
+def edge_starter(
     scratch: Path, site: str, setup: Setup, port: int, uplink_port: int
 ) -> Callable[[], AbstractContextManager[servers.Process]]:
-    """Starts the contender, each time on the same folder. Both have a session, a will and the same subscriptions."""
+    """Returns a function that starts the edge broker, each time on the same folder.
+
+    Either bridge has a persistent session, a will and the same subscriptions.
+    """
     folder = Path(mkdtemp(dir=scratch))
     if setup.mosquitto:
-        ways = ["alarm out 2", "state out 1", "telemetry out 1", "config in 1", "command in 2"]
+        rules = ["alarm out 2", "state out 1", "telemetry out 1", "config in 1", "command in 2"]
         bridge = (
             f"persistence true\npersistence_location ./\nconnection cloud\naddress 127.0.0.1:{uplink_port}\n"
             f"bridge_protocol_version mqttv50\ncleansession false\nrestart_timeout 1\nremote_clientid bridge\n"
             f"notification_topic {site}/status\n"
         )
-        topics = "".join(f"topic {site}/+/{way}\n" for way in ways)
+        topics = "".join(f"topic {site}/+/{rule}\n" for rule in rules)
         return partial(servers.mosquitto, folder, port, _mosquitto_settings(port) + bridge + topics)
     settings = (
         f'site = "{site}"\n[[listeners]]\nurl = "mqtt://127.0.0.1:{port}"\nanonymous = true\n'
@@ -139,10 +148,10 @@ def starter(
 
 
 def wait_for(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not condition():
         if time.monotonic() > deadline:
-            raise UserError("The run does not count: a contender did not connect.")
+            raise UserError("The run does not count: the bridge or the unpacker did not connect.")
         time.sleep(0.005)
 
 

@@ -1,4 +1,4 @@
-"""What is measured. Each trial prints its rows, and counts only if everything that it sent arrived."""
+"""The uplink benchmark's trials. Each prints its rows, and fails unless everything that it sent arrived."""
 
 import time
 from collections import Counter
@@ -14,11 +14,11 @@ from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.uplink.readings import Reading, generate, site_of
-from wakepost_tools.bench.uplink.testbed import Client, Setup, staged, starter, wait_for
+from wakepost_tools.bench.uplink.testbed import Client, Setup, edge_starter, running_testbed, wait_for
 
 ROW = "{:<52} {:>10} {:>10}"
-SLOW_BYTES_A_SECOND = 8000
-ALARM_BEHIND = 5000
+SLOW_BYTES_PER_S = 8000
+ALARM_BACKLOG = 5000
 ALARM_AFTER_S = 1.0
 STATES = 200
 SPOOLED = 1_000_000
@@ -28,6 +28,8 @@ PACKED = Setup(pack_messages=BridgeSettings(urls=["mqtt://localhost"]).pack_mess
 
 
 class Trials:
+    """Each public method is the trial of that name on the command line."""
+
     def __init__(self, scratch: Path, readings: Sequence[Reading]) -> None:
         self._scratch = scratch
         self._site = site_of(readings[0][0])
@@ -35,48 +37,52 @@ class Trials:
 
     def size(self) -> None:
         def cost(setup: Setup) -> float:
-            with staged(self._scratch, self._site, setup) as stage:
-                stage.device.publish(self._readings)
-                stage.relay.open()
-                stage.collect(self._readings)
-                return stage.relay.settled_bytes() / len(self._readings)
+            with running_testbed(self._scratch, self._site, setup) as testbed:
+                testbed.device.publish(self._readings)
+                testbed.relay.open()
+                testbed.collect(self._readings)
+                return testbed.relay.settled_bytes() / len(self._readings)
 
         _row("Bytes a reading, packed", cost(PACKED))
         _row("  in packs of 200", cost(Setup(pack_messages=200)))
         for aliases in 500, 8, 0:
             _row(f"  not packed, {aliases} aliases", cost(Setup(aliases=aliases)), cost(Setup(True, aliases)))
             if aliases:
-                _row("    worked out for first-come aliases, no handshake", None, self._first_come(aliases))
+                _row(
+                    "    worked out for first-come aliases, no handshake",
+                    None,
+                    self._first_come_alias_bytes(aliases),
+                )
 
     def alarm(self) -> None:
         def delay(setup: Setup) -> float:
             alarm = f"{self._site}/boiler/alarm", b'{"seq":1,"field":"temperature","level":"high","value":99}'
-            with staged(self._scratch, self._site, setup) as stage:
-                stage.device.publish(list(islice(cycle(self._readings), ALARM_BEHIND)))
-                stage.relay.open(SLOW_BYTES_A_SECOND)
-                wait_for(lambda: stage.relay.connected_at)
+            with running_testbed(self._scratch, self._site, setup) as testbed:
+                testbed.device.publish(list(islice(cycle(self._readings), ALARM_BACKLOG)))
+                testbed.relay.open(SLOW_BYTES_PER_S)
+                wait_for(lambda: testbed.relay.connected_at)
                 time.sleep(ALARM_AFTER_S)
                 raised_at = time.monotonic()
-                stage.device.publish([alarm], qos=2)
-                stage.collect([alarm])
+                testbed.device.publish([alarm], qos=2)
+                testbed.collect([alarm])
                 return time.monotonic() - raised_at
 
-        _row(f"Seconds for an alarm behind {ALARM_BEHIND:,} at 64 kbit/s", delay(Setup()), delay(MOSQUITTO))
+        _row(f"Seconds for an alarm behind {ALARM_BACKLOG:,} at 64 kbit/s", delay(Setup()), delay(MOSQUITTO))
         _row("  packed", delay(PACKED))
 
     def reconnect(self) -> None:
         def cost(setup: Setup) -> int:
             state = b'{"firmware":"0.1.0","interval_s":900}'
             states = [(f"{self._site}/device-{number}/state", state) for number in range(STATES)]
-            with staged(self._scratch, self._site, setup) as stage:
-                stage.device.publish(states, retain=True)
-                stage.relay.open()
-                stage.collect(states)
-                stage.relay.settled_bytes()
-                stage.relay.close()
-                stage.relay.open()
-                wait_for(lambda: stage.relay.connected_at)
-                return stage.relay.settled_bytes()
+            with running_testbed(self._scratch, self._site, setup) as testbed:
+                testbed.device.publish(states, retain=True)
+                testbed.relay.open()
+                testbed.collect(states)
+                testbed.relay.settled_bytes()
+                testbed.relay.close()
+                testbed.relay.open()
+                wait_for(lambda: testbed.relay.connected_at)
+                return testbed.relay.settled_bytes()
 
         _row(
             f"Bytes for a reconnect with {STATES} unchanged states", cost(Setup()), cost(MOSQUITTO), digits=0
@@ -85,13 +91,13 @@ class Trials:
     def drain(self) -> None:
         def speeds(setup: Setup, readings: list[Reading]) -> list[float]:
             """Readings a second, then the microseconds of CPU for each in the bridge and in `unpack`."""
-            with staged(self._scratch, self._site, setup) as stage:
-                stage.device.publish(readings)
-                workers = [each for each in (stage.edge, stage.unpack) if each]
+            with running_testbed(self._scratch, self._site, setup) as testbed:
+                testbed.device.publish(readings)
+                workers = [each for each in (testbed.edge, testbed.unpack) if each]
                 before = [each.cpu_s() for each in workers]
-                stage.relay.open()
-                stage.collect(readings)
-                rate = len(readings) / (time.monotonic() - (stage.relay.connected_at or 0))
+                testbed.relay.open()
+                testbed.collect(readings)
+                rate = len(readings) / (time.monotonic() - (testbed.relay.connected_at or 0))
                 spent = [each.cpu_s() - earlier for each, earlier in zip(workers, before, strict=True)]
                 return [rate, *[1e6 * seconds / len(readings) for seconds in spent]]
 
@@ -107,7 +113,7 @@ class Trials:
     def spool(self) -> None:
         def restart(setup: Setup, count: int) -> tuple[float, float]:
             port = servers.free_port()
-            start = starter(self._scratch, self._site, setup, port, servers.free_port())
+            start = edge_starter(self._scratch, self._site, setup, port, servers.free_port())
             with start(), closing(Client(port)) as device:
                 for sent in range(0, count, len(self._readings)):
                     device.publish(self._readings[: count - sent])
@@ -120,8 +126,11 @@ class Trials:
             _row(f"Seconds to start with {count:,} spooled", ours[0], theirs[0])
             _row("  MB of memory", ours[1], theirs[1], digits=0)
 
-    def _first_come(self, aliases: int) -> float:
-        """What Mosquitto 2.1 sends. Earlier versions give a bridge no aliases at all."""
+    def _first_come_alias_bytes(self, aliases: int) -> float:
+        """The calculated bytes a reading if the first topics get the aliases, as in Mosquitto 2.1.
+
+        Earlier versions give a bridge no aliases at all.
+        """
         uses = Counter(topic for topic, _ in self._readings)
         aliased, seen, total = set(islice(uses, aliases)), set(), 0
         for topic, payload in self._readings:

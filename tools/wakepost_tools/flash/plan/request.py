@@ -12,7 +12,7 @@ from wakepost_gateway.config.reader import read_table, read_toml
 from wakepost_gateway.config.schema import Config, load_config
 from wakepost_gateway.errors import UserError
 from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, set_keys
-from wakepost_tools.prompts import ask, given_secret, has_terminal
+from wakepost_tools.prompts import ask, has_terminal, read_secret
 from wakepost_tools.provision.provisioning import Provisioning, check_name
 
 WIFI_VARIABLE, BROKER_VARIABLE = "WAKEPOST_WIFI_PASSWORD", "WAKEPOST_BROKER_PASSWORD"
@@ -141,7 +141,7 @@ def _options_as_table(options: dict[str, Any], device: DeviceFile) -> dict[str, 
 
 
 def _password_entry(file: Path | None, variable: str) -> dict[str, str]:
-    password = given_secret(file, variable)
+    password = read_secret(file, variable)
     return {} if password is None else {"password": password}
 
 

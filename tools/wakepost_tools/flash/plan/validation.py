@@ -1,4 +1,4 @@
-"""Checks a device's settings against its board and its sensors, before a board has to find out."""
+"""Checks a device's settings against its board's pins and its sensors, before anything is flashed."""
 
 import ast
 from collections.abc import Iterator
@@ -14,15 +14,15 @@ from wakepost_node.sensing.sensors import fields, label
 from wakepost_node.settings import Settings
 from wakepost_tools.flash.plan.device_file import DRIVER_KEYS
 
-_SHARED = ("sda", "scl", "the 1-Wire bus")
-_TWO_WAKE_SOURCES = ("esp32", "esp32s2", "esp32s3")
+_BUS_PINS = ("sda", "scl", "the 1-Wire bus")  # Several sensors may share each of these pins.
+_CHIPS_WITH_TWO_WAKE_INPUTS = ("esp32", "esp32s2", "esp32s3")
 
 
 def check_settings(values: dict[str, Any], profile: Profile, user_files: list[Path]) -> None:
     try:
         settings = Settings(values)
         _check_pins(settings, profile)
-        check_config(settings.config, _fields(settings, user_files))
+        check_config(settings.config, _threshold_fields(settings, user_files))
     except ValueError as error:
         raise UserError(f"These settings cannot work: {error}.") from None
     if settings.config.get("sample_s", 0) > settings.config["interval_s"]:
@@ -36,29 +36,39 @@ def check_settings(values: dict[str, Any], profile: Profile, user_files: list[Pa
 
 def _check_pins(settings: Settings, profile: Profile) -> None:
     pins = profile.pins
-    if len(settings.watched) > 1 and profile.chip not in _TWO_WAKE_SOURCES:
+    if len(settings.watched) > 1 and profile.chip not in _CHIPS_WITH_TWO_WAKE_INPUTS:
         raise ValueError(f"on {profile.chip} only one input can count pulses or wake the board")
     outputs = [pin for pin in pins.usable if pin not in pins.input_only]
-    able = {"input": pins.usable, "output": outputs, "analog input": pins.analog, "wake input": pins.wake}
+    pins_by_capability = {
+        "input": pins.usable,
+        "output": outputs,
+        "analog input": pins.analog,
+        "wake input": pins.wake,
+    }
     taken: dict[int, str] = {}
-    for user, pin, need in _uses(settings, profile):
-        if pin not in able[need]:
-            choices = ", ".join(map(str, able[need]))
-            raise ValueError(f"{user} cannot have GPIO {pin}. On {profile.name} the {need}s are {choices}")
-        if pin in taken and (taken[pin] != user or user not in _SHARED):
+    for user, pin, capability in _pin_uses(settings, profile):
+        if pin not in pins_by_capability[capability]:
+            choices = ", ".join(map(str, pins_by_capability[capability]))
+            raise ValueError(
+                f"{user} cannot have GPIO {pin}. On {profile.name} the {capability}s are {choices}"
+            )
+        if pin in taken and (taken[pin] != user or user not in _BUS_PINS):
             raise ValueError(f"GPIO {pin} is given to both {taken[pin]} and {user}")
         taken[pin] = user
 
 
-def _uses(settings: Settings, profile: Profile) -> Iterator[tuple[str, int, str]]:
-    """Who uses which pin, and as what. The board's own battery and LED pins are not free for others."""
+def _pin_uses(settings: Settings, profile: Profile) -> Iterator[tuple[str, int, str]]:
+    """Yields each pin's user, its number, and the capability that it needs.
+
+    The profile's own battery and LED pins are skipped, since they are not among its usable pins.
+    """
     for sensor in settings.sensors:
         driver = sensor["driver"]
         yield from ((key, sensor[key], "output") for key in ("sda", "scl") if key in sensor)
         if "pin" in sensor:
-            need = {"adc": "analog input", "dht22": "output", "ds18b20": "output"}.get(driver, "input")
+            capability = {"adc": "analog input", "dht22": "output", "ds18b20": "output"}.get(driver, "input")
             user = "the 1-Wire bus" if driver == "ds18b20" else sensor.get("name", driver)
-            yield user, sensor["pin"], "wake input" if sensor in settings.watched else need
+            yield user, sensor["pin"], "wake input" if sensor in settings.watched else capability
     yield from ((name, pin, "output") for name, pin in settings.outputs.items())
     if settings.battery and not (profile.battery and profile.battery.pin == settings.battery["pin"]):
         yield "the battery", settings.battery["pin"], "analog input"
@@ -66,8 +76,8 @@ def _uses(settings: Settings, profile: Profile) -> Iterator[tuple[str, int, str]
         yield "the LED", settings.led["pin"], "output"
 
 
-def _fields(settings: Settings, user_files: list[Path]) -> list[str] | None:
-    """What a threshold can watch, or None if a user's file does not say."""
+def _threshold_fields(settings: Settings, user_files: list[Path]) -> list[str] | None:
+    """The names of the fields that a threshold can watch, or None if a user's driver does not declare them."""
     measured, counted = ["battery"] if settings.battery else [], list[str]()
     files = {path.stem: path for path in user_files}
     for sensor in settings.sensors:
