@@ -1,9 +1,11 @@
 PYTHON ?= python3
 FUZZ_S ?= 60
 BIN := .venv/bin
+NODE_VERSION := 22.22.3
+WITH_NODE := PATH="$(CURDIR)/.programs/node/bin:$$PATH"
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-interpreted test-install test-cluster soak fuzz bench lint arm-wheels compile
+.PHONY: demo test test-interpreted test-install test-cluster soak fuzz bench lint lint-js arm-wheels compile
 
 demo: .venv/installed
 	$(BIN)/wakepost demo $(ARGS)
@@ -32,13 +34,17 @@ fuzz: .venv/developing
 bench: compile .venv/programs
 	$(BIN)/wakepost bench $(or $(ARGS),broker)
 
-lint: .venv/developing .venv/stubs
+lint: .venv/developing .venv/stubs lint-js
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy --config-file firmware/mypy.ini
 	$(BIN)/lint-imports
 	find firmware -name '*.py' | xargs -n 1 $(BIN)/mpy-cross -o .venv/checked.mpy
+
+lint-js: .venv/eslint
+	$(WITH_NODE) .ci/eslint/node_modules/.bin/eslint --config .ci/eslint/eslint.config.js --max-warnings 0 \
+		gateway/wakepost_gateway/web/static
 
 # A Pi must not have to compile any dependency.
 arm-wheels: .venv/installed
@@ -64,6 +70,12 @@ compile: .venv/developing
 .venv/programs: .venv/developing host_tests/support/programs/fetch.py
 	$(BIN)/python -m host_tests.support.programs.fetch
 	@command -v chromium >/dev/null || $(BIN)/playwright install chromium || echo "Found no browser to test with."
+	@touch $@
+
+# ESLint's npm project is in .ci/eslint, because the package.json at the root is MicroPython's manifest for mip.
+.venv/eslint: .venv/developing .ci/eslint/package-lock.json
+	$(BIN)/python -c 'from host_tests.support.programs.fetch import fetch; fetch("node", ["nodejs ==$(NODE_VERSION)"])'
+	cd .ci/eslint && $(WITH_NODE) npm ci
 	@touch $@
 
 .venv/stubs: .venv/installed firmware/stubs.txt

@@ -107,10 +107,9 @@ class Site:
         for route, endpoint in (FOR_ANYONE | FOR_USERS | ({} if settings else FOR_THE_OWNER)).items():
             method, path = route.split()
             self.app.router.add_route(method, path, partial(self._answer, endpoint, route in FOR_ANYONE))
-        for file in STATIC.iterdir():
-            self.app.router.add_get(
-                "/" if file.name == "index.html" else f"/{file.name}", partial(_file, file)
-            )
+        for file in STATIC.rglob("*.*"):
+            url_path = "/" + file.relative_to(STATIC).as_posix().removesuffix("index.html")
+            self.app.router.add_get(url_path, partial(_file, file))
 
     async def _answer(self, endpoint: Endpoint, is_open: bool, request: web.Request) -> web.StreamResponse:
         self.guard.check_origin(request)

@@ -1,17 +1,17 @@
-// The frame around the views: navigation, the health banner, the login, and the loop that keeps all fresh.
+// The dashboard's entry point: navigation, the health banner, the login form and the polling loop.
 //
-// A view is a function of the address's query and the gateway's status. It returns its element, a `refresh`,
-// and perhaps a `close`. The page asks again only after its last answer, so a slow browser just sees less.
+// A view is a function of the URL's query and the gateway's status. It returns `{element, refresh}`, and optionally
+// `close`. Each poll starts only after the previous one has ended, so requests never pile up on a slow connection.
 
-import * as api from "./api.js";
-import { deviceView } from "./device.js";
-import { h, render } from "./dom.js";
-import { eventsView } from "./events.js";
-import { fleetView } from "./fleet.js";
-import * as format from "./format.js";
-import { empty, field, form, icon, link } from "./parts.js";
-import { topicsView } from "./topics.js";
-import { uplinkView } from "./uplink.js";
+import * as api from "./shared/api.js";
+import { emptyState, field, form, icon, viewUrl } from "./shared/components.js";
+import { h, render } from "./shared/dom.js";
+import * as format from "./shared/format.js";
+import { deviceView } from "./views/device.js";
+import { eventsView } from "./views/events.js";
+import { fleetView } from "./views/fleet.js";
+import { topicsView } from "./views/topics.js";
+import { uplinkView } from "./views/uplink.js";
 
 const VIEWS = {
   fleet: fleetView,
@@ -21,16 +21,18 @@ const VIEWS = {
   events: eventsView,
 };
 const TABS = ["fleet", "uplink", "topics", "events"];
-const SHORTEST_PAUSE_MS = 1000;
-const LONGEST_PAUSE_MS = 5000;
+const MIN_POLL_PAUSE_MS = 1000;
+const MAX_POLL_PAUSE_MS = 5000;
 
 const byId = (id) => document.getElementById(id);
 const tabOf = (name) => (name === "device" ? "fleet" : name);
 
-let view = null; // One that `lasts` is refreshed. Any other is replaced as soon as its successor has loaded.
+// The view on screen. If `isCurrent`, it matches the URL and each poll refreshes it.
+// Otherwise it stays only until the view for the URL has loaded.
+let view = null;
 let timer = 0;
-let round = 0;
-let answeredAt = Date.now();
+let latestPoll = 0; // A poll that a later one has overtaken draws nothing.
+let lastResponseAt = Date.now();
 
 function route() {
   const [, name, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
@@ -48,35 +50,35 @@ function show(next) {
 
 async function refresh() {
   clearTimeout(timer);
-  const [thisRound, startedAt] = [++round, Date.now()];
+  const [thisPoll, startedAt] = [++latestPoll, Date.now()];
   try {
     const status = await api.get("status");
-    if (thisRound !== round) return;
-    drawFrame(status);
-    const next = view?.lasts ? view : { ...VIEWS[route().name](route().query, status), lasts: true };
+    if (thisPoll !== latestPoll) return;
+    drawLayout(status);
+    const next = view?.isCurrent ? view : { ...VIEWS[route().name](route().query, status), isCurrent: true };
     await next.refresh();
-    if (thisRound !== round) return;
+    if (thisPoll !== latestPoll) return;
     if (next !== view) show(next);
-    answeredAt = Date.now();
+    lastResponseAt = Date.now();
     document.body.className = "";
   } catch (error) {
-    if (thisRound !== round) return;
+    if (thisPoll !== latestPoll) return;
     if (error.status === 401) return askForLogin(error);
-    if (error.status >= 400 && error.status < 500) explain(error);
-    else drawSilence(error);
+    if (error.status >= 400 && error.status < 500) showError(error);
+    else drawUnreachable(error);
   }
-  const pause = Math.min(LONGEST_PAUSE_MS, Math.max(SHORTEST_PAUSE_MS, 10 * (Date.now() - startedAt)));
-  if (thisRound === round && !document.hidden) timer = setTimeout(refresh, pause);
+  const pause = Math.min(MAX_POLL_PAUSE_MS, Math.max(MIN_POLL_PAUSE_MS, 10 * (Date.now() - startedAt)));
+  if (thisPoll === latestPoll && !document.hidden) timer = setTimeout(refresh, pause);
 }
 
-function drawFrame(status) {
+function drawLayout(status) {
   const { problems } = status;
   const current = tabOf(route().name);
   const worst = (list) => (list.some((each) => each.level === "critical") ? "critical" : list[0]?.level);
   const tab = (name) => {
     const level = worst(problems.filter((each) => tabOf(each.view) === name));
-    const attributes = { href: link(name), "aria-current": name === current && "page" };
-    return h("a", attributes, icon(name), format.capital(name), level && h("span.dot", { class: level }));
+    const attributes = { href: viewUrl(name), "aria-current": name === current && "page" };
+    return h("a", attributes, icon(name), format.capitalize(name), level && h("span.dot", { class: level }));
   };
   document.title = `${problems.length ? `(${problems.length}) ` : ""}${status.site} · Wakepost`;
   render(byId("site"), status.site);
@@ -85,7 +87,7 @@ function drawFrame(status) {
     byId("account"),
     status.user && [h("span", status.user), h("button.quiet", { onclick: logOut }, "Log out")],
   );
-  render(byId("health"), problems.length ? troubles(worst(problems), problems) : allWell(status));
+  render(byId("health"), problems.length ? problemBanner(worst(problems), problems) : healthyBanner(status));
   render(
     byId("footer"),
     h("span", `Wakepost ${status.version}`),
@@ -96,11 +98,11 @@ function drawFrame(status) {
 }
 
 function banner(tone, title, ...content) {
-  const mark = h("span.mark", icon(tone === "good" ? "well" : "alarm"));
+  const mark = h("span.mark", icon(tone === "good" ? "check" : "alarm"));
   return h("div.banner", { class: tone }, mark, h("strong", { role: "status" }, title), ...content);
 }
 
-function allWell({ devices, uplink }) {
+function healthyBanner({ devices, uplink }) {
   const reporting = devices.awake + devices.asleep;
   const fleet = reporting
     ? `${format.plural(reporting, "device")} on schedule`
@@ -108,25 +110,26 @@ function allWell({ devices, uplink }) {
   return banner("good", "All is well", h("span", fleet, uplink && ", and the uplink is connected", "."));
 }
 
-function troubles(level, problems) {
+function problemBanner(level, problems) {
   const item = ({ level, text, view, query }) =>
     h(
       "li",
       { key: JSON.stringify([view, query, text.replace(/\d/g, "")]) },
-      h("a", { href: link(view, query) }, h("span.dot", { class: level }), text),
+      h("a", { href: viewUrl(view, query) }, h("span.dot", { class: level }), text),
     );
   return banner(level, "Needs attention", h("ul", problems.map(item)));
 }
 
-function explain({ message }) {
+/** Replaces the view with an API error. Its first sentence is the title, and the rest is advice. */
+function showError({ message }) {
   const [, cause, advice] = message.match(/^(.*?)(?:\. (.*))?$/s);
   document.body.className = "";
-  if (view?.message !== message) show({ element: h("div.card", empty(cause, advice)), message });
+  if (view?.message !== message) show({ element: h("div.card", emptyState(cause, advice)), message });
 }
 
-function drawSilence(error) {
-  const since = format.ago((Date.now() - answeredAt) / 1000);
-  document.body.className = "silent";
+function drawUnreachable(error) {
+  const since = format.ago((Date.now() - lastResponseAt) / 1000);
+  document.body.className = "unreachable";
   document.title = "(!) Wakepost";
   render(
     byId("health"),
@@ -139,7 +142,7 @@ function askForLogin(error) {
     await api.logIn(name, password);
     refresh();
   }
-  document.body.className = "locked";
+  document.body.className = "logged-out";
   document.title = "Wakepost";
   if (view?.isLogin) return;
   const name = h("input", { name: "name", autocomplete: "username", autocapitalize: "none", required: true });
@@ -166,7 +169,7 @@ async function logOut() {
 }
 
 addEventListener("hashchange", async () => {
-  if (view) view.lasts = false;
+  if (view) view.isCurrent = false;
   await refresh();
   scrollTo(0, 0);
   if (!view?.isLogin) byId("view").focus({ preventScroll: true });

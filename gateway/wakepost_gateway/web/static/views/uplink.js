@@ -1,16 +1,26 @@
-// The bridge to the cloud: its link, its backlog, its bytes, and the messages that the cloud refused.
+// The Uplink view: the bridge's connection to the cloud, its backlog and data usage, and the messages that were refused.
 
-import * as api from "./api.js";
-import { h, render } from "./dom.js";
-import * as format from "./format.js";
-import { card, confirmed, empty, facts, figure, icon, report, tag } from "./parts.js";
+import * as api from "../shared/api.js";
+import {
+  card,
+  confirmDialog,
+  emptyState,
+  factList,
+  figure,
+  icon,
+  showOutcome,
+  tag,
+} from "../shared/components.js";
+import { h, render } from "../shared/dom.js";
+import * as format from "../shared/format.js";
 
 const REFUSED_SHOWN = 50;
-const BLAMES = {
+const FAILURE_ADVICE = {
   network: "The cloud was not reached, or the link broke. Messages wait on disk meanwhile.",
   busy: "The cloud answered, but cannot serve the gateway now. Messages wait on disk meanwhile.",
-  credentials: "This will not mend by itself. Check the login and the certificates under [bridge].",
-  protocol: "The cloud broke off the exchange. Check the profile and the protocol under [bridge].",
+  credentials: "Retrying will not fix this. Check the login and the certificates under [bridge].",
+  protocol:
+    "The cloud ended the connection over a protocol error. Check the profile and the protocol under [bridge].",
 };
 
 export function uplinkView() {
@@ -31,11 +41,11 @@ export function uplinkView() {
   );
 
   const act = (verb, numbers, count) => () =>
-    report(outcome, async () => {
+    showOutcome(outcome, async () => {
       const what = format.plural(count, "message");
       if (
         verb === "discard" &&
-        !(await confirmed(`Discard ${what}?`, "What is discarded never reaches the cloud.", "Discard"))
+        !(await confirmDialog(`Discard ${what}?`, "Discarded messages never reach the cloud.", "Discard"))
       )
         return "";
       const answer = await api.post(`refused/${verb}`, { numbers });
@@ -53,7 +63,7 @@ export function uplinkView() {
       h("code.topic", topic),
       h("small", `${format.size(size)}, ${format.ago(ago_s)}`),
     );
-    const about = h("div", title, h("p", format.capital(text)), h("code.payload.faint", preview));
+    const about = h("div", title, h("p", format.capitalize(text)), h("code.payload.faint", preview));
     return h("li", { key: number }, about, h("div.row", buttons([number], 1)));
   }
 
@@ -66,9 +76,9 @@ export function uplinkView() {
     render(actions, total > 1 && buttons(null, total, " all"));
     const rest =
       total > messages.length && h("div.pager", `The first ${messages.length} of ${format.number(total)}`);
-    const none = empty(
+    const none = emptyState(
       "Nothing has been refused",
-      "A message that the cloud turns down is set aside here, and the rest flow on.",
+      "A message that the cloud refuses is set aside here, so that it does not block the others.",
     );
     render(refusedList, total ? [h("ul.refused", messages.map(refusedItem)), rest] : none);
   }
@@ -94,16 +104,16 @@ function connection({ state, url, since_s, retry_in_s, failure, waiting, types, 
     figure("Connections", format.number(connections), "since the gateway started"),
   );
   const cause = failure && [
-    format.capital(failure.text),
+    format.capitalize(failure.text),
     " ",
     h("small", format.ago(failure.ago_s)),
-    !up && h("p.faint", BLAMES[failure.blame]),
+    !up && h("p.faint", FAILURE_ADVICE[failure.blame]),
   ];
   return h(
     "section.card.link",
     h("h1", "Uplink"),
     figures,
-    facts([
+    factList([
       ["Cloud", h("code", url)],
       ["Last failure", cause],
     ]),
@@ -111,7 +121,7 @@ function connection({ state, url, since_s, retry_in_s, failure, waiting, types, 
 }
 
 function backlog({ types, refusing }) {
-  const or = (value, show) => (value ? show(value) : h("span.faint", "–"));
+  const orDash = (value, show) => (value ? show(value) : h("span.faint", "–"));
   const row = (type) => {
     const lost = ["expired", "superseded", "dropped"].filter((cause) => type[cause]);
     const full = type.way === "up" && refusing.includes(type.priority);
@@ -123,10 +133,10 @@ function backlog({ types, refusing }) {
         full && [" ", tag("critical", "full")],
         lost.map((cause) => h("small", `${format.number(type[cause])} ${cause}`)),
       ),
-      h("td", or(type.waiting, format.number)),
-      h("td", or(type.waiting && type.oldest_s, format.duration)),
-      h("td", or(type.delivered, format.number)),
-      h("td", or(type.month_bytes, format.size)),
+      h("td", orDash(type.waiting, format.number)),
+      h("td", orDash(type.waiting && type.oldest_s, format.duration)),
+      h("td", orDash(type.delivered, format.number)),
+      h("td", orDash(type.month_bytes, format.size)),
     );
   };
   const head = h(
@@ -166,8 +176,12 @@ function spool({ spool_bytes, spool_limit }) {
 }
 
 function bytes({ month, month_bytes, total_bytes, budget, saved_by_aliases, saved_by_packing }) {
-  const unsaved = total_bytes + saved_by_aliases + saved_by_packing;
-  const saving = (saved) => [format.size(saved), " ", h("small", `(${format.percent(saved, unsaved)})`)];
+  const bytesWithoutSavings = total_bytes + saved_by_aliases + saved_by_packing;
+  const saving = (saved) => [
+    format.size(saved),
+    " ",
+    h("small", `(${format.percent(saved, bytesWithoutSavings)})`),
+  ];
   const unlimited = h(
     "div.row.amount",
     h("strong", format.size(month_bytes)),
@@ -176,7 +190,7 @@ function bytes({ month, month_bytes, total_bytes, budget, saved_by_aliases, save
   return card(
     "Bytes this month",
     budget ? meter("Budget", month_bytes, budget, 0.8) : unlimited,
-    facts([
+    factList([
       ["Month began", month],
       ["All time", format.size(total_bytes)],
       ["Saved by aliases", saving(saved_by_aliases)],

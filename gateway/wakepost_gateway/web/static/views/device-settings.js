@@ -1,9 +1,9 @@
-// A device's settings. Only what the person changed is sent, and the gateway merges it into the rest.
+// The form for a device's settings. It sends only the edited values, which the gateway merges into the device's config.
 
-import * as api from "./api.js";
-import { h, render } from "./dom.js";
-import * as format from "./format.js";
-import { field, form, select } from "./parts.js";
+import * as api from "../shared/api.js";
+import { field, form, select } from "../shared/components.js";
+import { h, render } from "../shared/dom.js";
+import * as format from "../shared/format.js";
 
 const UNITS = [
   [1, "seconds"],
@@ -12,13 +12,13 @@ const UNITS = [
 ];
 const LIMITS = ["below", "above", "hysteresis"];
 
-const numeric = (value) => (Number.isFinite(value) ? value : null); // A device may report anything.
+const numeric = (value) => (Number.isFinite(value) ? value : null); // Devices can report any JSON.
 
 export function settingsForm(device, refresh) {
   const controls = h("div.stack");
   const waiting = h("span");
-  let drawnFrom;
-  let readers = [];
+  let shownSettings; // As JSON. The form is redrawn when these change, unless the user has unsaved edits.
+  let inputs = []; // For each control: its path in the config, a function to read it, and its initial value.
 
   async function submit() {
     const changes = {};
@@ -28,15 +28,15 @@ export function settingsForm(device, refresh) {
     }
     if (!Object.keys(changes).length) return "Nothing has been changed.";
     const answer = await api.post("config", { device, changes });
-    [readers, drawnFrom] = [[], null];
+    [inputs, shownSettings] = [[], null];
     await refresh();
-    return `Saved. ${arrival(answer)}`;
+    return `Saved. ${deliveryEstimate(answer)}`;
   }
 
-  const edited = () => readers.filter(({ read, was }) => read() !== was);
+  const edited = () => inputs.filter(({ read, initial }) => read() !== initial);
 
-  function watched(path, read, control) {
-    readers.push({ path, read, was: read() });
+  function track(path, read, control) {
+    inputs.push({ path, read, initial: read() });
     return control;
   }
 
@@ -46,16 +46,16 @@ export function settingsForm(device, refresh) {
     const units = select(null, UNITS, unit);
     units.ariaLabel = `${label}: unit`;
     const read = () => (amount.value ? Math.round(amount.value * units.value) : null);
-    return watched([key], read, h("div.period", field(label, amount), units));
+    return track([key], read, h("div.period", field(label, amount), units));
   }
 
   function limit(name, key, value) {
     const input = h("input", { type: "number", step: "any", value, "aria-label": `${name} ${key}` });
-    return watched(["thresholds", name, key], () => (input.value ? Number(input.value) : null), input);
+    return track(["thresholds", name, key], () => (input.value ? Number(input.value) : null), input);
   }
 
   function update({ state, config, config_waits, units }) {
-    render(waiting, config_waits && h("span.tag.calm", "waits for the next wake"));
+    render(waiting, config_waits && h("span.tag.info", "waits for the next wake"));
     const values = { ...state, ...config };
     const sensors = Object.keys(state.sensors ?? {}).filter((name) => Object.hasOwn(units, name));
     const fields = [...sensors, ...(state.battery == null ? [] : ["battery"])];
@@ -66,8 +66,8 @@ export function settingsForm(device, refresh) {
       values.thresholds,
       fields,
     ]);
-    if (source === drawnFrom || edited().length) return;
-    [readers, drawnFrom] = [[], source];
+    if (source === shownSettings || edited().length) return;
+    [inputs, shownSettings] = [[], source];
     const diagnostics = h("input", { type: "checkbox", checked: values.diagnostics === true });
     const rule = (name) => [
       h("span", name, h("small", " ", name === "battery" ? "V" : units[name])),
@@ -83,7 +83,7 @@ export function settingsForm(device, refresh) {
         "div.thresholds",
         fields.length > 0 && [["Alarm when", ...LIMITS].map((each) => h("small", each)), fields.map(rule)],
       ),
-      watched(
+      track(
         ["diagnostics"],
         () => diagnostics.checked,
         h("label.check", diagnostics, "Send diagnostics with each report"),
@@ -94,11 +94,11 @@ export function settingsForm(device, refresh) {
   return { element: form(submit, controls, h("div.row", h("button.primary", "Save"), waiting)), update };
 }
 
-/** When something that has just been sent to a device should reach it. */
-export function arrival({ status, wake_in_s }) {
+/** A sentence on when a command or setting that was just sent should reach the device. */
+export function deliveryEstimate({ status, wake_in_s }) {
   if (status === "awake") return "The device is connected.";
-  if (status !== "asleep") return `The device is ${status}, and takes it when it connects.`;
+  if (status !== "asleep") return `The device is ${status}, and will receive it when it connects.`;
   return wake_in_s >= 1
     ? `The device wakes in about ${format.duration(wake_in_s)}.`
-    : "It goes with the next wake.";
+    : "The device will receive it at its next wake.";
 }

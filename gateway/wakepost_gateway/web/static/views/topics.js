@@ -1,20 +1,21 @@
-// Topics: the tree of retained messages, of which only the open branches are ever loaded.
+// The Topics view: the tree of retained messages. Only the expanded branches are loaded.
 
-import * as api from "./api.js";
-import { h, render } from "./dom.js";
-import * as format from "./format.js";
-import { listener, messageFacts, publisher } from "./messages.js";
-import { card, confirmed, empty, icon, payload, report, tag } from "./parts.js";
+import * as api from "../shared/api.js";
+import { card, confirmDialog, emptyState, icon, payload, showOutcome, tag } from "../shared/components.js";
+import { h, render } from "../shared/dom.js";
+import * as format from "../shared/format.js";
+import { messageFacts, publishForm, subscribeForm } from "./topics-messages.js";
 
-const PAGE = 50;
-const MOST_SHOWN = 5000;
+const PAGE_SIZE = 50;
+const MAX_CHILDREN = 5000;
 const DETAIL_BYTES = 64_000;
 
 export function topicsView(query, { site }) {
   const prefixes = site.split("/").map((_, index, levels) => levels.slice(0, index + 1).join("/"));
-  const open = new Map([null, ...prefixes].map((topic) => [topic, PAGE])); // How many levels each branch shows.
-  let chosen = null;
-  let found = null; // The answer to a search, which is too costly to repeat every second.
+  // The expanded branches (null is the root), each with the number of children to show.
+  const open = new Map([null, ...prefixes].map((topic) => [topic, PAGE_SIZE]));
+  let selected = null;
+  let found = null; // The last search's result. A search is too costly to repeat at every poll.
 
   const tree = h("div.tree");
   const detail = h("div.stack");
@@ -26,11 +27,11 @@ export function topicsView(query, { site }) {
   });
   const onsubmit = (event) => {
     event.preventDefault();
-    report(outcome, find);
+    showOutcome(outcome, find);
   };
-  search.oninput = () => search.value || report(outcome, find);
+  search.oninput = () => search.value || showOutcome(outcome, find);
 
-  const refresh = api.refresher(() => Promise.all([found ? null : loadBranch(null), loadChosen()]), draw);
+  const refresh = api.refresher(() => Promise.all([found ? null : loadBranch(null), loadSelected()]), draw);
 
   async function loadBranch(parent) {
     const branch = await api.get("topics", { parent, limit: open.get(parent) });
@@ -39,28 +40,30 @@ export function topicsView(query, { site }) {
     return { parent, ...branch };
   }
 
-  async function loadChosen() {
-    return chosen && (await api.get("retained", { filter: chosen, payload_bytes: DETAIL_BYTES })).messages[0];
+  async function loadSelected() {
+    return (
+      selected && (await api.get("retained", { filter: selected, payload_bytes: DETAIL_BYTES })).messages[0]
+    );
   }
 
   async function find() {
     const filter = search.value;
-    found = filter ? { filter, ...(await api.get("retained", { filter, limit: PAGE })) } : null;
+    found = filter ? { filter, ...(await api.get("retained", { filter, limit: PAGE_SIZE })) } : null;
     await refresh();
   }
 
-  const change = (action) => () => report(outcome, () => (action(), refresh()));
-  const choose = (topic) => async () => {
-    await change(() => (chosen = topic))();
+  const change = (action) => () => showOutcome(outcome, () => (action(), refresh()));
+  const select = (topic) => async () => {
+    await change(() => (selected = topic))();
     detail.scrollIntoView({ block: "nearest" });
   };
 
   const clear = (filter) => () =>
-    report(outcome, async () => {
+    showOutcome(outcome, async () => {
       const { total } = await api.get("retained", { filter, limit: 0 });
       const what = format.plural(total, "retained message");
-      const advice = `This clears ${filter}. What belongs to a device is cleared in the cloud too.`;
-      if (!(await confirmed(`Clear ${what}?`, advice, "Clear"))) return "";
+      const advice = `This clears ${filter}. A device's retained messages are cleared in the cloud too.`;
+      if (!(await confirmDialog(`Clear ${what}?`, advice, "Clear"))) return "";
       const { cleared } = await api.remove("retained", { filter });
       await find();
       return `Cleared ${format.plural(cleared, "retained message")}.`;
@@ -71,7 +74,9 @@ export function topicsView(query, { site }) {
     else if (root)
       render(
         tree,
-        root.total ? branch(root) : empty("Nothing is retained", "A device's status and state appear here."),
+        root.total
+          ? branch(root)
+          : emptyState("Nothing is retained", "A device's status and state appear here."),
       );
     if (!message) return render(detail, h("p.faint", "Choose a topic to see its payload and properties."));
     const button = h("button", { onclick: clear(message.topic) }, "Clear");
@@ -84,18 +89,18 @@ export function topicsView(query, { site }) {
   }
 
   function branch({ parent, total, levels }) {
-    const showMore = change(() => open.set(parent, Math.min(MOST_SHOWN, 4 * levels.length)));
-    const left = total - levels.length;
+    const showMore = change(() => open.set(parent, Math.min(MAX_CHILDREN, 4 * levels.length)));
+    const hidden = total - levels.length;
     const more =
-      levels.length < MOST_SHOWN
-        ? h("button.quiet", { onclick: showMore }, `Show more of ${format.number(left)}`)
+      levels.length < MAX_CHILDREN
+        ? h("button.quiet", { onclick: showMore }, `Show more of ${format.number(hidden)}`)
         : "Find the rest by filter.";
-    return h("ul", levels.map(node), left > 0 && h("li.more", more));
+    return h("ul", levels.map(node), hidden > 0 && h("li.more", more));
   }
 
   function node({ level, topic, branches, count, message, below }) {
     const name = h("span.level", level || h("i", "(empty)"));
-    const toggle = change(() => open.delete(topic) || open.set(topic, PAGE));
+    const toggle = change(() => open.delete(topic) || open.set(topic, PAGE_SIZE));
     const total = count != null && h("small", format.number(count));
     const folder = h(
       "button.node",
@@ -119,8 +124,11 @@ export function topicsView(query, { site }) {
   }
 
   function leaf(label, message) {
-    const attributes = { "aria-current": message.topic === chosen && "true", onclick: choose(message.topic) };
-    const expiry = message.expiry_s != null && tag("plain", format.duration(message.expiry_s));
+    const attributes = {
+      "aria-current": message.topic === selected && "true",
+      onclick: select(message.topic),
+    };
+    const expiry = message.expiry_s != null && tag("neutral", format.duration(message.expiry_s));
     return h(
       "button.node.leaf",
       attributes,
@@ -134,7 +142,7 @@ export function topicsView(query, { site }) {
   function matches() {
     const { filter, total, messages } = found;
     if (!total)
-      return empty(
+      return emptyState(
         "No retained topic matches",
         "In a filter, + stands for one level and # for all the rest.",
       );
@@ -155,7 +163,7 @@ export function topicsView(query, { site }) {
     ];
   }
 
-  const live = listener(`${site}/#`);
+  const subscriber = subscribeForm(`${site}/#`);
   const left = h(
     "section.card.flush",
     h("form.toolbar", { onsubmit }, h("h1", "Retained"), search),
@@ -165,8 +173,8 @@ export function topicsView(query, { site }) {
   const right = h(
     "div.stack",
     card("Message", detail),
-    card("Subscribe", live.element),
-    card("Publish", publisher(refresh)),
+    card("Subscribe", subscriber.element),
+    card("Publish", publishForm(refresh)),
   );
-  return { element: h("div.columns", left, right), refresh, close: live.stop };
+  return { element: h("div.columns", left, right), refresh, close: subscriber.stop };
 }

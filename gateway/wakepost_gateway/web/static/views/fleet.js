@@ -1,11 +1,20 @@
-// The fleet: a page of devices, which the gateway searches and sorts.
+// The Fleet view: a table of devices, a page at a time. The gateway does the searching, sorting and paging.
 
-import * as api from "./api.js";
-import { h, render } from "./dom.js";
-import * as format from "./format.js";
-import { empty, icon, link, remember, searchBox, select, status, tag } from "./parts.js";
+import * as api from "../shared/api.js";
+import {
+  emptyState,
+  icon,
+  saveInUrl,
+  searchBox,
+  select,
+  status,
+  troubleTags,
+  viewUrl,
+} from "../shared/components.js";
+import { h, render } from "../shared/dom.js";
+import * as format from "../shared/format.js";
 
-const PAGE = 50;
+const PAGE_SIZE = 50;
 const READINGS_SHOWN = 3;
 const STATUSES = ["awake", "asleep", "overdue", "offline", "new"];
 const COLUMNS = [
@@ -36,14 +45,14 @@ export function fleetView(query) {
   order.ariaLabel = "Sort by";
   order.onchange = () => choose({ sort: order.value, reverse: null });
 
-  const refresh = api.refresher(() => api.get("devices", { ...choices, offset, limit: PAGE }), draw);
+  const refresh = api.refresher(() => api.get("devices", { ...choices, offset, limit: PAGE_SIZE }), draw);
 
-  function choose(changes, from = 0) {
+  function choose(changes, newOffset = 0) {
     Object.assign(choices, changes);
-    offset = from;
+    offset = newOffset;
     order.value = choices.sort ?? "trouble";
-    remember("fleet", choices);
-    refresh().catch(() => {}); // The next round of the page reports a failure.
+    saveInUrl("fleet", choices);
+    refresh().catch(() => {}); // If the gateway is down, the next poll says so.
   }
 
   function draw({ counts, found, devices }) {
@@ -54,12 +63,13 @@ export function fleetView(query) {
       tiles,
       shown.map((name) => tile(name, counts[name])),
     );
-    render(list, devices.length ? table(devices) : nothing(counts.all));
+    render(list, devices.length ? table(devices) : noDevices(counts.all));
     render(pager, found > 0 && pages(found, devices.length));
   }
 
   function tile(name, count) {
-    const label = { all: "Devices", alarm: "In alarm", error: "With errors" }[name] ?? format.capital(name);
+    const label =
+      { all: "Devices", alarm: "In alarm", error: "With errors" }[name] ?? format.capitalize(name);
     const pressed = (choices.only ?? "all") === name;
     const onclick = () => choose({ only: pressed || name === "all" ? null : name });
     const attributes = { key: name, class: count ? name : "", "aria-pressed": String(pressed), onclick };
@@ -84,20 +94,24 @@ export function fleetView(query) {
   }
 
   function pages(found, count) {
-    const turn = (label, to) =>
+    const pageButton = (label, to) =>
       h("button", { disabled: to < 0 || to >= found, onclick: () => choose({}, to) }, label);
-    if (found <= PAGE) return h("span", format.plural(found, "device"));
+    if (found <= PAGE_SIZE) return h("span", format.plural(found, "device"));
     const range = `${format.number(offset + 1)}–${format.number(offset + count)} of ${format.number(found)}`;
-    return [h("span", range), turn("Previous", offset - PAGE), turn("Next", offset + PAGE)];
+    return [
+      h("span", range),
+      pageButton("Previous", offset - PAGE_SIZE),
+      pageButton("Next", offset + PAGE_SIZE),
+    ];
   }
 
   const toolbar = h("div.toolbar", h("h1", "Fleet"), search, order);
   return { element: h("div.stack", tiles, h("section.card.flush", toolbar, list, pager)), refresh };
 }
 
-function nothing(total) {
-  if (total) return empty("No device matches", "Change the search, or choose another tile.");
-  return empty(
+function noDevices(total) {
+  if (total) return emptyState("No device matches", "Change the search, or choose another tile.");
+  return emptyState(
     "No devices yet",
     "Set up a board with ",
     h("code", "wakepost flash"),
@@ -114,14 +128,14 @@ function row(device) {
       "span.reading",
       { class: alarmed(name) && "alarmed" },
       h("small", name),
-      format.quantity(value, unitOf(device, name)),
+      format.quantity(value, format.unitOf(device, name)),
     );
   const more = readings.length - READINGS_SHOWN;
   return h(
     "tr",
     { key: device.name },
-    h("td.name", h("a", { href: link("device", { name: device.name }), dir: "auto" }, device.name)),
-    h("td.state", status(device.status), h("small", format.outlook(device))),
+    h("td.name", h("a", { href: viewUrl("device", { name: device.name }), dir: "auto" }, device.name)),
+    h("td.state", status(device.status), h("small", format.nextWake(device))),
     h("td.seen", format.ago(device.seen_age_s)),
     h(
       "td.readings",
@@ -129,21 +143,15 @@ function row(device) {
         h("div", readings.slice(0, READINGS_SHOWN).map(reading), more > 0 && h("small", `+${more}`)),
     ),
     h("td.battery", device.battery != null && `${device.battery.toFixed(2)}\u00a0V`),
-    h("td.signal", device.signal != null && [bars(device.signal), format.quantity(device.signal, "dBm")]),
-    h("td.trouble", troubles(device)),
+    h(
+      "td.signal",
+      device.signal != null && [signalBars(device.signal), format.quantity(device.signal, "dBm")],
+    ),
+    h("td.trouble", troubleTags(device)),
   );
 }
 
-export const unitOf = (device, name) => (Object.hasOwn(device.units, name) ? device.units[name] : "");
-
-export function troubles({ alarms, errors }) {
-  return [
-    Object.entries(alarms).map(([name, level]) => tag("critical", icon("alarm"), `${name} ${level}`)),
-    Object.entries(errors).map(([name, text]) => tag("warning", { title: text }, `${name} error`)),
-  ];
-}
-
-function bars(dbm) {
-  const lit = (least) => h("i", { class: dbm >= least && "lit" });
-  return h("span.bars", { "aria-hidden": "true" }, [-110, -85, -72, -60].map(lit));
+function signalBars(dbm) {
+  const bar = (minDbm) => h("i", { class: dbm >= minDbm && "lit" });
+  return h("span.bars", { "aria-hidden": "true" }, [-110, -85, -72, -60].map(bar));
 }

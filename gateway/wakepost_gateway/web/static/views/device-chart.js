@@ -1,24 +1,25 @@
-// One field's recent readings, with its thresholds. Pointing at it, or the arrow keys, read out a value.
+// A line chart of one field's recent readings and thresholds. The pointer or the arrow keys select a reading.
 
-import { h } from "./dom.js";
-import * as format from "./format.js";
+import { h } from "../shared/dom.js";
+import * as format from "../shared/format.js";
 
-const GAP = 6; // The line breaks where readings lie this many times further apart than usual.
+const GAP_FACTOR = 6; // The line breaks where readings lie this many times further apart than usual.
 
 /** `points` are [age in seconds, value], oldest first. `cursor` is an index into them, or null for the newest. */
 export function chart({ name, unit, points, limits, alarmed, cursor, moveCursor }) {
   const values = points.map(([, value]) => value);
-  const [least, most] = [Math.min(...values), Math.max(...values)];
-  const reach = Math.max(most - least, Math.abs(most) / 10); // A limit far away would flatten the line.
-  const near = limits.filter((limit) => limit > least - 2 * reach && limit < most + 2 * reach);
-  const [low, high] = [Math.min(least, ...near), Math.max(most, ...near)];
+  const [minValue, maxValue] = [Math.min(...values), Math.max(...values)];
+  // Draw only the thresholds near the readings, since scaling to a distant one would flatten the line.
+  const reach = Math.max(maxValue - minValue, Math.abs(maxValue) / 10);
+  const nearLimits = limits.filter((limit) => limit > minValue - 2 * reach && limit < maxValue + 2 * reach);
+  const [low, high] = [Math.min(minValue, ...nearLimits), Math.max(maxValue, ...nearLimits)];
   const [oldest, newest] = [points[0][0], points.at(-1)[0]];
   const x = (age) => (oldest > newest ? (100 * (oldest - age)) / (oldest - newest) : 100);
   const y = (value) => (high > low ? (100 * (high - value)) / (high - low) : 50);
 
-  const at = Math.min(cursor ?? Infinity, points.length - 1);
-  const [age, value] = points[at];
-  const runs = unbroken(points).map((run) =>
+  const selected = Math.min(cursor ?? Infinity, points.length - 1);
+  const [age, value] = points[selected];
+  const runs = splitAtGaps(points).map((run) =>
     run.map(([age, value]) => [x(age).toFixed(2), y(value).toFixed(2)]),
   );
   const line = runs.map((run) => `M${run.join("L")}h0`).join("");
@@ -33,10 +34,10 @@ export function chart({ name, unit, points, limits, alarmed, cursor, moveCursor 
   }
   function onkeydown(event) {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (step) moveCursor(Math.max(0, at + step));
+    if (step) moveCursor(Math.max(0, selected + step));
   }
   const leave = () => moveCursor(null);
-  const label = `${name}: ${format.plural(points.length, "reading")}, from ${format.quantity(least, unit)} to ${format.quantity(most, unit)}`;
+  const label = `${name}: ${format.plural(points.length, "reading")}, from ${format.quantity(minValue, unit)} to ${format.quantity(maxValue, unit)}`;
 
   return h(
     "figure.chart.card",
@@ -58,7 +59,7 @@ export function chart({ name, unit, points, limits, alarmed, cursor, moveCursor 
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
         h("path.area", { d: area }),
-        h("path.limit", { d: near.map((limit) => `M0,${y(limit)}H100`).join("") }),
+        h("path.limit", { d: nearLimits.map((limit) => `M0,${y(limit)}H100`).join("") }),
         h("path.line", { d: line }),
       ),
       h("i.cursor", { style: `left: ${x(age)}%; top: ${y(value)}%` }),
@@ -67,12 +68,12 @@ export function chart({ name, unit, points, limits, alarmed, cursor, moveCursor 
   );
 }
 
-function unbroken(points) {
+function splitAtGaps(points) {
   const gaps = points.slice(1).map(([age], index) => points[index][0] - age);
-  const usual = Math.max(1, [...gaps].sort((a, b) => a - b)[Math.floor(gaps.length * 0.75)] ?? 0);
+  const usualGap = Math.max(1, [...gaps].sort((a, b) => a - b)[Math.floor(gaps.length * 0.75)] ?? 0);
   const runs = [[points[0]]];
   gaps.forEach((gap, index) =>
-    gap > GAP * usual ? runs.push([points[index + 1]]) : runs.at(-1).push(points[index + 1]),
+    gap > GAP_FACTOR * usualGap ? runs.push([points[index + 1]]) : runs.at(-1).push(points[index + 1]),
   );
   return runs;
 }

@@ -1,17 +1,17 @@
-// Refusals, disconnects, drops and alerts, newest first.
+// The Events view: refusals, disconnects, drops and alerts, newest first.
 
-import * as api from "./api.js";
-import { h, render } from "./dom.js";
-import * as format from "./format.js";
-import { empty, link, remember, searchBox, select, tag } from "./parts.js";
+import * as api from "../shared/api.js";
+import { emptyState, saveInUrl, searchBox, select, tag, viewUrl } from "../shared/components.js";
+import { h, render } from "../shared/dom.js";
+import * as format from "../shared/format.js";
 
-const SHOWN = 200;
+const MAX_EVENTS = 200;
 const TONES = {
   alert: "critical",
   refusal: "critical",
   drop: "warning",
-  disconnect: "plain",
-  notice: "calm",
+  disconnect: "neutral",
+  notice: "info",
 };
 
 export function eventsView(query) {
@@ -20,33 +20,35 @@ export function eventsView(query) {
   const search = searchBox("Search events", query.search);
   const kind = select(
     "kind",
-    [["", "All kinds"], ...Object.keys(TONES).map((each) => [each, `${format.capital(each)}s`])],
+    [["", "All kinds"], ...Object.keys(TONES).map((each) => [each, `${format.capitalize(each)}s`])],
     query.kind,
   );
   kind.ariaLabel = "Kind";
 
   const choices = () => ({ search: search.value, kind: kind.value || null });
-  const refresh = api.refresher(() => api.get("events", { ...choices(), limit: SHOWN }), draw);
+  const refresh = api.refresher(() => api.get("events", { ...choices(), limit: MAX_EVENTS }), draw);
   search.oninput = kind.onchange = () => {
-    remember("events", choices());
-    refresh().catch(() => {}); // The next round of the page reports a failure.
+    saveInUrl("events", choices());
+    refresh().catch(() => {}); // If the gateway is down, the next poll says so.
   };
 
   function draw({ found, events }) {
-    const nothing =
+    const placeholder =
       search.value || kind.value
-        ? empty("No event matches", "Change the search or the kind.")
-        : empty(
+        ? emptyState("No event matches", "Change the search or the kind.")
+        : emptyState(
             "Nothing has gone wrong",
             "Refusals, disconnects, drops and storage alerts appear here, each with its cause.",
           );
-    render(list, events.length ? eventList(events) : nothing);
+    render(list, events.length ? eventList(events) : placeholder);
     render(
       pager,
       found > 0 &&
         h(
           "span",
-          found > SHOWN ? `The newest ${SHOWN} of ${format.number(found)}` : format.plural(found, "event"),
+          found > MAX_EVENTS
+            ? `The newest ${MAX_EVENTS} of ${format.number(found)}`
+            : format.plural(found, "event"),
         ),
     );
   }
@@ -57,7 +59,7 @@ export function eventsView(query) {
   };
 }
 
-/** A run of events that say the same is shown once, with a count. */
+/** Consecutive events with the same client and text are shown once, with a count. */
 export function eventList(events) {
   const runs = [];
   for (const event of events) {
@@ -70,23 +72,23 @@ export function eventList(events) {
 
 function item(event) {
   const client = event.is_device
-    ? h("a", { href: link("device", { name: event.client }) }, event.client)
+    ? h("a", { href: viewUrl("device", { name: event.client }) }, event.client)
     : event.client;
   return h(
     "li",
     { key: event.number },
     h("div.kind", tag(TONES[event.kind], event.kind)),
     h(
-      "div.what",
+      "div.description",
       h(
         "div.row",
         h("strong", { dir: "auto" }, client || "Gateway"),
         event.reason && h("code.reason", event.reason),
         event.times > 1 && h("small", `${event.times} times`),
       ),
-      h("p", format.capital(event.text)),
+      h("p", format.capitalize(event.text)),
       event.advice && h("p.faint", event.advice),
     ),
-    h("small.when", { title: format.clock(event.age_s) }, format.ago(event.age_s)),
+    h("small.when", { title: format.timeOfDay(event.age_s) }, format.ago(event.age_s)),
   );
 }

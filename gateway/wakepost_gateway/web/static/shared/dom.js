@@ -1,11 +1,15 @@
-// Builds elements and keeps them up to date. Strings only ever become text nodes, so nothing is read as markup.
+// Builds DOM elements and updates them in place. A string always becomes a text node, and is never parsed as HTML.
 
 const SVG = "http://www.w3.org/2000/svg";
 const HANDLERS = ["onclick", "onpointermove", "onpointerleave", "onkeydown", "onblur"];
-// Control characters and direction overrides could hide or disguise a name, so they are spelled out.
-const UNSEEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+// Control characters and direction overrides could hide or disguise a name, so they are shown as \uXXXX.
+// eslint-disable-next-line no-control-regex
+const INVISIBLE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
-/** h("a.big.red", {href: "#", key: 1, onclick}, ...children). The attributes may be left out. */
+/**
+ * Creates an element, as in h("a.big.red", {href: "#", key: 1, onclick}, ...children). The attributes are optional.
+ * `key` identifies a list item, so that `render` can keep its element when the list changes.
+ */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const isSvg = ["svg", "path"].includes(tag);
@@ -17,31 +21,32 @@ export function h(selector, ...children) {
     else if (value !== false && value != null) setAttribute(element, name, value === true ? "" : value);
   }
   if (classes.length) element.setAttribute("class", classes.join(" "));
-  element.append(...nodes(children));
+  element.append(...toNodes(children));
   return element;
 }
 
-/** Makes an element's children look like these. It changes only what differs, so focus and selection stay. */
+/** Updates `parent`'s children to match `children`. Only differences are applied, so focus and selection survive. */
 export function render(parent, ...children) {
   const focused = document.activeElement;
-  updateChildren(parent, nodes(children));
+  updateChildren(parent, toNodes(children));
   if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });
 }
 
-function nodes(children) {
-  const spelled = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+function toNodes(children) {
+  const escape = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return children
     .flat(Infinity)
     .filter((child) => child != null && child !== false && child !== "")
-    .map((child) => (child instanceof Node ? child : new Text(String(child).replace(UNSEEN, spelled))));
+    .map((child) => (child instanceof Node ? child : new Text(String(child).replace(INVISIBLE, escape))));
 }
 
 function setAttribute(element, name, value) {
   if (name === "style")
-    element.style.cssText = value; // The page's policy forbids the attribute itself.
+    element.style.cssText = value; // The Content Security Policy forbids setting the attribute.
   else element.setAttribute(name, value);
 }
 
+/** An old node is reused for a new one with the same key or, without keys, the same position and tag. */
 function updateChildren(parent, fresh) {
   const wanted = new Set(fresh.map((node) => node.key));
   const keyed = new Map();
@@ -51,8 +56,8 @@ function updateChildren(parent, fresh) {
   }
   let next = parent.firstChild;
   for (const node of fresh) {
-    const fitsNext = next && next.key === undefined && next.nodeName === node.nodeName;
-    const old = node.key === undefined ? fitsNext && next : keyed.get(node.key);
+    const canReuseNext = next && next.key === undefined && next.nodeName === node.nodeName;
+    const old = node.key === undefined ? canReuseNext && next : keyed.get(node.key);
     keyed.delete(node.key);
     if (old) update(old, node);
     if (old && old === next) next = next.nextSibling;

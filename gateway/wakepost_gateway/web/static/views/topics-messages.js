@@ -1,15 +1,15 @@
-// Listening to a filter, and publishing.
+// The parts of the Topics view that subscribe to a filter, publish a message and list a message's properties.
 
-import * as api from "./api.js";
-import { h, render } from "./dom.js";
-import * as format from "./format.js";
-import { facts, field, form, payload, select, tag } from "./parts.js";
+import * as api from "../shared/api.js";
+import { factList, field, form, payload, select, tag } from "../shared/components.js";
+import { h, render } from "../shared/dom.js";
+import * as format from "../shared/format.js";
 
-const KEPT = 100;
-const CODE = { spellcheck: "false", autocapitalize: "none", autocomplete: "off" };
+const MAX_MESSAGES = 100;
+const VERBATIM = { spellcheck: "false", autocapitalize: "none", autocomplete: "off" };
 
 export function messageFacts({ qos, size, expiry_s, properties: { user = [], ...named } }) {
-  return facts([
+  return factList([
     ["QoS", qos],
     ["size", format.size(size)],
     ["expires", expiry_s == null ? "never" : `in ${format.duration(expiry_s)}`],
@@ -18,7 +18,7 @@ export function messageFacts({ qos, size, expiry_s, properties: { user = [], ...
   ]);
 }
 
-export function listener(suggestion) {
+export function subscribeForm(initialFilter) {
   const button = h("button.primary", "Subscribe");
   const note = h("p.outcome", { role: "status" });
   const log = h("ol.log", { tabindex: -1 });
@@ -31,10 +31,10 @@ export function listener(suggestion) {
     render(button, "Stop");
     log.replaceChildren();
     try {
-      for await (const { messages, skipped } of api.lines("messages", { filter }, signal)) {
+      for await (const { messages, skipped } of api.streamLines("messages", { filter }, signal)) {
         render(note, skipped ? "Too much to show: these are samples." : `Listening to ${filter}`);
         for (const message of messages) log.prepend(entry(message));
-        while (log.children.length > KEPT) log.lastChild.remove();
+        while (log.children.length > MAX_MESSAGES) log.lastChild.remove();
       }
       render(note, h("span.failure", "The gateway ended the subscription."));
     } catch (error) {
@@ -47,7 +47,7 @@ export function listener(suggestion) {
     render(button, "Subscribe");
   }
 
-  const filter = h("input.mono", { name: "filter", value: suggestion, required: true, ...CODE });
+  const filter = h("input.mono", { name: "filter", value: initialFilter, required: true, ...VERBATIM });
   const submit = ({ filter }) => void (subscription ? stop() : listen(filter));
   return {
     element: h("div", form(submit, h("div.fields.wide", field("Filter", filter), button)), note, log),
@@ -60,14 +60,14 @@ function entry(message) {
     Object.keys(message.properties).length > 0 &&
     h("details", h("summary", "Properties"), messageFacts(message));
   const marks = [
-    message.retain && tag("plain", "retained"),
+    message.retain && tag("neutral", "retained"),
     h("small", `QoS\u00a0${message.qos}`),
-    h("small", format.clock(0)),
+    h("small", format.timeOfDay(0)),
   ];
   return h("li", h("div.row", h("code.topic.grow", message.topic), marks), payload(message), properties);
 }
 
-export function publisher(refresh) {
+export function publishForm(refresh) {
   async function submit({ topic, payload, encoding, qos, retain }) {
     const { heard } = await api.post("publish", {
       topic,
@@ -81,8 +81,8 @@ export function publisher(refresh) {
   }
   return form(
     submit,
-    field("Topic", h("input.mono", { name: "topic", required: true, ...CODE })),
-    field("Payload", h("textarea.mono", { name: "payload", rows: 2, ...CODE })),
+    field("Topic", h("input.mono", { name: "topic", required: true, ...VERBATIM })),
+    field("Payload", h("textarea.mono", { name: "payload", rows: 2, ...VERBATIM })),
     h(
       "div.row.bottom",
       field(

@@ -1,31 +1,31 @@
-// One device: its readings, state, commands, settings and events.
+// The Device view: one device's readings, state, commands, settings and events.
 
-import * as api from "./api.js";
-import { chart } from "./chart.js";
-import { h, render } from "./dom.js";
-import { eventList } from "./events.js";
-import { troubles, unitOf } from "./fleet.js";
-import * as format from "./format.js";
+import * as api from "../shared/api.js";
 import {
   card,
-  empty,
-  facts,
+  emptyState,
+  factList,
   field,
   figure,
   form,
   icon,
-  link,
   payload,
   select,
   status,
   tag,
-} from "./parts.js";
-import { arrival, settingsForm } from "./settings.js";
+  troubleTags,
+  viewUrl,
+} from "../shared/components.js";
+import { h, render } from "../shared/dom.js";
+import * as format from "../shared/format.js";
+import { chart } from "./device-chart.js";
+import { deliveryEstimate, settingsForm } from "./device-settings.js";
+import { eventList } from "./events.js";
 
-const MOST_CHARTS = 40;
+const MAX_CHARTS = 40;
 const TONES = {
-  queued: "calm",
-  delivered: "plain",
+  queued: "info",
+  delivered: "neutral",
   answered: "good",
   expired: "warning",
   refused: "critical",
@@ -46,25 +46,25 @@ export function deviceView({ name = "" }) {
   const load = () =>
     Promise.all([api.get("device", { name }), api.get("events", { client: name, limit: 5 })]);
   const refresh = api.refresher(load, draw);
-  const sender = commandForm(name, refresh);
+  const commandSender = commandForm(name, refresh);
   const settings = settingsForm(name, refresh);
 
-  function draw([device, happened]) {
+  function draw([device, recent]) {
     render(head, heading(device), figures(device));
     drawCharts(device);
     render(state, stateFacts(device));
     render(commands, commandList(device.commands));
     render(
       events,
-      happened.events.length ? eventList(happened.events) : h("p.faint", "Nothing has gone wrong lately."),
+      recent.events.length ? eventList(recent.events) : h("p.faint", "Nothing has gone wrong lately."),
     );
-    sender.update(device.state);
+    commandSender.update(device.state);
     settings.update(device);
   }
 
   function drawCharts(device) {
-    const drawn = Object.entries(device.history)
-      .slice(0, MOST_CHARTS)
+    const elements = Object.entries(device.history)
+      .slice(0, MAX_CHARTS)
       .map(([name, points]) => {
         const rule = device.state.thresholds?.[name];
         const limits = [rule?.above, rule?.below].filter(Number.isFinite);
@@ -75,7 +75,7 @@ export function deviceView({ name = "" }) {
         const alarmed = Object.hasOwn(device.alarms, name);
         return chart({
           name,
-          unit: unitOf(device, name),
+          unit: format.unitOf(device, name),
           points,
           limits,
           alarmed,
@@ -85,34 +85,36 @@ export function deviceView({ name = "" }) {
       });
     render(
       charts,
-      drawn.length ? drawn : h("div.card", empty("No readings yet", "They appear with the next report.")),
+      elements.length
+        ? elements
+        : h("div.card", emptyState("No readings yet", "They appear with the next report.")),
     );
   }
 
-  const left = h("div.stack", card("Commands", sender.element, commands), card("State", state));
+  const left = h("div.stack", card("Commands", commandSender.element, commands), card("State", state));
   const right = h("div.stack", card("Settings", settings.element), card("Events", events));
   return { element: h("div.stack", head, charts, h("div.columns", left, right)), refresh };
 }
 
 function heading(device) {
-  const back = h("a.back", { href: link("fleet") }, "Fleet", icon("chevron"));
-  return h("div.title", back, h("h1", { dir: "auto" }, device.name), troubles(device));
+  const back = h("a.back", { href: viewUrl("fleet") }, "Fleet", icon("chevron"));
+  return h("div.title", back, h("h1", { dir: "auto" }, device.name), troubleTags(device));
 }
 
 function figures(device) {
-  const or = (value, show) => (value == null ? "–" : show(value));
+  const orDash = (value, show) => (value == null ? "–" : show(value));
   return h(
     "dl.figures.card",
-    figure("Status", status(device.status), format.outlook(device)),
+    figure("Status", status(device.status), format.nextWake(device)),
     figure("Last seen", format.ago(device.seen_age_s)),
-    figure("Reports every", or(device.interval_s, format.duration)),
+    figure("Reports every", orDash(device.interval_s, format.duration)),
     figure(
       "Battery",
-      or(device.battery, (volts) => `${volts.toFixed(2)}\u00a0V`),
+      orDash(device.battery, (volts) => `${volts.toFixed(2)}\u00a0V`),
     ),
     figure(
       "Signal",
-      or(device.signal, (dbm) => format.quantity(dbm, "dBm")),
+      orDash(device.signal, (dbm) => format.quantity(dbm, "dBm")),
     ),
   );
 }
@@ -133,7 +135,7 @@ function stateFacts({ state, diagnostics, errors, config, registered }) {
     "signal",
   ];
   const rest = Object.entries(state).filter(([key]) => !shownElsewhere.includes(key));
-  return facts([
+  return factList([
     ...Object.entries(errors).map(([part, error]) => [`${part} error`, h("span.failure", error)]),
     ...rest.map(([key, value]) => [key, text(value)]),
     ["last config", Object.keys(config).length > 0 && text(config)],
@@ -149,7 +151,7 @@ function commandList(commands) {
       { key: command.id },
       h(
         "div.row",
-        tag(TONES[command.outcome] ?? "plain", command.outcome),
+        tag(TONES[command.outcome] ?? "neutral", command.outcome),
         h("span.grow", payload(command)),
         h("small", format.ago(command.age_s)),
       ),
@@ -168,25 +170,25 @@ function commandForm(device, refresh) {
     spellcheck: "false",
     autocapitalize: "none",
   });
-  let offered;
+  let shownCommands;
 
   async function submit({ command, args, expiry }) {
     const answer = await api.post("commands", {
       device,
       command,
-      arguments: parsed(args),
+      arguments: parseArguments(args),
       expiry_s: Number(expiry) || null,
     });
     await refresh();
-    return answer.warning ? h("span.caution", answer.warning) : `Queued. ${arrival(answer)}`;
+    return answer.warning ? h("span.caution", answer.warning) : `Queued. ${deliveryEstimate(answer)}`;
   }
 
   function update(state) {
     const names = Array.isArray(state.commands)
       ? state.commands.filter((name) => typeof name === "string")
       : null;
-    if (JSON.stringify(names) === offered) return;
-    offered = JSON.stringify(names);
+    if (JSON.stringify(names) === shownCommands) return;
+    shownCommands = JSON.stringify(names);
     const control = names
       ? select(
           "command",
@@ -207,12 +209,12 @@ function commandForm(device, refresh) {
   return { element: form(submit, h("div.fields.command", fields, h("button.primary", "Send"))), update };
 }
 
-function parsed(text) {
+function parseArguments(text) {
   try {
     const value = JSON.parse(text.trim() || "{}");
     if (value?.constructor === Object) return value;
   } catch {
-    // Told below.
+    // Invalid JSON gets the same message as JSON that is not an object.
   }
   throw new Error('The arguments must be a JSON object, such as {"output": "valve", "value": true}.');
 }

@@ -1,4 +1,4 @@
-// Numbers, sizes and times, as people read them.
+// Formats numbers, sizes and times for display.
 
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
@@ -15,16 +15,17 @@ export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? 
 export const ago = (seconds) =>
   seconds == null ? "never" : seconds < 1 ? "now" : `${duration(seconds)}\u00a0ago`;
 export const quantity = (value, unit) => (unit ? `${number(value)}\u00a0${unit}` : number(value));
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const unitOf = (device, field) => (Object.hasOwn(device.units, field) ? device.units[field] : "");
+export const capitalize = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** The largest unit, and the next as well where it still matters. */
+/** Gives the largest unit, as in "12 min". Below five of that unit it adds the next, as in "2 h 30 min". */
 export function duration(seconds) {
   const whole = Math.round(Math.abs(seconds));
-  const at = UNITS.findIndex(([, length]) => whole >= length || length === 1);
-  const [unit, length] = UNITS[at];
+  const index = UNITS.findIndex(([, length]) => whole >= length || length === 1);
+  const [unit, length] = UNITS[index];
   const count = Math.floor(whole / length);
-  const rest = length > 1 && count < 5 ? Math.floor((whole % length) / UNITS[at + 1][1]) : 0;
-  return `${count}\u00a0${unit}` + (rest ? `\u00a0${rest}\u00a0${UNITS[at + 1][0]}` : "");
+  const rest = length > 1 && count < 5 ? Math.floor((whole % length) / UNITS[index + 1][1]) : 0;
+  return `${count}\u00a0${unit}` + (rest ? `\u00a0${rest}\u00a0${UNITS[index + 1][0]}` : "");
 }
 
 export function size(bytes) {
@@ -32,12 +33,13 @@ export function size(bytes) {
   return `${DIGITS.format(bytes / 1000 ** power)}\u00a0${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
-/** The time of day, on this browser's clock. */
-export function clock(secondsAgo) {
+/** Uses this browser's clock, since the gateway's date may be wrong. */
+export function timeOfDay(secondsAgo) {
   return new Date(Date.now() - 1000 * secondsAgo).toLocaleTimeString([], { hourCycle: "h23" });
 }
 
-export function outlook({ status, wake_in_s }) {
+/** The note beside a device's status, such as "wakes in 5 min" or "2 min late". */
+export function nextWake({ status, wake_in_s }) {
   if (status === "awake") return "connected";
   if (status === "new") return "never connected";
   if (wake_in_s == null) return "";

@@ -1,4 +1,4 @@
-// The pieces that the views share.
+// UI components that several views use: icons, tags, cards, forms and dialogs.
 
 import { queryString } from "./api.js";
 import { h, render } from "./dom.js";
@@ -12,7 +12,7 @@ const ICONS = {
   offline: `${RING}M4.2 11.8l7.6-7.6`,
   new: `${RING}M8 5.8v4.4M5.8 8h4.4`,
   alarm: "M8 2.5l6 10.5H2zM8 6.7v2.6M8 11.2v.01",
-  well: "M3 8.5l3.3 3.3L13 4.8",
+  check: "M3 8.5l3.3 3.3L13 4.8",
   chevron: "M6 3.5L10.5 8L6 12.5",
   fleet: "M2.5 2.5h4v4h-4zM9.5 2.5h4v4h-4zM2.5 9.5h4v4h-4zM9.5 9.5h4v4h-4z",
   uplink: "M8 11V2.5M4.5 6L8 2.5L11.5 6M2.5 13.5h11",
@@ -22,11 +22,11 @@ const ICONS = {
 
 export const icon = (name) =>
   h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
-export const link = (view, query = {}) => `#/${view}?${queryString(query)}`.replace(/\?$/, "");
-export const status = (name) => h("span.status", { class: name }, icon(name), format.capital(name));
+export const viewUrl = (view, query = {}) => `#/${view}?${queryString(query)}`.replace(/\?$/, "");
+export const status = (name) => h("span.status", { class: name }, icon(name), format.capitalize(name));
 export const tag = (tone, ...content) => h(`span.tag.${tone}`, ...content);
 export const field = (label, ...controls) => h("label.field", h("span", label), ...controls);
-export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", ...advice));
+export const emptyState = (title, ...advice) => h("div.empty", h("strong", title), h("p", ...advice));
 export const figure = (label, value, note) =>
   h("div.figure", h("dt", label), h("dd", value, note && h("small", note)));
 
@@ -34,13 +34,21 @@ export function card(title, ...content) {
   return h("section.card", { "aria-label": title }, h("h2", title), ...content);
 }
 
-/** Pairs of a label and a value. Those with no value are left out. */
-export function facts(pairs) {
-  const known = pairs.filter(([, value]) => value != null && value !== "" && value !== false);
+/** A definition list made from [label, value] pairs. Pairs with no value are left out. */
+export function factList(pairs) {
+  const present = pairs.filter(([, value]) => value != null && value !== "" && value !== false);
   return h(
     "dl.facts",
-    known.map(([label, value]) => h("div", h("dt", label), h("dd", value))),
+    present.map(([label, value]) => h("div", h("dt", label), h("dd", value))),
   );
+}
+
+/** A tag for each of a device's alarms and errors. */
+export function troubleTags({ alarms, errors }) {
+  return [
+    Object.entries(alarms).map(([name, level]) => tag("critical", icon("alarm"), `${name} ${level}`)),
+    Object.entries(errors).map(([name, text]) => tag("warning", { title: text }, `${name} error`)),
+  ];
 }
 
 export function searchBox(label, value) {
@@ -58,7 +66,7 @@ export function select(name, choices, chosen) {
 export function payload({ payload, encoding, size, truncated }) {
   const shown = encoding === "hex" ? payload.replace(/../g, "$& ") : payload;
   return [
-    encoding === "hex" && tag("plain", "hex"),
+    encoding === "hex" && tag("neutral", "hex"),
     size
       ? h("code.payload", shown, truncated && `… (${format.size(size)} in all)`)
       : h("span.faint", "empty"),
@@ -73,13 +81,14 @@ export function form(submit, ...content) {
     event.preventDefault();
     if (busy) return;
     busy = true;
-    await report(outcome, () => submit(Object.fromEntries(new FormData(event.target))));
+    await showOutcome(outcome, () => submit(Object.fromEntries(new FormData(event.target))));
     busy = false;
   }
   return h("form", { onsubmit }, ...content, outcome);
 }
 
-export async function report(outcome, action) {
+/** Runs `action`, and shows its result or its error in the element `outcome`. */
+export async function showOutcome(outcome, action) {
   try {
     render(outcome, await action());
   } catch (error) {
@@ -87,8 +96,8 @@ export async function report(outcome, action) {
   }
 }
 
-/** Resolves to whether the person agreed. */
-export function confirmed(question, detail, verb) {
+/** Asks before a destructive action. Resolves to whether the user confirmed it. */
+export function confirmDialog(question, detail, verb) {
   const answer = (value) => () => dialog.close(value);
   const dialog = h(
     "dialog",
@@ -111,8 +120,8 @@ export function confirmed(question, detail, verb) {
   });
 }
 
-/** Keeps a view's choices in the address, so that they survive a reload and the Back button. */
-export function remember(view, choices) {
-  const made = Object.entries(choices).filter(([, value]) => value);
-  history.replaceState(null, "", link(view, Object.fromEntries(made)));
+/** Puts a view's search, filter and sort order in the URL, so that they survive a reload and the Back button. */
+export function saveInUrl(view, choices) {
+  const nonEmpty = Object.entries(choices).filter(([, value]) => value);
+  history.replaceState(null, "", viewUrl(view, Object.fromEntries(nonEmpty)));
 }
