@@ -82,7 +82,9 @@ def test_waiting_continues_across_a_restart_of_the_gateway(start_web):
 
 def test_waiting_ends_when_the_command_expires(gateway):
     report(gateway, "well", "state", STATE)
-    assert "expired before well took it" in run_failing("send", "well", "read", "--wait", "--expiry", "1s")
+    assert "expired before well received it" in run_failing(
+        "send", "well", "read", "--wait", "--expiry", "1s"
+    )
 
 
 def test_configure_takes_settings_as_people_write_them_and_keeps_the_rest(gateway):

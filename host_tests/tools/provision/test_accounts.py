@@ -1,5 +1,6 @@
 """`wakepost device` and `wakepost user`."""
 
+import errno
 import json
 import os
 import subprocess
@@ -74,9 +75,12 @@ def test_a_device_whose_secret_is_written_to_a_closed_pipe_is_not_added(site):
     assert json.loads(run("device", "list", "--json")) == []
 
 
-def test_a_data_folder_that_cannot_be_written_is_named(site):
-    (site.folder / "data/accounts.new").mkdir()  # Root would ignore a permission.
-    assert "data/accounts.new: Is a directory" in run_failing("user", "remove", "admin")
+def test_a_data_folder_that_cannot_be_written_is_named(site, monkeypatch):
+    def disk_full(_):  # Root would ignore a permission.
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", disk_full)
+    assert "data/accounts.json: No space left on device" in run_failing("user", "remove", "admin")
     assert "admin" in run("user", "list")
 
 

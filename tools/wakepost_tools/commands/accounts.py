@@ -1,4 +1,4 @@
-"""`wakepost device` and `wakepost user`."""
+"""`wakepost device` and `wakepost user`: manage who may log in to the gateway."""
 
 import json
 from pathlib import Path
@@ -28,9 +28,12 @@ def device() -> None:
 @device.command("add")
 @config_option
 @click.argument("name")
-@click.option("-o", "--output", type=FILE, help="Or - for stdout.  [default: NAME.provisioning.toml]")
 @click.option(
-    "--host", help="The host name that the device connects to.  [default: its certificate's first name]"
+    "-o", "--output", type=FILE, help="The file to write, or - for stdout.  [default: NAME.provisioning.toml]"
+)
+@click.option(
+    "--host",
+    help="The host name that the device connects to.  [default: the first in the gateway's certificate]",
 )
 @click.option("--replace", is_flag=True, help="Give an existing device a new secret.")
 def add_device(config_path: Path, name: str, output: Path | None, host: str | None, replace: bool) -> None:
@@ -102,8 +105,12 @@ def user() -> None:
 @click.argument("name")
 @click.option("--read", metavar="FILTER", multiple=True, help="Topics to subscribe to.  [default: SITE/#]")
 @click.option("--write", metavar="FILTER", multiple=True, help="Topics to publish to.  [default: none]")
-@click.option("--password-file", type=FILE, help="Or - for stdin, or set WAKEPOST_PASSWORD.")
-@click.option("--replace", is_flag=True, help="Give an existing user a new password, and any rights named.")
+@click.option(
+    "--password-file", type=FILE, help="A file with the password, or - for stdin. Or set WAKEPOST_PASSWORD."
+)
+@click.option(
+    "--replace", is_flag=True, help="Give an existing user a new password, and new rights if any are given."
+)
 def add_user(
     config_path: Path,
     name: str,

@@ -1,4 +1,4 @@
-"""`wakepost flash`."""
+"""`wakepost flash`: its options. The `flash` package does the work."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,16 +24,27 @@ from wakepost_tools.prompts import FILE
     "--board", help="esp32, esp32c3, esp32c6, esp32s3, t-sim7000g or a .toml file.  [default: by chip]"
 )
 @click.option("--wifi", metavar="NETWORK", help="The Wi-Fi network's name.")
-@click.option("--wifi-password-file", type=FILE, help="Or - for stdin, or set WAKEPOST_WIFI_PASSWORD.")
+@click.option(
+    "--wifi-password-file",
+    type=FILE,
+    help="A file with the password, or - for stdin. Or set WAKEPOST_WIFI_PASSWORD.",
+)
 @click.option("--apn", help="The SIM card's access point name.")
-@click.option("--sensor", "sensors", multiple=True, help="As in sht4x, ds18b20:pin=4,name=soil or mine.py.")
-@click.option("--threshold", "thresholds", multiple=True, help="As in temperature:above=30,hysteresis=1.")
+@click.option(
+    "--sensor", "sensors", multiple=True, help="A sensor, such as sht4x, ds18b20:pin=4,name=soil or mine.py."
+)
+@click.option(
+    "--threshold", "thresholds", multiple=True, help="An alarm, such as temperature:above=30,hysteresis=1."
+)
 @click.option("--command", "commands", metavar="FILE", multiple=True, help="A command of your own.")
 @click.option("--interval", metavar="DURATION", help="Time between reports.  [default: 15m]")
 @click.option("--sample", metavar="DURATION", help="Time between readings.  [default: the interval]")
-@click.option("--mode", type=click.Choice(["sleep", "connected"]), help="Between reports.  [default: sleep]")
 @click.option(
-    "--host", help="The host name that the device connects to.  [default: its certificate's first name]"
+    "--mode", type=click.Choice(["sleep", "connected"]), help="What to do between reports.  [default: sleep]"
+)
+@click.option(
+    "--host",
+    help="The host name that the device connects to.  [default: the first in the gateway's certificate]",
 )
 @click.option(
     "--replace", is_flag=True, help="Reuse another board's name. That board can then no longer log in."
@@ -41,7 +52,11 @@ from wakepost_tools.prompts import FILE
 @click.option("--broker", "broker_url", metavar="URL", help="Report to another broker, with no gateway.")
 @click.option("--site", "broker_site", help="With --broker: the prefix of every topic.")
 @click.option("--broker-user", help="With --broker: the user name.")
-@click.option("--broker-password-file", type=FILE, help="Or - for stdin, or set WAKEPOST_BROKER_PASSWORD.")
+@click.option(
+    "--broker-password-file",
+    type=FILE,
+    help="A file with the password, or - for stdin. Or set WAKEPOST_BROKER_PASSWORD.",
+)
 @click.option("--broker-ca", type=FILE, help="With --broker: its root certificate.")
 @click.option("--port", help="The serial port.  [default: the one board that is plugged in]")
 @click.option("--image", type=FILE, help="Write this MicroPython image, and download none.")

@@ -1,4 +1,4 @@
-"""`wakepost gateway`."""
+"""`wakepost gateway`: runs the gateway, or checks its configuration."""
 
 import sys
 from pathlib import Path

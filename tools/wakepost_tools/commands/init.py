@@ -1,4 +1,4 @@
-"""`wakepost init`."""
+"""`wakepost init`: gathers the options and answers for a new gateway's folder."""
 
 from pathlib import Path
 
@@ -15,9 +15,13 @@ from wakepost_tools.prompts import FILE, ask, read_secret
     "--host", "hosts", multiple=True, help="The host name that devices connect to.  [default: HOSTNAME.local]"
 )
 @click.option("--cloud", "urls", metavar="URL", multiple=True, help="The cloud broker. Repeat for a cluster.")
-@click.option("--cloud-user", help="The gateway's user name there.")
-@click.option("--cloud-password-file", type=FILE, help="Or - for stdin, or set WAKEPOST_CLOUD_PASSWORD.")
-@click.option("--cloud-ca", type=FILE, help="The cloud's authority, if the system does not trust it.")
+@click.option("--cloud-user", help="The gateway's user name at the cloud broker.")
+@click.option(
+    "--cloud-password-file",
+    type=FILE,
+    help="A file with the password, or - for stdin. Or set WAKEPOST_CLOUD_PASSWORD.",
+)
+@click.option("--cloud-ca", type=FILE, help="The cloud's CA certificate, if the system does not trust it.")
 @click.option("--cloud-cert", type=FILE, help="A client certificate for the cloud.")
 @click.option("--cloud-key", type=FILE, help="That certificate's key.")
 def init(

@@ -1,4 +1,4 @@
-"""`wakepost systemd`, `backup`, `restore` and `renew`."""
+"""`wakepost systemd`, `backup`, `restore` and `renew`: keep a gateway running for the long term."""
 
 import time
 from pathlib import Path
@@ -13,7 +13,9 @@ from wakepost_tools.prompts import FILE
 
 @wakepost.command()
 @config_option
-@click.option("-o", "--output", type=FILE, default="wakepost.service", help="Or - for stdout.")
+@click.option(
+    "-o", "--output", type=FILE, default="wakepost.service", help="The file to write, or - for stdout."
+)
 def systemd(config_path: Path, output: Path) -> None:
     """Write a hardened systemd unit that runs the gateway."""
     from wakepost_tools.provision.unit import unit_for, write_unit

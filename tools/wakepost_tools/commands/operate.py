@@ -32,7 +32,9 @@ def status(config_path: Path, device: str | None, show_all: bool, as_json: bool)
 @click.argument("device")
 @click.argument("command")
 @click.argument("arguments", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--expiry", type=DURATION, help="How long it may wait.  [default: long enough for two wakes]")
+@click.option(
+    "--expiry", type=DURATION, help="How long the command stays queued.  [default: long enough for two wakes]"
+)
 @click.option(
     "--wait", is_flag=True, help="Wait for the reply and print it. Fails unless it reports success."
 )

@@ -1,4 +1,4 @@
-"""`wakepost send` and `wakepost configure`."""
+"""`wakepost send` and `wakepost configure`: sends a device a command, or new settings."""
 
 import json
 import time
@@ -41,10 +41,8 @@ def send(
         raise UserError("""A command is a name such as read, or JSON such as '{"command": "read"}'.""")
     sent = api.post("commands", device=device, command=name, arguments=arguments, expiry_s=expiry_s)
     if not as_json:  # While waiting, only the reply goes to standard output.
-        print_line(
-            f"Queued {name}, for up to {rounded_duration(sent['expires_in_s'])}. {_describe_delivery(device, sent)}",
-            to_stderr=wait,
-        )
+        expiry = rounded_duration(sent["expires_in_s"])
+        print_line(f"Queued {name}, for up to {expiry}. {_describe_delivery(device, sent)}", to_stderr=wait)
     if "warning" in sent:
         print_line(f"Warning: {sent['warning']}", "yellow", to_stderr=True)
     if wait:
@@ -69,9 +67,8 @@ def configure(api: Api, device: str, pairs: Sequence[str], as_json: bool) -> Non
     if as_json:
         print_json(response)
     else:
-        print_line(
-            f"Saved {json.dumps(response['config'], ensure_ascii=False)}. {_describe_delivery(device, response)}"
-        )
+        saved = json.dumps(response["config"], ensure_ascii=False)
+        print_line(f"Saved {saved}. {_describe_delivery(device, response)}")
 
 
 def _wait_for_outcome(api: Api, device: str, sent: dict[str, Any]) -> dict[str, Any]:
@@ -117,9 +114,9 @@ def _print_outcome(command: dict[str, Any], device: str, as_json: bool) -> None:
     elif reply:
         print_line(payload_text(reply))
     if outcome == "delivered":
-        raise UserError(f"{device} took the command, but has not answered.")
+        raise UserError(f"{device} received the command, but has not answered.")
     if outcome == "expired":
-        raise UserError(f"The command expired before {device} took it.")
+        raise UserError(f"The command expired before {device} received it.")
     if outcome != "answered":
         raise UserError(f"The command was {outcome}. `wakepost status {device}` says more.")
     if read_object(reply["payload"].encode()).get("ok") is False:
@@ -132,20 +129,18 @@ def _describe_delivery(device: str, response: dict[str, Any]) -> str:
     if status == "awake":
         return f"{device} is connected."
     if status != "asleep":
-        return f"{device} is {status}, and takes it when it connects."
+        return f"{device} is {status}, and will receive it when it connects."
     if wake_in_s is None:
-        return f"{device} takes it when it next wakes."
-    return (
-        f"{device} should wake in {rounded_duration(wake_in_s)}."
-        if wake_in_s >= 1
-        else f"{device} is due now."
-    )
+        return f"{device} will receive it when it next wakes."
+    if wake_in_s < 1:
+        return f"{device} is due now."
+    return f"{device} should wake in {rounded_duration(wake_in_s)}."
 
 
 def _split_pair(pair: str) -> tuple[str, str]:
     key, equals, text = pair.partition("=")
     if not equals or not key.strip():
-        raise UserError(f"{pair!r} is not KEY=VALUE. Write it with no spaces round the =.")
+        raise UserError(f"{pair!r} is not KEY=VALUE. Write it with no spaces around the =.")
     return key.strip(), text
 
 

@@ -1,4 +1,4 @@
-"""`wakepost retained`."""
+"""`wakepost retained`: lists or clears the retained messages that match a filter."""
 
 import click
 

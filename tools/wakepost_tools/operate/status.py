@@ -1,4 +1,4 @@
-"""`wakepost status`."""
+"""`wakepost status`: prints the state of the gateway, its devices and its uplink."""
 
 import json
 from typing import Any

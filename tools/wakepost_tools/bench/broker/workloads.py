@@ -7,6 +7,8 @@ SITE = "load/izmir"
 
 @dataclass(frozen=True)
 class Workload:
+    """The clients of one benchmark row, and what they send."""
+
     qos: int = 1
     publishers: int = 100
     window: int = 20  # Messages in flight for each publisher.
@@ -16,9 +18,9 @@ class Workload:
     retain: bool = False
     topics: int = 0  # The total. By default, one for each publisher.
     idle_filters: int = 0  # Wildcard subscriptions that match nothing.
-    shared: bool = False
-    devices: int = 0  # This many take turns to connect, publish once and disconnect.
-    login: bool = False
+    shared: bool = False  # The subscribers share one subscription.
+    devices: int = 0  # If set, this many clients take turns to connect, publish once and disconnect.
+    login: bool = False  # Clients send a user name and a password.
     scheme: str = "mqtt"
 
 

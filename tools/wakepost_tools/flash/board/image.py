@@ -21,7 +21,7 @@ _HEADER = struct.Struct("<BB10xH9x?")  # Magic, segments, chip, and whether a SH
 _SEGMENT = struct.Struct("<4xI")  # Length.
 _PARTITION = struct.Struct("<2sBxI24x")  # Magic, type, offset.
 _IMAGE_MAGIC, _PARTITION_MAGIC, _APPLICATION = 0xE9, b"\xaa\x50", 0
-_PARTITION_TABLE = 0x8000
+_TABLE_OFFSET, _TABLE_BYTES = 0x8000, 0xC00  # The partition table's place in flash.
 
 
 def cached_image(profile: Profile) -> Path:
@@ -63,7 +63,7 @@ def _find_problem(image: bytes, profile: Profile, pinned_sha256: str | None) -> 
         return f"is for {chip}, but the board has {profile.chip}"
     flash = bytes(profile.image.offset) + image
     try:
-        table = _PARTITION.iter_unpack(flash[_PARTITION_TABLE : _PARTITION_TABLE + 0xC00])
+        table = _PARTITION.iter_unpack(flash[_TABLE_OFFSET : _TABLE_OFFSET + _TABLE_BYTES])
         starts = [start for magic, kind, start in table if (magic, kind) == (_PARTITION_MAGIC, _APPLICATION)]
         if not starts:
             return incomplete
