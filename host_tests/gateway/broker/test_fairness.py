@@ -31,6 +31,6 @@ def test_a_long_backlog_of_expired_messages(rig):
     rig.wait(10)
     client = rig.open()
     one_turn(client, Connect("a", clean_start=False))
-    assert 0 < rig.broker.statistics.figures()["publish/messages/dropped"] < 5000
+    assert 0 < rig.broker.sys_counters()["publish/messages/dropped"] < 5000
     rig.settle()
     assert client.payloads() == [b"fresh"]

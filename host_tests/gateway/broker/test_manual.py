@@ -41,7 +41,7 @@ def test_each_setting_is_listed_with_its_default():
 
 
 def test_each_fixed_limit_is_listed_with_its_value():
-    constants = dict(re.findall(r"^([A-Z_]+)(?:: Final)? = (\d[\d_ *]*)", CODE, re.MULTILINE))
+    constants = dict(re.findall(r"^([A-Z_]+)(?:: Final)? = \(?\s*(\d[\d_ *]*)", CODE, re.MULTILINE))
     listed = {name: value for _, value, _, name in rows("Limit")}
     the_standards = {"MAX_PACKET_SIZE", "MAX_VARINT"}
     assert {name for name in constants if re.match("MAX_", name)} - the_standards <= set(listed)

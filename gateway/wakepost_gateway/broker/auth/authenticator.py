@@ -1,4 +1,4 @@
-"""Logging in: from a name and a secret to an identity, with a brake on guessing."""
+"""Logging in: turns a name and a password into an identity, and limits the rate of failed attempts."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,92 +12,105 @@ from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.accounts import Accounts, digest
 
-FAILURES_KEPT_S: Final = 60
-MAX_CHECKS_WAITING: Final = 200
+FAILURE_WINDOW_S: Final = 60
+MAX_PENDING_PASSWORD_CHECKS: Final = 200
 
-Verdict = Callable[[Identity | ProtocolError], None]
+LoginCallback = Callable[[Identity | ProtocolError], None]
+LoginSource = tuple[str, str]  # An account's name and a client's address. Failures are counted for each pair.
 
 
-class Access:
-    def __init__(self, services: Services, types: TypeTable, failed_logins: int) -> None:
+class Authenticator:
+    """A device's secret is random, so SHA-256 checks it at once. A user's password needs argon2, which is slow."""
+
+    def __init__(self, services: Services, types: TypeTable, max_failures: int) -> None:
         self._services = services
         self._types = types
-        self._failed_logins = failed_logins
+        self._max_failures = max_failures
         self._identities: dict[str, Identity] = {}
-        self._failures: dict[tuple[str, str], int] = {}
+        self._failures: dict[LoginSource, int] = {}
         self._failure_reset = services.timers.new(self._failures.clear)
         self._salt: bytes = services.host.random.randbytes(16)
-        self._proven: dict[Identity, str] = {}  # A quick digest of each password that passed the slow check.
-        self._checking: dict[tuple[Identity, str], list[Verdict]] = {}
+        # A salted SHA-256 of each password that argon2 has verified, so that the next login can skip argon2.
+        self._verified_digests: dict[Identity, str] = {}
+        # The logins that wait for argon2. Those with the same user and password digest share one check.
+        self._pending_checks: dict[tuple[Identity, str], list[LoginCallback]] = {}
         self.accounts = Accounts()
 
-    def update(self, accounts: Accounts) -> None:
-        """An account that has not changed keeps its identity object."""
-        fresh: dict[str, Identity] = {name: UserIdentity(name, user) for name, user in accounts.users.items()}
+    def set_accounts(self, accounts: Accounts) -> None:
+        """An unchanged account keeps its `Identity` object, so callers can detect a change with `is`."""
+        identities: dict[str, Identity] = {
+            name: UserIdentity(name, user) for name, user in accounts.users.items()
+        }
         for name, device in accounts.devices.items():
-            fresh[name] = DeviceIdentity(name, device, self._types)
+            identities[name] = DeviceIdentity(name, device, self._types)
         for name, old in self._identities.items():
-            if name in fresh and fresh[name].account == old.account:
-                fresh[name] = old
+            if name in identities and identities[name].account == old.account:
+                identities[name] = old
             else:
-                self._proven.pop(old, None)
-        self._identities = fresh
+                self._verified_digests.pop(old, None)
+        self._identities = identities
         self.accounts = accounts
 
     def identity_of(self, name: str) -> Identity | None:
         return self._identities.get(name)
 
-    def log_in(self, name: str, secret: bytes, address: str, verdict: Verdict) -> None:
-        """Gives the verdict at once if it can, and else in a later turn."""
+    def log_in(self, name: str, password: bytes, address: str, on_result: LoginCallback) -> None:
+        """Calls `on_result` with the identity or an error: at once, or in a later turn if argon2 must run."""
         identity = self._identities.get(name)
         if isinstance(identity, UserIdentity):
-            self._log_in_user(identity, name, secret, address, verdict)
-        elif isinstance(identity, DeviceIdentity) and compare_digest(digest(secret), identity.secret_sha256):
-            verdict(identity)  # Nobody can guess a random secret, so no guesser may lock its device out.
+            self._log_in_user(identity, name, password, address, on_result)
+        elif isinstance(identity, DeviceIdentity) and compare_digest(
+            digest(password), identity.secret_sha256
+        ):
+            # A random secret cannot be guessed. A rate limit here would only let an attacker lock a device out.
+            on_result(identity)
         else:
-            guesser = (name if identity else "", address)
-            verdict(_slow_down() if self._is_braked(guesser) else _wrong(name))
-            self._count_failure(guesser)
+            source = (name if identity else "", address)  # All unknown names share one count.
+            on_result(_rate_limit_error() if self._is_rate_limited(source) else _wrong_login_error(name))
+            self._count_failure(source)
 
     def _log_in_user(
-        self, user: UserIdentity, name: str, password: bytes, address: str, verdict: Verdict
+        self, user: UserIdentity, name: str, password: bytes, address: str, on_result: LoginCallback
     ) -> None:
-        quick, guesser = digest(self._salt + password), (name, address)
-        if self._is_braked(guesser):
-            verdict(_slow_down())
-        elif compare_digest(quick, self._proven.get(user, "")):
-            verdict(user)
-        elif (user, quick) in self._checking:
-            self._checking[user, quick].append(verdict)
-        elif len(self._checking) >= MAX_CHECKS_WAITING:
-            verdict(ProtocolError(reasons.SERVER_BUSY, "too many passwords are being checked; try again"))
+        password_digest, source = digest(self._salt + password), (name, address)
+        if self._is_rate_limited(source):
+            on_result(_rate_limit_error())
+        elif compare_digest(password_digest, self._verified_digests.get(user, "")):
+            on_result(user)
+        elif (user, password_digest) in self._pending_checks:
+            self._pending_checks[user, password_digest].append(on_result)
+        elif len(self._pending_checks) >= MAX_PENDING_PASSWORD_CHECKS:
+            on_result(ProtocolError(reasons.SERVER_BUSY, "too many passwords are being checked; try again"))
         else:
-            self._count_failure(guesser)  # Until it proves right, or guesses could pile up meanwhile.
-            self._checking[user, quick] = [verdict]
-            done = partial(self._checked, user, quick, name, address)
+            # Count a failure now and undo it on success. Otherwise guesses would be unlimited while argon2 runs.
+            self._count_failure(source)
+            self._pending_checks[user, password_digest] = [on_result]
+            done = partial(self._on_password_checked, user, password_digest, name, address)
             self._services.host.check_password(user.password_argon2, password, done)
 
-    def _checked(self, user: UserIdentity, quick: str, name: str, address: str, right: bool) -> None:
-        right = right and self._identities.get(name) is user
-        if right:
-            self._proven[user] = quick
+    def _on_password_checked(
+        self, user: UserIdentity, password_digest: str, name: str, address: str, correct: bool
+    ) -> None:
+        accepted = correct and self._identities.get(name) is user  # The account may have changed meanwhile.
+        if accepted:
+            self._verified_digests[user] = password_digest
             if (name, address) in self._failures:
                 self._failures[name, address] -= 1
-        for verdict in self._checking.pop((user, quick)):
-            verdict(user if right else _wrong(name))
+        for on_result in self._pending_checks.pop((user, password_digest)):
+            on_result(user if accepted else _wrong_login_error(name))
 
-    def _is_braked(self, guesser: tuple[str, str]) -> bool:
-        return self._failures.get(guesser, 0) >= self._failed_logins
+    def _is_rate_limited(self, source: LoginSource) -> bool:
+        return self._failures.get(source, 0) >= self._max_failures
 
-    def _count_failure(self, guesser: tuple[str, str]) -> None:
+    def _count_failure(self, source: LoginSource) -> None:
         if not self._failures:
-            self._failure_reset.set(self._services.clock.now + FAILURES_KEPT_S)
-        self._failures[guesser] = self._failures.get(guesser, 0) + 1
+            self._failure_reset.set(self._services.clock.now + FAILURE_WINDOW_S)
+        self._failures[source] = self._failures.get(source, 0) + 1
 
 
-def _slow_down() -> ProtocolError:
+def _rate_limit_error() -> ProtocolError:
     return ProtocolError(reasons.CONNECTION_RATE_EXCEEDED, "too many failed logins; wait a minute")
 
 
-def _wrong(name: str) -> ProtocolError:
+def _wrong_login_error(name: str) -> ProtocolError:
     return ProtocolError(reasons.BAD_USER_NAME_OR_PASSWORD, f"the name {name!r} or its password is wrong")

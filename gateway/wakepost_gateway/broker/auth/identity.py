@@ -1,4 +1,4 @@
-"""What each kind of client may publish and subscribe to."""
+"""Authorization: which topics each kind of client may publish and subscribe to."""
 
 from wakepost_gateway.broker.routing.router import Route
 from wakepost_gateway.config.types import TypeTable
@@ -9,10 +9,11 @@ from wakepost_gateway.store.accounts import Device, User
 
 
 class Identity:
-    """As it stands, an anonymous client or the gateway itself, which may use any topic."""
+    """Who a client is. This base class allows every topic, and serves anonymous clients and the gateway itself."""
 
     def __init__(self, owner: str, account: Device | User | None = None) -> None:
-        self.owner = owner  # What its sessions are stored under.
+        # Such as "user ayse". It is stored with each session, to keep other logins out of it.
+        self.owner = owner
         self.account = account
 
     def may_publish(self, route: Route) -> bool:
@@ -21,20 +22,22 @@ class Identity:
     def may_subscribe(self, topic_filter: str) -> bool:
         return True
 
+    def describe_rights(self) -> str:
+        """Says what is allowed, for the reason string of a refusal."""
+        return "any topic may be used"
+
     def check_publish(self, route: Route) -> None:
-        if route.reserved:
+        """Raises `Refusal` unless this identity may publish to the route's topic."""
+        if route.is_reserved:
             raise Refusal(reasons.NOT_AUTHORIZED, "no client may publish under $SYS or $share")
         if not self.may_publish(route):
-            raise Refusal(
-                reasons.NOT_AUTHORIZED, f"may not publish to {route.topic!r}: {self.describe_rights()}"
-            )
-
-    def describe_rights(self) -> str:
-        """For the reason string of a refusal."""
-        return "any topic may be used"
+            detail = f"may not publish to {route.topic!r}: {self.describe_rights()}"
+            raise Refusal(reasons.NOT_AUTHORIZED, detail)
 
 
 class DeviceIdentity(Identity):
+    """A device may use only its own topics: it publishes the upward types, and subscribes to the downward ones."""
+
     def __init__(self, name: str, account: Device, types: TypeTable) -> None:
         super().__init__(f"device {name}", account)
         self.name = name
@@ -45,33 +48,40 @@ class DeviceIdentity(Identity):
         return route.upward and route.device == self.name
 
     def may_subscribe(self, topic_filter: str) -> bool:
-        kind = self._types.type_of(topic_filter)
-        return kind is not None and kind.way == "down" and self._types.device_of(topic_filter) == self.name
+        message_type = self._types.type_of(topic_filter)
+        is_downward = message_type is not None and message_type.way == "down"
+        return is_downward and self._types.device_of(topic_filter) == self.name
 
     def describe_rights(self) -> str:
         prefix = f"{self._types.site}/{self.name}/"
-        return f"a device may publish only its upward types, and take only its downward ones, under {prefix}"
+        return (
+            f"a device may only publish its upward types and subscribe to its downward ones, under {prefix}"
+        )
 
 
 class UserIdentity(Identity):
+    """A user may use the topics that its account's read and write filters match."""
+
     def __init__(self, name: str, account: User) -> None:
         super().__init__(f"user {name}", account)
         self.password_argon2: str = account.password_argon2
-        self._read: tuple[str, ...] = account.read
-        self._write: tuple[str, ...] = account.write
+        self._read_filters: tuple[str, ...] = account.read
+        self._write_filters: tuple[str, ...] = account.write
 
     def may_publish(self, route: Route) -> bool:
-        if route.writer is not self and any(matches(allowed, route.topic) for allowed in self._write):
-            route.writer = self
-        return route.writer is self
+        if route.authorized_user is self:
+            return True
+        if any(matches(allowed, route.topic) for allowed in self._write_filters):
+            route.authorized_user = self
+        return route.authorized_user is self
 
     def may_subscribe(self, topic_filter: str) -> bool:
-        return any(matches(allowed, topic_filter) for allowed in self._read)
+        return any(matches(allowed, topic_filter) for allowed in self._read_filters)
 
     def describe_rights(self) -> str:
-        read, write = ", ".join(self._read) or "nothing", ", ".join(self._write) or "nothing"
+        read, write = ", ".join(self._read_filters) or "nothing", ", ".join(self._write_filters) or "nothing"
         return f"{self.owner} may read {read}, and write {write}"
 
 
 ANONYMOUS = Identity("")
-CLOUD = Identity("cloud")
+CLOUD = Identity("cloud")  # The sender of the messages that the bridge receives from the cloud.

@@ -1,4 +1,7 @@
-"""A delivered command lets its device answer on the response topic, which is otherwise closed to it."""
+"""Temporary permission for a device to publish on the Response Topic of a command that was delivered to it.
+
+A device may otherwise publish only on its own topics, so it could not answer on a topic of the sender's choice.
+"""
 
 from collections.abc import Callable
 from typing import Final
@@ -9,44 +12,57 @@ from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import GRANTS, GrantRecord
 
-GRANT_S: Final = 7 * 86_400  # An answer may have to wait for a later wake.
-GRANTS_A_DEVICE: Final = 64
+GRANT_LIFETIME_S: Final = 7 * 86_400  # A device may be unable to send its response until a later wake.
+MAX_GRANTS_PER_DEVICE: Final = 64
 
 
 class ResponseGrants:
     def __init__(self, services: Services, router: Router) -> None:
         self._services = services
         self._router = router
-        self._grants = {
+        self._by_device = {
             key[len("grants/") :]: GRANTS.decode(data) for key, data in services.journal.scan("grants/")
         }
-        self.listeners: list[Callable[[str, Message], None]] = []  # Told the device, and its answer.
+        # Each is called with a device's name and a response that the device published under a grant.
+        self.listeners: list[Callable[[str, Message], None]] = []
 
-    def allowed(self, response_topic: str | None, device: str, sender: Identity) -> str:
-        """The topic to grant, if any. Nobody can have a device write where they could not themselves."""
+    def grantable_topic(self, response_topic: str | None, device: str, sender: Identity) -> str:
+        """Returns the topic to grant for a command from `sender`, or "" if none is needed or allowed.
+
+        A sender must not be able to make a device publish where the sender itself may not.
+        """
         if response_topic is None:
             return ""
         route = self._router.route(response_topic)
-        if route.reserved or (route.upward and route.device == device):
+        if route.is_reserved or (route.upward and route.device == device):
             return ""
-        if sender is CLOUD:  # The answer goes to the cloud alone, and must not come back down.
-            return response_topic if route.kind is None or route.upward else ""
+        if sender is CLOUD:
+            # The response goes only to the cloud. On a downward topic, the bridge would receive it back.
+            return response_topic if route.message_type is None or route.upward else ""
         return response_topic if sender.may_publish(route) else ""
 
     def grant(self, device: str, topic: str, to_cloud: bool) -> None:
+        """Lets a device publish on a topic, unless that is "". With `to_cloud`, only the bridge gets the response."""
         if topic:
             now = self._services.clock.now
-            kept = [old for old in self._grants.get(device, []) if old.topic != topic and old.until > now]
-            self._grants[device] = [*kept, GrantRecord(topic, to_cloud, now + GRANT_S)][-GRANTS_A_DEVICE:]
-            self._services.journal.put(f"grants/{device}", GRANTS.encode(self._grants[device]))
+            grants = [
+                old for old in self._by_device.get(device, []) if old.topic != topic and old.until > now
+            ]
+            grants.append(GrantRecord(topic, to_cloud, now + GRANT_LIFETIME_S))
+            self._by_device[device] = grants[-MAX_GRANTS_PER_DEVICE:]
+            self._services.journal.put(f"grants/{device}", GRANTS.encode(self._by_device[device]))
 
     def find(self, client_id: str, topic: str) -> GrantRecord | None:
-        if client_id in self._grants:
-            for grant in self._grants[client_id]:
+        if client_id in self._by_device:
+            for grant in self._by_device[client_id]:
                 if grant.topic == topic and grant.until > self._services.clock.now:
                     return grant
         return None
 
     def revoke(self, device: str) -> None:
-        if self._grants.pop(device, None) is not None:
+        if self._by_device.pop(device, None) is not None:
             self._services.journal.delete(f"grants/{device}")
+
+    def notify_listeners(self, device: str, response: Message) -> None:
+        for listener in self.listeners:
+            listener(device, response)

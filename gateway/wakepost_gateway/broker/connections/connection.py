@@ -1,10 +1,18 @@
-"""One client's connection: its packets in, in order, from CONNECT to the close."""
+"""One client's connection: it decodes the packets, logs the client in, attaches its session, and closes."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
+from wakepost_gateway.broker.auth.authenticator import Authenticator
 from wakepost_gateway.broker.auth.identity import ANONYMOUS, Identity
 from wakepost_gateway.broker.connections import handshake
-from wakepost_gateway.broker.connections.requests import Requests
+from wakepost_gateway.broker.connections.packet_handler import PacketHandler
+from wakepost_gateway.broker.publisher import Publisher
+from wakepost_gateway.broker.routing.router import Router
+from wakepost_gateway.broker.sessions.registry import SessionRegistry
+from wakepost_gateway.broker.sessions.session import Session
+from wakepost_gateway.broker.sessions.will_quota import WillQuota
+from wakepost_gateway.broker.statistics import Statistics
+from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.delivery.channel import Channel, Transport
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt import reasons
@@ -13,82 +21,154 @@ from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import reason_string
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Connack, Connect, Disconnect, Packet, Will
 from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.services import Services
 
-if TYPE_CHECKING:
-    from wakepost_gateway.broker.broker import Broker
+# Past `limits.connections`, this many may stay open to be refused in CONNACK.
+MAX_EXCESS_CONNECTIONS: Final = 1000
+MAX_UNREAD_ACK_BYTES: Final = 1_000_000  # Allowed on top of the messages that may wait for a slow reader.
+SMALL_BUFFER_BYTES: Final = 8192  # Any connection may buffer this much before it is accepted.
+MAX_LARGE_UNAUTHENTICATED: Final = 100  # Only this many connections at a time may buffer more.
 
-ROOM_TO_REFUSE: Final = 1000  # Connections past the limit that may stay long enough to be told so.
-MAX_UNREAD_ANSWERS: Final = 1_000_000  # Bytes, on top of the messages that may wait for a slow reader.
-SMALL_BUFFER_BYTES: Final = 8192  # Bytes that any connection may hold before it is accepted.
-MAX_LARGE_UNAUTHENTICATED: Final = 100  # Connections that may hold more.
+
+class OpenConnections:
+    """Every connection that has not closed, accepted or not."""
+
+    def __init__(self) -> None:
+        # These dicts serve as sets that keep their order.
+        self._all: dict[Connection, None] = {}
+        self._large_unauthenticated: dict[Connection, None] = {}
+
+    def add(self, connection: "Connection") -> int:
+        """Returns how many connections are now open."""
+        self._all[connection] = None
+        return len(self._all)
+
+    def is_open(self, connection: "Connection") -> bool:
+        return connection in self._all
+
+    def mark_large_unauthenticated(self, connection: "Connection") -> int:
+        """Notes that it buffers over `SMALL_BUFFER_BYTES` before being accepted. Returns how many now do."""
+        self._large_unauthenticated[connection] = None
+        return len(self._large_unauthenticated)
+
+    def mark_accepted(self, connection: "Connection") -> None:
+        self._large_unauthenticated.pop(connection, None)
+
+    def remove(self, connection: "Connection") -> None:
+        self._all.pop(connection, None)
+        self._large_unauthenticated.pop(connection, None)
+
+    def close_all(self, reason: int, detail: str) -> None:
+        for connection in list(self._all):
+            connection.close(reason, detail)
+
+
+class ConnectionContext:
+    """The parts of the broker that connections use. All connections share one instance."""
+
+    def __init__(
+        self,
+        services: Services,
+        limits: Limits,
+        statistics: Statistics,
+        authenticator: Authenticator,
+        router: Router,
+        publisher: Publisher,
+        sessions: SessionRegistry,
+        will_quota: WillQuota,
+    ) -> None:
+        self.services = services
+        self.limits = limits
+        self.statistics = statistics
+        self.authenticator = authenticator
+        self.router = router
+        self.publisher = publisher
+        self.sessions = sessions
+        self.will_quota = will_quota
+        self.open_connections = OpenConnections()
+        self.max_unread_bytes = 2 * int(limits.memory_queue_size) + MAX_UNREAD_ACK_BYTES
 
 
 class Connection:
+    """Made by `Broker.new_connection`. The transport calls `receive` and `lost`. Output goes through `channel`."""
+
     def __init__(
-        self, broker: "Broker", transport: Transport, address: str, anonymous: bool, certified_name: str = ""
+        self,
+        context: ConnectionContext,
+        transport: Transport,
+        address: str,
+        anonymous: bool,
+        certified_name: str,
     ) -> None:
-        """`anonymous` is the listener's setting, and `certified_name` comes from a verified client certificate."""
-        self._broker = broker
-        self._anonymous = anonymous
+        services, limits = context.services, context.limits
+        self._context = context
+        self._allows_anonymous = anonymous
         self._certified_name = certified_name
         self.address = address
-        self.channel = Channel(broker.services.flush_queue, transport, self._refill)
-        self._decoder = Decoder(0, int(broker.limits.maximum_packet_size))
+        self.channel = Channel(services.flush_queue, transport, self._send_pending)
+        self._decoder = Decoder(0, int(limits.maximum_packet_size))
         self._client_id = ""
-        self._connect: Connect | None = None  # While it waits for the verdict on its password.
-        self._requests: Requests | None = None  # From CONNACK until the close.
-        self.closed_by_broker = False  # Whether it was we who closed.
-        self._patience_s = 0.0
-        self._timer = broker.services.timers.new(self._time_out)
-        self._timer.set(broker.services.clock.now + float(broker.limits.connect_timeout))
-        broker.connections[self] = None
-        if len(broker.connections) > broker.limits.connections + ROOM_TO_REFUSE:
+        self._pending_connect: Connect | None = None  # Set while its password is being checked.
+        self._handler: PacketHandler | None = None  # Set from acceptance until the close.
+        self.closed_by_broker = False
+        self._idle_timeout_s = 0.0  # 0 turns the keep-alive check off.
+        self._timer = services.timers.new(self._on_timeout)
+        self._timer.set(services.clock.now + float(limits.connect_timeout))
+        if context.open_connections.add(self) > limits.connections + MAX_EXCESS_CONNECTIONS:
             self.close(reasons.SERVER_BUSY, "the gateway has reached limits.connections")
 
     def receive(self, data: bytes) -> None:
         if not self.channel.closed:
-            self._broker.statistics.bytes_received += len(data)
+            self._context.statistics.count_bytes(len(data))
             self._decoder.feed(data)
-            self._work()
+            self._handle_packets()
 
     def note_buffered(self, size: int) -> None:
-        """Notes bytes that are kept for this connection, by its transport too. Few may hold much unaccepted."""
-        broker = self._broker
-        if self._requests is None and size > SMALL_BUFFER_BYTES and not self.channel.closed:
-            broker.large_unauthenticated[self] = None
-            if size > broker.limits.maximum_packet_size + SMALL_BUFFER_BYTES:
+        """Limits the memory that clients can use before they are accepted.
+
+        `size` is how many bytes are buffered for this connection. A transport with its own buffer calls this too.
+        """
+        context = self._context
+        if self._handler is None and size > SMALL_BUFFER_BYTES and not self.channel.closed:
+            if size > context.limits.maximum_packet_size + SMALL_BUFFER_BYTES:
                 self.close(reasons.QUOTA_EXCEEDED, "too much was sent ahead of CONNACK")
-            elif len(broker.large_unauthenticated) > MAX_LARGE_UNAUTHENTICATED:
-                self.close(reasons.SERVER_BUSY, "too many large greetings are arriving at once; try again")
+            elif context.open_connections.mark_large_unauthenticated(self) > MAX_LARGE_UNAUTHENTICATED:
+                self.close(
+                    reasons.SERVER_BUSY, "too many clients are sending large logins at once; try again"
+                )
 
     def lost(self) -> None:
-        """The transport has closed."""
-        if self._requests is not None:
+        """Called when the transport has closed."""
+        if self._handler is not None:
             text = f"the connection from {self.address} closed without DISCONNECT"
-            self._broker.services.events.emit("disconnect", text, self._client_id)
+            self._context.services.events.emit("disconnect", text, self._client_id)
         self.channel.abandon()
-        self._leave()
+        self._clean_up()
 
     def close(self, reason: int, detail: str) -> None:
-        """Tells the client why, where its protocol can, and closes. This is where errors become packets."""
-        if self not in self._broker.connections:
+        """Closes, after sending the reason in DISCONNECT or CONNACK if the protocol version allows.
+
+        This is the one place where a `ProtocolError` becomes a packet.
+        """
+        if not self._context.open_connections.is_open(self):
             return
-        accepted, version = self._requests is not None, self._decoder.version
+        accepted, version = self._handler is not None, self._decoder.version
         self.channel.version = version
         if accepted and version == V5:
-            self._send_briefly(Disconnect(reason, reason_string(detail)))
-        elif not accepted and handshake.is_said_in_connack(reason, version):
-            self._send_briefly(Connack(reason, False, reason_string(detail)))
+            self._send_trimmed(Disconnect(reason, reason_string(detail)))
+        elif not accepted and handshake.connack_can_carry(reason, version):
+            self._send_trimmed(Connack(reason, False, reason_string(detail)))
         if reason != reasons.SERVER_SHUTTING_DOWN:
-            events, text = self._broker.services.events, f"{detail} (from {self.address})"
+            events, text = self._context.services.events, f"{detail} (from {self.address})"
             events.emit("disconnect" if accepted else "refusal", text, self._client_id, reason)
         self.closed_by_broker = True
-        self._leave()
+        self._clean_up()
 
-    def _work(self) -> None:
+    def _handle_packets(self) -> None:
+        """Handles each complete packet in the decoder, and then sends whatever they have made room for."""
         handled = 0
         try:
-            while not self.channel.closed and self._connect is None:
+            while not self.channel.closed and self._pending_connect is None:
                 packet = self._decoder.next()
                 if packet is None:
                     break
@@ -97,118 +177,131 @@ class Connection:
             self._check_buffers()
         except ProtocolError as error:
             self.close(error.reason_code, error.detail)
-        self._broker.statistics.packets_received += handled
-        if handled and self._requests is not None:
-            if self._patience_s:
-                self._timer.set(self._broker.services.clock.now + self._patience_s)
-            self._requests.session.refill()
+        self._context.statistics.count_packets(handled)
+        if handled and self._handler is not None:
+            if self._idle_timeout_s:
+                self._timer.set(self._context.services.clock.now + self._idle_timeout_s)
+            self._handler.session.send_pending()
 
     def _handle(self, packet: Packet) -> None:
-        requests = self._requests
-        if requests is None:
-            assert isinstance(packet, Connect)
-            self._log_in(packet)
+        handler = self._handler
+        if handler is None:
+            assert isinstance(packet, Connect)  # The decoder refuses any other first packet.
+            self._handle_connect(packet)
         elif isinstance(packet, Disconnect):
-            requests.disconnect(packet)
-            self._leave()
+            handler.handle_disconnect(packet)
+            self._clean_up()
         else:
-            requests.handle(packet)
+            handler.handle(packet)
 
     def _check_buffers(self) -> None:
         self.note_buffered(self._decoder.buffered)
-        if self.channel.backlog > 2 * self._broker.queue_limits.memory_size + MAX_UNREAD_ANSWERS:
+        if self.channel.backlog > self._context.max_unread_bytes:
             self.channel.abandon()
             raise ProtocolError(reasons.QUOTA_EXCEEDED, "the client sends, but does not read")
 
-    def _log_in(self, connect: Connect) -> None:
-        access, channel = self._broker.authenticator, self.channel
+    def _handle_connect(self, connect: Connect) -> None:
+        authenticator, channel = self._context.authenticator, self.channel
         self._client_id = connect.client_id
         channel.version = self._decoder.version
         channel.maximum_packet_size = connect.properties.number(props.MAXIMUM_PACKET_SIZE, MAX_PACKET_SIZE)
         channel.receive_maximum = connect.properties.number(props.RECEIVE_MAXIMUM, channel.receive_maximum)
-        if aliases := connect.properties.number(props.TOPIC_ALIAS_MAXIMUM, 0):
-            channel.aliases = FirstComeAliases(aliases)
-        handshake.check_connect(connect, channel.version, self._broker.limits)
+        if alias_maximum := connect.properties.number(props.TOPIC_ALIAS_MAXIMUM, 0):
+            channel.aliases = FirstComeAliases(alias_maximum)
+        handshake.check_connect(connect, channel.version, self._context.limits)
         name = connect.username
-        if self._certified_name and (identity := access.identity_of(self._certified_name)) is not None:
+        if self._certified_name and (identity := authenticator.identity_of(self._certified_name)) is not None:
             self._accept(connect, identity)
-        elif self._anonymous and (name is None or access.identity_of(name) is None):
+        elif self._allows_anonymous and (name is None or authenticator.identity_of(name) is None):
             self._accept(connect, ANONYMOUS)
         elif name is None:
             raise ProtocolError(reasons.NOT_AUTHORIZED, "this listener needs a user name and password")
-        else:  # What was sent behind CONNECT waits in the decoder for the verdict [MQTT-3.1.4-6].
-            self._connect = connect
-            access.log_in(name, connect.password or b"", self.address, self._verdict)
+        else:  # Packets sent after CONNECT stay in the decoder until the login succeeds [MQTT-3.1.4-6].
+            self._pending_connect = connect
+            authenticator.log_in(name, connect.password or b"", self.address, self._on_login_result)
 
-    def _verdict(self, verdict: Identity | ProtocolError) -> None:
-        connect, self._connect = self._connect, None
+    def _on_login_result(self, result: Identity | ProtocolError) -> None:
+        connect, self._pending_connect = self._pending_connect, None
         try:
-            if isinstance(verdict, ProtocolError):
-                raise verdict
+            if isinstance(result, ProtocolError):
+                raise result
             if connect is not None and not self.channel.closed:
-                self._accept(connect, verdict)
+                self._accept(connect, result)
         except ProtocolError as error:
             self.close(error.reason_code, error.detail)
-        self._work()
+        self._handle_packets()
 
     def _accept(self, connect: Connect, identity: Identity) -> None:
-        broker, services, version = self._broker, self._broker.services, self.channel.version
-        told = handshake.announced(broker.limits)
-        expiry_s = handshake.session_expiry_s(connect, version, broker.limits, told)
-        keep_alive_s = handshake.keep_alive_s(connect, version, broker.limits, told)
-        client_id = connect.client_id or handshake.assigned_id(identity, services.host.random, told)
-        handshake.check_fit(told, self.channel.maximum_packet_size)
-        if (unix := services.clock.unix()) is not None:
-            told.add(props.USER_PROPERTY, ("time", str(int(unix))))
+        """Sends CONNACK to a client that has logged in and attaches its session, or raises `ProtocolError`."""
+        context, channel = self._context, self.channel
+        services, limits = context.services, context.limits
+        properties = handshake.limit_properties(limits)
+        expiry_s = handshake.negotiate_session_expiry_s(connect, channel.version, limits, properties)
+        keep_alive_s = handshake.negotiate_keep_alive_s(connect, channel.version, limits, properties)
+        client_id = connect.client_id or handshake.assign_client_id(
+            identity, services.host.random, properties
+        )
+        handshake.check_connack_fits(properties, channel.maximum_packet_size)
+        if (unix_time := services.clock.unix()) is not None:
+            properties.add(props.USER_PROPERTY, ("time", str(int(unix_time))))
         if connect.will is not None:
-            identity.check_publish(broker.router.route(connect.will.message.topic))
-            broker.sessions.check_will(connect.will)
+            identity.check_publish(context.router.route(connect.will.message.topic))
+            context.will_quota.check_room(connect.will)
 
-        earlier = broker.sessions.by_client.get(client_id)
-        resumed = broker.sessions.claim(client_id, identity, connect.clean_start, expiry_s > 0)
-        session = resumed or broker.sessions.begin(client_id, identity, expiry_s > 0)
-        # A routine wake changes nothing that must outlast a power cut, so its CONNACK does not wait.
-        routine = (
+        session, session_present = self._open_session(connect, client_id, identity, expiry_s)
+        self._send_trimmed(Connack(reasons.SUCCESS, session_present, properties))
+        wants_reasons = connect.properties.number(props.REQUEST_PROBLEM_INFORMATION, 1) == 1
+        self._handler = PacketHandler(services, limits, context.publisher, session, channel, wants_reasons)
+        context.statistics.count_connect()
+        context.open_connections.mark_accepted(self)
+        self._client_id, self._idle_timeout_s = client_id, 1.5 * keep_alive_s  # [MQTT-3.1.2-22]
+        self._timer.cancel()
+        if self._idle_timeout_s:
+            self._timer.set(services.clock.now + self._idle_timeout_s)
+        session.attach(channel, self.close, expiry_s, connect.will)
+
+    def _open_session(
+        self, connect: Connect, client_id: str, identity: Identity, expiry_s: int
+    ) -> tuple[Session, bool]:
+        """Returns the client's session and whether it was resumed. A change to stored state holds back CONNACK."""
+        context, sessions, durable = self._context, self._context.sessions, expiry_s > 0
+        previous = sessions.by_client.get(client_id)
+        resumed = sessions.resume(
+            client_id, identity, connect.clean_start, durable, context.statistics.connected
+        )
+        session = resumed or sessions.create(client_id, identity, durable)
+        # A device's usual wake resumes with the same expiry and will, so its CONNACK need not wait for the disk.
+        unchanged = (
             resumed is not None and session.expiry_s == expiry_s and _same_will(session.will, connect.will)
         )
-        if not routine and (session.durable or (earlier is not None and earlier.durable)):
-            self.channel.wait_for(services.journal.require())
-        self._send_briefly(Connack(reasons.SUCCESS, resumed is not None, told))
-        explains = connect.properties.number(props.REQUEST_PROBLEM_INFORMATION, 1) == 1
-        self._requests = Requests(broker, session, self.channel, explains)
-        broker.statistics.count_connection()
-        broker.large_unauthenticated.pop(self, None)
-        self._client_id, self._patience_s = client_id, 1.5 * keep_alive_s  # [MQTT-3.1.2-22]
-        self._timer.cancel()
-        if self._patience_s:
-            self._timer.set(services.clock.now + self._patience_s)
-        session.attach(self, expiry_s, connect.will)
+        if not unchanged and (session.durable or (previous is not None and previous.durable)):
+            self.channel.wait_for(context.services.journal.require())
+        return session, resumed is not None
 
-    def _send_briefly(self, packet: Connack | Disconnect) -> None:
-        """Leaves out what is only informative, if the packet would be too large with it [MQTT-3.2.2-19]."""
+    def _send_trimmed(self, packet: Connack | Disconnect) -> None:
+        """Sends a packet, without its reason string and user properties if they make it too large [MQTT-3.2.2-19]."""
         if not self.channel.send(packet):
             packet.properties = packet.properties.without(props.REASON_STRING, props.USER_PROPERTY)
             self.channel.send(packet)
 
-    def _refill(self) -> None:
-        if self._requests is not None:
-            self._requests.session.refill()
+    def _send_pending(self) -> None:
+        if self._handler is not None:
+            self._handler.session.send_pending()
 
-    def _time_out(self) -> None:
-        if self._requests is None:
+    def _on_timeout(self) -> None:
+        if self._handler is None:
             self.close(reasons.MAXIMUM_CONNECT_TIME, "no CONNECT came in time")
         else:
-            self.close(reasons.KEEP_ALIVE_TIMEOUT, f"nothing was heard for {self._patience_s:g} s")
+            self.close(reasons.KEEP_ALIVE_TIMEOUT, f"nothing was received for {self._idle_timeout_s:g} s")
 
-    def _leave(self) -> None:
-        self._broker.connections.pop(self, None)
-        self._broker.large_unauthenticated.pop(self, None)
+    def _clean_up(self) -> None:
+        self._context.open_connections.remove(self)
         self._timer.discard()
         self.channel.close()
-        requests, self._requests = self._requests, None
-        if requests is not None:
-            self._broker.statistics.connected -= 1
-            requests.session.detach()
+        handler, self._handler = self._handler, None
+        if handler is not None:
+            self._context.statistics.count_disconnect()
+            handler.session.detach()
 
 
 def _same_will(old: Will | None, new: Will | None) -> bool:

@@ -1,12 +1,19 @@
-"""Commands wait for their device, not for its session: each is held until that device takes it, or it expires."""
+"""Commands: the messages on `<site>/<device>/command`.
 
-from collections.abc import Callable
+Each is held here, outside any session, until its device acknowledges it or it expires. A command therefore reaches
+a device that has not subscribed yet, or whose session has been lost.
+"""
+
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Final, Literal
+from typing import Final, Literal
 
 from wakepost_gateway.broker.auth.identity import CLOUD, Identity
-from wakepost_gateway.broker.routing.router import Route
-from wakepost_gateway.broker.sessions.session import Session
+from wakepost_gateway.broker.auth.response_grants import ResponseGrants
+from wakepost_gateway.broker.queues.consumer import Consumer
+from wakepost_gateway.broker.queues.drops import Drops
+from wakepost_gateway.broker.routing.router import Route, Router
+from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromCommand
 from wakepost_gateway.delivery.outbound import EXPIRED
@@ -16,167 +23,191 @@ from wakepost_gateway.mqtt.packets import Message, Publish
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC, decode_properties
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.runtime.timers import Timer
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import COMMAND, NUMBER, CommandRecord
 
-if TYPE_CHECKING:
-    from wakepost_gateway.broker.broker import Broker
-
-ASK_CLOCK_EVERY_S: Final = 10
-OBJECT_BYTES: Final = 600  # Roughly what a held command costs in memory, beyond its own size.
+CLOCK_RETRY_S: Final = 10  # How often to retry commands that wait for the wall clock to be trusted.
+COMMAND_OVERHEAD_BYTES: Final = 600  # Roughly what a held command costs in memory, beyond its own size.
 
 Outcome = Literal["queued", "delivered", "expired", "refused", "cancelled"]
 
 
 class Command:
-    def __init__(self, key: str, record: CommandRecord, message: Message, timer: Timer) -> None:
-        self.key = key  # Of its record, and the origin of its deliveries.
+    def __init__(self, key: str, record: CommandRecord, message: Message, expiry_timer: Timer) -> None:
+        self.key = key  # The key of its record in the store. Its deliveries carry this in their `origin`.
         self.record = record
         self.device: str = record.device
         self.message = message
-        self.timer = timer
+        self.expiry_timer = expiry_timer
 
 
 class Commands:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
-        self._services = broker.services
+    def __init__(
+        self,
+        services: Services,
+        limits: Limits,
+        router: Router,
+        response_grants: ResponseGrants,
+        drops: Drops,
+        consumers: Mapping[str, Consumer],
+    ) -> None:
+        """`consumers` is a live view of the sessions, by client identifier. A device's identifier is its name."""
+        self._services = services
+        self._limits = limits
+        self._router = router
+        self._response_grants = response_grants
+        self._drops = drops
+        self._consumers = consumers
         self.held: dict[str, dict[str, Command]] = {}  # By device, then by key, oldest first.
         self.listeners: list[Callable[[Command, Outcome], None]] = []
-        self._size = 0
-        self._serial = NUMBER.decode(self._services.journal.get("commands") or NUMBER.encode(0))
-        self._ask_clock = self._services.timers.new(self._offer_all)
-        for key, data in sorted(self._services.journal.scan("command/")):
+        self._held_bytes = 0
+        self._last_number = NUMBER.decode(services.journal.get("commands") or NUMBER.encode(0))
+        self._clock_retry = services.timers.new(self._dispatch_all)
+        for key, data in sorted(services.journal.scan("command/")):
             record = COMMAND.decode(data)
             self._hold(key, record, message_from(record.message))
 
     def accept(self, message: Message, route: Route, sender: Identity) -> None:
-        """Raises `Refusal`. Gives the message an identity, its correlation data, if it has none."""
+        """Stores a new command and sends it if its device is ready, or raises `Refusal`.
+
+        A command without Correlation Data is given some, which the device uses to recognise a duplicate.
+        """
         properties = decode_properties(message.properties)
         if not properties.binary(CORRELATION_DATA):
             properties = properties.without(CORRELATION_DATA)
             properties.add(CORRELATION_DATA, self._services.host.random.randbytes(8))
             message.properties = properties.encode()
-        self._check(message, route.device)
-        clock, unix = self._services.clock, self._services.clock.unix()
+        self._check_limits(message, route.device)
+        clock, unix_time = self._services.clock, self._services.clock.unix()
         record = CommandRecord(
             route.device,
             message_record(message),
             clock.now,
-            None if unix is None else unix + message.expires_at - clock.now,
-            self._broker.response_grants.allowed(properties.text(RESPONSE_TOPIC), route.device, sender),
+            None if unix_time is None else unix_time + message.expires_at - clock.now,
+            self._response_grants.grantable_topic(properties.text(RESPONSE_TOPIC), route.device, sender),
             sender is CLOUD,
         )
         message.batch = self._services.journal.require()
-        self._tell(self._store(record, message), "queued")
-        if route.addressee is not None and isinstance(route.addressee.subscriber, Session):
-            self.offer(route.addressee.subscriber)
+        self._notify_listeners(self._store(record, message), "queued")
+        if route.command_target is not None and isinstance(route.command_target.subscriber, Consumer):
+            self.dispatch(route.command_target.subscriber)
 
-    def offer(self, session: Session) -> None:
-        """Hands over only what can be sent at once, so that no command waits in the session's queue."""
-        commands = self.held.get(session.client_id)
-        if commands is None or not session.idle:
+    def dispatch(self, consumer: Consumer) -> None:
+        """Sends a device its commands, but only while they can go at once, so that none waits in its session."""
+        commands = self.held.get(consumer.client_id)
+        if commands is None or not consumer.ready:
             return
-        offered = {each.origin.key for each in session.unsettled() if isinstance(each.origin, FromCommand)}
+        in_flight = {
+            each.origin.key for each in consumer.unacknowledged() if isinstance(each.origin, FromCommand)
+        }
         for command in list(commands.values()):
-            terms = self._broker.router.route(command.message.topic).addressee
-            if terms is None or not session.idle:
+            options = self._router.route(command.message.topic).command_target
+            if options is None or not consumer.ready:
                 return
-            if command.key not in offered and self._is_live(command):
-                delivery = terms.delivery(command.message)
+            if command.key not in in_flight and self._is_known_unexpired(command):
+                delivery = options.new_delivery(command.message)
                 delivery.origin = FromCommand(command.key)
-                self._broker.response_grants.grant(
-                    command.device, command.record.answer_topic, command.record.from_cloud
-                )
-                session.flow.outbound.push(delivery)
+                record = command.record
+                self._response_grants.grant(command.device, record.answer_topic, record.from_cloud)
+                consumer.flow.outbound.push(delivery)
 
-    def review(self, session: Session) -> None:
-        """Before a session resumes, takes back each unacknowledged command that may have expired since."""
-        for delivery in session.unsettled():
+    def withdraw_stale(self, consumer: Consumer) -> None:
+        """Before a session resumes, stops it from resending any unacknowledged command that may have expired."""
+        for delivery in consumer.unacknowledged():
             if isinstance(delivery.origin, FromCommand) and not delivery.released:
-                command = self.held.get(session.client_id, {}).get(delivery.origin.key)
-                if command is not None and self._is_live(command):
+                command = self.held.get(consumer.client_id, {}).get(delivery.origin.key)
+                if command is not None and self._is_known_unexpired(command):
                     delivery.message = command.message
                     continue
-                session.flow.outbound.withdraw(delivery)
-                if command is not None:  # Under a new key, the end of the withdrawn delivery leaves it held.
-                    self._drop(command)
+                consumer.flow.outbound.withdraw(delivery)
+                if command is not None:
+                    # Store it under a new key, or the end of the withdrawn delivery would mark it as delivered.
+                    self._remove(command)
                     self._store(command.record, command.message)
 
-    def settled(self, device: str, key: str, reason: int) -> None:
+    def on_settled(self, device: str, key: str, reason: int) -> None:
+        """A command has been acknowledged, has been refused, or has expired."""
         command = self.held.get(device, {}).get(key)
         if command is None:
             return
-        self._drop(command)
+        self._remove(command)
         if reason < reasons.FAILURE:
-            self._tell(command, "delivered")
+            self._notify_listeners(command, "delivered")
             return
-        self._broker.queue_limits.count_command(device, reason)
-        self._tell(command, "expired" if reason == EXPIRED else "refused")
+        self._drops.count_command(device, reason)
+        self._notify_listeners(command, "expired" if reason == EXPIRED else "refused")
 
     def cancel(self, device: str) -> None:
         for command in list(self.held.get(device, {}).values()):
-            self._drop(command)
-            self._tell(command, "cancelled")
+            self._remove(command)
+            self._notify_listeners(command, "cancelled")
 
-    def _check(self, message: Message, device: str) -> None:
-        limits, session = self._broker.limits, self._broker.sessions.by_client.get(device)
+    def _check_limits(self, message: Message, device: str) -> None:
+        limits, consumer = self._limits, self._consumers.get(device)
         if len(self.held.get(device, {})) >= limits.commands:
             raise Refusal(reasons.QUOTA_EXCEEDED, f"{limits.commands} commands already wait for {device}")
-        if self._size + message.size > limits.command_size:
+        if self._held_bytes + message.size > limits.command_size:
             raise Refusal(reasons.QUOTA_EXCEEDED, "waiting commands fill limits.command_size")
         packet = Publish(message, 1, False, 1)
-        packet.expiry_s = 0
-        if session is not None and (size := len(encode(packet))) > session.maximum_packet_size:
-            detail = f"the command is {size} bytes, and {device} takes at most {session.maximum_packet_size}"
+        packet.expiry_s = 0  # Any value will do: this makes the size include the expiry property.
+        if consumer is not None and (size := len(encode(packet))) > consumer.maximum_packet_size:
+            detail = f"the command is {size} bytes, and {device} takes at most {consumer.maximum_packet_size}"
             raise Refusal(reasons.IMPLEMENTATION_SPECIFIC_ERROR, detail)
 
-    def _is_live(self, command: Command) -> bool:
-        """A command from before a blind start is of unknown age, until the wall clock can be trusted."""
+    def _is_known_unexpired(self, command: Command) -> bool:
+        """Returns False if the command has expired, or if its age is unknown.
+
+        After a reboot without a trusted wall clock, the gateway does not know how long it was off. A command from
+        before then waits until the wall clock is trusted, which then corrects its expiry time.
+        """
         clock, record, message = self._services.clock, command.record, command.message
         if record.accepted_at < clock.unmeasured_gap_at:
-            left_s = _time_left_s(record, clock.unix())
+            left_s = _wall_time_left_s(record, clock.unix())
             if left_s is None:
-                self._ask_clock.set(min(self._ask_clock.due_at, clock.now + ASK_CLOCK_EVERY_S))
+                self._clock_retry.set(min(self._clock_retry.due_at, clock.now + CLOCK_RETRY_S))
                 return False
             message.expires_at = min(message.expires_at, clock.now + left_s)
-            command.timer.set(message.expires_at)
+            command.expiry_timer.set(message.expires_at)
         return message.expires_at > clock.now
 
-    def _offer_all(self) -> None:
+    def _dispatch_all(self) -> None:
         for device in list(self.held):
-            if (session := self._broker.sessions.by_client.get(device)) is not None:
-                self.offer(session)
+            if (consumer := self._consumers.get(device)) is not None:
+                self.dispatch(consumer)
 
     def _store(self, record: CommandRecord, message: Message) -> Command:
-        self._serial += 1
-        key = f"command/{self._serial:012}"
-        self._services.journal.put("commands", NUMBER.encode(self._serial))
+        self._last_number += 1
+        key = f"command/{self._last_number:012}"
+        self._services.journal.put("commands", NUMBER.encode(self._last_number))
         self._services.journal.put(key, COMMAND.encode(record))
         return self._hold(key, record, message)
 
     def _hold(self, key: str, record: CommandRecord, message: Message) -> Command:
-        timer = self._services.timers.new(partial(self.settled, record.device, key, EXPIRED))
+        timer = self._services.timers.new(partial(self.on_settled, record.device, key, EXPIRED))
         timer.set(message.expires_at)
         command = self.held.setdefault(record.device, {})[key] = Command(key, record, message, timer)
-        self._size += message.size + OBJECT_BYTES
+        self._held_bytes += message.size + COMMAND_OVERHEAD_BYTES
         return command
 
-    def _drop(self, command: Command) -> None:
-        command.timer.discard()
-        self._size -= command.message.size + OBJECT_BYTES
+    def _remove(self, command: Command) -> None:
+        command.expiry_timer.discard()
+        self._held_bytes -= command.message.size + COMMAND_OVERHEAD_BYTES
         del self.held[command.device][command.key]
         if not self.held[command.device]:
             del self.held[command.device]
         self._services.journal.delete(command.key)
 
-    def _tell(self, command: Command, outcome: Outcome) -> None:
+    def _notify_listeners(self, command: Command, outcome: Outcome) -> None:
         for listener in self.listeners:
             listener(command, outcome)
 
 
-def _time_left_s(record: CommandRecord, unix: float | None) -> float | None:
-    """By the wall clock. One that says that the command has yet to be sent is wrong, however trusted."""
-    if unix is None or record.expires_unix is None:
+def _wall_time_left_s(record: CommandRecord, unix_time: float | None) -> float | None:
+    """Returns the time until a command expires by the wall clock, or None if the wall clock cannot tell.
+
+    More time left than the command had when it was accepted means that the clock is wrong, even if it is trusted.
+    """
+    if unix_time is None or record.expires_unix is None:
         return None
-    left_s: float = record.expires_unix - unix
+    left_s: float = record.expires_unix - unix_time
     return left_s if record.accepted_at + left_s <= message_from(record.message).expires_at + 1 else None

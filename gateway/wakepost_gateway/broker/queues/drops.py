@@ -1,17 +1,15 @@
-"""The limits on one subscriber's queue, and the count of what each subscriber did not get."""
+"""Counts and logs the messages and commands that were dropped instead of delivered."""
 
 from typing import Final
 
-from wakepost_gateway.broker.routing.router import Subscriber
-from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.delivery.outbound import EXPIRED
-from wakepost_gateway.delivery.queue import Queue
 from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.runtime.report_limiter import ReportLimiter
 from wakepost_gateway.services import Services
 
-REPORT_EVERY_S: Final = 10
-OBJECT_BYTES: Final = 200  # Roughly what a queued message costs in memory, beyond its own size.
+REPORT_WINDOW_S: Final = 10
 
+# A cause is an MQTT reason code, or one of two values beyond their range: `EXPIRED` and this.
 SESSION_ENDED: Final = EXPIRED + 1
 CAUSES: Final = {
     reasons.QUOTA_EXCEEDED: "its queue is full",
@@ -21,55 +19,35 @@ CAUSES: Final = {
 }
 
 
-class QueueLimits:
-    def __init__(self, services: Services, limits: Limits) -> None:
-        self._services = services
-        self._messages: int = limits.queue_messages
-        self._disk_size = int(limits.queue_size)
-        self.memory_size = int(limits.memory_queue_size)
+class Drops:
+    def __init__(self, services: Services) -> None:
+        self._events = services.events
         self.totals = dict.fromkeys(CAUSES, 0)
-        self._unreported: dict[tuple[str, int], int] = {}
-        self._timer = services.timers.new(self._report)
-
-    def has_room(self, subscriber: Subscriber, queue: Queue) -> bool:
-        """Whether one more message may be queued. If not, it is counted as lost."""
-        if subscriber.durable:
-            fits = queue.size < self._disk_size
-        else:
-            fits = queue.size + OBJECT_BYTES * queue.length < self.memory_size
-        if fits and queue.length < self._messages:
-            return True
-        self.count(subscriber.client_id, reasons.QUOTA_EXCEEDED)
-        return False
+        self._limiter: ReportLimiter[tuple[str, int]] = ReportLimiter(
+            services.timers, services.clock, REPORT_WINDOW_S, self._log_sum
+        )
 
     def count(self, client_id: str, cause: int, count: int = 1) -> None:
-        """A subscriber's first loss is reported at once, and those that follow it in sums."""
+        """Logs a subscriber's first drop at once, and those that follow it as one sum."""
         self.totals[cause] += count
-        if not self._unreported:
-            self._timer.set(self._services.clock.now + REPORT_EVERY_S)
-        if (client_id, cause) in self._unreported:
-            self._unreported[client_id, cause] += count
-        else:
-            self._unreported[client_id, cause] = 0
-            self._emit(client_id, cause, "a message" if count == 1 else f"{count} messages")
+        if self._limiter.allow((client_id, cause), count):
+            self._log(client_id, cause, "a message" if count == 1 else f"{count} messages")
 
     def count_command(self, device: str, cause: int) -> None:
-        """Each command that is lost is reported by itself."""
+        """Logs every dropped command separately. `cause` may also be a reason code that the device sent."""
         if cause in self.totals:
             self.totals[cause] += 1
         why = CAUSES.get(cause) or f"the device answered {reasons.describe(cause)}"
-        self._services.events.emit(
-            "drop", f"dropped a command: {why}", device, 0 if cause == EXPIRED else cause
-        )
+        self._events.emit("drop", f"dropped a command: {why}", device, _reason_code(cause))
 
-    def _report(self) -> None:
-        for (client_id, cause), count in self._unreported.items():
-            if count:
-                self._emit(client_id, cause, f"{count} more")
-        self._unreported.clear()
+    def _log_sum(self, key: tuple[str, int], count: int) -> None:
+        client_id, cause = key
+        self._log(client_id, cause, f"{count} more")
 
-    def _emit(self, client_id: str, cause: int, what: str) -> None:
-        reason = 0 if cause >= EXPIRED else cause
-        self._services.events.emit(
-            "drop", f"dropped {what} for this subscriber: {CAUSES[cause]}", client_id, reason
-        )
+    def _log(self, client_id: str, cause: int, what: str) -> None:
+        text = f"dropped {what} for this subscriber: {CAUSES[cause]}"
+        self._events.emit("drop", text, client_id, _reason_code(cause))
+
+
+def _reason_code(cause: int) -> int:
+    return 0 if cause >= EXPIRED else cause

@@ -1,123 +1,152 @@
 """Shared subscriptions (section 4.8.2). Messages wait in the group's queue until a connected member has room."""
 
-from typing import TYPE_CHECKING
-
-from wakepost_gateway.broker.routing.router import DeliveryOptions, Subscriber
-from wakepost_gateway.broker.sessions.session import Session
+from wakepost_gateway.broker.queues.consumer import Consumer
+from wakepost_gateway.broker.queues.limits import QueueLimits
+from wakepost_gateway.broker.routing.router import Router
+from wakepost_gateway.broker.routing.subscriber import DeliveryOptions, Subscriber
 from wakepost_gateway.delivery.origins import FromGroup
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt.packets import Message, Subscription
 from wakepost_gateway.mqtt.topics import SHARE, unshared
-
-if TYPE_CHECKING:
-    from wakepost_gateway.broker.broker import Broker
+from wakepost_gateway.services import Services
 
 
 class Group(Subscriber):
-    """It is durable from when a durable session first joins it."""
+    """The members of one shared subscription, served round-robin. Its queue moves to disk when a durable one joins."""
 
-    def __init__(self, broker: "Broker", shared_filter: str) -> None:
+    def __init__(self, services: Services, queue_limits: QueueLimits, shared_filter: str) -> None:
         super().__init__(shared_filter, False)
-        self._broker = broker
+        self._services = services
+        self._queue_limits = queue_limits
         self._origin = FromGroup(shared_filter)
-        self._turn = 0
-        self.members: dict[Session, DeliveryOptions] = {}
-        self.order: list[Session] = []
-        self.queue = Queue()
-        # What is with a member that has no disk stays open here, under the member's own delivery.
-        self.lent: dict[Delivery, Delivery] = {}
+        self._options: dict[Consumer, DeliveryOptions] = {}
+        self._members: list[Consumer] = []
+        self._next_index = 0
+        self._queue = Queue()
+        # A member that is not durable would lose its QoS 1 messages in a crash. So each stays in a durable group's
+        # queue until the member acknowledges it. This maps the member's delivery to the group's.
+        self._awaiting_ack: dict[Delivery, Delivery] = {}
 
-    def deliver(self, message: Message, terms: DeliveryOptions) -> None:
-        wanted = message.qos > 0 or any(member.connection is not None for member in self.order)
-        if wanted and self._broker.queue_limits.has_room(self, self.queue):
-            self.queue.append(Delivery(message, message.qos))
-            self.feed()
+    @property
+    def is_empty(self) -> bool:
+        return not self._members
 
-    def feed(self) -> None:
-        while self.queue.waiting:
-            member = self._next_member()
+    def add_member(self, member: Consumer, options: DeliveryOptions) -> None:
+        if member not in self._options:
+            self._members.append(member)
+        self._options[member] = options
+        if member.durable and not self.durable:
+            self._move_queue_to_disk()
+
+    def remove_member(self, member: Consumer) -> None:
+        del self._options[member]
+        self._members.remove(member)
+
+    def deliver(self, message: Message, options: DeliveryOptions) -> None:
+        should_queue = message.qos > 0 or any(member.connected for member in self._members)
+        if should_queue and self._queue_limits.admit(self, self._queue):
+            self._queue.append(Delivery(message, message.qos))
+            self.dispatch()
+
+    def dispatch(self) -> None:
+        """Hands waiting messages to members, for as long as one can be sent at once."""
+        while self._queue.waiting:
+            member = self._next_ready_member()
             if member is None:
                 return
-            waiting = self.queue.take()
-            delivery = self.members[member].delivery(waiting.message)
-            if delivery.qos == 1:  # A QoS 2 exchange is tied to its member [MQTT-4.8.2-4], [MQTT-4.8.2-5].
+            queued = self._queue.take()
+            delivery = self._options[member].new_delivery(queued.message)
+            # Only QoS 1 may pass to another member later. QoS 2 stays with this one [MQTT-4.8.2-4], [MQTT-4.8.2-5].
+            if delivery.qos == 1:
                 delivery.origin = self._origin
-            if delivery.origin is not None and self.durable and not member.durable:
-                self.lent[delivery] = waiting
+            if delivery.qos == 1 and self.durable and not member.durable:
+                self._awaiting_ack[delivery] = queued
             else:
-                self.queue.settle(waiting)
-            if delivery.qos == 2 and self.durable:  # After a crash, another member must not get it too.
-                delivery.message.batch = self._broker.services.journal.require()
+                self._queue.settle(queued)
+            if delivery.qos == 2 and self.durable:
+                # Commit its removal before it is sent, or after a crash a second member would get it too.
+                delivery.message.batch = self._services.journal.require()
             member.flow.outbound.push(delivery)
 
-    def become_durable(self) -> None:
-        in_memory, self.queue = self.queue, self._broker.services.log.queue(self.client_id)
-        self.durable = True
-        for lent_before_restart in list(self.queue.open.values()):
-            self.queue.settle(lent_before_restart)
-            self.queue.append(lent_before_restart)
-        while in_memory.waiting:
-            self.queue.append(in_memory.take())
+    def on_settled(self, delivery: Delivery) -> None:
+        """A member's delivery has ended, so the group no longer needs its own copy."""
+        if delivery in self._awaiting_ack:
+            self._queue.settle(self._awaiting_ack.pop(delivery))
 
-    def _next_member(self) -> Session | None:
-        for _ in range(len(self.order)):
-            member = self.order[self._turn % len(self.order)]
-            self._turn += 1
-            if member.idle:
+    def requeue(self, delivery: Delivery) -> None:
+        """Puts a member's unacknowledged delivery at the end of the group's queue."""
+        self.on_settled(delivery)
+        self._queue.append(Delivery(delivery.message, delivery.message.qos))
+        self.dispatch()
+
+    def discard_queue(self) -> None:
+        self._queue.discard()
+
+    def _move_queue_to_disk(self) -> None:
+        in_memory, self._queue = self._queue, self._services.log.queue(self.client_id)
+        self.durable = True
+        # After a restart, the stored queue may hold messages that were in flight to members that are now gone.
+        for delivery in list(self._queue.open.values()):
+            self._queue.settle(delivery)
+            self._queue.append(delivery)
+        while in_memory.waiting:
+            self._queue.append(in_memory.take())
+
+    def _next_ready_member(self) -> Consumer | None:
+        for _ in range(len(self._members)):
+            member = self._members[self._next_index % len(self._members)]
+            self._next_index += 1
+            if member.ready:
                 return member
         return None
 
 
 class Groups:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
-        self._groups: dict[str, Group] = {}
+    """All groups, by their `$share/NAME/FILTER`. A group exists for as long as it has a member."""
 
-    def join(self, shared_filter: str, session: Session, terms: DeliveryOptions) -> None:
-        group = self._groups.get(shared_filter)
+    def __init__(self, services: Services, router: Router, queue_limits: QueueLimits) -> None:
+        self._services = services
+        self._router = router
+        self._queue_limits = queue_limits
+        self._by_filter: dict[str, Group] = {}
+
+    def join(self, shared_filter: str, member: Consumer, options: DeliveryOptions) -> Group:
+        group = self._by_filter.get(shared_filter)
         if group is None:
-            group = self._groups[shared_filter] = Group(self._broker, shared_filter)
-        if session not in group.members:
-            group.order.append(session)
-            session.subscriptions.groups.append(group)
-        group.members[session] = terms
-        if session.durable and not group.durable:
-            group.become_durable()
-        self._broker.router.add(
-            unshared(shared_filter), DeliveryOptions(group, Subscription(shared_filter, 2))
-        )
+            group = self._by_filter[shared_filter] = Group(self._services, self._queue_limits, shared_filter)
+        group.add_member(member, options)
+        # The group subscribes at QoS 2, and each member's own QoS applies when a message is handed to it.
+        self._router.add(unshared(shared_filter), DeliveryOptions(group, Subscription(shared_filter, 2)))
+        return group
 
-    def leave(self, shared_filter: str, session: Session) -> None:
-        group = self._groups[shared_filter]
-        del group.members[session]
-        group.order.remove(session)
-        session.subscriptions.groups.remove(group)
-        if not group.members:
-            del self._groups[shared_filter]
-            self._broker.router.remove(unshared(shared_filter), group)
-            group.queue.discard()
+    def leave(self, shared_filter: str, member: Consumer) -> Group:
+        group = self._by_filter[shared_filter]
+        group.remove_member(member)
+        if group.is_empty:
+            del self._by_filter[shared_filter]
+            self._router.remove(unshared(shared_filter), group)
+            group.discard_queue()
+        return group
 
-    def settled(self, delivery: Delivery) -> None:
+    def on_settled(self, delivery: Delivery) -> None:
         group = self._group_of(delivery)
-        if group is not None and delivery in group.lent:
-            group.queue.settle(group.lent.pop(delivery))
+        if group is not None:
+            group.on_settled(delivery)
 
-    def take_back(self, session: Session) -> None:
-        """A member has gone. What it had not acknowledged at QoS 1 goes to the others."""
-        for delivery in session.unsettled():
+    def requeue_unacknowledged(self, member: Consumer) -> None:
+        """Returns a disconnected member's unacknowledged QoS 1 messages to their groups, for the other members."""
+        for delivery in member.unacknowledged():
             group = self._group_of(delivery)
             if group is not None:
-                session.flow.queue.settle(delivery)
-                self.settled(delivery)
-                group.queue.append(Delivery(delivery.message, delivery.message.qos))
-                group.feed()
+                member.flow.queue.settle(delivery)
+                group.requeue(delivery)
 
-    def drop_orphans(self) -> None:
-        """After a restart, a group whose members all lacked a disk is no more."""
-        log = self._broker.services.log
+    def discard_orphaned_queues(self) -> None:
+        """After a restart, deletes the stored queue of each group that had no durable member left to restore."""
+        log = self._services.log
         for name in log.unclaimed(SHARE):
             log.queue(name).discard()
 
     def _group_of(self, delivery: Delivery) -> Group | None:
         origin = delivery.origin
-        return self._groups.get(origin.shared_filter) if isinstance(origin, FromGroup) else None
+        return self._by_filter.get(origin.shared_filter) if isinstance(origin, FromGroup) else None

@@ -1,4 +1,4 @@
-"""Retained messages: the last one on each topic (section 3.3.1.3)."""
+"""Retained messages: the last one on each topic (section 3.3.1.3). They are held in memory, and saved to disk."""
 
 from functools import partial
 from typing import Final
@@ -13,36 +13,40 @@ from wakepost_gateway.services import Services
 from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import MESSAGE
 
-RESERVE_SHARE: Final = 10  # Wills may go a tenth over the limit.
-# Roughly what memory holds for each message beyond its own size, and for each node of the tree of topics.
-SLOT_BYTES: Final = 250
-NODE_BYTES: Final = 250
+RESERVE_PERCENT: Final = 10  # Wills cannot be retried, so they may exceed the size limit by this much.
+SLOT_OVERHEAD_BYTES: Final = 250  # Roughly what a message costs in memory, beyond its own size.
+NODE_BYTES: Final = 250  # Roughly what a node of the topic tree costs in memory.
 
 
 class Slot:
-    """A topic's retained message, or None once it has been deleted."""
+    """Holds one topic's retained message.
+
+    A new subscription works through a list of slots over several turns, and so sends each topic's latest
+    message. `message` becomes None if the topic is deleted meanwhile.
+    """
 
     def __init__(self, journal: Journal, topic: str) -> None:
         self._journal = journal
         self.topic = topic
         self.message: Message | None = None
         self.size = 0
-        self.timer: Timer | None = None
+        self.expiry_timer: Timer | None = None
 
     def save(self) -> None:
+        """The journal calls this before a commit, so a topic that changed many times is encoded only once."""
         if self.message is not None:
             self._journal.put(f"retained/{self.topic}", MESSAGE.encode(message_record(self.message)))
 
 
-class Retained:
-    def __init__(self, services: Services, size_limit: int) -> None:
+class RetainedMessages:
+    def __init__(self, services: Services, max_bytes: int) -> None:
         self._services = services
-        self._size_limit = size_limit
+        self._max_bytes = max_bytes
         self._slots: dict[str, Slot] = {}
         self.tree: TopicTree[Slot] = TopicTree()
-        self._slots_size = 0
+        self._slot_bytes = 0
         for _, data in services.journal.scan("retained/"):
-            self.hold(message_from(MESSAGE.decode(data)))
+            self.store_in_memory(message_from(MESSAGE.decode(data)))
 
     @property
     def count(self) -> int:
@@ -50,7 +54,8 @@ class Retained:
 
     @property
     def size(self) -> int:
-        return self._slots_size + NODE_BYTES * self.tree.nodes
+        """Roughly how many bytes of memory are in use. This is what counts against the limit."""
+        return self._slot_bytes + NODE_BYTES * self.tree.nodes
 
     def get(self, topic: str) -> Message | None:
         slot = self._slots.get(topic)
@@ -59,40 +64,41 @@ class Retained:
     def matching(self, topic_filter: str) -> list[Message]:
         return [slot.message for slot in self.tree.topics_matching(topic_filter) if slot.message is not None]
 
-    def check_room(self, message: Message, reserved: bool) -> None:
+    def check_room(self, message: Message, use_reserve: bool) -> None:
+        """Raises `Refusal` if retaining the message would exceed the size limit."""
         slot = self._slots.get(message.topic)
-        growth = message.size + SLOT_BYTES + (NODE_BYTES if slot is None else -slot.size)
-        limit = self._size_limit + (self._size_limit // RESERVE_SHARE if reserved else 0)
+        growth = message.size + SLOT_OVERHEAD_BYTES + (NODE_BYTES if slot is None else -slot.size)
+        limit = self._max_bytes + (self._max_bytes * RESERVE_PERCENT // 100 if use_reserve else 0)
         if message.payload and growth > 0 and self.size + growth > limit:
             raise Refusal(reasons.QUOTA_EXCEEDED, "retained messages fill limits.retained_size")
 
     def store(self, message: Message) -> None:
         if message.payload:
-            self._services.journal.touch(self.hold(message))
+            self._services.journal.touch(self.store_in_memory(message))
         else:  # [MQTT-3.3.1-6]
             self._delete(message.topic)
 
-    def hold(self, message: Message) -> Slot:
-        """Retains in memory alone."""
+    def store_in_memory(self, message: Message) -> Slot:
+        """Retains a message without saving it to disk."""
         slot = self._slots.get(message.topic)
         if slot is None:
             slot = self._slots[message.topic] = Slot(self._services.journal, message.topic)
             self.tree.set(message.topic, slot)
-        size = message.size + SLOT_BYTES
-        self._slots_size += size - slot.size
+        size = message.size + SLOT_OVERHEAD_BYTES
+        self._slot_bytes += size - slot.size
         slot.message, slot.size = message, size
-        if slot.timer is None and message.expires_at != NEVER:
-            slot.timer = self._services.timers.new(partial(self._delete, message.topic))
-        if slot.timer is not None:
-            slot.timer.set(message.expires_at)
+        if slot.expiry_timer is None and message.expires_at != NEVER:
+            slot.expiry_timer = self._services.timers.new(partial(self._delete, message.topic))
+        if slot.expiry_timer is not None:
+            slot.expiry_timer.set(message.expires_at)
         return slot
 
     def _delete(self, topic: str) -> None:
         slot = self._slots.pop(topic, None)
         if slot is not None:
             self.tree.remove(topic)
-            self._slots_size -= slot.size
+            self._slot_bytes -= slot.size
             slot.message = None
-            if slot.timer is not None:
-                slot.timer.discard()
+            if slot.expiry_timer is not None:
+                slot.expiry_timer.discard()
             self._services.journal.delete(f"retained/{topic}")

@@ -1,58 +1,75 @@
-"""A client's session (section 4.1): what it is owed, its will, and how long both outlast its connection."""
+"""A client's session (section 4.1): its queue, subscriptions and will, and how long they outlive its connection."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from wakepost_gateway.broker.auth.identity import Identity
-from wakepost_gateway.broker.queues.drops import SESSION_ENDED
-from wakepost_gateway.broker.routing.router import DeliveryOptions, Subscriber
-from wakepost_gateway.broker.sessions.subscriptions import Subscriptions
-from wakepost_gateway.delivery.inbound import Inbound
+from wakepost_gateway.broker.publisher import Publisher
+from wakepost_gateway.broker.queues.commands import Commands
+from wakepost_gateway.broker.queues.consumer import Consumer
+from wakepost_gateway.broker.queues.drops import SESSION_ENDED, Drops
+from wakepost_gateway.broker.queues.groups import Groups
+from wakepost_gateway.broker.queues.limits import QueueLimits
+from wakepost_gateway.broker.sessions.subscriptions import SubscriptionRegistry, Subscriptions
+from wakepost_gateway.broker.sessions.will_quota import WillQuota
+from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromCommand, FromGroup
-from wakepost_gateway.delivery.outbound import EXPIRED, Outbound, Settled
-from wakepost_gateway.delivery.queue import Delivery, Queue
-from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, NEVER, NO_EXPIRY, Message, Will
+from wakepost_gateway.delivery.queue import Delivery
+from wakepost_gateway.mqtt.packets import NEVER, NO_EXPIRY, Will
 from wakepost_gateway.runtime.timers import SLACK_S
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import SESSION, SessionRecord, WillRecord
 
-if TYPE_CHECKING:
-    from wakepost_gateway.broker.broker import Broker
-    from wakepost_gateway.broker.connections.connection import Connection
+CloseConnection = Callable[[int, str], None]  # Takes a reason code and a reason string.
+OnSessionEnd = Callable[[str, bool], None]  # Takes the client identifier, and whether the session expired.
 
 
-class Flow:
-    """A session's messages, both ways. One that sleeps with none in hand does without, to save memory."""
+class SessionContext:
+    """The parts of the broker that sessions use. All sessions share one instance."""
 
-    def __init__(self, services: Services, name: str, durable: bool, settled: Settled) -> None:
-        self.queue = services.log.queue(name) if durable else Queue()
-        self.outbound = Outbound(services.clock, services.journal if durable else None, self.queue, settled)
-        self.inbound = Inbound(services.journal if durable else None, name)
+    def __init__(
+        self,
+        services: Services,
+        queue_limits: QueueLimits,
+        drops: Drops,
+        groups: Groups,
+        commands: Commands,
+        publisher: Publisher,
+        subscriptions: SubscriptionRegistry,
+        will_quota: WillQuota,
+    ) -> None:
+        self.services = services
+        self.queue_limits = queue_limits
+        self.drops = drops
+        self.groups = groups
+        self.commands = commands
+        self.publisher = publisher
+        self.subscriptions = subscriptions
+        self.will_quota = will_quota
 
-    def discard(self) -> None:
-        self.queue.discard()
-        self.inbound.forget()
 
+class Session(Consumer):
+    """A session that starts with a Session Expiry Interval is durable: all of it is stored on disk.
 
-class Session(Subscriber):
-    """It is durable if it was begun with a Session Expiry Interval. If not, only its will is stored."""
+    Any other session is stored only if it has a will, so that the will can be published after a crash.
+    """
 
-    def __init__(self, broker: "Broker", client_id: str, identity: Identity, durable: bool) -> None:
-        super().__init__(client_id, durable)
-        services = broker.services
-        self._broker = broker
+    def __init__(
+        self, context: SessionContext, client_id: str, identity: Identity, durable: bool, on_end: OnSessionEnd
+    ) -> None:
+        super().__init__(context.services, context.queue_limits, context.drops, client_id, durable)
+        self._context = context
+        self._on_end = on_end
+        self._close_connection: CloseConnection | None = None
         self.identity = identity
-        self.connection: Connection | None = None
-        self.subscriptions = Subscriptions(broker, self)
-        self._flow: Flow | None = None
+        self.subscriptions = Subscriptions(context.subscriptions, self)
         self.expiry_s = 0
-        self.maximum_packet_size = MAX_PACKET_SIZE
-        self.seen_at = services.clock.now  # When it last connected or left.
+        self.seen_at = context.services.clock.now  # When the client last connected or disconnected.
         self._will: Will | None = None
+        # While the client is offline: when its will is to be published, and when the session expires.
         self.will_at = NEVER
         self.ends_at = NEVER
-        self._timer = services.timers.new(self._ring)
+        self._timer = context.services.timers.new(self._check_deadlines)
         self._stored = False
         self._ended = False
 
@@ -62,93 +79,63 @@ class Session(Subscriber):
 
     @will.setter
     def will(self, will: Will | None) -> None:
-        self._broker.sessions.will_size += will_size(will) - will_size(self._will)
+        self._context.will_quota.replace(self._will, will)
         self._will = will
 
-    @property
-    def flow(self) -> Flow:
-        if self._flow is None:
-            self._flow = Flow(self._broker.services, f"session/{self.client_id}", self.durable, self._settled)
-        return self._flow
-
-    @property
-    def connected(self) -> bool:
-        return self.connection is not None
-
-    @property
-    def queued(self) -> int:
-        return 0 if self._flow is None else self._flow.queue.length
-
-    @property
-    def idle(self) -> bool:
-        """Whether a delivery would go at once."""
-        return self.connection is not None and self.flow.outbound.idle
-
-    def unsettled(self) -> list[Delivery]:
-        return [] if self._flow is None else list(self._flow.queue.open.values())
-
-    def attach(self, connection: "Connection", expiry_s: int, will: Will | None) -> None:
-        """A will that was pending is forgotten [MQTT-3.1.3-9]."""
-        self.connection = connection
+    def attach(self, channel: Channel, close: CloseConnection, expiry_s: int, will: Will | None) -> None:
+        """Starts using a new connection. A will that was waiting for its delay is cancelled [MQTT-3.1.3-9]."""
+        self._channel, self._close_connection = channel, close
         self.expiry_s, self.will = expiry_s, will
-        self.maximum_packet_size = connection.channel.maximum_packet_size
+        self.maximum_packet_size = channel.maximum_packet_size
         self.will_at = self.ends_at = NEVER
         self._timer.cancel()
-        self._seen()
-        self._broker.commands.review(self)
-        self.flow.outbound.attach(connection.channel)
-        self.refill()
+        self._mark_seen()
+        self._context.commands.withdraw_stale(self)
+        self.flow.outbound.attach(channel)
+        self.send_pending()
 
     def detach(self) -> None:
-        self.connection = None
+        """The connection has closed. This starts the will delay and the expiry interval, which may both be 0."""
+        self._channel = self._close_connection = None
         self.flow.outbound.detach()
-        self._seen()
-        self._broker.groups.take_back(self)
+        self._mark_seen()
+        self._context.groups.requeue_unacknowledged(self)
         if not self.queued and not self.flow.inbound.unreleased:
-            self._drop_flow()
-        self._count_down()
-        self._ring()
+            self._discard_flow()
+        self._set_deadlines()
+        self._check_deadlines()
 
-    def deliver(self, message: Message, terms: DeliveryOptions) -> None:
-        self.send(terms.delivery(message))
+    def disconnect(self, reason: int, detail: str) -> None:
+        """Closes the client's connection, if it has one. The connection then calls `detach`."""
+        if self._close_connection is not None:
+            self._close_connection(reason, detail)
 
-    def send(self, delivery: Delivery) -> None:
-        queue_limits = self._broker.queue_limits
-        if delivery.qos:
-            flow = self.flow
-            if queue_limits.has_room(self, flow.queue):
-                flow.outbound.push(delivery)
-        elif self.connection is None:
-            pass
-        elif not self.connection.channel.has_room(queue_limits.memory_size):
-            queue_limits.count(self.client_id, reasons.QUOTA_EXCEEDED)
-        elif not self.flow.outbound.publish(delivery):
-            queue_limits.count(self.client_id, reasons.PACKET_TOO_LARGE)
-
-    def refill(self) -> None:
-        """Sends what there is now room for: the queue first, then whatever waits outside it."""
-        if self.connection is None:
+    def send_pending(self) -> None:
+        """Sends what there is room for: first the queue, then retained messages, commands and groups' messages."""
+        channel = self._channel
+        if channel is None:
             return
         self.flow.outbound.pump()
-        self.subscriptions.replay(self.connection.channel)
-        self._broker.commands.offer(self)
+        self.subscriptions.send_retained(channel)
+        self._context.commands.dispatch(self)
         for group in self.subscriptions.groups:
-            group.feed()
+            group.dispatch()
 
-    def end(self) -> None:
-        """A will that is still pending is published [MQTT-3.1.2-8]."""
+    def end(self, expired: bool = False) -> None:
+        """Deletes the session, and publishes its will if that is still waiting [MQTT-3.1.2-8]."""
         self._ended = True
         self._timer.discard()
-        self._broker.sessions.remove(self)
+        self._on_end(self.client_id, expired)
         self.subscriptions.clear()
         if self.durable and self.queued:
-            self._broker.queue_limits.count(self.client_id, SESSION_ENDED, self.queued)
-        self._drop_flow()
+            self._drops.count(self.client_id, SESSION_ENDED, self.queued)
+        self._discard_flow()
         if self._stored:
-            self._broker.services.journal.delete(f"session/{self.client_id}")
+            self._services.journal.delete(f"session/{self.client_id}")
         self._publish_will()
 
     def save(self) -> None:
+        """The journal calls this before a commit, if the session has changed."""
         if self._ended:
             return
         will = self.will
@@ -156,73 +143,59 @@ class Session(Subscriber):
             self.identity.owner,
             self.durable,
             self.expiry_s,
-            self.connection is not None,
+            self.connected,
             self.seen_at,
             self.maximum_packet_size,
             None if will is None else WillRecord(message_record(will.message), will.delay_s, will.expiry_s),
         )
-        self._broker.services.journal.put(f"session/{self.client_id}", SESSION.encode(record))
+        self._services.journal.put(f"session/{self.client_id}", SESSION.encode(record))
         self._stored = True
 
     def restore(self, record: SessionRecord) -> None:
-        """The client could not have come back while the gateway was off, so its will delay starts afresh."""
+        """Loads a stored session. Its will delay restarts, as the client could not reconnect while we were off."""
         self._stored = True
         self.expiry_s, self.maximum_packet_size = record.expiry_s, record.maximum_packet_size
         if record.will is not None:
             self.will = Will(message_from(record.will.message), record.will.delay_s, record.will.expiry_s)
         if record.connected:
-            self._seen()
+            self._mark_seen()
         else:
             self.seen_at = record.seen_at
-        self._count_down()
+        self._set_deadlines()
         self._timer.set(min(self.will_at, self.ends_at))
 
-    def claim_queue(self) -> Queue:
-        return self.flow.queue
-
-    def _drop_flow(self) -> None:
-        if self._flow is not None:
-            self._flow.discard()
-            self._flow = None
-
-    def _seen(self) -> None:
-        self.seen_at = self._broker.services.clock.now
+    def _mark_seen(self) -> None:
+        self.seen_at = self._services.clock.now
         if self.durable or self.will is not None:
-            self._broker.services.journal.touch(self)
+            self._services.journal.touch(self)
 
-    def _count_down(self) -> None:
+    def _set_deadlines(self) -> None:
         self.ends_at = self.seen_at + self.expiry_s
         if self.will is not None:
-            self.will_at = self._broker.services.clock.now + min(self.will.delay_s, self.expiry_s)
+            self.will_at = self._services.clock.now + min(self.will.delay_s, self.expiry_s)
             self.ends_at = max(self.ends_at, self.will_at)
 
-    def _ring(self) -> None:
-        now = self._broker.services.clock.now + SLACK_S
+    def _check_deadlines(self) -> None:
+        now = self._services.clock.now + SLACK_S
         if self.ends_at <= now:
-            self._broker.sessions.expired += int(self.expiry_s > 0)
-            self.end()
+            self.end(expired=self.expiry_s > 0)
         else:
             if self.will_at <= now:
                 self._publish_will()
-                self._broker.services.journal.touch(self)
+                self._services.journal.touch(self)
             self._timer.set(min(self.will_at, self.ends_at))
 
     def _publish_will(self) -> None:
         will, self.will, self.will_at = self.will, None, NEVER
         if will is not None:
             if will.expiry_s != NO_EXPIRY:
-                will.message.expires_at = self._broker.services.clock.now + will.expiry_s
-            self._broker.announce(will.message, self.identity, self)
+                will.message.expires_at = self._services.clock.now + will.expiry_s
+            self._context.publisher.publish_or_drop(will.message, self.identity, self)
 
-    def _settled(self, delivery: Delivery, reason: int, detail: str) -> None:
-        if isinstance(delivery.origin, FromGroup):
-            self._broker.groups.settled(delivery)
-        elif isinstance(delivery.origin, FromCommand):
-            self._broker.commands.settled(self.client_id, delivery.origin.key, reason)
+    def _on_settled(self, delivery: Delivery, reason: int, detail: str) -> None:
+        if isinstance(delivery.origin, FromCommand):
+            self._context.commands.on_settled(self.client_id, delivery.origin.key, reason)
             return
-        if reason == EXPIRED or reason == reasons.PACKET_TOO_LARGE:
-            self._broker.queue_limits.count(self.client_id, reason)
-
-
-def will_size(will: Will | None) -> int:
-    return 0 if will is None else will.message.size
+        if isinstance(delivery.origin, FromGroup):
+            self._context.groups.on_settled(delivery)
+        super()._on_settled(delivery, reason, detail)

@@ -1,89 +1,148 @@
-"""One session's subscriptions (section 3.8), and the retained messages that it is still owed for them."""
+"""Subscribing and unsubscribing (sections 3.8 and 3.10), and sending retained messages to a new subscription."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from wakepost_gateway.broker.connections.handshake import check_available
-from wakepost_gateway.broker.routing.retained import Slot
-from wakepost_gateway.broker.routing.router import DeliveryOptions
+from wakepost_gateway.broker.auth.identity import Identity
+from wakepost_gateway.broker.checks import check_disk, check_filter_supported
+from wakepost_gateway.broker.queues.consumer import Consumer
+from wakepost_gateway.broker.queues.groups import Group, Groups
+from wakepost_gateway.broker.routing.retained import RetainedMessages, Slot
+from wakepost_gateway.broker.routing.router import Router
+from wakepost_gateway.broker.routing.subscriber import DeliveryOptions
+from wakepost_gateway.broker.routing.sys_topics import SysTopics
+from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Subscription
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.mqtt.topics import SHARE, has_wildcard, unshared
+from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import SUBSCRIPTION, SubscriptionRecord
 
-if TYPE_CHECKING:
-    from wakepost_gateway.broker.broker import Broker
-    from wakepost_gateway.broker.queues.groups import Group
-    from wakepost_gateway.broker.sessions.session import Session
+# Sending retained messages pauses when this much output is unsent, or this many messages are queued. A filter that
+# matches very many topics therefore does not hold up other clients.
+REPLAY_PAUSE_BYTES: Final = 128_000
+REPLAY_PAUSE_MESSAGES: Final = 256
 
-# Retained messages go a share at a time, so that a filter that matches very many stalls nobody.
-REPLAY_BYTES_A_TURN: Final = 128_000
-REPLAY_QUEUED: Final = 256
+FILTER_LENGTH_PER_SUBSCRIPTION: Final = 200
 
-BYTES_A_SUBSCRIPTION: Final = 200  # Against the limits, a long filter counts as several.
+
+class SubscriptionRegistry:
+    """The part that all sessions share. It enters subscriptions in the router or a group, and keeps their total."""
+
+    def __init__(
+        self,
+        services: Services,
+        limits: Limits,
+        router: Router,
+        retained: RetainedMessages,
+        groups: Groups,
+        sys_topics: SysTopics,
+    ) -> None:
+        self.services = services
+        self.limits = limits
+        self.retained = retained
+        self._router = router
+        self._groups = groups
+        self._sys_topics = sys_topics
+        self.count = 0  # A long filter counts as several: see `_weight`.
+
+    def check_allowed(self, topic_filter: str, identity: Identity) -> None:
+        check_filter_supported(topic_filter, self.limits)
+        plain_filter = unshared(topic_filter)
+        self._router.check_depth(plain_filter, reasons.TOPIC_FILTER_INVALID)
+        if not identity.may_subscribe(plain_filter):
+            detail = f"may not subscribe to {plain_filter!r}: {identity.describe_rights()}"
+            raise Refusal(reasons.NOT_AUTHORIZED, detail)
+
+    def add(self, consumer: Consumer, subscription: Subscription, is_new: bool) -> Group | None:
+        """Returns the group that the consumer is now in, if the subscription is a shared one."""
+        topic_filter = subscription.topic_filter
+        self._sys_topics.before_subscribe(unshared(topic_filter))
+        if is_new:
+            self.count += _weight(topic_filter)
+        options = DeliveryOptions(consumer, subscription)
+        if topic_filter.startswith(SHARE):
+            return self._groups.join(topic_filter, consumer, options)
+        self._router.add(topic_filter, options)
+        return None
+
+    def remove(self, consumer: Consumer, topic_filter: str) -> Group | None:
+        """Returns the group that the consumer has left, if the subscription was a shared one."""
+        self.count -= _weight(topic_filter)
+        if topic_filter.startswith(SHARE):
+            return self._groups.leave(topic_filter, consumer)
+        self._router.remove(topic_filter, consumer)
+        return None
 
 
 class Subscriptions:
-    def __init__(self, broker: "Broker", session: "Session") -> None:
-        self._broker = broker
-        self._session = session
-        self.by_filter: dict[str, Subscription] = {}
-        self._weight = 0
-        self.groups: list[Group] = []
-        self._replays: dict[str, list[Slot] | None] = {}  # Last first; None until searched for.
+    """The subscriptions of one session."""
 
-    def subscribe(self, subscription: Subscription) -> None:
+    def __init__(self, registry: SubscriptionRegistry, consumer: Consumer) -> None:
+        self._registry = registry
+        self._consumer = consumer
+        self._by_filter: dict[str, Subscription] = {}
+        self._count = 0  # A long filter counts as several: see `_weight`.
+        self.groups: list[Group] = []
+        # A replay is the sending of a new subscription's retained messages. For each filter whose replay is
+        # unfinished, this holds the slots left to send in reverse order, or None until they have been looked up.
+        self._replays: dict[str, list[Slot] | None] = {}
+
+    def subscribe(self, subscription: Subscription, identity: Identity) -> None:
         """Raises `Refusal`. A subscription replaces any with the same filter [MQTT-3.8.4-3]."""
         topic_filter = subscription.topic_filter
-        is_new = topic_filter not in self.by_filter
-        self._check(topic_filter, is_new)
-        subscription.qos = min(subscription.qos, self._broker.limits.maximum_qos)
+        is_new = topic_filter not in self._by_filter
+        self._registry.check_allowed(topic_filter, identity)
+        if is_new:
+            self._check_room(topic_filter)
+        if self._consumer.durable:
+            check_disk(self._registry.services.journal)
+        subscription.qos = min(subscription.qos, self._registry.limits.maximum_qos)
         handling = subscription.retain_handling
         wants_retained = handling == 0 or (handling == 1 and is_new)  # [MQTT-3.3.1-9], [MQTT-3.3.1-10]
         self.add(subscription, wants_retained and not topic_filter.startswith(SHARE))
         self._save(subscription)
 
     def add(self, subscription: Subscription, replay: bool) -> None:
-        broker, topic_filter = self._broker, subscription.topic_filter
-        broker.statistics.expect(unshared(topic_filter))
-        if topic_filter not in self.by_filter:
-            self._weigh(_weight(topic_filter))
-        self.by_filter[topic_filter] = subscription
-        terms = DeliveryOptions(self._session, subscription)
-        if topic_filter.startswith(SHARE):
-            broker.groups.join(topic_filter, self._session, terms)
-        else:
-            broker.router.add(topic_filter, terms)
+        """Adds a subscription without checking or saving it, as when it is restored from disk."""
+        topic_filter = subscription.topic_filter
+        is_new = topic_filter not in self._by_filter
+        group = self._registry.add(self._consumer, subscription, is_new)
+        self._by_filter[topic_filter] = subscription
+        if is_new:
+            self._count += _weight(topic_filter)
+            if group is not None:
+                self.groups.append(group)
         if replay:
             self._replays[topic_filter] = None
 
     def unsubscribe(self, topic_filter: str) -> int:
-        if self.by_filter.pop(topic_filter, None) is None:
+        """Returns the reason code for UNSUBACK."""
+        if self._by_filter.pop(topic_filter, None) is None:
             return reasons.NO_SUBSCRIPTION_EXISTED
-        self._weigh(-_weight(topic_filter))
+        self._count -= _weight(topic_filter)
         self._replays.pop(topic_filter, None)
-        if topic_filter.startswith(SHARE):
-            self._broker.groups.leave(topic_filter, self._session)
-        else:
-            self._broker.router.remove(topic_filter, self._session)
-        if self._session.durable:
-            self._broker.services.journal.delete(self._key(topic_filter))
+        group = self._registry.remove(self._consumer, topic_filter)
+        if group is not None:
+            self.groups.remove(group)
+        if self._consumer.durable:
+            self._registry.services.journal.delete(self._key(topic_filter))
         return reasons.SUCCESS
 
     def clear(self) -> None:
-        for topic_filter in list(self.by_filter):
+        for topic_filter in list(self._by_filter):
             self.unsubscribe(topic_filter)
 
-    def drop_forbidden(self) -> None:
-        """After the session's owner has had its rights changed."""
-        for topic_filter in list(self.by_filter):
-            if not self._session.identity.may_subscribe(unshared(topic_filter)):
+    def drop_forbidden(self, identity: Identity) -> None:
+        """Removes the subscriptions that the session's owner may no longer have, after its rights have changed."""
+        for topic_filter in list(self._by_filter):
+            if not identity.may_subscribe(unshared(topic_filter)):
                 self.unsubscribe(topic_filter)
 
-    def replay(self, channel: Channel) -> None:
-        """Sends retained messages while there is room."""
-        retained = self._broker.retained
+    def send_retained(self, channel: Channel) -> None:
+        """Continues the unfinished replays, for as long as the connection has room."""
+        retained = self._registry.retained
         while self._replays:
             topic_filter = next(iter(self._replays))
             slots = self._replays[topic_filter]
@@ -91,59 +150,53 @@ class Subscriptions:
                 if has_wildcard(topic_filter) and not channel.may_work(retained.count):
                     return
                 slots = self._replays[topic_filter] = retained.tree.topics_matching(topic_filter)[::-1]
-            if not self._send(slots, self.by_filter[topic_filter], channel):
+            if not self._send_slots(slots, self._by_filter[topic_filter], channel):
                 return
             del self._replays[topic_filter]
-            self._save(self.by_filter[topic_filter])
-        self._replays.clear()  # Gives back its table.
+            self._save(self._by_filter[topic_filter])
+        self._replays.clear()  # An emptied dict keeps its memory until it is cleared.
 
-    def _send(self, slots: list[Slot], subscription: Subscription, channel: Channel) -> bool:
-        session, now = self._session, self._broker.services.clock.now
-        terms = DeliveryOptions(session, subscription)
-        while slots and session.flow.queue.waiting < REPLAY_QUEUED and channel.has_room(REPLAY_BYTES_A_TURN):
+    def _send_slots(self, slots: list[Slot], subscription: Subscription, channel: Channel) -> bool:
+        """Returns whether all of them have been sent."""
+        consumer, now = self._consumer, self._registry.services.clock.now
+        options = DeliveryOptions(consumer, subscription)
+        while (
+            slots
+            and consumer.flow.queue.waiting < REPLAY_PAUSE_MESSAGES
+            and channel.has_room(REPLAY_PAUSE_BYTES)
+        ):
             message = slots.pop().message
             if message is not None and message.expires_at >= now:
-                delivery = terms.delivery(message)
+                delivery = options.new_delivery(message)
                 delivery.retain = True
-                session.send(delivery)
+                consumer.send(delivery)
         return not slots
 
-    def _check(self, topic_filter: str, is_new: bool) -> None:
-        broker, identity, plain = self._broker, self._session.identity, unshared(topic_filter)
-        limits = broker.limits
-        check_available(topic_filter, limits)
-        broker.router.check_depth(plain, reasons.TOPIC_FILTER_INVALID)
-        if not identity.may_subscribe(plain):
-            raise Refusal(
-                reasons.NOT_AUTHORIZED, f"may not subscribe to {plain!r}: {identity.describe_rights()}"
-            )
-        if is_new and self._weight + _weight(topic_filter) > limits.subscriptions:
+    def _check_room(self, topic_filter: str) -> None:
+        limits = self._registry.limits
+        if self._count + _weight(topic_filter) > limits.subscriptions:
             raise Refusal(reasons.QUOTA_EXCEEDED, f"a session may have {limits.subscriptions} subscriptions")
-        if is_new and broker.sessions.subscriptions >= limits.total_subscriptions:
+        if self._registry.count >= limits.total_subscriptions:
             raise Refusal(reasons.QUOTA_EXCEEDED, "the gateway has reached limits.total_subscriptions")
-        if self._session.durable:
-            broker.check_disk()
-
-    def _weigh(self, weight: int) -> None:
-        self._weight += weight
-        self._broker.sessions.subscriptions += weight
 
     def _key(self, topic_filter: str) -> str:
-        client_id = self._session.client_id
+        """The client identifier may contain "/" too, so its length is included to keep keys distinct."""
+        client_id = self._consumer.client_id
         return f"subscription/{len(client_id)}/{client_id}/{topic_filter}"
 
     def _save(self, subscription: Subscription) -> None:
-        if self._session.durable:
+        if self._consumer.durable:
             topic_filter = subscription.topic_filter
             record = SubscriptionRecord(
-                self._session.client_id,
+                self._consumer.client_id,
                 topic_filter,
                 subscription.options,
                 subscription.identifier,
                 topic_filter in self._replays,
             )
-            self._broker.services.journal.put(self._key(topic_filter), SUBSCRIPTION.encode(record))
+            self._registry.services.journal.put(self._key(topic_filter), SUBSCRIPTION.encode(record))
 
 
 def _weight(topic_filter: str) -> int:
-    return 1 + (len(topic_filter) + 10 * topic_filter.count("/")) // BYTES_A_SUBSCRIPTION
+    """How many subscriptions a filter counts as. A long or deep one takes more memory, so it counts as several."""
+    return 1 + (len(topic_filter) + 10 * topic_filter.count("/")) // FILTER_LENGTH_PER_SUBSCRIPTION
