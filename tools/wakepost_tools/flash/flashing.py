@@ -175,9 +175,10 @@ def _choose_profile(request: Request, chip: str | None, previous: dict[str, Any]
 
 
 def _install_micropython(profile: Profile, options: BoardOptions) -> Inventory:
-    """Writes the image, which does not overlap the file system.
+    """Writes the MicroPython image, and returns the board's inventory afterwards.
 
-    That is erased only with `--erase`, or on a second try if the new MicroPython cannot mount it.
+    The image does not overlap the file system, which is erased only with `--erase`, or on a second try if the new
+    MicroPython cannot mount it.
     """
     port = options.port
     if path := options.image:

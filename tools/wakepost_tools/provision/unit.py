@@ -86,6 +86,7 @@ def unit_for(config_path: Path) -> str:
 
 
 def write_unit(config_path: Path, target: Path) -> None:
+    """Writes the unit. It overwrites only a unit that an earlier run wrote."""
     if not (target.is_file() and read_bytes(target).startswith(_HEADING.encode())):
         refuse_to_overwrite(target, "Choose another name with --output.")
     write_private(target, unit_for(config_path).encode())

@@ -15,7 +15,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_node import settings
 from wakepost_tools.flash.plan.compiler import FIRMWARE_FOLDER, compile_file
 from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, set_keys
-from wakepost_tools.flash.plan.identity import FILE_KEYS, KEYS, Identity, identity_for
+from wakepost_tools.flash.plan.identity import CREDENTIAL_KEYS, IDENTITY_KEYS, Identity, identity_for
 from wakepost_tools.flash.plan.request import Request, ask_for_missing_settings
 from wakepost_tools.flash.plan.validation import check_settings
 from wakepost_tools.provision import accounts
@@ -31,7 +31,7 @@ class Plan:
     values: dict[str, Any]  # The contents of the settings file.
     files: dict[str, bytes]  # By path from the board's root.
     old_credentials: set[str]  # Certificate and key files that the new settings no longer use.
-    replace: bool
+    replace: bool  # Whether `register` may overwrite an account of the same name.
 
     def is_stale(self, path: str) -> bool:
         """Whether a file on the board is one that an earlier run put there, and is no longer wanted."""
@@ -86,7 +86,9 @@ def make_plan(
     files = firmware | identity.files | _user_files(sensor_files + device.commands)
     check_settings(values, profile, sensor_files)
     files[settings.FILE] = msgspec.json.encode(values, order="sorted")
-    old_credentials = {previous[key] for key in FILE_KEYS if previous.get(key) not in (None, values.get(key))}
+    old_credentials = {
+        previous[key] for key in CREDENTIAL_KEYS if previous.get(key) not in (None, values.get(key))
+    }
     return Plan(identity, values, files, old_credentials, request.replace)
 
 
@@ -106,13 +108,18 @@ def parse_settings(text: str | bytes) -> dict[str, Any]:
 
 def _carried_over(previous: dict[str, Any], request: Request) -> dict[str, Any]:
     """The previous settings that carry over, apart from the identity. A device file replaces nearly all of them."""
-    keys = {"board", *_NETWORK_KEYS} if request.has_device_file else set(previous) - {*KEYS, *FILE_KEYS}
+    keys = (
+        {"board", *_NETWORK_KEYS}
+        if request.has_device_file
+        else set(previous) - {*IDENTITY_KEYS, *CREDENTIAL_KEYS}
+    )
     if request.device.wifi or request.device.cellular:
         keys -= set(_NETWORK_KEYS)
     return {key: value for key, value in previous.items() if key in keys}
 
 
 def _tables(**tables: Table | None) -> dict[str, Any]:
+    """Each table that is present, as a dict of the keys that it sets."""
     return {key: set_keys(table) for key, table in tables.items() if table}
 
 
@@ -141,6 +148,7 @@ def _firmware_settings(device: DeviceFile, profile: Profile) -> dict[str, Any]:
 
 
 def _sensor(sensor: Sensor, profile: Profile) -> dict[str, Any]:
+    """One entry of the settings' `sensors`. An I2C sensor gets the board's pins unless it names its own."""
     values = {key: value for key, value in set_keys(sensor).items() if key not in ("file", "options")}
     if sensor.file:
         return (sensor.options or {}) | values | {"driver": sensor.file.stem}

@@ -17,9 +17,9 @@ from wakepost_tools.provision.accounts import check_device, read_accounts
 from wakepost_tools.provision.files import read_bytes
 from wakepost_tools.provision.provisioning import Provisioning, new_secret, provisioning, provisioning_for
 
-KEYS = ("site", "name", "host", "port", "tls", "user", "secret", "types", "ntp", "cautious")
-FILE_KEYS = ("ca", "certificate", "key")
-CREDENTIAL_FILES = [f"{key}.{form}" for key in FILE_KEYS for form in ("der", "pem")]
+IDENTITY_KEYS = ("site", "name", "host", "port", "tls", "user", "secret", "types", "ntp", "cautious")
+CREDENTIAL_KEYS = ("ca", "certificate", "key")
+CREDENTIAL_FILES = [f"{key}.{form}" for key in CREDENTIAL_KEYS for form in ("der", "pem")]
 MAX_CERTIFICATES = 4  # The board parses them all at each wake, which takes memory that TLS needs.
 
 
@@ -72,7 +72,7 @@ def identity_for(request: Request, previous: dict[str, Any]) -> Identity:
             "There is no wakepost.toml here, so no gateway to register with. Run `wakepost device add "
             f"{name}` on the gateway, and give its file with --provisioning. Or name a broker with --broker."
         )
-    return Identity({key: previous[key] for key in KEYS + FILE_KEYS if key in previous})
+    return Identity({key: previous[key] for key in IDENTITY_KEYS + CREDENTIAL_KEYS if key in previous})
 
 
 def _from_provisioning(source: Provisioning) -> Identity:
