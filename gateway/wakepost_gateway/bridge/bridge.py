@@ -1,8 +1,9 @@
-"""The bridge's parts, and the path that every message takes through them.
+"""Builds the bridge's parts, and passes messages and connection events between them.
 
-Up: `offer` puts it in its type's lane of the `spool`. The `sender` picks a lane by the `scheduler`, has `parcels` give
-it its form for the cloud, and puts it on the `wire` as the `window` opens. Down: the `downlink` hands it to the broker.
-Under both lie the `session`, and the `link` that makes one `call` after another.
+Upward, `offer` adds a message to its type's queue in the `spool`. In `uplink`, the `sender` asks the `scheduler` which
+queue goes next, has the `builder` prepare the message, and holds it `in_flight` until the cloud acknowledges it.
+Downward, the `downlink` publishes each message on the local broker. Both directions use one MQTT `session`, over the
+connections that the `Reconnector` makes.
 """
 
 from collections.abc import Callable
@@ -11,13 +12,13 @@ from wakepost_gateway.bridge.downlink import Downlink
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.records import RefusedRecord
 from wakepost_gateway.bridge.remap import Remap
-from wakepost_gateway.bridge.report import report
-from wakepost_gateway.bridge.spool.refused import Refused
-from wakepost_gateway.bridge.spool.spool import SHARES
+from wakepost_gateway.bridge.report import build_status
+from wakepost_gateway.bridge.session import OFFLINE, ONLINE, Session
+from wakepost_gateway.bridge.spool.refused import RefusedStore
+from wakepost_gateway.bridge.spool.spool import FULL_AT
 from wakepost_gateway.bridge.status import BridgeStatus
-from wakepost_gateway.bridge.uplink.retained_resync import Retained, RetainedResync
+from wakepost_gateway.bridge.uplink.retained_resync import FindRetained, RetainedResync
 from wakepost_gateway.bridge.uplink.sender import Sender
-from wakepost_gateway.bridge.uplink.session import OFFLINE, ONLINE, Session
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.client.reconnector import Reconnector
 from wakepost_gateway.client.status import Failure
@@ -37,17 +38,17 @@ class Bridge:
         config: Config,
         types: TypeTable,
         publish: Callable[[Message], object],
-        retained: Retained,
+        find_retained: FindRetained,
     ) -> None:
         """`publish` hands a message to the local broker, or raises `Refusal`."""
         assert config.bridge is not None
         self._services = services
         self._settings = settings = config.bridge
         self._meter = Meter(services, settings)
-        self.refused = Refused(services, self._resubmit)
+        self.refused = RefusedStore(services, self._resubmit)
         self._sender = Sender(services, settings, types, self._meter, self.refused)
         self._spool = self._sender.spool
-        self._session = Session(services, settings, types, self._resume)
+        self._session = Session(services, settings, types, self._on_session_ready)
         self._downlink = Downlink(
             services, types, Remap(settings.remap), self._meter, self.refused, publish, self._has_room
         )
@@ -55,97 +56,110 @@ class Bridge:
         self.reconnector = Reconnector(
             services, settings, self, client_id, int(config.limits.maximum_packet_size)
         )
-        self._retained_resync = RetainedResync(services, types, retained, self._sender, self._session)
+        self._retained_resync = RetainedResync(services, types, find_retained, self._sender, self._session)
 
     def offer(self, message: Message, kind: MessageType, reserved: bool) -> None:
-        """Takes a message for the cloud, or raises `Refusal`. One that is `reserved` has no sender to keep it."""
-        lane = self._spool.lanes[kind.name]
+        """Queues a message for the cloud, or raises `Refusal` if the spool is full.
+
+        A message that nobody can retry, such as a will, may use the spool's `reserved` space.
+        """
+        type_queue = self._spool.type_queues[kind.name]
         if kind.spool:
-            self._spool.check_room(lane, message, reserved)
-        elif not self._sender.can_pass(lane):
-            self._meter.tally(kind.name).dropped += 1
+            self._spool.check_room(type_queue, message, reserved)
+        elif not self._sender.accepts_unspooled(type_queue):
+            self._meter.counters(kind.name).dropped += 1
             return
-        self._spool.add(lane, message, lane.qos)
-        self._sender.wake()
+        self._spool.add(type_queue, message, type_queue.qos)
+        self._sender.send_soon()
 
     def status(self) -> BridgeStatus:
-        return report(
-            self.reconnector, self._sender, self._meter, self.refused.count, self._services.clock.now
-        )
+        now = self._services.clock.now
+        return build_status(self.reconnector, self._sender, self._meter, self.refused.count, now)
 
     def shut_down(self) -> None:
         if self.reconnector.connection is not None and self.reconnector.connection.open:
-            self._session.announce(self.reconnector.connection, OFFLINE)
+            self._session.publish_status(self.reconnector.connection, OFFLINE)
         self.reconnector.stop()
         self._meter.save()
 
-    # What the link tells its client.
+    # The connection's `Handler`.
 
     def prepare_connect(self, connection: ClientConnection, connect: Connect) -> None:
-        self._session.introduce(connection, connect)
+        self._session.prepare_connect(connection, connect)
 
     def on_connect_refused(self, reason: int) -> None:
-        self._session.turned_away(reason)
+        self._session.on_connect_refused(reason)
 
     def on_open(self, connection: ClientConnection, session_present: bool) -> None:
-        self._session.opened(connection, session_present)
+        self._session.on_open(connection, session_present)
 
     def on_packet(self, connection: ClientConnection, packet: Packet) -> None:
         if isinstance(packet, Ack) and packet.kind != PUBREL:
-            self._sender.wire.acknowledge(connection, packet)
+            self._sender.in_flight.acknowledge(connection, packet)
         elif isinstance(packet, Suback):
-            self._session.acknowledged(connection, packet)
+            self._session.on_suback(connection, packet)
         elif isinstance(packet, Ack):
-            self._session.prove(True)
+            self._session.on_delivery()
             self._downlink.inbound.release(connection.channel, packet.packet_id)
         elif not isinstance(packet, Publish):
             raise ProtocolError(reasons.PROTOCOL_ERROR, f"a server may not send packet type {packet.kind}")
-        elif self._services.journal.failure:  # Unacknowledged, it stays in the cloud.
+        elif (
+            self._services.journal.failure
+        ):  # Close without acknowledging, so that the cloud keeps the message.
             connection.lost("the gateway cannot write to its disk")
         else:
-            self._session.prove(True)
+            self._session.on_delivery()
             if packet.message.topic == self._session.status_topic and packet.message.payload == OFFLINE:
-                self._session.announce(connection, ONLINE)  # An old connection's will has come late.
+                # The cloud has published the will of an earlier connection after this one opened.
+                self._session.publish_status(connection, ONLINE)
             self._downlink.receive(connection, packet)
 
     def on_room(self) -> None:
         if (connection := self.reconnector.connection) is not None:
-            self._downlink.follow_up(connection)
-            self._meter.bill(connection.take_byte_count())
-            self._sender.wake()
+            self._downlink.confirm_acks(connection)
+            self._meter.add_bytes(connection.take_byte_count())
+            self._sender.send_soon()
 
     def on_close(self, connection: ClientConnection, failure: Failure | None) -> None:
-        self._meter.bill(connection.take_byte_count())
-        self._session.closed()
-        if failure is not None and failure.reason == reasons.NOT_AUTHORIZED and self._sender.sent_nothing:
+        self._meter.add_bytes(connection.take_byte_count())
+        self._session.on_close()
+        if (
+            failure is not None
+            and failure.reason == reasons.NOT_AUTHORIZED
+            and self._sender.connected_and_idle
+        ):
             failure.text += ". It may forbid the gateway's own status: allow that, or set status = false"
         self._sender.detach(failure)
 
-    def _resume(self, connection: ClientConnection, session_kept: bool) -> None:
+    def _on_session_ready(self, connection: ClientConnection, session_kept: bool) -> None:
         record = self._session.record
         if not session_kept:
-            self._downlink.start_over()
-        if not session_kept or record.restating or record.remap != self._settings.remap:
+            self._downlink.on_session_lost()
+        if not session_kept or record.resyncing or record.remap != self._settings.remap:
             record.remap = self._settings.remap
             self._retained_resync.start()
         self._sender.attach(connection, session_kept)
 
     def _has_room(self, message: Message) -> bool:
-        self._spool.recount()
-        return self._spool.size + message.size <= SHARES["normal"] * self._spool.limit
+        """Whether the spool can hold a message from the cloud that the local broker has refused."""
+        self._spool.invalidate_size()
+        return self._spool.size + message.size <= FULL_AT["normal"] * self._spool.limit
 
     def _resubmit(self, record: RefusedRecord) -> None:
-        message, lane = message_from(record.message), self._spool.lane(record.type)
+        """Retries a refused message, unless it has expired or been superseded meanwhile."""
+        message, type_queue = message_from(record.message), self._spool.type_queue(record.type)
         if message.expires_at < self._services.clock.now:
-            self._meter.tally(lane.name).expired += 1
+            self._meter.counters(record.type).expired += 1
         elif record.downward:
-            self._downlink.deliver(message, lane.name)
-        elif record.latest and not lane.latest.is_current(message.topic, message.payload):
-            self._meter.tally(lane.name).superseded += 1
+            self._downlink.deliver(message, record.type)
+        elif record.latest_only and not type_queue.latest.is_current(message.topic, message.payload):
+            self._meter.counters(record.type).superseded += 1
         else:
             builder = self._sender.builder
-            for each in builder.contents(message.payload, record.at) if record.packed else [message]:
-                self._spool.add(lane, each, each.qos)
-        self._spool.recount()
-        self._sender.poison_detector.pardon()
-        self._sender.wake()
+            for each in (
+                builder.unpack(message.payload, record.refused_at) if record.pack_count else [message]
+            ):
+                self._spool.add(type_queue, each, each.qos)
+        self._spool.invalidate_size()
+        self._sender.poison_detector.clear()
+        self._sender.send_soon()

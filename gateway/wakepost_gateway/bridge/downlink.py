@@ -1,14 +1,12 @@
-"""Commands and config from the cloud. Each is on disk before it is acknowledged, and takes effect once."""
+"""Receives commands and config from the cloud. Each is on disk before it is acknowledged, and takes effect once."""
 
 from collections.abc import Callable
 from functools import partial
 
-from wakepost_gateway.bridge.meter import Meter
-from wakepost_gateway.bridge.records import RECEIPTS, RefusedRecord
+from wakepost_gateway.bridge.meter import FRAMING_BYTES, Meter
+from wakepost_gateway.bridge.records import RECEIPTS, RefusedRecord, digest
 from wakepost_gateway.bridge.remap import Remap
-from wakepost_gateway.bridge.spool.backlogs import digest
-from wakepost_gateway.bridge.spool.refused import Refused
-from wakepost_gateway.bridge.uplink.builder import FRAMING_BYTES
+from wakepost_gateway.bridge.spool.refused import RefusedStore
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.delivery.inbound import Inbound
@@ -22,13 +20,19 @@ RECEIPTS_KEY = "bridge/receipts"
 
 
 class Downlink:
+    """Publishes the cloud's messages on the local broker, and drops duplicates.
+
+    The cloud resends a QoS 1 message if our PUBACK is lost. So the message's packet identifier and digest are stored
+    as a receipt, until a ping shows that the PUBACK has arrived.
+    """
+
     def __init__(
         self,
         services: Services,
         types: TypeTable,
         remap: Remap,
         meter: Meter,
-        refused: Refused,
+        refused: RefusedStore,
         publish: Callable[[Message], object],
         has_room: Callable[[Message], bool],
     ) -> None:
@@ -43,82 +47,99 @@ class Downlink:
         self.inbound = Inbound(services.journal, "bridge")
         if data := services.journal.get("inbound/bridge"):
             self.inbound.restore(data)
-        # QoS 1 messages whose PUBACK may not have arrived, and which may therefore come again.
         self._receipts = RECEIPTS.decode(services.journal.get(RECEIPTS_KEY) or RECEIPTS.encode({}))
-        self._unconfirmed: dict[int, bytes] = {}
+        self._receipts_since_ping: dict[int, bytes] = {}
 
-    def start_over(self) -> None:
+    def on_session_lost(self) -> None:
+        """A new session reuses packet identifiers, so the old ones must not mark its messages as duplicates."""
         self.inbound.forget()
-        self._confirm(dict(self._receipts))
+        self._delete_receipts(dict(self._receipts))
 
     def receive(self, connection: ClientConnection, publish: Publish) -> None:
         if publish.alias:
             raise ProtocolError(reasons.TOPIC_ALIAS_INVALID, "no topic aliases were offered")
-        fingerprint = digest(publish.message)
-        repeat = self.inbound.is_repeat(publish) or (
-            publish.qos == 1 and publish.duplicate and self._receipts.get(publish.packet_id) == fingerprint
+        message, message_digest = publish.message, digest(publish.message)
+        duplicate = self.inbound.is_repeat(publish) or (
+            publish.qos == 1 and publish.duplicate and self._receipts.get(publish.packet_id) == message_digest
         )
-        topic = self._remap.down(publish.message.topic)
-        kind = None if topic is None else self._types.type_of(topic)
+        topic = self._remap.down(message.topic)
+        message_type = None if topic is None else self._types.type_of(topic)
         self.inbound.expect(publish)
-        # All else is dropped, so that nothing loops even where the cloud ignores No Local.
-        if topic is not None and kind is not None and kind.way == "down":
-            self._meter.charge(kind.name, publish.message.size + FRAMING_BYTES)
-            if not repeat and self._is_news(publish, kind, fingerprint):
-                publish.message.topic, publish.message.retain = topic, False
+        # Only downward types are published locally, so that nothing loops even if the cloud ignores No Local.
+        if topic is not None and message_type is not None and message_type.way == "down":
+            self._meter.add_type_bytes(message_type.name, message.size + FRAMING_BYTES)
+            if not duplicate and self._record_if_new(publish, message_type, message_digest):
+                message.topic, message.retain = topic, False
                 if publish.expiry_s != NO_EXPIRY:
-                    publish.message.expires_at = self._services.clock.now + publish.expiry_s
-                self.deliver(publish.message, kind.name)
+                    message.expires_at = self._services.clock.now + publish.expiry_s
+                self.deliver(message, message_type.name)
             if publish.qos == 1:
-                self._receipts[publish.packet_id] = self._unconfirmed[publish.packet_id] = fingerprint
+                self._receipts[publish.packet_id] = self._receipts_since_ping[publish.packet_id] = (
+                    message_digest
+                )
                 self._journal.touch(self)
         if publish.qos:
-            publish.message.batch = self._journal.require()
+            message.batch = self._journal.require()
             self.inbound.answer(connection.channel, publish)
 
-    def deliver(self, message: Message, name: str) -> None:
-        """What the broker refuses is set aside: no cloud would keep it, and some close on a negative answer."""
+    def deliver(self, message: Message, type_name: str) -> None:
+        """Publishes a message locally, or sets it aside if the broker refuses it.
+
+        The refusal is not passed on: the cloud would discard the message, and some clouds would close the connection.
+        """
         try:
             self._publish(message)
         except Refusal as refusal:
             reason, text = refusal.reason_code, f"the gateway refuses it: {refusal.detail}"
             if self._has_room(message):
-                now = self._services.clock.now
                 self._refused.add(
-                    RefusedRecord(name, message_record(message), 0, False, True, reason, text, now)
+                    RefusedRecord(
+                        type=type_name,
+                        message=message_record(message),
+                        pack_count=0,
+                        latest_only=False,
+                        downward=True,
+                        reason=reason,
+                        text=text,
+                        refused_at=self._services.clock.now,
+                    )
                 )
             else:
                 self._services.events.emit(
                     "drop", f"dropped a message to {message.topic!r}: {text}", "", reason
                 )
-                self._meter.tally(name).dropped += 1
+                self._meter.counters(type_name).dropped += 1
         else:
-            self._meter.tally(name).delivered += 1
+            self._meter.counters(type_name).delivered += 1
 
-    def follow_up(self, connection: ClientConnection) -> None:
-        """A ping behind the acknowledgements shows when they have arrived."""
-        if self._unconfirmed:
-            connection.ping(partial(self._confirm, self._unconfirmed))
-            self._unconfirmed = {}
+    def confirm_acks(self, connection: ClientConnection) -> None:
+        """Sends a ping after the latest PUBACKs. Its response shows that they arrived, and deletes their receipts."""
+        if self._receipts_since_ping:
+            connection.ping(partial(self._delete_receipts, self._receipts_since_ping))
+            self._receipts_since_ping = {}
 
     def save(self) -> None:
         self._journal.put(RECEIPTS_KEY, RECEIPTS.encode(self._receipts))
 
-    def _is_news(self, publish: Publish, kind: MessageType, fingerprint: bytes) -> bool:
-        """The retain flag marks a replay to a new subscription. It must not undo a later change made on the gateway."""
-        if not kind.retain:
+    def _record_if_new(self, publish: Publish, message_type: MessageType, message_digest: bytes) -> bool:
+        """Returns whether to apply a message. For a retained type, it also records the message as applied.
+
+        The retain flag means that the cloud is replaying an old message to a new subscription. A replayed command is
+        never applied. A replayed config is applied only once, or it would undo a later change made on the gateway.
+        """
+        if not message_type.retain:
             return not publish.retain
         key = f"bridge/applied/{publish.message.topic}"
-        if publish.retain and self._journal.get(key) == fingerprint:
+        if publish.retain and self._journal.get(key) == message_digest:
             return False
         if publish.message.payload:
-            self._journal.put(key, fingerprint)
+            self._journal.put(key, message_digest)
         else:
             self._journal.delete(key)
         return True
 
-    def _confirm(self, receipts: dict[int, bytes]) -> None:
-        for packet_id, fingerprint in receipts.items():
-            if self._receipts.get(packet_id) == fingerprint:
+    def _delete_receipts(self, receipts: dict[int, bytes]) -> None:
+        for packet_id, message_digest in receipts.items():
+            if self._receipts.get(packet_id) == message_digest:
                 del self._receipts[packet_id]
                 self._journal.touch(self)

@@ -1,24 +1,36 @@
-"""What the bridge keeps on disk, under the rules of `store/records.py`.
+"""The records that the bridge stores, each under the key in its docstring. `store/records.py` has the rules.
 
-Its queues are `bridge/spool/TYPE`, `bridge/latest/TYPE`, `bridge/wire` and `bridge/again`. In the first two a
-delivery's origin is a `FromSpool`. In the others it is a `FromUplink`, which holds its `UplinkMetadata`.
+The bridge also has these queues:
+
+- `bridge/spool/TYPE` and `bridge/latest/TYPE` hold what waits to be sent. A delivery's origin is a `FromSpool`.
+- `bridge/wire` holds what is in flight, and `bridge/again` what waits to be retried. A delivery's origin is a
+  `FromUplink`, which holds its `UplinkMetadata`.
 """
 
-from msgspec import field, json
+from hashlib import blake2b
+
+from msgspec import field, json, msgpack
 
 from wakepost_gateway.delivery.origins import FromUplink, Origin
+from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.store.records import Codec, MessageRecord, Record
 
 
+def digest(message: Message) -> bytes:
+    """Identifies a message by its content, for records that need not hold all of it."""
+    content = msgpack.encode((message.topic, message.payload, message.properties))
+    return blake2b(content, digest_size=12).digest()
+
+
 class UplinkMetadata(Record):
-    """What must be remembered of a message once it has taken its form for the cloud. It is stored as JSON."""
+    """What the bridge needs to know about a message that it has prepared for the cloud. It is stored as JSON."""
 
     type: str
-    serial: int  # Orders those that have to go again.
+    serial: int  # Rises in the order of first sending, so that retries keep that order.
     arrived_at: float
-    packed: int = 0  # How many messages it holds, if it is a pack.
-    latest: bool = False
-    local_topic: str = ""  # If it was remapped.
+    pack_count: int = 0  # How many messages it holds, or 0 if it is not a pack.
+    latest_only: bool = False  # Whether a later message on its topic supersedes it.
+    local_topic: str = ""  # Empty unless the topic was remapped.
 
     def to_origin(self) -> FromUplink:
         return FromUplink(json.encode(self).decode())
@@ -30,40 +42,42 @@ class UplinkMetadata(Record):
 
 
 class LatestRecord(Record):
-    """`bridge/latest/TYPE/TOPIC`"""
+    """`bridge/latest/TYPE/TOPIC`: the latest message on a topic of a `latest_only` type."""
 
     message: MessageRecord
     qos: int
     arrived_at: float
-    waiting: bool
-    in_cloud: bytes  # A digest of what the cloud retains, if that is known.
+    waiting: bool  # Whether it has yet to be sent.
+    cloud_digest: bytes  # Of the message that the cloud retains on this topic. Empty if that is unknown.
 
 
 class SessionRecord(Record):
-    """`bridge/session`"""
+    """`bridge/session`: what the bridge knows of its session in the cloud."""
 
-    begun: bool = False
-    in_doubt: bool = False  # A CONNECT has left, and we do not know whether it found the session.
-    filters: dict[str, int] = field(default_factory=dict)  # Each that the cloud granted, with its options.
-    remap: dict[str, str] = field(default_factory=dict)
-    restating: bool = False  # Retained state is being queued again.
+    established: bool = False  # Whether this database has ever had a session.
+    unverified: bool = False  # A CONNECT was sent, and we have not learned whether it found the old session.
+    filters: dict[str, int] = field(default_factory=dict)  # Each granted topic filter, with its options.
+    remap: dict[str, str] = field(
+        default_factory=dict
+    )  # The setting under which retained messages were sent.
+    resyncing: bool = False  # `RetainedResync` has started and not finished.
 
 
 class RefusedRecord(Record):
-    """`bridge/refused/NUMBER`. The message has its local topic."""
+    """`bridge/refused/NUMBER`: a message that was set aside, with its local topic."""
 
     type: str
     message: MessageRecord
-    packed: int
-    latest: bool
-    downward: bool
+    pack_count: int  # This and the next are as in `UplinkMetadata`.
+    latest_only: bool
+    downward: bool  # It came from the cloud, and the local broker refused it.
     reason: int
     text: str
-    at: float
+    refused_at: float
 
 
 class RefusedIndex(Record):
-    """`bridge/refused`"""
+    """`bridge/refused`: the refused records are numbered from `first` to below `next`, with gaps."""
 
     first: int = 1
     next: int = 1
@@ -71,7 +85,9 @@ class RefusedIndex(Record):
     size: int = 0
 
 
-class Tally(Record):
+class TypeCounters(Record):
+    """One message type's part of the `MeterRecord`."""
+
     month_bytes: int = 0
     total_bytes: int = 0
     delivered: int = 0
@@ -83,17 +99,17 @@ class Tally(Record):
 class MeterRecord(Record):
     """`bridge/meter`"""
 
-    month: str = ""
+    month: str = ""  # The ISO date on which the budget's month began.
     month_bytes: int = 0
     total_bytes: int = 0
     saved_by_aliases: int = 0
     saved_by_packing: int = 0
-    types: dict[str, Tally] = field(default_factory=dict)
+    types: dict[str, TypeCounters] = field(default_factory=dict)
 
 
 LATEST = Codec(LatestRecord)
 METER = Codec(MeterRecord)
-RECEIPTS = Codec(dict[int, bytes])  # `bridge/receipts`: digests by packet identifier.
+RECEIPTS = Codec(dict[int, bytes])  # `bridge/receipts`: digests by packet identifier. See `Downlink`.
 REFUSED = Codec(RefusedRecord)
 REFUSED_INDEX = Codec(RefusedIndex)
 SESSION = Codec(SessionRecord)

@@ -1,4 +1,7 @@
-"""Topics as the cloud names them. A prefix is whole levels, and the longest that fits is used."""
+"""Translates between local topics and the cloud's, by the `remap` setting.
+
+A prefix matches whole topic levels only, and the longest matching prefix is used.
+"""
 
 from wakepost_gateway.mqtt.topics import matches
 
@@ -9,15 +12,19 @@ class Remap:
         self._down = sorted([(cloud, local) for local, cloud in self._up], key=lambda pair: -len(pair[0]))
 
     def up(self, topic: str) -> str:
-        return _replace(self._up, topic)
+        """The cloud's name for a local topic."""
+        return _replace_prefix(self._up, topic)
 
     def down(self, topic: str) -> str | None:
-        """None if no local topic has this name in the cloud."""
-        local = _replace(self._down, topic)
+        """The local name for a cloud topic, or None if no local topic maps to it."""
+        local = _replace_prefix(self._down, topic)
         return local if self.up(local) == topic else None
 
     def filters(self, topic_filter: str) -> list[str]:
-        """What to subscribe to in the cloud. A prefix may reach below a wildcard, and so need one of its own."""
+        """The cloud filters that together cover a local filter.
+
+        There may be several. If `site/d1` maps to `pump`, then `site/+/command` also needs `pump/command`.
+        """
         levels, found = topic_filter.split("/"), [self.up(topic_filter)]
         for local, cloud in self._up:
             depth = local.count("/") + 1
@@ -26,7 +33,7 @@ class Remap:
         return list(dict.fromkeys(found))
 
 
-def _replace(pairs: list[tuple[str, str]], topic: str) -> str:
+def _replace_prefix(pairs: list[tuple[str, str]], topic: str) -> str:
     for old, new in pairs:
         if topic.startswith(old) and topic[len(old) : len(old) + 1] in ("", "/"):
             return new + topic[len(old) :]

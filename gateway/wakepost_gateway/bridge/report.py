@@ -1,7 +1,7 @@
-"""Gathers the bridge's status from its parts. It costs the same however much waits."""
+"""Gathers the bridge's status from its parts, without reading through the spool."""
 
 from wakepost_gateway.bridge.meter import Meter
-from wakepost_gateway.bridge.records import Tally
+from wakepost_gateway.bridge.records import TypeCounters
 from wakepost_gateway.bridge.spool.backlogs import arrived_at
 from wakepost_gateway.bridge.spool.spool import TypeQueue, UplinkMessage
 from wakepost_gateway.bridge.status import BridgeStatus, TypeStatus
@@ -10,17 +10,19 @@ from wakepost_gateway.client.reconnector import Reconnector
 from wakepost_gateway.mqtt.packets import NEVER
 
 
-def report(reconnector: Reconnector, sender: Sender, meter: Meter, refused: int, now: float) -> BridgeStatus:
-    meter.turn_month()
-    spool, counts = sender.spool, meter.record
+def build_status(
+    reconnector: Reconnector, sender: Sender, meter: Meter, refused_count: int, now: float
+) -> BridgeStatus:
+    meter.update_month()
+    spool, totals = sender.spool, meter.record
     if reconnector.failure is not None:
         reconnector.failure.ago_s = now - reconnector.failed_at
-    builder = {name: list(lane.again) for name, lane in spool.lanes.items()}
-    for parcel in sender.wire.builder.values():
-        builder[parcel.metadata.type].append(parcel)
+    sent = {name: list(type_queue.retries) for name, type_queue in spool.type_queues.items()}
+    for outgoing in sender.in_flight.messages.values():
+        sent[outgoing.metadata.type].append(outgoing)
     types = [
-        _of_type(lane, builder[name], counts.types.get(name) or Tally(), now)
-        for name, lane in spool.lanes.items()
+        _type_status(type_queue, sent[name], totals.types.get(name) or TypeCounters(), now)
+        for name, type_queue in spool.type_queues.items()
     ]
     return BridgeStatus(
         state=reconnector.state,
@@ -34,34 +36,39 @@ def report(reconnector: Reconnector, sender: Sender, meter: Meter, refused: int,
         spool_bytes=spool.size,
         spool_limit=spool.limit,
         refusing=spool.refusing,
-        refused=refused,
-        month=counts.month,
-        month_bytes=counts.month_bytes,
-        total_bytes=counts.total_bytes,
+        refused=refused_count,
+        month=totals.month,
+        month_bytes=totals.month_bytes,
+        total_bytes=totals.total_bytes,
         budget=meter.budget,
-        budget_spent=meter.spent,
-        saved_by_aliases=counts.saved_by_aliases,
-        saved_by_packing=counts.saved_by_packing,
+        budget_spent=meter.budget_spent,
+        saved_by_aliases=totals.saved_by_aliases,
+        saved_by_packing=totals.saved_by_packing,
     )
 
 
-def _of_type(lane: TypeQueue, builder: list[UplinkMessage], tally: Tally, now: float) -> TypeStatus:
-    # How many messages, their bytes, and when the first arrived.
-    heaps = [
-        (each.metadata.packed or 1, each.delivery.message.size, each.metadata.arrived_at) for each in builder
+def _type_status(
+    type_queue: TypeQueue, sent: list[UplinkMessage], counters: TypeCounters, now: float
+) -> TypeStatus:
+    """`sent` holds the type's messages that are in flight or wait to be retried."""
+    # For each of those, and for each backlog: the number of messages, their bytes, and when the oldest arrived.
+    groups = [
+        (each.metadata.pack_count or 1, each.delivery.message.size, each.metadata.arrived_at) for each in sent
     ]
-    heaps += [(each.queue.length, each.size, arrived_at(each.head())) for each in lane.backlogs if each.size]
+    groups += [
+        (each.queue.length, each.size, arrived_at(each.head())) for each in type_queue.backlogs if each.size
+    ]
     return TypeStatus(
-        name=lane.name,
-        way=lane.kind.way,
-        priority=lane.kind.priority,
-        waiting=sum(count for count, _, _ in heaps),
-        waiting_bytes=sum(size for _, size, _ in heaps),
-        oldest_s=max((max(0.0, now - at) for _, _, at in heaps), default=None),
-        month_bytes=tally.month_bytes,
-        total_bytes=tally.total_bytes,
-        delivered=tally.delivered,
-        expired=tally.expired,
-        superseded=tally.superseded,
-        dropped=tally.dropped,
+        name=type_queue.name,
+        way=type_queue.type.way,
+        priority=type_queue.type.priority,
+        waiting=sum(count for count, _, _ in groups),
+        waiting_bytes=sum(size for _, size, _ in groups),
+        oldest_s=max((max(0.0, now - at) for _, _, at in groups), default=None),
+        month_bytes=counters.month_bytes,
+        total_bytes=counters.total_bytes,
+        delivered=counters.delivered,
+        expired=counters.expired,
+        superseded=counters.superseded,
+        dropped=counters.dropped,
     )

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from host_tests.support.gateway.cloud import World, backlog, is_message, is_status, reading, topic
+from host_tests.support.gateway.cloud import World, backlog, is_status, reading, topic
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
@@ -168,7 +168,7 @@ def test_it_fails_over_to_the_node_that_answers_and_stays_there():
 
 @pytest.mark.parametrize("live", [False, True])
 @pytest.mark.parametrize("rounds", [1, 2, 5])
-def test_eight_aliases_for_200_devices_never_cost_more_than_none(rounds, live):
+def test_eight_aliases_for_200_devices_save_at_least_what_first_come_aliases_would(rounds, live):
     def cost(aliases):
         world = World(limits=f"topic_alias_maximum = {aliases}")
         world.drain()
@@ -178,18 +178,18 @@ def test_eight_aliases_for_200_devices_never_cost_more_than_none(rounds, live):
         world.drain()
         return world.bytes - before
 
-    stake = 3 * 8 if live and rounds == 1 else 0  # Nothing can tell whether a topic will come a second time.
-    first_come = 8 * ((rounds - 1) * (len(topic("telemetry")) - 3) - 3) if rounds > 1 else -stake
-    assert cost(8) <= cost(0) - first_come
+    first_come_saving = 8 * ((rounds - 1) * (len(topic("telemetry")) - 3) - 3)
+    assert cost(8) <= cost(0) - first_come_saving
 
 
-def test_aliases_move_to_the_topics_that_save_most():
+@pytest.mark.parametrize("devices", [2, 30])
+def test_a_backlog_sends_each_topic_only_once_though_other_topics_hold_all_the_aliases(devices):
     world = World(limits="topic_alias_maximum = 2")
+    world.publish([reading(1, "first"), reading(2, "second")])
     world.drain()
-    for message in backlog(10) + [reading(1, "busy"), reading(2, "busier")] * 30:
-        world.publish([message])
+    world.publish(backlog(10 * devices, devices))
     world.drain()
-    assert not any(packet.topic for packet in world.sent()[-30:] if is_message(packet))
+    assert sum(bool(packet.topic) for packet in world.sent()[2:]) == devices
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,8 @@
-"""The two ways for messages to wait: all of them in order, or only the latest on each topic."""
+"""The two ways in which messages wait for the cloud: all of them in order, or only the latest on each topic."""
 
-from hashlib import blake2b
 from itertools import islice
 
-from msgspec import msgpack
-
-from wakepost_gateway.bridge.records import LATEST, LatestRecord
+from wakepost_gateway.bridge.records import LATEST, LatestRecord, digest
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromSpool
 from wakepost_gateway.delivery.queue import OVERHEAD_BYTES, Delivery, Queue
@@ -13,12 +10,7 @@ from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import NUMBER
 
-MAX_PEEKED_BYTES = 1_000_000
-
-
-def digest(message: Message) -> bytes:
-    content = msgpack.encode((message.topic, message.payload, message.properties))
-    return blake2b(content, digest_size=12).digest()
+MAX_PEEKED_BYTES = 1_000_000  # `peek` stops reading messages into memory at this size.
 
 
 def arrived_at(delivery: Delivery) -> float:
@@ -27,7 +19,7 @@ def arrived_at(delivery: Delivery) -> float:
 
 
 class Backlog:
-    """The queue's open deliveries are those that have been looked at. None of them has been sent."""
+    """Messages in order of arrival. Here a queue's `open` deliveries have been read into memory, but not yet sent."""
 
     def __init__(self, queue: Queue) -> None:
         self.queue = queue
@@ -37,18 +29,20 @@ class Backlog:
         return self.queue.size
 
     def growth(self, message: Message) -> int:
+        """By how many bytes adding a message would change `size`."""
         return message.size + OVERHEAD_BYTES
 
     def add(self, message: Message, qos: int, now: float) -> bool:
-        """Returns whether it took the place of another."""
+        """Returns whether the message superseded another."""
         self.queue.append(Delivery(message, qos, message.retain, b"", FromSpool(round(now * 10) / 10)))
         return False
 
     def head(self) -> Delivery:
-        """Something must be waiting."""
+        """The oldest message, which stays in the backlog. The backlog must not be empty."""
         return self.queue.open[self.queue.oldest] if self.queue.open else self.queue.take()
 
     def peek(self, count: int) -> list[Delivery]:
+        """Up to `count` of the oldest messages, which stay in the backlog."""
         queue = self.queue
         for _ in range(min(count - len(queue.open), queue.waiting)):
             if queue.open_size >= MAX_PEEKED_BYTES:
@@ -60,18 +54,24 @@ class Backlog:
         self.queue.settle(delivery)
 
 
-class Latest(Backlog):
-    """The queue holds the topics that wait. Each topic's message is in a record, which a later one overwrites."""
+class LatestBacklog(Backlog):
+    """Only the latest message on each topic.
+
+    The queue holds just the topics, in order. Each topic's message is in a `LatestRecord`, which a later message
+    overwrites. The record also says what the cloud retains, so that a reconnect can skip unchanged state.
+    """
 
     def __init__(self, services: Services, name: str) -> None:
         super().__init__(services.log.queue(name))
         self._journal = services.journal
         self._name = name
-        self._contents = NUMBER.decode(services.journal.get(name) or NUMBER.encode(0))  # Bytes that wait.
+        self._message_bytes = NUMBER.decode(
+            services.journal.get(name) or NUMBER.encode(0)
+        )  # Of waiting records.
 
     @property
     def size(self) -> int:
-        return self.queue.size + self._contents
+        return self.queue.size + self._message_bytes
 
     def growth(self, message: Message) -> int:
         record = self._get(message.topic)
@@ -85,7 +85,9 @@ class Latest(Backlog):
         if replaced is None:
             super().add(Message(message.topic, b""), qos, now)
         self._resize(message.size - (0 if replaced is None else replaced.size))
-        self._put(LatestRecord(message_record(message), qos, now, True, b"" if old is None else old.in_cloud))
+        self._put(
+            LatestRecord(message_record(message), qos, now, True, b"" if old is None else old.cloud_digest)
+        )
         return replaced is not None
 
     def head(self) -> Delivery:
@@ -94,42 +96,46 @@ class Latest(Backlog):
         return Delivery(message, record.qos, message.retain, b"", FromSpool(record.arrived_at))
 
     def remove(self, delivery: Delivery) -> None:
-        """Takes what `head` gave."""
+        """`delivery` must be the one that `head` returned."""
         super().remove(super().head())
         self._resize(-delivery.message.size)
         record = LATEST.decode(self._journal.get(self._key(delivery.message.topic)))
         record.waiting = False
-        if record.in_cloud != digest(delivery.message):
-            record.in_cloud = b""
-            delivery.message.batch = self._journal.require()  # Or a crash would revive the old belief.
+        if record.cloud_digest != digest(delivery.message):
+            record.cloud_digest = b""
+            # Commit before sending, or a restart would assume that the cloud still retains the old value.
+            delivery.message.batch = self._journal.require()
         self._put(record)
 
-    def is_in_cloud(self, message: Message) -> bool:
+    def is_retained_in_cloud(self, message: Message) -> bool:
         record = self._get(message.topic)
-        return record is not None and message.expires_at == NEVER and record.in_cloud == digest(message)
+        return record is not None and message.expires_at == NEVER and record.cloud_digest == digest(message)
 
     def is_current(self, topic: str, payload: bytes) -> bool:
-        """Whether a message that has left is still the last on its topic."""
+        """Whether a message that has left the backlog is still the latest on its topic."""
         record = self._get(topic)
         return record is not None and not record.waiting and record.message[1] == payload
 
-    def delivered(self, topic: str, payload: bytes) -> None:
+    def is_waiting(self, topic: str) -> bool:
+        record = self._get(topic)
+        return record is not None and record.waiting
+
+    def mark_delivered(self, topic: str, payload: bytes) -> None:
+        """Records what the cloud now retains on the topic. If it retains nothing, the record is deleted."""
         if self.is_current(topic, payload):
             record = LATEST.decode(self._journal.get(self._key(topic)))
             message = message_from(record.message)
             if message.retain and payload:
-                record.in_cloud = digest(message)
+                record.cloud_digest = digest(message)
                 self._put(record)
             else:
                 self._journal.delete(self._key(topic))
 
-    def doubt(self, topic: str) -> bool:
-        """Forgets what the cloud retains on a topic. Returns whether a message waits for it."""
+    def forget_cloud_value(self, topic: str) -> None:
         record = self._get(topic)
-        if record is not None and record.in_cloud:
-            record.in_cloud = b""
+        if record is not None and record.cloud_digest:
+            record.cloud_digest = b""
             self._put(record)
-        return record is not None and record.waiting
 
     def _key(self, topic: str) -> str:
         return f"{self._name}/{topic}"
@@ -142,5 +148,5 @@ class Latest(Backlog):
         self._journal.put(self._key(record.message[0]), LATEST.encode(record))
 
     def _resize(self, change: int) -> None:
-        self._contents += change
-        self._journal.put(self._name, NUMBER.encode(self._contents))
+        self._message_bytes += change
+        self._journal.put(self._name, NUMBER.encode(self._message_bytes))

@@ -1,88 +1,78 @@
-"""Spends the cloud's topic aliases where they save most.
+"""Topic aliases for messages to the cloud, and the order of sending that gets the most from them.
 
-An alias costs three bytes each time that it is set or used, and saves the topic each time that it is used. While
-a backlog drains we can see which topics will come again. Otherwise a free alias is a bet on the first topic to ask,
-and one that has proved a poor bet is moved, at a cost that earlier savings pay.
+The aliases go to the first topics that are sent. But some clouds allow only 5 to 10, and a fleet has far more topics.
+So a backlog is sent with each topic's messages together, and the last alias is reassigned to each topic in turn.
 """
 
-from collections import Counter, deque
+from collections import deque
 
 from wakepost_gateway.bridge.spool.backlogs import Backlog
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import Publish
 
-COST = 3
-LOOK_AHEAD = 1000
-MAX_COUNTED = 20_000
-UNKNOWN = -1
+ALIAS_BYTES = 3  # What the Topic Alias property adds to each packet that sets or uses an alias.
+LOOK_AHEAD_MESSAGES = 1000
 
 
 class Aliases:
+    """The channel's `AliasPolicy`."""
+
     def __init__(self) -> None:
         self.maximum = 0
-        self.saved = 0  # Bytes, on all connections. Below zero while bets have not paid.
-        self.coming = UNKNOWN  # How many more are about to follow on the topic of the next packet.
-        self._aliases: dict[str, int] = {}
-        self._topics: list[str] = []
-        self._uses: Counter[str] = Counter()
-        self._hand = 0
+        self.saved_bytes = (
+            0  # On all connections. It is negative while aliases have been set but not yet used.
+        )
+        self.topic_repeats = False  # Whether the next packet will be followed by another on the same topic.
+        self._aliases: dict[str, int] = {}  # In the order of their numbers.
 
     def reset(self, maximum: int) -> None:
-        self.maximum = maximum
-        self._aliases, self._topics, self._uses = {}, [], Counter()
+        """Aliases last for one connection."""
+        self.maximum, self._aliases = maximum, {}
+
+    def has_room_for(self, topics: set[str]) -> bool:
+        """Whether each of these topics has an alias, or can get a free one."""
+        return len(self._aliases) + len(topics.difference(self._aliases)) <= self.maximum
 
     def apply(self, publish: Publish) -> None:
-        topic, coming, self.coming = publish.topic, self.coming, UNKNOWN
-        if len(self._uses) >= MAX_COUNTED + len(self._topics):
-            self._uses = Counter({each: self._uses[each] // 2 for each in self._topics})
-        self._uses[topic] += 1
+        topic, repeats, self.topic_repeats = publish.topic, self.topic_repeats, False
         if alias := self._aliases.get(topic):
             publish.alias, publish.topic = alias, ""
-            self.saved += len(topic.encode()) - COST
-        elif len(topic) > 2 * COST and (alias := self._choose(topic, coming)):
-            if alias > len(self._topics):
-                self._topics.append(topic)
-            else:
-                del self._aliases[self._topics[alias - 1]]
-                self._topics[alias - 1] = topic
-            publish.alias = self._aliases[topic] = alias
-            self.saved -= COST
-
-    def _choose(self, topic: str, coming: int) -> int:
-        if len(self._topics) < self.maximum:
-            may_bet = coming == UNKNOWN and self.saved > -COST * self.maximum
-            return len(self._topics) + 1 if may_bet or coming > 0 or self._uses[topic] > 1 else 0
-        if coming > 0:
-            return self.maximum  # Each run in turn borrows the last one.
-        self._hand = self._hand % self.maximum + 1
-        holder = self._topics[self._hand - 1]
-        much_better = self._uses[topic] * len(topic) > 2 * (self._uses[holder] + 1) * len(holder)
-        return self._hand if much_better and self.saved > -COST * self.maximum - COST else 0
+            self.saved_bytes += len(topic.encode()) - ALIAS_BYTES
+        elif len(topic) > 2 * ALIAS_BYTES and (repeats or len(self._aliases) < self.maximum):
+            if len(self._aliases) == self.maximum:
+                self._aliases.popitem()  # Frees the last alias.
+            publish.alias = self._aliases[topic] = len(self._aliases) + 1
+            self.saved_bytes -= ALIAS_BYTES
 
 
-class Runs:
-    """Looks ahead in a backlog. With more topics than aliases, it sends each topic's messages together."""
+class LookAhead:
+    """Chooses the order in which a backlog is sent: grouped by topic, if there are too few aliases for its topics."""
 
-    def __init__(self, backlog: Backlog) -> None:
+    def __init__(self, backlog: Backlog, aliases: Aliases) -> None:
         self._backlog = backlog
-        self._plan: deque[tuple[Delivery, int]] = deque()
+        self._aliases = aliases
+        self._planned: deque[Delivery] = deque()
 
-    def next(self, aliases: int) -> tuple[Delivery, int]:
-        """A delivery, and how many are to follow on its topic. Something must be waiting."""
-        queue = self._backlog.queue
-        while self._plan:
-            delivery, coming = self._plan.popleft()
-            if delivery.position in queue.open:
-                return delivery, coming
-        if not aliases or queue.length == 1:
-            return self._backlog.head(), UNKNOWN
-        deliveries = self._backlog.peek(LOOK_AHEAD)
-        left = Counter(delivery.message.topic for delivery in deliveries)
-        if len(left) > aliases:
-            places = {topic: place for place, topic in enumerate(left)}
-            deliveries.sort(key=lambda delivery: places[delivery.message.topic])
-        beyond = UNKNOWN if queue.waiting else 0
+    def next(self) -> Delivery:
+        """Returns the next delivery, and sets `Aliases.topic_repeats` for it. The backlog must not be empty."""
+        queue, planned = self._backlog.queue, self._planned
+        while planned and planned[0].position not in queue.open:  # It has expired since it was planned.
+            planned.popleft()
+        if not planned:
+            if not self._aliases.maximum or queue.length == 1:
+                return self._backlog.head()
+            self._plan()
+        delivery = planned.popleft()
+        self._aliases.topic_repeats = len(planned) > 0 and planned[0].message.topic == delivery.message.topic
+        return delivery
+
+    def _plan(self) -> None:
+        deliveries = self._backlog.peek(LOOK_AHEAD_MESSAGES)
+        by_topic: dict[str, list[Delivery]] = {}
         for delivery in deliveries:
-            left[delivery.message.topic] -= 1
-            self._plan.append((delivery, left[delivery.message.topic] or beyond))
-        return self._plan.popleft()
+            by_topic.setdefault(delivery.message.topic, []).append(delivery)
+        if self._aliases.has_room_for(set(by_topic)):
+            self._planned.extend(deliveries)
+        else:
+            for group in by_topic.values():
+                self._planned.extend(group)

@@ -1,13 +1,13 @@
-"""Takes messages from their lane, and gives them their form for the cloud: remapped, and singly or as a pack."""
+"""Takes messages from the spool and prepares them for the cloud: remaps their topics, and packs them if configured."""
 
 from wakepost_gateway.bridge import packs
-from wakepost_gateway.bridge.meter import Meter
+from wakepost_gateway.bridge.meter import FRAMING_BYTES, Meter
 from wakepost_gateway.bridge.packs import Entry, Pack
 from wakepost_gateway.bridge.records import UplinkMetadata
 from wakepost_gateway.bridge.remap import Remap
 from wakepost_gateway.bridge.spool.backlogs import MAX_PEEKED_BYTES, Backlog, arrived_at
 from wakepost_gateway.bridge.spool.spool import TypeQueue, UplinkMessage
-from wakepost_gateway.bridge.uplink.aliases import UNKNOWN, Runs
+from wakepost_gateway.bridge.uplink.aliases import Aliases, LookAhead
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.types import TypeTable
@@ -16,63 +16,72 @@ from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.properties import RESPONSE_TOPIC, Properties, decode_properties
 from wakepost_gateway.services import Services
 
-FRAMING_BYTES = 12  # Of a PUBLISH at QoS 1 with no properties, and its PUBACK.
-MAX_PACKED_BYTES = packs.MAX_BYTES // 4
-FIRST_GUESS = 10.0  # Bytes for each message in a pack.
+MAX_ENTRY_BYTES = packs.MAX_BYTES // 4  # A larger message is sent unpacked.
+INITIAL_BYTES_PER_ENTRY = 10.0  # The assumed compressed size of a message, until a pack has been measured.
 
 
 class MessageBuilder:
-    def __init__(self, services: Services, settings: BridgeSettings, types: TypeTable, meter: Meter) -> None:
+    def __init__(
+        self, services: Services, settings: BridgeSettings, types: TypeTable, meter: Meter, aliases: Aliases
+    ) -> None:
         self._services = services
         self._settings = settings
         self._limits = settings.limits
         self._types = types
         self._meter = meter
+        self._aliases = aliases
         self._remap = Remap(settings.remap)
-        self._site = self._remap.up(types.site) + "/"
-        self._packs_topic = self._site + "packs"
-        self._runs: dict[Backlog, Runs] = {}
-        self._packed_sizes: dict[str, float] = {}  # Bytes for each message, in each lane's last pack.
-        self.largest_pack = packs.MAX_BYTES  # Lowered when the cloud finds one too large.
-        self.coming = UNKNOWN  # How many are to follow the last parcel on its topic.
+        self._site_prefix = self._remap.up(types.site) + "/"
+        self._packs_topic = self._site_prefix + "packs"
+        self._look_aheads: dict[str, LookAhead] = {}  # By type.
+        self._bytes_per_entry: dict[str, float] = {}  # By type, as measured in its last full pack.
+        self._max_pack_bytes = packs.MAX_BYTES  # Lowered when the cloud refuses a pack as too large.
 
-    def due_at(self, lane: TypeQueue, backlog: Backlog, connection: ClientConnection) -> float:
-        """When the lane has something to send. A pack is closed by its size, by its age, or by a reconnect."""
+    def due_at(self, type_queue: TypeQueue, backlog: Backlog, connection: ClientConnection) -> float:
+        """When to send from a backlog, where 0 means now.
+
+        Only packs wait, until they are full or `pack_age` has passed. Messages from before this connection go at once.
+        """
         queue = backlog.queue
-        if backlog is not lane.packing or lane.rank == 0:
+        if not type_queue.is_packed(backlog) or type_queue.urgent:
             return 0
         if queue.length >= self._settings.pack_messages or queue.size >= MAX_PEEKED_BYTES:
             return 0
-        oldest = arrived_at(backlog.head())
+        oldest = arrived_at(backlog.head())  # It is rounded to a tenth of a second.
         return 0 if oldest < connection.opened_at - 0.05 else oldest + self._settings.pack_age
 
     def take(
-        self, lane: TypeQueue, backlog: Backlog, connection: ClientConnection, serial: int
+        self, type_queue: TypeQueue, backlog: Backlog, connection: ClientConnection, serial: int
     ) -> UplinkMessage | None:
-        """None if what came next turned out not to need sending."""
-        self.coming = UNKNOWN
-        if backlog is lane.packing and (parcel := self._pack(lane, connection, serial)):
-            return parcel
+        """Removes the next message, or a pack of them, from a backlog. Returns None if it needs no sending."""
+        name = type_queue.name
+        if type_queue.is_packed(backlog) and (pack := self._take_pack(type_queue, connection, serial)):
+            return pack
         if not backlog.size:
             return None
-        if backlog is lane.every and not lane.packing:
-            runs = self._runs.get(backlog) or self._runs.setdefault(backlog, Runs(backlog))
-            delivery, self.coming = runs.next(connection.alias_maximum)
+        if backlog is type_queue.ordered and not type_queue.packed:
+            if name not in self._look_aheads:
+                self._look_aheads[name] = LookAhead(backlog, self._aliases)
+            delivery = self._look_aheads[name].next()
         else:
             delivery = backlog.head()
-        message, latest = delivery.message, backlog is lane.latest
-        stale = latest and arrived_at(delivery) <= connection.opened_at and lane.latest.is_in_cloud(message)
+        message, latest_only = delivery.message, backlog is type_queue.latest
+        unchanged = (  # State from an outage is skipped if it equals what the cloud already has.
+            latest_only
+            and arrived_at(delivery) <= connection.opened_at
+            and type_queue.latest.is_retained_in_cloud(message)
+        )
         backlog.remove(delivery)
-        if stale:
-            self._meter.tally(lane.name).superseded += 1
+        if unchanged:
+            self._meter.counters(name).superseded += 1
             return None
-        remapped = self._remapped(message, lane) if self._settings.remap else message
+        remapped = self._remapped(message, name) if self._settings.remap else message
         local_topic = "" if remapped.topic == message.topic else message.topic
-        metadata = UplinkMetadata(lane.name, serial, arrived_at(delivery), 0, latest, local_topic)
+        metadata = UplinkMetadata(name, serial, arrived_at(delivery), 0, latest_only, local_topic)
         return UplinkMessage(Delivery(remapped, delivery.qos, delivery.retain), metadata)
 
-    def topic_fault(self, topic: str) -> str:
-        """Why the cloud would not take a topic, or nothing."""
+    def topic_error(self, topic: str) -> str:
+        """Why the cloud would not accept a topic, or "" if it would."""
         limits = self._limits
         if 4 * len(topic) > limits.topic_bytes and len(topic.encode()) > limits.topic_bytes:
             return f"the cloud takes topics of up to {limits.topic_bytes} bytes"
@@ -80,20 +89,21 @@ class MessageBuilder:
             return f"the cloud takes topics of up to {limits.topic_levels} levels"
         return ""
 
-    def halves(self, parcel: UplinkMessage) -> list[UplinkMessage]:
-        """Makes two packs of one that was too large."""
-        pack, old = packs.decode(parcel.delivery.message.payload), parcel.metadata
-        self.largest_pack = min(self.largest_pack, len(parcel.delivery.message.payload) * 3 // 4)
+    def split_pack(self, outgoing: UplinkMessage) -> list[UplinkMessage]:
+        """Makes two packs of one that was too large, and keeps later packs smaller."""
+        payload, old = outgoing.delivery.message.payload, outgoing.metadata
+        self._max_pack_bytes = min(self._max_pack_bytes, len(payload) * 3 // 4)
+        pack = packs.decode(payload)
         middle = len(pack.entries) // 2
         return [
             UplinkMessage(
-                self._packed(entries, pack.time, parcel.delivery.qos),
+                self._encode_pack(entries, pack.time, outgoing.delivery.qos),
                 UplinkMetadata(old.type, old.serial, old.arrived_at, len(entries)),
             )
             for entries in (pack.entries[:middle], pack.entries[middle:])
         ]
 
-    def contents(self, payload: bytes, packed_at: float) -> list[Message]:
+    def unpack(self, payload: bytes, packed_at: float) -> list[Message]:
         """The messages of a pack, with their local topics again."""
         return [
             Message(
@@ -107,68 +117,70 @@ class MessageBuilder:
             for topic, payload, qos, retain, properties, expiry_s in packs.decode(payload).entries
         ]
 
-    def _remapped(self, message: Message, lane: TypeQueue) -> Message:
-        """An answer goes to just the topic that the cloud named. A request names where the cloud can answer it."""
-        if lane.name == "reply" and self._types.type_of(message.topic) is None:
-            return message
+    def _remapped(self, message: Message, type_name: str) -> Message:
+        """Remaps the topic, and the Response Topic too if the cloud's response would come down through the bridge."""
+        if type_name == "reply" and self._types.type_of(message.topic) is None:
+            return message  # Its topic is a Response Topic that the cloud chose.
         properties = decode_properties(message.properties).items if message.properties else []
-        for place, (key, value) in enumerate(properties):
-            if key == RESPONSE_TOPIC and (kind := self._types.type_of(str(value))) and kind.way == "down":
-                properties[place] = key, self._remap.up(str(value))
-        return changed(message, self._remap.up(message.topic), Properties(properties).encode())
+        for index, (key, value) in enumerate(properties):
+            response_type = self._types.type_of(str(value)) if key == RESPONSE_TOPIC else None
+            if response_type is not None and response_type.way == "down":
+                properties[index] = key, self._remap.up(str(value))
+        return copy_with(message, self._remap.up(message.topic), Properties(properties).encode())
 
-    def _pack(self, lane: TypeQueue, connection: ClientConnection, serial: int) -> UplinkMessage | None:
-        """As large as the window has room for. None if the next message has to travel alone."""
-        largest = min(
-            connection.channel.maximum_packet_size - 4 * len(self._packs_topic) - 32, self.largest_pack
-        )
-        wanted = min(
-            connection.window.limit_bytes - connection.window.used_bytes
-            if lane.rank
-            else connection.window.limit_bytes,
-            largest,
-        )
-        fitting = max(1, int(0.95 * wanted / self._packed_sizes.get(lane.name, FIRST_GUESS)))
-        deliveries = self._unexpired(lane, min(fitting, self._settings.pack_messages))
-        entries = self._entries(lane, deliveries)
+    def _take_pack(
+        self, type_queue: TypeQueue, connection: ClientConnection, serial: int
+    ) -> UplinkMessage | None:
+        """Builds a pack that fills the free part of the window. Returns None if the next message cannot be packed."""
+        name, window = type_queue.name, connection.window
+        header_bytes = 4 * len(self._packs_topic) + 32  # At most.
+        max_bytes = min(connection.channel.maximum_packet_size - header_bytes, self._max_pack_bytes)
+        target_bytes = min(window.limit_bytes - (0 if type_queue.urgent else window.used_bytes), max_bytes)
+        count = max(1, int(0.95 * target_bytes / self._bytes_per_entry.get(name, INITIAL_BYTES_PER_ENTRY)))
+        deliveries = self._peek_unexpired(type_queue, min(count, self._settings.pack_messages))
+        entries = self._entries(name, deliveries)
         if not entries:
             return None
         unix = self._services.clock.unix()
         time = int(unix) if unix and any(entry.expiry_s is not None for entry in entries) else None
-        while True:
-            pack = self._packed(entries, time, max(entry.qos for entry in entries))
+        while True:  # The count was an estimate. If the pack is too large, try again with fewer.
+            pack = self._encode_pack(entries, time, max(entry.qos for entry in entries))
             size = len(pack.message.payload)
-            if size <= min(1.2 * wanted, largest) or len(entries) == 1:
+            if size <= min(1.2 * target_bytes, max_bytes) or len(entries) == 1:
                 break
-            del entries[max(1, int(0.9 * len(entries) * wanted / size)) :]
-        if len(entries) < lane.every.queue.length:  # One that took all there was says little of a full one.
-            self._packed_sizes[lane.name] = size / len(entries)
+            del entries[max(1, int(0.9 * len(entries) * target_bytes / size)) :]
+        # A pack that empties the backlog may be small and compress badly, so it is no guide to a full one.
+        if len(entries) < type_queue.ordered.queue.length:
+            self._bytes_per_entry[name] = size / len(entries)
         del deliveries[len(entries) :]
         for delivery in deliveries:
-            lane.every.remove(delivery)
-        singly = sum(delivery.message.size for delivery in deliveries) + FRAMING_BYTES * len(deliveries)
-        self._meter.record.saved_by_packing += singly - pack.message.size - FRAMING_BYTES
-        return UplinkMessage(pack, UplinkMetadata(lane.name, serial, arrived_at(deliveries[0]), len(entries)))
+            type_queue.ordered.remove(delivery)
+        unpacked_bytes = sum(each.message.size for each in deliveries) + FRAMING_BYTES * len(deliveries)
+        self._meter.record.saved_by_packing += unpacked_bytes - pack.message.size - FRAMING_BYTES
+        return UplinkMessage(pack, UplinkMetadata(name, serial, arrived_at(deliveries[0]), len(entries)))
 
-    def _unexpired(self, lane: TypeQueue, count: int) -> list[Delivery]:
-        deliveries, now = lane.every.peek(count), self._services.clock.now
+    def _peek_unexpired(self, type_queue: TypeQueue, count: int) -> list[Delivery]:
+        """Looks at the next `count` messages, drops those that have expired, and returns the others."""
+        deliveries, now = type_queue.ordered.peek(count), self._services.clock.now
         for delivery in deliveries:
             if delivery.message.expires_at < now:
-                lane.every.remove(delivery)
-                self._meter.tally(lane.name).expired += 1
+                type_queue.ordered.remove(delivery)
+                self._meter.counters(type_queue.name).expired += 1
         return [delivery for delivery in deliveries if delivery.message.expires_at >= now]
 
-    def _entries(self, lane: TypeQueue, deliveries: list[Delivery]) -> list[Entry]:
-        """An entry for each, up to the first that `unpack` would refuse."""
+    def _entries(self, type_name: str, deliveries: list[Delivery]) -> list[Entry]:
+        """Makes a pack entry of each delivery, stopping at the first that `wakepost unpack` would refuse."""
         now, entries = self._services.clock.now, []
-        fit: dict[str, bool] = {}
+        packable: dict[str, bool] = {}
         for delivery in deliveries:
-            message = self._remapped(delivery.message, lane) if self._settings.remap else delivery.message
+            message = (
+                self._remapped(delivery.message, type_name) if self._settings.remap else delivery.message
+            )
             topic = message.topic
-            if topic not in fit:
-                inside = topic.startswith(self._site) and topic != self._packs_topic
-                fit[topic] = inside and not self.topic_fault(topic)
-            if not fit[topic] or message.size > MAX_PACKED_BYTES:
+            if topic not in packable:
+                in_site = topic.startswith(self._site_prefix) and topic != self._packs_topic
+                packable[topic] = in_site and not self.topic_error(topic)
+            if not packable[topic] or message.size > MAX_ENTRY_BYTES:
                 break
             expiry_s = None if message.expires_at == NEVER else message.expiry_s(now)
             entries.append(
@@ -176,16 +188,16 @@ class MessageBuilder:
             )
         return entries
 
-    def _packed(self, entries: list[Entry], time: int | None, qos: int) -> Delivery:
+    def _encode_pack(self, entries: list[Entry], time: int | None, qos: int) -> Delivery:
         payload = packs.encode(Pack(self._services.host.random.randbytes(8), entries, time))
         message = Message(self._packs_topic, payload, qos)
-        # After a crash, its id must stand for the same contents.
+        # Commit before sending. After a crash the same pack is then resent, and `unpack` knows it by its id.
         message.batch = self._services.journal.require()
         return Delivery(message, qos)
 
 
-def changed(message: Message, topic: str, properties: bytes) -> Message:
-    """A copy, since local subscribers share the message."""
+def copy_with(message: Message, topic: str, properties: bytes) -> Message:
+    """A message must not be changed in place, since local subscribers share it."""
     copy = Message(topic, message.payload, message.qos, message.retain, properties, message.expires_at)
     copy.batch = message.batch
     return copy

@@ -1,13 +1,13 @@
-"""The few messages that have left their lanes and await the cloud's answer, on disk like all the rest."""
+"""The messages that have been sent to the cloud and not yet acknowledged. They stay on disk until they are."""
 
 from collections import deque
 from collections.abc import Callable
 
-from wakepost_gateway.bridge.meter import Meter
+from wakepost_gateway.bridge.meter import FRAMING_BYTES, Meter
 from wakepost_gateway.bridge.records import UplinkMetadata
 from wakepost_gateway.bridge.spool.spool import UplinkMessage
 from wakepost_gateway.bridge.uplink.aliases import Aliases
-from wakepost_gateway.bridge.uplink.builder import FRAMING_BYTES, changed
+from wakepost_gateway.bridge.uplink.builder import copy_with
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.client.rate_limiter import RateLimiter
 from wakepost_gateway.delivery.outbound import Outbound
@@ -17,35 +17,39 @@ from wakepost_gateway.mqtt.properties import USER_PROPERTY, Properties
 from wakepost_gateway.services import Services
 
 ID_PROPERTY = "wakepost-id"
-ANSWER_BYTES = (0, 4, 12)  # What the rest of the exchange costs, by QoS.
+ACK_BYTES = 4  # The size of PUBACK, PUBREC, PUBREL or PUBCOMP.
+ACKS_BY_QOS = (0, 1, 3)  # How many of those follow a PUBLISH.
 
 
 class InFlight:
+    """Wraps `Outbound`, which runs QoS 1 and 2, and accounts for each packet in the window, meter and rate limiter."""
+
     def __init__(
         self,
         services: Services,
         meter: Meter,
         rate_limiter: RateLimiter,
-        settled: Callable[[UplinkMessage, int, str], None],
+        on_settled: Callable[[UplinkMessage, int, str], None],
     ) -> None:
+        """`on_settled` gets each message whose delivery has ended, with the reason code and Reason String."""
         self._services = services
         self._meter = meter
         self.rate_limiter = rate_limiter
-        self._tell = settled
+        self._on_settled = on_settled
         self.queue = services.log.queue("bridge/wire")
         self.outbound = Outbound(services.clock, services.journal, self.queue, self._settled)
         self.aliases = Aliases()
-        self.builder = {
+        self.messages = {  # By position in the queue.
             position: UplinkMessage(delivery, UplinkMetadata.from_origin(delivery.origin))
             for position, delivery in self.queue.open.items()
         }
-        self._resends: deque[UplinkMessage] = deque()
-        self._unfenced = 0  # Bytes sent at QoS 0, which the window does not know of yet.
+        self._resends: deque[UplinkMessage] = deque()  # From the last connection, and not yet accounted for.
+        self._qos_0_bytes = 0  # Sent since `_account` last added such bytes to the window.
         self._connection: ClientConnection | None = None
 
     def attach(self, connection: ClientConnection) -> None:
-        self._connection, self._unfenced = connection, 0
-        self._resends = deque(self.builder.values())
+        self._connection, self._qos_0_bytes = connection, 0
+        self._resends = deque(self.messages.values())
         for delivery in self.queue.open.values():
             delivery.sent_on = 0
         self.aliases.reset(connection.alias_maximum)
@@ -53,87 +57,91 @@ class InFlight:
         self.outbound.attach(connection.channel)
 
     def detach(self) -> list[UplinkMessage]:
-        """Returns those that were published on this connection and not answered, oldest first."""
+        """Returns the messages that were published on this connection and got no response, oldest first."""
         self._connection = None
         self.outbound.detach()
         return [
-            each for each in self.builder.values() if each.delivery.sent_on and not each.delivery.released
+            each for each in self.messages.values() if each.delivery.sent_on and not each.delivery.released
         ]
 
-    def start_over(self) -> None:
-        """The cloud has lost the session. Some brokers pass a message on only at PUBREL, so PUBREC proves nothing."""
+    def on_session_lost(self) -> None:
+        """Restarts each QoS 2 exchange from PUBLISH, since some brokers forward a message only at PUBREL."""
         for position, delivery in list(self.queue.open.items()):
-            if position not in self.builder:
+            if position not in self.messages:  # It was withdrawn, and stayed only to send PUBREL.
                 self.queue.settle(delivery)
             delivery.released = False
             self.queue.changed()
 
-    def withdraw(self, parcel: UplinkMessage, cloud_may_hold: bool) -> None:
-        """Between connections, takes back a parcel."""
-        del self.builder[parcel.delivery.position]
-        if cloud_may_hold:
-            self.outbound.withdraw(parcel.delivery)
+    def withdraw(self, outgoing: UplinkMessage, release_id: bool) -> None:
+        """Between connections, removes a message so that it is not resent.
+
+        With `release_id`, a QoS 2 message still gets its PUBREL, in case the cloud holds its packet identifier.
+        """
+        del self.messages[outgoing.delivery.position]
+        if release_id:
+            self.outbound.withdraw(outgoing.delivery)
         else:
-            self.queue.settle(parcel.delivery)
+            self.queue.settle(outgoing.delivery)
 
     def resend(self, connection: ClientConnection) -> None:
-        """Sends as many as there is room for, of those that the last connection left open."""
+        """Resends what the last connection left unacknowledged, as far as Receive Maximum allows."""
         self.outbound.pump()
         while self._resends:
             delivery = self._resends[0].delivery
             if not delivery.sent_on and delivery.position in self.queue.open:
                 return
-            parcel = self._resends.popleft()
+            outgoing = self._resends.popleft()
             if delivery.sent_on:
-                self._sent(
-                    connection, parcel, 4 if delivery.released else delivery.message.size + FRAMING_BYTES - 4
-                )
+                size = ACK_BYTES if delivery.released else delivery.message.size + FRAMING_BYTES - ACK_BYTES
+                self._account(connection, outgoing, size)
 
-    def send(self, connection: ClientConnection, parcel: UplinkMessage) -> int:
-        """`outbound.idle` must be true. Returns the bytes that it took."""
-        delivery = parcel.copy()
+    def send(self, connection: ClientConnection, outgoing: UplinkMessage) -> int:
+        """Publishes a message, and returns the size of the packet. `outbound.idle` must be true."""
+        delivery = outgoing.new_delivery()
         if delivery.qos > connection.maximum_qos:
-            self._lower(connection, parcel, delivery)
+            self._downgrade_qos(connection, outgoing, delivery)
         delivery.retain = delivery.retain and connection.retain_available
-        parcel = self.builder[self.queue.tail] = UplinkMessage(delivery, parcel.metadata)
+        outgoing = self.messages[self.queue.tail] = UplinkMessage(delivery, outgoing.metadata)
         before = connection.channel.backlog
         self.outbound.push(delivery)
         if size := connection.channel.backlog - before:
-            self._sent(connection, parcel, size)
+            self._account(connection, outgoing, size)
         return size
 
     def acknowledge(self, connection: ClientConnection, ack: Ack) -> None:
+        """Takes a PUBACK, PUBREC or PUBCOMP."""
         position = self.outbound.position_of(ack.packet_id)
         self.outbound.acknowledge(ack)
-        if ack.kind == PUBREC and position in self.builder:
+        if ack.kind == PUBREC and position in self.messages:  # PUBREL replaces the PUBLISH in the window.
             connection.window.acknowledge(position)
-            connection.window.add(position, 4)
+            connection.window.add(position, ACK_BYTES)
 
-    def _lower(self, connection: ClientConnection, parcel: UplinkMessage, delivery: Delivery) -> None:
-        """Without QoS 2, an identifier that outlives any crash lets the consumer drop repeats. A pack has its own."""
-        if delivery.qos == 2 and connection.channel.version == V5 and not parcel.metadata.packed:
-            label = Properties(
-                [(USER_PROPERTY, (ID_PROPERTY, self._services.host.random.randbytes(8).hex()))]
-            )
-            message = delivery.message
-            delivery.message = changed(message, message.topic, message.properties + label.encode())
+    def _downgrade_qos(
+        self, connection: ClientConnection, outgoing: UplinkMessage, delivery: Delivery
+    ) -> None:
+        """A QoS 2 message gets a stored, random id, by which consumers can drop duplicates. A pack already has one."""
+        if delivery.qos == 2 and connection.channel.version == V5 and not outgoing.metadata.pack_count:
+            message, message_id = delivery.message, self._services.host.random.randbytes(8).hex()
+            id_property = Properties([(USER_PROPERTY, (ID_PROPERTY, message_id))]).encode()
+            delivery.message = copy_with(message, message.topic, message.properties + id_property)
             delivery.message.batch = self._services.journal.require()
         delivery.qos = connection.maximum_qos
 
-    def _sent(self, connection: ClientConnection, parcel: UplinkMessage, size: int) -> None:
-        delivery = parcel.delivery
-        self._meter.charge(parcel.metadata.type, size + ANSWER_BYTES[delivery.qos])
+    def _account(self, connection: ClientConnection, outgoing: UplinkMessage, size: int) -> None:
+        delivery = outgoing.delivery
+        self._meter.add_type_bytes(outgoing.metadata.type, size + ACK_BYTES * ACKS_BY_QOS[delivery.qos])
         self.rate_limiter.count(size)
         if delivery.qos:
             connection.window.add(delivery.position, size)
             return
-        self._unfenced += size
-        if 2 * self._unfenced > connection.window.limit_bytes:
-            connection.ping(None, self._unfenced)
-            self._unfenced = 0
+        # QoS 0 has no acknowledgement. So after each half window of it, a ping's response serves as one.
+        self._qos_0_bytes += size
+        if 2 * self._qos_0_bytes > connection.window.limit_bytes:
+            connection.ping(None, self._qos_0_bytes)
+            self._qos_0_bytes = 0
 
     def _settled(self, delivery: Delivery, reason: int, detail: str) -> None:
         if self._connection is not None:
             self._connection.window.acknowledge(delivery.position)
-        if (parcel := self.builder.pop(delivery.position, None)) is not None:
-            self._tell(parcel, reason, detail)
+        if (outgoing := self.messages.pop(delivery.position, None)) is not None:
+            self._on_settled(outgoing, reason, detail)

@@ -1,12 +1,14 @@
-"""Tells a message that the cloud will not take from a link that is merely bad.
+"""Distinguishes a poison message, which the cloud will never accept, from an unreliable network.
 
-Some clouds answer a forbidden message by closing the connection, or not at all. When connections keep ending with the
-same message oldest, it is put on trial. The next connection first carries harmless traffic, several times the message's
-size and for longer than it needs, and then the message alone. Only a close just then counts against it, and a close
-during the control counts for it.
+Some clouds respond to a forbidden message by closing the connection, or by ignoring it. Resending it would then block
+the bridge for ever. So when connections keep ending with the same message the oldest in flight, that message becomes
+the suspect, and is tested. The next connection first carries a probe: harmless traffic, several times the suspect's
+size. Then it carries the suspect alone. A close at that point counts against the suspect, while a close during the
+probe shows that the network is at fault. With enough failures the suspect is quarantined: the sender sets it aside.
 """
 
 from collections import Counter
+from enum import Enum
 from functools import partial
 
 from wakepost_gateway.client.connection import ClientConnection
@@ -16,17 +18,21 @@ from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Unsubscribe
 from wakepost_gateway.services import Services
 
-STRIKES = 4
-MAX_DOUBTS = 6  # Further strikes that may be needed, where the link has been seen to fail by itself.
-SILENCES = 32  # A timeout is weak evidence if nothing else was acknowledged either.
-CONTROL_ROUNDS = 4
-CONTROL_BYTES = 2000  # A round, at most.
-CONTROL_ID = 0xFFFF
-CONVICTIONS = 3  # In a row on one topic, after which its messages are set aside untried for a while.
-BAN_S = 3600
+FAILURES_TO_QUARANTINE = 4
+MAX_EXTRA_FAILURES = 6  # Each failed probe makes one more necessary, up to this many.
+TIMEOUTS_TO_QUARANTINE = (
+    32  # For timeouts in which nothing else was acknowledged either, which are weak evidence.
+)
+PROBE_ROUNDS = 4
+MAX_PROBE_BYTES = 2000  # In each round.
+PROBE_PACKET_ID = 0xFFFF
+QUARANTINES_TO_BLOCK = (
+    3  # After this many in a row on one topic, its messages are set aside without being sent...
+)
+BLOCK_S = 3600  # ...for this long.
 
-# What a DISCONNECT may say that can only be about a message.
-ACCUSATIONS = (
+# The reason codes with which a DISCONNECT blames a message.
+MESSAGE_ERRORS = (
     reasons.NOT_AUTHORIZED,
     reasons.TOPIC_NAME_INVALID,
     reasons.PACKET_TOO_LARGE,
@@ -36,99 +42,132 @@ ACCUSATIONS = (
 )
 
 
+class State(Enum):
+    """How the current connection is used."""
+
+    NORMAL = 1  # No message was under suspicion when it opened.
+    PROBING = 2  # It carries the probe, and no messages.
+    ISOLATING = (
+        3  # The probe is over. The suspect goes alone, and each acknowledgement allows one more in flight.
+    )
+
+
 class PoisonDetector:
     def __init__(self, services: Services, site: str) -> None:
         self._services = services
-        self._padding = f"{site}/".ljust(200, "-")  # A filter that we do not hold.
-        self._suspect: Delivery | None = None
-        self._strikes = 0.0
-        self._doubts = 0
-        self._uncleared: set[int] = set()  # The culprit, if there is one, is among these positions.
-        self._trying = False
-        self._acknowledged = 0  # On this connection.
-        self._timer = services.timers.new(self._end_control)
+        self._probe_filter = f"{site}/".ljust(
+            200, "-"
+        )  # The probe unsubscribes from this, which has no effect.
+        self._state = State.NORMAL
         self._connection: ClientConnection | None = None
-        self._convictions: Counter[str] = Counter()
-        self._banned: dict[str, tuple[float, Failure]] = {}
-        self.in_control = False
+        self._acknowledged_count = 0  # On this connection.
+        self._suspect: Delivery | None = None
+        self._failures = 0.0  # The evidence against the suspect. Weak evidence adds a fraction.
+        self._failed_probes = 0
+        self._candidates: set[int] = set()  # The queue positions of the messages that may be the poison one.
+        self._probe_timer = services.timers.new(self._send_last_ping)
+        self._quarantines: Counter[str] = Counter()  # In a row, by topic.
+        self._blocked: dict[str, tuple[float, Failure]] = {}  # By topic: until when, and why.
 
     @property
-    def most_in_flight(self) -> int:
-        """A trial starts with one message, and allows another for each that passes."""
-        return 1 + self._acknowledged if self._trying and self._uncleared else 65_535
+    def probing(self) -> bool:
+        return self._state is State.PROBING
 
-    def opened(self, connection: ClientConnection) -> None:
-        self._connection, self._acknowledged = connection, 0
-        self._trying = self.in_control = bool(self._uncleared)
-        if self._trying:
-            self._control(connection, CONTROL_ROUNDS)
+    @property
+    def max_in_flight(self) -> int:
+        return (
+            1 + self._acknowledged_count if self._candidates and self._state is not State.NORMAL else 65_535
+        )
 
-    def acknowledged(self, delivery: Delivery) -> None:
-        self._acknowledged += 1
-        self._uncleared.discard(delivery.position)
-        if self._convictions:
-            self._convictions.pop(delivery.message.topic, None)
+    def on_open(self, connection: ClientConnection) -> None:
+        self._connection, self._acknowledged_count = connection, 0
+        self._state = State.PROBING if self._candidates else State.NORMAL
+        if self.probing:
+            self._probe(connection, PROBE_ROUNDS)
 
-    def withdrawn(self, delivery: Delivery) -> None:
-        self._uncleared.discard(delivery.position)
+    def on_acknowledged(self, delivery: Delivery) -> None:
+        self._acknowledged_count += 1
+        self._candidates.discard(delivery.position)
+        if self._quarantines:
+            self._quarantines.pop(delivery.message.topic, None)
 
-    def closed(self, connection: ClientConnection, failure: Failure, sent: list[Delivery]) -> Failure | None:
-        """Takes what went unanswered on this connection, oldest first. May return a verdict on the first."""
-        self._timer.cancel()
-        if self.in_control:
-            self.in_control, self._strikes = False, 0.0
-            self._doubts = min(self._doubts + 1, MAX_DOUBTS)
+    def on_withdrawn(self, delivery: Delivery) -> None:
+        self._candidates.discard(delivery.position)
+
+    def on_close(
+        self, connection: ClientConnection, failure: Failure, sent: list[Delivery]
+    ) -> Failure | None:
+        """`sent` holds the messages that got no response, oldest first.
+
+        If the first of them is to be quarantined, returns the cause to record with it.
+        """
+        self._probe_timer.cancel()
+        if self.probing:  # The connection failed with no message on it.
+            self._state, self._failures = State.ISOLATING, 0.0
+            self._failed_probes = min(self._failed_probes + 1, MAX_EXTRA_FAILURES)
         if not sent or failure.kind == "busy":
             return None
-        again = sent[0] is self._suspect
-        if not again:
-            self._suspect, self._strikes = sent[0], 0.0
-            self._doubts = self._doubts if self._uncleared else 0
-        needed = STRIKES + (MAX_DOUBTS if sent[0].message.size > CONTROL_BYTES else self._doubts)
+        same_suspect, isolating = sent[0] is self._suspect, self._state is State.ISOLATING
+        if not same_suspect:
+            self._suspect, self._failures = sent[0], 0.0
+            if not self._candidates:
+                self._failed_probes = 0
+        # The probe says less about a message that is larger than one of its rounds.
+        larger_than_probe = sent[0].message.size > MAX_PROBE_BYTES
+        needed = FAILURES_TO_QUARANTINE + (MAX_EXTRA_FAILURES if larger_than_probe else self._failed_probes)
         if connection.timed_out:
-            self._strikes += 1 if again and self._acknowledged else STRIKES / SILENCES
-            verdict = Failure("protocol", "the cloud never acknowledges it")
-        elif self._trying and len(sent) == 1 and not self._acknowledged:
-            self._strikes += needed if failure.reason in ACCUSATIONS else 1
-            verdict = (
+            others_passed = same_suspect and self._acknowledged_count > 0
+            self._failures += 1 if others_passed else FAILURES_TO_QUARANTINE / TIMEOUTS_TO_QUARANTINE
+            cause = Failure("protocol", "the cloud never acknowledges it")
+        elif isolating and len(sent) == 1 and not self._acknowledged_count:  # The suspect was sent alone.
+            self._failures += needed if failure.reason in MESSAGE_ERRORS else 1
+            cause = (
                 failure if failure.reason else Failure("protocol", "the cloud closes the connection on it")
             )
-        else:
-            if again or self._trying or failure.reason in ACCUSATIONS:
-                self._uncleared = {delivery.position for delivery in sent}
+        else:  # Any of the messages, or none, may be at fault. If there is reason to, test on the next connection.
+            if same_suspect or isolating or failure.reason in MESSAGE_ERRORS:
+                self._candidates = {delivery.position for delivery in sent}
             return None
-        return self._convict(sent[0], verdict) if self._strikes >= needed else None
+        if self._failures < needed:
+            return None
+        self._quarantine(sent[0].message.topic, cause)
+        return cause
 
-    def ban_on(self, topic: str) -> Failure | None:
-        until, verdict = self._banned.get(topic, (0.0, None))
-        return verdict if until > self._services.clock.now else None
+    def blocked(self, topic: str) -> Failure | None:
+        """Why messages on a topic must be set aside without being sent, or None if they may be sent."""
+        until, cause = self._blocked.get(topic, (0.0, None))
+        return cause if until > self._services.clock.now else None
 
-    def pardon(self) -> None:
-        self._convictions.clear()
-        self._banned.clear()
+    def clear(self) -> None:
+        """Unblocks all topics, and forgets their past quarantines."""
+        self._quarantines.clear()
+        self._blocked.clear()
 
-    def _convict(self, delivery: Delivery, verdict: Failure) -> Failure:
-        topic = delivery.message.topic
-        self._uncleared.clear()
-        self._convictions[topic] += 1
-        if self._convictions[topic] >= CONVICTIONS:
-            text = f"the last {CONVICTIONS} on this topic all failed: {verdict.text}"
-            self._banned[topic] = self._services.clock.now + BAN_S, Failure("protocol", text, verdict.reason)
-        return verdict
+    def _quarantine(self, topic: str, cause: Failure) -> None:
+        self._candidates.clear()
+        self._quarantines[topic] += 1
+        if self._quarantines[topic] >= QUARANTINES_TO_BLOCK:
+            text = f"the last {QUARANTINES_TO_BLOCK} on this topic all failed: {cause.text}"
+            self._blocked[topic] = self._services.clock.now + BLOCK_S, Failure("protocol", text, cause.reason)
 
-    def _control(self, connection: ClientConnection, rounds: int) -> None:
-        if not rounds:  # A link that breaks at a fixed age must not always break at the same step.
-            self._timer.set(self._services.clock.now + self._services.host.random.uniform(0.1, 1))
+    def _probe(self, connection: ClientConnection, rounds_left: int) -> None:
+        """Sends about as many bytes as the suspect has, then a ping whose response starts the next round."""
+        if not rounds_left:
+            # Pause at random, or a network that cuts connections at a fixed age could always cut at the suspect.
+            self._probe_timer.set(self._services.clock.now + self._services.host.random.uniform(0.1, 1))
             return
         assert self._suspect is not None
-        for _ in range(0, min(self._suspect.message.size, CONTROL_BYTES), len(self._padding)):
-            connection.channel.send(Unsubscribe(CONTROL_ID, [self._padding]))
-        connection.ping(partial(self._control, connection, rounds - 1))
+        for _ in range(0, min(self._suspect.message.size, MAX_PROBE_BYTES), len(self._probe_filter)):
+            connection.channel.send(Unsubscribe(PROBE_PACKET_ID, [self._probe_filter]))
+        connection.ping(partial(self._probe, connection, rounds_left - 1))
 
-    def _end_control(self) -> None:
+    def _send_last_ping(self) -> None:
         assert self._connection is not None
-        self._connection.ping(self._call_witness)
+        self._connection.ping(self._finish_probe)
 
-    def _call_witness(self) -> None:
+    def _finish_probe(self) -> None:
         assert self._connection is not None
-        self.in_control, self._connection.made_progress = False, self._strikes > 0
+        self._state = State.ISOLATING
+        self._connection.made_progress = (
+            self._failures > 0
+        )  # While evidence builds up, reconnect without backoff.

@@ -1,55 +1,65 @@
-"""Which lane goes next: by priority, but starving none, and pausing one that the cloud is too busy for."""
+"""Chooses which message type is sent next.
+
+Higher priorities go first, but without starving the lower ones. Types of equal priority get equal bytes. A type is
+paused when the cloud is too busy for its messages.
+"""
 
 from collections import Counter
 
 from wakepost_gateway.bridge.spool.spool import PRIORITIES, TypeQueue
 from wakepost_gateway.services import Services
 
-LEAD_BYTES = 16_000  # What a priority may send before those below it get a share.
-SHARE = 4  # After that, its bytes for each one of theirs.
+MAX_LEAD_BYTES = 16_000  # A priority may send this much while lower ones wait.
+PRIORITY_RATIO = 4  # After that, it sends this many bytes for each byte of theirs.
 MAX_PAUSE_S = 60
 
 
 class Scheduler:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._leads = [0] * len(PRIORITIES)
-        self._served: Counter[str] = Counter()  # Bytes, among lanes that compete at one priority.
-        self.refusals: Counter[str] = Counter()  # In a row, for each lane that has had to slow down.
+        self._lead_bytes = [0] * len(PRIORITIES)  # By rank: how far that priority is ahead of the lower ones.
+        self._sent_bytes: Counter[str] = Counter()  # By type, since several types began to compete.
+        # For each type that is throttled: how many times in a row it has been paused, and when the pause ends.
+        self.pauses: Counter[str] = Counter()
         self.paused_until: dict[str, float] = {}
 
     def choose(self, ready: list[TypeQueue]) -> TypeQueue:
         if len(ready) == 1:
             return ready[0]
-        ranks = sorted({lane.rank for lane in ready})
-        rank = next((rank for rank in ranks if self._leads[rank] < LEAD_BYTES), ranks[-1])
-        return min((lane for lane in ready if lane.rank == rank), key=lambda lane: self._served[lane.name])
+        ranks = sorted({each.rank for each in ready})
+        rank = next((rank for rank in ranks if self._lead_bytes[rank] < MAX_LEAD_BYTES), ranks[-1])
+        return min(
+            (each for each in ready if each.rank == rank), key=lambda each: self._sent_bytes[each.name]
+        )
 
-    def served(self, lane: TypeQueue, size: int, ready: list[TypeQueue]) -> None:
+    def on_sent(self, chosen: TypeQueue, size: int, ready: list[TypeQueue]) -> None:
+        """Records that `chosen`, one of the queues that were `ready`, has sent `size` bytes."""
         if len(ready) == 1:
-            self._leads = [0] * len(PRIORITIES)
-            self._served.clear()
+            self._lead_bytes = [0] * len(PRIORITIES)
+            self._sent_bytes.clear()
             return
-        if any(other.rank > lane.rank for other in ready):
-            self._leads[lane.rank] += size
-        for rank in range(lane.rank):
-            self._leads[rank] = max(0, self._leads[rank] - SHARE * size)
-        self._served[lane.name] += size
-        for other in ready:  # A lane that was idle has not saved up its turns.
-            self._served[other.name] = max(
-                self._served[other.name], self._served[lane.name] - LEAD_BYTES - size
-            )
+        if any(other.rank > chosen.rank for other in ready):
+            self._lead_bytes[chosen.rank] += size
+        for rank in range(chosen.rank):
+            self._lead_bytes[rank] = max(0, self._lead_bytes[rank] - PRIORITY_RATIO * size)
+        self._sent_bytes[chosen.name] += size
+        # Limit how far a type can fall behind, or one that was idle would shut out the others while it caught up.
+        floor = self._sent_bytes[chosen.name] - MAX_LEAD_BYTES - size
+        for other in ready:
+            self._sent_bytes[other.name] = max(self._sent_bytes[other.name], floor)
 
-    def slow_down(self, lane: TypeQueue, longest_s: float = MAX_PAUSE_S) -> None:
-        """The lane pauses, for longer each time. Refusals of what was in flight together count as one."""
-        now = self._services.clock.now
-        if self.paused_until.get(lane.name, now) <= now:
-            pause_s = min(2.0 ** min(self.refusals[lane.name], 16), longest_s)
-            self.paused_until[lane.name] = now + pause_s * self._services.host.random.uniform(1, 1.25)
-            self.refusals[lane.name] += 1
+    def throttle(self, type_queue: TypeQueue, longest_s: float = MAX_PAUSE_S) -> None:
+        """Pauses a type, for twice as long each time. A call during a pause does nothing."""
+        name, now = type_queue.name, self._services.clock.now
+        if self.paused_until.get(name, now) <= now:
+            pause_s = min(2.0 ** min(self.pauses[name], 16), longest_s)
+            self.paused_until[name] = now + pause_s * self._services.host.random.uniform(1, 1.25)
+            self.pauses[name] += 1
 
-    def accepted(self, lane: TypeQueue) -> None:
-        if lane.name in self.refusals and self.paused_until[lane.name] <= self._services.clock.now:
-            self.refusals[lane.name] = 0
-            if not lane.again:
-                del self.refusals[lane.name], self.paused_until[lane.name]
+    def relax(self, type_queue: TypeQueue) -> None:
+        """Resets a type's backoff after a final answer from the cloud. Once it has no retries left, throttling ends."""
+        name = type_queue.name
+        if name in self.pauses and self.paused_until[name] <= self._services.clock.now:
+            self.pauses[name] = 0
+            if not type_queue.retries:
+                del self.pauses[name], self.paused_until[name]

@@ -1,12 +1,12 @@
-"""Moves messages from the spool to the wire as the window opens, and deals with how each one ends."""
+"""Sends messages from the spool while the window has room, and acts on the cloud's response to each."""
 
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.records import RefusedRecord
-from wakepost_gateway.bridge.spool.refused import Refused
+from wakepost_gateway.bridge.spool.refused import RefusedStore
 from wakepost_gateway.bridge.spool.spool import Spool, TypeQueue, UplinkMessage
-from wakepost_gateway.bridge.uplink.builder import MessageBuilder, changed
+from wakepost_gateway.bridge.uplink.builder import MessageBuilder, copy_with
 from wakepost_gateway.bridge.uplink.in_flight import InFlight
-from wakepost_gateway.bridge.uplink.poison_detector import BAN_S, CONTROL_BYTES, PoisonDetector
+from wakepost_gateway.bridge.uplink.poison_detector import BLOCK_S, MAX_PROBE_BYTES, PoisonDetector
 from wakepost_gateway.bridge.uplink.scheduler import Scheduler
 from wakepost_gateway.client.connection import ClientConnection, explain
 from wakepost_gateway.client.rate_limiter import RateLimiter
@@ -17,267 +17,299 @@ from wakepost_gateway.delivery.log import message_record
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER
+from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services
 
-MESSAGES_A_TURN = 2000
-PASSING_BYTES = 256_000  # Of memory, for each type that does not spool.
-URGENT_BYTES = 1000  # What first priority may have in flight beyond a full window.
+MESSAGES_PER_SLICE = 2000
+MAX_UNSPOOLED_BYTES = 256_000  # In memory, for each type with `spool = false`.
+URGENT_EXTRA_BYTES = 1000  # First priority may have this much in flight even when the window is full.
 NEXT_TURN_S = 0.001
-ASK_MONTH_EVERY_S = 600
-UNHEARD_PAUSE_S = 3600  # At most. Each try costs a whole pack.
+BUDGET_RECHECK_S = 600  # While the budget is spent, how often to check for a new month.
+MAX_NO_SUBSCRIBER_PAUSE_S = 3600  # Long, since each retry costs a whole pack.
 
-# Refusals that say "not now", and those that may: these are given a few tries.
-BUSY = (
+# A message that is refused with one of these is retried for as long as it takes.
+TEMPORARY_ERRORS = (
     reasons.SERVER_UNAVAILABLE,
     reasons.SERVER_BUSY,
     reasons.PACKET_IDENTIFIER_IN_USE,
     reasons.MESSAGE_RATE_TOO_HIGH,
     reasons.QUOTA_EXCEEDED,
 )
-VAGUE = (reasons.UNSPECIFIED_ERROR, reasons.IMPLEMENTATION_SPECIFIC_ERROR)
-VAGUE_TRIES = 4
+# These may or may not be temporary, so they get a few retries.
+UNSPECIFIC_ERRORS = (reasons.UNSPECIFIED_ERROR, reasons.IMPLEMENTATION_SPECIFIC_ERROR)
+MAX_UNSPECIFIC_RETRIES = 4
 
 
 class Sender:
     def __init__(
-        self, services: Services, settings: BridgeSettings, types: TypeTable, meter: Meter, refused: Refused
+        self,
+        services: Services,
+        settings: BridgeSettings,
+        types: TypeTable,
+        meter: Meter,
+        refused: RefusedStore,
     ) -> None:
         self._services = services
         self._meter = meter
         self._refused = refused
         self._scheduler = Scheduler(services)
-        self.wire = InFlight(services, meter, RateLimiter(services.clock, settings.limits), self._settled)
-        self.spool = Spool(
-            services, types, int(settings.spool_size), meter, lambda: self.wire.queue.size + refused.size
+        self.in_flight = InFlight(
+            services, meter, RateLimiter(services.clock, settings.limits), self._on_settled
         )
-        for parcel in self.wire.builder.values():
-            self.spool.lane(parcel.metadata.type)
-        self.builder = MessageBuilder(services, settings, types, meter)
+        self.spool = Spool(
+            services, types, int(settings.spool_size), meter, lambda: self.in_flight.queue.size + refused.size
+        )
+        for outgoing in self.in_flight.messages.values():
+            self.spool.type_queue(outgoing.metadata.type)  # Its type may have been removed from the settings.
+        self.builder = MessageBuilder(services, settings, types, meter, self.in_flight.aliases)
         self.poison_detector = PoisonDetector(services, types.site)
-        self.connection: ClientConnection | None = None  # Once the session on it is settled.
-        self._urgent: dict[int, int] = {}  # Sizes by position, of those of first priority in flight.
-        self._right_of_way: UplinkMessage | None = None  # An alarm at QoS 2, for which all else stops.
-        self._may_yield = True  # Not twice with nothing else between, or alarms could starve the rest.
-        self._timer = services.timers.new(self._pump)
+        self._connection: ClientConnection | None = None  # Set once the session is ready.
+        self._urgent_sizes: dict[int, int] = {}  # Of the first-priority messages in flight, by position.
+        # An urgent QoS 2 message. Lower priorities pause until its PUBREC, so that its PUBREL is not queued behind
+        # them. They must send something between two such pauses, or a stream of alarms could starve them.
+        self._paused_for: UplinkMessage | None = None
+        self._may_pause = True
+        self._job = SlicedJob(services.timers, services.clock, self._send_slice, NEXT_TURN_S)
 
     @property
-    def sent_nothing(self) -> bool:
-        """Whether there is a connection, and no message on it awaits an answer."""
-        return self.connection is not None and (self.poison_detector.in_control or not self.wire.builder)
+    def connected_and_idle(self) -> bool:
+        """Whether there is a connection, and no message sent on it awaits a response."""
+        return self._connection is not None and (self.poison_detector.probing or not self.in_flight.messages)
 
-    def wake(self) -> None:
-        """Sends what it can at the end of this turn, when all that the turn brought can be put in order."""
-        if self.connection is not None:
-            self._timer.set(self._services.clock.now)
+    def send_soon(self) -> None:
+        """Sends at the end of this turn, so that all the messages that arrive in it go in order of priority."""
+        if self._connection is not None:
+            self._job.run_soon()
 
-    def can_pass(self, lane: TypeQueue) -> bool:
-        """Whether a message that is not spooled has a prospect of going."""
-        held = lane.rank > 0 and self._meter.spent
-        return self.connection is not None and not held and lane.passing.size < PASSING_BYTES
+    def accepts_unspooled(self, type_queue: TypeQueue) -> bool:
+        """Whether a message of a type with `spool = false` can be sent soon. If not, it is dropped."""
+        over_budget = not type_queue.urgent and self._meter.budget_spent
+        has_room = type_queue.unspooled.size < MAX_UNSPOOLED_BYTES
+        return self._connection is not None and not over_budget and has_room
 
     def attach(self, connection: ClientConnection, session_kept: bool) -> None:
+        """Starts on a new connection, first withdrawing what has expired or needs features that it lacks."""
         if not session_kept:
-            self.wire.start_over()
-        for parcel in list(self.wire.builder.values()):
-            delivery = parcel.delivery
+            self.in_flight.on_session_lost()
+        for outgoing in list(self.in_flight.messages.values()):
+            delivery = outgoing.delivery
             if delivery.released:
                 continue
             if delivery.message.expires_at < self._services.clock.now:
-                self._withdraw(parcel, session_kept)
-                self._meter.tally(parcel.metadata.type).expired += 1
+                self._withdraw(outgoing, release_id=session_kept)
+                self._meter.counters(outgoing.metadata.type).expired += 1
             elif delivery.qos > connection.maximum_qos or delivery.retain > connection.retain_available:
-                self._withdraw(parcel, False)
-                self.spool.put_back(parcel)
-        self.connection, self._urgent, self._right_of_way = connection, {}, None
-        self.wire.attach(connection)
-        self.poison_detector.opened(connection)
-        self.wake()
+                self._withdraw(outgoing, release_id=False)
+                self.spool.add_retry(outgoing)
+        self._connection, self._urgent_sizes, self._paused_for = connection, {}, None
+        self.in_flight.attach(connection)
+        self.poison_detector.on_open(connection)
+        self.send_soon()
 
     def detach(self, failure: Failure | None) -> None:
-        connection, self.connection = self.connection, None
+        connection, self._connection = self._connection, None
         if connection is None:
             return
-        self._timer.cancel()
-        self.spool.drop_passing()
-        sent = self.wire.detach()
+        self.spool.drop_unspooled()
+        sent = self.in_flight.detach()
         if failure is None or self._services.journal.failure:
-            failure = Failure("busy", "")  # It was no message's doing.
-        if verdict := self.poison_detector.closed(connection, failure, [parcel.delivery for parcel in sent]):
-            self._condemn(connection, sent[0], verdict)
+            failure = Failure("busy", "")  # We closed it ourselves, and "busy" counts against no message.
+        if cause := self.poison_detector.on_close(connection, failure, [each.delivery for each in sent]):
+            self._quarantine(connection, sent[0], cause)
 
-    def _pump(self) -> None:
-        connection, wire, now = self.connection, self.wire, self._services.clock.now
-        if connection is None or self.poison_detector.in_control:
-            return
-        self._meter.turn_month()
-        saved = wire.aliases.saved
+    def _send_slice(self) -> bool:
+        """Sends up to `MESSAGES_PER_SLICE`, and returns whether it reached that limit."""
+        connection, in_flight, now = self._connection, self.in_flight, self._services.clock.now
+        if connection is None or self.poison_detector.probing:
+            return False
+        self._meter.update_month()
+        saved_before, reached_limit = in_flight.aliases.saved_bytes, False
         connection.channel.receive_maximum = min(
-            connection.receive_maximum, self.poison_detector.most_in_flight
+            connection.receive_maximum, self.poison_detector.max_in_flight
         )
-        wire.resend(connection)
-        ready = self._ready(connection)
-        for _ in range(MESSAGES_A_TURN):
-            if not ready or not wire.outbound.idle:
+        in_flight.resend(connection)
+        ready = self._ready_queues(connection)
+        for _ in range(MESSAGES_PER_SLICE):
+            if not ready or not in_flight.outbound.idle:
                 break
-            if wire.rate_limiter.next_at > now + NEXT_TURN_S:
-                self._wake_at(wire.rate_limiter.next_at)
+            if in_flight.rate_limiter.next_at > now + NEXT_TURN_S:
+                self._job.run_by(in_flight.rate_limiter.next_at)
                 break
-            lane = self._scheduler.choose(ready)
-            if not self._has_room(connection, lane):
+            chosen = self._scheduler.choose(ready)
+            if not self._has_room(connection, chosen):
                 break
-            self._scheduler.served(lane, self._send_next(connection, lane), ready)
-            self._meter.bill(connection.take_byte_count())
-            if lane.packing or self._scheduler.refusals or self._meter.spent or not lane.backlog():
-                ready = self._ready(connection)
+            self._scheduler.on_sent(chosen, self._send_next(connection, chosen), ready)
+            self._meter.add_bytes(connection.take_byte_count())
+            # Only in these cases can sending have changed which queues are ready.
+            if (
+                chosen.packed
+                or self._scheduler.pauses
+                or self._meter.budget_spent
+                or not chosen.next_backlog()
+            ):
+                ready = self._ready_queues(connection)
         else:
-            self._wake_at(now + NEXT_TURN_S)
-        self._meter.record.saved_by_aliases += wire.aliases.saved - saved
-        self._meter.bill(connection.take_byte_count())
+            reached_limit = True
+        self._meter.record.saved_by_aliases += in_flight.aliases.saved_bytes - saved_before
+        self._meter.add_bytes(connection.take_byte_count())
         connection.update_timer()
+        return reached_limit
 
-    def _ready(self, connection: ClientConnection) -> list[TypeQueue]:
-        """The lanes that have something to send now. For the others it sets the timer."""
+    def _ready_queues(self, connection: ClientConnection) -> list[TypeQueue]:
+        """Returns the queues that have something to send now, and schedules a run for those that will later."""
         now, ready = self._services.clock.now, []
-        for lane in self.spool.lanes.values():
-            backlog = lane.backlog()
-            if backlog is None and not lane.again:
-                continue
-            due_at = 0 if lane.again or backlog is None else self.builder.due_at(lane, backlog, connection)
-            if lane.rank and self._meter.spent:
-                due_at = now + ASK_MONTH_EVERY_S
-            elif lane.name in self._scheduler.refusals:  # One at a time, until it has caught up.
-                alone = all(parcel.metadata.type != lane.name for parcel in self.wire.builder.values())
-                due_at = max(due_at, self._scheduler.paused_until[lane.name]) if alone else NEVER
-            if due_at <= now + NEXT_TURN_S:
-                ready.append(lane)
+        for type_queue in self.spool.type_queues.values():
+            name, backlog = type_queue.name, type_queue.next_backlog()
+            if type_queue.retries:
+                due_at = 0.0
+            elif backlog is not None:
+                due_at = self.builder.due_at(type_queue, backlog, connection)
             else:
-                self._wake_at(due_at)
+                continue
+            if not type_queue.urgent and self._meter.budget_spent:
+                due_at = now + BUDGET_RECHECK_S
+            elif name in self._scheduler.pauses:  # A throttled type has one message in flight at a time.
+                busy = any(each.metadata.type == name for each in self.in_flight.messages.values())
+                due_at = NEVER if busy else max(due_at, self._scheduler.paused_until[name])
+            if due_at <= now + NEXT_TURN_S:
+                ready.append(type_queue)
+            else:
+                self._job.run_by(due_at)
         return ready
 
-    def _has_room(self, connection: ClientConnection, lane: TypeQueue) -> bool:
+    def _has_room(self, connection: ClientConnection, type_queue: TypeQueue) -> bool:
         window = connection.window
-        if lane.rank == 0:
+        if type_queue.urgent:
             return window.used_bytes < window.limit_bytes or (
-                lane.qos > 0 and sum(self._urgent.values()) < URGENT_BYTES
+                type_queue.qos > 0 and sum(self._urgent_sizes.values()) < URGENT_EXTRA_BYTES
             )
-        ahead = self._right_of_way
-        if ahead is not None and ahead.delivery.position in self._urgent and not ahead.delivery.released:
-            return False  # Its PUBREL should find the link empty.
-        return window.used_bytes * (2 if lane.packing else 1) < window.limit_bytes
+        urgent = self._paused_for
+        if (
+            urgent is not None
+            and urgent.delivery.position in self._urgent_sizes
+            and not urgent.delivery.released
+        ):
+            return False
+        # A pack waits until half the window is free, since small packs compress badly.
+        return window.used_bytes * (2 if type_queue.packed else 1) < window.limit_bytes
 
-    def _send_next(self, connection: ClientConnection, lane: TypeQueue) -> int:
-        """Returns the bytes that it sent, if any."""
-        parcel = self._take(connection, lane)
-        if parcel is None:
+    def _send_next(self, connection: ClientConnection, type_queue: TypeQueue) -> int:
+        """Returns the bytes sent, which are 0 if the next message was skipped or set aside."""
+        outgoing = self._take_next(connection, type_queue)
+        if outgoing is None:
             return 0
-        topic = parcel.delivery.message.topic
-        if fault := self.builder.topic_fault(topic):
-            self._set_aside(parcel, reasons.TOPIC_NAME_INVALID, fault)
+        topic = outgoing.delivery.message.topic
+        if error := self.builder.topic_error(topic):
+            self._set_aside(outgoing, reasons.TOPIC_NAME_INVALID, error)
             return 0
-        if verdict := self.poison_detector.ban_on(topic):
-            self._set_aside(parcel, verdict.reason, verdict.text)
+        if cause := self.poison_detector.blocked(topic):
+            self._set_aside(outgoing, cause.reason, cause.text)
             return 0
-        position = self.wire.queue.tail
-        size = self.wire.send(connection, parcel)
-        if lane.rank:
-            self._may_yield = True
-        elif position in self.wire.builder:
-            self._urgent[position] = size
-            if self._may_yield and self.wire.builder[position].delivery.qos == 2:
-                self._right_of_way, self._may_yield = self.wire.builder[position], False
+        position = self.in_flight.queue.tail
+        size = self.in_flight.send(connection, outgoing)
+        if not type_queue.urgent:
+            self._may_pause = True
+        elif (sent := self.in_flight.messages.get(position)) is not None:
+            self._urgent_sizes[position] = size
+            if self._may_pause and sent.delivery.qos == 2:
+                self._paused_for, self._may_pause = sent, False
         return size
 
-    def _take(self, connection: ClientConnection, lane: TypeQueue) -> UplinkMessage | None:
-        if lane.again:
-            parcel = self.spool.take_again(lane)
-            if parcel.metadata.latest and not lane.latest.is_current(
-                parcel.local_topic, parcel.delivery.message.payload
+    def _take_next(self, connection: ClientConnection, type_queue: TypeQueue) -> UplinkMessage | None:
+        self.in_flight.aliases.topic_repeats = False
+        if type_queue.retries:
+            outgoing = self.spool.take_retry(type_queue)
+            payload = outgoing.delivery.message.payload
+            if outgoing.metadata.latest_only and not type_queue.latest.is_current(
+                outgoing.local_topic, payload
             ):
-                self._meter.tally(lane.name).superseded += 1
+                self._meter.counters(type_queue.name).superseded += 1
                 return None
-            return parcel
-        backlog = lane.backlog()
+            return outgoing
+        backlog = type_queue.next_backlog()
         assert backlog is not None
-        taken = self.builder.take(lane, backlog, connection, self.wire.queue.tail)
-        self.wire.aliases.coming = self.builder.coming
-        return taken
+        return self.builder.take(type_queue, backlog, connection, self.in_flight.queue.tail)
 
-    def _wake_at(self, at: float) -> None:
-        self._timer.set(min(at, self._timer.due_at))
-
-    def _settled(self, parcel: UplinkMessage, reason: int, detail: str) -> None:
-        delivery, metadata = parcel
-        lane = self.spool.lane(metadata.type)
-        self._urgent.pop(delivery.position, None)
-        if delivery.sent_on and self.connection is not None:
-            self.poison_detector.acknowledged(delivery)
-            self.connection.made_progress = True
+    def _on_settled(self, outgoing: UplinkMessage, reason: int, detail: str) -> None:
+        """A delivery has ended. By the reason code, the message is counted, retried, split or set aside."""
+        delivery, metadata = outgoing
+        type_queue = self.spool.type_queue(metadata.type)
+        self._urgent_sizes.pop(delivery.position, None)
+        if delivery.sent_on and self._connection is not None:
+            self.poison_detector.on_acknowledged(delivery)
+            self._connection.made_progress = True
         else:
-            self.poison_detector.withdrawn(delivery)
-        if reason in BUSY or (reason in VAGUE and self._scheduler.refusals[lane.name] < VAGUE_TRIES):
-            self._scheduler.slow_down(lane)
-            self.spool.put_back(parcel)
+            self.poison_detector.on_withdrawn(delivery)
+        if reason in TEMPORARY_ERRORS or (
+            reason in UNSPECIFIC_ERRORS and self._scheduler.pauses[metadata.type] < MAX_UNSPECIFIC_RETRIES
+        ):
+            self._scheduler.throttle(type_queue)
+            self.spool.add_retry(outgoing)
             return
-        if metadata.packed and reason == reasons.NO_MATCHING_SUBSCRIBERS:
-            self._keep_unheard(lane, parcel)
+        if metadata.pack_count and reason == reasons.NO_MATCHING_SUBSCRIBERS:
+            self._retry_unsubscribed_pack(type_queue, outgoing)
             return
-        self._scheduler.accepted(lane)
+        self._scheduler.relax(type_queue)
         if reason < reasons.FAILURE:
-            self._meter.tally(lane.name).delivered += metadata.packed or 1
-            if metadata.latest:
-                lane.latest.delivered(parcel.local_topic, delivery.message.payload)
+            self._meter.counters(metadata.type).delivered += metadata.pack_count or 1
+            if metadata.latest_only:
+                type_queue.latest.mark_delivered(outgoing.local_topic, delivery.message.payload)
         elif reason == EXPIRED:
-            self._meter.tally(lane.name).expired += 1
-        elif reason == reasons.PACKET_TOO_LARGE and metadata.packed > 1:
-            self._halve(parcel)
+            self._meter.counters(metadata.type).expired += 1
+        elif reason == reasons.PACKET_TOO_LARGE and metadata.pack_count > 1:
+            self._retry_in_halves(outgoing)
         else:
-            self._set_aside(parcel, reason, f"the cloud refuses it: {explain(reason, detail)}")
+            self._set_aside(outgoing, reason, f"the cloud refuses it: {explain(reason, detail)}")
 
-    def _condemn(self, connection: ClientConnection, culprit: UplinkMessage, verdict: Failure) -> None:
+    def _quarantine(self, connection: ClientConnection, poison: UplinkMessage, cause: Failure) -> None:
+        """Sets a poison message aside. A large pack is split instead, since its size may be the cause."""
         connection.made_progress = True
-        self._withdraw(culprit, True)
-        if culprit.metadata.packed > 1 and culprit.delivery.message.size > CONTROL_BYTES:
-            self._halve(culprit)
+        self._withdraw(poison, release_id=True)
+        if poison.metadata.pack_count > 1 and poison.delivery.message.size > MAX_PROBE_BYTES:
+            self._retry_in_halves(poison)
         else:
-            self._set_aside(culprit, verdict.reason, verdict.text)
+            self._set_aside(poison, cause.reason, cause.text)
         if not connection.timed_out:
-            # The cloud read no further. More of this type may fail, and must not hold up the others.
-            self._scheduler.slow_down(self.spool.lane(culprit.metadata.type), BAN_S)
-            for parcel in list(self.wire.builder.values()):
-                if parcel.metadata.type == culprit.metadata.type and not parcel.delivery.released:
-                    self._withdraw(parcel, True)
-                    self.spool.put_back(parcel)
+            # The cloud closed without reading the later messages. Others of this type may be poison too, so they go
+            # back to the spool and are throttled, which lets the other types through.
+            self._scheduler.throttle(self.spool.type_queue(poison.metadata.type), BLOCK_S)
+            for outgoing in list(self.in_flight.messages.values()):
+                if outgoing.metadata.type == poison.metadata.type and not outgoing.delivery.released:
+                    self._withdraw(outgoing, release_id=True)
+                    self.spool.add_retry(outgoing)
 
-    def _keep_unheard(self, lane: TypeQueue, parcel: UplinkMessage) -> None:
-        """The cloud has thrown a pack away, and the consumers of its topics never knew. So it is not delivered."""
-        if not self._scheduler.refusals[lane.name]:
+    def _retry_unsubscribed_pack(self, type_queue: TypeQueue, pack: UplinkMessage) -> None:
+        """The cloud discarded a pack that had no subscriber, so the messages in it have reached nobody."""
+        if not self._scheduler.pauses[type_queue.name]:
             text = "nothing in the cloud subscribes to packs, so they wait here. Start `wakepost unpack`"
             self._services.events.emit("alert", text, "", reasons.NO_MATCHING_SUBSCRIBERS)
-        self._scheduler.slow_down(lane, UNHEARD_PAUSE_S)
-        self.spool.put_back(parcel)
+        self._scheduler.throttle(type_queue, MAX_NO_SUBSCRIBER_PAUSE_S)
+        self.spool.add_retry(pack)
 
-    def _withdraw(self, parcel: UplinkMessage, cloud_may_hold: bool) -> None:
-        self.wire.withdraw(parcel, cloud_may_hold)
-        self.poison_detector.withdrawn(parcel.delivery)
+    def _retry_in_halves(self, pack: UplinkMessage) -> None:
+        for half in reversed(
+            self.builder.split_pack(pack)
+        ):  # Of equal serials, the last one added goes first.
+            self.spool.add_retry(half)
 
-    def _halve(self, parcel: UplinkMessage) -> None:
-        for half in reversed(self.builder.halves(parcel)):
-            self.spool.put_back(half)
+    def _withdraw(self, outgoing: UplinkMessage, release_id: bool) -> None:
+        self.in_flight.withdraw(outgoing, release_id)
+        self.poison_detector.on_withdrawn(outgoing.delivery)
 
-    def _set_aside(self, parcel: UplinkMessage, reason: int, text: str) -> None:
-        delivery, metadata = parcel
-        message = changed(delivery.message, parcel.local_topic, delivery.message.properties)
-        message.qos, now = delivery.qos, self._services.clock.now
+    def _set_aside(self, outgoing: UplinkMessage, reason: int, text: str) -> None:
+        delivery, metadata = outgoing
+        message = copy_with(delivery.message, outgoing.local_topic, delivery.message.properties)
+        message.qos = delivery.qos
         self._refused.add(
             RefusedRecord(
-                metadata.type,
-                message_record(message),
-                metadata.packed,
-                metadata.latest,
-                False,
-                reason,
-                text,
-                now,
+                type=metadata.type,
+                message=message_record(message),
+                pack_count=metadata.pack_count,
+                latest_only=metadata.latest_only,
+                downward=False,
+                reason=reason,
+                text=text,
+                refused_at=self._services.clock.now,
             )
         )
-        self.spool.recount()
+        self.spool.invalidate_size()
