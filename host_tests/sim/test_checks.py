@@ -6,13 +6,17 @@ import pytest
 from click.testing import CliRunner
 
 from host_tests.support.programs.sim import run_scenario, write_scenario
+from wakepost_gateway.fleet.activity import ActivityTracker
+from wakepost_gateway.fleet.commands import CommandLog
+from wakepost_gateway.fleet.fleet import Fleet
+from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.store.journal import Batch
 from wakepost_tools.commands.sim import sim
 from wakepost_tools.sim.device.flash import Flash
 from wakepost_tools.sim.virtual.cloud import Cloud
 from wakepost_tools.sim.virtual.link import VirtualLink
-from wakepost_tools.sim.virtual.network import End
+from wakepost_tools.sim.virtual.network import Endpoint
 from wakepost_tools.sim.virtual.server import Disk
 
 SITE = """
@@ -41,7 +45,7 @@ def event(kind, at="1h", **keys):
 
 
 @pytest.fixture
-def planted(tmp_path, monkeypatch):
+def with_bug(tmp_path, monkeypatch):
     """Returns the violations of a run in which `bug(real, self, ...)` takes the place of a method."""
 
     def run(scenario, owner, method, bug, **options):
@@ -58,103 +62,127 @@ def never_syncs(write, disk, batch):
     return write(disk, Batch(batch.number, batch.changes, False))
 
 
-def test_a_disk_that_does_not_sync_loses_acknowledged_readings(planted):
-    found = planted(POWER_CUT_IN_AN_OUTAGE, Disk, "write", never_syncs)
+def test_a_disk_that_does_not_sync_loses_acknowledged_readings(with_bug):
+    found = with_bug(POWER_CUT_IN_AN_OUTAGE, Disk, "write", never_syncs)
     assert re.search(r"delivery: telemetry \d+ was acknowledged, and never arrived", found)
 
 
-def test_readings_that_had_reached_flash_are_not_excused_by_a_power_cut(planted):
+def test_readings_that_had_reached_flash_are_not_excused_by_a_power_cut(with_bug):
     def drops_appends(append, flash, name, data):
         append(flash, name, b"")
 
     scenario = f'{SITE}sample = "30s"' + event("gateway-crash", duration="1h")
-    found = planted(scenario + event("power-cut", at="110m", duration="1m"), Flash, "append", drops_appends)
+    found = with_bug(scenario + event("power-cut", at="110m", duration="1m"), Flash, "append", drops_appends)
     assert "was never acknowledged" in found
 
 
-def test_a_link_that_repeats_an_alarm_under_a_new_identifier_breaks_exactly_once(planted):
-    def repeats(write, end, data):
-        if end._up and data[0] == 0x34 and (at := data.find(b"/alarm") + 6) > 6:
+def test_a_link_that_repeats_an_alarm_under_a_new_identifier_breaks_exactly_once(with_bug):
+    def repeats(write, endpoint, data):
+        if endpoint._up and data[0] == 0x34 and (at := data.find(b"/alarm") + 6) > 6:
             length = data[1] + 2
             data += data[:at] + b"\x77" + data[at + 1 : length]
-        write(end, data)
+        write(endpoint, data)
 
     scenario = f"{SITE}thresholds.temperature.above = 30" + event("heat-wave", duration="1h", rise=30)
-    assert re.search(r"once: alarm \d+ arrived twice", planted(scenario, End, "write", repeats))
+    assert re.search(r"once: alarm \d+ arrived twice", with_bug(scenario, Endpoint, "write", repeats))
 
 
-def test_a_board_that_forgets_what_it_obeyed_runs_a_redelivered_command_twice(planted, monkeypatch):
-    def loses_the_first_pubrec(end, data, write=End.write):
-        end.mute |= b"\x50\x02\x00" in data and end._line.scheduler.now < 4000
-        write(end, data)
+def test_a_board_that_forgets_its_executed_commands_runs_a_redelivered_command_twice(with_bug, monkeypatch):
+    def loses_the_first_pubrec(endpoint, data, write=Endpoint.write):
+        endpoint.muted |= b"\x50\x02\x00" in data and endpoint._path.scheduler.now < 4000
+        write(endpoint, data)
 
     def forgets(write, flash, name, data):
         if name != "session" or name not in flash.files:
             write(flash, name, data)
 
-    monkeypatch.setattr(End, "write", loses_the_first_pubrec)
-    assert "ran twice" in planted(SITE + event("command", command="read"), Flash, "write", forgets)
+    monkeypatch.setattr(Endpoint, "write", loses_the_first_pubrec)
+    assert "ran twice" in with_bug(SITE + event("command", command="read"), Flash, "write", forgets)
 
 
-def test_a_hop_that_drops_the_expiry_lets_a_command_run_late(planted):
+def test_a_hop_that_drops_the_expiry_lets_a_command_run_late(with_bug):
     def drops_expiry(publish, cloud, device, message):
         message.expires_at = NEVER
         publish(cloud, device, message)
 
     scenario = SITE.replace("5m", "30m") + event("command", command="reboot", expiry="5s")
-    assert "after its expiry" in planted(scenario, Cloud, "_publish", drops_expiry)
+    assert "after its expiry" in with_bug(scenario, Cloud, "_publish", drops_expiry)
 
 
-def test_a_device_that_misreads_receive_maximum_is_caught_exceeding_it(planted):
+def test_a_device_that_misreads_receive_maximum_is_caught_exceeding_it(with_bug):
     def misreads(on_data, link, data):
         on_data(link, data.replace(b"\x21\x00\x02", b"\x21\x00\x64"))
 
-    found = planted(
+    found = with_bug(
         f'{SITE}sample = "1m"', VirtualLink, "_on_data", misreads, gateway="limits.receive_maximum = 2"
     )
     assert "protocol: 3 messages were in flight, over a Receive Maximum of 2" in found
 
 
-def test_a_device_that_leaves_without_its_will_is_never_seen_to_stop(planted):
+def test_a_device_that_discards_its_will_stays_online_after_it_stops(with_bug):
     def no_will(write, link, data, timeout_ms):
         return write(link, bytes(data).replace(b"\xe0\x01\x04", b"\xe0\x01\x00"), timeout_ms)
 
-    found = planted(SITE + event("failure", devices="probe-1"), VirtualLink, "write", no_will)
+    found = with_bug(SITE + event("failure", devices="probe-1"), VirtualLink, "write", no_will)
     assert "presence: the device has stopped, and the gateway has it online" in found
 
 
-def test_a_cloud_that_quietly_drops_retained_state_ends_up_untrue(planted):
-    def drops_state(forget, cloud, retained):
+def test_a_cloud_that_silently_drops_retained_state_fails_the_state_check(with_bug):
+    def drops_state(lose_session, cloud, retained):
         cloud.server.turn(cloud.server.core.broker.clear_retained, "acme/izmir/probe-1/state")
 
-    found = planted(
-        SITE + event("session-loss", retained=True).replace("True", "true"), Cloud, "forget", drops_state
+    found = with_bug(
+        SITE + event("session-loss", retained=True).replace("True", "true"),
+        Cloud,
+        "lose_session",
+        drops_state,
     )
     assert "state: the cloud's retained state is None" in found
 
 
-def test_a_board_that_does_not_reserve_its_numbers_repeats_one_after_a_power_cut(planted):
+def test_a_board_that_does_not_reserve_sequence_numbers_repeats_one_after_a_power_cut(with_bug):
     def forgets(write, flash, name, data):
         if not name.startswith("seq"):
             write(flash, name, data)
 
-    assert "seq: seq 1 was used after" in planted(
+    assert "seq: seq 1 was used after" in with_bug(
         SITE + event("power-cut", duration="1m"), Flash, "write", forgets
     )
 
 
-def test_a_reading_that_is_changed_on_its_way_is_not_intact(planted):
+def test_a_reading_that_is_changed_on_its_way_is_not_intact(with_bug):
     def garbles(consume, cloud, topic, payload, properties):
         consume(cloud, topic, payload.replace(b'"humidity":', b'"humidity":1'), properties)
 
-    assert "intact: telemetry 1 arrived as" in planted(SITE, Cloud, "_consume", garbles)
+    assert "intact: telemetry 1 arrived as" in with_bug(SITE, Cloud, "_consume", garbles)
 
 
-def test_an_exception_in_the_gateway_is_a_violation_with_its_traceback(planted):
+@pytest.mark.parametrize(
+    ("owner", "method", "result", "message"),
+    [
+        (Fleet, "names", {"probe-1"}, "the gateway's list of devices lacks or invents ['probe-2']"),
+        (ActivityTracker, "_on_telemetry", None, "the gateway shows the reading {}"),
+        (
+            Fleet,
+            "state",
+            State(),
+            "the gateway shows the alarms {}, and the device reported {'temperature': 'high'}",
+        ),
+        (CommandLog, "_on_answer", None, "command b'c0' was answered, and the gateway does not show that"),
+    ],
+)
+def test_a_fleet_view_that_differs_from_what_the_devices_did_is_caught(
+    with_bug, owner, method, result, message
+):
+    scenario = f"{SITE}thresholds.temperature.above = -30" + event("command", command="status")
+    assert f"fleet: {message}" in with_bug(scenario, owner, method, lambda *arguments: result)
+
+
+def test_an_exception_in_the_gateway_is_a_violation_with_its_traceback(with_bug):
     def raises(write, disk, batch):
         return write(disk, batch) if batch.number < 50 else 1 / 0
 
-    assert re.search(r"crash: Traceback.*ZeroDivisionError", planted(SITE, Disk, "write", raises), re.DOTALL)
+    assert re.search(r"crash: Traceback.*ZeroDivisionError", with_bug(SITE, Disk, "write", raises), re.DOTALL)
 
 
 def test_a_violation_exits_with_an_error_and_prints_the_seed_and_the_packets(tmp_path, monkeypatch):

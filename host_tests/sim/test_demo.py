@@ -13,7 +13,7 @@ from rich.console import Console
 from host_tests.support.programs.processes import WAKEPOST, wakepost
 from wakepost_gateway.config.urls import parse_url
 from wakepost_gateway.mqtt.packets import Message
-from wakepost_tools.sim.demo.story import Sensor, Story
+from wakepost_tools.sim.demo.state import DemoState, SensorView
 from wakepost_tools.sim.demo.views import screen
 
 
@@ -50,20 +50,20 @@ def test_it_serves_its_dashboard_and_stops_cleanly_on_ctrl_c_with_no_uvloop(tmp_
 
 def test_the_screen_fits_a_small_terminal_whatever_is_published():
     address = parse_url("mqtt://127.0.0.1")
-    story = Story("a", address, address, {f"tank-{number}": Sensor() for number in range(8)})
-    story.at_cloud(Message("a/tank-1/state", b'{"sensors":{"level":"%"}}'))
-    story.at_cloud(Message("a/tank-1/telemetry", b'{"seq":1,"level":61.25}'))
-    story.at_cloud(Message("a/tank-2/state", b'{"sensors":{"x":[1]}}'))
+    state = DemoState("a", address, address, {f"tank-{number}": SensorView() for number in range(8)})
+    state.on_cloud_message(Message("a/tank-1/state", b'{"sensors":{"level":"%"}}'))
+    state.on_cloud_message(Message("a/tank-1/telemetry", b'{"seq":1,"level":61.25}'))
+    state.on_cloud_message(Message("a/tank-2/state", b'{"sensors":{"x":[1]}}'))
     for payload in (
         b"\xff",
         b"[]",
         b'{"seq":"1"}',
         b'{"seq":1,"x":1.5,"y":"\\u001b[2J","z":1%s}' % (b"0" * 400),
     ):
-        story.at_cloud(Message("a/tank-2/telemetry", payload))
+        state.on_cloud_message(Message("a/tank-2/telemetry", payload))
 
     console = Console(width=80, height=24, color_system=None)
     with console.capture() as capture:
-        console.print(screen(story, 80, 24))
+        console.print(screen(state, 80, 24))
     assert re.search(r"tank-1 +level +61\.2 %", capture.get())
     assert len(capture.get().splitlines()) < 24 and "\x1b" not in capture.get()

@@ -1,4 +1,4 @@
-"""The simulator runs the firmware on CPython. That is only worth anything if a board would do the same."""
+"""The simulator runs the firmware on CPython by default, so it must behave there exactly as on MicroPython."""
 
 import pytest
 
@@ -15,7 +15,7 @@ def test_devices_send_the_same_bytes_on_real_micropython_through_harsh_faults(mo
     writes, write = [], VirtualLink.write
 
     def record(link, data, timeout_ms):
-        writes.append((link.board.name, link.board.world.now, bytes(data)))
+        writes.append((link.board.name, link.board.runtime.now, bytes(data)))
         return write(link, data, timeout_ms)
 
     def run(engine):

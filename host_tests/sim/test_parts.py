@@ -1,4 +1,4 @@
-"""The stand-ins for the network and the board, and the percentiles."""
+"""The simulated network and board, and the histogram."""
 
 from random import Random
 
@@ -11,7 +11,7 @@ from wakepost_tools.sim.device.power import PowerLost
 from wakepost_tools.sim.histogram import Histogram
 from wakepost_tools.sim.scenario.links import LinkChoice, link_profile
 from wakepost_tools.sim.scenario.plan import load_plan
-from wakepost_tools.sim.virtual.network import Line, Wire
+from wakepost_tools.sim.virtual.network import NetworkPath, TcpConnection
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.site import Site
 
@@ -20,27 +20,29 @@ class NoTap:
     up = down = staticmethod(lambda data: None)
 
 
-def wire(seed=0, **link):
+def open_connection(seed=0, **link):
     scheduler, arrived = Scheduler(), []
-    line = Line(scheduler, link_profile(LinkChoice(profile="nb-iot", **link)), False, Random(seed))
-    made = Wire(line, NoTap(), lambda how: None)
-    made.server.on_data = lambda data: arrived.append((scheduler.now, data))
-    return scheduler, made.client, arrived
+    path = NetworkPath(scheduler, link_profile(LinkChoice(profile="nb-iot", **link)), False, Random(seed))
+    connection = TcpConnection(path, NoTap(), lambda how: None)
+    connection.server.on_data = lambda data: arrived.append((scheduler.now, data))
+    return scheduler, connection.client, arrived
 
 
 @given(st.lists(st.integers(1, 5000), max_size=8), st.integers(), st.integers(0, 20_000))
-def test_a_lossy_link_delivers_in_order_and_up_to_the_very_byte_where_it_breaks(sizes, seed, allowance):
-    scheduler, client, arrived = wire(seed, loss_percent=30)
-    client.allowance = allowance
+def test_a_lossy_link_delivers_in_order_and_up_to_the_very_byte_where_it_breaks(
+    sizes, seed, bytes_until_break
+):
+    scheduler, client, arrived = open_connection(seed, loss_percent=30)
+    client.bytes_until_break = bytes_until_break
     writes = [Random(size).randbytes(size) for size in sizes]
     for data in writes:
         client.write(data)
     scheduler.run(1e9)
-    assert b"".join(data for _, data in arrived) == b"".join(writes)[:allowance]
+    assert b"".join(data for _, data in arrived) == b"".join(writes)[:bytes_until_break]
 
 
 def test_a_long_write_takes_the_delay_and_the_time_that_the_rate_allows():
-    scheduler, client, arrived = wire(loss_percent=0)
+    scheduler, client, arrived = open_connection(loss_percent=0)
     client.write(bytes(140_000))
     scheduler.run(1e9)
     assert arrived[-1][0] == pytest.approx(144_000 * 8 / 20_000 + 0.8, abs=0.2)
@@ -52,7 +54,7 @@ def board_of(**flags):
 
 def test_a_board_without_power_saves_nothing_even_in_a_finally_block():
     board = board_of()
-    board.supply.fuse = 2
+    board.supply.steps_until_cut = 2
     with pytest.raises(PowerLost):
         try:
             board.flash.write("kept", b"1")

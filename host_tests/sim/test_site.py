@@ -43,7 +43,7 @@ def test_a_two_day_outage_loses_nothing_and_shows_in_backlog_and_latency(tmp_pat
     assert results.latency_s["telemetry"].max == pytest.approx(2 * 86_400, rel=0.02)
 
 
-def test_an_outage_that_outlasts_the_run_is_healed_before_the_checks(tmp_path):
+def test_an_outage_that_outlasts_the_run_ends_before_the_checks(tmp_path):
     results = run_scenario(tmp_path, probes("2h") + '[[events]]\nkind = "outage"\nat = "1h"\nduration = "1y"')
     assert results.delivered == results.readings == 16
 
@@ -74,7 +74,7 @@ def test_readings_that_the_budget_holds_back_are_pending(tmp_path):
 
 
 @pytest.mark.parametrize(("setting", "cause"), [('expiry = "10m"', "expiry"), ("spool = false", "type")])
-def test_a_type_that_promises_less_is_held_to_less(tmp_path, setting, cause):
+def test_a_type_that_does_not_promise_delivery_may_lose_messages(tmp_path, setting, cause):
     scenario = (
         probes("6h", top=f"types.telemetry.{setting}")
         + '[[events]]\nkind = "outage"\nat = "1h"\nduration = "3h"'
@@ -119,7 +119,7 @@ def test_a_battery_that_runs_out_stops_its_device_when_the_estimate_says(tmp_pat
     assert results.readings == pytest.approx(96 * results.groups[0].battery_life_days, abs=2)
 
 
-def test_commands_and_config_from_the_cloud_reach_sleepers(tmp_path):
+def test_commands_and_config_from_the_cloud_reach_sleeping_devices(tmp_path):
     events = """
         outputs = ["valve"]
         [[events]]
@@ -172,7 +172,7 @@ def test_the_users_own_sensor_and_command_files_run(tmp_path):
     assert sent(tmp_path, scenario, "reply") == [{"command": "hello", "ok": True, "result": "hello you"}]
 
 
-def test_a_sensor_file_that_needs_a_chip_says_so_until_a_signal_stands_in(tmp_path):
+def test_a_sensor_file_that_needs_a_chip_says_so_until_a_signal_replaces_it(tmp_path):
     (tmp_path / "gas.py").write_text(
         'UNITS = {"co2": "ppm"}\nasync def read(board, options):\n    board.pins.i2c(8, 9)'
     )
@@ -191,10 +191,10 @@ def test_each_example_runs_clean(name):
 
 def test_a_session_that_the_cloud_loses_excuses_a_repeat_even_if_no_connack_says_so():
     site = Site(load_plan(devices=1), cycle.wake)
-    book = site.ledger.books["sensor-1"]
+    device_ledger = site.ledger.devices["sensor-1"]
     site.scheduler.run(5)
-    book.made("alarm", 1000)
-    book.arrived("alarm", b'{"seq":1000,"level":"ok"}')
-    site.cloud.forget(retained=False)
-    book.arrived("alarm", b'{"seq":1000,"level":"ok"}')
+    device_ledger.made("alarm", 1000)
+    device_ledger.arrived("alarm", b'{"seq":1000,"level":"ok"}')
+    site.cloud.lose_session(retained=False)
+    device_ledger.arrived("alarm", b'{"seq":1000,"level":"ok"}')
     assert (site.ledger.repeated["alarm"], site.ledger.violations) == (1, [])

@@ -15,7 +15,7 @@ EXPECTED_ERRORS = re.compile(
 )
 
 
-def survives(seed):
+def run_and_check(seed):
     site = SITES[seed % len(SITES)]
     results = simulate(load_plan(str(site), seed=seed, faults="harsh")).results
     replay = f"wakepost sim {site} --faults harsh --seed {seed}"
@@ -27,8 +27,8 @@ def survives(seed):
     return results
 
 
-def test_a_few_harsh_seeds_meet_every_kind_of_fault_and_break_no_promise():
-    faults = {fault for seed in range(10) for fault in survives(seed).faults_injected}
+def test_a_few_harsh_seeds_cover_every_kind_of_fault_and_pass_all_checks():
+    faults = {fault for seed in range(10) for fault in run_and_check(seed).faults_injected}
     assert faults >= {
         "link cut",
         "link silent",
@@ -49,4 +49,4 @@ def test_a_few_harsh_seeds_meet_every_kind_of_fault_and_break_no_promise():
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", range(1000))
 def test_soak(seed):
-    survives(seed)
+    run_and_check(seed)

@@ -14,10 +14,10 @@ def demo(duration: float | None) -> None:
     There is nothing to set up.
     """
     from wakepost_tools.sim.demo.run import run_demo
-    from wakepost_tools.sim.live.stopping import run_stoppable
+    from wakepost_tools.sim.live.interrupt import run_interruptible
     from wakepost_tools.sim.scenario.schema import MAX_RUN_S
 
     if duration is not None and not 1 <= duration <= MAX_RUN_S:
         raise click.BadParameter("it must be from 1s to 20 years.", param_hint="--duration")
-    if not run_stoppable(run_demo(duration)):
+    if not run_interruptible(run_demo(duration)):
         raise click.exceptions.Exit(1)

@@ -77,8 +77,8 @@ def sim(
         return
     target = None if url is None else Target(url, **login)
     if target is None:
-        if stray := [name for name, value in login.items() if value and name != "password"]:
-            raise click.UsageError(f"--{stray[0]} needs --url.")
+        if live_only := [name for name, value in login.items() if value and name != "password"]:
+            raise click.UsageError(f"--{live_only[0]} needs --url.")
     else:
         if report:
             raise click.UsageError("--report charts a run in virtual time, so it cannot go with --url.")

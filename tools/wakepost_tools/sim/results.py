@@ -1,4 +1,4 @@
-"""What a run found. `--json` prints these as they are."""
+"""The results of a run. `--json` prints these structs, so their field names are public."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from wakepost_tools.sim.histogram import Histogram
-from wakepost_tools.sim.observe.ledger import Book, Entry, Ledger, Violation
+from wakepost_tools.sim.observe.ledger import DeviceLedger, Entry, Ledger, Violation
 
 MAX_ERRORS = 20
 
 
-class Spread(Struct):
+class Percentiles(Struct):
     count: int
     p50: float
     p90: float
@@ -20,7 +20,7 @@ class Spread(Struct):
 
 
 class Delivery(Struct):
-    """Of one type. Each that was made is delivered, pending, lost or cut by power."""
+    """Counts for one message type. Each message that was made is delivered, pending, lost or cut by power."""
 
     made: int
     delivered: int
@@ -32,7 +32,7 @@ class Delivery(Struct):
 
 
 class GroupResult(Struct):
-    """For the mean device. All but the first five are estimates."""
+    """One group of devices. The fields from `bytes_a_month` on are estimates for its average device."""
 
     name: str
     devices: int
@@ -53,7 +53,7 @@ class GroupResult(Struct):
 class UplinkResult(Struct):
     link: str
     mqtt_bytes: int
-    bytes: int  # With TCP/IP and TLS, as are the next two.
+    bytes: int  # This and the next two include TCP/IP and TLS.
     bytes_a_month: int
     bytes_a_reading: float | None
     connections: int
@@ -67,7 +67,7 @@ class Commands(Struct):
     answered: int
 
 
-class Finding(Struct):
+class ViolationResult(Struct):
     check: str
     device: str
     at_s: float
@@ -75,7 +75,9 @@ class Finding(Struct):
 
 
 class Results(Struct, omit_defaults=True):
-    """The first six count telemetry. Those that may be absent need a simulated gateway and cloud."""
+    """The first six fields count telemetry. The optional ones are absent in live mode, which has no simulated
+    cloud.
+    """
 
     readings: int
     delivered: int
@@ -89,44 +91,46 @@ class Results(Struct, omit_defaults=True):
     duration_s: float
     wakes: int
     messages: dict[str, Delivery]
-    latency_s: dict[str, Spread]
+    latency_s: dict[str, Percentiles]
     faults_injected: dict[str, int]
     device_errors: dict[str, int]
-    violations: list[Finding]
-    timestamp_error_s: Spread | None = None
+    violations: list[ViolationResult]
+    timestamp_error_s: Percentiles | None = None
     offline_notices: int | None = None
     commands: Commands | None = None
     groups: list[GroupResult] | None = None
     uplink: UplinkResult | None = None
 
 
-Fate = Callable[[Book, Entry], str]  # "pending", "power", or what it was lost to.
+# Returns "pending", "power", or the cause of the loss.
+Classifier = Callable[[DeviceLedger, Entry], str]
 
 
 def rounded(value: float, digits: int = 3) -> float:
+    """Rounds to that many significant digits."""
     return float(f"{value:.{digits}g}")
 
 
-def spread(histogram: Histogram) -> Spread:
-    figures = [*map(histogram.percentile, (50, 90, 99)), histogram.largest]
-    return Spread(histogram.count, *(round(rounded(figure), 3) for figure in figures))
+def percentiles(histogram: Histogram) -> Percentiles:
+    figures = [*map(histogram.percentile, (50, 90, 99)), histogram.maximum]
+    return Percentiles(histogram.count, *(round(rounded(figure), 3) for figure in figures))
 
 
-def finding(violation: Violation) -> Finding:
-    return Finding(violation.check, violation.device, round(violation.at, 3), violation.text)
+def _violation_result(violation: Violation) -> ViolationResult:
+    return ViolationResult(violation.check, violation.device, round(violation.at, 3), violation.text)
 
 
-def close_ledger(
-    ledger: Ledger, fate: Fate, seed: int, faults: str, duration_s: float, wakes: int
+def count_results(
+    ledger: Ledger, outcome_of: Classifier, seed: int, faults: str, duration_s: float, wakes: int
 ) -> Results:
-    """`fate` says what became of each message that has not arrived."""
-    fates: dict[str, Counter[str]] = {kind: Counter() for kind in ("telemetry", *sorted(ledger.made))}
-    for book in ledger.books.values():
-        for entry in book.open.values():
+    """Totals the ledger. `outcome_of` classifies each message that has not arrived."""
+    outcomes: dict[str, Counter[str]] = {kind: Counter() for kind in ("telemetry", *sorted(ledger.made))}
+    for device_ledger in ledger.devices.values():
+        for entry in device_ledger.undelivered.values():
             if entry.at < ledger.ends_at:
-                fates[entry.kind][fate(book, entry)] += 1
+                outcomes[entry.kind][outcome_of(device_ledger, entry)] += 1
     messages = {}
-    for kind, lost_to in fates.items():
+    for kind, lost_to in outcomes.items():
         pending, cut = lost_to.pop("pending", 0), lost_to.pop("power", 0)
         messages[kind] = Delivery(
             ledger.made[kind],
@@ -147,12 +151,12 @@ def close_ledger(
         duplicates=telemetry.duplicates,
         seed=seed,
         faults=faults,
-        devices=len(ledger.books),
+        devices=len(ledger.devices),
         duration_s=float(duration_s),
         wakes=wakes,
         messages=messages,
-        latency_s={kind: spread(ledger.latency[kind]) for kind in sorted(ledger.latency)},
+        latency_s={kind: percentiles(ledger.latency[kind]) for kind in sorted(ledger.latency)},
         faults_injected=dict(sorted(ledger.faults.items())),
         device_errors=dict(ledger.errors.most_common(MAX_ERRORS)),
-        violations=[finding(violation) for violation in ledger.violations],
+        violations=[_violation_result(violation) for violation in ledger.violations],
     )

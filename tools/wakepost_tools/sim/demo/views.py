@@ -1,4 +1,4 @@
-"""The demo on a terminal, as one screen that keeps up to date, and in a pipe, as a line for each thing that happens."""
+"""Shows the demo: as a live screen on a terminal, and as one line for each event in a pipe."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from wakepost_gateway.process.logs import printable
-from wakepost_tools.sim.demo.story import IN_PASSING, Line, Sensor, Story
+from wakepost_tools.sim.demo.state import MAX_NORMAL_WAITING, DemoState, LogLine, SensorView
 
-WIDEST = 96
-FIXED_ROWS = 13  # Of the screen, beside the devices and the log.
+MAX_WIDTH = 96
+FIXED_ROWS = 13  # The rows of the screen that show neither a device nor the log.
 STATUS_EVERY_S = 2
 STALE_S = 3.5
 BARS = "▁▂▃▄▅▆▇█"
@@ -27,48 +27,48 @@ UPLINKS = {
 
 
 @contextmanager
-def showing(story: Story) -> Iterator[Callable[[], None]]:
-    """Yields what brings the view up to date."""
+def open_view(state: DemoState) -> Iterator[Callable[[], None]]:
+    """Yields a function that redraws the view."""
     console = Console(highlight=False)
     if console.is_interactive and console.encoding.startswith("utf"):
         with Live(console=console, auto_refresh=False) as live:
-            yield lambda: live.update(screen(story, console.width, console.height), refresh=True)
+            yield lambda: live.update(screen(state, console.width, console.height), refresh=True)
     else:
-        yield Log(story).update
+        yield PlainView(state).update
 
 
-class Log:
-    def __init__(self, story: Story) -> None:
-        self._story = story
-        self._told = 0
+class PlainView:
+    def __init__(self, state: DemoState) -> None:
+        self._state = state
+        self._lines_printed = 0
         self._status_at = STATUS_EVERY_S
-        print(f"Wakepost demo: {len(story.sensors)} sensors, a gateway and a cloud. Ctrl-C stops it.")
-        print(f"Dashboard  {story.dashboard}")
-        print(f"Broker     {story.broker}  (topics {story.site}/#)\n", flush=True)
+        print(f"Wakepost demo: {len(state.sensors)} sensors, a gateway and a cloud. Ctrl-C stops it.")
+        print(f"Dashboard  {state.dashboard}")
+        print(f"Broker     {state.broker}  (topics {state.site}/#)\n", flush=True)
 
     def update(self) -> None:
-        story = self._story
-        for line in list(story.lines)[max(0, len(story.lines) - (story.told - self._told)) :]:
-            print(f"{_clock(line.at)}  {printable(line.text)}", flush=True)
-        self._told = story.told
-        if story.now >= self._status_at:
-            self._status_at = int(story.now) + STATUS_EVERY_S
+        state = self._state
+        for line in list(state.lines)[max(0, len(state.lines) - (state.line_count - self._lines_printed)) :]:
+            print(f"{_format_time(line.at)}  {printable(line.text)}", flush=True)
+        self._lines_printed = state.line_count
+        if state.now >= self._status_at:
+            self._status_at = int(state.now) + STATUS_EVERY_S
             print(
-                f"{_clock(story.now)}    taken {story.taken:<4} backlog {story.waiting:<4} "
-                f"at the cloud {story.delivered:<4} uplink {story.uplink}",
+                f"{_format_time(state.now)}    taken {state.taken:<4} backlog {state.waiting:<4} "
+                f"at the cloud {state.delivered:<4} uplink {state.uplink}",
                 flush=True,
             )
 
 
-def screen(story: Story, width: int, height: int) -> RenderableType:
-    width = min(width, WIDEST)
-    log_rows = min(8, max(2, height - FIXED_ROWS - len(story.sensors)))
-    lines = [_line(line) for line in list(story.lines)[-log_rows:]]
+def screen(state: DemoState, width: int, height: int) -> RenderableType:
+    width = min(width, MAX_WIDTH)
+    log_rows = min(8, max(2, height - FIXED_ROWS - len(state.sensors)))
+    lines = [_line(line) for line in list(state.lines)[-log_rows:]]
     addresses = Text.assemble(
         ("Dashboard ", "dim"),
-        (str(story.dashboard), f"bold cyan link {story.dashboard}"),
+        (str(state.dashboard), f"bold cyan link {state.dashboard}"),
         ("   Broker ", "dim"),
-        str(story.broker),
+        str(state.broker),
         no_wrap=True,
     )
     padding = [Text()] * (log_rows - len(lines))
@@ -76,62 +76,63 @@ def screen(story: Story, width: int, height: int) -> RenderableType:
     parts: list[RenderableType] = [
         addresses,
         blank,
-        _path(story),
+        _path(state),
         blank,
-        _backlog(story, width - 4),
+        _backlog(state, width - 4),
         blank,
-        _sensors(story),
+        _sensors(state),
         blank,
     ]
     title = Text("Wakepost demo", "bold default")
     panel = Panel(
         Group(*parts, *lines, *padding), box.ROUNDED, title=title, width=width, border_style="bright_black"
     )
-    return Group(panel, Text(f"  {_clock(story.now)}  Ctrl-C stops it ", "dim"))
+    return Group(panel, Text(f"  {_format_time(state.now)}  Ctrl-C stops it ", "dim"))
 
 
-def _path(story: Story) -> Table:
-    arrow, word, style = UPLINKS[story.uplink]
-    waiting = Text(f"{story.waiting:,} waiting", "bold yellow" if story.waiting > IN_PASSING else "")
+def _path(state: DemoState) -> Table:
+    arrow, word, style = UPLINKS[state.uplink]
+    waiting = Text(f"{state.waiting:,} waiting", "bold yellow" if state.waiting > MAX_NORMAL_WAITING else "")
     path = Table.grid(expand=True)
     for ratio in 3, 2, 3, 2, 3:
         path.add_column(justify="center", ratio=ratio, no_wrap=True)
     path.add_row(
-        Text(f"{len(story.sensors)} sensors", "bold"),
+        Text(f"{len(state.sensors)} sensors", "bold"),
         Text(UPLINKS["up"][0], "green"),
         Text("Gateway", "bold"),
         Text(arrow, style),
         Text("Cloud", "bold"),
     )
     path.add_row(
-        f"{story.taken:,} readings",
+        f"{state.taken:,} readings",
         Text("MQTT 5", "dim"),
         waiting,
         Text(word, style),
-        f"{story.delivered:,} arrived",
+        f"{state.delivered:,} arrived",
     )
     return path
 
 
-def _backlog(story: Story, width: int) -> Text:
+def _backlog(state: DemoState, width: int) -> Text:
     label = "backlog "
-    counts = list(story.backlog)[-max(1, width - len(label)) :]
+    counts = list(state.backlog)[-max(1, width - len(label)) :]
     top = max(20, *counts, 0)
     text = Text.assemble((label, "dim"), no_wrap=True)
     for count in counts:
         text.append(
-            BARS[round(count / top * (len(BARS) - 1))], "yellow" if count > IN_PASSING else "bright_black"
+            BARS[round(count / top * (len(BARS) - 1))],
+            "yellow" if count > MAX_NORMAL_WAITING else "bright_black",
         )
     return text
 
 
-def _sensors(story: Story) -> Table:
+def _sensors(state: DemoState) -> Table:
     table = Table(box=None, pad_edge=False, expand=True, header_style="dim")
     table.add_column("as the cloud sees it", no_wrap=True, width=20)
     table.add_column("", no_wrap=True, ratio=1)
     table.add_column("heard", justify="right", no_wrap=True, width=9)
-    for name, sensor in story.sensors.items():
-        age_s = None if sensor.heard_at is None else story.now - sensor.heard_at
+    for name, sensor in state.sensors.items():
+        age_s = None if sensor.last_received_at is None else state.now - sensor.last_received_at
         stale = age_s is None or age_s > STALE_S
         table.add_row(
             Text.assemble(("● ", "red" if sensor.alarm else "bright_black" if stale else "green"), name),
@@ -141,7 +142,7 @@ def _sensors(story: Story) -> Table:
     return table
 
 
-def _values(sensor: Sensor) -> str:
+def _values(sensor: SensorView) -> str:
     units = sensor.state.get("sensors")
     units = units if isinstance(units, dict) else {}
     values = sorted(sensor.values.items(), reverse=True)
@@ -149,14 +150,14 @@ def _values(sensor: Sensor) -> str:
     return printable(" ".join(cells))
 
 
-def _line(line: Line) -> Text:
+def _line(line: LogLine) -> Text:
     return Text.assemble(
-        (f"{_clock(line.at)}  ", "dim"),
+        (f"{_format_time(line.at)}  ", "dim"),
         (printable(line.text), TONES[line.tone]),
         no_wrap=True,
         overflow="ellipsis",
     )
 
 
-def _clock(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     return f"{int(seconds) // 60}:{int(seconds) % 60:02}"

@@ -1,20 +1,20 @@
-"""A simulated board: what the firmware runs over, and its life of waking, sleeping and losing power."""
+"""A simulated board: the hardware that the firmware runs on, and its cycle of waking, sleeping and losing power."""
 
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, cast
 
+from wakepost_node.board import Link
 from wakepost_node.settings import Settings
 from wakepost_tools.sim.device.flash import Flash
 from wakepost_tools.sim.device.pins import Pins
-from wakepost_tools.sim.device.power import ASLEEP, AWAKE, Meter, PowerLost, Supply, volts
-from wakepost_tools.sim.device.radio import Radio
-from wakepost_tools.sim.device.signals import Source
-from wakepost_tools.sim.observe.ledger import NUMBERED, Ledger
+from wakepost_tools.sim.device.power import ASLEEP, AWAKE, PowerLost, PowerMeter, PowerSupply, battery_volts
+from wakepost_tools.sim.device.signals import SignalGenerator
+from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES, Ledger
 from wakepost_tools.sim.observe.trace import Trace
-from wakepost_tools.sim.scenario.design import Design
 from wakepost_tools.sim.scenario.events import DeviceEvent, Failure, HeatWave, PowerCut
-from wakepost_tools.sim.scenario.faults import LEVELS, any_scale, dice
+from wakepost_tools.sim.scenario.faults import FAULT_LEVELS, log_uniform, seeded_random
+from wakepost_tools.sim.scenario.group_setup import GroupSetup
 from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.scenario.schema import YEAR_S
 
@@ -23,179 +23,206 @@ Wake = Callable[["Board"], Awaitable[int]]
 RTC_BYTES = 2048
 YEAR_2000_MS = 946_684_800_000
 STEPS_IN_A_LONG_WAKE = 200
-RESET_SHARE = 0.25  # Of the cuts that a fuse makes: a brownout, which RTC memory and the clock survive.
+# The share of the random cuts in a wake that are only brownouts. RTC memory and the clock survive those.
+RESET_SHARE = 0.25
 
 
 class Board:
-    link: Radio  # Fitted by whoever runs the board.
+    link: Link  # Set by `SimulatedLink`, before the board runs.
 
-    def __init__(self, plan: Plan, design: Design, values: dict[str, Any], ledger: Ledger) -> None:
-        """`values` are its `wakepost.json`."""
-        scenario, events = plan.scenario, plan.events_for(design, values["name"])
-        self.design = design
+    def __init__(self, plan: Plan, setup: GroupSetup, values: dict[str, Any], ledger: Ledger) -> None:
+        """`values` are the contents of the device's `wakepost.json`."""
+        scenario, events = plan.scenario, plan.events_for(setup, values["name"])
+        self.setup = setup
         self.values = values
         self.settings = Settings(values)
         self.name = self.settings.name
         self.ledger = ledger
-        self.book = ledger.open_book(self.name)
-        self.world = ledger.world
+        self.device_ledger = ledger.add_device(self.name)
+        self.runtime = ledger.runtime
         self.trace: Trace | None = None
-        self.faults = LEVELS[scenario.faults]
-        self.chance = dice(scenario.seed, self.name)  # For its sensors and its firmware.
-        self.rng = dice(scenario.seed, f"{self.name} luck")  # For its faults and its link.
-        self.flash = Flash(self)
-        self.pins = Pins(self.world, design, self.chance, lambda: volts(self._spent))
-        self.meter = Meter(design.profile.currents, design.battery)
-        self.supply = Supply(_power_cuts(events, ledger.ends_at))
-        self._sources = {}
-        for field, signal in design.signals.items():
-            waves = [each for each in events if isinstance(each, HeatWave) and each.field == field]
-            self._sources[field] = Source(signal, f"{scenario.seed} {field}", self.chance, waves)
-        self._clock_rate = 1 + self.rng.uniform(-1, 1) * self.faults.drift
+        self.faults = FAULT_LEVELS[scenario.faults]
+        self.sensor_random = seeded_random(scenario.seed, self.name)  # Also for its firmware.
+        self.fault_random = seeded_random(scenario.seed, f"{self.name} luck")  # Also for its link.
+        self.flash = Flash(self.check_power, self._store_file)
+        self.pins = Pins(self.runtime, setup, self.sensor_random, lambda: battery_volts(self._battery_used))
+        self.meter = PowerMeter(setup.profile.currents, setup.battery)
+        self.supply = PowerSupply(_power_cuts(events, ledger.ends_at))
+        self._signals = {}
+        for field, signal in setup.signals.items():
+            heat_waves = [each for each in events if isinstance(each, HeatWave) and each.field == field]
+            self._signals[field] = SignalGenerator(
+                signal, f"{scenario.seed} {field}", self.sensor_random, heat_waves
+            )
+        self._clock_rate = 1 + self.fault_random.uniform(-1, 1) * self.faults.drift
         self._clock_offset_ms = 0.0
         self._memory = b""
-        self._spent = 0.0
+        self._battery_used = 0.0
         self._powered_at = 0.0
         self.wakes = 0
         self.woke_at: float | None = None  # None while it sleeps.
-        self.died_at: float | None = None
+        self.stopped_at: float | None = None
 
-    async def run(self, wake: Wake, start_at: float) -> None:
-        """Ends only if the board fails for good."""
-        world = self.world
-        await world.sleep(start_at)
+    async def run(
+        self, wake: Wake, start_at: float, boot_ms: int | None, abort_connection: Callable[[], None]
+    ) -> None:
+        """Powers on at `start_at`, then wakes and sleeps until the board fails permanently.
+
+        Each wake first takes `boot_ms`, if given. `abort_connection` is called whenever the power fails.
+        """
+        runtime = self.runtime
+        await runtime.sleep(start_at)
         self._power_on()
-        while self.died_at is None:
+        while self.stopped_at is None:
             try:
-                await self._deep_sleep(await self._wake(wake))
+                await self._deep_sleep(await self._wake(wake, boot_ms))
             except PowerLost:
+                abort_connection()
                 await self._lose_power()
 
-    def step(self) -> None:
-        """Called ahead of each act that leaves a mark. Raises `PowerLost`."""
-        self.supply.step(self.world.now)
+    def check_power(self) -> None:
+        """Raises `PowerLost` if the power has failed. Call it before each action that has a lasting effect."""
+        self.supply.step(self.runtime.now)
 
-    def strikes(self, odds: float, fault: str) -> bool:
-        if not odds or not self.world.stormy or self.rng.random() >= odds:
+    def draw_fault(self, probability: float, fault: str) -> bool:
+        """Decides at random whether this fault happens now. If so, counts and traces it."""
+        if not probability or not self.runtime.faults_enabled or self.fault_random.random() >= probability:
             return False
         self.ledger.faults[fault] += 1
-        self.tell(fault)
+        self.log(fault)
         return True
 
-    def tell(self, text: str) -> None:
+    def log(self, text: str) -> None:
+        """Adds a line to the trace, if this device is traced."""
         if self.trace:
             self.trace.event(self.name, text)
 
     def measure(self, field: str) -> float:
-        now = self.world.now
-        return self._sources[field].value(now, self.world.epoch + now)
+        """The current value of a field's signal, for `SimulatedDriver`."""
+        now = self.runtime.now
+        return self._signals[field].value(now, self.runtime.epoch + now)
 
-    # The firmware's `Board`.
+    def _store_file(self, name: str, content: bytes) -> None:
+        flash = self.flash
+        if self.draw_fault(self.faults.cut_in_flash_write, "power cut in a flash write"):
+            if (left := self.fault_random.choice(flash.interrupted_outcomes(name, content))) is not None:
+                flash.files[name] = left
+            self.supply.steps_until_cut = 0
+            raise PowerLost
+        flash.files[name] = content
+        self.device_ledger.file_written(name)
+
+    # The firmware's `Board` interface.
 
     def ticks_ms(self) -> int:
-        return int(self.world.now * 1000)
+        return int(self.runtime.now * 1000)
 
     def time_ms(self) -> int:
-        return int(self.world.now * 1000 + self._clock_offset_ms)
+        return int(self.runtime.now * 1000 + self._clock_offset_ms)
 
     def set_time_ms(self, unix_ms: int) -> None:
-        self.step()
-        self._clock_offset_ms = unix_ms - self.world.now * 1000
+        self.check_power()
+        self._clock_offset_ms = unix_ms - self.runtime.now * 1000
 
     async def sleep_ms(self, duration_ms: float) -> None:
-        await self.world.sleep(min(duration_ms / 1000, self.supply.fails_at - self.world.now))
-        self.step()
+        await self.runtime.sleep(min(duration_ms / 1000, self.supply.fails_at - self.runtime.now))
+        self.check_power()
 
     def read_memory(self) -> bytes:
         return self._memory
 
     def write_memory(self, data: bytes) -> None:
-        self.step()
+        self.check_power()
         if len(data) > RTC_BYTES:
             raise ValueError("buffer too long")
         self._memory = bytes(data)
 
     def random(self, below: int) -> int:
-        return int(self.chance.random() * below)
+        return int(self.sensor_random.random() * below)
 
     def load(self, name: str) -> Any:
-        return self.design.modules[name]
+        return self.setup.modules[name]
 
     def note(self, event: str, detail: object) -> None:
         if self.trace:
             self.trace.note(self.name, event, detail)
-        if event in NUMBERED:
-            self.book.made(event, cast(int, detail))
-            self._spent = self.meter.spent(self.world.now)
-            if self._spent >= 1:
-                self.tell("the battery is empty")
-                self.supply.fail_for_good(self.world.now)
+        if event in SEQUENCED_TYPES:
+            self.device_ledger.made(event, cast(int, detail))
+            self._battery_used = self.meter.used_share(self.runtime.now)
+            if self._battery_used >= 1:
+                self.log("the battery is empty")
+                self.supply.fail_permanently(self.runtime.now)
         elif event == "dropped":
-            self.book.overflowed(*cast(tuple[str, int, int], detail))
+            self.device_ledger.overflowed(*cast(tuple[str, int, int], detail))
         elif event == "command":
-            self.book.commands_run.append((cast(bytes | None, detail), self.world.now))
+            self.device_ledger.commands_run.append((cast(bytes | None, detail), self.runtime.now))
         elif event == "error":
             self.ledger.errors[str(detail)] += 1
 
-    # Its life.
+    # Waking, sleeping and losing power.
 
-    async def _wake(self, wake: Wake) -> int:
-        self.step()
+    async def _wake(self, wake: Wake, boot_ms: int | None) -> int:
+        self.check_power()
         self.wakes += 1
-        self.woke_at = self.world.now
+        self.woke_at = self.runtime.now
         self.meter.switch(AWAKE, self.woke_at)
-        self.tell("wakes")
-        if self.strikes(self.faults.power_cut, "device power cut"):
-            self.supply.fuse = int(any_scale(self.rng, 1, STEPS_IN_A_LONG_WAKE))
-        await self.link.boot()
+        self.log("wakes")
+        if self.draw_fault(self.faults.power_cut, "device power cut"):
+            self.supply.steps_until_cut = int(log_uniform(self.fault_random, 1, STEPS_IN_A_LONG_WAKE))
+        if boot_ms is not None:
+            await self.sleep_ms(boot_ms)
         sleep_ms = await wake(self)
         if self.trace:
             self.trace.sleep(self.name, sleep_ms)
         return sleep_ms
 
     async def _deep_sleep(self, duration_ms: int) -> None:
-        began = self.world.now
+        began_at = self.runtime.now
         self.woke_at = None
-        self.meter.switch(ASLEEP, began)
-        if self.supply.fuse < math.inf:  # The wake was too short for it.
+        self.meter.switch(ASLEEP, began_at)
+        if (
+            self.supply.steps_until_cut < math.inf
+        ):  # A cut was drawn for this wake, which ended before that step.
             raise PowerLost
-        ends = min(
-            began + duration_ms / 1000 / self._clock_rate, self.pins.next_change_at(), self.supply.fails_at
+        ends_at = min(
+            began_at + duration_ms / 1000 / self._clock_rate, self.pins.next_change_at(), self.supply.fails_at
         )
-        await self.world.sleep(ends - began)
-        self._clock_offset_ms += (self.world.now - began) * 1000 * (self._clock_rate - 1)
-        if self.strikes(self.faults.clock_step, "device clock step"):
-            self._clock_offset_ms += self.rng.choice([-1000, 1000]) * any_scale(self.rng, 1, YEAR_S)
+        await self.runtime.sleep(ends_at - began_at)
+        self._clock_offset_ms += (self.runtime.now - began_at) * 1000 * (self._clock_rate - 1)
+        if self.draw_fault(self.faults.clock_step, "device clock step"):
+            self._clock_offset_ms += self.fault_random.choice([-1000, 1000]) * log_uniform(
+                self.fault_random, 1, YEAR_S
+            )
 
     async def _lose_power(self) -> None:
-        world, woke_at = self.world, self.woke_at
-        now = world.now
-        self.link.drop()
+        runtime, woke_at = self.runtime, self.woke_at
+        now = runtime.now
         self.woke_at = None
         self.meter.switch(ASLEEP, now)
-        back_at = self.supply.restore(now)
-        if back_at == now and woke_at is not None and self.rng.random() < RESET_SHARE:
-            self.tell("resets, and keeps RTC memory")
-            self.book.lost_memory(woke_at)
+        restored_at = self.supply.restore(now)
+        if restored_at == now and woke_at is not None and self.fault_random.random() < RESET_SHARE:
+            self.log("resets, and keeps RTC memory")
+            self.device_ledger.memory_lost(woke_at)
             return
-        self.tell("loses power" if back_at < math.inf else "stops for good")
-        self.book.lost_memory(self._powered_at)
-        if back_at == math.inf:
-            self.died_at = self.meter.stopped_at = now
+        self.log("loses power" if restored_at < math.inf else "stops permanently")
+        self.device_ledger.memory_lost(self._powered_at)
+        if restored_at == math.inf:
+            self.stopped_at = self.meter.stopped_at = now
             return
-        await world.sleep(back_at - now + self.rng.random())
+        await runtime.sleep(restored_at - now + self.fault_random.random())
         self._power_on()
 
     def _power_on(self) -> None:
-        self._powered_at = self.world.now
+        self._powered_at = self.runtime.now
         self._memory = b""
-        self._clock_offset_ms = YEAR_2000_MS - self.world.now * 1000
+        self._clock_offset_ms = YEAR_2000_MS - self.runtime.now * 1000
         self.pins.power_on()
 
 
-def _power_cuts(events: list[DeviceEvent], healed_at: float) -> Iterator[tuple[float, float]]:
+def _power_cuts(events: list[DeviceEvent], run_ends_at: float) -> Iterator[tuple[float, float]]:
+    """The start and end of each. A cut ends with the run at the latest, and a failure never ends."""
     for event in events:
         if isinstance(event, PowerCut):
-            yield event.at, min(event.at + event.duration, healed_at)
+            yield event.at, min(event.at + event.duration, run_ends_at)
         elif isinstance(event, Failure):
             yield event.at, math.inf

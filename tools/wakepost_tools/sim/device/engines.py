@@ -1,4 +1,4 @@
-"""What runs the firmware: this interpreter, or a fresh process of real MicroPython for each wake."""
+"""The engines that run the firmware: this interpreter, or a new MicroPython process for each wake."""
 
 import os
 import subprocess
@@ -15,66 +15,67 @@ from wakepost_gateway.errors import UserError
 from wakepost_node import cycle
 from wakepost_tools.programs import find_program
 from wakepost_tools.sim.device.board import Board, Wake
-from wakepost_tools.sim.scenario.design import StandIn
+from wakepost_tools.sim.scenario.group_setup import SimulatedDriver
 
 Engine = Literal["cpython", "micropython"]
 
-MAX_ON_MICROPYTHON = 200
+MAX_MICROPYTHON_DEVICES = 200
 GUEST = Path(__file__).with_name("guest.py")
-MARK = b"\x1e"
+CALL_MARKER = b"\x1e"
 
 
 def choose_engine(engine: Engine, devices: int, sockets: bool) -> Wake:
-    """With `sockets`, MicroPython makes its own connections."""
+    """Returns the function that runs one wake. With `sockets`, MicroPython opens real connections itself."""
     if engine == "cpython":
         return cycle.wake
-    if devices > MAX_ON_MICROPYTHON:
+    if devices > MAX_MICROPYTHON_DEVICES:
         raise UserError(
-            f"MicroPython runs at most {MAX_ON_MICROPYTHON} devices. Use --engine cpython for more."
+            f"MicroPython runs at most {MAX_MICROPYTHON_DEVICES} devices. Use --engine cpython for more."
         )
     program = find_program("micropython", "Install its unix port, 1.26 or later, or use --engine cpython.")
     return partial(_wake_on_micropython, [program, str(GUEST), *(["sockets"] if sockets else [])])
 
 
 async def _wake_on_micropython(command: list[str], board: Board) -> int:
+    """Starts `guest.py`, and serves its calls on the board until the wake ends."""
     with subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env=os.environ | {"MICROPYPATH": f"{Path(wakepost_node.__file__).parents[1]}{os.pathsep}.frozen"},
-        start_new_session=True,  # Ctrl-C is for the simulator.
+        start_new_session=True,  # So that Ctrl-C reaches only the simulator.
     ) as process:
         assert process.stdin and process.stdout
         printed = b""
         try:
-            while line := await board.world.blocking(process.stdout.readline):
-                text, mark, request = line.partition(MARK)
+            while line := await board.runtime.blocking(process.stdout.readline):
+                text, mark, request = line.partition(CALL_MARKER)
                 printed += text
                 if mark:
                     path, arguments = literal_eval(request.decode())
                     if path == "end":
                         sys.stderr.write(printed.decode(errors="replace"))
                         return int(arguments[0])
-                    process.stdin.write(f"{await _answer(board, path, arguments)!r}\n".encode())
+                    process.stdin.write(f"{await _serve_call(board, path, arguments)!r}\n".encode())
                     process.stdin.flush()
         finally:
             process.kill()
     raise UserError(f"MicroPython stopped in a wake of {board.name}:\n{printed.decode(errors='replace')}")
 
 
-async def _answer(board: Board, path: str, arguments: tuple[Any, ...]) -> tuple[str, object]:
-    """The kind of error, if any, and the result or the error's arguments."""
-    design = board.design
+async def _serve_call(board: Board, path: str, arguments: tuple[Any, ...]) -> tuple[str, object]:
+    """Runs one call from `guest.py`. Returns "" and the result, or an exception's name and arguments."""
+    setup = board.setup
     try:
         if path == "begin":
-            stand_ins = {
-                name: tuple(each) for name, each in design.modules.items() if isinstance(each, StandIn)
+            simulated_drivers = {
+                name: tuple(each) for name, each in setup.modules.items() if isinstance(each, SimulatedDriver)
             }
             return "", (
                 board.values,
-                stand_ins,
-                {name: str(file.parent) for name, file in design.files.items()},
+                simulated_drivers,
+                {name: str(file.parent) for name, file in setup.files.items()},
             )
         if path == "receive":
             buffer = bytearray(arguments[0])

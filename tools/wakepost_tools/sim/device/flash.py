@@ -1,19 +1,24 @@
-"""A board's files, which behave under a power cut as littlefs does, and count their wear."""
+"""A board's files. They count their wear, and behave in a power cut as littlefs does."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-if TYPE_CHECKING:
-    from wakepost_tools.sim.device.board import Board
-
-BLOCK = 4096
-INLINE = 128  # A file this small lives in its folder's log, which is erased once in some thirty changes.
+BLOCK_BYTES = 4096
+# littlefs stores a file this small in its folder's metadata block, which it erases once in about thirty changes.
+MAX_INLINE_BYTES = 128
 INLINE_ERASES = 0.03
 
 
 class Flash:
-    def __init__(self, board: "Board") -> None:
-        self._board = board
+    """Implements the firmware's `Flash`. The board decides when the power fails, through two callbacks.
+
+    `check_power` is called before each change. `store` is called with a file's name and new content, to put that in
+    `files`. If the power fails meanwhile, it leaves one of `interrupted_outcomes` there.
+    """
+
+    def __init__(self, check_power: Callable[[], None], store: Callable[[str, bytes], None]) -> None:
+        self._check_power = check_power
+        self._store = store
         self.files: dict[str, bytes] = {}
         self.erases = 0.0
 
@@ -24,28 +29,22 @@ class Flash:
         return list(self.files)
 
     def write(self, name: str, data: bytes) -> None:
-        self._store(name, bytes(data), math.ceil(len(data) / BLOCK))
+        self._replace(name, bytes(data), math.ceil(len(data) / BLOCK_BYTES))
 
     def append(self, name: str, data: bytes) -> None:
-        self._store(
-            name, self.files.get(name, b"") + data, 1 + len(data) / BLOCK
-        )  # The last block is copied.
+        erases = 1 + len(data) / BLOCK_BYTES  # littlefs copies the last block.
+        self._replace(name, self.files.get(name, b"") + data, erases)
 
     def remove(self, name: str) -> None:
-        self._board.step()
-        self.files.pop(name, None)
+        self._check_power()
+        del self.files[name]
         self.erases += INLINE_ERASES
 
-    def _store(self, name: str, content: bytes, erases: float) -> None:
-        board = self._board
-        board.step()
-        self.erases += INLINE_ERASES if len(content) <= INLINE else erases
-        if board.strikes(board.faults.cut_in_flash_write, "power cut in a flash write"):
-            old_or_empty = self.files.get(name, b"")
-            outcome = board.rng.choice([None, old_or_empty, content])
-            if outcome is not None:
-                self.files[name] = outcome
-            board.supply.fuse = 0
-            board.step()
-        self.files[name] = content
-        board.book.written(name)
+    def interrupted_outcomes(self, name: str, content: bytes) -> list[bytes | None]:
+        """What a file may hold after a power cut during a write. None means that it does not exist."""
+        return [self.files.get(name), self.files.get(name, b""), content]
+
+    def _replace(self, name: str, content: bytes, erases: float) -> None:
+        self._check_power()
+        self.erases += INLINE_ERASES if len(content) <= MAX_INLINE_BYTES else erases
+        self._store(name, content)

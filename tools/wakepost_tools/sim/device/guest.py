@@ -16,13 +16,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MARK = "\x1e"  # Whatever else is printed comes from the user's own files.
-WAITS = ("sleep_ms", "join", "open", "write", "leave", "network_time_ms")
+CALL_MARKER = "\x1e"  # Starts a call. Any other output was printed by the user's own files.
+ASYNC_METHODS = ("sleep_ms", "join", "open", "write", "leave", "network_time_ms")
 
 
 def call(path: str, *arguments: object) -> "Any":
     print(
-        MARK
+        CALL_MARKER
         + repr((path, tuple([bytes(each) if isinstance(each, memoryview) else each for each in arguments])))
     )
     error, value = eval(sys.stdin.readline())
@@ -31,21 +31,23 @@ def call(path: str, *arguments: object) -> "Any":
     return value
 
 
-class Remote:
-    """Any method is that of the same name in the simulator."""
+class Proxy:
+    """Forwards every method call to the object at `prefix` on the simulator's board."""
 
-    def __init__(self, prefix: str, waits: tuple[str, ...] = ()) -> None:
+    def __init__(self, prefix: str, async_methods: tuple[str, ...] = ()) -> None:
         self._prefix = prefix
-        self._waits = waits
+        self._async_methods = async_methods
 
     def __getattr__(self, name: str) -> "Any":
         async def wait(*arguments: object) -> "Any":
             return call(self._prefix + name, *arguments)
 
-        return wait if name in self._waits else lambda *arguments: call(self._prefix + name, *arguments)
+        return (
+            wait if name in self._async_methods else lambda *arguments: call(self._prefix + name, *arguments)
+        )
 
 
-class RemoteLink(Remote):
+class ProxyLink(Proxy):
     hint = b""
 
     async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
@@ -54,8 +56,8 @@ class RemoteLink(Remote):
         return len(data)
 
 
-class OwnLink(Link):
-    """The firmware's real sockets and TLS, with the simulator listening in."""
+class SocketLink(Link):
+    """The firmware's real sockets and TLS. It copies the traffic to the simulator, which traces and checks it."""
 
     async def open(self, timeout_ms: int) -> None:
         await super().open(timeout_ms)
@@ -77,7 +79,9 @@ class OwnLink(Link):
         return int(call("link.signal_dbm"))
 
 
-class StandIn:
+class SimulatedDriver:
+    """The MicroPython counterpart of `group_setup.SimulatedDriver`."""
+
     def __init__(self, units: dict[str, str], conversion_ms: int) -> None:
         self.UNITS = units
         self._conversion_ms = conversion_ms
@@ -88,18 +92,18 @@ class StandIn:
         return {field: board.measure(names[field]) for field in sorted(names)}
 
 
-class Board(Remote):
+class Board(Proxy):
     def __init__(self, sockets: bool) -> None:
-        super().__init__("", WAITS)
-        values, self._stand_ins, self._folders = call("begin")
+        super().__init__("", ASYNC_METHODS)
+        values, self._simulated_drivers, self._folders = call("begin")
         self.settings = Settings(values)
-        self.flash = Remote("flash.")
-        self.pins = Remote("pins.")
-        self.link = OwnLink(self.settings, "") if sockets else RemoteLink("link.", WAITS)
+        self.flash = Proxy("flash.")
+        self.pins = Proxy("pins.")
+        self.link = SocketLink(self.settings, "") if sockets else ProxyLink("link.", ASYNC_METHODS)
 
     def load(self, name: str) -> "Any":
-        if name in self._stand_ins:
-            return StandIn(*self._stand_ins[name])
+        if name in self._simulated_drivers:
+            return SimulatedDriver(*self._simulated_drivers[name])
         if name not in self._folders:
             return __import__("wakepost_node.drivers." + name, None, None, [name])
         sys.path.insert(0, self._folders[name])

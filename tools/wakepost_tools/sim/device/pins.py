@@ -1,4 +1,4 @@
-"""A board's pins. Inputs change at random moments, which a sleeping board wakes for."""
+"""A simulated board's pins. Digital inputs change at random times, and a watched one wakes the board."""
 
 import errno
 import math
@@ -7,22 +7,24 @@ from random import Random
 from typing import Any
 
 from wakepost_tools.sim.device.power import HOUR_S
-from wakepost_tools.sim.device.signals import USUAL, Source
-from wakepost_tools.sim.scenario.design import BATTERY_DIVIDER, BATTERY_PIN, Design
+from wakepost_tools.sim.device.signals import SignalGenerator
+from wakepost_tools.sim.runtime import Runtime
+from wakepost_tools.sim.scenario.group_setup import BATTERY_DIVIDER, BATTERY_PIN, DEFAULT_SIGNALS, GroupSetup
 from wakepost_tools.sim.scenario.schema import Signal
-from wakepost_tools.sim.world import World
 
 
-class Input:
+class DigitalInput:
+    """A pin that toggles or pulses at random, at the signal's `per_hour` rate."""
+
     def __init__(self, signal: Signal, pulses: bool, random: Random) -> None:
         self._per_s = signal.per_hour / HOUR_S
-        self._edges = 2 if pulses else 1  # A pulse is over before the board has woken.
+        self._edges = 2 if pulses else 1  # Both edges of a pulse pass before the board has woken.
         self._random = random
         self.level = int(pulses)
         self.changes = 0
         self.next_at = self._gap_s()
 
-    def catch_up(self, now: float) -> None:
+    def advance_to(self, now: float) -> None:
         while self.next_at <= now:
             self.next_at += self._gap_s()
             self.changes += self._edges
@@ -33,13 +35,17 @@ class Input:
 
 
 class Pins:
-    def __init__(self, world: World, design: Design, random: Random, battery_v: Callable[[], float]) -> None:
-        self._world = world
+    """Implements the firmware's `Pins`."""
+
+    def __init__(
+        self, runtime: Runtime, setup: GroupSetup, random: Random, battery_v: Callable[[], float]
+    ) -> None:
+        self._runtime = runtime
         self._random = random
         self._battery_v = battery_v
-        self._inputs = {pin: Input(*kind, random) for pin, kind in design.inputs.items()}
-        self._analogue: dict[int, Source] = {}
-        self._watched: dict[int, Input] = {}
+        self._inputs = {pin: DigitalInput(*kind, random) for pin, kind in setup.inputs.items()}
+        self._analogue: dict[int, SignalGenerator] = {}
+        self._watched: dict[int, DigitalInput] = {}
         self.outputs: dict[int, int] = {}
 
     def read(self, pin: int, pull: str | None) -> int:
@@ -57,9 +63,9 @@ class Pins:
         if pin == BATTERY_PIN:
             return int(self._battery_v() / BATTERY_DIVIDER * 1e6)
         if pin not in self._analogue:
-            self._analogue[pin] = Source(USUAL["V"], f"pin {pin}", self._random, [])
-        now = self._world.now
-        return int(self._analogue[pin].value(now, self._world.epoch + now) * 1e6)
+            self._analogue[pin] = SignalGenerator(DEFAULT_SIGNALS["V"], f"pin {pin}", self._random, [])
+        now = self._runtime.now
+        return int(self._analogue[pin].value(now, self._runtime.epoch + now) * 1e6)
 
     def i2c(self, *pins: int) -> Any:
         raise OSError(errno.ENODEV, "no chip is simulated; give each of this sensor's fields a signal")
@@ -67,6 +73,7 @@ class Pins:
     dht22 = ds18x20 = i2c
 
     def next_change_at(self) -> float:
+        """When a watched input will next change."""
         return min([each.next_at for each in self._watched.values()]) if self._watched else math.inf
 
     def power_on(self) -> None:
@@ -74,8 +81,8 @@ class Pins:
         for pin in self._inputs:
             self._input(pin).changes = 0
 
-    def _input(self, pin: int) -> Input:
+    def _input(self, pin: int) -> DigitalInput:
         if pin not in self._inputs:
-            self._inputs[pin] = Input(Signal(), False, self._random)
-        self._inputs[pin].catch_up(self._world.now)
+            self._inputs[pin] = DigitalInput(Signal(), False, self._random)
+        self._inputs[pin].advance_to(self._runtime.now)
         return self._inputs[pin]

@@ -9,8 +9,8 @@ from wakepost_tools.sim.scenario.schema import MONTH_S, Battery
 
 HOUR_S = 3600
 ASLEEP, AWAKE, RADIO = range(3)
-# A lithium-ion cell's volts as its usable charge is spent, from none to all of it.
-_SPENT = (0.0, 0.1, 0.4, 0.8, 0.95, 1.0)
+# The discharge curve of a lithium-ion cell: its voltage at each share of the usable charge that has been used.
+_USED_SHARES = (0.0, 0.1, 0.4, 0.8, 0.95, 1.0)
 _VOLTS = (4.18, 4.04, 3.82, 3.68, 3.5, 3.3)
 
 
@@ -18,8 +18,8 @@ class PowerLost(BaseException):
     """Not an `Exception`, so the firmware cannot catch it."""
 
 
-class Meter:
-    """The seconds that a board has spent in each state, each of which lies within the one before."""
+class PowerMeter:
+    """Adds up the time in each power state. `awake_s` includes `radio_s`, which includes `transmit_s`."""
 
     __slots__ = (
         "_battery",
@@ -47,7 +47,7 @@ class Meter:
         self._state, self._since = state, now
 
     def drawn_mah(self, elapsed_s: float) -> dict[str, float]:
-        """By what drew it."""
+        """The charge drawn so far, by what drew it."""
         self.switch(self._state, elapsed_s)
         elapsed_s = min(elapsed_s, self.stopped_at)
         currents, battery = self._currents, self._battery
@@ -62,7 +62,7 @@ class Meter:
             "self_discharge": leak_mah * elapsed_s / MONTH_S,
         }
 
-    def spent(self, elapsed_s: float) -> float:
+    def used_share(self, elapsed_s: float) -> float:
         """The share of the usable charge that has gone."""
         if self._battery is None:
             return 0.0
@@ -70,36 +70,41 @@ class Meter:
         return sum(self.drawn_mah(elapsed_s).values()) / usable_mah
 
 
-def volts(spent: float) -> float:
-    after = min(bisect(_SPENT, spent), len(_SPENT) - 1)
-    along = (spent - _SPENT[after - 1]) / (_SPENT[after] - _SPENT[after - 1])
-    return _VOLTS[after - 1] + min(along, 1) * (_VOLTS[after] - _VOLTS[after - 1])
+def battery_volts(used_share: float) -> float:
+    upper = min(bisect(_USED_SHARES, used_share), len(_USED_SHARES) - 1)
+    fraction = (used_share - _USED_SHARES[upper - 1]) / (_USED_SHARES[upper] - _USED_SHARES[upper - 1])
+    return _VOLTS[upper - 1] + min(fraction, 1) * (_VOLTS[upper] - _VOLTS[upper - 1])
 
 
-class Supply:
-    """Fails at set times, or when a fuse has burnt down, one step for each act of the board's that leaves a mark."""
+class PowerSupply:
+    """Fails at scheduled times, or when `steps_until_cut` has counted down.
 
-    __slots__ = ("_cuts", "fails_at", "fuse")
+    A step is one action of the board that has a lasting effect, such as a write to flash or to the network.
+    """
+
+    __slots__ = ("_cuts", "fails_at", "steps_until_cut")
 
     def __init__(self, cuts: Iterable[tuple[float, float]]) -> None:
-        """`cuts` are the start and the end of each."""
+        """`cuts` holds the start and end time of each scheduled power cut."""
         self._cuts = sorted([*cuts, (math.inf, math.inf)], reverse=True)
         self.fails_at = self._cuts[-1][0]
-        self.fuse = math.inf
+        self.steps_until_cut = math.inf
 
     def step(self, now: float) -> None:
-        """Once it has raised it always does, so that no `finally` in the firmware saves what a real cut loses."""
-        self.fuse -= 1
-        if self.fuse <= 0 or now >= self.fails_at:
+        """Raises `PowerLost` from the cut until `restore`, so no `finally` in the firmware can save what a real cut
+        loses.
+        """
+        self.steps_until_cut -= 1
+        if self.steps_until_cut <= 0 or now >= self.fails_at:
             raise PowerLost
 
-    def fail_for_good(self, now: float) -> None:
+    def fail_permanently(self, now: float) -> None:
         self._cuts[1:] = [(now, math.inf)]
         self.fails_at = now
 
     def restore(self, now: float) -> float:
-        """Returns when the power is back, which for a burnt fuse is at once."""
-        self.fuse = math.inf
+        """Returns the time at which the power is back. After a cut by `steps_until_cut`, that is `now`."""
+        self.steps_until_cut = math.inf
         while self._cuts[-1][0] <= now < math.inf:
             now = max(now, self._cuts.pop()[1])
         self.fails_at = self._cuts[-1][0]

@@ -10,30 +10,32 @@ from contextlib import asynccontextmanager, suppress
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.board import Board, Wake
-from wakepost_tools.sim.device.engines import MAX_ON_MICROPYTHON, Engine, choose_engine
+from wakepost_tools.sim.device.engines import MAX_MICROPYTHON_DEVICES, Engine, choose_engine
 from wakepost_tools.sim.live.link import LiveLink
 from wakepost_tools.sim.live.target import Target
-from wakepost_tools.sim.observe.ledger import Book, Entry, Ledger
-from wakepost_tools.sim.observe.trace import Sink, Trace
-from wakepost_tools.sim.results import Results, close_ledger
+from wakepost_tools.sim.observe.ledger import DeviceLedger, Entry, Ledger
+from wakepost_tools.sim.observe.trace import Trace, TraceSink
+from wakepost_tools.sim.results import Results, count_results
 from wakepost_tools.sim.scenario.plan import Plan
 
-GRACE_S = 5  # For the wakes that are under way at the end.
+STOP_TIMEOUT_S = 5  # How long wakes that are under way at the end may take to finish.
 SPARE_FILES = 200
-FILES_A_DEVICE = 3  # A socket, and another that is closing; or MicroPython's pipes.
+FILES_PER_DEVICE = 3  # A socket, and another that is closing; or MicroPython's pipes.
 
 
 class RealTime:
-    stormy = True
+    """The `Runtime` of live mode, on asyncio and the real clock."""
+
+    faults_enabled = True
 
     def __init__(self) -> None:
         self.epoch = time.time()
-        self._began = time.monotonic()
-        self._readers = ThreadPoolExecutor(MAX_ON_MICROPYTHON, "micropython")
+        self._began_at = time.monotonic()
+        self._readers = ThreadPoolExecutor(MAX_MICROPYTHON_DEVICES, "micropython")
 
     @property
     def now(self) -> float:
-        return time.monotonic() - self._began
+        return time.monotonic() - self._began_at
 
     def sleep(self, seconds: float) -> Awaitable[object]:
         return asyncio.sleep(seconds)
@@ -42,7 +44,9 @@ class RealTime:
         return await asyncio.get_running_loop().run_in_executor(self._readers, read)
 
 
-class Fleet:
+class RealTimeFleet:
+    """The boards of a live run. `failure` resolves with the first unexpected exception in any of them."""
+
     def __init__(self, plan: Plan, target: Target, engine: Engine = "cpython") -> None:
         self._scenario = scenario = plan.scenario
         if target.tls and engine == "micropython" and not target.ca:
@@ -52,32 +56,35 @@ class Fleet:
                 f"{target.logins} has {len(target.provisioned)} logins, for {scenario.devices} devices."
             )
         self._wake: Wake = choose_engine(engine, scenario.devices, sockets=True)
-        _allow_open_files(FILES_A_DEVICE * scenario.devices + SPARE_FILES)
-        self.world = RealTime()
-        self.ledger = Ledger(self.world, math.inf)
-        self.boards: list[Board] = []
-        for design in plan.designs.values():
-            for name in design.group.names():
+        _allow_open_files(FILES_PER_DEVICE * scenario.devices + SPARE_FILES)
+        self.runtime = RealTime()
+        self.ledger = Ledger(self.runtime, math.inf)
+        self._links: list[LiveLink] = []
+        for setup in plan.setups.values():
+            for name in setup.group.names():
                 board = Board(
-                    plan, design, design.settings(**target.settings(len(self.boards), name)), self.ledger
+                    plan, setup, setup.settings(**target.settings(len(self._links), name)), self.ledger
                 )
-                board.link = LiveLink(board, target)
-                self.boards.append(board)
+                self._links.append(LiveLink(board, target))
+        self.boards = [link.board for link in self._links]
         self._tasks: list[asyncio.Task[None]] = []
         self._stopping = False
         self.failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
 
-    def follow(self, name: str, sink: Sink) -> None:
+    def start_trace(self, name: str, sink: TraceSink) -> None:
         for board in self.boards:
             if board.name == name:
-                board.trace = Trace(self.world, name, sink)
+                board.trace = Trace(self.runtime, name, sink)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """The boards are switched on across one interval, or half of the run if that is shorter."""
-        for board in self.boards:
-            start_at = board.rng.random() * min(board.design.group.interval, self._scenario.duration / 2)
-            self._tasks.append(asyncio.create_task(self._run(board, start_at)))
+        """Runs the boards. Their starts are spread over one interval, or over half of the run if that is shorter."""
+        for link in self._links:
+            board = link.board
+            start_at = board.fault_random.random() * min(
+                board.setup.group.interval, self._scenario.duration / 2
+            )
+            self._tasks.append(asyncio.create_task(self._run(link, start_at)))
         try:
             yield
         finally:
@@ -85,16 +92,18 @@ class Fleet:
 
     def results(self, duration_s: float) -> Results:
         scenario, wakes = self._scenario, sum(board.wakes for board in self.boards)
-        return close_ledger(self.ledger, _fate, scenario.seed, scenario.faults, round(duration_s, 3), wakes)
+        return count_results(
+            self.ledger, _outcome_of, scenario.seed, scenario.faults, round(duration_s, 3), wakes
+        )
 
-    async def _run(self, board: Board, start_at: float) -> None:
+    async def _run(self, link: LiveLink, start_at: float) -> None:
         try:
-            await board.run(self._wake_unless_stopping, start_at)
+            await link.board.run(self._wake_unless_stopping, start_at, None, link.abort)
         except Exception as error:
             if not self.failure.done():
                 self.failure.set_result(error)
         finally:
-            board.link.close()
+            link.close()
 
     async def _wake_unless_stopping(self, board: Board) -> int:
         if self._stopping:
@@ -103,11 +112,11 @@ class Fleet:
         return await self._wake(board)
 
     async def _stop(self) -> None:
-        """No reading is left on the wire, if the broker answers soon."""
+        """Waits briefly for the readings in flight to be acknowledged, and then cancels the boards."""
         self._stopping = True
-        deadline = self.world.now + GRACE_S
+        deadline = self.runtime.now + STOP_TIMEOUT_S
         try:
-            while self.world.now < deadline and any(map(_is_busy, self.boards, self._tasks)):
+            while self.runtime.now < deadline and any(map(_is_busy, self.boards, self._tasks)):
                 await asyncio.sleep(0.02)
         finally:
             for task in self._tasks:
@@ -118,11 +127,13 @@ class Fleet:
 def _is_busy(board: Board, task: asyncio.Task[None]) -> bool:
     if task.done() or board.woke_at is None:
         return False
-    return board.settings.mode == "sleep" or any(entry.on_device for entry in board.book.open.values())
+    return board.settings.mode == "sleep" or any(
+        entry.on_device for entry in board.device_ledger.undelivered.values()
+    )
 
 
-def _fate(book: Book, entry: Entry) -> str:
-    return entry.excuse or "pending"
+def _outcome_of(device_ledger: DeviceLedger, entry: Entry) -> str:
+    return entry.loss_cause or "pending"
 
 
 def _allow_open_files(count: int) -> None:
@@ -131,5 +142,5 @@ def _allow_open_files(count: int) -> None:
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 <= soft < count:
-            with suppress(ValueError):  # Past the system's own limit. Sleepers need few at a time.
+            with suppress(ValueError):  # Over the system's limit. Sleeping devices may still fit.
                 resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))

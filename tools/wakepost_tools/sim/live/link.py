@@ -7,25 +7,22 @@ from contextlib import suppress
 
 from wakepost_gateway.mqtt.packets import Message, Packet, Publish
 from wakepost_tools.sim.device.board import Board
-from wakepost_tools.sim.device.radio import Radio
+from wakepost_tools.sim.device.link import SimulatedLink
 from wakepost_tools.sim.live.target import Target
-from wakepost_tools.sim.observe.ledger import NUMBERED
+from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES
 from wakepost_tools.sim.observe.tap import Tap
 
-LINGER_S = 5
+TLS_SHUTDOWN_TIMEOUT_S = 5
 
 # asyncio gives each TLS connection a read buffer of 256 kB, which for a fleet would be gigabytes. One record is enough.
 SSLProtocol.max_size = 17_000
 
 
-class LiveLink(Radio):
+class LiveLink(SimulatedLink):
     def __init__(self, board: Board, target: Target) -> None:
         super().__init__(board)
         self._target = target
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
-
-    async def boot(self) -> None:
-        pass  # Live mode waits for the broker alone.
 
     async def open(self, timeout_ms: int) -> None:
         self.close()
@@ -33,7 +30,10 @@ class LiveLink(Radio):
         try:
             async with asyncio.timeout(timeout_ms / 1000):
                 self._streams = await asyncio.open_connection(
-                    address.host, address.port, ssl=tls, ssl_shutdown_timeout=LINGER_S if tls else None
+                    address.host,
+                    address.port,
+                    ssl=tls,
+                    ssl_shutdown_timeout=TLS_SHUTDOWN_TIMEOUT_S if tls else None,
                 )
         except TimeoutError:
             raise OSError(errno.ETIMEDOUT, "the connection was not made in time") from None
@@ -65,29 +65,29 @@ class LiveLink(Radio):
             self._streams[1].close()
             self._streams = None
 
-    def drop(self) -> None:
+    def abort(self) -> None:
         if self._streams:
             self._streams[1].transport.abort()
             self._streams = None
 
-    # MicroPython calls these three too, when the socket is its own.
+    # These three feed the tap. `guest.py` calls them too, for the traffic on its own socket.
 
     def opened(self) -> None:
         self._tap = Tap(self)
 
     def sending(self, data: bytes) -> None:
-        self.board.step()
+        self.board.check_power()
         self._tap.up(data)
 
     def received(self, data: bytes) -> None:
         self._tap.down(data)
-        self.board.step()
+        self.board.check_power()
 
     def packet(self, up: bool, packet: Packet) -> None:
         super().packet(up, packet)
-        if isinstance(packet, Publish) and not packet.qos:  # Having sent it is all that can be known.
+        if isinstance(packet, Publish) and not packet.qos:  # QoS 0 has no acknowledgement to wait for.
             self.accepted(up, packet.message)
 
     def accepted(self, up: bool, message: Message) -> None:
-        if up and (kind := message.topic.rpartition("/")[2]) in NUMBERED:
-            self.board.book.arrived(kind, message.payload)
+        if up and (kind := message.topic.rpartition("/")[2]) in SEQUENCED_TYPES:
+            self.board.device_ledger.arrived(kind, message.payload)

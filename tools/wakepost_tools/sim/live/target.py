@@ -53,7 +53,7 @@ class Target:
         return [read_toml(path, Provisioning) for path in paths]
 
     def settings(self, index: int, name: str) -> dict[str, Any]:
-        """What the fleet's device of that number has in its `wakepost.json`, beyond its group's design."""
+        """The connection settings and login for the `wakepost.json` of the fleet's device at `index`."""
         user, secret = self.user, self.password
         if self.provisioned:
             login = self.provisioned[index]
@@ -62,7 +62,7 @@ class Target:
         values = {key: str(path.absolute()) for key, path in files.items() if path}
         values |= {key: text for key, text in (("user", user), ("secret", secret)) if text}
         _, host, port, _ = self.address
-        # The simulator itself answers for NTP, should the broker not tell the time.
+        # The NTP host is never contacted: the simulated link gives the time if the broker does not.
         return values | {
             "name": name,
             "host": host,

@@ -1,4 +1,4 @@
-"""Reads both directions of a connection, as a protocol analyser would. The checks know only what it tells them."""
+"""Decodes both directions of a connection as a protocol analyser would, and checks that each end follows MQTT."""
 
 from typing import Protocol
 
@@ -12,19 +12,22 @@ UNLIMITED = 65_535
 
 
 class Observer(Protocol):
+    """Receives what a `Tap` sees. `up` is true for the direction from client to server."""
+
     def packet(self, up: bool, packet: Packet) -> None:
-        """Each packet as it is written. Up is from the client to the server."""
+        """Called for each packet, when it is written."""
 
     def accepted(self, up: bool, message: Message) -> None:
         """The receiver of a message has acknowledged it."""
 
-    def fresh_session(self) -> None: ...
+    def session_started(self) -> None:
+        """CONNACK said that no session was present."""
 
-    def breach(self, text: str) -> None: ...
+    def protocol_error(self, text: str) -> None: ...
 
 
 class Flow:
-    """What one end has sent."""
+    """The state of one direction of a connection."""
 
     def __init__(self, version: int) -> None:
         self.decoder = Decoder(version)
@@ -34,6 +37,8 @@ class Flow:
 
 
 class Tap:
+    """Pass all that the client writes to `up`, and all that the server writes to `down`."""
+
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._up, self._down = Flow(0), Flow(packets.V5)
@@ -52,19 +57,19 @@ class Tap:
                 if isinstance(packet, Publish):
                     self._published(flow, packet)
                 elif isinstance(packet, Ack):
-                    self._answered(not up, other, packet)
+                    self._acknowledged(not up, other, packet)
                 elif isinstance(packet, Connect):
                     other.decoder.version = decoder.version
                     other.receive_maximum = packet.properties.number(RECEIVE_MAXIMUM, UNLIMITED)
                 elif isinstance(packet, Connack) and packet.reason == reasons.SUCCESS:
                     other.receive_maximum = packet.properties.number(RECEIVE_MAXIMUM, UNLIMITED)
-                    self._check_quota(other)  # Of what was sent behind CONNECT.
+                    self._check_receive_maximum(other)  # The client may have published before CONNACK.
                     if not packet.session_present:
-                        observer.fresh_session()
+                        observer.session_started()
                 observer.packet(up, packet)
         except ProtocolError as error:
             flow.decoder = Decoder(decoder.version)
-            observer.breach(f"a packet broke the protocol: {error.detail}")
+            observer.protocol_error(f"a packet broke the protocol: {error.detail}")
 
     def _published(self, flow: Flow, publish: Publish) -> None:
         if publish.alias and publish.topic:
@@ -72,13 +77,13 @@ class Tap:
         elif publish.alias in flow.aliases:
             publish.message.topic = flow.aliases[publish.alias]
         elif publish.alias:
-            self._observer.breach(f"topic alias {publish.alias} was used before it was set")
+            self._observer.protocol_error(f"topic alias {publish.alias} was used before it was set")
         if publish.qos:
             flow.in_flight[publish.packet_id] = publish.message
-            self._check_quota(flow)
+            self._check_receive_maximum(flow)
 
-    def _answered(self, up: bool, flow: Flow, ack: Ack) -> None:
-        """`up` and `flow` are those of the message."""
+    def _acknowledged(self, up: bool, flow: Flow, ack: Ack) -> None:
+        """`up` and `flow` give the direction of the PUBLISH, not of the acknowledgement."""
         if ack.kind == packets.PUBREL or (message := flow.in_flight.get(ack.packet_id)) is None:
             return
         refused = ack.reason >= reasons.FAILURE
@@ -87,8 +92,8 @@ class Tap:
         if ack.kind != packets.PUBCOMP and not refused:
             self._observer.accepted(up, message)
 
-    def _check_quota(self, flow: Flow) -> None:
+    def _check_receive_maximum(self, flow: Flow) -> None:
         if len(flow.in_flight) > flow.receive_maximum:  # [MQTT-3.3.4-7], [MQTT-3.3.4-9]
-            self._observer.breach(
+            self._observer.protocol_error(
                 f"{len(flow.in_flight)} messages were in flight, over a Receive Maximum of {flow.receive_maximum}"
             )

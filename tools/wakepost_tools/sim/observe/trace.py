@@ -1,4 +1,4 @@
-"""One device's story, packet by packet, as lines of text."""
+"""`--trace`: one device's wakes and packets, as lines of text."""
 
 from collections import deque
 from collections.abc import Callable
@@ -17,9 +17,9 @@ from wakepost_gateway.mqtt.packets import (
     Subscribe,
 )
 from wakepost_gateway.process.logs import printable
-from wakepost_tools.sim.observe.ledger import NUMBERED, UPLINK
+from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES, UPLINK
+from wakepost_tools.sim.runtime import Runtime
 from wakepost_tools.sim.scenario.schema import DAY_S
-from wakepost_tools.sim.world import World
 
 MAX_PAYLOAD_BYTES = 160
 _KINDS = (
@@ -28,28 +28,31 @@ _KINDS = (
 )
 _NAMES = dict(enumerate(_KINDS.split(), packets.CONNECT))
 
-Sink = Callable[[float, str], None]
+TraceSink = Callable[[float, str], None]  # Takes the time and the line.
 
 
 class Trace:
-    """Of the uplink, a device's trace has its own messages and the connecting. `UPLINK` has every packet."""
+    """Formats events for a sink. `subject` is a device's name, or `UPLINK` for every packet on the uplink.
 
-    def __init__(self, world: World, subject: str, sink: Sink) -> None:
-        self._world = world
+    A device's trace also shows its own messages on the uplink, and the uplink's CONNACK and DISCONNECT packets.
+    """
+
+    def __init__(self, runtime: Runtime, subject: str, sink: TraceSink) -> None:
+        self._runtime = runtime
         self.subject = subject
         self._sink = sink
-        self._followed: set[tuple[bool, int]] = set()  # Uplink exchanges, by way and packet identifier.
+        self._traced_exchanges: set[tuple[bool, int]] = set()  # Direction and packet identifier.
 
     def event(self, who: str, text: str) -> None:
-        now = self._world.now
-        self._sink(now, f"{moment(now)}  {who:<{max(len(self.subject), 7)}}  {printable(text)}")
+        now = self._runtime.now
+        self._sink(now, f"{format_run_time(now)}  {who:<{max(len(self.subject), 7)}}  {printable(text)}")
 
     def packet(self, who: str, up: bool, packet: Packet) -> None:
         if who == self.subject or self._concerns_device(up, packet):
             self.event(who, f"  {'->' if up else '<-'} {describe(packet)}")
 
     def note(self, who: str, event: str, detail: object) -> None:
-        self.event(who, f"  makes {event} {detail}" if event in NUMBERED else f"  {event}: {detail}")
+        self.event(who, f"  makes {event} {detail}" if event in SEQUENCED_TYPES else f"  {event}: {detail}")
 
     def sleep(self, who: str, duration_ms: int) -> None:
         self.event(who, f"sleeps for {format_duration(duration_ms / 1000)}")
@@ -57,40 +60,47 @@ class Trace:
     def _concerns_device(self, up: bool, packet: Packet) -> bool:
         if isinstance(packet, Publish):
             own = self.subject in packet.message.topic.split("/")
-            (self._followed.add if own else self._followed.discard)((up, packet.packet_id))
+            (self._traced_exchanges.add if own else self._traced_exchanges.discard)((up, packet.packet_id))
             return own
         if isinstance(packet, Ack):
-            return (up if packet.kind == packets.PUBREL else not up, packet.packet_id) in self._followed
+            return (
+                up if packet.kind == packets.PUBREL else not up,
+                packet.packet_id,
+            ) in self._traced_exchanges
         return isinstance(packet, Connack | Disconnect) and self.subject != UPLINK
 
 
 class Excerpt:
-    """A sink that keeps what leads up to one moment and follows it, and then what leads up to a later one."""
+    """A trace sink that keeps only the lines around `since`, and the last lines before `until`."""
 
-    BEFORE, AFTER, LAST = 20, 40, 15
+    LINES_BEFORE, LINES_AFTER, LINES_LAST = 20, 40, 15
 
     def __init__(self, since: float, until: float) -> None:
         self._since, self._until = since, until
-        self._before: deque[str] = deque(maxlen=self.BEFORE)
+        self._before: deque[str] = deque(maxlen=self.LINES_BEFORE)
         self._after: list[str] = []
-        self._last: deque[str] = deque(maxlen=self.LAST)
-        self._passed = 0
+        self._last: deque[str] = deque(maxlen=self.LINES_LAST)
+        self._later_count = 0
 
     def add(self, at: float, line: str) -> None:
         if at < self._since or at == self._until == self._since:
             self._before.append(line)
-        elif at <= self._until and len(self._after) < self.AFTER:
+        elif at <= self._until and len(self._after) < self.LINES_AFTER:
             self._after.append(line)
         elif at <= self._until:
-            self._passed += 1
+            self._later_count += 1
             self._last.append(line)
 
     def lines(self) -> list[str]:
-        gap = [f"... {self._passed - self.LAST:,} lines ..."] if self._passed > self.LAST else []
+        gap = (
+            [f"... {self._later_count - self.LINES_LAST:,} lines ..."]
+            if self._later_count > self.LINES_LAST
+            else []
+        )
         return [*self._before, *self._after, *gap, *self._last]
 
 
-def moment(seconds: float) -> str:
+def format_run_time(seconds: float) -> str:
     days, ms = divmod(round(seconds * 1000), DAY_S * 1000)
     return f"{days}d {ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms % 60_000 / 1000:06.3f}"
 

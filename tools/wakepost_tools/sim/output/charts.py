@@ -27,6 +27,8 @@ Values = Sequence[float | None]
 
 
 class Band(NamedTuple):
+    """A shaded period, such as an outage."""
+
     start: float
     end: float
     label: str
@@ -36,7 +38,7 @@ class Chart(NamedTuple):
     title: str
     series: dict[str, Values]
     label: Callable[[float], str]
-    logarithmic: bool = False  # For seconds.
+    logarithmic: bool = False  # Only for values in seconds.
     from_zero: bool = True
 
 

@@ -1,4 +1,4 @@
-"""`--report`: one HTML page that needs nothing else."""
+"""`--report`: one self-contained HTML page."""
 
 from collections.abc import Iterator
 from html import escape
@@ -7,9 +7,16 @@ from pathlib import Path
 from wakepost_gateway import VERSION
 from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.errors import UserError
-from wakepost_tools.sim.observe.trace import moment
+from wakepost_tools.sim.observe.trace import format_run_time
 from wakepost_tools.sim.output.charts import Band, Chart, draw
-from wakepost_tools.sim.output.summary import Section, counted, headline, life, sections, span
+from wakepost_tools.sim.output.summary import (
+    Section,
+    format_days,
+    format_seconds,
+    headline,
+    pluralize,
+    sections,
+)
 from wakepost_tools.sim.results import Results
 from wakepost_tools.sim.scenario import events
 from wakepost_tools.sim.scenario.links import LinkProfile, link_name, link_profile
@@ -40,7 +47,7 @@ def page(plan: Plan, outcome: Outcome) -> str:
 <title>{title}</title>
 <style>{Path(__file__).with_name("report.css").read_text(encoding="utf-8")}</style>
 <header><h1>{title}</h1><p>{escape(headline(results))}</p></header>
-{_verdict(results)}
+{_check_results(results)}
 <div class="tiles">{"".join(_tiles(results))}</div>
 <div class="grid">{"".join(draw(chart, timeline.times, bands) for chart in _charts(timeline))}</div>
 <p class="note">{shading}The charts end with the run, before the queues were left to drain.</p>
@@ -50,12 +57,12 @@ def page(plan: Plan, outcome: Outcome) -> str:
 """
 
 
-def _verdict(results: Results) -> str:
+def _check_results(results: Results) -> str:
     if not results.violations:
         return '<p class="verdict">All checks passed</p>'
-    items = [f"{moment(each.at_s)} {each.device}: {each.text}" for each in results.violations]
+    items = [f"{format_run_time(each.at_s)} {each.device}: {each.text}" for each in results.violations]
     listed = "".join(f"<li>{escape(item)}</li>" for item in items)
-    return f'<div class="verdict bad">{counted(len(items), "violation")}<ul>{listed}</ul></div>'
+    return f'<div class="verdict bad">{pluralize(len(items), "violation")}<ul>{listed}</ul></div>'
 
 
 def _tiles(results: Results) -> Iterator[str]:
@@ -63,22 +70,26 @@ def _tiles(results: Results) -> Iterator[str]:
     share = results.delivered * 10_000 // max(results.readings, 1) / 100  # Never rounded up to 100.
     others = {"cut by power": results.cut_by_power, "pending": results.pending}
     rest = ", ".join(
-        [f"{results.lost:,} lost", *(f"{count:,} {fate}" for fate, count in others.items() if count)]
+        [f"{results.lost:,} lost", *(f"{count:,} {outcome}" for outcome, count in others.items() if count)]
     )
     latency = results.latency_s.get("telemetry")
     lives = [(group.battery_life_days, group.name) for group in results.groups if group.battery_life_days]
-    days, weakest = min(lives, default=(None, ""))
+    days, shortest_group = min(lives, default=(None, ""))
     for label, figure, detail in (
-        ("Delivered", f"{share:g}%", f"of {counted(results.readings, 'reading')}: {rest}"),
-        ("Latency", span(latency.p50) if latency else "-", "the median, from sensor to cloud"),
+        ("Delivered", f"{share:g}%", f"of {pluralize(results.readings, 'reading')}: {rest}"),
+        ("Latency", format_seconds(latency.p50) if latency else "-", "the median, from sensor to cloud"),
         ("Uplink", format_size(results.uplink.bytes_a_month), "a month, estimated"),
-        ("Battery", life(days), f"estimated, for the group {weakest}" if lives else "all are on mains"),
+        (
+            "Battery",
+            format_days(days),
+            f"estimated, for the group {shortest_group}" if lives else "all are on mains",
+        ),
     ):
         yield f"<div><h2>{label}</h2><b>{figure}</b><span>{escape(detail)}</span></div>"
 
 
 def _charts(timeline: Timeline) -> Iterator[Chart]:
-    waiting = {"on devices": timeline.on_devices, "in the gateway": timeline.in_spool}
+    waiting = {"on devices": timeline.waiting_on_devices, "in the gateway": timeline.in_spool}
     yield Chart("Messages waiting", dict(waiting), lambda count: f"{count:,.0f}")
     latency = {"median": timeline.median_latency_s, "worst": timeline.worst_latency_s}
     yield Chart("Latency of readings as they arrive", dict(latency), format_duration, logarithmic=True)
@@ -91,10 +102,12 @@ def _charts(timeline: Timeline) -> Iterator[Chart]:
 
 def _bands(plan: Plan) -> list[Band]:
     shaded = events.Outage | events.GatewayCrash | events.GatewayPowerCut | events.DiskFull
-    spells = [event for event in plan.written + plan.drawn if isinstance(event, shaded)]
-    longest = sorted(spells, key=lambda event: -event.duration)[:MAX_BANDS]
+    faults = [event for event in plan.scripted_events + plan.random_events if isinstance(event, shaded)]
+    longest = sorted(faults, key=lambda event: -event.duration)[:MAX_BANDS]
     return [
-        Band(event.at, event.at + event.duration, f"{events.kind_of(event)}, {span(event.duration)}")
+        Band(
+            event.at, event.at + event.duration, f"{events.kind_of(event)}, {format_seconds(event.duration)}"
+        )
         for event in longest
         if event.at < plan.scenario.duration
     ]
@@ -111,25 +124,32 @@ def _charge(results: Results) -> Section:
 def _boards(plan: Plan) -> Section:
     rows = [["", "asleep", "awake", "radio", "sending", "usable charge"]]
     notes = []
-    for name, design in plan.designs.items():
-        profile, battery = design.profile, design.battery
+    for name, setup in plan.setups.items():
+        profile, battery = setup.profile, setup.battery
         currents = profile.currents
         milliamps = [f"{each:g} mA" for each in (currents.awake_ma, currents.radio_ma, currents.transmit_ma)]
         charge = f"{battery.capacity_mah * battery.usable_percent / 100:,.0f} mAh" if battery else "mains"
         rows.append([name, f"{currents.sleep_ua:g} µA", *milliamps, charge])
         notes.append(f"{name}: {profile.name}, {profile.boot_ms} ms to boot, {profile.tls_ms} ms for TLS.")
-    return Section("Assumed of the boards", rows, notes)
+    return Section("Board assumptions", rows, notes)
 
 
 def _links(plan: Plan) -> Section:
     def row(name: str, kind: str, link: LinkProfile, join: str) -> list[str]:
-        return [name, kind, span(link.delay), f"{link.rate_kbps:,g} kbit/s", f"{link.loss_percent:g}%", join]
+        return [
+            name,
+            kind,
+            format_seconds(link.delay),
+            f"{link.rate_kbps:,g} kbit/s",
+            f"{link.loss_percent:g}%",
+            join,
+        ]
 
     rows = [["", "link", "delay", "rate", "loss", "to join"]]
-    for name, design in plan.designs.items():
-        rows.append(row(name, link_name(design.group.link), design.link, span(design.link.join)))
+    for name, setup in plan.setups.items():
+        rows.append(row(name, link_name(setup.group.link), setup.link, format_seconds(setup.link.join)))
     rows.append(row("uplink", link_name(plan.scenario.uplink), link_profile(plan.scenario.uplink), "-"))
-    return Section("Assumed of the links", rows, [])
+    return Section("Link assumptions", rows, [])
 
 
 def _section(section: Section) -> str:

@@ -13,7 +13,7 @@ from wakepost_tools.sim.results import GroupResult, Results
 from wakepost_tools.sim.scenario.schema import DAY_S
 
 MAX_ERRORS = 3
-LOSSES = {
+LOSS_CAUSES = {
     "overflow": "a full backlog on the device",
     "expiry": "their expiry",
     "type": "a type that does not promise delivery",
@@ -22,7 +22,7 @@ LOSSES = {
 
 
 class Section(NamedTuple):
-    """The first row heads the table."""
+    """A table with notes under it. The first row holds the column headings."""
 
     title: str
     rows: list[list[str]]
@@ -32,14 +32,14 @@ class Section(NamedTuple):
 def headline(results: Results) -> str:
     faults = "no" if results.faults == "none" else results.faults
     duration = format_duration(round(results.duration_s, 1))
-    return f"{counted(results.devices, 'device')} for {duration}, {faults} faults, seed {results.seed}"
+    return f"{pluralize(results.devices, 'device')} for {duration}, {faults} faults, seed {results.seed}"
 
 
 def sections(results: Results) -> list[Section]:
     found = [_delivery(results), _latency(results)]
     if results.groups:
         found += [_devices(results.groups), _uplink(results)]
-    return [*found, _trouble(results)]
+    return [*found, _faults(results)]
 
 
 def print_summary(console: Console, title: str, results: Results) -> None:
@@ -54,19 +54,19 @@ def print_summary(console: Console, title: str, results: Results) -> None:
             console.print(Padding(Text(printable(note)), (0, 0, 0, 2), expand=False))
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def span(seconds: float) -> str:
-    """To two or three digits."""
+def format_seconds(seconds: float) -> str:
+    """Formats a duration to two or three digits, in the unit that suits it."""
     for unit, size, limit in ("ms", 0.001, 1), ("s", 1, 120), ("min", 60, 7200), ("h", 3600, 2 * DAY_S):
         if seconds < limit:
             return f"{seconds / size:.{0 if seconds >= 10 * size else 1}f} {unit}"
-    return life(seconds / DAY_S)
+    return format_days(seconds / DAY_S)
 
 
-def life(days: float | None) -> str:
+def format_days(days: float | None) -> str:
     if days is None:
         return "-"
     if days < 100:
@@ -93,12 +93,12 @@ def _delivery(results: Results) -> Section:
         counts = each.made, each.delivered, each.pending, each.lost, each.cut_by_power, each.duplicates
         rows.append([kind, *(f"{count:,}" for count in counts)])
         notes += [
-            f"{count:,} {kind} messages were lost to {LOSSES[cause]}."
+            f"{count:,} {kind} messages were lost to {LOSS_CAUSES[cause]}."
             for cause, count in each.lost_to.items()
         ]
     if results.commands and (commands := results.commands).sent:
         notes.append(
-            f"{counted(commands.sent, 'command')} sent, {commands.run:,} run, {commands.answered:,} answered."
+            f"{pluralize(commands.sent, 'command')} sent, {commands.run:,} run, {commands.answered:,} answered."
         )
     return Section("Delivery", rows, notes)
 
@@ -106,7 +106,7 @@ def _delivery(results: Results) -> Section:
 def _latency(results: Results) -> Section:
     rows = [["", "median", "90%", "99%", "worst"]]
     rows += [
-        [kind, *map(span, (each.p50, each.p90, each.p99, each.max))]
+        [kind, *map(format_seconds, (each.p50, each.p90, each.p99, each.max))]
         for kind, each in results.latency_s.items()
     ]
     return Section("Latency", rows, [])
@@ -120,13 +120,13 @@ def _devices(groups: list[GroupResult]) -> Section:
                 f"{group.name} ({group.devices:,})",
                 group.link,
                 format_size(group.bytes_a_month),
-                span(group.radio_s_a_day),
-                life(group.flash_life_years and group.flash_life_years * 365),
-                life(group.battery_life_days),
+                format_seconds(group.radio_s_a_day),
+                format_days(group.flash_life_years and group.flash_life_years * 365),
+                format_days(group.battery_life_days),
             ]
         )
     notes = [
-        f"{group.name}: {counted(group.stopped, 'device')} stopped for good."
+        f"{group.name}: {pluralize(group.stopped, 'device')} stopped permanently."
         for group in groups
         if group.stopped
     ]
@@ -146,14 +146,14 @@ def _uplink(results: Results) -> Section:
     return Section("Uplink, estimated", rows, notes)
 
 
-def _trouble(results: Results) -> Section:
+def _faults(results: Results) -> Section:
     notes = []
     if results.faults_injected:
         notes.append(", ".join(f"{name} {count:,}" for name, count in results.faults_injected.items()) + ".")
     if results.offline_notices:
         notes.append(
-            f"The cloud was told {counted(results.offline_notices, 'time')} that a device was offline."
+            f"The cloud was notified {pluralize(results.offline_notices, 'time')} that a device was offline."
         )
     for text, count in list(results.device_errors.items())[:MAX_ERRORS]:
-        notes.append(f"Devices reported {counted(count, 'time')}: {text}")
-    return Section("Faults", [], notes)
+        notes.append(f"Devices reported {pluralize(count, 'time')}: {text}")
+    return Section("FaultRates", [], notes)

@@ -1,4 +1,4 @@
-"""`wakepost sim` as a person or a script sees it: progress, the summary or JSON, and the verdict."""
+"""The output of `wakepost sim`: a progress bar, the summary or JSON, and any violations."""
 
 import os
 import sys
@@ -15,13 +15,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.engines import Engine
-from wakepost_tools.sim.live.stopping import run_stoppable
+from wakepost_tools.sim.live.interrupt import run_interruptible
 from wakepost_tools.sim.live.target import Target
 from wakepost_tools.sim.observe.ledger import UPLINK
-from wakepost_tools.sim.observe.trace import Sink, moment
-from wakepost_tools.sim.output.summary import counted, print_summary
+from wakepost_tools.sim.observe.trace import TraceSink, format_run_time
+from wakepost_tools.sim.output.summary import pluralize, print_summary
 from wakepost_tools.sim.results import Results
-from wakepost_tools.sim.scenario.events import ON_THE_BOARD, kind_of
+from wakepost_tools.sim.scenario.events import BOARD_EVENTS, kind_of
 from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.scenario.schema import MAX_RUN_S
 
@@ -30,12 +30,12 @@ MAX_VIOLATIONS_SHOWN = 10
 
 @dataclass
 class Terminal:
-    """Each `run_` returns whether all was well."""
+    """Runs a plan and prints its results. `run_virtual` and `run_live` return whether all checks passed."""
 
     plan: Plan
     engine: Engine
     as_json: bool
-    subject: str | None  # To trace.
+    subject: str | None  # What `--trace` names.
 
     def __post_init__(self) -> None:
         if isinstance(sys.stdout, TextIOWrapper):  # A title or a unit may not fit its encoding.
@@ -58,7 +58,10 @@ class Terminal:
             click.echo(f"The report is in {report}.", err=True)
         if outcome.violations:
             first = outcome.violations[0]
-            click.echo(f"\nWhat led to the first (all of it: --trace {first.device}):", err=True)
+            click.echo(
+                f"\nThe packets that led to the first violation (for the whole trace, use --trace {first.device}):",
+                err=True,
+            )
             click.echo("\n".join(replay(self.plan, self.engine, first)), err=True)
         return not outcome.violations
 
@@ -68,19 +71,19 @@ class Terminal:
         if self.plan.scenario.duration == MAX_RUN_S:
             click.echo(f"Reporting to {target.address} until Ctrl-C.", err=True)
         if ignored := sorted(
-            {kind_of(each) for each in self.plan.written if not isinstance(each, ON_THE_BOARD)}
+            {kind_of(each) for each in self.plan.scripted_events if not isinstance(each, BOARD_EVENTS)}
         ):
             click.echo(f"With --url these events are left out: {', '.join(ignored)}.", err=True)
         with self._progress() as progress:
             trace = self._trace([login.name for login in target.provisioned])
-            results = run_stoppable(run_live(self.plan, target, self.engine, progress, trace))
+            results = run_interruptible(run_live(self.plan, target, self.engine, progress, trace))
         self._show(results)
         if results.readings and not results.delivered:
             cause = next(iter(results.device_errors), "it did not answer in time")
             raise UserError(f"{target.address} acknowledged no reading: {cause}.")
         return not results.violations
 
-    def _trace(self, other_subjects: list[str]) -> tuple[str, Sink] | None:
+    def _trace(self, other_subjects: list[str]) -> tuple[str, TraceSink] | None:
         if self.subject is None:
             return None
         try:
@@ -102,10 +105,12 @@ class Terminal:
             refresh_per_second=4,
             disable=self.subject is not None or not sys.stderr.isatty(),
         )
-        # The user's own sensor files may print.
+        # The user's own sensor files may print, which must not end up in the JSON.
         with bar, redirect_stdout(sys.stderr if self.as_json else sys.stdout):
             task = bar.add_task("starting", total=None if duration_s == MAX_RUN_S else duration_s)
-            yield lambda at, text: bar.update(task, completed=at, description=f"{moment(at)[:-4]}  {text}")
+            yield lambda at, text: bar.update(
+                task, completed=at, description=f"{format_run_time(at)[:-4]}  {text}"
+            )
 
     def _show(self, results: Results) -> None:
         if self.as_json:
@@ -116,9 +121,9 @@ class Terminal:
             if results.uplink and not results.violations:
                 console.print("\nAll checks passed.", style="green")
         if results.violations:
-            found = counted(len(results.violations), "violation")
+            found = pluralize(len(results.violations), "violation")
             click.secho(
                 f"\n{found} with --seed {results.seed} --faults {results.faults}:", fg="red", err=True
             )
         for each in results.violations[:MAX_VIOLATIONS_SHOWN]:
-            click.echo(f"  {moment(each.at_s)}  {each.check}  {each.device}: {each.text}", err=True)
+            click.echo(f"  {format_run_time(each.at_s)}  {each.check}  {each.device}: {each.text}", err=True)

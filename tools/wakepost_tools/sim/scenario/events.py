@@ -12,35 +12,35 @@ class Event(Table, tag_field="kind", kw_only=True):
     at: Duration  # From the start of the run.
 
 
-class Spell(Event, kw_only=True):
+class TemporaryFault(Event, kw_only=True):
     duration: Duration
 
 
-class Outage(Spell, tag="outage", kw_only=True):
+class Outage(TemporaryFault, tag="outage", kw_only=True):
     """The cloud cannot be reached."""
 
-    silent: bool = True  # If not, connections are reset and refused.
+    silent: bool = True  # Packets are dropped. If false, connections are reset and refused.
 
 
 class SessionLoss(Event, tag="session-loss", kw_only=True):
     """The cloud forgets the gateway's session."""
 
-    retained: bool = False  # And its retained messages too.
+    retained: bool = False  # If true, it also forgets its retained messages.
 
 
-class GatewayCrash(Spell, tag="gateway-crash", kw_only=True):
+class GatewayCrash(TemporaryFault, tag="gateway-crash", kw_only=True):
     """The process is killed, and loses what it had not committed."""
 
 
-class GatewayPowerCut(Spell, tag="gateway-power-cut", kw_only=True):
-    """The gateway also loses what was not synced, and boots without the time."""
+class GatewayPowerCut(TemporaryFault, tag="gateway-power-cut", kw_only=True):
+    """Like a crash, but commits that were not synced may be lost too, and the gateway boots with its clock unset."""
 
 
-class DiskFull(Spell, tag="disk-full", kw_only=True):
+class DiskFull(TemporaryFault, tag="disk-full", kw_only=True):
     """Every commit fails."""
 
 
-class ClockStep(Spell, tag="clock-step", kw_only=True):
+class ClockStep(TemporaryFault, tag="clock-step", kw_only=True):
     """The gateway's wall clock is wrong for a while."""
 
     by: Duration
@@ -60,13 +60,15 @@ class Failure(DeviceEvent, tag="failure", kw_only=True):
 
 
 class HeatWave(DeviceEvent, tag="heat-wave", kw_only=True):
+    """A field rises by `rise`, and falls again."""
+
     duration: Duration
     rise: float
     field: str = "temperature"
 
 
 class Command(DeviceEvent, tag="command", kw_only=True):
-    """Published at the cloud."""
+    """An operator publishes a command at the cloud."""
 
     command: str
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -78,7 +80,7 @@ class Command(DeviceEvent, tag="command", kw_only=True):
 
 
 class Configure(DeviceEvent, tag="config", kw_only=True):
-    """Published at the cloud, and retained."""
+    """An operator publishes a retained config at the cloud."""
 
     config: dict[str, Any]
 
@@ -96,8 +98,8 @@ AnyEvent = (
     | Command
     | Configure
 )
-# A board sees to these itself, so they also happen in live mode.
-ON_THE_BOARD = (PowerCut, Failure, HeatWave)
+# A board simulates these itself, so they also happen in live mode.
+BOARD_EVENTS = (PowerCut, Failure, HeatWave)
 
 
 def kind_of(event: Event) -> str:

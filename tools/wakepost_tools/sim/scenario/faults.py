@@ -8,33 +8,34 @@ from typing import NamedTuple
 from wakepost_gateway.config.units import Duration
 from wakepost_node.config import MAX_INTERVAL_S
 from wakepost_tools.sim.scenario import events
-from wakepost_tools.sim.scenario.schema import YEAR_S, Group, Level, Scenario
+from wakepost_tools.sim.scenario.schema import YEAR_S, FaultLevel, Group, Scenario
 
-CYCLE_INTERVALS = 100  # Rates are counted in reporting intervals, so that a short, quick run gets its share.
-MAX_SPELL_INTERVALS = 20
+# Rates are given per cycle of this many reporting intervals, so that a short run with a short interval has faults too.
+CYCLE_INTERVALS = 100
+MAX_FAULT_INTERVALS = 20
 
 
-class Faults(NamedTuple):
-    # The chance in each wake, or for each connection or write.
+class FaultRates(NamedTuple):
+    # Probabilities per wake, connection or flash write.
     power_cut: float = 0.0
     cut_in_flash_write: float = 0.0
     clock_step: float = 0.0
     failed_join: float = 0.0
     broken_link: float = 0.0
     broken_uplink: float = 0.0
-    # For each device.
+    # Per device.
     drift: float = 0.0  # The most that its clock runs fast or slow in sleep.
-    failure: float = 0.0  # The chance that it stops for good during the run.
-    # How many in a cycle.
+    failure: float = 0.0  # The chance that it stops permanently during the run.
+    # Occurrences per cycle.
     each_site_fault: float = 0.0
-    # Likewise, for each device. These are not faults, but they give the faults something to break.
+    # Occurrences per cycle and device. These are not faults, but traffic for the faults to disturb.
     commands: float = 0.0
     configs: float = 0.0  # Each changes the interval a little.
 
 
-LEVELS: dict[Level, Faults] = {
-    "none": Faults(),
-    "mild": Faults(
+FAULT_LEVELS: dict[FaultLevel, FaultRates] = {
+    "none": FaultRates(),
+    "mild": FaultRates(
         power_cut=0.0005,
         cut_in_flash_write=0.001,
         clock_step=0.0001,
@@ -45,7 +46,7 @@ LEVELS: dict[Level, Faults] = {
         each_site_fault=0.15,
         commands=0.5,
     ),
-    "harsh": Faults(
+    "harsh": FaultRates(
         power_cut=0.03,
         cut_in_flash_write=0.03,
         clock_step=0.003,
@@ -61,40 +62,40 @@ LEVELS: dict[Level, Faults] = {
 }
 
 
-def dice(seed: int, purpose: str) -> Random:
-    """Each part has its own stream, so that a change to one leaves the others' draws alone."""
+def seeded_random(seed: int, purpose: str) -> Random:
+    """A separate random stream for each purpose, so that an extra draw in one part does not change the others."""
     return Random(f"{seed} {purpose}")
 
 
-def any_scale(random: Random, least: float, most: float) -> float:
-    """As likely to fall between 1 and 10 as between 100 and 1,000."""
-    return least * math.exp(random.random() * math.log(max(most, least) / least))
+def log_uniform(random: Random, low: float, high: float) -> float:
+    """A random value that is as likely to fall between 1 and 10 as between 100 and 1,000."""
+    return low * math.exp(random.random() * math.log(max(high, low) / low))
 
 
 def draw_faults(scenario: Scenario) -> list[events.AnyEvent]:
-    """Those that befall the site as a whole, and the devices that fail for good."""
-    faults, random = LEVELS[scenario.faults], dice(scenario.seed, "events")
+    """Draws the faults that affect the whole site, and the permanent failures of devices."""
+    faults, random = FAULT_LEVELS[scenario.faults], seeded_random(scenario.seed, "events")
     interval_s = min(group.interval for group in scenario.groups)
 
-    def moments(share: float) -> Iterator[Duration]:
-        return _moments(random, share * faults.each_site_fault, interval_s, scenario.duration)
+    def times(share: float) -> Iterator[Duration]:
+        return _poisson_times(random, share * faults.each_site_fault, interval_s, scenario.duration)
 
-    def spell() -> Duration:
-        return Duration(any_scale(random, 1, MAX_SPELL_INTERVALS * interval_s))
+    def duration() -> Duration:
+        return Duration(log_uniform(random, 1, MAX_FAULT_INTERVALS * interval_s))
 
-    def toss() -> bool:
+    def coin_flip() -> bool:
         return random.random() < 0.5
 
     drawn: list[events.AnyEvent] = []
-    drawn += [events.Outage(at=at, duration=spell(), silent=toss()) for at in moments(1)]
-    drawn += [events.SessionLoss(at=at, retained=toss()) for at in moments(0.5)]
-    drawn += [events.GatewayCrash(at=at, duration=spell()) for at in moments(1)]
-    drawn += [events.GatewayPowerCut(at=at, duration=spell()) for at in moments(1)]
-    drawn += [events.DiskFull(at=at, duration=spell()) for at in moments(0.5)]
-    drawn += [events.PowerCut(at=at, duration=spell()) for at in moments(0.25)]
-    for at in moments(0.5):
-        by = Duration(any_scale(random, 1, YEAR_S))
-        drawn.append(events.ClockStep(at=at, duration=spell(), by=by, backwards=toss()))
+    drawn += [events.Outage(at=at, duration=duration(), silent=coin_flip()) for at in times(1)]
+    drawn += [events.SessionLoss(at=at, retained=coin_flip()) for at in times(0.5)]
+    drawn += [events.GatewayCrash(at=at, duration=duration()) for at in times(1)]
+    drawn += [events.GatewayPowerCut(at=at, duration=duration()) for at in times(1)]
+    drawn += [events.DiskFull(at=at, duration=duration()) for at in times(0.5)]
+    drawn += [events.PowerCut(at=at, duration=duration()) for at in times(0.25)]
+    for at in times(0.5):
+        by = Duration(log_uniform(random, 1, YEAR_S))
+        drawn.append(events.ClockStep(at=at, duration=duration(), by=by, backwards=coin_flip()))
     for group in scenario.groups:
         for name in group.names():
             if random.random() < faults.failure:
@@ -102,22 +103,22 @@ def draw_faults(scenario: Scenario) -> list[events.AnyEvent]:
     return drawn
 
 
-def draw_orders(scenario: Scenario, group: Group) -> Iterator[events.Command | events.Configure]:
-    """What an operator sends to a group meanwhile, in order of time."""
-    faults, random = LEVELS[scenario.faults], dice(scenario.seed, f"orders for {group.name}")
-    orders = faults.commands + faults.configs
-    for at in _moments(random, orders * group.devices, group.interval, scenario.duration):
+def draw_operator_events(scenario: Scenario, group: Group) -> Iterator[events.Command | events.Configure]:
+    """Draws the commands and configs that an operator sends to a group, in order of time."""
+    faults, random = FAULT_LEVELS[scenario.faults], seeded_random(scenario.seed, f"orders for {group.name}")
+    per_cycle = faults.commands + faults.configs
+    for at in _poisson_times(random, per_cycle * group.devices, group.interval, scenario.duration):
         name = group.name_of(random.randint(1, group.devices))
-        if random.uniform(0, orders) < faults.configs:
+        if random.uniform(0, per_cycle) < faults.configs:
             interval_s = min(max(1, round(group.interval * random.choice([0.8, 1, 1.25]))), MAX_INTERVAL_S)
             yield events.Configure(at=at, devices=name, config={"interval_s": interval_s})
         else:
             command = random.choice(["status", "read", "read", "reboot"])
-            expiry = Duration(round(any_scale(random, group.interval / 4, 30 * group.interval)) + 1)
+            expiry = Duration(round(log_uniform(random, group.interval / 4, 30 * group.interval)) + 1)
             yield events.Command(at=at, devices=name, command=command, expiry=expiry)
 
 
-def _moments(random: Random, per_cycle: float, interval_s: float, until: float) -> Iterator[Duration]:
+def _poisson_times(random: Random, per_cycle: float, interval_s: float, until: float) -> Iterator[Duration]:
     at = 0.0
     while per_cycle and (at := at + random.expovariate(per_cycle / CYCLE_INTERVALS / interval_s)) < until:
         yield Duration(at)

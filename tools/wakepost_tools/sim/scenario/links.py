@@ -24,7 +24,7 @@ class LinkProfile(Table):
 
 
 class LinkChoice(Table):
-    """A profile, and the figures in which this link differs from it."""
+    """A link in a scenario: the name of a profile, and any figures that override it."""
 
     profile: str
     delay: Duration | None = None

@@ -1,4 +1,4 @@
-"""A scenario made ready to run: found, read, overridden by flags, checked as a whole, and its faults drawn."""
+"""Loads a scenario, applies the command's flags, validates it as a whole and draws its random faults."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -10,23 +10,27 @@ from wakepost_gateway.config.mistakes import Mistake, Place, explain, suggest
 from wakepost_gateway.config.reader import read_text, read_toml
 from wakepost_gateway.config.units import Duration, format_duration
 from wakepost_gateway.errors import UserError
-from wakepost_tools.sim.scenario.design import Design
 from wakepost_tools.sim.scenario.events import AnyEvent, Configure, DeviceEvent, HeatWave
 from wakepost_tools.sim.scenario.faults import draw_faults
-from wakepost_tools.sim.scenario.schema import Group, Scenario, plain_scenario
+from wakepost_tools.sim.scenario.group_setup import GroupSetup
+from wakepost_tools.sim.scenario.schema import Group, Scenario, default_scenario
 
 EXAMPLES = Path(__file__).with_name("examples")
 MAX_SAMPLES = 100_000_000
 
 
-class Misplaced(Exception):
+class ScenarioError(Exception):
+    """A mistake in a scenario, with the path of keys that leads to it."""
+
     def __init__(self, problem: object, *place: str | int) -> None:
         self.mistake = Mistake(place, str(problem))
 
 
 class Plan:
+    """A validated scenario with all that a run needs: the gateway's config, each group's setup, and the events."""
+
     def __init__(self, scenario: Scenario, site: str | None = None, live: bool = False) -> None:
-        """A `live` run has no site of its own, and so none of a site's faults."""
+        """A `live` run has no simulated gateway or cloud, so no site faults are drawn for it."""
         self.scenario = scenario
         if not live and (samples := scenario.samples) > MAX_SAMPLES:
             raise UserError(
@@ -36,77 +40,82 @@ class Plan:
         try:
             config = scenario.gateway_config()
         except ValueError as error:
-            raise Misplaced(f"with the gateway's own file, {error}", "types") from None
+            raise ScenarioError(f"with the gateway's own file, {error}", "types") from None
         try:
             self.config = structs.replace(config, site=site) if site else config
         except ValueError as error:
             raise UserError(f"The {error}.") from None
         self.types = self.config.type_table()
-        self.designs: dict[str, Design] = {}
+        self.setups: dict[str, GroupSetup] = {}
         for index, group in enumerate(scenario.groups):
-            self._add_design(group, ("groups", index))
-        self._events: defaultdict[str | None, list[DeviceEvent]] = defaultdict(list)  # By whom they name.
-        self.written = [self._check(event, ("events", index)) for index, event in enumerate(scenario.events)]
-        self.drawn = [] if live else draw_faults(scenario)
-        for event in self.written + self.drawn:
+            self._add_group(group, ("groups", index))
+        self._events: defaultdict[str | None, list[DeviceEvent]] = defaultdict(list)  # By `devices`.
+        self.scripted_events = [
+            self._check(event, ("events", index)) for index, event in enumerate(scenario.events)
+        ]
+        self.random_events = [] if live else draw_faults(scenario)
+        for event in self.scripted_events + self.random_events:
             if isinstance(event, DeviceEvent) and event.at < scenario.duration:
                 self._events[event.devices].append(event)
 
-    def events_for(self, design: Design, name: str) -> list[DeviceEvent]:
-        return [event for key in (None, design.group.name, name) for event in self._events.get(key, [])]
+    def events_for(self, setup: GroupSetup, name: str) -> list[DeviceEvent]:
+        return [event for key in (None, setup.group.name, name) for event in self._events.get(key, [])]
 
     def names_in(self, event: DeviceEvent) -> list[str]:
+        """The devices that an event applies to."""
         if event.devices is None:
-            return [name for design in self.designs.values() for name in design.group.names()]
-        design = self.designs.get(event.devices)
-        return design.group.names() if design else [event.devices]
+            return [name for setup in self.setups.values() for name in setup.group.names()]
+        setup = self.setups.get(event.devices)
+        return setup.group.names() if setup else [event.devices]
 
     def find_device(self, name: str) -> str:
-        """Its name in full, with any leading zeros. Raises `ValueError`."""
+        """Returns the device's full name, with any leading zeros. Raises `ValueError` if there is no such device."""
         group, _, number = name.rpartition("-")
-        design = self.designs.get(group)
-        if design and number.isdecimal() and len(number) < 9 and 1 <= int(number) <= design.group.devices:
-            return design.group.name_of(int(number))
-        groups = [design.group for design in self.designs.values()]
+        setup = self.setups.get(group)
+        if setup and number.isdecimal() and len(number) < 9 and 1 <= int(number) <= setup.group.devices:
+            return setup.group.name_of(int(number))
+        groups = [setup.group for setup in self.setups.values()]
         known = ", ".join(f"{group.name_of(1)} to {group.name_of(group.devices)}" for group in groups)
         raise ValueError(f"there is no device {name!r}. The groups hold {known}")
 
-    def _add_design(self, group: Group, place: Place) -> None:
-        if group.name in self.designs:
-            raise Misplaced("another group has this name", *place, "name")
+    def _add_group(self, group: Group, place: Place) -> None:
+        if group.name in self.setups:
+            raise ScenarioError("another group has this name", *place, "name")
         try:
-            self.designs[group.name] = Design(group, self.types)
+            self.setups[group.name] = GroupSetup(group, self.types)
         except UserError as error:
-            raise Misplaced(error, *place, "board") from None
+            raise ScenarioError(error, *place, "board") from None
         except ValueError as error:
             key, _, problem = str(error).partition(": ")
             if problem and hasattr(group, key.split(".")[0]):
-                raise Misplaced(problem, *place, *key.split(".")) from None
-            raise Misplaced(error, *place) from None
+                raise ScenarioError(problem, *place, *key.split(".")) from None
+            raise ScenarioError(error, *place) from None
 
     def _check(self, event: AnyEvent, place: Place) -> AnyEvent:
         if getattr(event, "duration", 1) <= 0:
-            raise Misplaced("must be more than 0s", *place, "duration")
+            raise ScenarioError("must be more than 0s", *place, "duration")
         if not isinstance(event, DeviceEvent):
             return event
-        designs = list(self.designs.values())
-        if event.devices in self.designs:
-            designs = [self.designs[event.devices]]
+        setups = list(self.setups.values())
+        if event.devices in self.setups:
+            setups = [self.setups[event.devices]]
         elif event.devices is not None:
             try:
                 event.devices = self.find_device(event.devices)
             except ValueError as error:
-                raise Misplaced(error, *place, "devices") from None
-            designs = [self.designs[event.devices.rpartition("-")[0]]]
-        fields = dict.fromkeys(field for design in designs for field in design.fields)
+                raise ScenarioError(error, *place, "devices") from None
+            setups = [self.setups[event.devices.rpartition("-")[0]]]
+        fields = dict.fromkeys(field for setup in setups for field in setup.fields)
         if isinstance(event, HeatWave) and event.field not in fields:
-            raise Misplaced(f"these devices measure no {event.field}. {suggest(event.field, fields)}", *place)
+            raise ScenarioError(
+                f"these devices measure no {event.field}. {suggest(event.field, fields)}", *place
+            )
         if isinstance(event, Configure):
             try:
-                for design in designs:
-                    design.check_config(event.config)
+                for setup in setups:
+                    setup.check_config(event.config)
             except ValueError as error:
-                raise Misplaced(error, *place, "config") from None
+                raise ScenarioError(error, *place, "config") from None
         return event
 
 
@@ -118,21 +127,23 @@ def load_plan(
     live: bool = False,
     **overrides: Any,
 ) -> Plan:
-    """`source` is a file or the name of an example. Whatever else is not None overrides it."""
+    """`source` is a file or the name of an example. Every other argument that is not None overrides the scenario."""
     path = None if source is None else find_scenario(source)
     try:
-        scenario = plain_scenario() if path is None else _read(path)
+        scenario = default_scenario() if path is None else _read(path)
         try:
-            groups = _resized(scenario.groups, devices) if devices else scenario.groups
+            groups = _scale_groups(scenario.groups, devices) if devices else scenario.groups
             groups = (
-                [_retimed(group, Duration(interval)) for group in groups] if interval is not None else groups
+                [_with_interval(group, Duration(interval)) for group in groups]
+                if interval is not None
+                else groups
             )
             given = {key: value for key, value in overrides.items() if value is not None}
             scenario = structs.replace(scenario, groups=groups, **given)
         except ValueError as error:
             raise UserError(f"--{error}.") from None
         return Plan(scenario, site, live)
-    except Misplaced as error:
+    except ScenarioError as error:
         raise UserError(f"{path}{explain(read_text(path) if path else '', error.mistake)}") from None
 
 
@@ -152,18 +163,18 @@ def _read(path: Path) -> Scenario:
     scenario = read_toml(path, Scenario)
     scenario.title = scenario.title or path.stem
 
-    def beside(name: str, suffix: str) -> str:
+    def resolve(name: str, suffix: str) -> str:
         return str(path.absolute().parent / name) if name.lower().endswith(suffix) else name
 
     for group in scenario.groups:
-        group.board = beside(group.board, ".toml")
-        group.commands = [beside(file, "") for file in group.commands]
+        group.board = resolve(group.board, ".toml")
+        group.commands = [resolve(file, "") for file in group.commands]
         group.sensors = [
-            structs.replace(each, driver=beside(each.driver, ".py")) for each in group.full_sensors()
+            structs.replace(each, driver=resolve(each.driver, ".py")) for each in group.full_sensors()
         ]
     for index, event in enumerate(scenario.events):
         if event.at >= scenario.duration:
-            raise Misplaced(
+            raise ScenarioError(
                 f"the run is over by then: it lasts {format_duration(scenario.duration)}",
                 "events",
                 index,
@@ -172,8 +183,8 @@ def _read(path: Path) -> Scenario:
     return scenario
 
 
-def _resized(groups: list[Group], devices: int) -> list[Group]:
-    """In proportion, with at least one device in each."""
+def _scale_groups(groups: list[Group], devices: int) -> list[Group]:
+    """Scales the groups in proportion to `devices` in all, with at least one device in each."""
     if devices < len(groups):
         raise ValueError(f"devices must be at least {len(groups)}, one for each group")
     resized, shares = [], sum(group.devices for group in groups)
@@ -184,5 +195,5 @@ def _resized(groups: list[Group], devices: int) -> list[Group]:
     return resized
 
 
-def _retimed(group: Group, interval: Duration) -> Group:
+def _with_interval(group: Group, interval: Duration) -> Group:
     return structs.replace(group, interval=interval, sample=group.sample and min(group.sample, interval))

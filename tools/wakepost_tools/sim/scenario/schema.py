@@ -23,19 +23,19 @@ MAX_DEVICES = 100_000
 MAX_RUN_S = 20.0 * YEAR_S
 SITE = "acme/izmir"
 
-Level = Literal["none", "mild", "harsh"]
+FaultLevel = Literal["none", "mild", "harsh"]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Value = Annotated[float, Meta(ge=-1e12, le=1e12)]
 
 
 class Signal(Table):
-    """How one field moves."""
+    """How the value of one field changes over time."""
 
     mean: Value = 0.0
     swing: Value = 0.0  # The cycle reaches this far to each side. A wave peaks in the afternoon.
     period: Duration = Duration(DAY_S)
     shape: Literal["wave", "drain"] = "wave"
-    wander: Amount = 0.0  # Slow and aimless, like weather.
+    wander: Amount = 0.0  # The size of a slow, irregular drift.
     noise: Amount = 0.0
     minimum: Value | None = None
     maximum: Value | None = None
@@ -60,7 +60,7 @@ class Sensor(Table):
 class Battery(Table):
     capacity_mah: Annotated[float, Meta(gt=0, le=1e7)] = 2500.0
     usable_percent: Annotated[float, Meta(gt=0, le=100)] = 80.0
-    self_discharge_percent: Annotated[float, Meta(ge=0, le=100)] = 2.0  # A month.
+    self_discharge_percent: Annotated[float, Meta(ge=0, le=100)] = 2.0  # Per month.
 
 
 class Group(Table):
@@ -103,7 +103,7 @@ class Group(Table):
 
 
 class Cloud(Table):
-    """What the cloud's broker announces."""
+    """The limits that the cloud's broker announces in CONNACK."""
 
     maximum_qos: Literal[1, 2] = 2
     receive_maximum: Annotated[int, Meta(ge=1, le=65_535)] = 100
@@ -114,9 +114,9 @@ class Scenario(Table):
     title: Annotated[str, Meta(max_length=200)] = ""
     duration: Duration = Duration(7 * DAY_S)
     seed: int = 1
-    faults: Level = "none"
+    faults: FaultLevel = "none"
     gateway: Path | None = None  # The user's wakepost.toml.
-    types: dict[str, TypeSettings] = field(default_factory=dict)  # Over those in the gateway's file.
+    types: dict[str, TypeSettings] = field(default_factory=dict)  # These override the gateway's file.
     uplink: str | LinkChoice = "4g"
     cloud: Cloud = field(default_factory=Cloud)
     groups: list[Group] = field(default_factory=list)
@@ -145,7 +145,7 @@ class Scenario(Table):
         )
 
     def gateway_config(self) -> Config:
-        """The user's own, or else the defaults. A simulated gateway always has a bridge."""
+        """The user's gateway config or the defaults, with this scenario's types. It always has a bridge."""
         config = Config(site=SITE) if self.gateway is None else load_config(self.gateway)
         types = dict(config.types)
         for name, row in self.types.items():
@@ -155,7 +155,7 @@ class Scenario(Table):
         return structs.replace(config, types=types, bridge=bridge)
 
 
-def plain_scenario() -> Scenario:
-    """What runs when there is no file. Its warmest afternoons raise an alarm."""
+def default_scenario() -> Scenario:
+    """The scenario that runs when none is named. Its warmest afternoons raise an alarm."""
     thresholds: dict[str, dict[str, int | float]] = {"temperature": {"above": 28, "hysteresis": 1}}
     return Scenario(groups=[Group(name="sensor", devices=50, thresholds=thresholds, outputs=["relay"])])

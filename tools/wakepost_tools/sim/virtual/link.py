@@ -2,119 +2,126 @@
 
 import errno
 
-from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.mqtt.packets import Message, Packet, Publish
 from wakepost_tools.sim.device.board import Board
+from wakepost_tools.sim.device.link import SimulatedLink
 from wakepost_tools.sim.device.power import AWAKE
-from wakepost_tools.sim.device.radio import Radio
-from wakepost_tools.sim.observe.ledger import NUMBERED
+from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES
+from wakepost_tools.sim.observe.reports import DeviceReports
 from wakepost_tools.sim.observe.tap import Tap
-from wakepost_tools.sim.virtual.network import End, Line, Wire
+from wakepost_tools.sim.virtual.network import Endpoint, NetworkPath, TcpConnection
 from wakepost_tools.sim.virtual.scheduler import Scheduler, Task
 from wakepost_tools.sim.virtual.server import Server
 
+# A connection that is drawn to break does so within this many bytes: in sleep mode, and in connected mode.
 BREAKS_WITHIN_BYTES = 1000
-KEPT_BREAKS_WITHIN_BYTES = 20_000
+CONNECTED_BREAKS_WITHIN_BYTES = 20_000
 
 
-class VirtualLink(Radio):
+class VirtualLink(SimulatedLink):
     def __init__(self, board: Board, scheduler: Scheduler, gateway: Server) -> None:
         super().__init__(board)
         self._scheduler = scheduler
         self._gateway = gateway
-        self._kept = board.settings.mode == "connected"
-        self.line = Line(scheduler, board.design.link, board.settings.tls, board.rng)
-        self._end: End | None = None
-        self._inbox = b""
+        self._stays_connected = board.settings.mode == "connected"
+        self.path = NetworkPath(scheduler, board.setup.link, board.settings.tls, board.fault_random)
+        self._endpoint: Endpoint | None = None
+        self._unread = b""
         self._reader: Task | None = None
-        self._metered_up = 0
-        self.heard_at = -1.0  # When the gateway last answered.
-        self.last_accepted: dict[str, tuple[bytes, float]] = {}  # Of each type that has no `seq`, and when.
-        self.last_arrived: dict[str, float] = {}  # The same times, of the last that have reached the cloud.
-
-    async def boot(self) -> None:
-        await self.board.sleep_ms(self.board.design.profile.boot_ms)
+        self._metered_bytes = 0
+        self.last_received_at = -1.0  # From the gateway.
+        self.reports = DeviceReports()
 
     async def join(self, timeout_ms: int) -> None:
         board = self.board
         await super().join(timeout_ms)
-        join_ms = board.design.link.join * (700 + 600 * board.rng.random())
-        if join_ms > timeout_ms or board.strikes(board.faults.failed_join, "failed join"):
+        join_ms = board.setup.link.join * (700 + 600 * board.fault_random.random())
+        if join_ms > timeout_ms or board.draw_fault(board.faults.failed_join, "failed join"):
             await board.sleep_ms(timeout_ms)
             raise OSError(errno.ETIMEDOUT, "no network")
         await board.sleep_ms(join_ms)
 
     async def open(self, timeout_ms: int) -> None:
-        board, gateway, line = self.board, self._gateway, self.line
+        board, gateway, path = self.board, self._gateway, self.path
         self.close()
         if gateway.core is not None:
-            needs_ms = line.shake_hands() * 1000 + line.tls * board.design.profile.tls_ms
-        else:
-            needs_ms = 2000 * line.delay_s if gateway.powered else timeout_ms
-        await board.sleep_ms(min(needs_ms, timeout_ms))
-        if needs_ms >= timeout_ms:
+            connect_ms = path.handshake() * 1000 + path.tls * board.setup.profile.tls_ms
+        else:  # A running machine refuses after one round trip. One without power never answers.
+            connect_ms = 2000 * path.delay_s if gateway.powered else timeout_ms
+        await board.sleep_ms(min(connect_ms, timeout_ms))
+        if connect_ms >= timeout_ms:
             raise OSError(errno.ETIMEDOUT, "the connection was not made in time")
         if gateway.core is None:
             raise OSError(errno.EIO, "the connection was refused")
-        wire = Wire(line, Tap(self), self._broken)
-        odds = board.faults.broken_uplink if self._kept else board.faults.broken_link
-        if odds and board.rng.random() < odds:
-            wire.doom(KEPT_BREAKS_WITHIN_BYTES if self._kept else BREAKS_WITHIN_BYTES)
-        gateway.accept(wire.server, board.name)
-        self._end, self._inbox = wire.client, b""
-        self._end.on_data, self._end.on_close = self._on_data, self._rouse
-        if self._kept:  # The radio dozes between writes.
+        tcp = TcpConnection(path, Tap(self), self._on_break)
+        probability = board.faults.broken_uplink if self._stays_connected else board.faults.broken_link
+        if probability and board.fault_random.random() < probability:
+            tcp.break_within(CONNECTED_BREAKS_WITHIN_BYTES if self._stays_connected else BREAKS_WITHIN_BYTES)
+        gateway.accept(tcp.server, board.name)
+        self._endpoint, self._unread = tcp.client, b""
+        self._endpoint.on_data, self._endpoint.on_peer_close = self._on_data, self._wake_reader
+        if self._stays_connected:  # The radio is in power-save mode between writes.
             board.meter.switch(AWAKE, self._scheduler.now)
 
     async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
-        board, line = self.board, self.line
-        board.step()
-        if self._end is None or self._end.closed:
+        board, path = self.board, self.path
+        board.check_power()
+        if self._endpoint is None or self._endpoint.closed:
             raise OSError(errno.EIO, "the connection was closed")
-        self._end.write(bytes(data))
-        transmit_s, self._metered_up = (line.up - self._metered_up) * line.byte_s, line.up
+        self._endpoint.write(bytes(data))
+        transmit_s, self._metered_bytes = (
+            (path.bytes_up - self._metered_bytes) * path.seconds_per_byte,
+            path.bytes_up,
+        )
         board.meter.transmit_s += transmit_s
-        if self._kept:
-            board.meter.radio_s += transmit_s + 2 * line.delay_s
+        if self._stays_connected:
+            board.meter.radio_s += transmit_s + 2 * path.delay_s
 
     async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
-        assert self._end is not None
-        if not self._inbox and not self._end.closed:
+        assert self._endpoint is not None
+        if not self._unread and not self._endpoint.closed:
             self._reader = self._scheduler.running
             try:
-                await self.board.sleep_ms(timeout_ms or 1)  # Or a loop that polls would stop time.
+                await self.board.sleep_ms(timeout_ms or 1)  # With 0, a polling loop would stop virtual time.
             finally:
                 self._reader = None
-        if not self._inbox and self._end.closed:
+        if not self._unread and self._endpoint.closed:
             raise OSError(errno.EIO, "the connection was closed")
-        count = min(len(buffer), len(self._inbox))
-        buffer[:count], self._inbox = self._inbox[:count], self._inbox[count:]
+        count = min(len(buffer), len(self._unread))
+        buffer[:count], self._unread = self._unread[:count], self._unread[count:]
         return count
 
     def close(self) -> None:
-        if self._end is not None:
-            self._end.close()
-            self._end = None
+        if self._endpoint is not None:
+            self._endpoint.close()
+            self._endpoint = None
 
-    def drop(self) -> None:
-        if self._end is not None:
-            self._end.vanish()
-            self._end = None
+    def abort(self) -> None:
+        if self._endpoint is not None:
+            self._endpoint.close_silently()
+            self._endpoint = None
+
+    def packet(self, up: bool, packet: Packet) -> None:
+        super().packet(up, packet)
+        if up and isinstance(packet, Publish):
+            self.reports.sent(packet.message.topic.rpartition("/")[2], packet.message)
 
     def accepted(self, up: bool, message: Message) -> None:
-        if up and (kind := message.topic.rpartition("/")[2]) in NUMBERED:
-            self.board.book.acknowledged(message.payload)
-        elif up:
-            self.last_accepted[kind] = message.payload, self._scheduler.now
+        if up:
+            kind = message.topic.rpartition("/")[2]
+            self.reports.accepted(kind, message.payload, self._scheduler.now)
+            if kind in SEQUENCED_TYPES:
+                self.board.device_ledger.acknowledged(message.payload)
 
     def _on_data(self, data: bytes) -> None:
-        self._inbox += data
-        self.heard_at = self._scheduler.now
-        self._rouse()
+        self._unread += data
+        self.last_received_at = self._scheduler.now
+        self._wake_reader()
 
-    def _rouse(self) -> None:
+    def _wake_reader(self) -> None:
         if self._reader is not None:
             self._reader.wake()
 
-    def _broken(self, how: str) -> None:
+    def _on_break(self, how: str) -> None:
         self.board.ledger.faults[how] += 1
-        self.board.tell(how)
+        self.board.log(how)

@@ -1,167 +1,202 @@
-"""TCP connections over a link with delay, a rate and loss. They count every byte, and can break at any."""
+"""Simulated TCP over a path with delay, a rate and loss. A connection counts its bytes, and can break at any byte."""
 
 import math
 from collections.abc import Callable
 from random import Random
+from typing import Protocol
 
 from wakepost_tools.sim.observe.tap import Tap
-from wakepost_tools.sim.scenario.faults import any_scale
+from wakepost_tools.sim.scenario.faults import log_uniform
 from wakepost_tools.sim.scenario.links import LinkProfile
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 
-SEGMENT = 1400  # The most data in one.
-HEADER = 40  # IPv4 and TCP. Each segment is answered by a bare one.
-TCP_OPENING = (84, 44)  # Up and down: SYN, SYN-ACK and ACK.
-TCP_CLOSING = (80, 80)
-TLS_OPENING = (469 + 4 * HEADER, 824 + 4 * HEADER)  # TLS 1.2 with P-256, in two round trips.
-TLS_RECORD = 29  # On each write.
+MAX_SEGMENT_BYTES = 1400
+HEADER_BYTES = 40  # IPv4 and TCP. Each segment is acknowledged by a packet of just this size.
+# Bytes up and down.
+TCP_OPEN_BYTES = (84, 44)
+TCP_CLOSE_BYTES = (80, 80)
+TLS_OPEN_BYTES = (469 + 4 * HEADER_BYTES, 824 + 4 * HEADER_BYTES)  # TLS 1.2 with P-256, in two round trips.
+TLS_RECORD_BYTES = 29  # Added to each write.
 MIN_RETRANSMIT_S = 0.3
-JITTER = 0.4  # Of the delay.
+JITTER = 0.4  # As a share of the delay.
 
 
-class Line:
-    """A link between two places, and all that has crossed it."""
+class PathModel(Protocol):
+    """Decides how long data takes from one endpoint to the other."""
+
+    scheduler: Scheduler
+    delay_s: float  # One way.
+
+    def transmit(self, size: int, up: bool, starts_write: bool) -> tuple[float, float]:
+        """Returns the seconds for which a segment occupies the sender, and the seconds until it arrives after that."""
+
+
+class NetworkPath:
+    """The `PathModel` of a link profile. It counts the bytes of all its connections, with TCP/IP and TLS."""
 
     def __init__(self, scheduler: Scheduler, profile: LinkProfile, tls: bool, random: Random) -> None:
         self.scheduler = scheduler
         self.random = random
         self.tls = tls
         self.delay_s = float(profile.delay)
-        self.byte_s = 8 / (profile.rate_kbps * 1000)
+        self.seconds_per_byte = 8 / (profile.rate_kbps * 1000)
         self._loss = profile.loss_percent / 100
-        self.up = self.down = self.mqtt = 0  # Bytes.
+        self.bytes_up = self.bytes_down = self.mqtt_bytes = 0
 
-    def crossing(self) -> tuple[float, int]:
-        """The seconds that a segment takes to arrive, and how often it is sent."""
+    def handshake(self) -> float:
+        """Counts the bytes that open a connection and later close it. Returns the seconds that opening takes."""
+        up = TCP_OPEN_BYTES[0] + self.tls * TLS_OPEN_BYTES[0]
+        down = TCP_OPEN_BYTES[1] + self.tls * TLS_OPEN_BYTES[1]
+        self.bytes_up += up + TCP_CLOSE_BYTES[0]
+        self.bytes_down += down + TCP_CLOSE_BYTES[1]
+        delays_s = [self._draw_delay()[0] for _ in range(6 if self.tls else 2)]
+        return sum(delays_s) + (up + down) * self.seconds_per_byte
+
+    def transmit(self, size: int, up: bool, starts_write: bool) -> tuple[float, float]:
+        delay_s, attempts = self._draw_delay()
+        size = (size + (TLS_RECORD_BYTES if starts_write and self.tls else 0) + HEADER_BYTES) * attempts
+        self.bytes_up += size if up else HEADER_BYTES
+        self.bytes_down += HEADER_BYTES if up else size
+        return size * self.seconds_per_byte, delay_s
+
+    def _draw_delay(self) -> tuple[float, int]:
+        """Returns the seconds that a segment takes to arrive, and how many times it has to be sent."""
         random = self.random.random
-        seconds, tries = self.delay_s * (1 + JITTER * (random() - 0.5)), 1
+        seconds, attempts = self.delay_s * (1 + JITTER * (random() - 0.5)), 1
         while random() < self._loss:
-            seconds += max(MIN_RETRANSMIT_S, 3 * self.delay_s) * 2 ** (tries - 1)
-            tries += 1
-        return seconds, tries
-
-    def shake_hands(self) -> float:
-        """Counts the bytes that open a connection and will close it. Returns the seconds that opening takes."""
-        up = TCP_OPENING[0] + self.tls * TLS_OPENING[0]
-        down = TCP_OPENING[1] + self.tls * TLS_OPENING[1]
-        self.up += up + TCP_CLOSING[0]
-        self.down += down + TCP_CLOSING[1]
-        return sum([self.crossing()[0] for _ in range(6 if self.tls else 2)]) + (up + down) * self.byte_s
+            seconds += max(MIN_RETRANSMIT_S, 3 * self.delay_s) * 2 ** (attempts - 1)
+            attempts += 1
+        return seconds, attempts
 
 
-class Wire:
-    """One connection."""
-
-    def __init__(self, line: Line, tap: Tap, on_break: Callable[[str], None]) -> None:
-        self.line = line
-        self.client, self.server = End(self, True, tap.up), End(self, False, tap.down)
-        self.client.peer, self.server.peer = self.server, self.client
-        self._on_break = on_break
-
-    def doom(self, within_bytes: float) -> None:
-        """One of its ends will get only so many bytes through."""
-        random = self.line.random
-        random.choice([self.client, self.server]).allowance = int(any_scale(random, 1, within_bytes)) - 1
-
-    def snap(self, sender: "End") -> None:
-        how = self.line.random.choice(["cut", "cut", "silent", "silent one way"])
-        self._on_break(f"link {how}")
-        if how == "cut":
-            self.reset()
-        else:
-            sender.mute = True
-            sender.peer.mute |= how == "silent"
-
-    def reset(self) -> None:
-        """Both ends hear of it, after what is already on its way."""
-        for end in self.client, self.server:
-            end.hang_up()
-            end.mute = True
-
-    def silence(self) -> None:
-        self.client.mute = self.server.mute = True
+def ignore(*arguments: object) -> None:
+    """The default for a callback."""
 
 
-def _ignore(*arguments: object) -> None:
-    pass
-
-
-class End:
-    """It is also the `Transport` of a core."""
+class Endpoint:
+    """One end of a connection, which delivers what is written to its peer, in order. It is a core's `Transport`."""
 
     __slots__ = (
         "_arrives_at",
         "_free_at",
-        "_line",
+        "_path",
         "_up",
-        "_watch",
-        "_wire",
-        "allowance",
+        "bytes_until_break",
         "closed",
-        "mute",
-        "on_close",
+        "muted",
+        "on_break",
+        "on_closed",
         "on_data",
-        "on_gone",
+        "on_peer_close",
+        "on_write",
         "peer",
     )
-    peer: "End"
+    peer: "Endpoint"
 
-    def __init__(self, wire: Wire, up: bool, watch: Callable[[bytes], None]) -> None:
-        self._wire, self._line, self._up, self._watch = wire, wire.line, up, watch
-        self.on_data: Callable[[bytes], None] = _ignore
-        self.on_close: Callable[[], None] = _ignore  # By the other end.
-        self.on_gone: Callable[[], object] = _ignore  # By either.
-        self.allowance: float = math.inf
-        self.mute = False  # Nothing that it sends arrives.
+    def __init__(self, path: PathModel, up: bool) -> None:
+        self._path, self._up = path, up
+        self.on_write: Callable[[bytes], None] = ignore
+        self.on_data: Callable[[bytes], None] = ignore
+        self.on_peer_close: Callable[[], None] = ignore
+        self.on_closed: Callable[[], object] = ignore  # Whichever end closed it.
+        self.on_break: Callable[[Endpoint], None] = ignore  # `bytes_until_break` has run out.
+        self.bytes_until_break: float = math.inf
+        self.muted = False  # If true, nothing that it sends arrives.
         self.closed = False
-        self._free_at = self._arrives_at = 0.0
+        self._free_at = self._arrives_at = 0.0  # When the last segment has been sent, and when it arrives.
 
     def write(self, data: bytes) -> None:
         if self.closed:
             return
-        line = self._line
-        self._watch(data)
-        line.mqtt += len(data)
-        snaps = len(data) > self.allowance and line.scheduler.stormy and not self.mute
-        if snaps:
-            data = data[: int(self.allowance)]
-        self.allowance -= len(data)
-        for start in range(0, len(data), SEGMENT):
-            self._send(data[start : start + SEGMENT], 0 if start or not line.tls else TLS_RECORD)
-        if snaps:
-            self._wire.snap(self)
+        self.on_write(data)
+        breaks = len(data) > self.bytes_until_break and self._path.scheduler.faults_enabled and not self.muted
+        if breaks:
+            data = data[: int(self.bytes_until_break)]
+        self.bytes_until_break -= len(data)
+        for start in range(0, len(data), MAX_SEGMENT_BYTES):
+            self._send(data[start : start + MAX_SEGMENT_BYTES], start == 0)
+        if breaks:
+            self.on_break(self)
 
     def close(self) -> None:
         if not self.closed:
-            self.hang_up()
-            self.vanish()
+            self.send_fin()
+            self.close_silently()
 
-    def hang_up(self) -> None:
-        if not self.mute:
-            scheduler = self._line.scheduler
-            scheduler.at(max(self._arrives_at, scheduler.now + self._line.delay_s), self.peer._hung_up)
+    def send_fin(self) -> None:
+        """Closes the peer, once the data in flight has reached it."""
+        if not self.muted:
+            scheduler = self._path.scheduler
+            scheduler.at(max(self._arrives_at, scheduler.now + self._path.delay_s), self.peer._receive_fin)
 
-    def vanish(self) -> None:
-        """Closes, and tells nobody."""
+    def close_silently(self) -> None:
+        """Closes this end without telling the peer, as a power cut does."""
         self.closed = True
-        self.on_gone()
-        self.on_data = self.on_close = self.on_gone = _ignore
+        self.on_closed()
+        self.on_data = self.on_peer_close = self.on_closed = ignore
 
-    def _send(self, segment: bytes, overhead: int) -> None:
-        line, scheduler = self._line, self._line.scheduler
-        seconds, tries = line.crossing()
-        size = (len(segment) + overhead + HEADER) * tries
-        line.up += size if self._up else HEADER
-        line.down += HEADER if self._up else size
-        self._free_at = max(self._free_at, scheduler.now) + size * line.byte_s
-        if not self.mute:
-            self._arrives_at = max(self._arrives_at, self._free_at + seconds)
-            scheduler.at(self._arrives_at, self.peer._deliver, segment)
+    def _send(self, segment: bytes, starts_write: bool) -> None:
+        scheduler = self._path.scheduler
+        busy_s, delay_s = self._path.transmit(len(segment), self._up, starts_write)
+        self._free_at = max(self._free_at, scheduler.now) + busy_s
+        if not self.muted:
+            self._arrives_at = max(self._arrives_at, self._free_at + delay_s)
+            scheduler.at(self._arrives_at, self.peer._receive, segment)
 
-    def _deliver(self, segment: bytes) -> None:
+    def _receive(self, segment: bytes) -> None:
         self.on_data(segment)
 
-    def _hung_up(self) -> None:
-        on_close = self.on_close
-        self.vanish()
-        on_close()
+    def _receive_fin(self) -> None:
+        on_peer_close = self.on_peer_close
+        self.close_silently()
+        on_peer_close()
+
+
+def endpoint_pair(path: PathModel) -> tuple[Endpoint, Endpoint]:
+    """Returns the client's and the server's end of a new connection."""
+    client, server = Endpoint(path, up=True), Endpoint(path, up=False)
+    client.peer, server.peer = server, client
+    return client, server
+
+
+class TcpConnection:
+    """A connection with a tap on it, and the ways in which it can fail. `on_break` gets the name of a random fault."""
+
+    def __init__(self, path: NetworkPath, tap: Tap, on_break: Callable[[str], None]) -> None:
+        self._path, self._tap, self._on_break = path, tap, on_break
+        self.client, self.server = endpoint_pair(path)
+        self.client.on_write, self.server.on_write = self._client_wrote, self._server_wrote
+        self.client.on_break = self.server.on_break = self._break
+
+    def break_within(self, max_bytes: float) -> None:
+        """Makes the connection break once one of its ends has sent a random number of bytes."""
+        random = self._path.random
+        count = int(log_uniform(random, 1, max_bytes)) - 1
+        random.choice([self.client, self.server]).bytes_until_break = count
+
+    def reset(self) -> None:
+        """Closes both ends, after the data in flight has arrived."""
+        for endpoint in self.client, self.server:
+            endpoint.send_fin()
+            endpoint.muted = True
+
+    def silence(self) -> None:
+        """Drops all further data. Neither end is told."""
+        self.client.muted = self.server.muted = True
+
+    def _client_wrote(self, data: bytes) -> None:
+        self._tap.up(data)
+        self._path.mqtt_bytes += len(data)
+
+    def _server_wrote(self, data: bytes) -> None:
+        self._tap.down(data)
+        self._path.mqtt_bytes += len(data)
+
+    def _break(self, sender: Endpoint) -> None:
+        how = self._path.random.choice(["cut", "cut", "silent", "silent one way"])
+        self._on_break(f"link {how}")
+        if how == "cut":
+            self.reset()
+        else:
+            sender.muted = True
+            sender.peer.muted |= how == "silent"

@@ -1,4 +1,4 @@
-"""One run in virtual time: the storm, the calm in which the queues drain, and the verdict."""
+"""One run in virtual time: run with faults, end them, let the queues drain, and check the outcome."""
 
 import gc
 import traceback
@@ -9,8 +9,8 @@ from typing import NamedTuple
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.engines import Engine, choose_engine
 from wakepost_tools.sim.observe.ledger import UPLINK, Violation
-from wakepost_tools.sim.observe.trace import Excerpt, Sink
-from wakepost_tools.sim.results import Commands, Results, close_ledger, spread
+from wakepost_tools.sim.observe.trace import Excerpt, TraceSink
+from wakepost_tools.sim.results import Commands, Results, count_results, percentiles
 from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.checks import Checks
 from wakepost_tools.sim.virtual.estimates import estimate_group, estimate_uplink
@@ -30,7 +30,7 @@ def simulate(
     plan: Plan,
     engine: Engine = "cpython",
     progress: Callable[[float, str], None] = lambda seconds, text: None,
-    trace: tuple[str, Sink] | None = None,
+    trace: tuple[str, TraceSink] | None = None,
 ) -> Outcome:
     scenario = plan.scenario
     with (
@@ -39,7 +39,7 @@ def simulate(
     ):
         ledger, timeline, checks = site.ledger, Timeline(site), Checks(site)
         if trace:
-            site.follow(*trace)
+            site.start_trace(*trace)
         timeline.sample()
         with _crash_is_violation(site):
             for sample in range(1, SAMPLES + 1):
@@ -47,27 +47,29 @@ def simulate(
                 timeline.sample()
                 progress(site.scheduler.now, f"{ledger.made['telemetry']:,} readings")
         wakes = sum(link.board.wakes for link in site.links.values())
-        groups = [estimate_group(site, design) for design in plan.designs.values()]
+        groups = [estimate_group(site, setup) for setup in plan.setups.values()]
         uplink = estimate_uplink(site, timeline.largest_backlog)
         if not any(violation.check == "crash" for violation in ledger.violations):
             progress(scenario.duration, "draining")
             with _crash_is_violation(site):
-                checks.settle()
+                checks.drain_and_check()
 
-        results = close_ledger(ledger, checks.fate, scenario.seed, scenario.faults, scenario.duration, wakes)
-        results.groups, results.uplink = groups, uplink
-        results.timestamp_error_s = spread(ledger.time_error)
-        results.offline_notices = site.cloud.offline_notices
-        sent, run = (
-            site.cloud.commands.values(),
-            sum(len(book.commands_run) for book in ledger.books.values()),
+        results = count_results(
+            ledger, checks.outcome_of, scenario.seed, scenario.faults, scenario.duration, wakes
         )
+        results.groups, results.uplink = groups, uplink
+        results.timestamp_error_s = percentiles(ledger.time_error)
+        results.offline_notices = site.cloud.offline_notices
+        sent = site.cloud.commands.values()
+        run = sum(len(device_ledger.commands_run) for device_ledger in ledger.devices.values())
         results.commands = Commands(len(sent), run, sum(each.answered for each in sent))
         return Outcome(results, timeline, ledger.violations)
 
 
 def replay(plan: Plan, engine: Engine, violation: Violation) -> list[str]:
-    """The packets that led to a violation. A seed always runs the same, so no run has to keep them."""
+    """Repeats the run with a trace, and returns the lines that led to a violation. The same seed gives the same
+    run.
+    """
     excerpt = Excerpt(violation.since, violation.at)
     simulate(plan, engine, trace=(violation.device, excerpt.add))
     return excerpt.lines()
@@ -85,7 +87,7 @@ def _crash_is_violation(site: Site) -> Iterator[None]:
 
 @contextmanager
 def _frozen_heap() -> Iterator[None]:
-    """A large fleet is millions of objects that live on, and the collector would walk them again and again."""
+    """Keeps the garbage collector from rescanning the millions of long-lived objects of a large fleet."""
     thresholds = gc.get_threshold()
     gc.set_threshold(5000)
     gc.freeze()

@@ -1,4 +1,4 @@
-"""A host for the gateway's real core and real store: a machine that can crash, and a disk that can fill."""
+"""Hosts the gateway's real core and store in virtual time, on a machine that can crash and a disk that can fill."""
 
 import math
 from collections import deque
@@ -11,22 +11,21 @@ from wakepost_gateway.core import Core
 from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.journal import Batch, Changes
-from wakepost_tools.sim.virtual.network import End
+from wakepost_tools.sim.virtual.network import Endpoint
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 
-SYNC_S = (0.004, 0.03)  # An SD card.
+SYNC_S = (0.004, 0.03)  # The range for an SD card.
 WRITE_S = 0.0005
-TICK_S = 0.001  # A timer rings no sooner than this, as on a real event loop.
-UNSYNCED_BATCHES = 16  # The most that a power cut takes back.
+TICK_S = 0.001  # A timer fires this much late, as on a real event loop.
 
 
 class Machine:
-    """The core's `Host`."""
+    """Implements the core's `Host`: the clocks, the boot identifier and randomness."""
 
     def __init__(self, scheduler: Scheduler, random: Random) -> None:
         self._scheduler = scheduler
         self.random = random
-        self.knows_time = True
+        self.clock_trusted = True
         self.clock_error_s = 0.0
         self.boot()
 
@@ -38,36 +37,49 @@ class Machine:
         return self._scheduler.now - self.booted_at
 
     def unix_time(self) -> float | None:
-        return self._scheduler.epoch + self._scheduler.now + self.clock_error_s if self.knows_time else None
+        return (
+            self._scheduler.epoch + self._scheduler.now + self.clock_error_s if self.clock_trusted else None
+        )
 
     def check_password(self, hashed: str, password: bytes, done: Callable[[bool], None]) -> None:
         raise AssertionError("only users have passwords, and a simulated site has none")
 
 
 class Disk:
-    def __init__(self, fragile: bool) -> None:
-        """Only a `fragile` one is ready for a power cut, which costs time at each commit."""
-        self.database = Database()
-        self.full = 0  # How many faults now say so.
-        self._undo: deque[Changes] = deque(maxlen=UNSYNCED_BATCHES if fragile else 0)
+    """A database on a disk that can be full, and whose unsynced commits can be rolled back."""
+
+    def __init__(self, max_unsynced: int | None = 0, database: Database | None = None) -> None:
+        """Keeps undo records for up to `max_unsynced` commits, or for all with None. They cost time at each commit."""
+        self.database = database or Database()
+        self.full_faults = 0  # The disk is full while any such fault lasts.
+        self._undo: deque[Changes] = deque(maxlen=max_unsynced)
+
+    @property
+    def unsynced(self) -> int:
+        """How many commits a power cut could lose now."""
+        return len(self._undo)
 
     def write(self, batch: Batch) -> bool:
-        if self.full:
+        """Returns whether the commit succeeded."""
+        if self.full_faults:
             return False
         if batch.sync:
             self._undo.clear()
-        elif self._undo.maxlen:
+        elif self._undo.maxlen != 0:
             self._undo.append({key: self.database.get(key) for key in batch.changes})
         self.database.commit(batch)
         return True
 
-    def lose_power(self, random: Random) -> None:
-        for _ in range(random.randint(0, len(self._undo))):
+    def lose_power(self, lost_commits: int) -> None:
+        """Rolls back that many of the unsynced commits, newest first. The others survive."""
+        for _ in range(lost_commits):
             self.database.commit(Batch(0, self._undo.pop(), True))
         self._undo.clear()
 
 
 class Server:
+    """Drives a `Core` from the scheduler. The simulated gateway is one, and the simulated cloud is another."""
+
     def __init__(
         self, scheduler: Scheduler, config: Config, accounts: Accounts, disk: Disk, random: Random
     ) -> None:
@@ -78,81 +90,85 @@ class Server:
         self.machine = Machine(scheduler, random)
         self.disk = disk
         self.core: Core | None = None
+        self.started_at = 0.0
         self.powered = True
-        self.ends: dict[End, None] = {}  # Its open sockets.
-        self._alarm_at = math.inf
-        self._writing: Batch | None = None
-        self._ambushes: deque[Callable[[], None]] = deque()
-        self._turns_to_ambush = 0
+        self.endpoints: dict[Endpoint, None] = {}  # Its open connections, as an ordered set.
+        self._timer_at = math.inf
+        self._committing: Batch | None = None
+        self._pending_faults: deque[Callable[[], None]] = deque()
+        self._turns_until_fault = 0
 
     def start(self) -> Core:
         if not self.powered:
             self.powered = True
             self.machine.boot()
+        self.started_at = self._scheduler.now
         core = self.core = Core(self._config, self._accounts, self.machine, self.disk.database)
         self.turn()
         return core
 
     def stop(self, power_cut: bool) -> None:
-        """A commit that is under way may reach the disk, or may not."""
-        if self._writing is not None and self._random.random() < 0.5:
-            self.disk.write(self._writing)
+        """Kills the process, or cuts the power. A commit that is under way may or may not reach the disk."""
+        if self._committing is not None and self._random.random() < 0.5:
+            self.disk.write(self._committing)
         if power_cut:
             self.powered = False
-            self.disk.lose_power(self._random)
-        for end in list(self.ends):
+            self.disk.lose_power(self._random.randint(0, self.disk.unsynced))
+        for endpoint in list(self.endpoints):
             if not power_cut:  # The system closes a dead process's sockets.
-                end.hang_up()
-            end.vanish()
-        self.core, self._writing, self._alarm_at = None, None, math.inf
+                endpoint.send_fin()
+            endpoint.close_silently()
+        self.core, self._committing, self._timer_at = None, None, math.inf
 
-    def accept(self, end: End, address: str) -> None:
+    def accept(self, endpoint: Endpoint, address: str) -> None:
         assert self.core is not None
         self.core.begin_turn()
-        connection = self.core.broker.new_connection(end, address, not self._accounts.devices)
-        self.attach(end, connection.receive, connection.lost)
+        connection = self.core.broker.new_connection(endpoint, address, not self._accounts.devices)
+        self.attach(endpoint, connection.receive, connection.lost)
 
-    def attach(self, end: End, receive: Callable[[bytes], None], lost: Callable[[], None]) -> None:
-        end.on_data, end.on_close = partial(self.turn, receive), partial(self.turn, lost)
-        end.on_gone = partial(self.ends.pop, end)
-        self.ends[end] = None
+    def attach(self, endpoint: Endpoint, receive: Callable[[bytes], None], lost: Callable[[], None]) -> None:
+        """Passes an endpoint's data to `receive` and its closing to `lost`, each in a turn of the core."""
+        endpoint.on_data, endpoint.on_peer_close = partial(self.turn, receive), partial(self.turn, lost)
+        endpoint.on_closed = partial(self.endpoints.pop, endpoint)
+        self.endpoints[endpoint] = None
 
-    def ambush(self, fault: Callable[[], None]) -> None:
-        """Lets a fault loose some turns from now. At a random moment it would nearly always find the core idle."""
-        self._ambushes.append(fault)
-        self._turns_to_ambush = self._turns_to_ambush or self._random.randint(1, 12)
+    def inject_when_busy(self, fault: Callable[[], None]) -> None:
+        """Runs `fault` a few turns from now. At a random time it would nearly always find the core idle."""
+        self._pending_faults.append(fault)
+        self._turns_until_fault = self._turns_until_fault or self._random.randint(1, 12)
 
     def turn(self, action: Callable[..., object] | None = None, *arguments: object) -> None:
+        """Takes one turn of the core around `action`, and schedules the commit and the timer that follow from it."""
         core, scheduler = self.core, self._scheduler
         assert core is not None
         core.begin_turn()
         if action is not None:
             action(*arguments)
         if (batch := core.end_turn()) is not None:
-            self._writing = batch
+            self._committing = batch
             seconds = self._random.uniform(*SYNC_S) if batch.sync else WRITE_S
-            scheduler.at(scheduler.now + seconds, self._written, batch)
-        if (deadline := core.deadline + self.machine.booted_at) + TICK_S < self._alarm_at:
-            self._alarm_at = max(deadline, scheduler.now) + TICK_S
-            scheduler.at(self._alarm_at, self._ring, core)
-        if self._ambushes:
-            self._count_down()
+            scheduler.at(scheduler.now + seconds, self._finish_commit, batch)
+        if (deadline := core.deadline + self.machine.booted_at) + TICK_S < self._timer_at:
+            self._timer_at = max(deadline, scheduler.now) + TICK_S
+            scheduler.at(self._timer_at, self._on_timer, core)
+        if self._pending_faults:
+            self._count_down_to_fault()
 
-    def _ring(self, core: Core) -> None:
-        if core is self.core and self._alarm_at <= self._scheduler.now:
-            self._alarm_at = math.inf
+    def _on_timer(self, core: Core) -> None:
+        if core is self.core and self._timer_at <= self._scheduler.now:
+            self._timer_at = math.inf
             self.turn()
 
-    def _written(self, batch: Batch) -> None:
-        if batch is self._writing and self.core is not None:
-            self._writing = None
+    def _finish_commit(self, batch: Batch) -> None:
+        if batch is self._committing and self.core is not None:
+            self._committing = None
             if self.disk.write(batch):
                 self.turn(self.core.committed, batch)
             else:
                 self.turn(self.core.commit_failed, batch, "database or disk is full")
 
-    def _count_down(self) -> None:
-        self._turns_to_ambush -= 1
-        if self._turns_to_ambush <= 0:
-            self._scheduler.at(self._scheduler.now, self._ambushes.popleft())
-            self._turns_to_ambush = self._random.randint(1, 12)
+    def _count_down_to_fault(self) -> None:
+        self._turns_until_fault -= 1
+        if self._turns_until_fault <= 0:
+            self._scheduler.at(self._scheduler.now, self._pending_faults.popleft())
+            self._turns_until_fault = self._random.randint(1, 12)

@@ -1,4 +1,4 @@
-"""A whole site, wired together in virtual time, and what each event does to it."""
+"""Builds a simulated site of devices, gateway, uplink and cloud, and applies the scenario's events to it."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -7,10 +7,10 @@ from wakepost_gateway.bridge.status import BridgeStatus
 from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.store.accounts import Accounts, Device, digest
 from wakepost_tools.sim.device.board import Board, Wake
-from wakepost_tools.sim.observe.ledger import NUMBERED, UPLINK, Ledger
-from wakepost_tools.sim.observe.trace import Sink, Trace
+from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES, UPLINK, Ledger
+from wakepost_tools.sim.observe.trace import Trace, TraceSink
 from wakepost_tools.sim.scenario import events
-from wakepost_tools.sim.scenario.faults import any_scale, dice, draw_orders
+from wakepost_tools.sim.scenario.faults import draw_operator_events, log_uniform, seeded_random
 from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.cloud import Cloud
 from wakepost_tools.sim.virtual.link import VirtualLink
@@ -19,7 +19,8 @@ from wakepost_tools.sim.virtual.server import Disk, Server
 from wakepost_tools.sim.virtual.uplink import Uplink
 
 SECRET_BYTES = 11  # In hexadecimal, as long as a real one.
-FINDS_TIME_S = (5, 600)  # After a boot, if the uplink is there.
+CLOCK_SYNC_S = (5, 600)  # How long after a boot NTP sets the clock, if the uplink is up.
+MAX_LOST_COMMITS = 16  # The most unsynced commits that a power cut rolls back.
 
 
 class Site:
@@ -28,44 +29,60 @@ class Site:
         scenario = plan.scenario
         self.scheduler = scheduler = Scheduler()
         self.ledger = Ledger(scheduler, scenario.duration, _exactly_once(plan))
-        self._random = random = dice(scenario.seed, "site")
+        self._random = random = seeded_random(scenario.seed, "site")
         self._trace: Trace | None = None
-        self._down = 0  # How many faults now keep the gateway from running.
+        self._gateway_faults = 0  # How many faults now keep the gateway from running.
 
         accounts = Accounts()
-        fragile = any(isinstance(event, events.GatewayPowerCut) for event in plan.written + plan.drawn)
-        self.gateway = Server(scheduler, plan.config, accounts, Disk(fragile), dice(scenario.seed, "gateway"))
-        self.gateway.machine.knows_time = plan.config.clock != "untrusted"
+        loses_power = any(
+            isinstance(event, events.GatewayPowerCut) for event in plan.scripted_events + plan.random_events
+        )
+        self.gateway = Server(
+            scheduler,
+            plan.config,
+            accounts,
+            Disk(MAX_LOST_COMMITS if loses_power else 0),
+            seeded_random(scenario.seed, "gateway"),
+        )
+        self.gateway.machine.clock_trusted = plan.config.clock != "untrusted"
         self.links: dict[str, VirtualLink] = {}
-        self.cloud = Cloud(plan, scheduler, self.ledger, self.links, dice(scenario.seed, "cloud"))
+        self.cloud = Cloud(plan, scheduler, self.ledger, self.links, seeded_random(scenario.seed, "cloud"))
         self.uplink = Uplink(
-            plan, scheduler, self.gateway, self.cloud.server, self.ledger, dice(scenario.seed, UPLINK)
+            plan,
+            scheduler,
+            self.gateway,
+            self.cloud.server,
+            self.ledger,
+            seeded_random(scenario.seed, UPLINK),
         )
 
         self._tasks = []
-        for design in plan.designs.values():
-            for name in design.group.names():
+        for setup in plan.setups.values():
+            for name in setup.group.names():
                 secret = random.randbytes(SECRET_BYTES).hex()
                 accounts.devices[name] = Device(digest(secret.encode()))
-                board = Board(plan, design, design.settings(name, secret=secret), self.ledger)
-                board.link = self.links[name] = VirtualLink(board, scheduler, self.gateway)
-                self._tasks.append(Task(scheduler, board.run(wake, random.random() * design.group.interval)))
+                board = Board(plan, setup, setup.settings(name, secret=secret), self.ledger)
+                link = self.links[name] = VirtualLink(board, scheduler, self.gateway)
+                start_at = random.random() * setup.group.interval
+                self._tasks.append(
+                    Task(scheduler, board.run(wake, start_at, setup.profile.boot_ms, link.abort))
+                )
 
         self._start_gateway()
-        for drawn, listed in (False, plan.written), (True, plan.drawn):
+        for is_random, listed in (False, plan.scripted_events), (True, plan.random_events):
             for event in listed:
                 if event.at < scenario.duration:
-                    scheduler.at(event.at, self._ambush if drawn else self._strike, event)
+                    scheduler.at(event.at, self._apply_when_busy if is_random else self._apply, event)
         for group in scenario.groups:
-            self._tasks.append(Task(scheduler, self._send(draw_orders(scenario, group))))
+            self._tasks.append(Task(scheduler, self._run_operator(draw_operator_events(scenario, group))))
 
-    def follow(self, subject: str, sink: Sink) -> None:
+    def start_trace(self, subject: str, sink: TraceSink) -> None:
         self._trace = self.cloud.trace = self.uplink.trace = Trace(self.scheduler, subject, sink)
         if subject != UPLINK:
             self.links[subject].board.trace = self._trace
 
     def bridge_status(self) -> BridgeStatus | None:
-        """None while the gateway is down."""
+        """Returns None while the gateway is down."""
         core = self.gateway.core
         if core is None or core.bridge is None:
             return None
@@ -77,42 +94,43 @@ class Site:
             task.close()
         self.gateway.disk.database.close()
 
-    async def _send(self, orders: Iterable[events.AnyEvent]) -> None:
-        for order in orders:
-            await self.scheduler.sleep(order.at - self.scheduler.now)
-            self._strike(order)
+    async def _run_operator(self, operator_events: Iterable[events.AnyEvent]) -> None:
+        for event in operator_events:
+            await self.scheduler.sleep(event.at - self.scheduler.now)
+            self._apply(event)
 
-    def _ambush(self, event: events.AnyEvent) -> None:
+    def _apply_when_busy(self, event: events.AnyEvent) -> None:
+        """Applies a random event. A fault of the gateway or the cloud waits until that server is at work."""
         if isinstance(event, events.DeviceEvent):
-            self._strike(event)
+            self._apply(event)
         else:
             at_cloud = isinstance(event, events.Outage | events.SessionLoss)
-            (self.cloud.server if at_cloud else self.gateway).ambush(partial(self._strike, event))
+            (self.cloud.server if at_cloud else self.gateway).inject_when_busy(partial(self._apply, event))
 
-    def _strike(self, event: events.AnyEvent) -> None:
-        if not self.scheduler.stormy:
+    def _apply(self, event: events.AnyEvent) -> None:
+        if not self.scheduler.faults_enabled:
             return
         match event:
             case events.Command():
                 for name in self.plan.names_in(event):
-                    self.cloud.command(name, event)
+                    self.cloud.send_command(name, event)
             case events.Configure():
                 for name in self.plan.names_in(event):
-                    self.cloud.configure(name, event)
+                    self.cloud.send_config(name, event)
             case events.HeatWave():
-                pass  # Like a power cut or a failure, it is in each board's own diary.
+                pass  # Each board applies this itself, as it does power cuts and failures.
             case events.PowerCut() | events.Failure():
                 self.ledger.faults[events.kind_of(event).replace("-", " ")] += 1
             case events.SessionLoss():
-                self._announce(event, "with the retained messages" * event.retained)
-                self.cloud.forget(event.retained)
+                self._record_fault(event, "with the retained messages" * event.retained)
+                self.cloud.lose_session(event.retained)
             case _:
-                self._announce(event, f"for {format_duration(event.duration)}")
+                self._record_fault(event, f"for {format_duration(event.duration)}")
                 ends_at = min(self.scheduler.now + event.duration, self.ledger.ends_at)
-                self.scheduler.at(ends_at, self._mend, event, self._break(event))
+                self.scheduler.at(ends_at, self._end_fault, event, self._begin_fault(event))
 
-    def _break(self, event: events.Spell) -> Callable[[], object]:
-        """Returns what mends it."""
+    def _begin_fault(self, event: events.TemporaryFault) -> Callable[[], object]:
+        """Starts a fault, and returns the function that ends it."""
         gateway = self.gateway
         match event:
             case events.Outage():
@@ -120,64 +138,72 @@ class Site:
                 self.uplink.cut(event.silent)
                 return partial(self.uplink.outages.remove, event.silent)
             case events.DiskFull():
-                gateway.disk.full += 1
-                return self._empty_disk
+                gateway.disk.full_faults += 1
+                return self._free_disk
             case events.ClockStep():
                 gateway.machine.clock_error_s = -event.by if event.backwards else event.by
                 return partial(setattr, gateway.machine, "clock_error_s", 0.0)
-        self._down += 1
+        self._gateway_faults += 1
         gateway.stop(power_cut=isinstance(event, events.GatewayPowerCut))
         return self._restart_gateway
 
-    def _mend(self, event: events.Spell, mend: Callable[[], object]) -> None:
-        self._tell(f"{events.kind_of(event)} ends")
-        mend()
+    def _end_fault(self, event: events.TemporaryFault, undo: Callable[[], object]) -> None:
+        self._log(f"{events.kind_of(event)} ends")
+        undo()
 
-    def _empty_disk(self) -> None:
-        self.gateway.disk.full -= 1
+    def _free_disk(self) -> None:
+        self.gateway.disk.full_faults -= 1
 
     def _restart_gateway(self) -> None:
-        self._down -= 1
-        if self._down:
+        self._gateway_faults -= 1
+        if self._gateway_faults:
             return
         if not self.gateway.powered and self.plan.config.clock == "auto":
-            self.gateway.machine.knows_time = False
-            self.scheduler.at(self.scheduler.now + any_scale(self._random, *FINDS_TIME_S), self._find_time)
+            self.gateway.machine.clock_trusted = False
+            self.scheduler.at(self.scheduler.now + log_uniform(self._random, *CLOCK_SYNC_S), self._sync_clock)
         self._start_gateway()
 
-    def _find_time(self) -> None:
+    def _sync_clock(self) -> None:
         if self.uplink.outages:
-            self.scheduler.at(self.scheduler.now + FINDS_TIME_S[1], self._find_time)
+            self.scheduler.at(self.scheduler.now + CLOCK_SYNC_S[1], self._sync_clock)
         else:
-            self.gateway.machine.knows_time = True
-            self._tell("the gateway finds the time")
+            self.gateway.machine.clock_trusted = True
+            self._log("the gateway's clock is set")
 
     def _start_gateway(self) -> None:
         core = self.gateway.start()
         assert core.bridge is not None
-        core.services.events.listeners.append(lambda event: self._report(event.client, event.text))
-        self.gateway.turn(core.bridge.reconnector.start, self.uplink.dial)
+        core.services.events.listeners.append(
+            lambda event: self._trace_gateway_event(event.client, event.text)
+        )
+        self.gateway.turn(core.bridge.reconnector.start, self.uplink.open)
 
-    def _report(self, client: str, text: str) -> None:
+    def _trace_gateway_event(self, client: str, text: str) -> None:
         if self._trace and (client == self._trace.subject or client not in self.links):
             self._trace.event("gateway", text)
 
-    def _announce(self, event: events.Event, detail: str) -> None:
+    def _record_fault(self, event: events.Event, detail: str) -> None:
         self.ledger.faults[events.kind_of(event).replace("-", " ")] += 1
-        self._tell(f"{events.kind_of(event)} {detail}")
+        self._log(f"{events.kind_of(event)} {detail}")
 
-    def _tell(self, text: str) -> None:
+    def _log(self, text: str) -> None:
         if self._trace:
             self._trace.event("site", text)
 
 
 def _exactly_once(plan: Plan) -> frozenset[str]:
-    """The types that go at QoS 2 on every hop. A retained one is sent again whenever the cloud may lack it."""
+    """The types that use QoS 2 on every hop. Retained types are left out: the bridge resends them if the cloud may
+    lack them.
+    """
     assert plan.config.bridge is not None
     hops = (
         plan.scenario.cloud.maximum_qos,
         plan.config.bridge.limits.maximum_qos,
         plan.config.limits.maximum_qos,
     )
-    rows = [plan.types[kind] for kind in NUMBERED if not plan.types[kind].retain]
-    return frozenset(row.name for row in rows if min(*hops, row.qos) == 2 and row.uplink_qos in (None, 2))
+    types = [plan.types[kind] for kind in SEQUENCED_TYPES if not plan.types[kind].retain]
+    return frozenset(
+        message_type.name
+        for message_type in types
+        if min(*hops, message_type.qos) == 2 and message_type.uplink_qos in (None, 2)
+    )

@@ -7,10 +7,10 @@ from wakepost_gateway.mqtt.packets import Message, Packet
 from wakepost_tools.sim.observe.ledger import UPLINK, Ledger
 from wakepost_tools.sim.observe.tap import Tap
 from wakepost_tools.sim.observe.trace import Trace
-from wakepost_tools.sim.scenario.faults import LEVELS
+from wakepost_tools.sim.scenario.faults import FAULT_LEVELS
 from wakepost_tools.sim.scenario.links import link_profile
 from wakepost_tools.sim.scenario.plan import Plan
-from wakepost_tools.sim.virtual.network import End, Line, Wire
+from wakepost_tools.sim.virtual.network import Endpoint, NetworkPath, TcpConnection
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.server import Server
 
@@ -18,71 +18,71 @@ BREAKS_WITHIN_BYTES = 100_000
 
 
 class Uplink:
-    """It is also the `Observer` of its tap."""
+    """Opens the bridge's connections to the cloud, and is the `Observer` of their taps."""
 
     def __init__(
         self, plan: Plan, scheduler: Scheduler, gateway: Server, cloud: Server, ledger: Ledger, random: Random
     ) -> None:
         assert plan.config.bridge is not None
         tls = plan.config.bridge.addresses[0].tls
-        self.line = Line(scheduler, link_profile(plan.scenario.uplink), tls, random)
+        self.path = NetworkPath(scheduler, link_profile(plan.scenario.uplink), tls, random)
         self._scheduler = scheduler
         self._gateway = gateway
         self._cloud = cloud
         self._ledger = ledger
-        self._odds = LEVELS[plan.scenario.faults].broken_uplink
-        self._provable = plan.config.bridge.status
-        self._wires: list[Wire] = []
-        self.outages: list[bool] = []  # Whether each is silent.
+        self._break_probability = FAULT_LEVELS[plan.scenario.faults].broken_uplink
+        self._has_status_topic = plan.config.bridge.status
+        self._tcp_connections: list[TcpConnection] = []
+        self.outages: list[bool] = []  # For each outage under way, whether it is silent.
         self.connections = 0
         self.trace: Trace | None = None
 
-    def dial(self, connection: ClientConnection) -> End:
-        scheduler, wire = self._scheduler, Wire(self.line, Tap(self), self._broken)
+    def open(self, connection: ClientConnection) -> Endpoint:
+        scheduler, tcp = self._scheduler, TcpConnection(self.path, Tap(self), self._on_break)
         self._gateway.attach(
-            wire.client, connection.receive, lambda: connection.lost("the connection was closed")
+            tcp.client, connection.receive, lambda: connection.lost("the connection was closed")
         )
         if not self.outages:
-            scheduler.at(scheduler.now + self.line.shake_hands(), self._connect, wire, connection)
+            scheduler.at(scheduler.now + self.path.handshake(), self._connect, tcp, connection)
         elif not any(self.outages):
-            wire.reset()
-        return wire.client
+            tcp.reset()
+        return tcp.client
 
     def cut(self, silent: bool) -> None:
-        for wire in self._wires:
+        """Breaks the open connections: by dropping their packets if `silent`, and otherwise by a reset."""
+        for tcp in self._tcp_connections:
             if not silent:
-                wire.reset()
-            wire.silence()
-        self._wires.clear()
+                tcp.reset()
+            tcp.silence()
+        self._tcp_connections.clear()
 
     def packet(self, up: bool, packet: Packet) -> None:
         if self.trace:
             self.trace.packet(UPLINK, up, packet)
 
     def accepted(self, up: bool, message: Message) -> None:
-        pass  # What counts is what the cloud delivers.
+        pass  # A message counts as arrived only when the cloud delivers it.
 
-    def fresh_session(self) -> None:
+    def session_started(self) -> None:
         self._ledger.uplink_session_began_at = self._scheduler.now
 
-    def breach(self, text: str) -> None:
+    def protocol_error(self, text: str) -> None:
         self._ledger.violation("protocol", UPLINK, text)
 
-    def _connect(self, wire: Wire, connection: ClientConnection) -> None:
-        if self.outages or wire.client.closed:
+    def _connect(self, tcp: TcpConnection, connection: ClientConnection) -> None:
+        if self.outages or tcp.client.closed:
             return
-        if self.line.random.random() < self._odds:
-            wire.doom(BREAKS_WITHIN_BYTES)
+        if self.path.random.random() < self._break_probability:
+            tcp.break_within(BREAKS_WITHIN_BYTES)
         self.connections += 1
-        if (
-            not self._provable
-        ):  # With no status of its own, the bridge may have to take a kept session for lost.
-            self.fresh_session()
-        self._wires = [each for each in self._wires if not each.server.closed] + [wire]
-        self._cloud.accept(wire.server, "the gateway")
+        # Without its status topic, the bridge cannot always tell that its session survived, and may send again.
+        if not self._has_status_topic:
+            self.session_started()
+        self._tcp_connections = [each for each in self._tcp_connections if not each.server.closed] + [tcp]
+        self._cloud.accept(tcp.server, "the gateway")
         self._gateway.turn(connection.connected)
 
-    def _broken(self, how: str) -> None:
+    def _on_break(self, how: str) -> None:
         self._ledger.faults[f"up{how}"] += 1
         if self.trace:
             self.trace.event(UPLINK, how)

@@ -1,12 +1,12 @@
-"""All that a simulated device needs of time, whether it is virtual or real."""
+"""The interface to time that a simulated device uses. Virtual time and real time both implement it."""
 
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 
-class World(Protocol):
+class Runtime(Protocol):
     epoch: float  # The Unix time at which the run began.
-    stormy: bool  # Faults strike until this turns false.
+    faults_enabled: bool  # False once the run is over and the queues are draining.
 
     @property
     def now(self) -> float:
@@ -15,4 +15,4 @@ class World(Protocol):
     def sleep(self, seconds: float, /) -> Awaitable[object]: ...
 
     async def blocking(self, read: Callable[[], bytes], /) -> bytes:
-        """Waits for another process, which in virtual time takes none."""
+        """Calls `read`, which blocks on another process. No virtual time passes meanwhile."""

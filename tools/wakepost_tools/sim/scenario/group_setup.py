@@ -17,23 +17,31 @@ from wakepost_node.config import check_config
 from wakepost_node.sensing.sensors import fields
 from wakepost_node.settings import FORMAT, Settings
 from wakepost_tools.provision.provisioning import device_types
-from wakepost_tools.sim.device.signals import OTHER, USUAL
 from wakepost_tools.sim.scenario.links import link_profile
 from wakepost_tools.sim.scenario.schema import Battery, Group, Sensor, Signal
 
-# No chip is wired to a simulated board, so any numbers will do that differ.
+# No chip is wired to a simulated board, so pin numbers only need to be distinct.
 BATTERY_PIN = 99
 FIRST_SENSOR_PIN = 100
 FIRST_OUTPUT_PIN = 200
 BATTERY_DIVIDER = 2
 
-ON_A_PIN = ("digital", "pulse")  # These run as they are, on a simulated pin.
+PIN_DRIVERS = ("digital", "pulse")  # These drivers are not replaced: they read a simulated pin.
 CONVERSION_MS = {"sht3x": 16, "ds18b20": 750, "dht22": 2010}
-USUAL_CONVERSION_MS = 10
+DEFAULT_CONVERSION_MS = 10
+
+# By unit, for the fields to which the scenario gives no signal.
+DEFAULT_SIGNALS = {
+    "°C": Signal(mean=21, swing=5, wander=2.5, noise=0.08),
+    "%": Signal(mean=58, swing=-14, wander=7, noise=0.4, minimum=0, maximum=100),
+    "hPa": Signal(mean=1013, swing=0.6, wander=7, noise=0.03),
+    "V": Signal(mean=1.6, swing=0.3, wander=0.25, noise=0.004, minimum=0, maximum=3.1),
+}
+FALLBACK_SIGNAL = Signal(mean=50, swing=10, wander=8, noise=0.3)
 
 
-class StandIn(NamedTuple):
-    """Takes the place of a driver, and reads signals where that would read a chip."""
+class SimulatedDriver(NamedTuple):
+    """Replaces a sensor driver. It waits as long as the chip would, and then reads the board's signals."""
 
     UNITS: dict[str, str]
     conversion_ms: int
@@ -44,8 +52,11 @@ class StandIn(NamedTuple):
         return {field: board.measure(names[field]) for field in sorted(names)}
 
 
-class Design:
-    """Raises `ValueError`, starting with the group's key that is at fault."""
+class GroupSetup:
+    """A scenario's group with its profiles and drivers loaded.
+
+    A mistake in the group raises `ValueError`, with a message that starts with the key at fault.
+    """
 
     def __init__(self, group: Group, types: TypeTable) -> None:
         self.group = group
@@ -53,9 +64,9 @@ class Design:
         self.link = link_profile(group.link)
         self.battery = group.battery if isinstance(group.battery, Battery) else None
         self.modules: dict[str, Any] = {}
-        self.files: dict[str, Path] = {}  # The user's own, by name, where no signal stands in for them.
+        self.files: dict[str, Path] = {}  # The user's modules that run unreplaced, by name.
         self.signals: dict[str, Signal] = {}  # By published field.
-        self.inputs: dict[int, tuple[Signal, bool]] = {}  # By pin, and whether it pulses.
+        self.inputs: dict[int, tuple[Signal, bool]] = {}  # By pin: its signal, and whether it pulses.
         self.fields: list[str] = []
         sensors = [self._add_sensor(*each) for each in enumerate(group.full_sensors(), FIRST_SENSOR_PIN)]
         self._settings: dict[str, Any] = {
@@ -80,14 +91,15 @@ class Design:
         self._settings |= {key: value for key, value in optional.items() if value}
         self._check()
 
-    def settings(self, name: str, **own: object) -> dict[str, Any]:
+    def settings(self, name: str, **overrides: object) -> dict[str, Any]:
         """The `wakepost.json` of one device."""
-        return self._settings | {"name": name, "host": "gateway.invalid", "tls": self.group.tls} | own
+        return self._settings | {"name": name, "host": "gateway.invalid", "tls": self.group.tls} | overrides
 
     def check_config(self, config: dict[str, Any]) -> None:
         check_config(config, self.fields + (["battery"] if self.battery else []))
 
     def _add_sensor(self, pin: int, sensor: Sensor) -> dict[str, Any]:
+        """Loads a sensor's driver and chooses its signals. Returns its entry for `wakepost.json`."""
         given = {key: getattr(sensor, key) for key in ("name", "unit", "decimals", "wake")}
         options = {"pin": pin} | sensor.options
         options |= {key: value for key, value in given.items() if value is not None}
@@ -101,15 +113,15 @@ class Design:
                 raise ValueError(f"sensors: two of them measure {name}. Give one a name")
         for field, name in names.items():
             unit = sensor.unit if sensor.unit and len(units) == 1 else units[field]
-            self.signals[name] = self.group.signals.get(name) or USUAL.get(unit, OTHER)
+            self.signals[name] = self.group.signals.get(name) or DEFAULT_SIGNALS.get(unit, FALLBACK_SIGNAL)
         self.fields += [] if driver == "pulse" else names.values()
-        if driver in ON_A_PIN:
+        if driver in PIN_DRIVERS:
             (name,) = names.values()
             self.inputs[pin] = self.signals[name], driver == "pulse"
             options["pin"] = pin
         elif driver not in self.files or all(name in self.group.signals for name in names.values()):
             self.files.pop(driver, None)
-            self.modules[driver] = StandIn(units, CONVERSION_MS.get(driver, USUAL_CONVERSION_MS))
+            self.modules[driver] = SimulatedDriver(units, CONVERSION_MS.get(driver, DEFAULT_CONVERSION_MS))
         return options
 
     def _add_driver(self, driver: str) -> str:
@@ -122,7 +134,8 @@ class Design:
             self.modules[driver] = importlib.import_module(f"{drivers.__name__}.{driver}")
         return driver
 
-    def _add_file(self, key: str, path: Path, *needs: str) -> str:
+    def _add_file(self, key: str, path: Path, *required_names: str) -> str:
+        """Imports one of the user's Python files, and returns its module name."""
         spec = importlib.util.spec_from_file_location(path.stem, path)
         if spec is None or spec.loader is None or not path.is_file():
             raise ValueError(f"{key}: there is no Python file {path}")
@@ -133,7 +146,7 @@ class Design:
         except Exception as error:
             hint = ". Reach the hardware through board.pins" if isinstance(error, ImportError) else ""
             raise ValueError(f"{key}: {path} does not load: {type(error).__name__}: {error}{hint}") from None
-        if missing := [name for name in needs if not hasattr(module, name)]:
+        if missing := [name for name in required_names if not hasattr(module, name)]:
             raise ValueError(f"{key}: {path} does not define {' or '.join(missing)}")
         self.modules[path.stem], self.files[path.stem] = module, path
         return path.stem

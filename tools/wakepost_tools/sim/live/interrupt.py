@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, by means that Windows has too."""
+"""Turns Ctrl-C and SIGTERM into task cancellation, without `loop.add_signal_handler`, which Windows lacks."""
 
 import asyncio
 import signal
@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def run_stoppable(main: Coroutine[Any, Any, T]) -> T:
-    """Either signal cancels `main`, which may take that as its cue to finish. If it does not, this is Ctrl-C."""
+def run_interruptible(main: Coroutine[Any, Any, T]) -> T:
+    """Runs `main`, and cancels it on either signal. Raises `KeyboardInterrupt` unless `main` handles the
+    cancellation.
+    """
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
         task = loop.create_task(main)

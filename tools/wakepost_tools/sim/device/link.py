@@ -1,0 +1,66 @@
+"""The base class of a simulated board's network link, in virtual time and in live mode."""
+
+from abc import ABC, abstractmethod
+
+from wakepost_gateway.mqtt.packets import Message, Packet
+from wakepost_tools.sim.device.board import Board
+from wakepost_tools.sim.device.power import AWAKE, RADIO
+
+SIGNAL_SPREAD_DB = 12
+
+
+class SimulatedLink(ABC):
+    """Implements the firmware's `Link`, and is the `Observer` of the tap on its connections. It attaches itself to
+    `board`.
+    """
+
+    def __init__(self, board: Board) -> None:
+        self.board = board
+        board.link = self
+        self.hint = b""
+        self._signal_dbm = board.setup.link.signal_dbm + board.sensor_random.randint(
+            -SIGNAL_SPREAD_DB, SIGNAL_SPREAD_DB
+        )
+
+    async def join(self, timeout_ms: int) -> None:
+        self.board.check_power()
+        self.board.meter.switch(RADIO, self.board.runtime.now)
+
+    async def leave(self) -> None:
+        self.board.meter.switch(AWAKE, self.board.runtime.now)
+
+    async def network_time_ms(self, timeout_ms: int) -> int:
+        """Returns the true time, without asking any NTP server."""
+        return int((self.board.runtime.epoch + self.board.runtime.now) * 1000)
+
+    def signal_dbm(self) -> int | None:
+        return self._signal_dbm
+
+    @abstractmethod
+    async def open(self, timeout_ms: int) -> None: ...
+
+    @abstractmethod
+    async def write(self, data: bytes | memoryview, timeout_ms: int) -> None: ...
+
+    @abstractmethod
+    async def readinto(self, buffer: memoryview, timeout_ms: int) -> int: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Ends the connection as a power cut does, without an orderly close."""
+
+    @abstractmethod
+    def accepted(self, up: bool, message: Message) -> None: ...
+
+    def packet(self, up: bool, packet: Packet) -> None:
+        if self.board.trace:
+            self.board.trace.packet(self.board.name, up, packet)
+
+    def session_started(self) -> None:
+        self.board.device_ledger.session_began_at = self.board.runtime.now
+
+    def protocol_error(self, text: str) -> None:
+        self.board.ledger.violation("protocol", self.board.name, text)
