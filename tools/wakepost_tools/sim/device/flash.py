@@ -1,5 +1,6 @@
 """A board's files. They count their wear, and behave in a power cut as littlefs does."""
 
+import errno
 import math
 from collections.abc import Callable
 
@@ -37,7 +38,8 @@ class Flash:
 
     def remove(self, name: str) -> None:
         self._check_power()
-        del self.files[name]
+        if self.files.pop(name, None) is None:
+            raise OSError(errno.ENOENT, name)
         self.erases += INLINE_ERASES
 
     def interrupted_outcomes(self, name: str, content: bytes) -> list[bytes | None]:
