@@ -52,19 +52,19 @@ class Downlink:
 
     def on_session_lost(self) -> None:
         """A new session reuses packet identifiers, so the old ones must not mark its messages as duplicates."""
-        self.inbound.forget()
+        self.inbound.clear()
         self._delete_receipts(dict(self._receipts))
 
     def receive(self, connection: ClientConnection, publish: Publish) -> None:
         if publish.alias:
             raise ProtocolError(reasons.TOPIC_ALIAS_INVALID, "no topic aliases were offered")
         message, message_digest = publish.message, digest(publish.message)
-        duplicate = self.inbound.is_repeat(publish) or (
+        duplicate = self.inbound.is_duplicate(publish) or (
             publish.qos == 1 and publish.duplicate and self._receipts.get(publish.packet_id) == message_digest
         )
         topic = self._remap.down(message.topic)
         message_type = None if topic is None else self._types.type_of(topic)
-        self.inbound.expect(publish)
+        self.inbound.hold_until_committed(publish)
         # Only downward types are published locally, so that nothing loops even if the cloud ignores No Local.
         if topic is not None and message_type is not None and message_type.way == "down":
             self._meter.add_type_bytes(message_type.name, message.size + FRAMING_BYTES)
@@ -80,7 +80,7 @@ class Downlink:
                 self._journal.touch(self)
         if publish.qos:
             message.batch = self._journal.require()
-            self.inbound.answer(connection.channel, publish)
+            self.inbound.acknowledge(connection.channel, publish)
 
     def deliver(self, message: Message, type_name: str) -> None:
         """Publishes a message locally, or sets it aside if the broker refuses it.

@@ -86,7 +86,7 @@ class Channel:
         self._waiting_for_room = True
         return False
 
-    def may_work(self, items: int) -> bool:
+    def spend_work_budget(self, items: int) -> bool:
         """Charges `items` to this turn's work budget, which keeps one connection from delaying the others.
 
         Returns False if the budget is already spent. `on_room` is then called in the next turn.

@@ -24,11 +24,11 @@ class Inbound:
         self.unreleased = dict.fromkeys(NUMBERS.decode(data))
         self._stored = True
 
-    def is_repeat(self, publish: Publish) -> bool:
+    def is_duplicate(self, publish: Publish) -> bool:
         """Whether this QoS 2 message already arrived. If so, acknowledge it but do not forward it [MQTT-4.3.3-10]."""
         return publish.qos == 2 and publish.packet_id in self.unreleased
 
-    def expect(self, publish: Publish) -> None:
+    def hold_until_committed(self, publish: Publish) -> None:
         """Call before forwarding a message. Subscribers then get a QoS 2 message only once its identifier is stored.
 
         Otherwise, after a crash, the sender's retry would not be detected and they would get it twice.
@@ -36,7 +36,7 @@ class Inbound:
         if publish.qos == 2 and self._journal is not None:
             publish.message.batch = self._journal.require()
 
-    def answer(self, channel: Channel, publish: Publish, reason: int = 0, detail: str = "") -> None:
+    def acknowledge(self, channel: Channel, publish: Publish, reason: int = 0, detail: str = "") -> None:
         """Acknowledges or refuses a message of QoS 1 or 2, once its batch is on disk."""
         if reason < reasons.FAILURE:
             channel.wait_for(publish.message.batch)
@@ -55,7 +55,7 @@ class Inbound:
         self._wait_for_commit(channel)
         channel.send(Ack(PUBCOMP, packet_id, 0 if known else reasons.PACKET_IDENTIFIER_NOT_FOUND))
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         """Deletes all state, when the session ends."""
         self.unreleased.clear()
         self.save()

@@ -25,13 +25,13 @@ WORK_ITEMS_PER_DROP: Final = 20
 EXPIRED: Final = 0x100  # Used like a reason code, for a message that expired before it was sent.
 
 # Called with the reason code and reason string when a delivery fails, or when one that has an origin succeeds.
-Settled = Callable[[Delivery, int, str], None]
+OnSettled = Callable[[Delivery, int, str], None]
 
 
 class Outbound:
     """Sends one queue's deliveries within the peer's limits, and settles them as they are acknowledged."""
 
-    def __init__(self, clock: Clock, journal: Journal | None, queue: Queue, on_settled: Settled) -> None:
+    def __init__(self, clock: Clock, journal: Journal | None, queue: Queue, on_settled: OnSettled) -> None:
         self._clock = clock
         self._journal = journal  # None if the queue lives only in memory.
         self._on_settled = on_settled
@@ -77,7 +77,11 @@ class Outbound:
             else:
                 self._send(delivery, False)
             dropped = delivery.qos > 0 and delivery.sent_on != self._connection_number
-            if dropped and self.channel is not None and not self.channel.may_work(WORK_ITEMS_PER_DROP):
+            if (
+                dropped
+                and self.channel is not None
+                and not self.channel.spend_work_budget(WORK_ITEMS_PER_DROP)
+            ):
                 return
 
     def publish(self, delivery: Delivery, packet_id: int = 0, duplicate: bool = False) -> bool:

@@ -5,11 +5,10 @@ from typing import Final, Protocol
 from wakepost_gateway.mqtt.packets import Publish
 from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, TOPIC_ALIAS_INVALID, ProtocolError
 
-ALIAS_BYTES: Final = (
-    200_000  # The memory that one connection's aliases may take, however many its peer allows.
-)
+# The memory that one connection's aliases may take, however many its peer allows.
+ALIAS_BYTES: Final = 200_000
 ENTRY_BYTES: Final = 100  # Roughly the memory that an alias takes besides its topic.
-PROPERTY_BYTES: Final = 3  # The size of an alias in a packet. A topic that is no longer gains nothing.
+PROPERTY_BYTES: Final = 3  # The size of an alias in a packet. Only longer topics gain from one.
 
 
 class AliasPolicy(Protocol):

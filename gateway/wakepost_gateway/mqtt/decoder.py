@@ -213,7 +213,9 @@ class Decoder:
                 raise malformed("subscription options have reserved bits set")
             if options & 3 == 3 or options >> 4 == 3:
                 raise ProtocolError(PROTOCOL_ERROR, "a subscription's QoS or Retain Handling is 3")
-            subscribe.subscriptions.append(packets.subscription_with(topic_filter, options, identifier))
+            subscribe.subscriptions.append(
+                packets.subscription_from_options(topic_filter, options, identifier)
+            )
         if not subscribe.subscriptions:  # [MQTT-3.8.3-2]
             raise ProtocolError(PROTOCOL_ERROR, "SUBSCRIBE has no topic filter")
         return subscribe

@@ -173,7 +173,7 @@ class Subscription:
         return self.qos + 4 * self.no_local + 8 * self.retain_as_published + 16 * self.retain_handling
 
 
-def subscription_with(topic_filter: str, options: int, identifier: int) -> Subscription:
+def subscription_from_options(topic_filter: str, options: int, identifier: int) -> Subscription:
     """Builds a subscription from its Subscription Options byte."""
     return Subscription(
         topic_filter, options & 3, bool(options & 4), bool(options & 8), options >> 4, identifier

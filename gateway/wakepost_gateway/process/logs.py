@@ -8,7 +8,7 @@ from wakepost_gateway.runtime.events import Event, Kind
 from wakepost_gateway.runtime.report_limiter import ReportLimiter
 from wakepost_gateway.services import Services
 
-LINES_A_WINDOW = 60  # For each kind of event, so that a flood of one kind does not hide the others.
+LINES_PER_WINDOW = 60  # For each kind of event, so that a flood of one kind does not hide the others.
 WINDOW_S = 60
 
 _LEVELS = {"alert": logging.ERROR, "refusal": logging.WARNING, "drop": logging.WARNING}
@@ -44,7 +44,7 @@ class EventLog:
 
     def __init__(self, services: Services) -> None:
         self._limiter: ReportLimiter[Kind] = ReportLimiter(
-            services.timers, services.clock, WINDOW_S, self._write_sum, LINES_A_WINDOW
+            services.timers, services.clock, WINDOW_S, self._write_sum, LINES_PER_WINDOW
         )
         for event in services.events.recent:
             self._write(event)

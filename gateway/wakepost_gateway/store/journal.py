@@ -31,9 +31,8 @@ class Batch:
     def __init__(self, number: int, changes: Changes, sync: bool) -> None:
         self.number = number
         self.changes = changes
-        self.sync = (
-            sync  # Whether it must survive a power cut, as it must if an acknowledgement waits for it.
-        )
+        # Whether it must survive a power cut, as it must if an acknowledgement waits for it.
+        self.sync = sync
 
 
 class Journal:

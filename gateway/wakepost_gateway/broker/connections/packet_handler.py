@@ -82,11 +82,11 @@ class PacketHandler:
         if publish.expiry_s != packets.NO_EXPIRY:
             message.expires_at = self._services.clock.now + publish.expiry_s
         reason, detail = reasons.SUCCESS, ""
-        if not session.flow.inbound.is_repeat(publish):
+        if not session.flow.inbound.is_duplicate(publish):
             if publish.qos:
                 self._check_receive_maximum()
             try:
-                session.flow.inbound.expect(publish)
+                session.flow.inbound.hold_until_committed(publish)
                 reason = self._publisher.publish(message, session.identity, session)
             except Refusal as refusal:
                 if publish.qos and self._channel.version != packets.V5:
@@ -97,7 +97,7 @@ class PacketHandler:
             elif publish.qos:
                 self._unacknowledged += 1
         if publish.qos:
-            session.flow.inbound.answer(self._channel, publish, reason, detail)
+            session.flow.inbound.acknowledge(self._channel, publish, reason, detail)
 
     def _check_receive_maximum(self) -> None:
         if self._bytes_written != self._channel.written:  # Assume that this output held the acknowledgements.

@@ -5,7 +5,7 @@ from wakepost_gateway.broker.queues.limits import QueueLimits
 from wakepost_gateway.broker.routing.subscriber import DeliveryOptions, Subscriber
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.delivery.inbound import Inbound
-from wakepost_gateway.delivery.outbound import EXPIRED, Outbound, Settled
+from wakepost_gateway.delivery.outbound import EXPIRED, OnSettled, Outbound
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, Message
@@ -15,7 +15,7 @@ from wakepost_gateway.services import Services
 class Flow:
     """A client's queue, and the state of its QoS 1 and 2 exchanges in both directions."""
 
-    def __init__(self, services: Services, name: str, durable: bool, on_settled: Settled) -> None:
+    def __init__(self, services: Services, name: str, durable: bool, on_settled: OnSettled) -> None:
         journal = services.journal if durable else None
         self.queue = services.log.queue(name) if durable else Queue()
         self.outbound = Outbound(services.clock, journal, self.queue, on_settled)
@@ -23,7 +23,7 @@ class Flow:
 
     def discard(self) -> None:
         self.queue.discard()
-        self.inbound.forget()
+        self.inbound.clear()
 
 
 class Consumer(Subscriber):

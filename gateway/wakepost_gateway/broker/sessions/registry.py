@@ -6,7 +6,7 @@ from wakepost_gateway.broker.checks import check_disk
 from wakepost_gateway.broker.sessions.session import OnSessionEnd, Session, SessionContext
 from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.mqtt.packets import subscription_with
+from wakepost_gateway.mqtt.packets import subscription_from_options
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, MissingRecordError
 
@@ -94,7 +94,7 @@ class SessionRegistry:
             self._restored(key[len("inbound/session/") :]).flow.inbound.restore(data)
         for _, data in sorted(journal.scan("subscription/")):
             stored = SUBSCRIPTION.decode(data)
-            subscription = subscription_with(stored.topic_filter, stored.options, stored.identifier)
+            subscription = subscription_from_options(stored.topic_filter, stored.options, stored.identifier)
             self._restored(stored.client_id).subscriptions.add(subscription, stored.replaying)
         for session in self.by_client.values():
             self._context.groups.requeue_unacknowledged(session)

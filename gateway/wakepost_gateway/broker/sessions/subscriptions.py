@@ -147,7 +147,7 @@ class Subscriptions:
             topic_filter = next(iter(self._replays))
             slots = self._replays[topic_filter]
             if slots is None:
-                if has_wildcard(topic_filter) and not channel.may_work(retained.count):
+                if has_wildcard(topic_filter) and not channel.spend_work_budget(retained.count):
                     return
                 slots = self._replays[topic_filter] = retained.tree.topics_matching(topic_filter)[::-1]
             if not self._send_slots(slots, self._by_filter[topic_filter], channel):
