@@ -13,7 +13,7 @@ YEAR_S = 365 * 86_400
 
 
 @pytest.mark.parametrize("qos", [1, 2])
-def test_power_is_cut_just_after_the_acknowledgement(rig, version, qos):
+def test_a_message_survives_a_power_cut_just_after_its_acknowledgement(rig, version, qos):
     rig.subscriber("t", 2, "a", version=version, expiry_s=60).disconnect()
     sender = rig.connect("b", version)
     sender.send(publish_packet("t", qos=qos, retain=True))
@@ -25,11 +25,11 @@ def test_power_is_cut_just_after_the_acknowledgement(rig, version, qos):
 
 
 @pytest.mark.parametrize("qos", [1, 2])
-def test_the_disk_fills_and_later_has_room(rig, qos):
+def test_a_full_disk_refuses_messages_until_it_has_room_again(rig, qos):
     rig.subscriber("t", 2, "a", expiry_s=600).disconnect()
     first, second, old = rig.connect("first"), rig.connect("second"), rig.connect("old", V311)
     rig.disk = "full"
-    assert first.publish("t", b"met the full disk", qos) is None and first.closed
+    assert first.publish("t", b"its commit fails", qos) is None and first.closed
     rig.wait(30)
     refusal = second.publish("t", b"refused", qos)
     assert refusal.reason == 0x97 and "disk" in refusal.detail
@@ -45,20 +45,20 @@ def test_the_disk_fills_and_later_has_room(rig, qos):
     assert received[-1] == b"accepted" and b"refused" not in received
 
 
-def test_while_the_disk_is_full_backlogs_drain_and_passing_traffic_flows(rig):
+def test_while_the_disk_is_full_queued_and_unstored_messages_are_still_delivered(rig):
     rig.subscriber("stored", 1, "a", expiry_s=600).disconnect()
     rig.publish("stored", b"from before")
     rig.disk = "full"
     rig.publish("retained", retain=True)
-    watcher, returner = rig.subscriber("live"), rig.connect("a", expiry_s=600)
+    subscriber, reconnected = rig.subscriber("live"), rig.connect("a", expiry_s=600)
     rig.wait(5)
     assert rig.publish("live", qos=2).reason == 0
-    assert (watcher.payloads(), returner.payloads()) == ([b"x"], [b"from before"])
+    assert (subscriber.payloads(), reconnected.payloads()) == ([b"x"], [b"from before"])
 
 
 @pytest.mark.parametrize("step_s", [YEAR_S, -YEAR_S])
 @pytest.mark.parametrize("restart", [False, True])
-def test_the_clock_steps_a_year(rig, step_s, restart):
+def test_a_wall_clock_step_of_a_year_changes_no_timer(rig, step_s, restart):
     rig.subscriber("#", 1, "away", expiry_s=600).disconnect()
     rig.connect("sleeper", expiry_s=600, will=will_of("will", delay_s=300)).disconnect(0x04)
     rig.publish("reading", b"queued", expiry_s=300)
@@ -75,7 +75,7 @@ def test_the_clock_steps_a_year(rig, step_s, restart):
 
 
 @pytest.mark.parametrize("step_s", [YEAR_S, -YEAR_S])
-def test_a_pi_boots_a_year_out_and_is_then_put_right(rig, step_s):
+def test_booting_with_the_date_wrong_by_a_year_expires_nothing(rig, step_s):
     rig.subscriber("reading", 1, "away", expiry_s=600).disconnect()
     rig.publish("reading", expiry_s=300)
     rig.machine.unix += step_s
@@ -90,7 +90,7 @@ def test_a_pi_boots_a_year_out_and_is_then_put_right(rig, step_s):
 
 @pytest.mark.parametrize("sent_before", [False, True], ids=["waiting", "sent and not acknowledged"])
 @pytest.mark.parametrize("restart", ["same boot", "reboot", "reboot with no clock", "reboot a year behind"])
-def test_a_command_with_3_s_to_live_waits_through_a_5_s_restart(rig, restart, sent_before):
+def test_a_command_with_3_s_to_live_expires_during_a_5_s_restart(rig, restart, sent_before):
     device = rig.subscriber(COMMAND, 2, "sensor", expiry_s=600)
     if not sent_before:
         device.disconnect()
@@ -104,7 +104,7 @@ def test_a_command_with_3_s_to_live_waits_through_a_5_s_restart(rig, restart, se
     assert device.payloads() == []
 
 
-def test_a_command_is_published_with_the_retain_flag(rig, version):
+def test_a_command_published_with_the_retain_flag_is_not_retained(rig, version):
     rig.publish(COMMAND, retain=True)
     device = rig.subscriber(COMMAND, 2, "sensor", version=version)
     assert [each.retain for each in device.receive()] == [False]
@@ -113,42 +113,42 @@ def test_a_command_is_published_with_the_retain_flag(rig, version):
 
 
 @pytest.mark.parametrize("reboot", [False, True])
-def test_the_gateway_was_off_for_longer_than_its_sleepers_will_delay(rig, reboot):
+def test_will_delays_restart_after_an_outage_that_was_longer_than_them(rig, reboot):
     def wake(name):
         return rig.connect(name, expiry_s=1000, will=will_of("will", name.encode(), delay_s=100))
 
     wake("returns").disconnect(0x04)
     wake("dead").disconnect(0x04)
     rig.wait(50)
-    rig.subscriber("will", 1, "watcher", expiry_s=10**6)
+    rig.subscriber("will", 1, "subscriber", expiry_s=10**6)
     rig.crash(5000, reboot)
     rig.wait(99)
-    watcher = rig.connect("watcher", expiry_s=10**6)
+    subscriber = rig.connect("subscriber", expiry_s=10**6)
     assert wake("returns").connack.session_present
-    assert watcher.payloads() == []
+    assert subscriber.payloads() == []
     rig.wait(2)
-    assert watcher.payloads() == [b"dead"]
+    assert subscriber.payloads() == [b"dead"]
 
 
-def test_a_will_has_a_delay_but_the_session_expiry_is_0(rig):
-    watcher = rig.subscriber("will")
+def test_a_delayed_will_is_published_at_once_if_the_session_expiry_is_0(rig):
+    subscriber = rig.subscriber("will")
     rig.connect("a", will=will_of("will", delay_s=100)).drop()
-    assert watcher.payloads() == [b"gone"]
+    assert subscriber.payloads() == [b"gone"]
 
 
-def test_a_sleeper_reconnects_while_its_old_connection_still_looks_open(rig):
-    watcher, terms = rig.subscriber("will"), {"expiry_s": 600, "will": will_of("will", delay_s=100)}
-    old = rig.subscriber("t", 2, "a", **terms)
+def test_reconnecting_over_a_half_open_connection_loses_nothing_and_publishes_no_will(rig):
+    subscriber, options = rig.subscriber("will"), {"expiry_s": 600, "will": will_of("will", delay_s=100)}
+    old = rig.subscriber("t", 2, "a", **options)
     for qos in (1, 2):
         rig.publish("t", b"%d" % qos, qos)
-    new = rig.connect("a", **terms)
+    new = rig.connect("a", **options)
     rig.wait(200)
     assert old.close_reason == 0x8E
-    assert (new.payloads(), watcher.payloads()) == ([b"1", b"2"], [])
+    assert (new.payloads(), subscriber.payloads()) == ([b"1", b"2"], [])
 
 
 @pytest.mark.parametrize("qos", [0, 1])
-def test_a_subscriber_stops_reading(qos):
+def test_a_subscriber_that_stops_reading_uses_bounded_memory_and_holds_up_no_other(qos):
     rig = Rig('[limits]\nmemory_queue_size = "1 MB"')
     stuck, reader, sender = rig.subscriber("t", 1, "stuck"), rig.subscriber("t"), rig.connect("sender")
     stuck.stop_reading()
@@ -156,9 +156,9 @@ def test_a_subscriber_stops_reading(qos):
     for _ in range(200):
         assert sender.flood("t", [bytes(10_000)] * 10, qos) == [0] * 10 * qos
         assert len(reader.receive()) == 10
-    held, _ = tracemalloc.get_traced_memory()
+    allocated, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < 3_000_000
+    assert allocated < 3_000_000
     assert {event.client for event in rig.logged("drop")} == {"stuck"}
     stuck.resume_reading()
     stuck.receive()

@@ -1,4 +1,4 @@
-"""Each limit holds at its value, refuses just past it, and gives way again when there is room."""
+"""Each limit allows use up to its value, refuses just past it, and allows use again once there is room."""
 
 import tracemalloc
 
@@ -11,13 +11,13 @@ from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import V311, Ack, Connect, Packet, Subscribe, Subscription, Unsubscribe
 
 
-def limited(setting, **options):
+def rig_with_limits(setting, **options):
     return Rig(f"[limits]\n{setting}", **options)
 
 
 @pytest.mark.parametrize("maximum", [0, 1])
 def test_maximum_qos(maximum):
-    rig = limited(f"maximum_qos = {maximum}")
+    rig = rig_with_limits(f"maximum_qos = {maximum}")
     client = rig.connect("a")
     assert client.subscribe("t", 2) == maximum
     client.publish("t", qos=maximum + 1)
@@ -25,7 +25,7 @@ def test_maximum_qos(maximum):
 
 
 def test_retain_available():
-    rig = limited("retain_available = false")
+    rig = rig_with_limits("retain_available = false")
     client = rig.connect("a")
     client.publish("t", retain=True)
     assert client.close_reason == rig.connect("b", will=will_of("t", retain=True)).close_reason == 0x9A
@@ -41,20 +41,20 @@ def test_retain_available():
     ],
 )
 def test_a_feature_that_connack_ruled_out_is_a_protocol_error(feature, subscription, reason):
-    client = limited(f"{feature}_available = false").connect("a")
+    client = rig_with_limits(f"{feature}_available = false").connect("a")
     assert client.subscribe("plain") == 1
     client.send(Subscribe(1, [subscription]))
     assert client.close_reason == reason
 
 
-def test_a_311_client_could_not_know_so_only_its_subscription_fails():
-    client = limited("wildcard_subscription_available = false").connect("a", V311)
+def test_in_311_a_feature_that_is_turned_off_fails_only_that_subscription():
+    client = rig_with_limits("wildcard_subscription_available = false").connect("a", V311)
     assert client.subscribe("#") == 0x80
     assert not client.closed
 
 
 def test_receive_maximum_counts_qos_2_until_it_is_released():
-    client = limited("receive_maximum = 2").connect("a")
+    client = rig_with_limits("receive_maximum = 2").connect("a")
     for packet in [publish_packet("t", qos=2, packet_id=n) for n in (1, 2, 2)]:
         client.send(packet)
     client.send(Ack(packets.PUBREL, 1), publish_packet("t", qos=2, packet_id=3), publish_packet("t", qos=0))
@@ -64,20 +64,20 @@ def test_receive_maximum_counts_qos_2_until_it_is_released():
 
 
 def test_receive_maximum_counts_qos_1_until_it_is_acknowledged():
-    client = limited("receive_maximum = 2").connect("a")
+    client = rig_with_limits("receive_maximum = 2").connect("a")
     for _ in range(5):
         assert client.flood("t", [b"x"] * 2) == [0x10] * 2
     client.flood("t", [b"x"] * 3)
     assert client.close_reason == 0x93
 
 
-def test_receive_maximum_is_not_held_against_a_311_client():
-    assert limited("receive_maximum = 2").connect("a", V311).flood("t", [b"x"] * 50) == [0] * 50
+def test_receive_maximum_does_not_apply_to_a_311_client():
+    assert rig_with_limits("receive_maximum = 2").connect("a", V311).flood("t", [b"x"] * 50) == [0] * 50
 
 
 @pytest.mark.parametrize("maximum", [0, 3])
 def test_topic_alias_maximum(maximum):
-    client = limited(f"topic_alias_maximum = {maximum}").connect("a")
+    client = rig_with_limits(f"topic_alias_maximum = {maximum}").connect("a")
     client.send(publish_packet("t", alias=maximum))
     assert not client.closed
     client.send(publish_packet("t", alias=maximum + 1))
@@ -86,7 +86,7 @@ def test_topic_alias_maximum(maximum):
 
 def test_maximum_packet_size_is_judged_from_the_header_alone():
     fits, too_large = (encode(publish_packet("t", bytes(size))) for size in (991, 992))
-    client = limited(f"maximum_packet_size = {len(fits)}").connect("a")
+    client = rig_with_limits(f"maximum_packet_size = {len(fits)}").connect("a")
     client.send(fits)
     assert client.take()[0].reason == 0x10
     client.send(too_large[:3])
@@ -100,15 +100,15 @@ def test_a_connect_far_larger_than_any_real_one_is_refused_from_its_first_bytes(
     assert client.close_reason == 0x95
 
 
-def test_few_connections_at_once_may_hold_much_before_they_are_accepted():
-    rig, greeting = Rig(), encode(Connect("", will=will_of("t", bytes(60_000))))
-    strangers = [rig.open() for _ in range(101)]
-    for stranger in strangers:
-        stranger.send(greeting[:-1])
-    assert [stranger.closed for stranger in strangers] == [False] * 100 + [True]
+def test_only_100_connections_at_once_may_buffer_a_large_connect():
+    rig, connect_packet = Rig(), encode(Connect("", will=will_of("t", bytes(60_000))))
+    clients = [rig.open() for _ in range(101)]
+    for client in clients:
+        client.send(connect_packet[:-1])
+    assert [client.closed for client in clients] == [False] * 100 + [True]
     assert rig.connect("small").connack.reason == 0
-    strangers[0].send(greeting[-1:])
-    assert strangers[0].take()[0].reason == 0
+    clients[0].send(connect_packet[-1:])
+    assert clients[0].take()[0].reason == 0
 
 
 def test_the_length_of_a_client_identifier():
@@ -123,14 +123,14 @@ def test_the_number_of_properties():
 
 
 def test_what_is_sent_ahead_of_connack_is_bounded():
-    rig = limited('maximum_packet_size = "10 kB"', accounts=accounts_of(ayse=([], ["#"])))
+    rig = rig_with_limits('maximum_packet_size = "10 kB"', accounts=accounts_of(ayse=([], ["#"])))
     client = rig.open()
     client.send(Connect("a", username="ayse", password=SECRET), *[publish_packet("t", bytes(5000))] * 4)
     assert client.close_reason == 0x97
 
 
-def test_connections(version):
-    rig = limited("connections = 2")
+def test_the_limit_on_connections(version):
+    rig = rig_with_limits("connections = 2")
     first, _ = rig.connect("a"), rig.connect("b")
     assert rig.connect("c", version).close_reason == (0x88 if version == V311 else 0x89)
     assert rig.connect("b", version).connack.reason == 0
@@ -138,15 +138,15 @@ def test_connections(version):
     assert rig.connect("c", version).connack.reason == 0
 
 
-def test_sockets_that_say_nothing_are_bounded_too():
-    rig = limited("connections = 2")
+def test_connections_that_send_nothing_are_limited_too():
+    rig = rig_with_limits("connections = 2")
     silent = [rig.open() for _ in range(1100)]
     rig.settle()
     assert sum(not client.closed for client in silent) == 1002
 
 
-def test_sessions():
-    rig = limited("sessions = 2")
+def test_the_limit_on_sessions():
+    rig = rig_with_limits("sessions = 2")
     rig.connect("a", expiry_s=10).disconnect()
     rig.connect("b", expiry_s=100).disconnect()
     assert rig.connect("c").close_reason == 0x97
@@ -155,8 +155,8 @@ def test_sessions():
     assert rig.connect("c").connack.reason == 0
 
 
-def test_connect_timeout_is_not_put_off_by_a_trickle():
-    rig = limited('connect_timeout = "5s"')
+def test_connect_timeout_is_not_extended_by_sending_slowly():
+    rig = rig_with_limits('connect_timeout = "5s"')
     slow, prompt = rig.open(), rig.connect("a")
     for byte in encode(Connect("slow"))[:5]:
         assert not slow.closed
@@ -166,19 +166,19 @@ def test_connect_timeout_is_not_put_off_by_a_trickle():
 
 
 def test_failed_logins():
-    rig = limited("failed_logins = 2")
+    rig = rig_with_limits("failed_logins = 2")
     assert [rig.log_in(f"guess {n}").close_reason for n in range(3)] == [0x86, 0x86, 0x9F]
 
 
-def test_slow_password_checks_do_not_pile_up():
-    rig = limited("failed_logins = 1000", accounts=accounts_of(ayse=([], [])))
+def test_pending_password_checks_are_limited():
+    rig = rig_with_limits("failed_logins = 1000", accounts=accounts_of(ayse=([], [])))
     rig.machine.check_password = lambda hashed, password, done: None
     refusals = [rig.log_in("ayse", password=b"%d" % n).close_reason for n in range(201)]
     assert refusals == [None] * 200 + [0x89]
 
 
 def test_topic_levels():
-    rig = limited("topic_levels = 20")
+    rig = rig_with_limits("topic_levels = 20")
     client, deepest = rig.connect("a"), "/".join("x" * 20)
     assert client.subscribe(deepest) == client.subscribe(f"$share/group/{deepest}") == 1
     assert client.publish(deepest).reason == 0
@@ -191,8 +191,8 @@ def test_topic_levels():
 
 
 @pytest.mark.parametrize("key", ["subscriptions", "total_subscriptions"])
-def test_subscriptions(key):
-    rig = limited(f"{key} = 2")
+def test_the_limits_on_subscriptions(key):
+    rig = rig_with_limits(f"{key} = 2")
     client = rig.connect("a")
     assert [client.subscribe(each) for each in ("a", "$share/group/b", "c", "a")] == [1, 1, 0x97, 1]
     assert rig.connect("b").subscribe("c") == (1 if key == "subscriptions" else 0x97)
@@ -200,39 +200,39 @@ def test_subscriptions(key):
     assert client.subscribe("c") == 1
 
 
-def test_long_filters_use_up_the_subscriptions_sooner():
+def test_a_long_filter_counts_as_several_subscriptions():
     device = Rig(accounts=accounts_of("sensor")).log_in("sensor")
     reasons = [device.subscribe(f"$share/{n:060000}/{SITE}/sensor/config") for n in range(100)]
     assert reasons[0] == 1 and reasons[-1] == 0x97
 
 
 def test_retained_size():
-    rig = limited('retained_size = "25 kB"')
-    watcher = rig.subscriber("c")
+    rig = rig_with_limits('retained_size = "25 kB"')
+    subscriber = rig.subscriber("c")
     assert [rig.publish(topic, bytes(10_000), retain=True).reason for topic in "abca"] == [16, 16, 0x97, 16]
-    assert watcher.payloads() == []
+    assert subscriber.payloads() == []
     rig.crash()
     assert rig.publish("c", bytes(10_000), retain=True).reason == 0x97
     rig.publish("a", b"", retain=True)
     assert rig.publish("c", bytes(10_000), retain=True).reason == 0x10
 
 
-def test_retained_wills_are_no_way_round_retained_size():
-    rig = limited('retained_size = "100 kB"')
+def test_retained_size_limits_retained_wills_too():
+    rig = rig_with_limits('retained_size = "100 kB"')
     for number in range(100):
         rig.connect("a", will=will_of(f"t/{number}", bytes(10_000), retain=True)).drop()
     assert 9 <= len(rig.subscriber("#").receive()) <= 20
 
 
-def test_commands():
-    rig = limited("commands = 2")
+def test_the_limit_on_commands_for_one_device():
+    rig = rig_with_limits("commands = 2")
     assert [rig.publish(f"{SITE}/{name}/command").reason for name in "aaab"] == [0, 0, 0x97, 0]
     rig.subscriber(f"{SITE}/a/command", 2, "a").receive()
     assert rig.publish(f"{SITE}/a/command").reason == 0
 
 
 def test_command_size():
-    rig = limited('command_size = "25 kB"')
+    rig = rig_with_limits('command_size = "25 kB"')
     assert [rig.publish(f"{SITE}/{name}/command", bytes(10_000)).reason for name in "abc"] == [0, 0, 0x97]
     rig.wait(3601)
     assert rig.publish(f"{SITE}/c/command", bytes(10_000)).reason == 0
@@ -240,8 +240,8 @@ def test_command_size():
 
 @pytest.mark.parametrize("topic_filter", ["t", "$share/group/t"])
 @pytest.mark.parametrize("setting", ["queue_messages = 3", 'queue_size = "2.5 kB"'])
-def test_a_full_queue_loses_the_newest_for_that_subscriber_alone_and_says_so(setting, topic_filter):
-    rig = limited(setting)
+def test_a_full_queue_drops_the_newest_messages_for_that_subscriber_alone_and_logs_it(setting, topic_filter):
+    rig = rig_with_limits(setting)
     rig.subscriber(topic_filter, 1, "away", expiry_s=600).disconnect()
     present, payloads = rig.subscriber("t", expiry_s=600), [bytes([number]) * 1000 for number in range(10)]
     for payload in payloads:
@@ -258,14 +258,14 @@ def test_a_full_queue_loses_the_newest_for_that_subscriber_alone_and_says_so(set
 
 
 def test_a_client_that_sends_but_never_reads_is_closed():
-    rig = limited('memory_queue_size = "1 kB"')
+    rig = rig_with_limits('memory_queue_size = "1 kB"')
     client = rig.connect("a")
     client.stop_reading()
     client.send(encode(Packet(packets.PINGREQ)) * 510_000)
     assert client.close_reason == 0x97
 
 
-def test_topics_that_are_never_used_again_are_not_remembered_without_end():
+def test_the_route_cache_is_bounded():
     client = Rig().connect("a")
     tracemalloc.start()
     for number in range(1500):
@@ -275,7 +275,7 @@ def test_topics_that_are_never_used_again_are_not_remembered_without_end():
     assert peak < 40_000_000  # The topics are 90 MB.
 
 
-def test_the_brokers_aliases_hold_little_however_many_the_client_allows():
+def test_the_size_of_the_brokers_topic_aliases_is_bounded_however_many_the_client_allows():
     client = Rig().subscriber("#", properties=[(props.TOPIC_ALIAS_MAXIMUM, 65_535)])
     for number in range(200):
         client.publish(f"{number:060000}", qos=0)

@@ -27,7 +27,7 @@ CODE = "\n".join(path.read_text() for path in SOURCES if path.name != "reasons.p
 
 
 def rows(first_heading):
-    """The cells of the table that starts with that heading."""
+    """Returns the cells, row by row, of the table whose first column has that heading."""
     (table,) = re.findall(rf"^\| {first_heading} \|.*\n.*\n((?:\|.*\n)+)", PAGE, re.MULTILINE)
     return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table.splitlines()]
 
@@ -43,8 +43,8 @@ def test_each_setting_is_listed_with_its_default():
 def test_each_fixed_limit_is_listed_with_its_value():
     constants = dict(re.findall(r"^([A-Z_]+)(?:: Final)? = \(?\s*(\d[\d_ *]*)", CODE, re.MULTILINE))
     listed = {name: value for _, value, _, name in rows("Limit")}
-    the_standards = {"MAX_PACKET_SIZE", "MAX_VARINT"}
-    assert {name for name in constants if re.match("MAX_", name)} - the_standards <= set(listed)
+    protocol_constants = {"MAX_PACKET_SIZE", "MAX_VARINT"}
+    assert {name for name in constants if re.match("MAX_", name)} - protocol_constants <= set(listed)
     for name, written in listed.items():
         value = prod(map(int, constants[name].split("*")))
         assert written in (f"{value:,}", format_size(value), format_duration(value)), name
@@ -53,7 +53,7 @@ def test_each_fixed_limit_is_listed_with_its_value():
 def test_each_reason_code_is_listed_with_its_name():
     names = set(re.findall(r"\b[A-Z_]+\b", CODE)) - {"FAILURE"}
     used = {getattr(reasons, name) for name in names if isinstance(getattr(reasons, name, None), int)}
-    used.remove(reasons.SERVER_UNAVAILABLE)  # Only ever as 3.1.1's return code 3.
+    used.remove(reasons.SERVER_UNAVAILABLE)  # This is sent only as MQTT 3.1.1's return code 3.
     listed = [f"{code} {name}".lower() for code, name, *_ in rows("Code")]
     assert listed == [reasons.describe(code).lower() for code in sorted(used)]
 

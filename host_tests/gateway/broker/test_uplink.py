@@ -1,4 +1,4 @@
-"""What the broker's clients see of the bridge: a full spool, and answers to the cloud's commands."""
+"""What the broker's clients see of the bridge: a full spool, and responses to the cloud's commands."""
 
 from host_tests.support.gateway.cloud import World, topic
 from host_tests.support.gateway.rig import accounts_of, will_of
@@ -11,11 +11,11 @@ def test_a_full_spool_refuses_a_reading_as_a_whole_but_has_room_for_alarms_and_w
     rig = world.gateway
     while rig.publish(topic("telemetry"), bytes(1000)).reason == 0:
         pass
-    watcher, old = rig.subscriber("#"), rig.connect("old", V311)
-    watcher.receive()
+    subscriber, old = rig.subscriber("#"), rig.connect("old", V311)
+    subscriber.receive()
     assert rig.publish(topic("telemetry"), bytes(1000), retain=True).reason == 0x97
     assert old.publish(topic("telemetry"), bytes(1000)) is None and old.closed
-    assert watcher.payloads() == rig.subscriber(topic("telemetry")).payloads() == []
+    assert subscriber.payloads() == rig.subscriber(topic("telemetry")).payloads() == []
 
     assert rig.publish(topic("alarm"), bytes(1000), 2).reason == 0
     rig.connect("d1", will=will_of(topic("status"), bytes(1000))).drop()
@@ -25,7 +25,7 @@ def test_a_full_spool_refuses_a_reading_as_a_whole_but_has_room_for_alarms_and_w
     assert bytes(1000) in world.payloads("status")
 
 
-def test_the_answer_to_a_command_from_the_cloud_goes_back_up_and_nowhere_else():
+def test_the_response_to_a_command_from_the_cloud_goes_only_to_the_cloud():
     world = World()
     world.gateway.set_accounts(accounts_of("d1"))
     world.run(5)

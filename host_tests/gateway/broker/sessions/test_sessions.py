@@ -27,14 +27,14 @@ def test_clean_start_discards_the_session(rig, version):
 
 
 def test_a_discarded_session_does_not_come_back_after_a_power_cut(rig, version):
-    watcher = rig.subscriber("t", 2, "watcher", expiry_s=60)
+    subscriber = rig.subscriber("t", 2, "subscriber", expiry_s=60)
     rig.connect("a", version, expiry_s=60).send(publish_packet("t", b"never released", 2, packet_id=1))
-    watcher.receive()
+    subscriber.receive()
     rig.connect("a", version, clean_start=True)
     rig.cut_power()
     client = rig.connect("a", version, expiry_s=60)
     client.publish("t", b"new, under the same identifier", 2)
-    assert rig.connect("watcher", expiry_s=60).payloads() == [b"new, under the same identifier"]
+    assert rig.connect("subscriber", expiry_s=60).payloads() == [b"new, under the same identifier"]
 
 
 def test_with_no_expiry_a_session_ends_with_its_connection(rig, version):
@@ -79,18 +79,18 @@ def test_a_session_resumed_with_no_expiry_is_delivered_and_then_ends(rig):
 
 def test_the_cap_on_expiry_is_reported_and_enforced():
     rig = Rig('[limits]\nmaximum_session_expiry = "1h"')
-    greedy, modest = rig.connect("greedy", expiry_s=0xFFFF_FFFF), rig.connect("modest", expiry_s=60)
-    assert greedy.connack.properties.get(props.SESSION_EXPIRY) == 3600
-    assert modest.connack.properties.get(props.SESSION_EXPIRY) is None
-    greedy.drop()
-    modest.disconnect(expiry_s=7200)
+    long_expiry, short_expiry = rig.connect("long", expiry_s=0xFFFF_FFFF), rig.connect("short", expiry_s=60)
+    assert long_expiry.connack.properties.get(props.SESSION_EXPIRY) == 3600
+    assert short_expiry.connack.properties.get(props.SESSION_EXPIRY) is None
+    long_expiry.drop()
+    short_expiry.disconnect(expiry_s=7200)
     rig.connect("old", V311, clean_start=False).drop()
     rig.wait(3601)
-    for name in ("greedy", "modest", "old"):
+    for name in ("long", "short", "old"):
         assert not rig.connect(name, expiry_s=60).connack.session_present
 
 
-def test_what_an_expired_session_still_held_is_reported_as_lost(rig):
+def test_messages_queued_in_an_expired_session_are_logged_as_dropped(rig):
     rig.subscriber("t", 1, "a", expiry_s=60).disconnect()
     rig.publish("t")
     rig.wait(61)
@@ -107,11 +107,11 @@ def test_a_new_connection_takes_over(rig, version):
 
 
 def test_what_the_old_connection_sends_after_a_takeover_is_ignored(rig):
-    watcher, old = rig.subscriber("t"), rig.connect("a", expiry_s=60)
+    subscriber, old = rig.subscriber("t"), rig.connect("a", expiry_s=60)
     new = rig.connect("a", expiry_s=60)
     old.publish("t")
     old.disconnect(expiry_s=0)
-    assert watcher.payloads() == []
+    assert subscriber.payloads() == []
     assert not new.closed
 
 
@@ -119,11 +119,11 @@ def test_a_session_can_change_protocol_version(rig):
     client = rig.connect("a", expiry_s=60)
     client.subscribe("t", identifier=9)
     rig.publish("t", properties=[(props.CONTENT_TYPE, "text/plain")], expiry_s=50)
-    (old_style,) = rig.connect("a", V311, clean_start=False).take(packets.PUBLISH)
-    assert (old_style.message.payload, old_style.message.properties) == (b"x", b"")
+    (publish_311,) = rig.connect("a", V311, clean_start=False).take(packets.PUBLISH)
+    assert (publish_311.message.payload, publish_311.message.properties) == (b"x", b"")
 
 
-def test_identifiers_that_look_like_each_others_storage_keys_stay_apart(rig):
+def test_client_identifiers_with_slashes_do_not_collide_in_the_store(rig):
     names = {"a": "0/t", "a/0": "t", "a/0/0": "u"}
     for name, topic in names.items():
         rig.subscriber(topic, 1, name, expiry_s=60).disconnect()

@@ -41,7 +41,7 @@ def test_connack_announces_the_limits():
     }
 
 
-def test_connack_tells_the_time_only_when_the_clock_is_trusted(rig):
+def test_connack_has_the_time_only_when_the_clock_is_trusted(rig):
     assert rig.connect("a").connack.properties.user() == [("time", "1800000000")]
     rig.machine.clock_trusted = False
     assert rig.connect("b").connack.properties.user() == []
@@ -53,7 +53,7 @@ def test_connack_leaves_out_the_time_rather_than_exceed_the_clients_packet_size(
     assert len(encode(connack)) <= 20
 
 
-def test_a_client_too_small_for_any_connack_is_not_accepted(rig):
+def test_a_client_whose_maximum_packet_size_fits_no_connack_is_refused(rig):
     client = rig.connect("", properties=[(props.MAXIMUM_PACKET_SIZE, 8)])
     assert client.closed
 
@@ -85,14 +85,14 @@ def test_identifiers_are_free_text(rig, version, client_id):
 
 
 @pytest.mark.parametrize("protocol", [b"\0\4MQTT\3", b"\0\4MQTT\6", b"\0\6MQIsdp\3", b"\0\4MQTT\x84"])
-def test_another_protocol_version_is_told_so(rig, protocol):
+def test_an_unsupported_protocol_version_is_refused(rig, protocol):
     body = protocol + b"\2\0\0\0\1a"
     client = rig.open(V311)
     client.send(bytes([0x10, len(body)]) + body)
     assert client.close_reason == 0x84
 
 
-def test_an_authentication_method_is_unknown(rig):
+def test_any_authentication_method_is_refused(rig):
     client = rig.connect("a", properties=[(props.AUTHENTICATION_METHOD, "SCRAM-SHA-1")])
     assert client.close_reason == 0x8C
     assert "SCRAM-SHA-1" in client.connack.properties.text(props.REASON_STRING)
@@ -102,11 +102,11 @@ def test_authentication_data_needs_a_method(rig):
     assert rig.connect("a", properties=[(props.AUTHENTICATION_DATA, b"?")]).close_reason == 0x82
 
 
-@pytest.mark.parametrize("name", ["sensor", "ayse"], ids=["quick secret", "slow password"])
+@pytest.mark.parametrize("name", ["sensor", "ayse"], ids=["device secret", "user password"])
 @pytest.mark.parametrize("password", [SECRET, b"wrong"])
-def test_packets_behind_connect_are_handled_in_order_or_not_at_all(name, password, version):
+def test_packets_sent_before_connack_are_handled_in_order_only_if_the_login_succeeds(name, password, version):
     rig = Rig(accounts=accounts_of("sensor", ayse=(["#"], ["#"])))
-    watcher = rig.subscriber("#")
+    subscriber = rig.subscriber("#")
     client = rig.open(version, anonymous=False)
     client.send(
         Connect(name, username=name, password=password),
@@ -118,12 +118,12 @@ def test_packets_behind_connect_are_handled_in_order_or_not_at_all(name, passwor
     )
     answers = [packets.CONNACK, packets.PUBACK, packets.SUBACK, packets.PUBACK]
     assert [packet.kind for packet in client.take()] == (answers if password == SECRET else answers[:1])
-    assert watcher.payloads() == ([b"1", b"2"] if password == SECRET else [])
+    assert subscriber.payloads() == ([b"1", b"2"] if password == SECRET else [])
     assert client.closed
 
 
 def test_a_silent_client_is_dropped_after_one_and_a_half_keep_alives(rig, version):
-    watcher = rig.subscriber("will")
+    subscriber = rig.subscriber("will")
     client = rig.connect("a", version, keep_alive_s=10, will=will_of("will"))
     for _ in range(3):
         rig.wait(14.9)
@@ -133,10 +133,10 @@ def test_a_silent_client_is_dropped_after_one_and_a_half_keep_alives(rig, versio
     rig.wait(0.2)
     assert client.closed
     assert client.close_reason == (None if version == V311 else 0x8D)
-    assert watcher.payloads() == [b"gone"]
+    assert subscriber.payloads() == [b"gone"]
 
 
-def test_what_the_broker_sends_does_not_count_as_a_sign_of_life(rig):
+def test_packets_that_the_broker_sends_do_not_reset_the_keep_alive(rig):
     client = rig.subscriber("t", 0, keep_alive_s=10)
     for _ in range(4):
         rig.publish("t")
@@ -150,25 +150,27 @@ def test_keep_alive_0_turns_the_check_off(rig):
     assert not client.closed
 
 
-@pytest.mark.parametrize(("asked_s", "told_s", "dropped_s"), [(0, 60, 90), (120, 60, 90), (20, None, 30)])
-def test_server_keep_alive_caps_the_clients(asked_s, told_s, dropped_s):
+@pytest.mark.parametrize(
+    ("requested_s", "server_keep_alive_s", "dropped_s"), [(0, 60, 90), (120, 60, 90), (20, None, 30)]
+)
+def test_server_keep_alive_limits_the_clients_keep_alive(requested_s, server_keep_alive_s, dropped_s):
     rig = Rig('[limits]\nmaximum_keep_alive = "1m"')
-    client = rig.connect("a", keep_alive_s=asked_s)
-    assert client.connack.properties.get(props.SERVER_KEEP_ALIVE) == told_s
+    client = rig.connect("a", keep_alive_s=requested_s)
+    assert client.connack.properties.get(props.SERVER_KEEP_ALIVE) == server_keep_alive_s
     rig.wait(dropped_s - 0.1)
     assert not client.closed
     rig.wait(0.2)
     assert client.close_reason == 0x8D
 
 
-def test_a_311_client_keeps_its_own_keep_alive_since_it_cannot_be_told():
+def test_server_keep_alive_does_not_apply_to_a_311_client():
     rig = Rig('[limits]\nmaximum_keep_alive = "1m"')
     client = rig.connect("a", V311, keep_alive_s=600)
     rig.wait(899)
     assert not client.closed
 
 
-def test_stopping_tells_each_client_why(rig):
+def test_shutdown_closes_every_connection_with_a_reason_code_where_possible(rig):
     new, old, unconnected = rig.connect("a"), rig.connect("b", V311), rig.open()
     rig.core.shut_down()
     rig.settle()

@@ -29,21 +29,21 @@ def test_a_wrong_password_is_refused_before_and_after_a_good_login(rig, version,
 
 
 def test_an_unknown_name_is_refused_like_a_wrong_password(rig):
-    assert rig.log_in("stranger").close_reason == 0x86
+    assert rig.log_in("unknown").close_reason == 0x86
 
 
 def test_on_an_anonymous_listener_a_known_name_still_needs_its_password(rig):
     assert rig.connect("a", username="admin", password=b"wrong").close_reason == 0x86
-    assert rig.connect("a", username="stranger", password=b"any").connack.reason == 0
+    assert rig.connect("a", username="unknown", password=b"any").connack.reason == 0
 
 
-def test_a_password_is_hashed_outside_the_turn_and_a_devices_secret_is_not(rig):
+def test_a_users_password_is_checked_asynchronously_and_a_devices_secret_at_once(rig):
     rig.machine.check_password = lambda hashed, password, done: None
     assert rig.log_in("admin").connack is None
     assert rig.log_in("sensor").connack.reason == 0
 
 
-@pytest.mark.parametrize(("name", "reason"), [("sensor", 0), ("stranger", 0x87)])
+@pytest.mark.parametrize(("name", "reason"), [("sensor", 0), ("unknown", 0x87)])
 def test_a_certificate_logs_in_the_account_that_it_names(rig, name, reason):
     client = rig.open(anonymous=False, certified_name=name)
     client.send(Connect(name))
@@ -56,13 +56,13 @@ def test_a_certificate_gives_only_its_own_accounts_rights(rig):
     assert client.subscribe("#") == 0x87
 
 
-def test_a_devices_credential_fixes_its_identifier(rig):
+def test_a_device_must_use_its_name_as_client_identifier(rig):
     assert rig.log_in("sensor", "neighbour").close_reason == 0x85
     nameless = rig.connect("", username="sensor", password=SECRET)
     assert nameless.connack.properties.text(props.ASSIGNED_CLIENT_IDENTIFIER) == "sensor"
 
 
-def test_a_device_may_publish_its_upward_types_and_take_its_downward_ones(rig):
+def test_a_device_may_publish_its_upward_types_and_subscribe_to_its_downward_ones(rig):
     device = rig.log_in("sensor")
     assert all(device.publish(f"{SITE}/sensor/{kind}").reason < 0x80 for kind in UPWARD)
     assert all(device.subscribe(f"{SITE}/sensor/{kind}") == 1 for kind in ("config", "command"))
@@ -76,14 +76,14 @@ def test_a_device_may_publish_its_upward_types_and_take_its_downward_ones(rig):
     ]
     + ["other/site/sensor/state", "anything"],
 )
-def test_a_device_may_publish_nothing_else_nor_will_it(rig, topic):
-    watcher, device = rig.subscriber("#"), rig.log_in("sensor")
+def test_a_device_may_not_publish_or_set_a_will_on_any_other_topic(rig, topic):
+    subscriber, device = rig.subscriber("#"), rig.log_in("sensor")
     for qos in (0, 1, 2):
         ack = device.publish(topic, qos=qos, retain=True)
         assert qos == 0 or (ack.reason == 0x87 and "upward" in ack.detail)
     assert rig.log_in("sensor", will=will_of(topic)).close_reason == 0x87
     assert not device.closed
-    assert watcher.payloads() == rig.subscriber("#").payloads() == []
+    assert subscriber.payloads() == rig.subscriber("#").payloads() == []
 
 
 @pytest.mark.parametrize("share", ["", "$share/group/"])
@@ -96,7 +96,7 @@ def test_a_device_may_subscribe_to_nothing_else(rig, share, rest):
     assert device.subscribe(f"{share}$SYS/#") == 0x87
 
 
-def test_a_type_of_ones_own_extends_what_a_device_may_do():
+def test_a_custom_message_type_extends_what_a_device_may_do():
     types = f'[types.photo]\n[types.update]\nway = "down"\ntopic = "{SITE}/+/update/#"'
     device = Rig(types, accounts_of("sensor")).log_in("sensor")
     assert device.publish(f"{SITE}/sensor/photo").reason < 0x80
@@ -144,7 +144,7 @@ def test_a_devices_identifier_is_reserved_before_it_ever_connects(rig):
     assert rig.log_in("admin", "sensor").close_reason == rig.connect("sensor").close_reason == 0x87
 
 
-def test_a_new_device_displaces_a_squatter_and_inherits_nothing(rig):
+def test_a_new_device_discards_another_logins_session_under_its_name(rig):
     rig.subscriber("#", 1, "newcomer", expiry_s=60)
     rig.publish("secrets")
     rig.set_accounts(accounts_of("newcomer"))
@@ -154,13 +154,13 @@ def test_a_new_device_displaces_a_squatter_and_inherits_nothing(rig):
 
 @pytest.mark.parametrize("name", ["sensor", "admin"])
 def test_removal_disconnects_and_ends_the_session_without_a_will(rig, name):
-    everyone, watcher = rig.accounts, rig.subscriber("#")
+    all_accounts, subscriber = rig.accounts, rig.subscriber("#")
     client = rig.log_in(name, expiry_s=60, will=will_of(f"{SITE}/sensor/status"))
     rig.set_accounts(accounts_of())
     assert client.close_reason == 0x98
     assert rig.log_in(name).close_reason == 0x86
-    assert watcher.payloads() == []
-    rig.set_accounts(everyone)
+    assert subscriber.payloads() == []
+    rig.set_accounts(all_accounts)
     assert not rig.log_in(name, expiry_s=60).connack.session_present
 
 
@@ -182,12 +182,12 @@ def test_narrowed_rights_end_the_subscriptions_that_they_no_longer_cover(rig, wh
     assert rig.log_in("admin", expiry_s=60).payloads() == [b"news"]
 
 
-def test_a_pending_will_is_held_to_the_rights_of_its_day(rig):
-    watcher = rig.subscriber("#")
+def test_a_delayed_will_is_authorized_again_when_it_is_published(rig):
+    subscriber = rig.subscriber("#")
     rig.log_in("admin", expiry_s=60, will=will_of("doors/open", delay_s=10)).drop()
     rig.set_accounts(accounts_of(admin=([], [])))
     rig.wait(11)
-    assert watcher.payloads() == []
+    assert subscriber.payloads() == []
 
 
 def test_a_user_removed_during_its_password_check_is_refused(rig):
@@ -201,7 +201,7 @@ def test_a_user_removed_during_its_password_check_is_refused(rig):
 
 
 @pytest.mark.parametrize("logged_in_before", [False, True])
-def test_guessing_is_stopped_for_a_minute_so_that_even_the_right_guess_fails(rig, logged_in_before):
+def test_after_ten_failed_logins_even_the_right_password_is_refused_for_a_minute(rig, logged_in_before):
     if logged_in_before:
         rig.log_in("admin").disconnect()
         rig.wait(100)
@@ -212,7 +212,7 @@ def test_guessing_is_stopped_for_a_minute_so_that_even_the_right_guess_fails(rig
     assert rig.log_in("admin").connack.reason == 0
 
 
-def test_a_guesser_locks_out_no_other_address_and_no_device(rig):
+def test_failed_logins_lock_out_no_other_address_and_no_device(rig):
     for name in ["admin", "sensor"] * 12:
         rig.log_in(name, password=b"guess")
     elsewhere = rig.open(anonymous=False, address="127.0.0.2")
@@ -225,7 +225,7 @@ def test_no_password_reaches_the_log(rig):
     assert "hunter2" not in rig.logged("refusal")[0].text
 
 
-def test_a_hundred_programs_that_log_in_at_once_as_one_user_all_get_in_on_one_check(rig):
+def test_simultaneous_logins_as_one_user_share_one_password_check(rig):
     checks = []
     rig.machine.check_password = lambda hashed, password, done: checks.append(done)
     clients = [rig.log_in("admin", f"program {number}") for number in range(100)]

@@ -8,7 +8,7 @@ from wakepost_gateway.mqtt.packets import V5, V311
 
 
 def packet(text):
-    """The first byte and the body, in hex. The Remaining Length goes between them."""
+    """Builds a packet from its first byte and its body, given in hex, by inserting the Remaining Length."""
     data = bytes.fromhex(text)
     return bytes([data[0], len(data) - 1]) + data[1:]
 
@@ -97,38 +97,38 @@ CONNECTS = {
 }
 
 
-def assert_alone_in_closing(rig, version, data):
+def assert_only_sender_is_closed(rig, version, data):
     bystander = rig.subscriber("#")
-    client = rig.connect("culprit", version, will=will_of("will"))
+    client = rig.connect("sender", version, will=will_of("will"))
     client.send(data + packet("30 0001 74 00"))
     assert client.closed and not bystander.closed
     assert bystander.payloads() == [b"gone"]
-    assert [event.client for event in rig.logged("disconnect")] == ["culprit"]
+    assert [event.client for event in rig.logged("disconnect")] == ["sender"]
     return client
 
 
 @pytest.mark.parametrize(("text", "reason"), AFTER_CONNECT.values(), ids=AFTER_CONNECT)
-def test_a_bad_packet_gets_a_disconnect_that_explains(rig, text, reason):
-    (disconnect,) = assert_alone_in_closing(rig, V5, packet(text)).inbox
+def test_a_bad_packet_gets_a_disconnect_with_a_reason_string(rig, text, reason):
+    (disconnect,) = assert_only_sender_is_closed(rig, V5, packet(text)).inbox
     assert disconnect.reason == reason
     assert disconnect.properties.text(props.REASON_STRING)
 
 
 @pytest.mark.parametrize("text", AFTER_CONNECT_311.values(), ids=AFTER_CONNECT_311)
-def test_in_311_a_bad_packet_gets_a_bare_close(rig, text):
-    assert assert_alone_in_closing(rig, V311, packet(text)).inbox == []
+def test_in_311_a_bad_packet_closes_the_connection_with_no_reply(rig, text):
+    assert assert_only_sender_is_closed(rig, V311, packet(text)).inbox == []
 
 
 @pytest.mark.parametrize("length", ["FF FF FF FF 01", "80 00"], ids=["five bytes", "padded"])
 def test_a_bad_remaining_length_is_malformed(rig, length):
-    assert assert_alone_in_closing(rig, V5, bytes.fromhex("C0" + length)).close_reason == 0x81
+    assert assert_only_sender_is_closed(rig, V5, bytes.fromhex("C0" + length)).close_reason == 0x81
 
 
 @pytest.mark.parametrize(("version", "text", "reason"), CONNECTS.values(), ids=CONNECTS)
-def test_a_bad_connect_is_refused_and_displaces_nobody(rig, version, text, reason):
-    holder, client = rig.connect("a"), rig.open(version)
+def test_a_bad_connect_is_refused_and_takes_over_no_session(rig, version, text, reason):
+    existing, client = rig.connect("a"), rig.open(version)
     client.send(packet("10 0004 4D515454" + text))
-    assert client.closed and not holder.closed
+    assert client.closed and not existing.closed
     assert client.close_reason == reason
 
 
@@ -142,14 +142,14 @@ def test_a_bad_connect_is_refused_and_displaces_nobody(rig, version, text, reaso
     ],
     ids=["HTTP", "TLS", "PINGREQ", "another protocol name"],
 )
-def test_what_does_not_start_with_connect_is_closed_in_silence(rig, data):
+def test_a_connection_that_does_not_start_with_connect_is_closed_with_no_reply(rig, data):
     client = rig.open()
     client.send(data)
     assert client.closed and not client.inbox
 
 
-def test_what_came_before_a_bad_packet_is_still_acknowledged(rig):
-    watcher, client = rig.subscriber("t", expiry_s=60), rig.connect("a")
+def test_a_message_sent_before_a_bad_packet_is_still_acknowledged(rig):
+    subscriber, client = rig.subscriber("t", expiry_s=60), rig.connect("a")
     client.send(packet("32 0001 74 0007 00 21") + packet("00"))
     assert [answer.reason for answer in client.inbox] == [0, 0x81]
-    assert watcher.payloads() == [b"!"]
+    assert subscriber.payloads() == [b"!"]

@@ -9,7 +9,7 @@ from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import V5, V311, Subscribe, Subscription, Unsubscribe
 from wakepost_gateway.mqtt.properties import decode_properties
 
-END_TO_END = [
+FORWARDED_PROPERTIES = [
     (props.USER_PROPERTY, ("z", "1")),
     (props.PAYLOAD_FORMAT, 1),
     (props.USER_PROPERTY, ("a", "°")),
@@ -110,23 +110,23 @@ def test_no_local_withholds_only_ones_own_messages_and_only_for_that_subscriptio
 
 
 def test_a_leading_wildcard_does_not_match_a_dollar_topic(rig):
-    wild, exact = rig.subscriber("#"), rig.subscriber("$app/#")
-    wild.subscribe("+/t")
+    wildcard, exact = rig.subscriber("#"), rig.subscriber("$app/#")
+    wildcard.subscribe("+/t")
     rig.publish("$app/t", retain=True)
     assert exact.payloads() == [b"x"]
-    assert wild.payloads() == rig.subscriber("#").payloads() == []
+    assert wildcard.payloads() == rig.subscriber("#").payloads() == []
 
 
 @pytest.mark.parametrize("topic", ["$SYS/broker/uptime", "$SYS", "$share/group/t"])
-def test_the_brokers_own_dollar_topics_take_no_messages(rig, topic):
+def test_publishing_under_sys_or_share_is_refused(rig, topic):
     assert rig.publish(topic).reason == 0x87
 
 
 @pytest.mark.parametrize("character", ["\x01", "\n", "\x7f", "\x9f", "\ufdd0", "\uffff"])
 def test_a_topic_that_would_disconnect_strict_subscribers_is_refused(rig, character):
-    watcher = rig.subscriber("#")
+    subscriber = rig.subscriber("#")
     assert rig.publish(f"t/{character}").reason == 0x90
-    assert watcher.payloads() == []
+    assert subscriber.payloads() == []
 
 
 def test_topics_are_not_normalised(rig):
@@ -139,11 +139,11 @@ def test_topics_are_not_normalised(rig):
 def test_properties_are_passed_on_intact_whether_live_queued_or_retained(rig):
     live = rig.subscriber("t")
     rig.subscriber("t", 1, "away", expiry_s=60).disconnect()
-    rig.publish("t", retain=True, properties=END_TO_END)
+    rig.publish("t", retain=True, properties=FORWARDED_PROPERTIES)
     rig.crash()
     for client in (live, rig.connect("away", expiry_s=60), rig.subscriber("t")):
         (publish,) = client.take(packets.PUBLISH)
-        assert decode_properties(publish.message.properties).items == END_TO_END
+        assert decode_properties(publish.message.properties).items == FORWARDED_PROPERTIES
 
 
 def test_a_queued_message_expires_and_the_rest_carry_the_time_that_is_left(rig):
@@ -164,10 +164,10 @@ def test_a_qos_2_message_that_has_been_sent_no_longer_expires(rig):
 
 
 def test_a_clients_aliases_can_be_set_used_and_moved(rig):
-    watcher, client = rig.subscriber("#"), rig.connect("a")
+    subscriber, client = rig.subscriber("#"), rig.connect("a")
     for topic, alias in [("one", 1), ("two", 64), ("", 1), ("three", 1), ("", 1), ("", 64)]:
         client.send(publish_packet(topic, qos=0, alias=alias))
-    received = [(each.topic, each.alias) for each in watcher.receive()]
+    received = [(each.topic, each.alias) for each in subscriber.receive()]
     assert received == [(topic, 0) for topic in ("one", "two", "one", "three", "three", "two")]
 
 
@@ -186,7 +186,7 @@ def test_the_broker_uses_as_many_aliases_as_the_client_allows(rig):
     assert received == [("first", 1), ("second", 0), ("", 1), ("second", 0)]
 
 
-def test_a_resend_does_not_lean_on_the_last_connections_alias(rig):
+def test_a_resend_does_not_use_the_previous_connections_alias(rig):
     rig.subscriber("topic", 1, "a", expiry_s=60, properties=[(props.TOPIC_ALIAS_MAXIMUM, 5)])
     rig.publish("topic")
     rig.publish("topic")
@@ -195,9 +195,9 @@ def test_a_resend_does_not_lean_on_the_last_connections_alias(rig):
     ] * 2
 
 
-def test_an_alias_is_not_spent_on_a_message_too_large_to_send(rig):
-    terms = [(props.TOPIC_ALIAS_MAXIMUM, 5), (props.MAXIMUM_PACKET_SIZE, 100)]
-    client = rig.subscriber("topic", properties=terms)
+def test_no_alias_is_assigned_by_a_message_too_large_to_send(rig):
+    properties = [(props.TOPIC_ALIAS_MAXIMUM, 5), (props.MAXIMUM_PACKET_SIZE, 100)]
+    client = rig.subscriber("topic", properties=properties)
     rig.publish("topic", bytes(100))
     rig.publish("topic")
     assert [each.topic for each in client.receive()] == ["topic"]
@@ -206,8 +206,8 @@ def test_an_alias_is_not_spent_on_a_message_too_large_to_send(rig):
 @pytest.mark.parametrize("qos", [0, 1, 2])
 def test_a_message_over_the_clients_packet_size_is_dropped_for_it_alone(rig, qos):
     limit = len(encode(publish_packet("t", bytes(50), qos)))
-    terms = [(props.MAXIMUM_PACKET_SIZE, limit), (props.RECEIVE_MAXIMUM, 1)]
-    small, large = rig.subscriber("t", 2, "small", properties=terms), rig.subscriber("t")
+    properties = [(props.MAXIMUM_PACKET_SIZE, limit), (props.RECEIVE_MAXIMUM, 1)]
+    small, large = rig.subscriber("t", 2, "small", properties=properties), rig.subscriber("t")
     for size in (51, 50):
         rig.publish("t", bytes(size), qos)
     assert small.payloads() == [bytes(50)]
@@ -216,7 +216,7 @@ def test_a_message_over_the_clients_packet_size_is_dropped_for_it_alone(rig, qos
 
 
 @pytest.mark.parametrize(
-    ("terms", "explained"),
+    ("properties", "explained"),
     [
         ([], True),
         ([(props.REQUEST_PROBLEM_INFORMATION, 0)], False),
@@ -224,8 +224,8 @@ def test_a_message_over_the_clients_packet_size_is_dropped_for_it_alone(rig, qos
     ],
     ids=["by default", "unless declined", "unless too large"],
 )
-def test_a_refusal_is_explained(rig, terms, explained):
-    client = rig.connect("a", properties=terms)
+def test_a_refusal_has_a_reason_string(rig, properties, explained):
+    client = rig.connect("a", properties=properties)
     client.send(publish_packet("$SYS/x", qos=1), publish_packet("$SYS/x", qos=2, packet_id=2))
     client.send(Subscribe(3, [Subscription("/" * 5000)]))
     assert [bool(answer.detail) for answer in client.take()] == [explained] * 3

@@ -1,4 +1,4 @@
-"""The message-type table on the way in, and above all commands: they wait for a device, and always expire."""
+"""How a topic's message type changes a message, and commands, which wait for their device and always expire."""
 
 import pytest
 
@@ -13,32 +13,33 @@ COMMAND = f"{SITE}/sensor/command"
 
 @pytest.fixture
 def rig():
-    return Rig(accounts=accounts_of("sensor", "neighbour", clerk=(["#"], [COMMAND, "answers/#"])))
+    return Rig(accounts=accounts_of("sensor", "neighbour", operator=(["#"], [COMMAND, "answers/#"])))
 
 
 def wake(rig, expiry_s=10**6, **options):
+    """Connects the device, and subscribes it to its commands unless its session is still there."""
     device = rig.log_in("sensor", expiry_s=expiry_s, **options)
     if not device.connack.session_present:
         device.subscribe(COMMAND, 2)
     return device
 
 
-def identity(publish):
+def correlation_data(publish):
     return decode_properties(publish.message.properties).binary(props.CORRELATION_DATA)
 
 
 @pytest.mark.parametrize(("kind", "retained"), [("state", True), ("config", True), ("telemetry", False)])
-def test_the_table_decides_what_is_retained(rig, kind, retained):
+def test_the_message_type_decides_whether_a_message_is_retained(rig, kind, retained):
     rig.publish(f"{SITE}/sensor/{kind}")
     assert len(rig.subscriber("#").receive()) == retained
 
 
 def test_a_types_expiry_applies_to_a_message_that_sets_none():
     rig = Rig('[types.telemetry]\nexpiry = "1m"')
-    watcher = rig.subscriber("#")
+    subscriber = rig.subscriber("#")
     rig.publish(f"{SITE}/sensor/telemetry")
     rig.publish(f"{SITE}/sensor/telemetry", expiry_s=500)
-    assert [each.expiry_s for each in watcher.receive()] == [60, 500]
+    assert [each.expiry_s for each in subscriber.receive()] == [60, 500]
 
 
 @pytest.mark.parametrize("qos", [0, 1, 2])
@@ -50,10 +51,10 @@ def test_a_command_waits_for_the_devices_first_subscription(rig, version, qos):
     assert wake(rig, version=version).payloads() == []
 
 
-@pytest.mark.parametrize("handed_over", [False, True], ids=["waiting", "sent and not acknowledged"])
-def test_a_command_outlives_a_lost_session(rig, handed_over):
+@pytest.mark.parametrize("sent_before", [False, True], ids=["waiting", "sent and not acknowledged"])
+def test_a_command_outlives_a_lost_session(rig, sent_before):
     device = wake(rig, expiry_s=10)
-    if not handed_over:
+    if not sent_before:
         device.drop()
     rig.publish(COMMAND)
     device.drop()
@@ -61,10 +62,10 @@ def test_a_command_outlives_a_lost_session(rig, handed_over):
     assert wake(rig).payloads() == [b"x"]
 
 
-def test_a_watcher_sees_a_command_but_does_not_take_it(rig):
-    watcher = rig.subscriber(f"{SITE}/#")
+def test_another_subscriber_gets_a_copy_of_a_command_and_the_device_still_gets_it(rig):
+    subscriber = rig.subscriber(f"{SITE}/#")
     rig.publish(COMMAND)
-    assert watcher.payloads() == wake(rig).payloads() == [b"x"]
+    assert subscriber.payloads() == wake(rig).payloads() == [b"x"]
 
 
 def test_a_command_expires_after_an_hour_by_default_and_that_is_reported(rig):
@@ -97,13 +98,13 @@ def test_commands_come_before_the_pingresp_that_ends_a_wake(rig):
     assert [each.kind for each in device.take()] == [packets.PUBREL, packets.PUBLISH, packets.PINGRESP]
 
 
-def test_a_command_keeps_its_identity_or_is_given_one_that_lasts(rig):
+def test_a_command_keeps_its_correlation_data_or_is_given_some_that_survives_a_restart(rig):
     rig.publish(COMMAND, properties=[(props.CORRELATION_DATA, b"mine")])
     rig.publish(COMMAND)
     rig.publish(COMMAND)
-    first = [identity(each) for each in wake(rig).take()]
+    first = [correlation_data(each) for each in wake(rig).take()]
     rig.cut_power(1)
-    assert [identity(each) for each in wake(rig, clean_start=True).take()] == first
+    assert [correlation_data(each) for each in wake(rig, clean_start=True).take()] == first
     assert first[0] == b"mine" and all(first) and len(set(first)) == 3
 
 
@@ -120,16 +121,16 @@ def test_a_command_found_too_large_only_later_is_reported_and_blocks_nothing(rig
     assert [(event.client, event.reason) for event in rig.logged("drop")] == [("sensor", 0x95)]
 
 
-def test_a_delivered_command_opens_its_response_topic_to_that_device_alone(rig):
-    clerk = rig.log_in("clerk")
-    clerk.publish(COMMAND, properties=[(props.RESPONSE_TOPIC, "answers/1")])
+def test_a_delivered_command_lets_only_that_device_publish_on_its_response_topic(rig):
+    operator = rig.log_in("operator")
+    operator.publish(COMMAND, properties=[(props.RESPONSE_TOPIC, "answers/1")])
     assert rig.log_in("sensor").publish("answers/1").reason == 0x87
     wake(rig).receive()
     rig.cut_power(1)
-    watcher, device = rig.subscriber("answers/#"), wake(rig)
+    subscriber, device = rig.subscriber("answers/#"), wake(rig)
     assert device.publish("answers/1", b"done", retain=True).reason == 0
     assert device.publish("answers/2").reason == rig.log_in("neighbour").publish("answers/1").reason == 0x87
-    assert watcher.payloads() == [b"done"]
+    assert subscriber.payloads() == [b"done"]
     assert rig.subscriber("answers/#").payloads() == []
     rig.wait(8 * 86_400)
     assert device.publish("answers/1").reason == 0x87
@@ -137,7 +138,7 @@ def test_a_delivered_command_opens_its_response_topic_to_that_device_alone(rig):
 
 @pytest.mark.parametrize("topic", ["doors/open", f"{SITE}/neighbour/command", "$SYS/broker/uptime"])
 def test_a_sender_cannot_have_a_device_write_where_it_could_not_itself(rig, topic):
-    rig.log_in("clerk").publish(COMMAND, properties=[(props.RESPONSE_TOPIC, topic)])
+    rig.log_in("operator").publish(COMMAND, properties=[(props.RESPONSE_TOPIC, topic)])
     device = wake(rig)
     assert device.payloads() == [b"x"]
     assert device.publish(topic).reason == 0x87

@@ -1,4 +1,4 @@
-"""Retained messages (section 3.3.1.3), and the `$SYS` figures."""
+"""Retained messages (section 3.3.1.3)."""
 
 import pytest
 
@@ -15,7 +15,7 @@ def test_a_late_subscriber_gets_the_last_retained_message(rig, version):
     assert [(each.message.payload, each.retain) for each in received] == [(b"new", True)]
 
 
-def test_an_empty_payload_is_forwarded_and_deletes_for_good(rig):
+def test_an_empty_payload_is_forwarded_and_permanently_deletes_the_retained_message(rig):
     rig.publish("t", retain=True)
     rig.publish("t/below", b"kept", retain=True)
     live = rig.subscriber("t")
@@ -95,7 +95,7 @@ def test_thousands_of_retained_messages_all_arrive(rig, qos):
     assert sorted(topics) == sorted(f"t/{n}" for n in range(3000))
 
 
-def test_retained_messages_still_owed_at_a_crash_are_sent_after_it(rig):
+def test_retained_messages_not_yet_sent_at_a_crash_are_sent_after_it(rig):
     rig.connect("b").send(*[publish_packet(f"t/{n}", b"x", 1, n + 1, True) for n in range(1000)])
     rig.subscriber("t/#", 1, "a", expiry_s=60, properties=[(props.RECEIVE_MAXIMUM, 1)])
     rig.cut_power()
@@ -109,42 +109,3 @@ def test_many_wildcards_in_one_subscribe_are_all_served(rig):
     client.send(Subscribe(1, [Subscription(f"{n}/#") for n in range(50)]))
     rig.wait(1)
     assert len(client.receive()) == 50
-
-
-def figures(client):
-    return {
-        each.topic.removeprefix("$SYS/broker/"): each.message.payload.decode() for each in client.receive()
-    }
-
-
-def test_sys_figures_are_retained_under_mosquittos_names(rig):
-    rig.subscriber("t", 1, "away", expiry_s=600).disconnect()
-    rig.publish("t", b"12345")
-    rig.wait(100)
-    client = rig.subscriber("$SYS/#")
-    assert all(each.retain for each in client.inbox)
-    assert figures(client).items() >= {
-        ("clients/connected", "1"),
-        ("clients/disconnected", "1"),
-        ("clients/total", "2"),
-        ("publish/messages/received", "1"),
-        ("publish/bytes/received", "5"),
-        ("publish/messages/dropped", "0"),
-        ("uptime", "100 seconds"),
-    }
-
-
-def test_sys_figures_are_sent_again_when_they_change(rig):
-    client = rig.subscriber("$SYS/broker/clients/+")
-    client.receive()
-    rig.wait(30)
-    assert figures(client) == {}
-    rig.connect("another")
-    rig.wait(10)
-    assert figures(client) == {"clients/connected": "2", "clients/maximum": "2", "clients/total": "2"}
-
-
-def test_sys_figures_cost_no_writes_to_disk(rig):
-    rig.subscriber("$SYS/#")
-    rig.wait(600)
-    assert rig.commits == []
