@@ -36,7 +36,7 @@ def failure(gateway):
     return eventually(lambda: uplink(gateway)["failure"])
 
 
-def exchange(cloud_url, gateway, payload=b"fire"):
+def assert_alarm_and_command_pass(cloud_url, gateway, payload=b"fire"):
     with Paho(cloud_url) as consumer, Paho(gateway.url, "d1") as device:
         consumer.subscribe(topic("alarm"), 2)
         device.subscribe(topic("command"), 2)
@@ -50,14 +50,16 @@ def exchange(cloud_url, gateway, payload=b"fire"):
 def test_alarms_go_up_to_mosquitto_and_commands_come_down(start_mosquitto, start_gateway, protocol):
     cloud = start_mosquitto()
     nodes = f'["mqtt://127.0.0.1:{free_port()}", "{cloud.url}"]'
-    exchange(cloud.url, start_gateway(f'[bridge]\nurls = {nodes}\nprotocol = "{protocol}"'))
+    assert_alarm_and_command_pass(
+        cloud.url, start_gateway(f'[bridge]\nurls = {nodes}\nprotocol = "{protocol}"')
+    )
 
 
 @pytest.mark.parametrize("scheme", ["ws", "wss"])
 def test_over_websocket(everywhere, start_gateway, scheme):
     ca = f'ca = "{everywhere.authority.cert}"' if scheme == "wss" else ""
     gateway = start_gateway(f'[bridge]\nurls = ["{everywhere.urls[scheme]}"]\n{ca}')
-    exchange(everywhere.urls["mqtt"], gateway, bytes(200_000))
+    assert_alarm_and_command_pass(everywhere.urls["mqtt"], gateway, bytes(200_000))
 
 
 def test_over_tls_with_a_client_certificate(everywhere, start_mosquitto, start_gateway):
@@ -68,43 +70,43 @@ def test_over_tls_with_a_client_certificate(everywhere, start_mosquitto, start_g
     )
     cert, key = client_certificate(everywhere.authority, "gateway")
     bridge = f'[bridge]\nurls = ["mqtts://localhost:{port}"]\nca = "{folder}/ca.pem"\n'
-    exchange(cloud.url, start_gateway(f'{bridge}cert = "{cert}"\nkey = "{key}"'))
+    assert_alarm_and_command_pass(cloud.url, start_gateway(f'{bridge}cert = "{cert}"\nkey = "{key}"'))
 
 
-@pytest.mark.parametrize("mistake", ["authority", "name"])
-def test_a_server_that_cannot_prove_its_name_gets_nothing(everywhere, start_gateway, tmp_path, mistake):
+@pytest.mark.parametrize("mismatch", ["authority", "name"])
+def test_a_server_with_the_wrong_certificate_is_rejected(everywhere, start_gateway, tmp_path, mismatch):
     Authority(tmp_path).create("another")
     wrong = {
         "authority": f'ca = "{tmp_path}/ca.pem"',
         "name": f'ca = "{everywhere.authority.cert}"\nserver_name = "other.example"',
     }
-    gateway = start_gateway(f'[bridge]\nurls = ["{everywhere.urls["mqtts"]}"]\n{wrong[mistake]}')
+    gateway = start_gateway(f'[bridge]\nurls = ["{everywhere.urls["mqtts"]}"]\n{wrong[mismatch]}')
     assert failure(gateway)["blame"] == "credentials"
     assert "certificate is not accepted" in failure(gateway)["text"]
 
 
 def test_sni_and_the_alpn_that_aws_needs_on_port_443(everywhere):
-    folder, heard = everywhere.authority.folder, []
+    folder, received = everywhere.authority.folder, []
     server_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server_tls.load_cert_chain(folder / "server.pem", folder / "server.key")
     server_tls.set_alpn_protocols(["x-amzn-mqtt-ca"])
-    server_tls.sni_callback = lambda connection, name, context: heard.append(name)
+    server_tls.sni_callback = lambda connection, name, context: received.append(name)
     settings = LinkSettings(urls=["mqtts://127.0.0.1:443"], profile="aws", ca=folder / "ca.pem")
     (address,) = settings.addresses
     tls, _ = outgoing.credentials(settings, address)
 
-    def greet(reader, writer):
-        heard.append(writer.get_extra_info("ssl_object").selected_alpn_protocol())
+    def record_alpn(reader, writer):
+        received.append(writer.get_extra_info("ssl_object").selected_alpn_protocol())
         writer.close()
 
-    async def call():
-        async with await asyncio.start_server(greet, "127.0.0.1", 0, ssl=server_tls) as server:
-            ours, ended = address._replace(port=server.sockets[0].getsockname()[1]), asyncio.Queue()
-            await outgoing.connect(ours, print, ended.put_nowait, tls, "localhost")
+    async def connect_once():
+        async with await asyncio.start_server(record_alpn, "127.0.0.1", 0, ssl=server_tls) as server:
+            test_address, ended = address._replace(port=server.sockets[0].getsockname()[1]), asyncio.Queue()
+            await outgoing.connect(test_address, print, ended.put_nowait, tls, "localhost")
             await ended.get()
 
-    asyncio.run(call())
-    assert heard == ["localhost", "x-amzn-mqtt-ca"]
+    asyncio.run(connect_once())
+    assert received == ["localhost", "x-amzn-mqtt-ca"]
 
 
 def test_a_websocket_url_that_reaches_plain_mqtt_is_explained(everywhere, start_gateway):
@@ -127,7 +129,7 @@ def test_the_password_comes_from_a_file_or_the_environment(
     assert failure(gateway)["blame"] == "credentials"
     monkeypatch.delenv("CLOUD_PASSWORD")
     assert "CLOUD_PASSWORD" in wakepost("gateway", "--check", "-c", gateway.config).stderr
-    exchange(cloud.url, start_gateway(f'{bridge}password_file = "{tmp_path}/secret"'))
+    assert_alarm_and_command_pass(cloud.url, start_gateway(f'{bridge}password_file = "{tmp_path}/secret"'))
 
 
 def test_nothing_acknowledged_is_lost_to_an_outage_and_kill_9(start_mosquitto, start_gateway):
@@ -181,7 +183,7 @@ def test_local_traffic_is_unaffected_while_name_resolution_hangs(tmp_path, monke
         released.wait()
         raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
 
-    def talk(url):
+    def publish_locally(url):
         eventually(lambda: lookups)
         with Paho(url) as client:
             client.subscribe(topic("telemetry"))
@@ -189,14 +191,14 @@ def test_local_traffic_is_unaffected_while_name_resolution_hangs(tmp_path, monke
 
     async def run():
         async with run_gateway(load_config(tmp_path / "wakepost.toml")) as gateway:
-            heard = await asyncio.to_thread(talk, str(gateway.addresses[0]))
+            received = await asyncio.to_thread(publish_locally, str(gateway.addresses[0]))
             gateway.driver.turn()
             reconnector = gateway.core.bridge.reconnector
-            reconnector.connection.lost("its time is up")
+            reconnector.connection.lost("timed out")
             while reconnector.state != "connecting":
                 await asyncio.sleep(0.05)
             await asyncio.sleep(0.1)
-            return heard
+            return received
 
     monkeypatch.setattr(socket, "getaddrinfo", hang)
     (tmp_path / "wakepost.toml").write_text(
@@ -204,7 +206,7 @@ def test_local_traffic_is_unaffected_while_name_resolution_hangs(tmp_path, monke
         '[bridge]\nurls = ["mqtt://cloud.invalid"]'
     )
     try:
-        assert asyncio.run(run()) == (0, [b"local"])  # Nor does the lookup hold up the stop.
+        assert asyncio.run(run()) == (0, [b"local"])  # The lookup does not delay shutdown either.
         assert len(lookups) == 1
     finally:
         released.set()

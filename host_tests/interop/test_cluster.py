@@ -20,7 +20,7 @@ def messages(site):
     return [(f"{site}/d{n % 20}/{'telemetry' if n % 100 else 'alarm'}", b"%d" % n) for n in range(MESSAGES)]
 
 
-def report(gateway, site):
+def publish_load(gateway, site):
     with Paho(gateway.url) as devices:
         for message in messages(site):
             assert devices.publish(*message) == 0
@@ -36,15 +36,19 @@ def uplink(gateway):
 def test_nothing_is_lost_when_a_node_is_killed_under_load(tmp_path, start_gateway):
     with Cluster(tmp_path) as cluster, Paho(cluster.urls[2], "consumer", expiry_s=3600) as consumer:
         consumer.subscribe("acme/+/+/+")
-        orders = [cluster.urls, cluster.urls[::2] + cluster.urls[1:2], cluster.urls[1:] + cluster.urls[:1]]
+        url_orders = [
+            cluster.urls,
+            cluster.urls[::2] + cluster.urls[1:2],
+            cluster.urls[1:] + cluster.urls[:1],
+        ]
         gateways = [
             start_gateway(f"[bridge]\nurls = {json.dumps(urls)}", site)
-            for site, urls in zip(SITES, orders, strict=True)
+            for site, urls in zip(SITES, url_orders, strict=True)
         ]
         eventually(lambda: all(uplink(gateway)["state"] == "connected" for gateway in gateways))
 
         with ThreadPoolExecutor() as pool:
-            load = pool.map(report, gateways, SITES)
+            load = pool.map(publish_load, gateways, SITES)
             consumer.wait_until(lambda: len(consumer.messages) > MESSAGES, 120)
             cluster.kill(0)
             assert len(consumer.messages) < 2 * MESSAGES

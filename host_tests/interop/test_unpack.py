@@ -41,11 +41,11 @@ def pack(number, *entries, time=None):
     return packs.encode(Pack(b"%8d" % number, [Entry(*each) for each in entries], time))
 
 
-def one(number):
+def pack_of_one(number):
     return pack(number, (topic("telemetry"), b"%d" % number))
 
 
-def test_it_stops_on_sigterm_though_a_script_started_it_in_the_background(start_mosquitto, start_unpack):
+def test_unpack_stops_on_sigterm_though_a_script_started_it_in_the_background(start_mosquitto, start_unpack):
     cloud = start_mosquitto()
     before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # What a shell does for `&`.
     try:
@@ -67,25 +67,27 @@ def test_packed_readings_come_out_as_they_went_in(start_mosquitto, start_gateway
         for message in (messages := backlog(100)):
             device.publish(*message)
         device.publish(topic("telemetry"), b"\0\xff", UserProperty=("ñ", "°"), MessageExpiryInterval=600)
-        *plain, odd = consumer.receive(101)
+        *plain, binary = consumer.receive(101)
     assert [(each.topic, each.payload) for each in plain] == messages
-    assert (odd.payload, odd.properties.UserProperty) == (b"\0\xff", [("ñ", "°")])
-    assert 500 < odd.properties.MessageExpiryInterval <= 600
+    assert (binary.payload, binary.properties.UserProperty) == (b"\0\xff", [("ñ", "°")])
+    assert 500 < binary.properties.MessageExpiryInterval <= 600
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
-def test_packs_wait_for_it_and_repeats_are_dropped_across_a_restart(start_mosquitto, start_unpack, protocol):
+def test_packs_wait_for_unpack_and_repeats_are_dropped_across_a_restart(
+    start_mosquitto, start_unpack, protocol
+):
     cloud = start_mosquitto()
     unpack = start_unpack(cloud, "--protocol", protocol)
     with Paho(cloud.url) as client:
         client.subscribe(READINGS)
         for number in 1, 1, 2:
-            client.publish(PACKS, one(number))
+            client.publish(PACKS, pack_of_one(number))
         assert client.payloads(2) == [b"1", b"2"]
         unpack.terminate()
         assert unpack.wait() == 0 and "repeats=1" in unpack.log()
         for number in 1, 3:
-            client.publish(PACKS, one(number))
+            client.publish(PACKS, pack_of_one(number))
         start_unpack(cloud, "--protocol", protocol)
         client.wait_until(lambda: b"3" in [each.payload for each in client.messages])
         assert b"1" not in [each.payload for each in client.messages]
@@ -97,10 +99,10 @@ def test_a_bad_pack_is_refused_whole_and_kept(start_mosquitto, start_unpack, tmp
     good = topic("telemetry"), b"in a bad pack"
     bad = [
         b"",
-        one(1)[:-1],
-        b"WP\x02" + one(1)[3:],
+        pack_of_one(1)[:-1],
+        b"WP\x02" + pack_of_one(1)[3:],
         pack(2, good, (f"{SITE}2/d1/telemetry", b"")),
-        pack(3, good, (PACKS, one(1))),
+        pack(3, good, (PACKS, pack_of_one(1))),
         pack(4, good, (f"{SITE}/#", b"")),
         pack(5, (*good, 1, False, b"\x23\x00\x01")),
         pack(6, good, (topic("telemetry"), bytes(9_000_000))),
@@ -108,7 +110,7 @@ def test_a_bad_pack_is_refused_whole_and_kept(start_mosquitto, start_unpack, tmp
     with Paho(cloud.url) as client:
         client.subscribe(READINGS)
         expired = pack(7, (topic("telemetry"), b"old", 1, False, b"", 60), time=int(time.time()) - 100)
-        for payload in [*bad, expired, one(8)]:
+        for payload in [*bad, expired, pack_of_one(8)]:
             client.publish(PACKS, payload)
         assert client.payloads(1) == [b"8"]
     assert {path.read_bytes() for path in (tmp_path / "state/refused").iterdir()} == set(bad)
@@ -144,7 +146,7 @@ def test_a_group_shares_the_work(start_mosquitto, start_unpack):
     with Paho(cloud.url) as client:
         client.subscribe(READINGS)
         for number in range(10):
-            client.publish(PACKS, one(number))
+            client.publish(PACKS, pack_of_one(number))
         assert sorted(client.payloads(10)) == [b"%d" % number for number in range(10)]
     assert "give each a --group" in start_unpack(cloud).log()
     for member in members:
@@ -153,7 +155,7 @@ def test_a_group_shares_the_work(start_mosquitto, start_unpack):
         assert "messages=5" in member.log()
 
 
-def test_a_login_that_is_refused_ends_it_with_the_cause(start_mosquitto, tmp_path):
+def test_unpack_exits_with_the_cause_if_its_login_is_refused(start_mosquitto, tmp_path):
     cloud = start_mosquitto("allow_anonymous false")
     result = wakepost("unpack", "--url", cloud.url, "--site", SITE, "--state", tmp_path)
     assert result.returncode == 1 and "not authorized" in result.stderr and "Traceback" not in result.stderr

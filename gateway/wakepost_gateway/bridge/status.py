@@ -1,4 +1,4 @@
-"""What the bridge tells an operator. These go into the API as they are."""
+"""The bridge's status. The HTTP API serves these structs as JSON, so their field names are public."""
 
 from msgspec import Struct
 
@@ -14,28 +14,28 @@ class TypeStatus(Struct):
     waiting_bytes: int
     oldest_s: float | None
     month_bytes: int
-    # Since the data folder was made:
+    # The rest count from when the data folder was created.
     total_bytes: int
     delivered: int
     expired: int
     superseded: int
-    dropped: int  # Of a type that does not spool, for want of a link.
+    dropped: int  # Mostly messages of a type with `spool = false` that arrived while disconnected.
 
 
 class BridgeStatus(Struct):
-    """Bytes are MQTT's, both ways. Those that no type accounts for went on connecting and keeping alive."""
+    """Byte counts are of MQTT packets, in both directions. The totals also include connecting and keep-alive."""
 
     state: State
     url: str  # In use, or next to be tried.
-    since_s: float  # How long it has been connected, or not.
+    since_s: float  # How long it has been connected, or disconnected.
     retry_in_s: float | None
-    failure: Failure | None  # The last one, even if the link is up again.
+    failure: Failure | None  # The latest, even if the bridge has reconnected since.
     connections: int  # Since the gateway started.
     types: list[TypeStatus]
     waiting: int
     spool_bytes: int
     spool_limit: int
-    refusing: list[Priority]  # Those for which the spool is full.
+    refusing: list[Priority]  # The priorities for which the spool is full.
     refused: int  # Messages that are set aside.
     month: str  # The day on which the budget's month began, or "" before the date is known.
     month_bytes: int

@@ -1,4 +1,4 @@
-"""Every kind of trouble at once, drawn from a seed. When it ends, all must have arrived and nothing be left over."""
+"""Random faults of every kind, from a seed. Afterwards every message must have arrived, and the spool be empty."""
 
 from collections import Counter
 from random import Random
@@ -14,18 +14,18 @@ CLOUDS = ["", "receive_maximum = 2", "topic_alias_maximum = 2", "maximum_packet_
 
 
 def arrivals(world):
-    whole = {pack.id: pack for pack in map(packs.decode, world.payloads("packs"))}
-    entries = [entry for pack in whole.values() for entry in pack.entries]
+    packs_by_id = {pack.id: pack for pack in map(packs.decode, world.payloads("packs"))}
+    entries = [entry for pack in packs_by_id.values() for entry in pack.entries]
     return Counter((each.topic, each.payload) for each in [*world.received, *entries])
 
 
 @pytest.mark.parametrize(
     "seed", [*range(20), *[pytest.param(n, marks=pytest.mark.soak) for n in range(20, 500)]]
 )
-def test_nothing_is_lost_and_nothing_left_over(seed):
+def test_nothing_is_lost_and_the_spool_ends_empty(seed):
     random = Random(seed)
-    forgetful = seed % 2
-    settings = SETTINGS if forgetful else SETTINGS[:2]
+    cloud_loses_session = seed % 2
+    settings = SETTINGS if cloud_loses_session else SETTINGS[:2]
     world, sent, states = World(random.choice(settings), random.choice(CLOUDS)), [], {}
     world.bytes_per_second = SLOW
 
@@ -44,16 +44,16 @@ def test_nothing_is_lost_and_nothing_left_over(seed):
         reason, share = random.choice([reasons.QUOTA_EXCEEDED, reasons.NOT_AUTHORIZED]), random.random()
         world.refuse(reason, lambda message: random.random() < share)
 
-    troubles = [
+    faults = [
         world.cut,
         lambda: world.restart(random.choice(settings)),
         lambda: world.lose(random.randint(1, 9), random.random() < 0.5, random.randint(1, 2)),
-        lambda: world.new_cloud(random.choice([*CLOUDS, "maximum_qos = 1"])) if forgetful else None,
+        lambda: world.new_cloud(random.choice([*CLOUDS, "maximum_qos = 1"])) if cloud_loses_session else None,
         lambda: setattr(world, "reachable", random.random() < 0.7),
-        refuse if forgetful else world.cut,
+        refuse if cloud_loses_session else world.cut,
     ]
     for _ in range(60):
-        random.choice([publish, random.choice(troubles)])()
+        random.choice([publish, random.choice(faults)])()
         world.run(random.choice([0.005, 0.03, 0.2, 3]))
     world.tamper = lambda *_: True
     world.drain()
@@ -62,7 +62,9 @@ def test_nothing_is_lost_and_nothing_left_over(seed):
 
     counts = arrivals(world)
     assert all(counts[message] for message in sent)
-    assert forgetful or all(counts[message] == 1 for message in sent if "/telemetry" not in message[0])
+    assert cloud_loses_session or all(
+        counts[message] == 1 for message in sent if "/telemetry" not in message[0]
+    )
     assert {name: world.cloud.broker.retained.get(name).payload for name in states} == states
     assert world.status.spool_bytes == 0
     assert not [key for prefix in ("page/", "segment/") for key, _ in world.gateway.database.scan(prefix)]

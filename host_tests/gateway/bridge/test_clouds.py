@@ -1,4 +1,4 @@
-"""Obeying what a cloud announces, and what it does not; and finding one that answers."""
+"""A cloud's limits, announced or not; reconnecting and failover; and topic aliases."""
 
 from collections import deque
 from itertools import pairwise
@@ -14,14 +14,14 @@ from wakepost_gateway.mqtt.properties import decode_properties
 
 NODES = 'urls = ["mqtt://127.0.0.1:1", "mqtt://127.0.0.1:2", "mqtt://127.0.0.1:3"]'
 
-# Each cloud's limits: those it announces, then messages a second, topic levels and the longest keep-alive.
+# Each cloud's announced limits, then its unannounced ones: messages a second, topic levels and the longest keep-alive.
 CLOUDS = {
     "aws": ('receive_maximum = 100\ntopic_alias_maximum = 8\nmaximum_packet_size = "128 kB"', 100, 8, 1200),
     "azure": ('topic_alias_maximum = 10\nmaximum_packet_size = "512 KiB"', 1000, 15, 1160),
 }
 
 
-def turn_away(world, reason, when=lambda connect: True):
+def refuse_connect(world, reason, when=lambda connect: True):
     def tamper(line, packet, upward):
         if packet.kind != packets.CONNECT or not when(packet):
             return True
@@ -31,7 +31,7 @@ def turn_away(world, reason, when=lambda connect: True):
     world.tamper = tamper
 
 
-def gaps(world):
+def reconnect_gaps_s(world):
     return [after.opened_at - before.opened_at for before, after in pairwise(world.lines)]
 
 
@@ -60,18 +60,22 @@ def test_a_profile_keeps_within_the_limits_that_its_cloud_does_not_announce(prof
         return True
 
     world.tamper = enforce
-    unfit = [("any/" + "ñ" * 130, b"long"), ("any" + "/x" * levels, b"deep"), ("any/large", bytes(600_000))]
-    world.fill([(topic("alarm"), b"fire"), *unfit, *backlog(2 * rate)])
+    over_limits = [
+        ("any/" + "ñ" * 130, b"long"),
+        ("any" + "/x" * levels, b"deep"),
+        ("any/large", bytes(600_000)),
+    ]
+    world.fill([(topic("alarm"), b"fire"), *over_limits, *backlog(2 * rate)])
     world.reachable = True
     world.until(lambda: len(world.received) > rate)
     world.cut()
     assert world.drain() < 5
-    assert [each.topic for each in world.bridge.refused.page()] == [name for name, _ in unfit]
+    assert [each.topic for each in world.bridge.refused.page()] == [name for name, _ in over_limits]
     assert len(set(world.payloads("telemetry"))) == 2 * rate and world.payloads("alarm")
-    assert min(gaps(world)) >= 1
+    assert min(reconnect_gaps_s(world)) >= 1
 
 
-def test_without_qos_2_a_message_carries_an_identifier_that_outlives_a_power_cut():
+def test_without_qos_2_a_message_keeps_its_identifier_across_a_power_cut():
     world = World(limits="maximum_qos = 1")
     world.drain()
     world.lose(packets.PUBACK, False)
@@ -84,7 +88,7 @@ def test_without_qos_2_a_message_carries_an_identifier_that_outlives_a_power_cut
     assert first == repeat != other and first[0][0] == "wakepost-id"
 
 
-def test_what_is_in_flight_is_fitted_to_a_cloud_that_comes_back_with_less():
+def test_messages_in_flight_are_adapted_to_lower_limits_after_a_reconnect():
     world = World()
     world.drain()
     world.drops_packets = True
@@ -109,9 +113,11 @@ def test_a_server_keep_alive_is_obeyed():
     assert (len(world.lines), world.status.state) == (1, "connected")
 
 
-def test_a_cloud_that_knows_only_mqtt_3_1_1_gets_that():
+def test_the_bridge_falls_back_to_mqtt_3_1_1():
     world = World()
-    turn_away(world, reasons.UNSUPPORTED_PROTOCOL_VERSION, lambda it: it.properties.get(props.SESSION_EXPIRY))
+    refuse_connect(
+        world, reasons.UNSUPPORTED_PROTOCOL_VERSION, lambda it: it.properties.get(props.SESSION_EXPIRY)
+    )
     world.publish([reading(1)])
     assert world.drain() < 2
 
@@ -119,8 +125,8 @@ def test_a_cloud_that_knows_only_mqtt_3_1_1_gets_that():
 def test_the_wait_starts_near_a_second_and_doubles_with_jitter_to_a_cap():
     world = World(reachable=False)
     world.run(600)
-    assert all(2**number <= gap < 1.6 * 2**number for number, gap in enumerate(gaps(world)[:5]))
-    assert 20 <= min(gaps(world)[5:]) < max(gaps(world)) - 3 < 28
+    assert all(2**number <= gap < 1.6 * 2**number for number, gap in enumerate(reconnect_gaps_s(world)[:5]))
+    assert 20 <= min(reconnect_gaps_s(world)[5:]) < max(reconnect_gaps_s(world)) - 3 < 28
     assert len(world.gateway.logged("disconnect")) == 1
 
 
@@ -131,9 +137,9 @@ def test_the_wait_starts_near_a_second_and_doubles_with_jitter_to_a_cap():
         (reasons.SERVER_BUSY, "busy", range(25, 40)),
     ],
 )
-def test_a_wrong_password_is_told_from_a_busy_server(reason, kind, tries):
+def test_a_wrong_password_is_distinguished_from_a_busy_server(reason, kind, tries):
     world = World()
-    turn_away(world, reason)
+    refuse_connect(world, reason)
     world.run(3600)
     assert (world.status.failure.kind, world.status.failure.reason) == (kind, reason)
     assert len(world.lines) in tries
@@ -141,7 +147,7 @@ def test_a_wrong_password_is_told_from_a_busy_server(reason, kind, tries):
 
 
 @pytest.mark.parametrize("status", ["true", "false"])
-def test_a_cloud_that_forbids_the_gateway_s_status_is_explained_and_blames_no_message(status):
+def test_a_forbidden_status_topic_is_explained_and_no_message_is_set_aside(status):
     def tamper(line, packet, upward):
         if is_status(packet):
             line.answer(Disconnect(reasons.NOT_AUTHORIZED))
@@ -156,7 +162,7 @@ def test_a_cloud_that_forbids_the_gateway_s_status_is_explained_and_blames_no_me
     assert "status = false" in world.status.failure.text if status == "true" else world.payloads("telemetry")
 
 
-def test_it_fails_over_to_the_node_that_answers_and_stays_there():
+def test_the_bridge_fails_over_to_the_node_that_answers_and_stays_there():
     world = World(urls=NODES)
     world.tamper = lambda line, packet, upward: line.client.address.port == 3 or line.cut()
     world.publish([reading(1)])

@@ -1,4 +1,4 @@
-"""Commands and config from the cloud, and the answers to them."""
+"""Commands and config from the cloud, and the replies to them."""
 
 import pytest
 
@@ -15,7 +15,7 @@ def connected(*arguments, **options):
     return world
 
 
-def wake(world):
+def connect_device(world):
     device = world.gateway.connect("d1")
     device.subscribe(topic("command"), 2)
     return device
@@ -32,7 +32,7 @@ def test_a_command_sent_in_an_outage_waits_in_the_cloud_and_keeps_its_expiry():
     world.cloud.publish(topic("command"), b"read", 2, expiry_s=500)
     world.run(100)
     waited_s = 100 + world.drain()
-    (command,) = wake(world).receive()
+    (command,) = connect_device(world).receive()
     assert (command.message.payload, command.expiry_s) == (b"read", pytest.approx(500 - waited_s, abs=2))
 
 
@@ -46,7 +46,7 @@ def test_a_command_is_on_disk_before_it_is_acknowledged(qos):
     world.gateway.disk = "ok"
     world.until(lambda: world.sent(packets.PUBLISH + qos))
     world.restart()
-    assert wake(world).payloads() == [b"read"]
+    assert connect_device(world).payloads() == [b"read"]
 
 
 def test_commands_stay_in_the_cloud_while_the_disk_is_full():
@@ -58,20 +58,20 @@ def test_commands_stay_in_the_cloud_while_the_disk_is_full():
     assert not world.sent(packets.PUBACK)
     world.gateway.disk = "ok"
     world.drain()
-    assert wake(world).payloads() == [b"1", b"2"]
+    assert connect_device(world).payloads() == [b"1", b"2"]
 
 
-def test_a_command_that_a_qos_1_cloud_sends_again_is_taken_once():
+def test_a_command_that_a_qos_1_cloud_resends_is_delivered_once():
     world = connected(limits="maximum_qos = 1")
     world.lose(packets.PUBACK, True)
     world.cloud.publish(topic("command"), b"toggle")
     world.until(lambda: world.status.state == "waiting")
     world.restart()
     world.drain()
-    assert wake(world).payloads() == [b"toggle"]
+    assert connect_device(world).payloads() == [b"toggle"]
     world.cloud.publish(topic("command"), b"toggle")
     world.run(1)
-    assert wake(world).payloads() == [b"toggle"]
+    assert connect_device(world).payloads() == [b"toggle"]
 
 
 @pytest.mark.parametrize("remap", ["", f'remap = {{"{SITE}" = "far"}}'])
@@ -81,7 +81,7 @@ def test_the_answer_goes_to_the_response_topic_in_the_cloud(remap, response_topi
     request = [(props.RESPONSE_TOPIC, response_topic), (props.CORRELATION_DATA, b"42")]
     world.cloud.publish("far/d1/command" if remap else topic("command"), b"read", 2, properties=request)
     world.run(1)
-    device = wake(world)
+    device = connect_device(world)
     assert decode_properties(device.receive()[0].message.properties).items == request
     device.publish(response_topic, b"21.5", properties=request[1:])
     world.drain()
@@ -101,7 +101,7 @@ def test_a_retained_config_is_applied_once_and_a_retained_command_never_replayed
     world.cloud.publish(topic("config"), b"cloud", retain=True)
     world.restart()
     world.drain()
-    assert (config(world), wake(world).payloads()) == (b"local", [])
+    assert (config(world), connect_device(world).payloads()) == (b"local", [])
     world.cloud.publish(topic("config"), b"cloud", retain=True)
     world.run(1)
     assert config(world) == b"cloud"
@@ -115,12 +115,12 @@ def test_subscriptions_follow_the_settings():
     assert [len(packet.subscriptions) for packet in world.sent(packets.SUBSCRIBE)] == [4, 8, 2]
 
 
-def test_a_prefix_below_the_wildcard_gets_its_commands():
+def test_a_device_with_its_own_remap_prefix_gets_its_commands():
     world = connected(f'remap = {{"{SITE}/d1" = "pump"}}')
     world.cloud.publish("pump/command", b"yes")
     world.cloud.publish(topic("command"), b"no")
     world.run(1)
-    assert wake(world).payloads() == [b"yes"]
+    assert connect_device(world).payloads() == [b"yes"]
 
 
 def test_a_command_that_the_gateway_refuses_is_set_aside():
@@ -129,9 +129,9 @@ def test_a_command_that_the_gateway_refuses_is_set_aside():
         world.cloud.publish(topic("command"), payload, 2)
     world.run(1)
     assert "already wait" in world.bridge.refused.page()[0].text
-    assert wake(world).payloads() == [b"1"]
+    assert connect_device(world).payloads() == [b"1"]
     world.bridge.refused.retry(None)
-    assert wake(world).payloads() == [b"2"]
+    assert connect_device(world).payloads() == [b"2"]
 
 
 def test_a_subscription_that_the_cloud_denies_raises_an_alert():

@@ -9,7 +9,12 @@ from host_tests.support.gateway.rig import SITE, publish_packet
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt.packets import Disconnect
 
-QOS_2 = [(packets.PUBLISH, True), (packets.PUBREC, False), (packets.PUBREL, True), (packets.PUBCOMP, False)]
+QOS_2_STEPS = [
+    (packets.PUBLISH, True),
+    (packets.PUBREC, False),
+    (packets.PUBREL, True),
+    (packets.PUBCOMP, False),
+]
 
 
 def arrived(world, messages):
@@ -17,6 +22,8 @@ def arrived(world, messages):
 
 
 def close_on(world, poison, reason=None):
+    """Makes the cloud close on each message for which `poison` is true, with DISCONNECT if `reason` is given."""
+
     def tamper(line, packet, upward):
         if not (upward and is_message(packet) and poison(packet.message)):
             return True
@@ -45,7 +52,7 @@ def test_a_restart_in_mid_outage_and_a_cloud_that_has_forgotten_the_session():
 
 
 @pytest.mark.parametrize("pack", ["false", "true"])
-def test_a_link_that_swallows_everything_is_noticed_within_a_minute(pack):
+def test_a_link_that_drops_every_packet_is_noticed_within_a_minute(pack):
     world = World(f"pack_messages = 100\n[types.telemetry]\npack = {pack}", reachable=False)
     world.fill(backlog(2000))
     world.reachable = True
@@ -97,7 +104,7 @@ def test_a_message_on_which_the_cloud_closes_is_set_aside_and_the_rest_flow(
     assert world.bytes < 70_000
 
 
-def test_a_topic_on_which_the_cloud_always_closes_stops_costing_connections():
+def test_a_topic_on_which_the_cloud_always_closes_is_blocked():
     world = World(reachable=False)
     world.fill(messages := backlog(400, devices=4))
     close_on(world, lambda message: message.topic == topic("telemetry", "d3"))
@@ -119,20 +126,20 @@ def test_a_type_on_which_the_cloud_always_closes_holds_up_no_alarm():
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("flaw", ["any packet", "after some bytes", "after some time"])
-def test_a_merely_flaky_link_sets_nothing_aside(flaw, seed):
+@pytest.mark.parametrize("cut_when", ["any packet", "after some bytes", "after some time"])
+def test_a_merely_flaky_link_sets_nothing_aside(cut_when, seed):
     world, random = World(reachable=False), Random(seed)
     world.fill(messages := backlog(150))
     world.bytes_per_second = SLOW
-    lives = {}
+    lifetimes = {}
 
     def tamper(line, packet, upward):
-        life = lives.setdefault(line, random.random())
+        lifetime = lifetimes.setdefault(line, random.random())
         if {
             "any packet": random.random() < 0.12,
-            "after some bytes": line.bytes > 9000 * life,
-            "after some time": world.now - line.opened_at > 2 * life,
-        }[flaw]:
+            "after some bytes": line.bytes > 9000 * lifetime,
+            "after some time": world.now - line.opened_at > 2 * lifetime,
+        }[cut_when]:
             line.cut()
         return line.alive
 
@@ -225,10 +232,10 @@ def test_nothing_loops_when_the_cloud_ignores_no_local():
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
-@pytest.mark.parametrize("also", ["", "the power", "the next CONNACK"])
-@pytest.mark.parametrize(("kind", "upward"), QOS_2)
+@pytest.mark.parametrize("also_lost", ["", "the power", "the next CONNACK"])
+@pytest.mark.parametrize(("kind", "upward"), QOS_2_STEPS)
 @pytest.mark.parametrize("way", ["up", "down"])
-def test_a_cut_at_each_step_of_qos_2_gives_exactly_one_delivery(way, kind, upward, also, protocol):
+def test_a_cut_at_each_step_of_qos_2_gives_exactly_one_delivery(way, kind, upward, also_lost, protocol):
     world = World(f'protocol = "{protocol}"')
     listener = world.gateway.subscriber(topic("command"), expiry_s=1000, client_id="listener")
     world.drain()
@@ -238,10 +245,10 @@ def test_a_cut_at_each_step_of_qos_2_gives_exactly_one_delivery(way, kind, upwar
     else:
         world.cloud.publish(topic("command"), b"once", 2)
     world.until(lambda: world.status.state == "waiting")
-    if also == "the power":
+    if also_lost == "the power":
         world.restart()
         listener = world.gateway.connect("listener", expiry_s=1000)
-    elif also:
+    elif also_lost:
         world.lose(packets.CONNACK, False)
     world.drain()
     world.run(5)
@@ -268,7 +275,7 @@ def test_a_session_lost_between_pubrec_and_pubrel_loses_nothing(connack_lost):
 
 
 @pytest.mark.parametrize(("kind", "upward"), [(packets.SUBSCRIBE, True), (packets.SUBACK, False)])
-def test_subscriptions_are_made_again_if_they_were_not_seen_through(kind, upward):
+def test_subscriptions_are_repeated_if_subscribe_or_suback_is_lost(kind, upward):
     world = World()
     world.lose(kind, upward)
     world.run(10)
@@ -294,7 +301,7 @@ def test_a_new_data_folder_does_not_inherit_the_old_one_s_packet_identifiers(pro
     assert new.gateway.broker.commands.held["d1"]
 
 
-def test_a_cloud_that_breaks_the_protocol_costs_only_the_connection():
+def test_the_bridge_reconnects_after_the_cloud_breaks_the_protocol():
     world = World()
     world.drain()
     world.line.answer(publish_packet(topic("command"), alias=1))

@@ -1,4 +1,4 @@
-"""The pack format, and when the bridge closes a pack."""
+"""The pack format, and when the bridge sends a pack."""
 
 import json
 from random import Random
@@ -48,7 +48,7 @@ def unpacked(world):
     return [(entry.topic, entry.payload) for pack in found.values() for entry in pack.entries]
 
 
-def framed(body):
+def pack_bytes(body):
     return b"WP\x01" + zstd.compress(msgpack.encode(body))
 
 
@@ -79,7 +79,7 @@ def test_the_example_in_the_docs_decodes():
         [[[b"t=", b"C"], [column]]],
     ]
     expected = [Entry("s/a", b"t=21.5C"), Entry("s/b", b"t=21.4C"), Entry("s/a", b"t=21C")]
-    assert packs.decode(framed(body)).entries == expected
+    assert packs.decode(pack_bytes(body)).entries == expected
 
 
 def test_any_damage_is_refused():
@@ -114,7 +114,7 @@ def test_a_pack_that_would_unpack_too_large_is_refused(where):
         bytes({"frame": 9_000_000, "shape": 10_000}.get(where, 1)),
     )
     with pytest.raises(BadPack, match="more than 8000000 bytes"):
-        packs.decode(framed([ID, None, topics, *many, [[[text], []]]]))
+        packs.decode(pack_bytes([ID, None, topics, *many, [[[text], []]]]))
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_other_formats_pack_better_than_plain_compression(payload):
     assert len(packs.encode(Pack(ID, entries))) < 0.7 * len(plain)
 
 
-def test_a_pack_closes_by_age_or_by_size():
+def test_a_pack_is_sent_when_old_enough_or_full():
     world = World(f'pack_age = "5m"\npack_messages = 50\n{PACKED}')
     world.drain()
     world.publish(backlog(10))
@@ -179,7 +179,7 @@ def test_messages_that_do_not_compress_are_not_packed_over_and_over(monkeypatch)
     assert sum(counts) < 3 * len(messages)
 
 
-def test_a_pack_that_goes_again_after_a_power_cut_is_the_same_pack():
+def test_a_pack_resent_after_a_power_cut_is_the_same_pack():
     world = World(f'pack_age = "1s"\n{PACKED}')
     world.lose(packets.PUBACK, False)
     world.publish(backlog(10))
@@ -213,14 +213,14 @@ def test_a_refused_pack_is_set_aside_whole_and_can_be_retried():
     assert unpacked(world) == [(name.replace(SITE, "far"), payload) for name, payload in backlog(20)]
 
 
-def test_what_unpack_would_refuse_travels_alone():
+def test_a_message_that_unpack_would_refuse_is_sent_unpacked():
     world = World('[types.any]\ntopic = "+/+/+/any"\npack = true')
     world.publish([(topic("any"), b"1"), ("other/site/d1/any", b"2"), (topic("any"), b"3")])
     world.drain()
     assert (unpacked(world), world.payloads("any")) == ([(topic("any"), b"1"), (topic("any"), b"3")], [b"2"])
 
 
-def test_no_type_however_wide_can_speak_on_the_bridge_s_own_topics():
+def test_a_wildcard_type_cannot_publish_on_the_bridge_s_own_topics():
     world = World('[types.all]\ntopic = "#"')
     world.drain()
     world.publish([(f"{SITE}/{name}", b"forged") for name in ("status", "packs", "other")])

@@ -1,4 +1,4 @@
-"""Room, refused messages, and the count of bytes."""
+"""The spool's size limit, refused messages, byte counts and the budget."""
 
 import tracemalloc
 
@@ -13,18 +13,18 @@ DAY_S = 86_400
 
 def test_a_full_spool_refuses_the_lowest_priority_first_and_keeps_room_for_wills():
     world = World('spool_size = "20 kB"', reachable=False)
-    taken = {}
+    accepted = {}
     for kind, refusing in [("telemetry", 1), ("count", 2), ("alarm", 3)]:
         codes = world.publish([(topic(kind), b"%20d" % number) for number in range(300)])
-        taken[kind] = codes.count(0)
-        assert taken[kind] and codes[taken[kind] :] == [reasons.QUOTA_EXCEEDED] * (300 - taken[kind])
+        accepted[kind] = codes.count(0)
+        assert accepted[kind] and codes[accepted[kind] :] == [reasons.QUOTA_EXCEEDED] * (300 - accepted[kind])
         assert world.status.refusing == ["first", "normal", "last"][-refusing:]
     world.gateway.connect("d1", will=will_of(topic("status"))).drop()
     assert world.status.spool_bytes <= 20_000
     assert len(world.gateway.logged("alert")) == 3
     world.restart()
     world.drain()
-    assert {kind: len(world.payloads(kind)) for kind in taken} == taken
+    assert {kind: len(world.payloads(kind)) for kind in accepted} == accepted
     assert b"gone" in world.payloads("status")
     assert (world.publish([reading(1)]), world.status.refusing) == ([0], [])
 
@@ -71,7 +71,7 @@ def test_what_the_cloud_refuses_is_set_aside_and_can_be_retried_or_discarded(kin
         [(topic(kind, "d1"), b"bad 1"), (topic(kind, "d2"), b"bad \xff"), (topic(kind, "d3"), b"good")]
     )
     world.drain()
-    world.gateway.publish("elsewhere", retain=True)  # A synced commit.
+    world.gateway.publish("elsewhere", retain=True)  # Forces a synced commit.
     world.restart()
     first, second = world.bridge.refused.page()
     assert (first.topic, first.reason, second.preview) == (topic(kind), reason, "bad \\xff")
@@ -85,7 +85,7 @@ def test_what_the_cloud_refuses_is_set_aside_and_can_be_retried_or_discarded(kin
     assert (world.status.refused, world.status.spool_bytes) == (0, 0)
 
 
-def test_thousands_are_retried_in_order_and_reported_in_sums():
+def test_thousands_of_refusals_are_logged_as_a_sum_and_retried_in_order():
     world = World()
     world.refuse(reasons.NOT_AUTHORIZED, lambda message: True)
     world.fill(messages := backlog(3000, devices=1))

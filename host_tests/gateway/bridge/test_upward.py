@@ -1,4 +1,4 @@
-"""What goes up, in what form and in what order."""
+"""Messages to the cloud: their QoS and properties, priority, order, retained state and expiry."""
 
 import pytest
 
@@ -65,7 +65,7 @@ def test_a_slow_link_is_kept_busy():
     assert world.drain() < 1.1 * world.bytes / SLOW + 2
 
 
-def test_a_backlog_at_qos_0_does_not_bury_an_alarm():
+def test_an_alarm_overtakes_a_backlog_at_qos_0():
     world = World("[types.telemetry]\nuplink_qos = 0")
     world.bytes_per_second = SLOW
     world.drain()
@@ -92,10 +92,10 @@ def test_order_holds_within_each_topic_through_cuts_and_restarts():
     messages = backlog(1500, devices=30)
     world.fill(messages)
     world.reachable = True
-    for trouble in world.cut, world.restart, world.cut:
+    for fault in world.cut, world.restart, world.cut:
         count = len(world.received)
         world.until(lambda count=count: len(world.received) > count + 300)
-        trouble()
+        fault()
     world.drain()
     arrived = dict.fromkeys((each.topic, each.payload) for each in world.received if "/d" in each.topic)
     assert sorted(arrived, key=lambda each: each[0]) == sorted(messages, key=lambda each: each[0])
@@ -138,11 +138,11 @@ def test_state_that_changes_back_while_the_change_is_in_flight_is_sent():
     assert world.cloud.broker.retained.get(topic("status")).payload == b"online"
 
 
-def test_a_state_does_not_leave_while_the_disk_still_says_that_the_cloud_has_the_one_before():
+def test_a_new_state_is_not_sent_until_the_record_of_the_cloud_s_old_one_is_cleared_on_disk():
     world = World()
     world.publish([(topic("status"), b"online")])
     world.drain()
-    world.gateway.publish("elsewhere", retain=True)  # A synced commit.
+    world.gateway.publish("elsewhere", retain=True)  # Forces a synced commit.
     world.gateway.disk = "stalled"
     world.publish([(topic("status"), b"offline")])
     world.run(1)
@@ -183,7 +183,7 @@ def test_diagnostics_go_only_while_connected():
     assert world.of_type("diagnostics").dropped == 1
 
 
-def test_expired_messages_give_up_their_room_during_an_outage():
+def test_expired_messages_leave_the_spool_during_an_outage():
     world = World('[types.telemetry]\nexpiry = "1m"', reachable=False)
     world.fill(backlog(6000))
     world.run(62)

@@ -23,44 +23,42 @@ from wakepost_gateway.store.database import Database
 from wakepost_tools.unpack.state import State
 from wakepost_tools.unpack.unpacker import Unpacker
 
-FAREWELL_S = 0.1
+DISCONNECT_WAIT_S = 0.1  # Time for DISCONNECT to leave before the process exits.
 
 
-class Turns:
-    """The gateway's `Driver`, less the disk."""
+class UnpackDriver:
+    """Runs the unpacker's timers and flushes its output after each event, as the gateway's `Driver` does."""
 
     def __init__(self, services: Services, unpacker: Unpacker) -> None:
         self._services = services
         self._unpacker = unpacker
-        self._due = asyncio.Event()
+        self._turn_due = asyncio.Event()
 
     def turn(self) -> None:
+        """Call before handling an event. It updates the clock, and wakes `run` to finish the turn."""
         self._services.clock.advance()
-        self._due.set()
+        self._turn_due.set()
 
     async def run(self) -> None:
         services, reconnector, loop = self._services, self._unpacker.reconnector, asyncio.get_running_loop()
         while True:
-            self._due.clear()
+            self._turn_due.clear()
             services.timers.run(services.clock.now)
             services.flush_queue.flush(0)
-            if (
-                reconnector.failure
-                and reconnector.failure.kind == "credentials"
-                and not self._unpacker.subscribed
-            ):
-                raise UserError(f"Cannot unpack: {reconnector.failure.text}.")
+            failure = reconnector.failure
+            if failure and failure.kind == "credentials" and not self._unpacker.subscribed:
+                raise UserError(f"Cannot unpack: {failure.text}.")  # At start-up, it is probably a typo.
             at = services.clock.now if services.flush_queue.active else services.timers.next_at
             wait_s = 3600 if at == NEVER else services.clock.monotonic(at) - time.monotonic()
-            alarm = loop.call_later(wait_s, self.turn)
-            await self._due.wait()
-            alarm.cancel()
+            timer = loop.call_later(wait_s, self.turn)
+            await self._turn_due.wait()
+            timer.cancel()
 
 
 def serve(settings: LinkSettings, site: str, group: str | None, folder: Path | None) -> None:
     check_credentials(settings)
     log_to_stderr()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has background jobs ignore it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs ignoring it.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     name = sha256(f"{settings.urls[0]} {site}".encode()).hexdigest()[:12]
     folder = folder or user_state_path("wakepost") / "unpack" / name
@@ -82,14 +80,14 @@ async def _serve(settings: LinkSettings, site: str, group: str | None, state: St
     services = Services(System("trusted"), Database())
     EventLog(services)
     unpacker = Unpacker(services, settings, site, group, state)
-    turns = Turns(services, unpacker)
-    unpacker.reconnector.start(partial(OutgoingTransport, settings, turns.turn))
+    driver = UnpackDriver(services, unpacker)
+    unpacker.reconnector.start(partial(OutgoingTransport, settings, driver.turn))
     try:
-        await turns.run()
+        await driver.run()
     finally:
         unpacker.reconnector.stop()
         services.flush_queue.flush(0)
-        await asyncio.sleep(FAREWELL_S)
+        await asyncio.sleep(DISCONNECT_WAIT_S)
         if unpacker.subscribed:
             counts = [
                 f"{name}={unpacker.counts[name]}"

@@ -1,4 +1,4 @@
-"""Takes packs one at a time, publishes what each holds, and acknowledges it when the broker has accepted all that."""
+"""Publishes the messages of one pack at a time, and acknowledges the pack once the broker has accepted them all."""
 
 from collections import Counter, deque
 from typing import Protocol
@@ -32,11 +32,11 @@ from wakepost_gateway.services import Services
 
 PACKS_IN_FLIGHT = 8
 MAX_PAUSE_S = 60
-REPLAY_NEVER = 2
+REPLAY_NEVER = 2  # A value of the subscription option Retain Handling.
 
-# No change of rights or load will make the broker take a message that it refuses with one of these.
-HOPELESS = (reasons.TOPIC_NAME_INVALID, reasons.PACKET_TOO_LARGE, reasons.PAYLOAD_FORMAT_INVALID)
-END_TO_END = (
+# A message that the broker refuses with one of these is not retried, since it can never succeed.
+PERMANENT_ERRORS = (reasons.TOPIC_NAME_INVALID, reasons.PACKET_TOO_LARGE, reasons.PAYLOAD_FORMAT_INVALID)
+ALLOWED_PROPERTIES = (
     props.PAYLOAD_FORMAT,
     props.CONTENT_TYPE,
     props.RESPONSE_TOPIC,
@@ -45,44 +45,48 @@ END_TO_END = (
 )
 
 
-class Memory(Protocol):
+class PackStore(Protocol):
+    """What the unpacker needs to store on disk. `State` implements it."""
+
     def has_seen(self, pack_id: bytes) -> bool: ...
 
-    def remember(self, pack_id: bytes) -> None: ...
+    def mark_seen(self, pack_id: bytes) -> None: ...
 
-    def keep(self, payload: bytes) -> str:
-        """Stores a pack that is refused, and says where."""
+    def save_refused(self, payload: bytes) -> str:
+        """Saves a refused pack. Returns a phrase for the log, such as "is kept as PATH"."""
 
 
 class Job:
-    """A pack that is being published. It outlasts the connection on which it came."""
+    """A pack whose messages are being published. The job continues after a reconnect."""
 
     def __init__(self, publish: Publish, pack: Pack, deliveries: list[Delivery]) -> None:
         self.publish = publish
         self.id = pack.id
         self.unsent = deque(deliveries)
-        self.refused: list[Delivery] = []
-        self.tries = 0
+        self.refused: list[Delivery] = []  # To be retried after a pause.
+        self.retries = 0
         self.paused_until = 0.0
-        self.fault = ""
+        self.permanent_error = ""
 
 
 class Unpacker:
+    """The connection's `Handler`. It subscribes to one site's packs."""
+
     def __init__(
-        self, services: Services, settings: LinkSettings, site: str, group: str | None, memory: Memory
+        self, services: Services, settings: LinkSettings, site: str, group: str | None, store: PackStore
     ) -> None:
         self._services = services
         self._site = site
         self._topic = f"{site}/packs"
         self._filter = self._topic if group is None else f"$share/{group}/{self._topic}"
-        self._memory = memory
+        self._store = store
         self._rate_limiter = RateLimiter(services.clock, settings.limits)
-        self._outbound = Outbound(services.clock, None, Queue(), self._settled)
-        self._inbox: deque[Publish] = deque()  # Acknowledgements leave in this order [MQTT-4.6.0-2].
+        self._outbound = Outbound(services.clock, None, Queue(), self._on_failed)
+        self._inbox: deque[Publish] = deque()  # Packs, which are acknowledged in this order [MQTT-4.6.0-2].
         self._job: Job | None = None
-        self._timer = services.timers.new(self._work)
+        self._timer = services.timers.new(self._process_inbox)
         self.reconnector = Reconnector(services, settings, self, "wakepost-unpack", packs.MAX_BYTES + 100_000)
-        self.subscribed = False  # Ever.
+        self.subscribed = False  # Whether a subscription has succeeded on any connection so far.
         self.counts: Counter[str] = Counter()
 
     def prepare_connect(self, connection: ClientConnection, connect: Connect) -> None:
@@ -93,23 +97,23 @@ class Unpacker:
 
     def on_open(self, connection: ClientConnection, session_present: bool) -> None:
         connection.request(
-            "filter", Subscribe(1, [Subscription(self._filter, 1, False, False, REPLAY_NEVER)])
+            "subscribe", Subscribe(1, [Subscription(self._filter, 1, False, False, REPLAY_NEVER)])
         )
         self._outbound.attach(connection.channel)
 
     def on_packet(self, connection: ClientConnection, packet: Packet) -> None:
         if isinstance(packet, Ack) and packet.kind == PUBACK:
-            connection.window.discard("contents")
+            connection.window.discard("publishes")
             self._outbound.acknowledge(packet)
         elif isinstance(packet, Publish) and packet.qos < 2:
             self._inbox.append(packet)
         elif not isinstance(packet, Suback) or not packet.reasons:
             raise ProtocolError(reasons.PROTOCOL_ERROR, f"packet type {packet.kind} was not expected")
         elif (reason := packet.reasons[0]) >= reasons.FAILURE:
-            text = f"the broker will not send us {self._filter!r}: {explain(reason, packet.detail)}"
+            text = f"the broker denies the subscription to {self._filter!r}: {explain(reason, packet.detail)}"
             connection.end(Failure("credentials", text, reason))
         else:
-            connection.window.acknowledge("filter")
+            connection.window.acknowledge("subscribe")
             self.subscribed = True
             self._services.events.emit("notice", f"unpacking {self._filter}")
 
@@ -120,38 +124,38 @@ class Unpacker:
         self._outbound.detach()
         self._inbox.clear()
 
-    def _work(self) -> None:
+    def _process_inbox(self) -> None:
         connection = self.reconnector.connection
         if connection is None or not connection.open:
             return
         while self._job is not None or self._inbox:
             if self._job is None:
-                self._begin(connection, self._inbox[0])
-            elif self._advance(connection, self._job):
-                self._finish(connection, self._job)
+                self._start_job(connection, self._inbox[0])
+            elif self._publish_job(connection, self._job):
+                self._finish_job(connection, self._job)
             else:
                 break
-        if self._outbound.in_flight and "contents" not in connection.window:
-            connection.window.add("contents", 0)
+        if self._outbound.in_flight and "publishes" not in connection.window:
+            connection.window.add("publishes", 0)  # One timeout for all of them, which each PUBACK restarts.
             connection.update_timer()
 
-    def _begin(self, connection: ClientConnection, publish: Publish) -> None:
+    def _start_job(self, connection: ClientConnection, publish: Publish) -> None:
         try:
             pack = packs.decode(publish.message.payload)
-            self._check(pack)
+            self._validate(pack)
         except BadPack as error:
             self._refuse(connection, publish, str(error))
             return
-        if self._memory.has_seen(pack.id):
+        if self._store.has_seen(pack.id):
             self.counts["repeats"] += 1
-            self._answer(connection, publish, reasons.SUCCESS)
+            self._acknowledge(connection, publish, reasons.SUCCESS)
             return
         unix = self._services.clock.unix()
         made_at = self._services.clock.now - (max(0, unix - pack.time) if unix and pack.time else 0)
         self._job = Job(publish, pack, [_delivery(entry, made_at) for entry in pack.entries])
 
-    def _advance(self, connection: ClientConnection, job: Job) -> bool:
-        """Returns whether the job is done."""
+    def _publish_job(self, connection: ClientConnection, job: Job) -> bool:
+        """Publishes as much as the broker has room for. Returns whether the job is done."""
         outbound, now = self._outbound, self._services.clock.now
         outbound.pump()
         while job.unsent and outbound.idle and not job.refused:
@@ -167,29 +171,30 @@ class Unpacker:
         if job.refused and not outbound.queue.length:
             job.unsent.extendleft(sorted(job.refused, key=lambda delivery: -delivery.position))
             job.refused.clear()
-            job.paused_until = now + min(2.0 ** min(job.tries, 16), MAX_PAUSE_S)
-            job.tries += 1
+            job.paused_until = now + min(2.0 ** min(job.retries, 16), MAX_PAUSE_S)
+            job.retries += 1
             self._timer.set(job.paused_until)
         return not job.unsent and not outbound.queue.length
 
-    def _finish(self, connection: ClientConnection, job: Job) -> None:
+    def _finish_job(self, connection: ClientConnection, job: Job) -> None:
         self._job, connection.made_progress = None, True
-        self._memory.remember(job.id)
-        if job.fault:
-            self._refuse(connection, job.publish, f"{job.fault}. The rest of it was published")
+        self._store.mark_seen(job.id)
+        if job.permanent_error:
+            self._refuse(connection, job.publish, f"{job.permanent_error}. The rest of it was published")
         else:
             self.counts["packs"] += 1
-            self._answer(connection, job.publish, reasons.SUCCESS)
+            self._acknowledge(connection, job.publish, reasons.SUCCESS)
 
-    def _settled(self, delivery: Delivery, reason: int, detail: str) -> None:
+    def _on_failed(self, delivery: Delivery, reason: int, detail: str) -> None:
+        """`Outbound` reports a message that the broker refused, or that expired before it was sent."""
         job = self._job
         assert job is not None
         self.counts["messages"] -= 1
         text = f"the broker refuses {delivery.message.topic!r}: {explain(reason, detail)}"
         if reason == EXPIRED:
             self.counts["expired"] += 1
-        elif reason in HOPELESS:
-            job.fault = text
+        elif reason in PERMANENT_ERRORS:
+            job.permanent_error = text
         else:
             if not job.refused:
                 self._services.events.emit("alert", f"{text}. Its pack waits, and is tried again", "", reason)
@@ -198,18 +203,22 @@ class Unpacker:
 
     def _refuse(self, connection: ClientConnection, publish: Publish, cause: str) -> None:
         self.counts["refused"] += 1
-        self._services.events.emit("refusal", f"a pack {self._memory.keep(publish.message.payload)}: {cause}")
-        may_say_so = self.reconnector.settings.limits.accepts_negative_puback
-        self._answer(connection, publish, reasons.PAYLOAD_FORMAT_INVALID if may_say_so else reasons.SUCCESS)
+        outcome = self._store.save_refused(publish.message.payload)
+        self._services.events.emit("refusal", f"a pack {outcome}: {cause}")
+        negative_ack_allowed = self.reconnector.settings.limits.accepts_negative_puback
+        self._acknowledge(
+            connection, publish, reasons.PAYLOAD_FORMAT_INVALID if negative_ack_allowed else reasons.SUCCESS
+        )
 
-    def _answer(self, connection: ClientConnection, publish: Publish, reason: int) -> None:
-        """One that came on an earlier connection is answered when it comes again."""
+    def _acknowledge(self, connection: ClientConnection, publish: Publish, reason: int) -> None:
+        """Skips a pack that arrived on an earlier connection. That one is acknowledged when the broker resends it."""
         if self._inbox and self._inbox[0] is publish:
             self._inbox.popleft()
             if publish.qos:
                 connection.channel.send(Ack(PUBACK, publish.packet_id, reason))
 
-    def _check(self, pack: Pack) -> None:
+    def _validate(self, pack: Pack) -> None:
+        """Raises `BadPack` unless every message is valid MQTT, on a topic of this site."""
         for topic in {entry.topic for entry in pack.entries}:
             if not topic.startswith(self._site + "/") or topic == self._topic:
                 raise BadPack(f"it names {topic[:200]!r}, which is not a device's topic under {self._site}/")
@@ -222,7 +231,7 @@ class Unpacker:
                 raise BadPack(f"it holds bad properties: {error.detail}") from None
             response_topic = properties.text(props.RESPONSE_TOPIC)
             if (
-                properties.without(*END_TO_END).items
+                properties.without(*ALLOWED_PROPERTIES).items
                 or response_topic == ""
                 or has_wildcard(response_topic or "")
             ):
@@ -230,7 +239,7 @@ class Unpacker:
 
 
 def _delivery(entry: Entry, made_at: float) -> Delivery:
-    """At QoS 1, since nothing here could keep the state of QoS 2 through a restart."""
+    """QoS 2 is lowered to 1, since `unpack` does not store packet identifiers across a restart."""
     expires_at = NEVER if entry.expiry_s is None else made_at + entry.expiry_s
     message = Message(entry.topic, entry.payload, 1, entry.retain, entry.properties, expires_at)
     return Delivery(message, min(entry.qos, 1), entry.retain)

@@ -17,24 +17,27 @@ else:
 
 MAGIC = b"WP"
 VERSION = 1
-MAX_BYTES = 8_000_000  # Of the body, and of the messages that it stands for.
-MANY_TOPICS = 20  # This many earn a block, and so a code table, of their own: text is unlike numbers.
-THOROUGH_BYTES = 50_000  # A larger body is compressed less hard, or the gateway would pause.
+MAX_BYTES = 8_000_000  # The limit both for the decompressed body and for the messages that it decodes to.
+# With this many topics, their names go in a zstd block of their own, since text and numbers need different code tables.
+OWN_BLOCK_TOPICS = 20
+FAST_ABOVE_BYTES = 50_000  # A larger body gets a faster compression level, so as not to stall the gateway.
 
 Index = Annotated[int, Meta(ge=0, lt=MAX_PACK_MESSAGES)]
 
 
 class BadPack(Exception):
-    pass
+    """The data is not a valid pack. The message says why."""
 
 
 class Entry(NamedTuple):
+    """One message in a pack."""
+
     topic: str
     payload: bytes
     qos: int = 1
     retain: bool = False
     properties: bytes = b""
-    expiry_s: int | None = None  # What was left of it when the pack was made.
+    expiry_s: int | None = None  # The Message Expiry Interval that remained when the pack was made.
 
 
 class Pack(NamedTuple):
@@ -44,6 +47,8 @@ class Pack(NamedTuple):
 
 
 class Body(Struct, array_like=True):
+    """The MessagePack array inside the zstd frame."""
+
     id: Annotated[bytes, Meta(min_length=8, max_length=8)]
     time: int | None
     topics: Annotated[list[str], Meta(min_length=1, max_length=MAX_PACK_MESSAGES)]
@@ -74,24 +79,26 @@ def encode(pack: Pack) -> bytes:
         )
     )
     options: dict[int, int] = {
-        zstd.CompressionParameter.compression_level: 17 if len(body) < THOROUGH_BYTES else 7,
+        zstd.CompressionParameter.compression_level: 17 if len(body) < FAST_ABOVE_BYTES else 7,
         zstd.CompressionParameter.checksum_flag: 1,
     }
     frame = zstd.ZstdCompressor(options=options)
     frame.set_pledged_input_size(len(body))
-    names_end = len(msgpack.encode([pack.id, pack.time, list(numbers)])) if len(numbers) >= MANY_TOPICS else 0
-    names = frame.compress(body[:names_end], frame.FLUSH_BLOCK)
-    return MAGIC + bytes([VERSION]) + names + frame.compress(body[names_end:], frame.FLUSH_FRAME)
+    topics_end = (
+        len(msgpack.encode([pack.id, pack.time, list(numbers)])) if len(numbers) >= OWN_BLOCK_TOPICS else 0
+    )
+    first_block = frame.compress(body[:topics_end], frame.FLUSH_BLOCK)
+    return MAGIC + bytes([VERSION]) + first_block + frame.compress(body[topics_end:], frame.FLUSH_FRAME)
 
 
 def decode(data: bytes) -> Pack:
-    """Raises `BadPack`, and nothing else, whatever the data. It stops as soon as `MAX_BYTES` is passed."""
+    """Any invalid data raises `BadPack`. Decoding stops as soon as the output exceeds `MAX_BYTES`."""
     try:
         body = msgpack.decode(_decompress(data), type=Body)
         topic_numbers = [total % len(body.topics) for total in accumulate(body.topic_steps)]
         topics = [body.topics[number] for number in topic_numbers]
-        room = MAX_BYTES - sum(map(len, topics)) - sum(map(len, body.properties))
-        payloads = columns.join(body.shape_numbers, body.shapes, topic_numbers, room)
+        bytes_left = MAX_BYTES - sum(map(len, topics)) - sum(map(len, body.properties))
+        payloads = columns.join(body.shape_numbers, body.shapes, topic_numbers, bytes_left)
         rows = zip(topics, payloads, body.flags, body.properties, body.expiries, strict=True)
         entries = [
             Entry(topic, payload, flags >> 1, flags & 1 == 1, properties, expiry_s)
