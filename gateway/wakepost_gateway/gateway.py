@@ -3,8 +3,8 @@
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.topics import has_wildcard
+from wakepost_gateway.net.commit_times import CommitTimes
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.latency import Latencies
 from wakepost_gateway.net.listeners import Certificates
 from wakepost_gateway.store.folder import DataFolder
 
@@ -18,8 +18,8 @@ class Gateway:
         self.core = driver.core
         self.config = driver.core.config
         self.fleet = driver.core.fleet
-        self.commits = Latencies()
-        driver.commit_listeners.append(self.commits.observe)
+        self.commit_times = CommitTimes()
+        driver.commit_listeners.append(self.commit_times.observe)
         self.addresses: list[Address] = []  # The listeners' addresses, with port 0 replaced by the real port.
         self.web_address: Address | None = None
         self.certificates: list[Certificates] = []

@@ -1,3 +1,5 @@
+"""Fixtures for the dashboard's tests: a browser, and a gateway with a simulated fleet."""
+
 import subprocess
 from contextlib import ExitStack
 
@@ -8,10 +10,10 @@ from host_tests.support.gateway.web import PASSWORD, SITE, add_user, start_web, 
 from host_tests.support.programs.browser import chromium
 from host_tests.support.programs.processes import WAKEPOST, eventually, gateway_server
 
-PATIENCE_MS = 30_000
+TIMEOUT_MS = 30_000
 SENSORS = 3
 
-expect.set_options(timeout=PATIENCE_MS)
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +24,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
-    """A gateway with a simulated fleet, and a bridge to a `cloud` that takes every type but `count`."""
+    """A gateway with a simulated fleet, and a bridge to a `cloud` that accepts every type but `count`."""
     with ExitStack() as stack:
         cloud = gateway_server(tmp_path_factory.mktemp("cloud"), site="cloud", anonymous=False)
         kinds = ("alarm", "reply", "status", "state", "telemetry", "diagnostics", "config")
@@ -48,19 +50,19 @@ def live(tmp_path_factory):
 
 @pytest.fixture
 def visit(browser):
-    """Opens a view. The test fails if a script throws, opens an alert, or asks for anything from elsewhere."""
-    faults = []
+    """Opens a view. The test fails if a script throws, opens an alert, or requests another origin."""
+    errors = []
 
     def open_view(gateway, view, **options):
         page = stack.enter_context(browser.new_context(**options)).new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog))
-        page.on("console", lambda line: "Content Security" in line.text and faults.append(line))
-        page.on("request", lambda sent: sent.url.startswith(gateway.web_url) or faults.append(sent))
+        page.set_default_timeout(TIMEOUT_MS)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: errors.append(dialog))
+        page.on("console", lambda line: "Content Security" in line.text and errors.append(line))
+        page.on("request", lambda sent: sent.url.startswith(gateway.web_url) or errors.append(sent))
         page.goto(f"{gateway.web_url}/#/{view}")
         return page
 
     with ExitStack() as stack:
         yield open_view
-    assert faults == []
+    assert errors == []

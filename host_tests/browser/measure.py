@@ -29,7 +29,7 @@ from wakepost_tools.bench.broker.workloads import SITE, Workload, device_name
 ROUNDS = 5
 LOAD_S = 3
 DEVICE = device_name(7)
-READY = {"fleet": "tbody tr", f"device?name={DEVICE}": ".chart", "topics": ".tree ul ul ul li"}
+READY_SELECTORS = {"fleet": "tbody tr", f"device?name={DEVICE}": ".chart", "topics": ".tree ul ul ul li"}
 
 
 def populate(port, devices, topics):
@@ -61,15 +61,15 @@ def timed(label, action, rounds=ROUNDS):
 
 
 def open_page(browser, url, view):
-    """With an empty cache. Returns once the view shows its data."""
+    """Opens a view with an empty cache, and returns the page once it shows its data."""
     page = browser.new_page()
     page.goto(f"{url}/#/{view}")
-    page.wait_for_function("selector => document.querySelector(selector)", arg=READY[view])
+    page.wait_for_function("selector => document.querySelector(selector)", arg=READY_SELECTORS[view])
     return page
 
 
 def time_pages(browser, url):
-    for view in READY:
+    for view in READY_SELECTORS:
         times = []
         for _ in range(ROUNDS):
             page = open_page(browser, url, view)
@@ -79,7 +79,7 @@ def time_pages(browser, url):
 
 
 def time_load(browser, url, gateway):
-    """The broker flat out at QoS 1, with each view open in turn. Topics also subscribes to all of the load."""
+    """Measures peak QoS 1 throughput with each view open in turn. The Topics view also subscribes to the load."""
     runs = {view: [] for view in ("none", "fleet", "topics")}
     for _ in range(ROUNDS):
         for view, figures in runs.items():
@@ -101,7 +101,7 @@ def time_load(browser, url, gateway):
 
 
 @contextmanager
-def pinging(port):
+def measuring_ping_latency(port):
     """Prints how long the broker kept another client waiting, at worst, during the block."""
     waits, done = [], Event()
 
@@ -135,7 +135,7 @@ def time_calls(config, port):
         timed(f"GET /api/{path} {query or ''}", partial(api.get, path, **query))
 
     def time_command(words, rounds=ROUNDS):
-        with pinging(port):
+        with measuring_ping_latency(port):
             timed(f"wakepost {words}", partial(wakepost, *words.split(), "-c", config, check=True), rounds)
 
     for words in [

@@ -1,3 +1,5 @@
+"""The dashboard in a real browser, against a real gateway."""
+
 import re
 from urllib.parse import quote
 
@@ -18,7 +20,7 @@ def card(page, title):
     return page.get_by_role("region", name=title, exact=True)
 
 
-def test_the_fleet_is_live_and_is_searched_and_sorted_by_keyboard(live, visit):
+def test_the_fleet_view_updates_and_can_be_searched_and_sorted_by_keyboard(live, visit):
     page = visit(live, "fleet")
     names, first = page.locator("td.name"), page.locator("tbody tr", has_text="sensor-1")
     expect(first).to_contain_text(re.compile(r"(Asleep|Awake).*temperature.*°C.*\d\sV"))
@@ -89,19 +91,19 @@ def test_the_uplink_shows_refusals_and_an_outage(live, visit):
     expect(refused).to_have_count(0)
 
 
-def test_topics_are_browsed_heard_published_and_cleared(live, visit):
+def test_topics_can_be_browsed_subscribed_to_published_and_cleared(live, visit):
     page = visit(live, "topics")
-    tree, heard, publish = page.locator(".tree"), card(page, "Subscribe"), card(page, "Publish")
+    tree, subscribe, publish = page.locator(".tree"), card(page, "Subscribe"), card(page, "Publish")
     tree.get_by_role("button", name=re.compile("^sensor-1")).click()
     tree.get_by_role("button", name=re.compile("^status.*online.*QoS")).last.wait_for()
-    button(heard, "Subscribe").click()
-    expect(heard).to_contain_text(f"{SITE}/sensor-2/telemetry")
+    button(subscribe, "Subscribe").click()
+    expect(subscribe).to_contain_text(f"{SITE}/sensor-2/telemetry")
 
     publish.get_by_label("Topic").fill(f"{SITE}/{MARKUP}")
     publish.get_by_label("Payload").fill(f"</code>{MARKUP}")
     publish.get_by_label("Retain").check()
     button(publish, "Publish").click()
-    expect(heard).to_contain_text(f"</code>{MARKUP}")
+    expect(subscribe).to_contain_text(f"</code>{MARKUP}")
     tree.get_by_role("button", name=MARKUP).click()
     expect(card(page, "Message")).to_contain_text(f"{SITE}/{MARKUP}Clear</code>{MARKUP}")
     assert page.locator("main img").count() == 0
@@ -135,15 +137,18 @@ def test_events_say_why_a_client_was_refused(live, visit):
 
 
 @pytest.mark.parametrize("options", [{}, PHONE], ids=["desktop", "phone"])
-def test_a_device_made_of_markup_stays_text_and_fits_the_screen(live, visit, options):
+def test_html_in_a_devices_name_and_state_is_shown_as_text_and_fits_the_screen(live, visit, options):
     name = f"{MARKUP}?&{'w' * 80}"
-    odd = {
+    hostile_state = {
         "sensors": {MARKUP: MARKUP, "__proto__": ""},
         "errors": {MARKUP: MARKUP},
         "alarms": {MARKUP: MARKUP},
     }
     report(
-        live, name, "state", STATE | odd | {"firmware": MARKUP, "commands": [MARKUP], "sample_s": {"a": 1}}
+        live,
+        name,
+        "state",
+        STATE | hostile_state | {"firmware": MARKUP, "commands": [MARKUP], "sample_s": {"a": 1}},
     )
     report(live, name, "telemetry", {MARKUP: 1, "__proto__": 2, "constructor": 3})
     page = visit(live, "fleet", **options)

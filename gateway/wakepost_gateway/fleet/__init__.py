@@ -1,1 +1,1 @@
-"""What the gateway knows of its devices, from watching the broker. None of it does I/O."""
+"""Tracks the devices by watching the broker's messages: their status, readings and commands. It does no I/O."""

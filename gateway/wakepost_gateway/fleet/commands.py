@@ -1,4 +1,7 @@
-"""What became of each device's last commands. The broker holds those that wait; the rest are kept here, on disk."""
+"""A stored history of each device's latest commands, with their outcomes and replies.
+
+Commands that are still queued live in the broker. They are added here once they are delivered, expire or fail.
+"""
 
 from collections.abc import Callable
 
@@ -8,11 +11,11 @@ from wakepost_gateway.fleet.records import COMMAND_ENTRIES, CommandEntry
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, decode_properties
 
-KEPT = 20
-MAX_ID_LENGTH = 64
+MAX_ENTRIES = 20
+MAX_ID_BYTES = 64
 MAX_PAYLOAD_BYTES = 4096
 
-_KEY = "fleet/commands/"
+_KEY_PREFIX = "fleet/commands/"
 
 
 class CommandLog:
@@ -21,62 +24,62 @@ class CommandLog:
         self._journal = broker.services.journal
         self._is_device = is_device
         broker.commands.listeners.append(self._on_outcome)
-        broker.response_grants.listeners.append(self._on_answer)
+        broker.response_grants.listeners.append(self._on_response)
         broker.watch(f"{broker.types.site}/+/reply", self._on_reply)
 
     def of(self, device: str) -> list[CommandEntry]:
-        """Those that wait and those that are settled, newest first."""
-        settled = self._read(device)
-        waiting = [entry for entry in self._waiting(device) if not _is_among(entry, settled)]
-        return sorted(settled + waiting, key=lambda entry: entry.sent_at)[::-1]
+        """A device's queued and finished commands, newest first."""
+        finished = self._read(device)
+        queued = [entry for entry in self._queued(device) if not _is_among(entry, finished)]
+        return sorted(finished + queued, key=lambda entry: entry.sent_at)[::-1]
 
     def forget(self, device: str) -> None:
-        self._journal.delete(_KEY + device)
+        self._journal.delete(_KEY_PREFIX + device)
 
     def _on_outcome(self, command: Command, outcome: Outcome) -> None:
         if outcome != "queued" and self._is_device(command.device):
-            entry, settled = _entry(command, outcome), self._read(command.device)
-            if not _is_among(entry, settled):  # An answer can overtake the last acknowledgement.
-                self._write(command.device, [*settled, entry])
+            entry, finished = _entry(command, outcome), self._read(command.device)
+            if not _is_among(entry, finished):  # The reply can arrive before the final acknowledgement.
+                self._write(command.device, [*finished, entry])
 
     def _on_reply(self, message: Message) -> None:
-        self._on_answer(self._broker.types.device_of(message.topic), message)
+        self._on_response(self._broker.types.device_of(message.topic), message)
 
-    def _on_answer(self, device: str, message: Message) -> None:
-        if not (wanted := _id(message)) or not self._is_device(device):
+    def _on_response(self, device: str, message: Message) -> None:
+        if not (correlation_id := _correlation_id(message)) or not self._is_device(device):
             return
-        settled = self._read(device)
-        entry = next((each for each in reversed(settled) if each.id == wanted), None)
+        finished = self._read(device)
+        entry = next((each for each in reversed(finished) if each.id == correlation_id), None)
         if entry is None:
             held = self._broker.commands.held.get(device, {}).values()
-            command = next((each for each in held if _id(each.message) == wanted), None)
+            command = next((each for each in held if _correlation_id(each.message) == correlation_id), None)
             if command is None:
                 return
-            settled.append(entry := _entry(command, "queued"))
+            finished.append(entry := _entry(command, "queued"))
         entry.outcome = "answered"
         entry.reply_topic, entry.reply = message.topic, message.payload[:MAX_PAYLOAD_BYTES]
-        self._write(device, settled)
+        self._write(device, finished)
 
-    def _waiting(self, device: str) -> list[CommandEntry]:
+    def _queued(self, device: str) -> list[CommandEntry]:
         return [_entry(each, "queued") for each in self._broker.commands.held.get(device, {}).values()]
 
     def _read(self, device: str) -> list[CommandEntry]:
-        data = self._journal.get(_KEY + device)
+        data = self._journal.get(_KEY_PREFIX + device)
         return COMMAND_ENTRIES.decode(data) if data else []
 
     def _write(self, device: str, entries: list[CommandEntry]) -> None:
-        self._journal.put(_KEY + device, COMMAND_ENTRIES.encode(entries[-KEPT:]))
+        self._journal.put(_KEY_PREFIX + device, COMMAND_ENTRIES.encode(entries[-MAX_ENTRIES:]))
 
 
-def _id(message: Message) -> bytes:
-    return (decode_properties(message.properties).binary(CORRELATION_DATA) or b"")[:MAX_ID_LENGTH]
+def _correlation_id(message: Message) -> bytes:
+    return (decode_properties(message.properties).binary(CORRELATION_DATA) or b"")[:MAX_ID_BYTES]
 
 
 def _entry(command: Command, outcome: Outcome) -> CommandEntry:
     message, record = command.message, command.record
     payload = message.payload[:MAX_PAYLOAD_BYTES]
     return CommandEntry(
-        _id(message), payload, record.from_cloud, record.accepted_at, message.expires_at, outcome
+        _correlation_id(message), payload, record.from_cloud, record.accepted_at, message.expires_at, outcome
     )
 
 

@@ -1,6 +1,6 @@
-"""Home Assistant's MQTT discovery: one retained message a device, made from its `state`.
+"""Announces devices to Home Assistant by MQTT discovery: one retained message for each, built from its `state`.
 
-Availability follows `status`, which only the will turns to offline, so a device stays available while it sleeps.
+Availability follows the `status` topic. Only a device's will sets that to offline, so it stays available while asleep.
 """
 
 import re
@@ -15,16 +15,18 @@ from wakepost_gateway.config.home_assistant import HomeAssistantSettings
 from wakepost_gateway.fleet.payloads import State, read_state, reader
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.reasons import Refusal
+from wakepost_gateway.runtime.sliced_job import SlicedJob
 
 MAX_FIELDS = 40
-UPDATED_A_TURN = 100
-NEXT_TURN_S = 0.01
+UPDATES_PER_SLICE = 100
+SLICE_PAUSE_S = 0.01
 
-_KEY = "fleet/discovery"  # The topic prefix and the site that the retained messages were made for.
-_MARK = "wakepost_"
+_KEY = "fleet/discovery"  # Stores the topic prefix and the site that the retained messages were built for.
+_ID_PREFIX = "wakepost_"
 
-# Home Assistant rejects a unit that does not suit the class, so the unit decides, and then the field's name.
-_CLASSES = [
+# Each row is a device class, a word that the field's name must contain, and the units that the class allows.
+# Home Assistant rejects a sensor whose unit does not suit its class. The first row that matches is used.
+_DEVICE_CLASSES = [
     ("temperature", "", ("°C", "°F", "K")),
     ("humidity", "humidity", ("%",)),
     ("moisture", "moisture", ("%",)),
@@ -39,7 +41,7 @@ _CLASSES = [
     ("precipitation", "rain", ("mm", "cm", "in")),
     ("distance", "", ("mm", "cm", "m")),
 ]
-_TOTAL_CLASSES = [
+_COUNTER_DEVICE_CLASSES = [
     ("energy", "", ("Wh", "kWh")),
     ("precipitation", "rain", ("mm", "cm", "in")),
     ("gas", "gas", ("m³",)),
@@ -47,22 +49,23 @@ _TOTAL_CLASSES = [
 ]
 
 
-class _Announced(Struct):
-    cmps: dict[str, Raw]
+class _DiscoveryMessage(Struct):
+    cmps: dict[str, Raw]  # Home Assistant's abbreviation of "components".
 
 
-_read_announced = reader(_Announced, 1_000_000)
+_read_discovery_message = reader(_DiscoveryMessage, 1_000_000)
 
 
 class Discovery:
-    """With no settings, it only withdraws what an earlier run announced."""
+    """Keeps the discovery messages up to date. If `settings` is None, it only clears those of an earlier run."""
 
     def __init__(self, broker: Broker, settings: HomeAssistantSettings | None) -> None:
         self._broker = broker
         self._site = broker.types.site
         self._prefix = settings.prefix if settings else ""
         self._stale: set[str] = set()
-        self._timer = broker.services.timers.new(self._update_some)
+        services = broker.services
+        self._update_job = SlicedJob(services.timers, services.clock, self._update_slice, SLICE_PAUSE_S)
         self._withdraw_outdated()
         if self._prefix:
             broker.watch(f"{self._site}/+/state", self._on_state)
@@ -84,14 +87,14 @@ class Discovery:
             return
         if (state := read_state(source.payload)) is None:
             return
-        config = describe(self._site, name, state)
+        config = discovery_config(self._site, name, state)
         payload = json.encode(config)
         if old is not None and old.payload == payload:
             return
-        announced = None if old is None else _read_announced(old.payload)
-        if announced is not None and (gone := announced.cmps.keys() - config["cmps"].keys()):
-            # A component is removed by one update that leaves it only its platform.
-            emptied = {key: {"p": "sensor"} for key in sorted(gone)}
+        announced = None if old is None else _read_discovery_message(old.payload)
+        if announced is not None and (removed := announced.cmps.keys() - config["cmps"].keys()):
+            # Home Assistant removes a component when an update lists it with nothing but its platform, "p".
+            emptied = {key: {"p": "sensor"} for key in sorted(removed)}
             self._publish(name, topic, json.encode(config | {"cmps": config["cmps"] | emptied}))
         self._publish(name, topic, payload)
 
@@ -104,37 +107,35 @@ class Discovery:
 
     def _on_state(self, message: Message) -> None:
         self._stale.add(self._broker.types.device_of(message.topic))
-        self._timer.set(min(self._timer.due_at, self._broker.services.clock.now))
+        self._update_job.run_soon()
 
-    def _update_some(self) -> None:
-        for _ in range(min(UPDATED_A_TURN, len(self._stale))):
+    def _update_slice(self) -> bool:
+        for _ in range(min(UPDATES_PER_SLICE, len(self._stale))):
             self._update(self._stale.pop())
-        if self._stale:
-            self._timer.set(self._broker.services.clock.now + NEXT_TURN_S)
+        return bool(self._stale)
 
     def _withdraw_outdated(self) -> None:
+        """Clears an earlier run's discovery messages if the prefix or the site has changed since."""
         journal = self._broker.services.journal
-        before, now = (
-            journal.get(_KEY) or b"",
-            f"{self._prefix}#{self._site}".encode() if self._prefix else b"",
-        )
-        if before == now:
+        stored = journal.get(_KEY) or b""
+        current = f"{self._prefix}#{self._site}".encode() if self._prefix else b""
+        if stored == current:
             return
-        journal.put(_KEY, now)
-        if before:
-            prefix = before.decode().partition("#")[0]
+        journal.put(_KEY, current)
+        if stored:
+            prefix = stored.decode().partition("#")[0]
             for message in self._broker.retained.matching(f"{prefix}/device/+/config"):
-                if message.topic.startswith(f"{prefix}/device/{_MARK}"):
+                if message.topic.startswith(f"{prefix}/device/{_ID_PREFIX}"):
                     self._broker.clear_retained(message.topic)
 
 
-def describe(site: str, name: str, state: State) -> dict[str, Any]:
+def discovery_config(site: str, name: str, state: State) -> dict[str, Any]:
     identifier, topics = _identifier(name, site), f"{site}/{name}"
     components: dict[str, dict[str, str]] = {}
     for field, unit in list((state.sensors or {}).items())[:MAX_FIELDS]:
         components[_identifier(field, "telemetry")] = _sensor(f"{topics}/telemetry", field, unit)
     for field, unit in list((state.counters or {}).items())[:MAX_FIELDS]:
-        components[_identifier(field, "count")] = _sensor(f"{topics}/count", field, unit, total=True)
+        components[_identifier(field, "count")] = _sensor(f"{topics}/count", field, unit, is_counter=True)
     for field, unit, value in [("battery", "V", state.battery), ("signal", "dBm", state.signal)]:
         if value is not None:
             components[field] = _sensor(f"{topics}/state", field, unit) | {"entity_category": "diagnostic"}
@@ -146,7 +147,7 @@ def describe(site: str, name: str, state: State) -> dict[str, Any]:
         "value_template": "{{ 'ON' if value_json.get('alarms') else 'OFF' }}",
     }
     for key, component in components.items():
-        component["unique_id"] = f"{identifier}_{key.removeprefix(_MARK)}"
+        component["unique_id"] = f"{identifier}_{key.removeprefix(_ID_PREFIX)}"
     return {
         "dev": {"ids": [identifier], "name": name, "mf": "Wakepost", "sw": state.firmware or "unknown"},
         "o": {"name": "Wakepost", "sw": VERSION},
@@ -156,24 +157,24 @@ def describe(site: str, name: str, state: State) -> dict[str, Any]:
     }
 
 
-def _sensor(topic: str, field: str, unit: str, total: bool = False) -> dict[str, str]:
+def _sensor(topic: str, field: str, unit: str, is_counter: bool = False) -> dict[str, str]:
     sensor = {
         "p": "sensor",
         "name": field.replace("_", " ").capitalize(),
         "state_topic": topic,
-        # As a JSON string, the name stays text. A sensor that failed gives None, which shows as unknown.
+        # Quoting the name as JSON prevents template injection. A missing field gives None, shown as unknown.
         "value_template": "{{ value_json.get(" + json.encode(field).decode() + ") }}",
-        "state_class": "total_increasing" if total else "measurement",
+        "state_class": "total_increasing" if is_counter else "measurement",
     }
     if unit:
         sensor["unit_of_measurement"] = unit
-    for device_class, word, units in _TOTAL_CLASSES if total else _CLASSES:
+    for device_class, word, units in _COUNTER_DEVICE_CLASSES if is_counter else _DEVICE_CLASSES:
         if unit in units and word in field.lower():
             return sensor | {"device_class": device_class}
     return sensor
 
 
 def _identifier(name: str, scope: str) -> str:
-    """Home Assistant takes only a few characters, so a digest keeps apart the names that lose some."""
+    """Replaces the characters that Home Assistant does not allow, and adds a hash to keep names distinct."""
     digest = sha256(f"{scope}/{name}".encode()).hexdigest()[:10]
-    return f"{_MARK}{re.sub(r'[^A-Za-z0-9-]+', '_', name)[:40]}_{digest}"
+    return f"{_ID_PREFIX}{re.sub(r'[^A-Za-z0-9-]+', '_', name)[:40]}_{digest}"

@@ -1,7 +1,7 @@
-"""The fleet: which devices there are, and how each is doing.
+"""Lists the devices, and works out each one's condition: its status, battery, signal and alarms.
 
-A device's condition is never stored. It is worked out when asked for, from its session, its retained messages
-and its trace, so it costs nothing while nobody looks and is still true after a restart.
+A condition is never stored. It is computed on request from the device's session, retained messages and latest
+activity, so it costs nothing until it is asked for and is still correct after a restart.
 """
 
 from typing import Literal, get_args
@@ -35,15 +35,17 @@ _NO_ACTIVITY = Activity()
 
 
 def grace_s(interval_s: float) -> float:
-    """How late a wake may be: a sleep timer drifts, and joining a network takes a while."""
+    """How late a device may wake before it is overdue. Sleep timers drift, and joining a network takes time."""
     return interval_s / 4 + 5
 
 
 class Condition(Struct, gc=False):
+    """How one device is doing at this moment."""
+
     name: str
     status: Status
     seen_at: float | None  # On the gateway's clock.
-    due_at: float | None  # When it should next connect, or should have.
+    due_at: float | None  # When it should next connect. This is in the past if it is late.
     interval_s: float | None
     battery: float | None
     signal: float | None
@@ -52,7 +54,7 @@ class Condition(Struct, gc=False):
 
     @property
     def urgency(self) -> int:
-        """0 if all is well."""
+        """The rank for sorting by trouble: 4 for an alarm, down to 0 for no problem."""
         if self.alarms:
             return 4
         return 3 if self.status == "offline" else 2 if self.status == "overdue" else 1 if self.errors else 0
@@ -71,7 +73,7 @@ class Fleet:
         self._discovery = Discovery(broker, home_assistant)
 
     def names(self) -> set[str]:
-        """Those with a credential, and those that have reported without one."""
+        """The names of all devices: those that have a credential, and those that have reported without one."""
         names = {*self._broker.authenticator.accounts.devices, *self.activity.by_device}
         if (site := self._broker.retained.tree.node(self.site)) is not None:
             names.update(name for name in site.children.keys() - names if self.knows(name))
@@ -84,6 +86,7 @@ class Fleet:
         return is_level and bool(self.retained(name, "status") or self.retained(name, "state"))
 
     def retained(self, name: str, kind: str) -> bytes:
+        """The payload of a device's retained message of one type, or empty bytes if there is none."""
         message = self._broker.retained.get(f"{self.site}/{name}/{kind}")
         return b"" if message is None else message.payload
 
@@ -98,40 +101,40 @@ class Fleet:
         state, activity = self.state(name), self.activity_of(name)
         battery, signal, alarms = state.battery, state.signal, state.alarms
         if activity.diagnostics and activity.diagnostics_at >= activity.state_at:
-            fresher = read_numbers(activity.diagnostics)
-            battery, signal = fresher.get("battery", battery), fresher.get("signal", signal)
+            diagnostics = read_numbers(activity.diagnostics)
+            battery, signal = diagnostics.get("battery", battery), diagnostics.get("signal", signal)
         if activity.alarms:
             levels = (alarms or {}) | activity.alarms
             alarms = {field: level for field, level in levels.items() if level != "ok"}
-        status, seen_at, due_at = self._whereabouts(name, state, activity)
+        status, seen_at, due_at = self._status(name, state, activity)
         return Condition(
             name, status, seen_at, due_at, state.interval_s, battery, signal, alarms, state.errors
         )
 
     def latest(self, name: str) -> Reading:
-        """The last telemetry, with the last totals."""
+        """The values of the latest `telemetry` and `count` messages together."""
         activity = self.activity_of(name)
         at, values = reading_from(activity.telemetry, activity.telemetry_at, self._clock)
         return Reading(at, values | reading_from(activity.count, at, self._clock).values)
 
     def history(self, name: str) -> list[Reading]:
-        """Oldest first."""
+        """A device's recent readings, oldest first."""
         history = self.activity_of(name).history
         entries = zip(history.payloads, history.times, strict=True)
-        readings = [reading_from(payload, came_at, self._clock) for payload, came_at in entries]
+        readings = [reading_from(payload, arrived_at, self._clock) for payload, arrived_at in entries]
         return sorted(readings, key=lambda reading: reading.at)
 
     def forget(self, name: str) -> None:
-        """Clears all that the gateway and the cloud keep for a device, but for its credential."""
-        self._discovery.withdraw(name)  # First, or Home Assistant would try to read the emptied topics.
+        """Deletes all that the gateway and the cloud store for a device, except its credential."""
+        self._discovery.withdraw(name)  # First, or Home Assistant would try to parse the cleared topics.
         self._broker.forget_device(name)
         self.activity.forget(name)
         self.commands.forget(name)
 
-    def _whereabouts(
+    def _status(
         self, name: str, state: State, activity: Activity
     ) -> tuple[Status, float | None, float | None]:
-        """The status, when the device was last seen, and when it is due."""
+        """Returns the device's status, when it was last seen, and when it should next connect."""
         now, session = self._clock.now, self._broker.sessions.by_client.get(name)
         if session is not None and session.connected:
             return "awake", now, None
@@ -145,14 +148,14 @@ class Fleet:
             return "new", None, None
 
         interval_s = state.interval_s or MAX_INTERVAL_S
-        late_s = interval_s + grace_s(interval_s)
+        overdue_after_s = interval_s + grace_s(interval_s)
         since = self._started_at if seen_at is None else seen_at
-        if since + late_s > self._stopped_at and since + interval_s < self._started_at:
-            since = self._started_at  # It was due while the gateway was off, and is not to blame.
+        if since + overdue_after_s > self._stopped_at and since + interval_s < self._started_at:
+            since = self._started_at  # It was due while the gateway was off, so it gets a new interval.
         has_will = session is not None and session.will_at != NEVER
-        if not has_will and now > since + 3 * interval_s + 10:  # As long as the firmware's will waits.
+        if not has_will and now > since + 3 * interval_s + 10:  # The firmware's will delay.
             return "offline", seen_at, None
         if state.mode == "connected":
             return "overdue", seen_at, seen_at
         due_at = since + interval_s if state.interval_s else None
-        return "overdue" if now > since + late_s else "asleep", seen_at, due_at
+        return "overdue" if now > since + overdue_after_s else "asleep", seen_at, due_at

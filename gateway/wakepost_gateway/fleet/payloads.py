@@ -1,4 +1,4 @@
-"""Reads the devices' JSON (`docs/messages.md`). A payload may hold any bytes at all, so nothing here raises."""
+"""Parses the JSON that devices publish (`docs/messages.md`). A payload can hold any bytes, so nothing here raises."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
@@ -41,12 +41,13 @@ class Reading(NamedTuple):
     values: dict[str, float]
 
 
-def reader(kind: type[T], longest: int = MAX_PAYLOAD_BYTES) -> Callable[[bytes], T | None]:
+def reader(kind: type[T], max_bytes: int = MAX_PAYLOAD_BYTES) -> Callable[[bytes], T | None]:
+    """Returns a parser for `kind`, which gives None for a payload that is empty, too large or invalid."""
     decode = json.Decoder(kind).decode
 
     def read(payload: bytes) -> T | None:
         try:
-            return decode(payload) if 0 < len(payload) <= longest else None
+            return decode(payload) if 0 < len(payload) <= max_bytes else None
         except (DecodeError, ValueError, RecursionError):
             return None
 
@@ -60,7 +61,7 @@ _read_object = reader(dict[str, Any])
 
 
 def read_object(payload: bytes) -> dict[str, Any]:
-    """Empty for anything but a JSON object of modest depth."""
+    """Parses a JSON object. Returns an empty dict for anything else, or for one with over 100 objects and arrays."""
     shallow = payload.count(b"{") + payload.count(b"[") <= 100
     return (shallow and _read_object(payload)) or {}
 
@@ -73,11 +74,14 @@ def read_numbers(payload: bytes) -> dict[str, float]:
     }
 
 
-def reading_from(payload: bytes, came_at: float, clock: Clock) -> Reading:
-    """A reading from a backlog was taken long before it came, so its own time counts where it can be placed."""
+def reading_from(payload: bytes, arrived_at: float, clock: Clock) -> Reading:
+    """Parses a reading, and dates it on the gateway's clock.
+
+    A reading from a backlog was taken long before it arrived, so its own `time` is used if the gateway knows the date.
+    """
     values = read_numbers(payload)
     values.pop("seq", None)
-    taken, unix = values.pop("time", None), clock.unix()
-    if taken is None or unix is None:
-        return Reading(came_at, values)
-    return Reading(min(came_at, clock.now - (unix - taken)), values)
+    taken_unix, now_unix = values.pop("time", None), clock.unix()
+    if taken_unix is None or now_unix is None:
+        return Reading(arrived_at, values)
+    return Reading(min(arrived_at, clock.now - (now_unix - taken_unix)), values)

@@ -1,4 +1,4 @@
-"""What the fleet keeps on disk, in the manner of `store.records`."""
+"""The records that the fleet stores in the database. They follow the conventions of `store.records`."""
 
 from typing import Literal
 
@@ -6,7 +6,7 @@ from wakepost_gateway.store.records import Codec, Record
 
 
 class ActivityRecord(Record):
-    """`fleet/trace/DEVICE`"""
+    """A device's saved `Activity`, under the key `fleet/trace/DEVICE`."""
 
     heard_at: float
     telemetry: bytes
@@ -19,7 +19,7 @@ class ActivityRecord(Record):
 
 
 class CommandEntry(Record):
-    """`fleet/commands/DEVICE` holds a list of these, in the order that they were settled."""
+    """One command and its outcome. The key `fleet/commands/DEVICE` holds a list, in the order that they finished."""
 
     id: bytes  # The correlation data.
     payload: bytes

@@ -1,4 +1,4 @@
-"""Runs the core's turns on the event loop, and its commits on a thread, so that the next batch gathers meanwhile."""
+"""Runs the core's turns on the event loop, and its commits on a thread, so the next batch fills during a commit."""
 
 import asyncio
 import sqlite3
@@ -14,40 +14,46 @@ from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.folder import is_damage
 from wakepost_gateway.store.journal import Batch
 
-# A commit costs much the same whatever it holds. So, straight after one, the next waits a little for company:
-# while input keeps coming, for up to `GATHER_S`. On a slow disk with clients queued, it also rests for a share
-# of the last commit's time, so that those who were just answered can come back, and gathers for twice that.
+# A commit takes about as long whatever its size, so two short delays after each one make the next batch larger:
+# - Gathering: the next commit waits while input keeps arriving, for at most `GATHER_S`, or on a slow disk for twice
+#   `PAUSE_FRACTION` of the last commit's duration.
+# - Pausing: on a slow disk, if clients already wait for the next commit, it waits for `PAUSE_FRACTION` of that duration
+#   even without input. The clients that were just acknowledged then have time to send their next messages.
 GATHER_S = 0.003
-REST_SHARE = 0.15
+PAUSE_FRACTION = 0.15
 
 
 class Driver:
+    """Hosts a `Core` on asyncio. A turn is one round of input, timers and output; `core.py` describes it."""
+
     def __init__(self, core: Core, database: Database) -> None:
         self.core = core
         self._database = database
         self._loop = asyncio.get_running_loop()
         self._in_turn = False
-        self._busy = False
-        self._gather_until = self._rest_until = 0.0
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = NEVER
+        self._had_input = False
+        self._gather_until = self._pause_until = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = NEVER
         self._batches: SimpleQueue[Batch | None] = SimpleQueue()
-        self._committer = threading.Thread(target=self._commit_batches, name="commit", daemon=True)
-        self._committer.start()
+        self._commit_thread = threading.Thread(target=self._commit_batches, name="commit", daemon=True)
+        self._commit_thread.start()
         self.after_commit: list[Callable[[], object]] = []  # Each is called once, when the next commit ends.
-        self.commit_listeners: list[
-            Callable[[float], None]
-        ] = []  # Told the seconds that each synced commit took.
+        # Each is called with the duration, in seconds, of every synced commit.
+        self.commit_listeners: list[Callable[[float], None]] = []
         self.crashed: asyncio.Future[BaseException] = self._loop.create_future()
 
     def turn(self) -> None:
-        """Call before touching the core, with no `await` between. The turn ends with this pass of the loop."""
-        self._busy = True
+        """Begins a turn unless one is open. It ends by itself after this iteration of the event loop.
+
+        Call this before using the core, and again after every `await`.
+        """
+        self._had_input = True
         if not self._in_turn:
             self._begin_turn()
 
     async def durable(self) -> None:
-        """Returns when all that has been done to the core is on disk."""
+        """Waits until every change so far is on disk. Raises `UserError` if the commit fails."""
         self.turn()
         journal = self.core.services.journal
         batch = journal.require()
@@ -59,16 +65,16 @@ class Driver:
                 raise UserError(f"The gateway cannot write to its disk: {journal.failure}.")
 
     def crash(self, error: BaseException) -> None:
-        """The core's state can no longer be trusted, so none of it may reach the disk or a client."""
+        """Stops all further output and commits, because after `error` the core's state cannot be trusted."""
         if not self.crashed.done():
             self.crashed.set_result(error)
 
     def stop(self) -> None:
         self.crashed.cancel()
-        if self._alarm is not None:
-            self._alarm.cancel()
+        if self._timer is not None:
+            self._timer.cancel()
         self._batches.put(None)
-        self._committer.join()
+        self._commit_thread.join()
 
     def _begin_turn(self) -> None:
         self._in_turn = True
@@ -77,29 +83,29 @@ class Driver:
 
     def _end_turn(self) -> None:
         now, services = time.monotonic(), self.core.services
-        resting, gathering = now < self._rest_until, self._busy and now < self._gather_until
-        self._in_turn = self._busy = False
+        pausing, gathering = now < self._pause_until, self._had_input and now < self._gather_until
+        self._in_turn = self._had_input = False
         if self.crashed.done():
             return
         try:
-            batch = self.core.end_turn(may_commit=not (resting or gathering))
+            batch = self.core.end_turn(may_commit=not (pausing or gathering))
         except Exception as error:
             self.crash(error)
             return
         if batch is not None:
             self._batches.put(batch)
             self._gather_until = 0.0
-        if services.flush_queue.active or (gathering and not resting and services.journal.required):
+        if services.flush_queue.active or (gathering and not pausing and services.journal.required):
             self._begin_turn()
-        elif (deadline := min(self.core.deadline, self._rest_until if resting else NEVER)) < self._alarm_at:
-            if self._alarm is not None:
-                self._alarm.cancel()
-            # uvloop counts in whole milliseconds, and would ring just before the deadline.
-            self._alarm = self._loop.call_later(deadline - now + 0.001, self._ring)
-            self._alarm_at = deadline
+        elif (deadline := min(self.core.deadline, self._pause_until if pausing else NEVER)) < self._timer_at:
+            if self._timer is not None:
+                self._timer.cancel()
+            # uvloop counts in whole milliseconds, so without the extra one it would fire just too early.
+            self._timer = self._loop.call_later(deadline - now + 0.001, self._on_timer)
+            self._timer_at = deadline
 
-    def _ring(self) -> None:
-        self._alarm, self._alarm_at = None, NEVER
+    def _on_timer(self) -> None:
+        self._timer, self._timer_at = None, NEVER
         self.turn()
 
     def _commit_batches(self) -> None:
@@ -115,9 +121,9 @@ class Driver:
         self.turn()
         if failure is None:
             self.core.committed(batch)
-            self._gather_until = time.monotonic() + max(GATHER_S, 2 * REST_SHARE * seconds)
-            if self.core.services.journal.required and REST_SHARE * seconds > GATHER_S:
-                self._rest_until = time.monotonic() + REST_SHARE * seconds
+            self._gather_until = time.monotonic() + max(GATHER_S, 2 * PAUSE_FRACTION * seconds)
+            if self.core.services.journal.required and PAUSE_FRACTION * seconds > GATHER_S:
+                self._pause_until = time.monotonic() + PAUSE_FRACTION * seconds
             for listener in self.commit_listeners if batch.sync else ():
                 listener(seconds)
         else:

@@ -1,13 +1,13 @@
-"""MQTT bytes as WebSocket frames (section 6), for either end of a connection."""
+"""Wraps MQTT bytes in WebSocket frames and unwraps them (MQTT 5, section 6), for both servers and clients."""
 
 from websockets.frames import CloseCode, Frame, Opcode
 from websockets.protocol import Event, Protocol, State
 
-FRAME_BYTES = 64_000  # Some peers refuse a larger frame, or read it slowly.
+MAX_FRAME_BYTES = 64_000  # Some peers refuse a larger frame, or read it slowly.
 
 
 def frame_payload(event: Event) -> bytes | None:
-    """What a frame carries, if it is one of those that carry MQTT."""
+    """The MQTT bytes of a binary or continuation frame, or None for any other event."""
     if isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.CONT):
         return bytes(event.data)
     return None
@@ -15,8 +15,8 @@ def frame_payload(event: Event) -> bytes | None:
 
 def to_frames(socket: Protocol, data: bytes) -> bytes:
     if socket.state is State.OPEN:
-        for start in range(0, len(data), FRAME_BYTES):
-            socket.send_binary(data[start : start + FRAME_BYTES])
+        for start in range(0, len(data), MAX_FRAME_BYTES):
+            socket.send_binary(data[start : start + MAX_FRAME_BYTES])
     return b"".join(socket.data_to_send())
 
 

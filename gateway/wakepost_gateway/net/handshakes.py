@@ -1,4 +1,4 @@
-"""A TLS server that says why a handshake failed, which asyncio's own keeps to itself."""
+"""A TLS server that reports why a handshake failed. asyncio's own server does not expose the error."""
 
 import asyncio
 import socket
@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from wakepost_gateway.net.driver import Driver
 
-MAX_HANDSHAKES = 2000  # At once. Further clients wait in the listen queue.
+MAX_HANDSHAKES = 2000  # In progress at once. Further clients wait in the listen queue.
 
-_HINTS = {
+_CAUSES = {
     "HTTP_REQUEST": "it spoke plain HTTP to a TLS port",
     "WRONG_VERSION_NUMBER": "it spoke without TLS to a TLS port",
     "TLSV1_ALERT_UNKNOWN_CA": "it does not trust this gateway's authority; give it the right ca.pem",
@@ -19,12 +19,12 @@ _HINTS = {
 
 
 async def accept(listening: socket.socket) -> tuple[socket.socket, str]:
-    """Returns a client, and its address."""
+    """Waits for a connection, and returns its socket and the client's address."""
     while True:
         try:
             client, address = await asyncio.get_running_loop().sock_accept(listening)
             return client, address[0] if address else ""
-        except OSError:  # The client has gone, or there is no file descriptor to spare.
+        except OSError:  # The client has already disconnected, or the process is out of file descriptors.
             await asyncio.sleep(0.1)
 
 
@@ -34,43 +34,43 @@ class TlsServer:
         driver: Driver,
         listening: socket.socket,
         tls: ssl.SSLContext,
-        stream: Callable[[], asyncio.Protocol],
+        new_stream: Callable[[], asyncio.Protocol],
     ) -> None:
         self.sockets = [listening]
         self._driver = driver
         self._tls = tls
-        self._stream = stream
+        self._new_stream = new_stream
         self._limits = driver.core.config.limits
         self._handshakes: set[asyncio.Task[None]] = set()
-        self._accepting = asyncio.create_task(self._accept(listening))
-        self._accepting.add_done_callback(lambda _: listening.close())
+        self._accept_task = asyncio.create_task(self._accept(listening))
+        self._accept_task.add_done_callback(lambda _: listening.close())
 
     def close(self) -> None:
-        for task in [self._accepting, *self._handshakes]:
+        for task in [self._accept_task, *self._handshakes]:
             task.cancel()
 
     async def _accept(self, listening: socket.socket) -> None:
         listening.setblocking(False)
-        room = asyncio.Semaphore(MAX_HANDSHAKES)
+        slots = asyncio.Semaphore(MAX_HANDSHAKES)
         while True:
-            await room.acquire()
-            handshake = asyncio.create_task(self._shake_hands(*await accept(listening)))
+            await slots.acquire()
+            handshake = asyncio.create_task(self._handshake(*await accept(listening)))
             self._handshakes.add(handshake)
             handshake.add_done_callback(self._handshakes.discard)
-            handshake.add_done_callback(lambda _: room.release())
+            handshake.add_done_callback(lambda _: slots.release())
 
-    async def _shake_hands(self, client: socket.socket, address: str) -> None:
+    async def _handshake(self, client: socket.socket, address: str) -> None:
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
-                self._stream, client, ssl=self._tls, ssl_handshake_timeout=self._limits.connect_timeout
+                self._new_stream, client, ssl=self._tls, ssl_handshake_timeout=self._limits.connect_timeout
             )
         except OSError as error:
             if isinstance(error, ssl.SSLError) and error.reason:
-                cause = _HINTS.get(error.reason) or error.reason.lower().replace("_", " ")
+                cause = _CAUSES.get(error.reason) or error.reason.lower().replace("_", " ")
             elif isinstance(error, ConnectionAbortedError):
                 cause = "it took too long"
             else:
-                cause = "the client hung up, as some do when they do not trust the certificate"
+                cause = "the client closed the connection, as some do when they do not trust the certificate"
             self._driver.turn()
             self._driver.core.services.events.emit(
                 "refusal", f"a TLS handshake failed: {cause} (from {address})"

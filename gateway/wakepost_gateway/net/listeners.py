@@ -1,4 +1,4 @@
-"""The listening sockets, and their certificates."""
+"""Opens the listening sockets, and loads their TLS certificates."""
 
 import asyncio
 import errno
@@ -16,11 +16,15 @@ from wakepost_gateway.net.driver import Driver
 from wakepost_gateway.net.handshakes import TlsServer
 from wakepost_gateway.net.stream import Stream
 
-BACKLOG = 8192  # A whole fleet may come back at once.
+BACKLOG = 8192  # A whole fleet may reconnect at once.
 
 
 class Certificates:
-    """A server's TLS context. `reload` changes it for new connections, and leaves it be if a file is bad."""
+    """A server's TLS context, whose files can be reloaded while it is listening.
+
+    A listener cannot change its context, so the SNI callback switches each new connection to the latest one.
+    If a file is bad, `reload` raises `UserError` and the previous context stays in use.
+    """
 
     def __init__(self, cert: Path, key: Path, client_ca: Path | None = None) -> None:
         self._files = cert, key, client_ca
@@ -50,6 +54,7 @@ class Certificates:
 
 @contextmanager
 def explain_load_errors(what: str) -> Iterator[None]:
+    """Turns a failure to load a certificate or a key into a `UserError` that names `what` and the cause."""
     try:
         yield
     except ssl.SSLError as error:
@@ -79,7 +84,7 @@ def bind(address: Address) -> socket.socket:
         else:
             cause = str(error.strerror or error).partition(" (while")[0]
         raise UserError(f"Cannot listen on {address}: {cause}.") from None
-    # A client that has no keep-alive, and vanishes, is then noticed in the end.
+    # TCP keep-alive eventually detects a lost client that has turned MQTT's keep-alive off.
     listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listening

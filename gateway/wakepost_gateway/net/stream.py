@@ -1,4 +1,4 @@
-"""One accepted socket, joined to its connection in the broker."""
+"""Connects an accepted TCP or TLS socket to a broker `Connection`."""
 
 import asyncio
 from typing import cast
@@ -10,7 +10,7 @@ LINGER_S = 2
 
 
 class Stream(asyncio.Protocol):
-    """It is also the connection's transport."""
+    """The asyncio protocol that feeds a `Connection`, and also the transport that the connection writes to."""
 
     def __init__(self, driver: Driver, anonymous: bool) -> None:
         self._driver = driver
@@ -22,19 +22,22 @@ class Stream(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         address = (transport.get_extra_info("peername") or ("?",))[0]
         subject = (transport.get_extra_info("peercert") or {}).get("subject", ())
-        name = next((value for part in subject for key, value in part if key == "commonName"), "")
+        common_name = next((value for part in subject for key, value in part if key == "commonName"), "")
         self._driver.turn()
-        self._connection = self._driver.core.broker.new_connection(self, address, self._anonymous, name)
+        self._connection = self._driver.core.broker.new_connection(
+            self, address, self._anonymous, common_name
+        )
 
     def data_received(self, data: bytes) -> None:
         if self._driver.crashed.done():
             return
         self._driver.turn()
-        unsaved = self._log.unsaved_bytes
+        unsaved_before = self._log.unsaved_bytes
         self._connection.receive(data)
-        if self._log.unsaved_bytes > max(unsaved, MAX_UNSAVED_BYTES):  # This client outruns the disk.
+        if self._log.unsaved_bytes > max(unsaved_before, MAX_UNSAVED_BYTES):
+            # This client publishes faster than the disk can commit, so stop reading until the next commit ends.
             self._transport.pause_reading()
-            self._driver.after_commit.append(self._read_on)
+            self._driver.after_commit.append(self._resume_reading)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._driver.turn()
@@ -60,7 +63,7 @@ class Stream(asyncio.Protocol):
             return
         self._closing = True
         if self._connection.closed_by_broker and transport.can_write_eof():
-            # It may still be writing. Closing now would reset the socket, before it had read why.
+            # The client may still be sending. A full close would reset the socket before it had read the reason code.
             transport.write_eof()
             asyncio.get_running_loop().call_later(LINGER_S, transport.abort)
         else:
@@ -68,6 +71,6 @@ class Stream(asyncio.Protocol):
                 asyncio.get_running_loop().call_later(LINGER_S, transport.abort)
             transport.close()
 
-    def _read_on(self) -> None:
+    def _resume_reading(self) -> None:
         if not self._transport.is_closing():
             self._transport.resume_reading()

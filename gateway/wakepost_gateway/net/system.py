@@ -1,4 +1,7 @@
-"""The real host: its clocks, and whether its wall clock can be believed."""
+"""The core's `Host` on a real machine: clocks, random numbers and password checks.
+
+A Pi may boot with any date, so the wall clock is reported only once it is known to be right.
+"""
 
 import asyncio
 import ctypes
@@ -10,29 +13,32 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-RECHECK_S = 1.0
+SYNC_CHECK_INTERVAL_S = 1.0
 TIME_ERROR = 5  # What adjtimex(2) returns while nothing has synchronised the clock.
-EARLIEST_UNIX = 1_798_761_600  # 2027. A clock that says less has been reset.
+MIN_PLAUSIBLE_UNIX_TIME = 1_798_761_600  # The start of 2027. A clock that is earlier has been reset.
 RTC_TOLERANCE_S = 300
 
 
 class System:
     def __init__(self, clock: str) -> None:
-        """`clock` is the setting of that name."""
+        """`clock` is the `clock` setting in wakepost.toml, which says when to trust the wall clock."""
         self.random: random.Random = random.SystemRandom()
         self.boot_id = _read("/proc/sys/kernel/random/boot_id") or self.random.randbytes(16).hex()
-        self.turn: Callable[[], None] = lambda: None  # The driver's, once there is one.
-        self._trusted = clock == "trusted" or (clock == "auto" and _hardware_clock_agrees())
-        self._check_at = 0.0 if clock == "auto" else math.inf
+        self.turn: Callable[[], None] = lambda: None  # Replaced by `Driver.turn` once the driver exists.
+        self._clock_trusted = clock == "trusted" or (clock == "auto" and _hardware_clock_agrees())
+        self._next_sync_check_at = 0.0 if clock == "auto" else math.inf
         self._hasher = ThreadPoolExecutor(1, "password")
 
     def monotonic(self) -> float:
         return time.monotonic()
 
     def unix_time(self) -> float | None:
-        if not self._trusted and time.monotonic() >= self._check_at:
-            self._trusted, self._check_at = _is_synchronised(), time.monotonic() + RECHECK_S
-        return time.time() if self._trusted else None
+        if not self._clock_trusted and time.monotonic() >= self._next_sync_check_at:
+            self._clock_trusted, self._next_sync_check_at = (
+                _is_synchronised(),
+                time.monotonic() + SYNC_CHECK_INTERVAL_S,
+            )
+        return time.time() if self._clock_trusted else None
 
     def check_password(self, hashed: str, password: bytes, done: Callable[[bool], None]) -> None:
         def report(check: asyncio.Future[bool]) -> None:
@@ -57,14 +63,14 @@ def verify_password(hashed: str, password: bytes) -> bool:
 
 def _is_synchronised() -> bool:
     if sys.platform != "linux":
-        return True  # A laptop, with a battery.
-    state: int = ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512))  # All zeros: change nothing.
+        return True  # Assume a laptop or a desktop, whose clock has a battery.
+    state: int = ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512))  # Zeros mean read only.
     return 0 <= state < TIME_ERROR
 
 
 def _hardware_clock_agrees() -> bool:
     rtc = int(_read("/sys/class/rtc/rtc0/since_epoch") or 0)
-    return rtc > EARLIEST_UNIX and abs(rtc - time.time()) < RTC_TOLERANCE_S
+    return rtc > MIN_PLAUSIBLE_UNIX_TIME and abs(rtc - time.time()) < RTC_TOLERANCE_S
 
 
 def _read(path: str) -> str:

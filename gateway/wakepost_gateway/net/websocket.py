@@ -1,4 +1,4 @@
-"""MQTT over WebSocket (section 6)."""
+"""Accepts MQTT over WebSocket (MQTT 5, section 6)."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -18,58 +18,65 @@ from wakepost_gateway.net.driver import Driver
 from wakepost_gateway.net.frames import close_frame, frame_payload, to_frames
 from wakepost_gateway.net.stream import Stream
 
-SPARE_BYTES = 1_000_000  # A frame may hold several packets.
+SPARE_BYTES = (
+    1_000_000  # How far a frame may exceed the maximum packet size, since it can hold several packets.
+)
 
 
 class WebSocketStream(Stream):
     def __init__(self, driver: Driver, listener: Listener) -> None:
         super().__init__(driver, listener.anonymous)
         self._listener = listener
-        largest = driver.core.config.limits.maximum_packet_size + SPARE_BYTES
-        self._most_unread = driver.core.config.limits.memory_queue_size + 2 * largest
-        self._undecoded = 0
-        self._socket = ServerProtocol(select_subprotocol=_select_mqtt, max_size=(None, largest))
+        max_frame_bytes = driver.core.config.limits.maximum_packet_size + SPARE_BYTES
+        self._max_unread_bytes = driver.core.config.limits.memory_queue_size + 2 * max_frame_bytes
+        self._undecoded_bytes = 0
+        self._websocket = ServerProtocol(select_subprotocol=_select_mqtt, max_size=(None, max_frame_bytes))
 
     def data_received(self, data: bytes) -> None:
         if self._closing:
             return
         self._driver.turn()
-        self._undecoded += len(data)
-        self._socket.receive_data(data)
-        for event in self._socket.events_received():
+        self._undecoded_bytes += len(data)
+        self._websocket.receive_data(data)
+        for event in self._websocket.events_received():
             if isinstance(event, Request):
-                self._shake_hands(event)
-            elif (carried := frame_payload(event)) is not None:
-                self._undecoded = 0
-                super().data_received(carried)
+                self._handshake(event)
+            elif (payload := frame_payload(event)) is not None:
+                self._undecoded_bytes = 0
+                super().data_received(payload)
             elif isinstance(event, Frame) and event.opcode is Opcode.TEXT:  # [MQTT-6.0.0-1]
                 self._connection.close(reasons.PROTOCOL_ERROR, "MQTT goes in binary frames, not text")
-            elif self._transport.get_write_buffer_size() > self._most_unread:  # It pings, but never reads.
-                self._transport.abort()
-        self._connection.note_buffered(self._undecoded + self._transport.get_write_buffer_size())
+            elif self._transport.get_write_buffer_size() > self._max_unread_bytes:
+                self._transport.abort()  # The client sends pings but does not read the pongs.
+        self._connection.note_buffered(self._undecoded_bytes + self._transport.get_write_buffer_size())
         self._flush()
 
     def write(self, data: bytes) -> None:
-        super().write(to_frames(self._socket, data))
+        super().write(to_frames(self._websocket, data))
 
     def close(self) -> None:
-        if self._socket.state is not State.OPEN and self._undecoded > SMALL_BUFFER_BYTES:
-            self._transport.abort()  # Its headers are not worth keeping while it lingers.
-        super().write(close_frame(self._socket))
+        if self._websocket.state is not State.OPEN and self._undecoded_bytes > SMALL_BUFFER_BYTES:
+            self._transport.abort()  # Free an oversized HTTP request now, rather than after `LINGER_S`.
+        super().write(close_frame(self._websocket))
         super().close()
 
-    def _shake_hands(self, request: Request) -> None:
+    def _handshake(self, request: Request) -> None:
         hosts = request.headers.get_all("Host")
-        foreign = [each for each in request.headers.get_all("Origin") if not self._trusts(each, hosts)]
-        if foreign:
-            detail = f"a web page from {foreign[0]!r} may not connect unless it is in the listener's origins"
-            self._socket.send_response(self._socket.reject(HTTPStatus.FORBIDDEN, detail + "\n"))
+        refused_origins = [
+            each for each in request.headers.get_all("Origin") if not self._allows_origin(each, hosts)
+        ]
+        if refused_origins:
+            detail = f"a web page from {refused_origins[0]!r} may not connect unless it is in the listener's origins"
+            self._websocket.send_response(self._websocket.reject(HTTPStatus.FORBIDDEN, detail + "\n"))
             self._connection.close(reasons.NOT_AUTHORIZED, detail)
         else:
-            self._socket.send_response(self._socket.accept(request))
+            self._websocket.send_response(self._websocket.accept(request))
 
-    def _trusts(self, origin: str, hosts: list[str]) -> bool:
-        """Some libraries give the broker's own address as their origin. So could a page that rebinds its name."""
+    def _allows_origin(self, origin: str, hosts: list[str]) -> bool:
+        """Allows the configured origins, and the broker's own address, which some MQTT libraries send.
+
+        A page that uses DNS rebinding would also match `Host`, so a loopback listener requires a loopback name.
+        """
         if origin in self._listener.origins:
             return True
         try:
@@ -81,10 +88,10 @@ class WebSocketStream(Stream):
         )
 
     def _flush(self) -> None:
-        chunks = self._socket.data_to_send()
+        chunks = self._websocket.data_to_send()
         if data := b"".join(chunks):
             super().write(data)
-        if b"" in chunks:
+        if b"" in chunks:  # The library's signal to close the connection.
             super().close()
 
 

@@ -1,4 +1,7 @@
-"""Listens for HTTP. The web framework loads at the first connection, so an unwatched gateway never pays for it."""
+"""Listens for HTTP connections.
+
+aiohttp and the endpoints are imported at the first connection, which saves memory on a gateway that gets none.
+"""
 
 import asyncio
 import socket
@@ -11,7 +14,7 @@ from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.net import handshakes
 
-HANDSHAKE_S = 10
+TLS_HANDSHAKE_TIMEOUT_S = 10
 
 
 @asynccontextmanager
@@ -21,7 +24,7 @@ async def serving(
     settings: WebSettings | None = None,
     tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[None]:
-    """With no settings the listener is the Unix socket, and whoever reaches it needs no login."""
+    """Serves HTTP on `listener` until the block ends. `settings` is None for the Unix socket, which needs no login."""
     listener.setblocking(False)
     task = asyncio.create_task(_serve(gateway, listener, settings, tls))
     try:
@@ -35,16 +38,20 @@ async def serving(
 async def _serve(
     gateway: Gateway, listener: socket.socket, settings: WebSettings | None, tls: ssl.SSLContext | None
 ) -> None:
-    loop, handshake_s = asyncio.get_running_loop(), HANDSHAKE_S if tls else None
-    first, _ = await handshakes.accept(listener)
-    await asyncio.to_thread(import_module, "wakepost_gateway.web.site")  # Too slow to do on the loop.
-    from wakepost_gateway.web.site import running
+    loop, timeout_s = asyncio.get_running_loop(), TLS_HANDSHAKE_TIMEOUT_S if tls else None
+    first_client, _ = await handshakes.accept(listener)
+    await asyncio.to_thread(import_module, "wakepost_gateway.web.site")  # It would stall the event loop.
+    from wakepost_gateway.web.site import protocol_factory
 
-    async with running(gateway, settings) as accept:
-        server = await loop.create_server(accept, sock=listener, ssl=tls, ssl_handshake_timeout=handshake_s)
+    async with protocol_factory(gateway, settings) as new_protocol:
+        server = await loop.create_server(
+            new_protocol, sock=listener, ssl=tls, ssl_handshake_timeout=timeout_s
+        )
         try:
             with suppress(OSError):  # A failed TLS handshake.
-                await loop.connect_accepted_socket(accept, first, ssl=tls, ssl_handshake_timeout=handshake_s)
-            await loop.create_future()
+                await loop.connect_accepted_socket(
+                    new_protocol, first_client, ssl=tls, ssl_handshake_timeout=timeout_s
+                )
+            await loop.create_future()  # Waits until the task is cancelled.
         finally:
             server.close()

@@ -1,7 +1,7 @@
-"""The web application: every route, and the checks and headers that they all share."""
+"""The aiohttp application: serves the routes and the dashboard's files, with their shared checks and headers."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from http import HTTPStatus
@@ -18,22 +18,21 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.web.api import devices, events, metrics, overview, topics, uplink
 from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
-from wakepost_gateway.web.api.request import ApiError, ApiRequest, Arguments
+from wakepost_gateway.web.api.request import ApiRequest
+from wakepost_gateway.web.errors import ApiError
 from wakepost_gateway.web.guard import Guard
+from wakepost_gateway.web.routes import Endpoint, owner_routes, public_routes, user_routes
 
-MAX_BODY_BYTES = 64_000  # But for a publish, which may be as large as a packet.
-MAX_LINE_LENGTH = 200_000  # The longest topic, with each byte escaped.
+MAX_BODY_BYTES = 64_000  # The publish endpoint raises this to fit the largest MQTT packet.
+MAX_REQUEST_LINE_BYTES = 200_000  # Fits the longest topic, with every byte percent-encoded.
 MAX_CONNECTIONS = 200
-IDLE_S = 75
-
-Endpoint = Callable[[ApiRequest], Awaitable[object]]
+KEEP_ALIVE_S = 75
 
 STATIC = Path(__file__).with_name("static")
 CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 HEADERS = {
-    # No script but our own runs, and none can turn a string into markup.
+    # Only the dashboard's own scripts may run, and they may not assign strings as HTML.
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -44,135 +43,89 @@ HEADERS = {
 }
 
 
-class Credentials(Arguments):
-    name: str
-    password: str
-
-
-async def log_in(call: ApiRequest) -> object:
-    credentials = await call.arguments(Credentials)
-    return {"token": await call.site.guard.log_in(call.request, credentials.name, credentials.password)}
-
-
-async def log_out(call: ApiRequest) -> object:
-    call.site.guard.log_out(call.request)
-    return {}
-
-
-async def reload(call: ApiRequest) -> object:
-    call.gateway.reload()
-    return {}
-
-
-FOR_ANYONE: dict[str, Endpoint] = {
-    "GET /healthz": overview.health,
-    "POST /api/login": log_in,
-    "POST /api/logout": log_out,
-}
-FOR_USERS: dict[str, Endpoint] = {
-    "GET /metrics": metrics.scrape,
-    "GET /api/status": overview.status,
-    "GET /api/events": events.list_events,
-    "GET /api/devices": devices.list_devices,
-    "GET /api/device": devices.show_device,
-    "GET /api/commands": devices.list_commands,
-    "POST /api/commands": devices.send_command,
-    "POST /api/config": devices.configure,
-    "GET /api/uplink": uplink.show,
-    "GET /api/refused": uplink.list_refused,
-    "POST /api/refused/retry": uplink.retry,
-    "POST /api/refused/discard": uplink.discard,
-    "GET /api/topics": topics.branch,
-    "GET /api/retained": topics.list_retained,
-    "DELETE /api/retained": topics.clear_retained,
-    "POST /api/publish": topics.publish,
-    "GET /api/messages": topics.listen,
-}
-FOR_THE_OWNER: dict[str, Endpoint] = {
-    "POST /api/reload": reload,
-    "DELETE /api/device": devices.remove_device,
-}
-
-
 class Site:
-    """What one listener serves. With no settings it is the Unix socket's."""
+    """The application for one listening socket. `settings` is None for the Unix socket."""
 
     def __init__(self, gateway: Gateway, settings: WebSettings | None) -> None:
-        self.gateway = gateway
-        self.guard = Guard(gateway, settings)
-        self.snapshots = SnapshotCache(gateway)
-        self.listeners = 0
-        self.app = web.Application(middlewares=[self._explain], client_max_size=MAX_BODY_BYTES)
+        self._gateway = gateway
+        self._guard = Guard(gateway, settings)
+        self.app = web.Application(middlewares=[self._handle_errors], client_max_size=MAX_BODY_BYTES)
         self.app.on_response_prepare.append(_add_headers)
-        for route, endpoint in (FOR_ANYONE | FOR_USERS | ({} if settings else FOR_THE_OWNER)).items():
+        public = public_routes(self._guard)
+        routes = public | user_routes(self._guard, SnapshotCache(gateway))
+        if settings is None:
+            routes |= owner_routes()
+        for route, endpoint in routes.items():
             method, path = route.split()
-            self.app.router.add_route(method, path, partial(self._answer, endpoint, route in FOR_ANYONE))
+            self.app.router.add_route(method, path, partial(self._dispatch, endpoint, route in public))
         for file in STATIC.rglob("*.*"):
             url_path = "/" + file.relative_to(STATIC).as_posix().removesuffix("index.html")
-            self.app.router.add_get(url_path, partial(_file, file))
+            self.app.router.add_get(url_path, partial(_serve_file, file))
 
-    async def _answer(self, endpoint: Endpoint, is_open: bool, request: web.Request) -> web.StreamResponse:
-        self.guard.check_origin(request)
-        identity = ANONYMOUS if is_open else await self.guard.identify(request)
-        answer = await endpoint(ApiRequest(self, request, identity))
-        return answer if isinstance(answer, web.StreamResponse) else _json(answer)
+    async def _dispatch(
+        self, endpoint: Endpoint, is_public: bool, request: web.Request
+    ) -> web.StreamResponse:
+        self._guard.check_origin(request)
+        identity = ANONYMOUS if is_public else await self._guard.identify(request)
+        result = await endpoint(ApiRequest(self._gateway, request, identity))
+        return result if isinstance(result, web.StreamResponse) else _json_response(result)
 
     @web.middleware
-    async def _explain(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _handle_errors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            self.guard.check_host(request)
+            self._guard.check_host(request)
             return await handler(request)
         except UserError as error:
-            return _json({"error": str(error)}, error.status if isinstance(error, ApiError) else 400)
+            return _json_response({"error": str(error)}, error.status if isinstance(error, ApiError) else 400)
         except ProtocolError as error:
-            return _json({"error": f"Refused: {error.detail}."}, _status_of(error.reason_code))
+            return _json_response({"error": f"Refused: {error.detail}."}, _http_status(error.reason_code))
         except web.HTTPClientError as error:
-            return _json(
+            return _json_response(
                 {"error": f"{error.reason}: {request.method} {request.rel_url.raw_path}"}, error.status
             )
         except ConnectionError:
-            return web.Response()  # Nobody is left to answer.
+            return web.Response()  # The client has disconnected, so this is never sent.
 
 
 @asynccontextmanager
-async def running(
+async def protocol_factory(
     gateway: Gateway, settings: WebSettings | None
 ) -> AsyncIterator[Callable[[], web.RequestHandler]]:
-    """Yields the protocol factory for a listener."""
-    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    """Starts the application, and yields the factory that makes an asyncio protocol for each connection."""
+    logging.getLogger("aiohttp.server").addFilter(_is_server_error)
     runner = web.AppRunner(
         Site(gateway, settings).app,
         access_log=None,
         shutdown_timeout=0.05,
-        keepalive_timeout=IDLE_S,
-        max_line_size=MAX_LINE_LENGTH,
+        keepalive_timeout=KEEP_ALIVE_S,
+        max_line_size=MAX_REQUEST_LINE_BYTES,
         auto_decompress=False,
     )
     await runner.setup()
     server = runner.server
     assert server is not None
 
-    def accept() -> web.RequestHandler:
-        """The oldest connections make way, so idle ones can neither lock people out nor starve the broker."""
+    def new_protocol() -> web.RequestHandler:
+        """At the limit, drops the oldest connections, so idle ones cannot block logins or use up file descriptors."""
         for oldest in server.connections[: 1 - MAX_CONNECTIONS]:
             if oldest.transport is not None:
                 oldest.transport.abort()
         return server()
 
     try:
-        yield accept
+        yield new_protocol
     finally:
         await runner.cleanup()
 
 
-def _json(answer: object, status: int = 200) -> web.Response:
+def _json_response(result: object, status: int = 200) -> web.Response:
     challenge = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else None
     return web.Response(
-        body=json.encode(answer), status=status, headers=challenge, content_type="application/json"
+        body=json.encode(result), status=status, headers=challenge, content_type="application/json"
     )
 
 
-def _status_of(reason: int) -> HTTPStatus:
+def _http_status(reason: int) -> HTTPStatus:
     statuses = {
         reasons.NOT_AUTHORIZED: HTTPStatus.FORBIDDEN,
         reasons.QUOTA_EXCEEDED: HTTPStatus.SERVICE_UNAVAILABLE,
@@ -180,7 +133,7 @@ def _status_of(reason: int) -> HTTPStatus:
     return statuses.get(reason, HTTPStatus.BAD_REQUEST)
 
 
-async def _file(file: Path, request: web.Request) -> web.StreamResponse:
+async def _serve_file(file: Path, request: web.Request) -> web.StreamResponse:
     return web.FileResponse(file, headers={"Content-Type": f"{CONTENT_TYPES[file.suffix]}; charset=utf-8"})
 
 
@@ -188,6 +141,6 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
     response.headers.update(HEADERS)
 
 
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    """Garbage from the network must not be able to fill the log with tracebacks."""
+def _is_server_error(record: logging.LogRecord) -> bool:
+    """A log filter that drops malformed requests, so that a client cannot fill the log with tracebacks."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | UnicodeEncodeError))

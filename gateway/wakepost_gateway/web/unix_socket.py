@@ -1,4 +1,7 @@
-"""The Unix socket in the data folder, where the command line finds a running gateway. Opening it is the login."""
+"""The Unix socket in the data folder, through which the command line reaches a running gateway.
+
+It needs no login, because its file mode lets only the gateway's own user open it.
+"""
 
 import os
 import socket
@@ -9,18 +12,18 @@ from pathlib import Path
 from wakepost_gateway.errors import UserError
 
 NAME = "api.sock"
-MAX_PATH_LENGTH = 100  # Linux allows a socket 107 bytes, and macOS 103.
+MAX_PATH_BYTES = 100  # A socket's path may have 107 bytes on Linux, and 103 on macOS.
 AVAILABLE = hasattr(socket, "AF_UNIX")
 
 
 @contextmanager
 def listening(data_dir: Path) -> Iterator[socket.socket]:
-    """The caller holds the folder's lock, so a socket that is already there is a dead gateway's."""
+    """The caller holds the data folder's lock, so an existing socket file is left from a crash and can be replaced."""
     path = data_dir / NAME
     with socket.socket(socket.AF_UNIX) as server:
         try:
             path.unlink(missing_ok=True)
-            with _within_reach(data_dir) as address:
+            with _short_address(data_dir) as address:
                 server.bind(address)
             path.chmod(0o600)
         except OSError as error:
@@ -35,7 +38,7 @@ def listening(data_dir: Path) -> Iterator[socket.socket]:
 def connect(data_dir: Path) -> socket.socket:
     client = socket.socket(socket.AF_UNIX)
     try:
-        with _within_reach(data_dir) as address:
+        with _short_address(data_dir) as address:
             client.connect(address)
     except OSError:
         client.close()
@@ -44,14 +47,14 @@ def connect(data_dir: Path) -> socket.socket:
 
 
 @contextmanager
-def _within_reach(data_dir: Path) -> Iterator[str]:
-    """The socket's address. A folder that lies too deep is reached through a link."""
-    if len(os.fsencode(data_dir / NAME)) <= MAX_PATH_LENGTH:
+def _short_address(data_dir: Path) -> Iterator[str]:
+    """Yields the socket's path or, if that is too long, a path through a temporary symbolic link."""
+    if len(os.fsencode(data_dir / NAME)) <= MAX_PATH_BYTES:
         yield str(data_dir / NAME)
         return
     from tempfile import TemporaryDirectory
 
-    with TemporaryDirectory(dir="/tmp") as near:
-        link = Path(near, "data")
+    with TemporaryDirectory(dir="/tmp") as short_dir:
+        link = Path(short_dir, "data")
         link.symlink_to(data_dir.absolute())
         yield str(link / NAME)

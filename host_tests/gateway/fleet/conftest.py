@@ -1,3 +1,5 @@
+"""An in-memory gateway for the fleet's tests, with helpers that act as devices."""
+
 import json
 
 import pytest
@@ -11,14 +13,14 @@ STATE = {"interval_s": INTERVAL_S, "mode": "sleep", "battery": 3.7, "sensors": {
 
 
 class FleetRig(Rig):
-    """The rig with a fleet, and devices that behave as the firmware does."""
+    """A `Rig` with helpers that connect, publish and disconnect as the firmware does."""
 
     def start(self):
         super().start()
         self.fleet = self.core.fleet
 
-    def stop(self, down_s):
-        """A clean stop, and a start."""
+    def restart_cleanly(self, down_s):
+        """Saves everything, stays off for `down_s` seconds, and starts again."""
         self.core.begin_turn()
         self.fleet.activity.save()
         self.core.services.journal.require()
@@ -26,6 +28,7 @@ class FleetRig(Rig):
         self.crash(down_s)
 
     def wake(self, name, **messages):
+        """Connects a device and publishes one message for each keyword, which names its type. It stays connected."""
         will = Will(Message(f"{SITE}/{name}/status", b'{"online":false}', 1, True), 3 * INTERVAL_S + 10)
         device = self.connect(name, expiry_s=86_400, will=will)
         for kind, value in messages.items():
@@ -35,10 +38,11 @@ class FleetRig(Rig):
         return device
 
     def report(self, name, **messages):
-        """A whole wake."""
+        """Connects a device, publishes, and disconnects as it would before sleeping."""
         self.wake(name, **messages).send(Disconnect(reasons.DISCONNECT_WITH_WILL))
 
     def join(self, name, **state):
+        """Sends a device's first report: its `status` and its `state`."""
         self.report(name, status={"online": True}, state=STATE | state)
 
     def status(self, name):

@@ -1,3 +1,5 @@
+"""Each device's status, alarms and readings, across time and restarts."""
+
 import json
 
 import pytest
@@ -51,7 +53,7 @@ def test_a_device_with_no_will_still_goes_offline(rig):
     assert rig.status("shed") == "offline"
 
 
-def test_a_crash_leaves_each_status_true(rig):
+def test_each_status_is_still_correct_after_a_crash(rig):
     rig.join("gone")
     rig.wait(1600)
     rig.join("late")
@@ -66,15 +68,15 @@ def test_a_crash_leaves_each_status_true(rig):
     }
 
 
-def test_a_device_is_not_blamed_for_wakes_while_the_gateway_was_off(rig):
+def test_wakes_missed_while_the_gateway_was_off_do_not_make_a_device_overdue(rig):
     rig.join("shed")
-    rig.stop(down_s=20_000)
+    rig.restart_cleanly(down_s=20_000)
     assert rig.status("shed") == "asleep"
     rig.wait(1200)
     assert rig.status("shed") == "overdue"
 
 
-def test_an_alarm_stands_through_a_crash_until_it_is_cleared(rig):
+def test_an_alarm_survives_a_crash_and_lasts_until_it_is_cleared(rig):
     rig.join("shed")
     rig.report("shed", alarm=HIGH)
     rig.wait(1)
@@ -102,16 +104,16 @@ def test_the_battery_comes_from_the_later_of_state_and_diagnostics(rig):
     assert rig.fleet.condition("shed").battery == 3.6
 
 
-def test_the_last_reading_outlives_a_restart_with_its_age(rig):
+def test_the_last_reading_survives_a_restart_with_its_age(rig):
     rig.report("shed", telemetry={"seq": 1, "temperature": 21.5}, count={"seq": 2, "rain": 7})
-    rig.stop(down_s=60)
+    rig.restart_cleanly(down_s=60)
     latest = rig.fleet.latest("shed")
     assert latest.values == {"temperature": 21.5, "rain": 7}
     assert rig.core.services.clock.now - latest.at == pytest.approx(60)
 
 
-def test_readings_are_saved_once_in_a_while_and_then_the_disk_rests(rig):
-    count = activity.SAVED_A_TURN + 5
+def test_readings_are_saved_after_a_delay_and_no_timer_is_left_running(rig):
+    count = activity.SAVES_PER_SLICE + 5
     for number in range(2 * count):
         rig.broker.publish(Message(f"{SITE}/shed-{number % count}/telemetry", b'{"level":%d}' % number))
     rig.wait(activity.SAVE_AFTER_S - 1)
@@ -133,17 +135,17 @@ def test_a_reading_from_a_backlog_is_placed_at_its_own_time(rig):
 
 
 def test_history_keeps_the_newest_within_the_fleets_budget(rig):
-    def kept():
+    def history_length():
         for number in range(2000):
             rig.broker.publish(Message(f"{SITE}/shed/telemetry", b'{"level":%d}' % number))
         levels = [reading.values["level"] for reading in rig.fleet.history("shed")]
         assert levels == list(range(2000))[-len(levels) :]
         return len(levels)
 
-    assert 300 < kept() < 800
+    assert 300 < history_length() < 800
     for number in range(10_000):
         rig.broker.publish(Message(f"{SITE}/shed-{number}/telemetry", b"{}"))
-    assert 15 < kept() < 40
+    assert 15 < history_length() < 40
 
 
 def test_a_forgotten_device_leaves_nothing_behind(rig):
@@ -151,7 +153,7 @@ def test_a_forgotten_device_leaves_nothing_behind(rig):
     rig.report("shed", telemetry={"level": 1}, alarm=HIGH)
     rig.connect("operator").publish(f"{SITE}/shed/command", b"read")
     rig.fleet.forget("shed")
-    rig.stop(down_s=10_000)
+    rig.restart_cleanly(down_s=10_000)
     assert rig.fleet.names() == set()
     assert list(rig.database.scan("fleet/")) == []
 
@@ -177,7 +179,7 @@ PAYLOADS = (
 def test_any_bytes_on_any_type_leave_a_condition_that_can_be_shown(make_rig, payloads):
     rig = make_rig("[home_assistant]")
     rig.report("shed", **payloads)
-    rig.stop(down_s=1)
+    rig.restart_cleanly(down_s=1)
     assert rig.status("shed") in ("asleep", "offline")
     assert all(abs(value) < 1e15 for value in rig.fleet.latest("shed").values.values())
     assert len(rig.fleet.history("shed")) <= 2

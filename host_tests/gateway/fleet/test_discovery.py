@@ -1,3 +1,5 @@
+"""Home Assistant's MQTT discovery."""
+
 import json
 import re
 
@@ -14,7 +16,7 @@ def rig(make_rig):
 
 
 def announced(rig):
-    """What Home Assistant would find, by device name."""
+    """The retained discovery messages, by device name."""
     rig.wait(1)
     messages = rig.broker.retained.matching("homeassistant/device/+/config")
     assert all(re.fullmatch(r"[\w/-]+", message.topic, re.ASCII) for message in messages)
@@ -49,7 +51,7 @@ def test_a_device_appears_with_units_and_classes(rig):
     assert rendered(found["Alarm"]["value_template"], {"alarms": {"fill": "low"}}) == "ON"
 
 
-def test_it_is_available_while_it_sleeps_and_not_once_it_is_offline(rig):
+def test_a_device_is_available_while_asleep_but_not_once_offline(rig):
     rig.join("shed")
     config = announced(rig)["shed"]
 
@@ -63,7 +65,7 @@ def test_it_is_available_while_it_sleeps_and_not_once_it_is_offline(rig):
     assert availability() == "offline"
 
 
-def test_names_stay_text_and_stay_apart(rig):
+def test_names_cannot_inject_templates_and_similar_names_stay_distinct(rig):
     field = 'x") }}{{ 7*7 }}{{ ("\\'
     rig.join("çatu", sensors={field: ""})
     rig.join("şatu")
@@ -99,8 +101,8 @@ def test_the_setting_applies_to_devices_that_are_already_there(rig):
     on = rig.config
     assert announced(rig).keys() == {"lamp", "shed"}
     rig.config = structs.replace(on, home_assistant=None)
-    rig.stop(down_s=1)
+    rig.restart_cleanly(down_s=1)
     assert announced(rig).keys() == {"lamp"}
     rig.config = on
-    rig.stop(down_s=1)
+    rig.restart_cleanly(down_s=1)
     assert announced(rig).keys() == {"lamp", "shed"}

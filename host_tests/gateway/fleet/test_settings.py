@@ -1,3 +1,5 @@
+"""Merging and checking changes to a device's config."""
+
 import json
 
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import State
-from wakepost_gateway.fleet.settings import changed, check, standing
+from wakepost_gateway.fleet.settings import apply_changes, base_config, check
 from wakepost_node.config import check_config
 
 STATE = State(
@@ -18,19 +20,21 @@ STATE = State(
 
 
 def test_a_change_keeps_the_other_settings():
-    assert changed({"interval_s": 60, "sample_s": 30}, {"diagnostics": True, "sample_s": None}, STATE) == {
+    assert apply_changes(
+        {"interval_s": 60, "sample_s": 30}, {"diagnostics": True, "sample_s": None}, STATE
+    ) == {
         "interval_s": 60,
         "diagnostics": True,
     }
 
 
 def test_a_new_threshold_keeps_those_that_were_flashed():
-    config = changed({}, {"thresholds": {"battery": {"below": 3.3}}}, STATE)
+    config = apply_changes({}, {"thresholds": {"battery": {"below": 3.3}}}, STATE)
     assert config["thresholds"] == {"humidity": {"above": 90, "hysteresis": 2}, "battery": {"below": 3.3}}
 
 
-def test_a_threshold_goes_with_its_last_limit():
-    assert changed({}, {"thresholds": {"humidity": {"above": None}}}, STATE) == {"thresholds": {}}
+def test_removing_a_thresholds_last_limit_removes_the_threshold():
+    assert apply_changes({}, {"thresholds": {"humidity": {"above": None}}}, STATE) == {"thresholds": {}}
 
 
 @pytest.mark.parametrize(
@@ -49,7 +53,7 @@ def test_a_threshold_goes_with_its_last_limit():
 )
 def test_a_bad_change_names_its_cause(changes, cause):
     with pytest.raises(UserError, match=cause):
-        changed({}, changes, STATE)
+        apply_changes({}, changes, STATE)
 
 
 IN_FORCE = {"interval_s": 600, "diagnostics": False, "thresholds": {"humidity": {"above": 80}}}
@@ -58,16 +62,16 @@ REPORTED = json.dumps(IN_FORCE | {"sample_s": 600, "sensors": {"humidity": "%"}}
 
 @pytest.mark.parametrize("refused", [b'{"interval": 2}', b'{"interval_s": 0}', b"interval=2"])
 def test_after_a_bad_config_from_elsewhere_a_change_starts_from_what_the_device_runs(refused):
-    assert standing(refused, REPORTED) == IN_FORCE
+    assert base_config(refused, REPORTED) == IN_FORCE
 
 
 @pytest.mark.parametrize("good", [b"", b"{ }", b'{"interval_s": 60}'])
-def test_a_good_config_stands_though_the_device_has_yet_to_take_it(good):
-    assert standing(good, REPORTED) == json.loads(good or b"{}")
+def test_a_valid_config_is_the_base_even_before_the_device_has_received_it(good):
+    assert base_config(good, REPORTED) == json.loads(good or b"{}")
 
 
 def test_the_config_of_another_firmware_is_not_thrown_away():
-    assert standing(b'{"gain": 2}', b'{"firmware": "theirs"}') == {"gain": 2}
+    assert base_config(b'{"gain": 2}', b'{"firmware": "theirs"}') == {"gain": 2}
 
 
 VALUES = st.sampled_from([0, 1, 5, -1, 2.5, 60.0, 604_800, 604_801, 1e15, True, False, None, "5", []])
@@ -88,7 +92,7 @@ def passes(check, *arguments):
 
 @settings(max_examples=600)
 @given(CONFIGS)
-def test_the_gateway_takes_exactly_what_the_firmware_takes(config):
+def test_the_gateway_accepts_exactly_the_configs_that_the_firmware_accepts(config):
     assert passes(check, config, STATE) == passes(
         check_config, config, ["temperature", "humidity", "battery"]
     )

@@ -1,4 +1,4 @@
-"""Acknowledged means on disk, for the real process on a real file system."""
+"""Every acknowledged message is on disk: tested with the real process on a real file system."""
 
 import re
 import resource
@@ -25,7 +25,7 @@ RECEIVERS = {"steady": "t", "sleepy": "t", "member 0": "$share/group/t", "member
 
 
 class Load:
-    """Clients that keep their side of every exchange across the gateway's deaths."""
+    """Publishers and subscribers that keep their session state, and resume it each time the gateway is killed."""
 
     def __init__(self, port):
         self.port = port
@@ -66,7 +66,7 @@ class Load:
         return set().union(*(self.peers[name].accepted for name in SENDERS))
 
     def catch_up(self):
-        """Works until it is quiet. Returns whether all was acknowledged, and has reached every subscription."""
+        """Exchanges packets until none arrive. Returns whether all messages were acknowledged and delivered."""
         while self.exchange():
             pass
         finished = all(self.peers[name].finished for name in SENDERS)
@@ -86,9 +86,9 @@ def test_kill_9_under_load_loses_nothing_acknowledged_and_repeats_no_qos_2(start
             while time.monotonic() < kill_at:
                 load.publish()
                 load.exchange()
-            time.sleep(random.uniform(0, 0.003))  # To land anywhere in the gateway's work on the last writes.
+            time.sleep(random.uniform(0, 0.003))  # Varies the step at which the gateway is killed.
             gateway.kill()
-        if random.random() < 0.2:  # And once more, while it starts.
+        if random.random() < 0.2:  # Sometimes kill it again during start-up.
             with subprocess.Popen(gateway.command, stderr=subprocess.DEVNULL) as starting:
                 time.sleep(random.uniform(0, 0.5))
                 starting.kill()
@@ -141,7 +141,7 @@ def test_the_sync_comes_before_the_acknowledgement(tmp_path):
 def test_a_full_disk_acknowledges_nothing_falsely_and_service_resumes_when_it_has_room(start_gateway):
     gateway, accepted, payloads = start_gateway(), [], (b"%20000d" % number for number in count())
 
-    def post():
+    def publish_one():
         with RawClient(gateway.port) as wire:
             wire.ask(connect_packet("sender"))
             ack = wire.ask(publish_packet("t", payload := next(payloads)))
@@ -153,14 +153,14 @@ def test_a_full_disk_acknowledges_nothing_falsely_and_service_resumes_when_it_ha
         away.subscribe("t")
     _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (500_000, hard))
-    answers = [post() for _ in range(50)]
-    assert answers[0] == 0 and answers[-1] == 0x97
+    reasons = [publish_one() for _ in range(50)]
+    assert reasons[0] == 0 and reasons[-1] == 0x97
     assert "alert: cannot write to the disk" in gateway.log
 
     resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (hard, hard))
-    eventually(lambda: post() == 0)
+    eventually(lambda: publish_one() == 0)
     resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (500_000, hard))
-    assert post() != 0
+    assert publish_one() != 0
     gateway.kill()
     with Paho(gateway.start().url, "away", expiry_s=DAY_S) as away:
         away.wait_until(lambda: set(accepted) <= {message.payload for message in away.messages})

@@ -1,4 +1,4 @@
-"""Starting, stopping, reloading and logging."""
+"""The gateway process: starting, stopping, reloading and logging."""
 
 import re
 import signal
@@ -21,26 +21,26 @@ def assert_one_clear_message(result, *words):
     assert all(word in result.stderr for word in words), result.stderr
 
 
-def leave_mail(gateway):
+def queue_a_message(gateway):
     with Paho(gateway.url, "away", expiry_s=600) as away:
         away.subscribe("t")
     with Paho(gateway.url) as sender:
         sender.publish("t", b"mail")
 
 
-def assert_mail_is_there(gateway):
+def assert_message_is_still_queued(gateway):
     with Paho(gateway.url, "away", expiry_s=600) as away:
         assert away.payloads() == [b"mail"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_tells_clients_on_every_transport_and_exits_cleanly(tmp_path, number):
+def test_a_signal_sends_disconnect_on_every_transport_and_exits_cleanly(tmp_path, number):
     with (
         AllTransportsGateway(tmp_path) as gateway,
         RawClient(gateway.port("mqtt")),
         RawClient(gateway.port("mqtts")),
     ):
-        leave_mail(gateway.server)
+        queue_a_message(gateway.server)
         clients = [gateway.paho(scheme) for scheme in SCHEMES]
         gateway.server.process.send_signal(number)
         assert gateway.server.process.wait(20) == 0
@@ -49,28 +49,28 @@ def test_a_signal_tells_clients_on_every_transport_and_exits_cleanly(tmp_path, n
                 client.wait_until(lambda client=client: client.disconnect_reason is not None)
             assert client.disconnect_reason == 0x8B
         assert gateway.server.log.endswith("stopped\n") and "Traceback" not in gateway.server.log
-        assert_mail_is_there(gateway.server.start())
+        assert_message_is_still_queued(gateway.server.start())
 
 
-def test_a_taken_port(start_gateway):
+def test_a_port_in_use_gives_a_clear_error_and_loses_nothing(start_gateway):
     gateway = start_gateway()
-    leave_mail(gateway)
+    queue_a_message(gateway)
     gateway.stop()
     with socket.create_server(("127.0.0.1", gateway.port)):
         assert_one_clear_message(wakepost("gateway", "-c", gateway.config), f"port {gateway.port} is in use")
-    assert_mail_is_there(gateway.start())
+    assert_message_is_still_queued(gateway.start())
 
 
-def test_a_second_gateway_on_the_same_data_folder(start_gateway):
+def test_a_second_gateway_on_the_same_data_folder_is_refused(start_gateway):
     gateway = start_gateway()
-    leave_mail(gateway)
+    queue_a_message(gateway)
     second = gateway.folder / "second.toml"
     second.write_text(gateway.config.read_text().replace(str(gateway.port), str(free_port())))
     assert_one_clear_message(
         wakepost("gateway", "-c", second), "Another gateway", str(gateway.folder / "data")
     )
     assert wakepost("status", "-c", gateway.config).returncode == 0
-    assert_mail_is_there(gateway)
+    assert_message_is_still_queued(gateway)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_second_gateway_on_the_same_data_folder(start_gateway):
     ],
     ids=["a misspelt key", "bad TOML", "a value out of range", "a missing certificate"],
 )
-def test_a_bad_configuration(tmp_path, settings, words):
+def test_a_bad_configuration_gives_an_error_that_names_the_cause(tmp_path, settings, words):
     config = gateway_server(tmp_path, settings).config
     for options in ([], ["--check"]):
         result = wakepost("gateway", "-c", config, *options)
@@ -94,7 +94,7 @@ def test_a_bad_configuration(tmp_path, settings, words):
         assert all(word in result.stderr for word in words), result.stderr
 
 
-def test_a_data_folder_that_cannot_be_made(tmp_path):
+def test_a_data_folder_that_cannot_be_created_gives_a_clear_error(tmp_path):
     (tmp_path / "data").touch()
     assert_one_clear_message(wakepost("gateway", "-c", gateway_server(tmp_path).config), "data folder")
 

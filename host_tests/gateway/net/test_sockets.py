@@ -1,4 +1,4 @@
-"""What real sockets add: closes, clients that stop reading, and WebSocket's rules (section 6)."""
+"""Behaviour that needs real sockets: closing, clients that stop reading, and WebSocket (MQTT 5, section 6)."""
 
 import re
 import socket
@@ -29,12 +29,12 @@ def gateway(tmp_path_factory):
         assert "Traceback" not in running.server.log
 
 
-def memory_of(gateway):
+def rss_bytes(gateway):
     status = Path(f"/proc/{gateway.server.process.pid}/status").read_text()
     return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) * 1024
 
 
-def secure(wire, ca):
+def start_tls(wire, ca):
     wire.socket = ssl.create_default_context(cafile=ca).wrap_socket(wire.socket, server_hostname="127.0.0.1")
 
 
@@ -50,12 +50,12 @@ def test_a_malformed_packet_closes_that_one_connection(gateway):
 def test_a_client_still_writing_an_oversized_packet_learns_why_it_was_closed(gateway, scheme):
     with RawClient(gateway.port(scheme)) as wire:
         if scheme == "mqtts":
-            secure(wire, gateway.authority.cert)
+            start_tls(wire, gateway.authority.cert)
         wire.ask(connect_packet("large"))
         assert wire.ask(publish_packet("t", bytes(20_000_000))).reason == 0x95
 
 
-def test_a_client_past_receive_maximum_can_answer_its_way_to_the_disconnect(gateway):
+def test_a_client_past_receive_maximum_reads_the_disconnect_though_it_keeps_sending(gateway):
     with RawClient(gateway.port("mqtt")) as wire:
         wire.ask(connect_packet("eager"))
         wire.send(*[publish_packet("t", qos=2, packet_id=number + 1) for number in range(4097)])
@@ -64,7 +64,7 @@ def test_a_client_past_receive_maximum_can_answer_its_way_to_the_disconnect(gate
         assert packet.reason == 0x93
 
 
-def test_a_socket_that_never_says_connect_is_closed_on_every_transport(gateway):
+def test_a_socket_that_never_sends_connect_is_closed_on_every_transport(gateway):
     with ExitStack() as stack:
         wires = [stack.enter_context(RawClient(gateway.port(scheme))) for scheme in SCHEMES]
         assert [wire.socket.recv(1) for wire in wires] == [b""] * 4
@@ -74,7 +74,7 @@ def test_a_socket_that_never_says_connect_is_closed_on_every_transport(gateway):
 def test_a_failed_tls_handshake_is_logged_with_its_likely_cause(gateway, tmp_path):
     (other := Authority(tmp_path)).create("another site")
     with RawClient(gateway.port("mqtts")) as wire, pytest.raises(ssl.SSLCertVerificationError):
-        secure(wire, other.cert)
+        start_tls(wire, other.cert)
     eventually(lambda: "does not trust this gateway's authority" in gateway.server.log)
     with RawClient(gateway.port("mqtts")) as wire:
         wire.send(connect_packet("plain"))
@@ -87,17 +87,17 @@ def test_a_subscriber_that_stops_reading_costs_bounded_memory_and_holds_nobody_u
         stuck.subscribe(scheme)
         stuck.client.loop_stop()
         sender.ask(connect_packet("sender"))
-        before, burst = memory_of(gateway), [publish_packet(scheme, bytes(100_000), 0)] * 5
+        before, burst = rss_bytes(gateway), [publish_packet(scheme, bytes(100_000), 0)] * 5
         for _ in range(200):
             assert sender.ask(*burst, publish_packet(scheme, bytes(100_000))).reason == 0
-        assert memory_of(gateway) - before < 40_000_000  # A third of what was sent.
+        assert rss_bytes(gateway) - before < 40_000_000  # A third of what was sent.
         assert f"drop client='stuck {scheme}'" in gateway.server.log
         stuck.client.loop_start()
         assert stuck.publish("t") < 0x80
 
 
 def websocket(gateway, origin=None, host="127.0.0.1"):
-    """`host` is only what the request says. The socket goes to the gateway."""
+    """`host` only sets the Host header. The socket always connects to the gateway on loopback."""
     port = gateway.port("ws")
     plain = socket.create_connection(("127.0.0.1", port))
     return connect(f"ws://{host}:{port}/mqtt", sock=plain, origin=origin, subprotocols=["chat", "mqtt"])
@@ -130,13 +130,13 @@ def test_a_text_frame_closes_the_connection(gateway):
         ("http://rebound.example:{port}", "rebound.example"),
     ],
 )
-def test_a_page_from_another_origin_is_turned_away(gateway, origin, host):
+def test_a_page_from_another_origin_is_refused(gateway, origin, host):
     with pytest.raises(InvalidStatus, match="403"):
         websocket(gateway, origin.format(port=gateway.port("ws")), host)
 
 
 @pytest.mark.parametrize("origin", [None, DASHBOARD, "http://127.0.0.1:{port}"])
-def test_a_program_or_an_allowed_page_is_let_in(gateway, origin):
+def test_a_program_or_a_page_from_an_allowed_origin_is_accepted(gateway, origin):
     with websocket(gateway, origin and origin.format(port=gateway.port("ws"))) as client:
         client.send(encode(connect_packet("page")))
         assert client.recv(20)[:1] == b"\x20"

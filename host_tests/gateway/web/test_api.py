@@ -1,3 +1,5 @@
+"""The HTTP API's endpoints, on a real gateway process."""
+
 import json
 import re
 import resource
@@ -12,8 +14,8 @@ from host_tests.support.gateway.web import SITE, STATE, open_request, report, re
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.web.api.topics import SAMPLE_MESSAGES, STALL_S
-from wakepost_gateway.web.site import FOR_ANYONE, FOR_THE_OWNER, FOR_USERS
+from wakepost_gateway.web.api.topics import SAMPLE_MESSAGES, WRITE_TIMEOUT_S
+from wakepost_gateway.web.routes import owner_routes, public_routes, user_routes
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -55,11 +57,11 @@ def test_a_command_lives_long_enough_for_a_device_that_sleeps_a_day(module_web):
     assert sent["wake_in_s"] == pytest.approx(86_400, abs=30)
     assert sent["expires_in_s"] > 2 * 86_400
     assert "warning" not in sent
-    hasty = module_web.api.post("commands", device="daily", command="read", expiry_s=3600)
-    assert "may never arrive" in hasty["warning"]
+    short_lived = module_web.api.post("commands", device="daily", command="read", expiry_s=3600)
+    assert "may never arrive" in short_lived["warning"]
 
 
-def test_what_is_answered_as_done_is_on_disk(start_web):
+def test_a_confirmed_change_survives_a_kill(start_web):
     server = start_web()
     report(server, "shed", "state", STATE)
     server.api.post("config", device="shed", changes={"interval_s": 60})
@@ -104,7 +106,7 @@ def test_a_large_binary_publish_arrives_whole(module_web):
         assert client.payloads() == [payload]
 
 
-def test_a_listener_that_cannot_keep_up_gets_samples_that_end_with_the_newest(module_web):
+def test_an_overloaded_message_stream_gets_samples_that_end_with_the_newest(module_web):
     with open_request(module_web, "GET", "/api/messages", filter="flood/#") as stream:
         assert json.loads(stream.readline()) == {"messages": [], "skipped": False}
         with Paho(module_web.url) as client:
@@ -119,10 +121,10 @@ def test_a_listener_that_cannot_keep_up_gets_samples_that_end_with_the_newest(mo
 
 
 @pytest.mark.soak
-def test_a_listener_that_stops_reading_is_cut_off(module_web):
+def test_a_message_stream_that_is_not_read_is_closed(module_web):
     with open_request(module_web, "GET", "/api/messages", filter="stall/#") as stream:
         with Paho(module_web.url) as client:
-            until = time.monotonic() + 3 * STALL_S
+            until = time.monotonic() + 3 * WRITE_TIMEOUT_S
             while time.monotonic() < until:
                 client.publish("stall/" + "x" * 60_000)
                 time.sleep(0.005)
@@ -154,14 +156,14 @@ def test_a_listener_that_stops_reading_is_cut_off(module_web):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_bad_request_is_told_its_cause(module_web, route, arguments, status, cause):
+def test_the_error_for_a_bad_request_names_its_cause(module_web, route, arguments, status, cause):
     method, path = route.split()
     if method == "POST":
-        answer = request(module_web, method, path, arguments)
+        response = request(module_web, method, path, arguments)
     else:
-        answer = request(module_web, method, path, **arguments)
-    assert answer.status == status
-    assert cause in answer.json["error"]
+        response = request(module_web, method, path, **arguments)
+    assert response.status == status
+    assert cause in response.json["error"]
 
 
 def test_metrics_count_what_happened(start_web):
@@ -196,6 +198,7 @@ def test_the_health_check_fails_while_the_disk_cannot_be_written(start_web):
 def test_every_route_and_metric_is_documented(start_web, start_mosquitto):
     server = start_web(f'[bridge]\nurls = ["{start_mosquitto().url}"]\nbudget = "1 MB"')
     page = (DOCS / "api.md").read_text()
-    assert set(re.findall(r"`((?:GET|POST|DELETE) /\S+)`", page)) == {*FOR_ANYONE, *FOR_USERS, *FOR_THE_OWNER}
+    routes = {*public_routes(guard=None), *user_routes(guard=None, snapshots=None), *owner_routes()}
+    assert set(re.findall(r"`((?:GET|POST|DELETE) /\S+)`", page)) == routes
     served = re.findall(r"^# TYPE wakepost_(?!process)(\w+)", request(server, "GET", "/metrics").text, re.M)
     assert [name for name in served if f"`{name}`" not in page] == []

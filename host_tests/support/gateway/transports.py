@@ -15,7 +15,7 @@ SCHEMES = ["mqtt", "mqtts", "ws", "wss"]
 
 
 class AllTransportsGateway:
-    """`server` is the process, and `urls` its listeners by scheme."""
+    """A context manager that runs the gateway. `server` is its process, and `urls` maps each scheme to a listener."""
 
     def __init__(self, folder, settings="", anonymous=True, origins=()):
         self.authority = Authority(folder)

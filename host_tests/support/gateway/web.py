@@ -1,4 +1,4 @@
-"""A real gateway with its web server, and plain HTTP to it."""
+"""Starts a real gateway with its web server, and makes plain HTTP requests to it."""
 
 import json
 from base64 import b64encode
@@ -30,7 +30,7 @@ STATE = {
 }
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     status: int
     headers: Any
     text: str
@@ -41,7 +41,7 @@ class Answer(NamedTuple):
 
 
 def web_gateway(folder, settings="", web=""):
-    """Not yet started. `web` is more lines for the `[web]` table, and `settings` more tables."""
+    """Configures a gateway without starting it. `web` adds lines to the `[web]` table, and `settings` adds tables."""
     port = free_port()
     table = web if "url =" in web else f'url = "http://127.0.0.1:{{port}}"\n{web}'
     server = gateway_server(folder, f"[web]\n{table.format(port=port)}\n{settings}")
@@ -59,12 +59,12 @@ def add_user(server, name, read=("#",), write=("#",)):
     reload_gateway(config)
 
 
-def basic(name, password=PASSWORD):
+def basic_auth(name, password=PASSWORD):
     return {"Authorization": "Basic " + b64encode(f"{name}:{password}".encode()).decode()}
 
 
 def open_request(server, method, path, body=None, headers=(), **query):
-    """The response, with its body still unread. A `body` that is not bytes is sent as JSON."""
+    """Returns the response, with its body still unread. A `body` that is not bytes is sent as JSON."""
     connection = HTTPConnection("127.0.0.1", server.web_port, timeout=20)
     data = body if body is None or isinstance(body, bytes) else json.dumps(body)
     sent = {"Content-Type": "application/json", "Connection": "close", **dict(headers)}
@@ -74,7 +74,7 @@ def open_request(server, method, path, body=None, headers=(), **query):
 
 def request(server, method, path, body=None, headers=(), **query):
     with open_request(server, method, path, body, headers, **query) as response:
-        return Answer(response.status, response.headers, response.read().decode())
+        return Response(response.status, response.headers, response.read().decode())
 
 
 def report(server, device, kind, payload):

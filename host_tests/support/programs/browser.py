@@ -1,4 +1,4 @@
-"""Real Chromium: the one on PATH, or else Playwright's own."""
+"""Launches a real Chromium: the one on PATH, or else Playwright's own."""
 
 import os
 import shutil

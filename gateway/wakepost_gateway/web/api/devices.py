@@ -1,4 +1,4 @@
-"""The API of the fleet: listing devices, one device in full, its commands and its settings."""
+"""Endpoints for devices: the list, one device's details, its commands and its settings."""
 
 import heapq
 from http import HTTPStatus
@@ -16,11 +16,13 @@ from wakepost_gateway.fleet.payloads import read_object
 from wakepost_gateway.fleet.records import CommandEntry
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, Properties
+from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
 from wakepost_gateway.web.api.messages import payload_json
-from wakepost_gateway.web.api.request import ApiError, ApiRequest, Arguments, slices
+from wakepost_gateway.web.api.request import ApiRequest, Arguments, in_slices
+from wakepost_gateway.web.errors import ApiError
 
-COMMANDS_SHOWN = 50
-CONFIG_OVERHEAD_BYTES = 16  # Of the packet, around its topic and payload.
+MAX_COMMANDS_SHOWN = 50
+CONFIG_OVERHEAD_BYTES = 16  # What a PUBLISH packet adds to its topic and payload.
 
 _SORT_FIELDS = {
     "status": "status",
@@ -31,7 +33,7 @@ _SORT_FIELDS = {
 }
 
 
-class Listing(Arguments):
+class DeviceQuery(Arguments):
     search: str = ""
     only: Literal["all", "trouble", "alarm", "error"] | Status = "all"
     sort: Literal["trouble", "name", "status", "seen", "wake", "battery", "signal"] = "trouble"
@@ -40,7 +42,7 @@ class Listing(Arguments):
     limit: Annotated[int, Meta(ge=0)] = 100
 
 
-class Named(Arguments):
+class DeviceName(Arguments):
     name: str
 
 
@@ -56,160 +58,171 @@ class CommandQuery(Arguments):
     id: str | None = None
 
 
-class Changes(Arguments):
+class ConfigChanges(Arguments):
     device: str
     changes: dict[str, Any]
 
 
-async def list_devices(call: ApiRequest) -> object:
-    listing = await call.arguments(Listing)
-    survey = await call.site.snapshots.survey(call)
-    found = survey.only(listing.only)
-    if wanted := listing.search.strip().casefold():
-        found = [each for each in found if wanted in each.name.casefold()]
-    page = _first(found, listing, listing.offset + listing.limit)[listing.offset :]
-    rows = [_row(call, each.name) async for part in slices(call.gateway, page) for each in part]
-    return {"counts": survey.counts, "found": len(found), "devices": rows}
+async def list_devices(snapshots: SnapshotCache, request: ApiRequest) -> object:
+    query = await request.arguments(DeviceQuery)
+    snapshot = await snapshots.visible_to(request)
+    found = snapshot.only(query.only)
+    if search := query.search.strip().casefold():
+        found = [each for each in found if search in each.name.casefold()]
+    page = _first_sorted(found, query, query.offset + query.limit)[query.offset :]
+    rows = [
+        _summary_json(request, each.name) async for part in in_slices(request.gateway, page) for each in part
+    ]
+    return {"counts": snapshot.counts, "found": len(found), "devices": rows}
 
 
-async def show_device(call: ApiRequest) -> object:
-    name = (await call.arguments(Named)).name
-    _check_known(call, name)
-    fleet, session = call.fleet, call.broker.sessions.by_client.get(name)
+async def show_device(request: ApiRequest) -> object:
+    name = (await request.arguments(DeviceName)).name
+    _check_device(request, name)
+    fleet, session = request.fleet, request.broker.sessions.by_client.get(name)
     config = read_object(fleet.retained(name, "config"))
     series: dict[str, list[tuple[float | None, float]]] = {}
     for reading in fleet.history(name) or [fleet.latest(name)]:
         for key, value in reading.values.items():
-            series.setdefault(key, []).append((call.age_s(reading.at), value))
-    return _row(call, name) | {
-        "registered": name in call.broker.authenticator.accounts.devices,
+            series.setdefault(key, []).append((request.age_s(reading.at), value))
+    return _summary_json(request, name) | {
+        "registered": name in request.broker.authenticator.accounts.devices,
         "state": read_object(fleet.retained(name, "state")),
         "diagnostics": read_object(fleet.activity_of(name).diagnostics),
         "config": config,
         "config_waits": bool(config) and (session is None or session.queued > 0),
         "history": series,
-        "commands": [_command(call, entry) for entry in fleet.commands.of(name)[:COMMANDS_SHOWN]],
+        "commands": [_command_json(request, entry) for entry in fleet.commands.of(name)[:MAX_COMMANDS_SHOWN]],
     }
 
 
-async def remove_device(call: ApiRequest) -> object:
-    return {"known": await call.gateway.remove_device((await call.arguments(Named)).name)}
+async def remove_device(request: ApiRequest) -> object:
+    return {"known": await request.gateway.remove_device((await request.arguments(DeviceName)).name)}
 
 
-async def list_commands(call: ApiRequest) -> object:
-    query = await call.arguments(CommandQuery)
-    _check_known(call, query.device)
-    entries = call.fleet.commands.of(query.device)
-    return {"commands": [_command(call, each) for each in entries if query.id in (None, each.id.hex())]}
+async def list_commands(request: ApiRequest) -> object:
+    query = await request.arguments(CommandQuery)
+    _check_device(request, query.device)
+    entries = request.fleet.commands.of(query.device)
+    return {
+        "commands": [_command_json(request, each) for each in entries if query.id in (None, each.id.hex())]
+    }
 
 
-async def send_command(call: ApiRequest) -> object:
-    new = await call.arguments(NewCommand)
-    _check_known(call, new.device)
-    taken = call.fleet.state(new.device).commands
-    if taken is not None and new.command not in taken:
-        raise UserError(f"{new.device} has no command {new.command!r}. It takes: {', '.join(taken)}.")
+async def send_command(request: ApiRequest) -> object:
+    new = await request.arguments(NewCommand)
+    _check_device(request, new.device)
+    supported = request.fleet.state(new.device).commands
+    if supported is not None and new.command not in supported:
+        raise UserError(f"{new.device} has no command {new.command!r}. It takes: {', '.join(supported)}.")
     if "command" in new.arguments:
         raise UserError("An argument cannot be named 'command'.")
-    condition, kind = call.fleet.condition(new.device), call.broker.types["command"]
-    expiry_s = new.expiry_s or max(kind.expiry or 0, _time_to_arrive_s(call, condition, wakes=2))
-    identity = call.broker.services.host.random.randbytes(8)
+    condition, command_type = request.fleet.condition(new.device), request.broker.types["command"]
+    expiry_s = new.expiry_s or max(command_type.expiry or 0, _expiry_needed_s(request, condition, wakes=2))
+    command_id = request.broker.services.host.random.randbytes(8)
     message = Message(
-        f"{call.fleet.site}/{new.device}/command",
+        f"{request.fleet.site}/{new.device}/command",
         json.encode({"command": new.command, **new.arguments}),
-        kind.qos,
+        command_type.qos,
         False,
-        Properties([(CORRELATION_DATA, identity)]).encode(),
-        float(call.clock.now + expiry_s),
+        Properties([(CORRELATION_DATA, command_id)]).encode(),
+        float(request.clock.now + expiry_s),
     )
-    answer = {"id": identity.hex(), "expires_in_s": round(expiry_s, 3), **_outlook(call, condition)}
-    if expiry_s < (needed_s := _time_to_arrive_s(call, condition, wakes=1)):
-        answer["warning"] = (
+    result = {"id": command_id.hex(), "expires_in_s": round(expiry_s, 3), **_next_wake(request, condition)}
+    if expiry_s < (needed_s := _expiry_needed_s(request, condition, wakes=1)):
+        result["warning"] = (
             f"The command expires in {format_duration(round(expiry_s))}, but {new.device} may sleep for "
             f"another {format_duration(round(needed_s))}, so it may never arrive."
         )
-    call.check_write(message.topic)
-    call.broker.publish(message, call.identity)
-    await call.durable()
-    return answer
+    request.check_write(message.topic)
+    request.broker.publish(message, request.identity)
+    await request.wait_for_commit()
+    return result
 
 
-async def configure(call: ApiRequest) -> object:
-    change = await call.arguments(Changes)
-    name, fleet = change.device, call.fleet
-    _check_known(call, name)
-    topic, session = f"{fleet.site}/{name}/config", call.broker.sessions.by_client.get(name)
-    call.check_write(topic)
-    standing = settings.standing(fleet.retained(name, "config"), fleet.retained(name, "state"))
-    config = settings.changed(standing, change.changes, fleet.state(name))
+async def configure(request: ApiRequest) -> object:
+    change = await request.arguments(ConfigChanges)
+    name, fleet = change.device, request.fleet
+    _check_device(request, name)
+    topic, session = f"{fleet.site}/{name}/config", request.broker.sessions.by_client.get(name)
+    request.check_write(topic)
+    base = settings.base_config(fleet.retained(name, "config"), fleet.retained(name, "state"))
+    config = settings.apply_changes(base, change.changes, fleet.state(name))
     message = Message(topic, json.encode(config, order="sorted"), 1, True)
     size = len(topic.encode()) + len(message.payload) + CONFIG_OVERHEAD_BYTES
     if session is not None and size > session.maximum_packet_size:
-        raise UserError(f"That makes {size} bytes, and {name} takes at most {session.maximum_packet_size}.")
-    answer = {"config": config, **_outlook(call, fleet.condition(name))}
-    call.broker.publish(message, call.identity)
-    await call.durable()
-    return answer
+        raise UserError(
+            f"The config would be {size} bytes, but {name} accepts at most {session.maximum_packet_size}."
+        )
+    result = {"config": config, **_next_wake(request, fleet.condition(name))}
+    request.broker.publish(message, request.identity)
+    await request.wait_for_commit()
+    return result
 
 
-def _check_known(call: ApiRequest, name: str) -> None:
-    call.check_read(f"{call.fleet.site}/{name}/+")
-    if not call.fleet.knows(name):
+def _check_device(request: ApiRequest, name: str) -> None:
+    """Raises `ApiError` unless the user may see the device and it exists."""
+    request.check_read(f"{request.fleet.site}/{name}/+")
+    if not request.fleet.knows(name):
         raise ApiError(HTTPStatus.NOT_FOUND, f"There is no device {name!r}. `wakepost status` lists them.")
 
 
-def _first(found: list[Condition], listing: Listing, count: int) -> list[Condition]:
-    """The start of the order asked for. Ties go by name, and devices with no value come last."""
-    if listing.sort == "name":
-        return (found[::-1] if listing.reverse else found)[:count]
-    if listing.sort == "trouble":
-        return (heapq.nsmallest if listing.reverse else heapq.nlargest)(count, found, attrgetter("urgency"))
-    key = attrgetter(_SORT_FIELDS[listing.sort])
-    known = [each for each in found if key(each) is not None]
-    first = (heapq.nlargest if listing.reverse else heapq.nsmallest)(count, known, key)
+def _first_sorted(found: list[Condition], query: DeviceQuery, count: int) -> list[Condition]:
+    """The first `count` devices in the requested order. Ties stay sorted by name, and missing values come last."""
+    if query.sort == "name":
+        return (found[::-1] if query.reverse else found)[:count]
+    if query.sort == "trouble":
+        return (heapq.nsmallest if query.reverse else heapq.nlargest)(count, found, attrgetter("urgency"))
+    key = attrgetter(_SORT_FIELDS[query.sort])
+    with_value = [each for each in found if key(each) is not None]
+    first = (heapq.nlargest if query.reverse else heapq.nsmallest)(count, with_value, key)
     return first if len(first) == count else (first + [each for each in found if key(each) is None])[:count]
 
 
-def _row(call: ApiRequest, name: str) -> dict[str, Any]:
-    condition, state, latest = call.fleet.condition(name), call.fleet.state(name), call.fleet.latest(name)
+def _summary_json(request: ApiRequest, name: str) -> dict[str, Any]:
+    condition, state, latest = (
+        request.fleet.condition(name),
+        request.fleet.state(name),
+        request.fleet.latest(name),
+    )
     return {
         "name": name,
-        **_outlook(call, condition),
-        "seen_age_s": call.age_s(condition.seen_at),
+        **_next_wake(request, condition),
+        "seen_age_s": request.age_s(condition.seen_at),
         "interval_s": condition.interval_s,
         "battery": condition.battery,
         "signal": condition.signal,
         "alarms": condition.alarms or {},
         "errors": condition.errors or {},
         "readings": latest.values,
-        "readings_age_s": call.age_s(latest.at) if latest.values else None,
+        "readings_age_s": request.age_s(latest.at) if latest.values else None,
         "units": (state.sensors or {}) | (state.counters or {}),
-        "commands_queued": len(call.broker.commands.held.get(name, ())),
+        "commands_queued": len(request.broker.commands.held.get(name, ())),
     }
 
 
-def _outlook(call: ApiRequest, condition: Condition) -> dict[str, Any]:
-    return {"status": condition.status, "wake_in_s": call.left_s(condition.due_at)}
+def _next_wake(request: ApiRequest, condition: Condition) -> dict[str, Any]:
+    return {"status": condition.status, "wake_in_s": request.remaining_s(condition.due_at)}
 
 
-def _time_to_arrive_s(call: ApiRequest, condition: Condition, wakes: int) -> float:
-    """How long a command must live to see that many wakes, or 0 if nothing is known of them."""
+def _expiry_needed_s(request: ApiRequest, condition: Condition, wakes: int) -> float:
+    """The expiry that lets a command last for the device's next `wakes` wakes, or 0 if its schedule is unknown."""
     interval_s = condition.interval_s
     if interval_s is None or (condition.status == "awake" and wakes == 1):
         return 0
-    left_s = -1 if condition.due_at is None else condition.due_at - call.clock.now
-    first_s = max(left_s, 0) if condition.status == "asleep" else interval_s
+    remaining_s = -1 if condition.due_at is None else condition.due_at - request.clock.now
+    first_s = max(remaining_s, 0) if condition.status == "asleep" else interval_s
     return first_s + (wakes - 1) * interval_s + grace_s(interval_s)
 
 
-def _command(call: ApiRequest, entry: CommandEntry) -> dict[str, Any]:
-    readable = entry.reply_topic and call.identity.may_subscribe(entry.reply_topic)
+def _command_json(request: ApiRequest, entry: CommandEntry) -> dict[str, Any]:
+    readable = entry.reply_topic and request.identity.may_subscribe(entry.reply_topic)
     return {
         "id": entry.id.hex(),
         **payload_json(entry.payload, MAX_PAYLOAD_BYTES),
         "from_cloud": entry.from_cloud,
-        "age_s": call.age_s(entry.sent_at),
+        "age_s": request.age_s(entry.sent_at),
         "outcome": entry.outcome,
-        "expires_in_s": call.left_s(entry.expires_at) if entry.outcome == "queued" else None,
+        "expires_in_s": request.remaining_s(entry.expires_at) if entry.outcome == "queued" else None,
         "reply": payload_json(entry.reply, MAX_PAYLOAD_BYTES) if readable else None,
     }

@@ -1,4 +1,4 @@
-"""The condition of every device, shared by all who look, and taken less often the longer it takes."""
+"""A snapshot of every device's condition, cached so that many open dashboards cost little on a large fleet."""
 
 import asyncio
 import re
@@ -6,13 +6,16 @@ import time
 
 from wakepost_gateway.fleet.fleet import STATUSES, Condition
 from wakepost_gateway.gateway import Gateway
-from wakepost_gateway.web.api.request import ApiRequest, slices
+from wakepost_gateway.web.api.request import ApiRequest, in_slices
 
-REST = 40  # A survey stands for this many times the time that it took, so surveys cost at most 2.5%.
-FRESH_BELOW = 200  # A fleet this small is surveyed for each call.
+# A snapshot is cached for this many times the CPU time that it took, so snapshots use at most 2.5% of a core.
+CACHE_FACTOR = 40
+MIN_CACHED_DEVICES = 200  # A smaller fleet gets a new snapshot for each request.
 
 
 class FleetSnapshot:
+    """Devices' conditions, grouped by each value that the API's `only` argument takes."""
+
     def __init__(self, conditions: list[Condition]) -> None:
         self._groups: dict[str, list[Condition]] = {status: [] for status in STATUSES}
         for each in conditions:
@@ -24,7 +27,7 @@ class FleetSnapshot:
         self.counts = {kind: len(group) for kind, group in self._groups.items()}
 
     def only(self, kind: str) -> list[Condition]:
-        """In order of name."""
+        """The devices in one group, sorted by name."""
         return self._groups[kind]
 
 
@@ -32,51 +35,53 @@ class SnapshotCache:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._lock = asyncio.Lock()
-        self._survey: FleetSnapshot | None = None
+        self._cached: FleetSnapshot | None = None
         self._names: list[str] = []
-        self._keys: dict[str, str] = {}
+        self._sort_keys: dict[str, str] = {}
 
-    async def whole(self) -> FleetSnapshot:
+    async def of_all_devices(self) -> FleetSnapshot:
         async with self._lock:
-            survey = self._survey or await self._take()
+            snapshot = self._cached or await self._take()
         self._gateway.driver.turn()
-        return survey
+        return snapshot
 
-    async def survey(self, call: ApiRequest) -> FleetSnapshot:
-        """Of the devices that the caller may see."""
-        survey = await self.whole()
-        if call.may_see("+"):
-            return survey
-        parts = slices(self._gateway, survey.only("all"))
-        return FleetSnapshot([each async for part in parts for each in part if call.may_see(each.name)])
+    async def visible_to(self, request: ApiRequest) -> FleetSnapshot:
+        """A snapshot of the devices that the request's user may see."""
+        snapshot = await self.of_all_devices()
+        if request.may_see("+"):
+            return snapshot
+        parts = in_slices(self._gateway, snapshot.only("all"))
+        return FleetSnapshot([each async for part in parts for each in part if request.may_see(each.name)])
 
     async def _take(self) -> FleetSnapshot:
-        fleet, busy_s = self._gateway.fleet, 0.0
+        fleet, cpu_s = self._gateway.fleet, 0.0
         conditions: list[Condition] = []
-        async for names in slices(self._gateway, await self._sorted_names()):
+        async for names in in_slices(self._gateway, await self._sorted_names()):
             started = time.thread_time()
             conditions += map(fleet.condition, names)
-            busy_s += time.thread_time() - started
-        survey = FleetSnapshot(conditions)
-        if len(conditions) >= FRESH_BELOW:
-            self._survey = survey
-            asyncio.get_running_loop().call_later(REST * busy_s, self._drop)
-        return survey
+            cpu_s += time.thread_time() - started
+        snapshot = FleetSnapshot(conditions)
+        if len(conditions) >= MIN_CACHED_DEVICES:
+            self._cached = snapshot
+            asyncio.get_running_loop().call_later(CACHE_FACTOR * cpu_s, self._expire)
+        return snapshot
 
     async def _sorted_names(self) -> list[str]:
         names = self._gateway.fleet.names()
-        if names != self._keys.keys():
-            parts = slices(self._gateway, list(names))
-            self._keys = {
-                name: self._keys.get(name) or natural(name) async for part in parts for name in part
+        if names != self._sort_keys.keys():
+            parts = in_slices(self._gateway, list(names))
+            self._sort_keys = {
+                name: self._sort_keys.get(name) or natural_sort_key(name)
+                async for part in parts
+                for name in part
             }
-            self._names = sorted(names, key=self._keys.__getitem__)
+            self._names = sorted(names, key=self._sort_keys.__getitem__)
         return self._names
 
-    def _drop(self) -> None:
-        self._survey = None
+    def _expire(self) -> None:
+        self._cached = None
 
 
-def natural(name: str) -> str:
+def natural_sort_key(name: str) -> str:
     """Sorts sensor-2 before sensor-10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold()) + "\0" + name

@@ -1,4 +1,4 @@
-"""Messages as JSON. A payload is given as text if it is text, and otherwise in hexadecimal."""
+"""Converts MQTT messages to the API's JSON. A payload is given as text if it is readable UTF-8, or else in hex."""
 
 import re
 from typing import Any
@@ -8,32 +8,33 @@ from wakepost_gateway.mqtt.packets import NO_EXPIRY, Message
 
 PREVIEW_BYTES = 1000
 
-_BINARY = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\udc80-\udcff]")
+# Control characters, and the surrogates that stand for bytes that are not valid UTF-8.
+_UNREADABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\udc80-\udcff]")
 
 
-def payload_json(payload: bytes, longest: int = PREVIEW_BYTES) -> dict[str, Any]:
-    cut = len(payload) > longest
-    text = payload[:longest].decode(errors="surrogateescape")
-    if cut:
-        text = re.sub("[\udc80-\udcff]{1,3}$", "", text)  # Half a character.
-    encoding, shown = ("hex", payload[:longest].hex()) if _BINARY.search(text) else ("text", text)
-    return {"payload": shown, "encoding": encoding, "size": len(payload), "truncated": cut}
+def payload_json(payload: bytes, max_bytes: int = PREVIEW_BYTES) -> dict[str, Any]:
+    truncated = len(payload) > max_bytes
+    text = payload[:max_bytes].decode(errors="surrogateescape")
+    if truncated:
+        text = re.sub("[\udc80-\udcff]{1,3}$", "", text)  # Truncation may have split the last character.
+    encoding, shown = ("hex", payload[:max_bytes].hex()) if _UNREADABLE.search(text) else ("text", text)
+    return {"payload": shown, "encoding": encoding, "size": len(payload), "truncated": truncated}
 
 
-def message_json(message: Message, now: float, longest: int = PREVIEW_BYTES) -> dict[str, Any]:
+def message_json(message: Message, now: float, max_bytes: int = PREVIEW_BYTES) -> dict[str, Any]:
     expiry_s = message.expiry_s(now)
     return {
         "topic": message.topic,
-        **payload_json(message.payload, longest),
+        **payload_json(message.payload, max_bytes),
         "qos": message.qos,
         "retain": message.retain,
         "expiry_s": None if expiry_s == NO_EXPIRY else expiry_s,
-        "properties": _properties_json(message.properties, longest) if message.properties else {},
+        "properties": _properties_json(message.properties, max_bytes) if message.properties else {},
     }
 
 
-def _properties_json(encoded: bytes, longest: int) -> dict[str, Any]:
-    if len(encoded) > max(longest, PREVIEW_BYTES):
+def _properties_json(encoded: bytes, max_bytes: int) -> dict[str, Any]:
+    if len(encoded) > max(max_bytes, PREVIEW_BYTES):
         return {"not_shown_bytes": len(encoded)}
     properties = props.decode_properties(encoded)
     correlation = properties.binary(props.CORRELATION_DATA)

@@ -1,11 +1,10 @@
-"""`/metrics`, for Prometheus. No label holds anything that a client chose, so the number of series is fixed."""
+"""`/metrics`, for Prometheus. No label holds text that a client chose, so the number of series is bounded."""
 
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from wakepost_gateway import VERSION
@@ -14,10 +13,10 @@ from wakepost_gateway.broker.queues.drops import SESSION_ENDED
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.fleet.fleet import STATUSES
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.net.latency import BOUNDS_S
+from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
 
-LOSSES = {
+DROP_CAUSES = {
     reasons.QUOTA_EXCEEDED: "queue_full",
     reasons.PACKET_TOO_LARGE: "too_large",
     EXPIRED: "expired",
@@ -25,7 +24,9 @@ LOSSES = {
 }
 
 
-class Snapshot(Collector):
+class _FixedCollector(Collector):
+    """Hands metrics that are already collected to `generate_latest`, which takes only a collector."""
+
     def __init__(self, metrics: list[Metric]) -> None:
         self._metrics = metrics
 
@@ -33,24 +34,24 @@ class Snapshot(Collector):
         return self._metrics
 
 
-async def scrape(call: ApiRequest) -> web.Response:
-    devices = (await call.site.snapshots.whole()).counts
+async def scrape(snapshots: SnapshotCache, request: ApiRequest) -> web.Response:
+    devices = (await snapshots.of_all_devices()).counts
     metrics = [
-        *_of_broker(call),
-        *_of_store(call),
+        *_broker_metrics(request),
+        *_store_metrics(request),
         _metric("devices", "Devices", {status: devices[status] for status in STATUSES}, "status"),
         _metric("devices_in_alarm", "Devices with an active alarm", devices["alarm"]),
         _metric("devices_with_errors", "Devices that report an error", devices["error"]),
-        *(_of_uplink(call.bridge.status()) if call.bridge else ()),
+        *(_uplink_metrics(request.bridge.status()) if request.bridge else ()),
         *ProcessCollector(namespace="wakepost", registry=None).collect(),
     ]
     return web.Response(
-        body=generate_latest(Snapshot(metrics)), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        body=generate_latest(_FixedCollector(metrics)), headers={"Content-Type": CONTENT_TYPE_LATEST}
     )
 
 
-def _of_broker(call: ApiRequest) -> Iterator[Metric]:
-    broker, services, statistics = call.broker, call.broker.services, call.broker.statistics
+def _broker_metrics(request: ApiRequest) -> Iterator[Metric]:
+    broker, services, statistics = request.broker, request.broker.services, request.broker.statistics
     traffic = {name or "untyped": each for name, each in broker.router.traffic.items()}
     yield _metric("build_info", "The gateway's version", {VERSION: 1}, "version")
     yield _metric("connections", "Clients that are connected", statistics.connected)
@@ -68,33 +69,37 @@ def _of_broker(call: ApiRequest) -> Iterator[Metric]:
     yield _metric("messages_sent_total", "PUBLISH packets sent", services.published)
     yield _metric("received_bytes_total", "MQTT bytes received from clients", statistics.bytes_received)
     yield _metric("sent_bytes_total", "MQTT bytes sent", services.flush_queue.written)
-    queue_limits = {name: broker.drops.totals[cause] for cause, name in LOSSES.items()}
-    yield _metric("dropped_messages_total", "Messages that a subscriber did not get", queue_limits, "cause")
-    for kind, text in [
+    drops = {name: broker.drops.totals[cause] for cause, name in DROP_CAUSES.items()}
+    yield _metric("dropped_messages_total", "Messages that a subscriber did not get", drops, "cause")
+    for kind, help_text in [
         ("refusal", "Refused connections, messages and filters"),
         ("disconnect", "Unclean ends"),
     ]:
-        counts = {_reason(code): count for (of, code), count in services.events.counts.items() if of == kind}
-        yield _metric(f"{kind}s_total", text, counts, "reason")
+        counts = {
+            _reason(code): count
+            for (event_kind, code), count in services.events.counts.items()
+            if event_kind == kind
+        }
+        yield _metric(f"{kind}s_total", help_text, counts, "reason")
     yield _metric(
-        "alerts_total", "Alerts", sum(n for (of, _), n in services.events.counts.items() if of == "alert")
+        "alerts_total",
+        "Alerts",
+        sum(n for (event_kind, _), n in services.events.counts.items() if event_kind == "alert"),
     )
     yield _metric("clock_trusted", "Whether devices are told the time", services.clock.unix() is not None)
 
 
-def _of_store(call: ApiRequest) -> Iterator[Metric]:
-    commits = call.gateway.commits
-    buckets = list(zip([*map(str, BOUNDS_S), "+Inf"], accumulate(commits.counts), strict=True))
-    yield HistogramMetricFamily("wakepost_commit_seconds", "Synced commits", buckets, commits.total_s)
+def _store_metrics(request: ApiRequest) -> Iterator[Metric]:
+    yield from request.gateway.commit_times.histogram().collect()
     yield _metric(
-        "store_writable", "Whether the last commit succeeded", not call.broker.services.journal.failure
+        "store_writable", "Whether the last commit succeeded", not request.broker.services.journal.failure
     )
 
 
-def _of_uplink(uplink: BridgeStatus) -> Iterator[Metric]:
+def _uplink_metrics(uplink: BridgeStatus) -> Iterator[Metric]:
     yield _metric("uplink_connected", "Whether the bridge is connected", uplink.state == "connected")
     yield _metric("uplink_connections_total", "Connections made to the cloud", uplink.connections)
-    for name, text, attribute in [
+    for name, help_text, attribute in [
         ("backlog_messages", "Messages that the cloud has not acknowledged", "waiting"),
         ("backlog_bytes", "Bytes that the cloud has not acknowledged", "waiting_bytes"),
         ("backlog_age_seconds", "The age of the oldest of them", "oldest_s"),
@@ -104,7 +109,9 @@ def _of_uplink(uplink: BridgeStatus) -> Iterator[Metric]:
         ("uplink_superseded_total", "Messages replaced by a later one", "superseded"),
         ("uplink_dropped_total", "Unspooled messages that found no link", "dropped"),
     ]:
-        yield _metric(name, text, {each.name: getattr(each, attribute) or 0 for each in uplink.types}, "type")
+        yield _metric(
+            name, help_text, {each.name: getattr(each, attribute) or 0 for each in uplink.types}, "type"
+        )
     yield _metric("spool_bytes", "The spool's size", uplink.spool_bytes)
     yield _metric("spool_limit_bytes", "The spool's limit", uplink.spool_limit)
     yield _metric("uplink_refused_messages", "Messages that are set aside", uplink.refused)
@@ -115,12 +122,12 @@ def _of_uplink(uplink: BridgeStatus) -> Iterator[Metric]:
     yield _metric("uplink_saved_bytes", "Bytes that did not have to be sent", savings, "by")
 
 
-def _metric(name: str, text: str, values: float | Mapping[str, float], label: str = "") -> Metric:
-    """A counter if its name ends in `_total`, and else a gauge."""
+def _metric(name: str, help_text: str, values: float | Mapping[str, float], label: str = "") -> Metric:
+    """A counter if `name` ends in `_total`, or else a gauge. A mapping gives one series for each value of `label`."""
     family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     if not isinstance(values, Mapping):
-        return family(f"wakepost_{name}", text, values)
-    metric = family(f"wakepost_{name}", text, labels=[label])
+        return family(f"wakepost_{name}", help_text, values)
+    metric = family(f"wakepost_{name}", help_text, labels=[label])
     for key, value in values.items():
         metric.add_metric([key], value)
     return metric

@@ -1,9 +1,9 @@
-"""What every endpoint works with: the caller's rights, checked arguments, and errors that carry their status."""
+"""The request object that every endpoint receives, with its argument parsing and permission checks."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from http import HTTPStatus
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import msgspec
 from aiohttp import web
@@ -11,62 +11,59 @@ from aiohttp import web
 from wakepost_gateway.broker.auth.identity import Identity
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway
+from wakepost_gateway.web.errors import ApiError
 
-if TYPE_CHECKING:
-    from wakepost_gateway.web.site import Site
-
-SLICE = 500
+SLICE_SIZE = 500
 
 T = TypeVar("T")
 
 
-class ApiError(UserError):
-    def __init__(self, status: HTTPStatus, text: str) -> None:
-        super().__init__(text)
-        self.status = status
-
-
 class Arguments(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    """A query string, or the JSON body of a POST."""
+    """The base class for an endpoint's arguments, which come from the query string or a POST's JSON body."""
 
 
 class ApiRequest:
-    def __init__(self, site: "Site", request: web.Request, identity: Identity) -> None:
-        self.site = site
-        self.request = request
+    """An HTTP request, who made it, and the gateway that it is for.
+
+    The core may be used only within a turn (see `Driver.turn`), and a turn ends at any `await`. The constructor and
+    the async methods here leave a turn open, so an endpoint can use the core straight after them.
+    """
+
+    def __init__(self, gateway: Gateway, http: web.Request, identity: Identity) -> None:
+        self.http = http
         self.identity = identity
-        self.gateway = site.gateway
-        self.fleet = site.gateway.fleet
-        self.broker = site.gateway.core.broker
-        self.bridge = site.gateway.core.bridge
-        self.clock = site.gateway.core.services.clock
+        self.gateway = gateway
+        self.fleet = gateway.fleet
+        self.broker = gateway.core.broker
+        self.bridge = gateway.core.bridge
+        self.clock = gateway.core.services.clock
         self.gateway.driver.turn()
 
-    async def arguments(self, kind: type[T]) -> T:
+    async def arguments(self, schema: type[T]) -> T:
         try:
-            if self.request.method != "POST":
-                return msgspec.convert(dict(self.request.query), kind, strict=False)
-            return msgspec.json.decode(await self.request.read(), type=kind)
+            if self.http.method != "POST":
+                return msgspec.convert(dict(self.http.query), schema, strict=False)
+            return msgspec.json.decode(await self.http.read(), type=schema)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise UserError(f"The request is not valid: {error}.") from None
         finally:
             self.gateway.driver.turn()
 
-    async def durable(self) -> None:
+    async def wait_for_commit(self) -> None:
         try:
             await self.gateway.driver.durable()
         except UserError as error:
             raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
 
-    def age_s(self, moment: float | None) -> float | None:
-        """Answers give ages and not dates, since a Pi's date may be wrong."""
-        return None if moment is None else round(self.clock.now - moment, 3)
+    def age_s(self, at: float | None) -> float | None:
+        """Responses give times relative to now rather than dates, since a Pi's date may be wrong."""
+        return None if at is None else round(self.clock.now - at, 3)
 
-    def left_s(self, moment: float | None) -> float | None:
-        return None if moment is None else round(moment - self.clock.now, 3)
+    def remaining_s(self, at: float | None) -> float | None:
+        return None if at is None else round(at - self.clock.now, 3)
 
     def may_see(self, device: str) -> bool:
-        """A device is shown to whoever may read all of its types. `+` stands for every device."""
+        """A user may see a device if they may subscribe to all its topics. Pass `+` to ask about every device."""
         return self.identity.may_subscribe(f"{self.fleet.site}/{device}/+")
 
     def check_read(self, topic_filter: str) -> None:
@@ -82,10 +79,10 @@ class ApiRequest:
             )
 
 
-async def slices(gateway: Gateway, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
-    """For long work, which must not hold up the broker: it gets a turn between the slices."""
-    for start in range(0, len(items), SLICE):
+async def in_slices(gateway: Gateway, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
+    """Yields `items` a slice at a time, and lets the event loop serve MQTT clients between slices."""
+    for start in range(0, len(items), SLICE_SIZE):
         if start:
             await asyncio.sleep(0)
         gateway.driver.turn()
-        yield items[start : start + SLICE]
+        yield items[start : start + SLICE_SIZE]

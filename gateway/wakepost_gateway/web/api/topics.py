@@ -1,4 +1,4 @@
-"""The API of topics: the tree of retained messages, listening in, publishing and clearing."""
+"""Endpoints for topics: browsing and clearing retained messages, publishing, and streaming live messages."""
 
 import asyncio
 import heapq
@@ -20,35 +20,37 @@ from wakepost_gateway.mqtt.topics import SHARE, check_filter, check_topic
 from wakepost_gateway.mqtt.tree import Node
 from wakepost_gateway.store.accounts import User
 from wakepost_gateway.web.api.messages import PREVIEW_BYTES, message_json
-from wakepost_gateway.web.api.request import ApiError, ApiRequest, Arguments, slices
+from wakepost_gateway.web.api.request import ApiRequest, Arguments, in_slices
+from wakepost_gateway.web.errors import ApiError
+from wakepost_gateway.web.guard import Guard
 
-SAMPLE_EVERY_S = 0.25
-FLOODED_EVERY_S = 1.0  # Nobody can read them all anyway.
+SAMPLE_INTERVAL_S = 0.25
+OVERLOADED_SAMPLE_INTERVAL_S = 1.0  # Used while messages are being skipped, to spare the broker.
 SAMPLE_MESSAGES = 100
-QUIET_SAMPLES = 20  # After these, an empty one is sent, which finds out whether the reader has gone.
-STALL_S = 10
-MAX_LISTENERS = 32
+MAX_IDLE_SAMPLES = 20  # After this many with no messages, an empty line of JSON detects a closed connection.
+WRITE_TIMEOUT_S = 10
+MAX_STREAMS = 32
 
-Text = Annotated[str, Meta(pattern="^[^\0]*$")]
+TopicText = Annotated[str, Meta(pattern="^[^\0]*$")]
 
 
-class Branch(Arguments):
+class ChildrenQuery(Arguments):
     parent: str | None = None
     limit: Annotated[int, Meta(ge=1, le=5000)] = 100
 
 
-class Filtered(Arguments):
-    filter: Text
+class FilterQuery(Arguments):
+    filter: TopicText
 
 
-class Search(Arguments):
-    filter: Text = "#"
+class RetainedQuery(Arguments):
+    filter: TopicText = "#"
     limit: Annotated[int, Meta(ge=0)] | None = None
     payload_bytes: Annotated[int, Meta(ge=0)] = PREVIEW_BYTES
 
 
-class Publication(Arguments):
-    topic: Text
+class NewMessage(Arguments):
+    topic: TopicText
     payload: str = ""
     encoding: Literal["text", "hex"] = "text"
     qos: Qos = 1
@@ -56,138 +58,155 @@ class Publication(Arguments):
     expiry_s: Annotated[float, Meta(ge=1, lt=2**32)] | None = None
 
 
-async def branch(call: ApiRequest) -> object:
-    """One level of the tree."""
-    query, tree = await call.arguments(Branch), call.broker.retained.tree
+async def list_children(request: ApiRequest) -> object:
+    """Lists the levels directly below one node of the tree of retained topics."""
+    query, tree = await request.arguments(ChildrenQuery), request.broker.retained.tree
     node = tree.root if query.parent is None else tree.node(query.parent)
     children = {} if node is None else node.children
     prefix = "" if query.parent is None else query.parent + "/"
-    account = call.identity.account
-    if isinstance(account, User) and not (prefix and call.identity.may_subscribe(prefix + "#")):
+    account = request.identity.account
+    if isinstance(account, User) and not (prefix and request.identity.may_subscribe(prefix + "#")):
         children = {
             level: child
-            async for part in slices(call.gateway, list(children.items()))
+            async for part in in_slices(request.gateway, list(children.items()))
             for level, child in part
-            if _leads_to_readable(prefix + level, child, account.read)
+            if _has_readable_topic(prefix + level, child, account.read)
         }
     levels = heapq.nsmallest(query.limit, children)
-    return {"total": len(children), "levels": [_level(call, prefix, each, children[each]) for each in levels]}
+    return {
+        "total": len(children),
+        "levels": [_level_json(request, prefix, each, children[each]) for each in levels],
+    }
 
 
-async def list_retained(call: ApiRequest) -> web.StreamResponse:
-    """The answer may be as large as all that is retained, so it is written as it is made."""
-    search = await call.arguments(Search)
-    found = await _readable(call, search.filter)
-    count = len(found) if search.limit is None else search.limit
+async def list_retained(request: ApiRequest) -> web.StreamResponse:
+    """The response can be as large as all retained messages together, so it is streamed a slice at a time."""
+    query = await request.arguments(RetainedQuery)
+    found = await _readable_retained(request, query.filter)
+    count = len(found) if query.limit is None else query.limit
     first = heapq.nsmallest(count, found, attrgetter("topic"))
-    response = await _stream(call, "application/json")
+    response = await _start_response(request, "application/json")
     await response.write(b'{"total":%d,"messages":[' % len(found))
-    comma = b""
-    async for part in slices(call.gateway, first):
-        messages = [message_json(each, call.clock.now, search.payload_bytes) for each in part]
-        await response.write(comma + json.encode(messages)[1:-1])
-        comma = b","
+    separator = b""
+    async for part in in_slices(request.gateway, first):
+        messages = [message_json(each, request.clock.now, query.payload_bytes) for each in part]
+        await response.write(separator + json.encode(messages)[1:-1])
+        separator = b","
     await response.write(b"]}")
     return response
 
 
-async def clear_retained(call: ApiRequest) -> object:
-    """Clears nothing unless the caller may clear it all."""
-    found = await _readable(call, (await call.arguments(Filtered)).filter)
-    async for part in slices(call.gateway, found):
+async def clear_retained(request: ApiRequest) -> object:
+    """Clears the matching messages that the user may read, or none if the user may not write to all of them."""
+    found = await _readable_retained(request, (await request.arguments(FilterQuery)).filter)
+    async for part in in_slices(request.gateway, found):
         for message in part:
-            call.identity.check_publish(call.broker.router.route(message.topic))
-    call.broker.check_disk()
-    async for part in slices(call.gateway, found):
+            request.identity.check_publish(request.broker.router.route(message.topic))
+    request.broker.check_disk()
+    async for part in in_slices(request.gateway, found):
         for message in part:
-            call.broker.clear_retained(message.topic)
-    await call.durable()
+            request.broker.clear_retained(message.topic)
+    await request.wait_for_commit()
     return {"cleared": len(found)}
 
 
-async def publish(call: ApiRequest) -> object:
-    largest = call.broker.limits.maximum_packet_size
-    call.request = call.request.clone(client_max_size=2 * largest + 100_000)
-    new = await call.arguments(Publication)
+async def publish(request: ApiRequest) -> object:
+    max_packet_bytes = request.broker.limits.maximum_packet_size
+    request.http = request.http.clone(client_max_size=2 * max_packet_bytes + 100_000)
+    new = await request.arguments(NewMessage)
     _check_length(new.topic)
     check_topic(new.topic)
     try:
         payload = bytes.fromhex(new.payload) if new.encoding == "hex" else new.payload.encode()
     except ValueError:
         raise UserError("A payload in hex must be pairs of the digits 0 to 9 and a to f.") from None
-    expires_at = NEVER if new.expiry_s is None else call.clock.now + new.expiry_s
+    expires_at = NEVER if new.expiry_s is None else request.clock.now + new.expiry_s
     message = Message(new.topic, payload, new.qos, new.retain, b"", expires_at)
-    if message.size > largest:
-        raise UserError(f"The message is larger than limits.maximum_packet_size, {format_size(largest)}.")
-    check_message(message, call.broker.limits)
-    call.check_write(new.topic)
-    heard = call.broker.publish(message, call.identity) == 0
+    if message.size > max_packet_bytes:
+        raise UserError(
+            f"The message is larger than limits.maximum_packet_size, {format_size(max_packet_bytes)}."
+        )
+    check_message(message, request.broker.limits)
+    request.check_write(new.topic)
+    has_subscribers = request.broker.publish(message, request.identity) == 0
     if message.batch or message.retain:
-        await call.durable()
-    return {"heard": heard}
+        await request.wait_for_commit()
+    return {"heard": has_subscribers}
 
 
-async def listen(call: ApiRequest) -> web.StreamResponse:
-    """A line of JSON for each sample of the traffic. However fast that is, only the newest messages are held."""
-    topic_filter = (await call.arguments(Filtered)).filter
-    _check_filter(call, topic_filter)
-    call.check_read(topic_filter)
-    if call.site.listeners >= MAX_LISTENERS:
-        raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_LISTENERS} subscriptions are open. Close one.")
-    newest: deque[Message] = deque(maxlen=SAMPLE_MESSAGES + 1)
-    stop = call.broker.watch(topic_filter, newest.append)
-    call.site.listeners += 1
-    try:
-        response = await _stream(call, "application/x-ndjson")
+class MessageStreams:
+    """Streams live messages over HTTP, as one line of JSON for each sample of the traffic.
+
+    A stream holds only the newest messages, so its memory is bounded however fast they are published.
+    """
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._open_count = 0
+
+    async def subscribe(self, request: ApiRequest) -> web.StreamResponse:
+        topic_filter = (await request.arguments(FilterQuery)).filter
+        _check_filter(request, topic_filter)
+        request.check_read(topic_filter)
+        if self._open_count >= MAX_STREAMS:
+            raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_STREAMS} subscriptions are open. Close one.")
+        newest: deque[Message] = deque(
+            maxlen=SAMPLE_MESSAGES + 1
+        )  # The extra one shows that some were skipped.
+        unsubscribe = request.broker.watch(topic_filter, newest.append)
+        self._open_count += 1
         try:
-            await _send_samples(call, newest, response)
-        except TimeoutError:
-            if call.request.transport is not None:
-                call.request.transport.abort()
-        return response
-    finally:
-        call.site.listeners -= 1
-        call.gateway.driver.turn()
-        stop()
+            response = await _start_response(request, "application/x-ndjson")
+            try:
+                await self._send_samples(request, newest, response)
+            except TimeoutError:
+                if request.http.transport is not None:
+                    request.http.transport.abort()
+            return response
+        finally:
+            self._open_count -= 1
+            request.gateway.driver.turn()
+            unsubscribe()
+
+    async def _send_samples(
+        self, request: ApiRequest, newest: deque[Message], response: web.StreamResponse
+    ) -> None:
+        idle_samples = MAX_IDLE_SAMPLES
+        while self._guard.is_still_valid(request.identity):
+            skipped = len(newest) > SAMPLE_MESSAGES
+            if newest or idle_samples >= MAX_IDLE_SAMPLES:
+                request.gateway.driver.turn()
+                messages = [message_json(each, request.clock.now) for each in list(newest)[-SAMPLE_MESSAGES:]]
+                line = json.encode({"messages": messages, "skipped": skipped})
+                newest.clear()
+                idle_samples = 0
+                async with asyncio.timeout(WRITE_TIMEOUT_S):
+                    await response.write(line + b"\n")
+            idle_samples += 1
+            await asyncio.sleep(OVERLOADED_SAMPLE_INTERVAL_S if skipped else SAMPLE_INTERVAL_S)
 
 
-async def _send_samples(call: ApiRequest, newest: deque[Message], response: web.StreamResponse) -> None:
-    quiet = QUIET_SAMPLES
-    while call.site.guard.still_admits(call.identity):
-        skipped = len(newest) > SAMPLE_MESSAGES
-        if newest or quiet >= QUIET_SAMPLES:
-            call.gateway.driver.turn()
-            messages = [message_json(each, call.clock.now) for each in list(newest)[-SAMPLE_MESSAGES:]]
-            line = json.encode({"messages": messages, "skipped": skipped})
-            newest.clear()
-            quiet = 0
-            async with asyncio.timeout(STALL_S):
-                await response.write(line + b"\n")
-        quiet += 1
-        await asyncio.sleep(FLOODED_EVERY_S if skipped else SAMPLE_EVERY_S)
-
-
-async def _stream(call: ApiRequest, content_type: str) -> web.StreamResponse:
+async def _start_response(request: ApiRequest, content_type: str) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": content_type, "X-Accel-Buffering": "no"})
-    await response.prepare(call.request)
+    await response.prepare(request.http)
     return response
 
 
-async def _readable(call: ApiRequest, topic_filter: str) -> list[Message]:
-    _check_filter(call, topic_filter)
-    found, may_read = call.broker.retained.matching(topic_filter), call.identity.may_subscribe
+async def _readable_retained(request: ApiRequest, topic_filter: str) -> list[Message]:
+    _check_filter(request, topic_filter)
+    found, may_read = request.broker.retained.matching(topic_filter), request.identity.may_subscribe
     if may_read(topic_filter):
         return found
-    return [each async for part in slices(call.gateway, found) for each in part if may_read(each.topic)]
+    return [each async for part in in_slices(request.gateway, found) for each in part if may_read(each.topic)]
 
 
-def _check_filter(call: ApiRequest, topic_filter: str) -> None:
+def _check_filter(request: ApiRequest, topic_filter: str) -> None:
     _check_length(topic_filter)
     check_filter(topic_filter)
     if topic_filter.startswith(SHARE):
         raise UserError("A shared subscription would take messages from its group. Leave out $share/NAME/.")
-    if topic_filter.count("/") >= call.broker.limits.topic_levels:
-        raise UserError(f"A filter may have at most {call.broker.limits.topic_levels} levels.")
+    if topic_filter.count("/") >= request.broker.limits.topic_levels:
+        raise UserError(f"A filter may have at most {request.broker.limits.topic_levels} levels.")
 
 
 def _check_length(topic: str) -> None:
@@ -195,34 +214,34 @@ def _check_length(topic: str) -> None:
         raise UserError("A topic may have at most 65,535 bytes.")
 
 
-def _level(call: ApiRequest, prefix: str, level: str, node: Node[Slot]) -> dict[str, Any]:
-    topic, may_read = prefix + level, call.identity.may_subscribe
+def _level_json(request: ApiRequest, prefix: str, level: str, node: Node[Slot]) -> dict[str, Any]:
+    topic, may_read = prefix + level, request.identity.may_subscribe
     message = node.value.message if node.value is not None and may_read(topic) else None
     return {
         "level": level,
         "topic": topic,
         "branches": bool(node.children),
         "count": node.count if may_read(topic + "/#") else None,
-        "message": None if message is None else message_json(message, call.clock.now),
+        "message": None if message is None else message_json(message, request.clock.now),
     }
 
 
-def _leads_to_readable(topic: str, node: Node[Slot], filters: tuple[str, ...]) -> bool:
+def _has_readable_topic(topic: str, node: Node[Slot], filters: tuple[str, ...]) -> bool:
     """Whether one of the filters matches a retained topic at or below this node."""
     levels = topic.split("/")
     usable = [each for each in filters if not (topic.startswith("$") and each[0] in "+#")]  # [MQTT-4.7.2-1]
-    return any(_reaches(levels, node, each.split("/")) for each in usable)
+    return any(_matches_below(levels, node, each.split("/")) for each in usable)
 
 
-def _reaches(levels: list[str], node: Node[Slot], wanted: list[str]) -> bool:
-    """Follows a filter, first along the levels that lead to a node and then through the tree below it."""
-    if not wanted:
+def _matches_below(levels: list[str], node: Node[Slot], filter_levels: list[str]) -> bool:
+    """Matches a filter's levels first against `levels`, the path to `node`, and then against the tree below it."""
+    if not filter_levels:
         return not levels and node.value is not None
-    first, *rest = wanted
+    first, *rest = filter_levels
     if first == "#":
         return True
     if levels:
-        return first in ("+", levels[0]) and _reaches(levels[1:], node, rest)
+        return first in ("+", levels[0]) and _matches_below(levels[1:], node, rest)
     if first == "+":
-        return any(_reaches([], child, rest) for child in node.children.values())
-    return first in node.children and _reaches([], node.children[first], rest)
+        return any(_matches_below([], child, rest) for child in node.children.values())
+    return first in node.children and _matches_below([], node.children[first], rest)

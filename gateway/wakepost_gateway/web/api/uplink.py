@@ -1,4 +1,4 @@
-"""The API of the bridge: how it is doing, and the messages that the cloud refused."""
+"""Endpoints for the bridge: its status, and listing, retrying or discarding the messages that the cloud refused."""
 
 from http import HTTPStatus
 from typing import Annotated
@@ -8,7 +8,8 @@ from msgspec import Meta
 from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.mqtt.topics import matches
 from wakepost_gateway.store.accounts import User
-from wakepost_gateway.web.api.request import ApiError, ApiRequest, Arguments
+from wakepost_gateway.web.api.request import ApiRequest, Arguments
+from wakepost_gateway.web.errors import ApiError
 
 
 class Page(Arguments):
@@ -16,47 +17,49 @@ class Page(Arguments):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
 
 
-class Choice(Arguments):
-    numbers: list[Annotated[int, Meta(ge=0, lt=2**60)]] | None  # None for all of them.
+class Selection(Arguments):
+    numbers: list[Annotated[int, Meta(ge=0, lt=2**60)]] | None  # None selects every refused message.
 
 
-async def show(call: ApiRequest) -> object:
-    return _bridge(call).status()
+async def show(request: ApiRequest) -> object:
+    return _bridge(request).status()
 
 
-async def list_refused(call: ApiRequest) -> object:
-    page, bridge = await call.arguments(Page), _bridge(call)
+async def list_refused(request: ApiRequest) -> object:
+    page, bridge = await request.arguments(Page), _bridge(request)
     messages = bridge.refused.page(page.after, page.limit)
-    readable = [each for each in messages if call.identity.may_subscribe(each.topic)]
+    readable = [each for each in messages if request.identity.may_subscribe(each.topic)]
     return {"total": bridge.refused.count, "messages": readable}
 
 
-async def retry(call: ApiRequest) -> object:
-    numbers = await _chosen(call)
-    count = _bridge(call).refused.retry(numbers)
-    await call.durable()
+async def retry(request: ApiRequest) -> object:
+    numbers = await _selected_numbers(request)
+    count = _bridge(request).refused.retry(numbers)
+    await request.wait_for_commit()
     return {"count": count}
 
 
-async def discard(call: ApiRequest) -> object:
-    numbers = await _chosen(call)
-    count = _bridge(call).refused.discard(numbers)
-    await call.durable()
+async def discard(request: ApiRequest) -> object:
+    numbers = await _selected_numbers(request)
+    count = _bridge(request).refused.discard(numbers)
+    await request.wait_for_commit()
     return {"count": count}
 
 
-async def _chosen(call: ApiRequest) -> list[int] | None:
-    account, site = call.identity.account, f"{call.fleet.site}/#"
+async def _selected_numbers(request: ApiRequest) -> list[int] | None:
+    """Also checks that the user may write to the whole site, as retrying and discarding require."""
+    account, site = request.identity.account, f"{request.fleet.site}/#"
     if isinstance(account, User) and not any(matches(allowed, site) for allowed in account.write):
         raise ApiError(
-            HTTPStatus.FORBIDDEN, f"You may not write to {site}: {call.identity.describe_rights()}."
+            HTTPStatus.FORBIDDEN, f"You may not write to {site}: {request.identity.describe_rights()}."
         )
-    return (await call.arguments(Choice)).numbers
+    return (await request.arguments(Selection)).numbers
 
 
-def _bridge(call: ApiRequest) -> Bridge:
-    if call.bridge is None:
+def _bridge(request: ApiRequest) -> Bridge:
+    """Raises `ApiError` if there is no bridge, or the user may not read the whole site."""
+    if request.bridge is None:
         advice = "Add a [bridge] section to wakepost.toml to carry messages to a cloud."
         raise ApiError(HTTPStatus.NOT_FOUND, f"This gateway has no uplink. {advice}")
-    call.check_read(f"{call.fleet.site}/#")
-    return call.bridge
+    request.check_read(f"{request.fleet.site}/#")
+    return request.bridge

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from wakepost_gateway.fleet.commands import KEPT
+from wakepost_gateway.fleet.commands import MAX_ENTRIES
 from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_tools.sim.observe.ledger import UPLINK
 from wakepost_tools.sim.observe.reports import DeviceReports
@@ -63,6 +63,6 @@ def _command_differences(
         yield f"the gateway shows an answer to command {correlation!r}, and the device sent none"
     logged = {entry.id for entry in entries}
     for correlation, command in sent.items():
-        may_be_trimmed = correlation not in logged and len(entries) >= KEPT
+        may_be_trimmed = correlation not in logged and len(entries) >= MAX_ENTRIES
         if command.answered and correlation not in answered and not may_be_trimmed:
             yield f"command {correlation!r} was answered, and the gateway does not show that"

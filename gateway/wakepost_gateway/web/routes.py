@@ -1,0 +1,52 @@
+"""Every route of the API, grouped by who may use it. An endpoint that needs shared state is given it here."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from wakepost_gateway.web.api import accounts, devices, events, metrics, overview, topics, uplink
+from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
+from wakepost_gateway.web.api.request import ApiRequest
+from wakepost_gateway.web.guard import Guard
+
+# An endpoint returns either an aiohttp response, or a value that is sent as JSON.
+Endpoint = Callable[[ApiRequest], Awaitable[object]]
+
+
+def public_routes(guard: Guard) -> dict[str, Endpoint]:
+    """These need no login."""
+    return {
+        "GET /healthz": overview.health,
+        "POST /api/login": partial(accounts.log_in, guard),
+        "POST /api/logout": partial(accounts.log_out, guard),
+    }
+
+
+def user_routes(guard: Guard, snapshots: SnapshotCache) -> dict[str, Endpoint]:
+    """These need a login, if the listener requires one."""
+    return {
+        "GET /metrics": partial(metrics.scrape, snapshots),
+        "GET /api/status": partial(overview.status, snapshots),
+        "GET /api/events": events.list_events,
+        "GET /api/devices": partial(devices.list_devices, snapshots),
+        "GET /api/device": devices.show_device,
+        "GET /api/commands": devices.list_commands,
+        "POST /api/commands": devices.send_command,
+        "POST /api/config": devices.configure,
+        "GET /api/uplink": uplink.show,
+        "GET /api/refused": uplink.list_refused,
+        "POST /api/refused/retry": uplink.retry,
+        "POST /api/refused/discard": uplink.discard,
+        "GET /api/topics": topics.list_children,
+        "GET /api/retained": topics.list_retained,
+        "DELETE /api/retained": topics.clear_retained,
+        "POST /api/publish": topics.publish,
+        "GET /api/messages": topics.MessageStreams(guard).subscribe,
+    }
+
+
+def owner_routes() -> dict[str, Endpoint]:
+    """These are served only on the Unix socket, which only the gateway's own system user can open."""
+    return {
+        "POST /api/reload": accounts.reload,
+        "DELETE /api/device": devices.remove_device,
+    }
