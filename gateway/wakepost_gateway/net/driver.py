@@ -100,7 +100,7 @@ class Driver:
         elif (deadline := min(self.core.deadline, self._pause_until if pausing else NEVER)) < self._timer_at:
             if self._timer is not None:
                 self._timer.cancel()
-            # uvloop counts in whole milliseconds, so without the extra one it would fire just too early.
+            # uvloop rounds to whole milliseconds. Adding one keeps the timer from firing before the deadline.
             self._timer = self._loop.call_later(deadline - now + 0.001, self._on_timer)
             self._timer_at = deadline
 
