@@ -1,6 +1,8 @@
 """The firmware on CPython, on a board that a test controls, against the gateway's real core in virtual time."""
 
+import errno
 import json
+import math
 import types
 from random import Random
 
@@ -12,8 +14,11 @@ from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC
 from wakepost_node.cycle import wake
 from wakepost_node.settings import Settings
+from wakepost_tools.sim.device.board import RTC_BYTES, YEAR_2000_MS
+from wakepost_tools.sim.device.flash import Flash
+from wakepost_tools.sim.device.power import PowerLost, PowerSupply
 
-YEAR_2000_S = 946_684_800
+PowerCutOrReset = PowerLost
 
 
 def settings(**values):
@@ -31,40 +36,25 @@ def settings(**values):
     }
 
 
-class PowerCutOrReset(BaseException):
-    """The board has lost power, or has been reset."""
-
-
 @types.coroutine
 def _yield_to_test():
     yield
 
 
-class Flash:
-    def __init__(self, node):
-        self.files, self.writes, self.capacity, self._node = {}, 0, 10**9, node
+class LimitedFlash(Flash):
+    """The simulator's flash with a capacity. The power can also fail between creating a file and filling it."""
 
-    def read(self, name, start=0, size=65536):
-        return self.files.get(name, b"")[start : start + size]
+    def __init__(self, check_power):
+        super().__init__(check_power, self._store_file)
+        self.writes, self.capacity = 0, 10**9
 
-    def names(self):
-        return list(self.files)
-
-    def write(self, name, data):
-        self._node.step()
+    def _store_file(self, name, content):
         self.files.setdefault(name, b"")
-        self._node.step()
-        if sum(map(len, self.files.values())) - len(self.files[name]) + len(data) > self.capacity:
-            raise OSError(28)
-        self.files[name] = data
+        self._check_power()
+        if sum(map(len, self.files.values())) - len(self.files[name]) + len(content) > self.capacity:
+            raise OSError(errno.ENOSPC)
+        self.files[name] = content
         self.writes += 1
-
-    def append(self, name, data):
-        self.write(name, self.read(name) + data)
-
-    def remove(self, name):
-        self._node.step()
-        del self.files[name]
 
 
 class RecordedConnection:
@@ -127,11 +117,11 @@ class Link:
         self.connections.append(RecordedConnection(self))
 
     async def write(self, data, timeout_ms):
-        self._node.step()
+        self._node.check_power()
         self.connections[-1].send(bytes(data))
 
     async def readinto(self, buffer, timeout_ms):
-        self._node.step()
+        self._node.check_power()
         connection, machine = self.connections[-1], self.rig.machine
         connection.round_trips += connection.wrote_since_read
         connection.wrote_since_read = False
@@ -181,16 +171,20 @@ class Pins:
 
 
 class Node:
-    """A `Board` with one thermometer, and a subscriber that hears all that the device says."""
+    """A firmware `Board` with one thermometer, and a subscriber that receives all that the device publishes.
+
+    It uses the simulator's clock, flash and power supply. Its link has no delay, so that a test can count round
+    trips.
+    """
 
     def __init__(self, rig=None, seed=0, **values):
         self.rig = rig or Rig()
         self.settings = Settings(settings(**{"sensors": [{"driver": "thermometer"}], **values}))
-        self.link, self.flash, self.pins = Link(self), Flash(self), Pins()
+        self.link, self.flash, self.pins = Link(self), LimitedFlash(self.check_power), Pins()
         self.temperature, self.drift = 21.0, 0.0
         self.modules = {"thermometer": types.SimpleNamespace(UNITS={"temperature": "°C"}, read=self._read)}
         self.events, self.messages = [], []
-        self.steps_left = None
+        self._supply = PowerSupply([])
         self.random = Random(seed).randrange
         self.power_cut()
         self.subscribe_to_all()
@@ -202,15 +196,18 @@ class Node:
         self.subscriber.subscribe("#", qos=2)
 
     def reset(self):
-        self._wake, self._wake_at, self.steps_left = None, self.rig.machine.uptime, None
+        self._wake, self._wake_at = None, self.rig.machine.uptime
+        self.cut_power_after(math.inf)
         self.link.close()
 
     def power_cut(self):
         self.reset()
-        self.memory, self._offset_s = b"", YEAR_2000_S - self.rig.machine.unix
+        self.memory, self._offset_s = b"", YEAR_2000_MS / 1000 - self.rig.machine.unix
 
     def wake(self, count=1):
-        """Sleeps until the next wake, and sees it through. Returns the seconds of sleep that it asks for."""
+        """Sleeps until the next wake, and runs it to its end. Returns the seconds of sleep that the firmware asks
+        for.
+        """
         for _ in range(count):
             self._sleep_until(self._wake_at)
             while not self._advance():
@@ -243,11 +240,14 @@ class Node:
             properties=[each for each in properties if each[1]],
         )
 
-    def step(self):
-        if self.steps_left is not None:
-            self.steps_left -= 1
-            if self.steps_left < 0:
-                raise PowerCutOrReset
+    def cut_power_after(self, steps):
+        """The firmware gets `PowerLost` after that many writes to flash or RTC memory, or uses of the network."""
+        self._supply.steps_until_cut = steps + 1
+
+    steps_left = property(fset=cut_power_after)
+
+    def check_power(self):
+        self._supply.step(self.rig.machine.uptime)
 
     def _sleep_until(self, uptime):
         seconds = max(uptime - self.rig.machine.uptime, 0)
@@ -281,8 +281,8 @@ class Node:
         return self.memory
 
     def write_memory(self, data):
-        self.step()
-        assert len(data) <= 2048
+        self.check_power()
+        assert len(data) <= RTC_BYTES
         self.memory = data
 
     def load(self, name):

@@ -3,14 +3,16 @@
 The cloud is our own broker. `tamper` makes it behave like others.
 """
 
-from collections import deque
+from types import SimpleNamespace
 
-from host_tests.support.gateway.rig import SITE, Rig, publish_packet
+from host_tests.support.gateway.rig import EPOCH, SITE, Machine, Rig, publish_packet
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.aliases import IncomingAliases
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import NEVER, Ack, Publish
+from wakepost_tools.sim.virtual.network import endpoint_pair, ignore
+from wakepost_tools.sim.virtual.scheduler import Scheduler
 
 URLS = 'urls = ["mqtt://127.0.0.1:1"]'
 SLOW = 8000  # Bytes a second: 64 kbit/s.
@@ -29,20 +31,28 @@ def backlog(count, devices=200):
 
 
 class World:
-    """`bridge` holds keys of `[bridge]`, and may go on to further tables. `limits` holds the cloud's."""
+    """A gateway, a cloud and the network between them.
+
+    `bridge` is TOML for the gateway's `[bridge]` table, and may go on to further tables. `limits` is TOML for the
+    cloud's `[limits]`.
+    """
 
     def __init__(self, bridge="", limits="", reachable=True, urls=URLS):
         self.reachable = reachable
         self.drops_packets = False
         self.delay_s = 0.01
         self.bytes_per_second = NEVER
-        self.tamper = lambda line, packet, upward: True  # Whether the packet goes on.
-        self.lines = []
+        self.tamper = lambda line, packet, upward: True  # Returns whether to pass the packet on.
+        self.lines = []  # Every `UplinkConnection` so far.
         self.received = []  # By a subscriber in the cloud.
-        self.now = 0.0
+        self.scheduler = Scheduler(EPOCH)
         self.new_cloud(limits)
-        self.gateway = Rig(f"[bridge]\n{urls}\n{bridge}")
+        self.gateway = Rig(f"[bridge]\n{urls}\n{bridge}", machine=Machine(self.scheduler))
         self._start_bridge()
+
+    @property
+    def now(self):
+        return self.scheduler.now
 
     @property
     def bridge(self):
@@ -74,9 +84,9 @@ class World:
         ]
 
     def new_cloud(self, limits=""):
-        """One that has forgotten everything."""
+        """Replaces the cloud with one that has no sessions and no retained messages."""
         self.cut()
-        self.cloud = Rig(f"[limits]\n{limits}")
+        self.cloud = Rig(f"[limits]\n{limits}", machine=Machine(self.scheduler))
         self.cloud.config.site = "elsewhere"  # So that it gives our topics no special treatment.
         self.cloud.start()
         self.cloud.broker.watch("#", self.received.append)
@@ -109,14 +119,15 @@ class World:
         return [ack.reason for ack in client.inbox if ack.kind in (packets.PUBACK, packets.PUBREC)]
 
     def fill(self, messages):
+        """Publishes any number of messages at the gateway, all of which it must accept."""
         for start in range(0, len(messages), 1000):
             assert set(self.publish(messages[start : start + 1000])) == {0}
 
-    def refuse(self, reason, chosen):
-        """From now on the cloud answers the messages for which `chosen` is true with that code."""
+    def refuse(self, reason, is_refused):
+        """From now on the cloud answers with `reason` each message for which `is_refused` is true."""
 
         def tamper(line, packet, upward):
-            if not (upward and is_message(packet) and chosen(packet.message)):
+            if not (upward and is_message(packet) and is_refused(packet.message)):
                 return True
             line.answer(Ack(packets.PUBLISH + packet.qos, packet.packet_id, reason, "says the test"))
             return False
@@ -124,11 +135,11 @@ class World:
         self.tamper = tamper
 
     def lose(self, kind, upward, times=1):
-        """The link is cut just as the next packets of that kind and way are about to arrive."""
+        """Cuts the link just before the next packet of that kind and direction arrives, `times` times."""
         left = iter(range(times))
 
-        def tamper(line, packet, way):
-            if (packet.kind, way) != (kind, upward) or is_status(packet) or next(left, None) is None:
+        def tamper(line, packet, is_upward):
+            if (packet.kind, is_upward) != (kind, upward) or is_status(packet) or next(left, None) is None:
                 return True
             line.cut(gracefully=True)
             return False
@@ -136,31 +147,26 @@ class World:
         self.tamper = tamper
 
     def run(self, seconds, until=lambda: False):
+        """Lets that much time pass, or less if `until` becomes true."""
         end = self.now + seconds
         while True:
-            for line in self.lines[-3:]:
-                line.deliver()
             self.gateway.settle()
             self.cloud.settle()
             if until() or self.now >= end:
                 return
-            rigs = self.gateway, self.cloud
-            steps = [rig.core.deadline - rig.machine.uptime for rig in rigs]
-            step = max(
-                0.0, min(end - self.now, *steps, *[line.next_at - self.now for line in self.lines[-3:]])
+            self.scheduler.run(
+                min(end, self.scheduler.next_at, self.gateway.next_turn_at, self.cloud.next_turn_at)
             )
-            self.now += step
-            for rig in rigs:
-                rig.machine.pass_time(step)
 
     def until(self, condition, within_s=600):
-        """Returns the seconds that it took."""
+        """Runs until the condition holds, and returns the seconds that it took."""
         start = self.now
         self.run(within_s, condition)
         assert condition(), self.status
         return self.now - start
 
     def drain(self, within_s=600):
+        """Makes the cloud reachable, runs until the spool is empty, and returns the seconds that it took."""
         self.reachable = True
         seconds = self.until(
             lambda: (status := self.status).state == "connected" and not status.waiting, within_s
@@ -168,102 +174,119 @@ class World:
         self.run(20 * self.delay_s)
         return seconds
 
+    def transmit(self, size, up, starts_write):
+        """The simulator's `PathModel`, with no headers, jitter or loss. Only the upward rate is limited."""
+        return size / self.bytes_per_second if up else 0.0, self.delay_s
+
     def _start_bridge(self):
-        self.bridge.reconnector.start(lambda call: Line(self, call))
+        self.bridge.reconnector.start(lambda client: UplinkConnection(self, client))
 
 
-class Line:
-    """One connection. To the bridge it is the transport."""
+class UplinkConnection:
+    """One connection of the bridge, on the simulator's network. It is the transport of `client`.
 
-    def __init__(self, world, call):
-        self.world, self.client = world, call
+    At its far end a proxy decodes the packets of both directions, and passes on those that `world.tamper` allows.
+    """
+
+    def __init__(self, world, client):
+        self.world, self.client = world, client
         self.opened_at = world.now
-        self.sent = []  # By the bridge.
-        self.bytes = 0
+        self.sent = []  # The packets that the bridge has written.
+        self.bytes = 0  # In both directions.
         self.alive = world.reachable
-        self._gateway = world.gateway.core
-        self._up, self._down = deque(), deque()
-        self._free_at = 0.0
-        self._from_bridge, self.from_cloud = Decoder(), Decoder(packets.V5)
-        self._aliases = IncomingAliases(65_535)
-        self._connection = None
-        self._arrive(self._down, self._open if self.alive else lambda: call.lost("connection refused"))
+        self._gateway_core = world.gateway.core
+        self._cloud_core = self._broker_side = None
+        self._written, self._arrived, self._from_cloud = PacketReader(), PacketReader(), Decoder(packets.V5)
+        self._near, self._far = endpoint_pair(world)
+        self._near.on_data, self._far.on_data = self._reach_bridge, self._reach_cloud
+        self._near.on_peer_close, self._far.on_peer_close = self._tell_bridge_closed, self.cut
+        self._close_cause = "the connection was closed" if self.alive else "connection refused"
+        if self.alive:
+            world.scheduler.at(world.now + world.delay_s, self._open)
+        else:
+            self._far.close()
         world.lines.append(self)
 
-    @property
-    def next_at(self):
-        return min([way[0][0] for way in (self._up, self._down) if way], default=NEVER)
-
     def write(self, data):
-        self._from_bridge.feed(data)
-        for packet in iter(self._from_bridge.next, None):
-            self.from_cloud.version = self._from_bridge.version
-            encoded = encode(packet, self._from_bridge.version)
-            self.bytes += len(encoded)
-            if packet.kind == packets.PUBLISH and packet.alias:
-                self._aliases.resolve(packet)
+        self.bytes += len(data)
+        for packet, encoded in self._written.read(data):
             self.sent.append(packet)
-            self._free_at = max(self._free_at, self.world.now) + len(encoded) / self.world.bytes_per_second
-            self._arrive(self._up, lambda packet=packet: self._reach_cloud(packet), self._free_at)
+            self._near.write(encoded)  # One at a time, so that each arrives as soon as the rate allows.
 
     def close(self):
-        self._arrive(self._up, self.cut, self._free_at)
+        self._near.close()
 
     def answer(self, packet):
         """Sends the bridge a packet, as if from the cloud."""
-        data = encode(packet, self._from_bridge.version)
+        data = encode(packet, self._written.version)
         self.bytes += len(data)
-        self._arrive(self._down, lambda: self.world.drops_packets or self.client.receive(data))
+        self._far.write(data)
 
     def cut(self, gracefully=False):
-        """What is on its way is lost, unless the cut is gentle."""
+        """Closes the connection. Data in flight is lost, except that a graceful cut delivers what the cloud has sent."""
         if self.alive:
             self.alive = False
-            self._up.clear()
             if not gracefully:
-                self._down.clear()
-            self._arrive(self._down, lambda: self.client.lost("the connection was closed"))
-            if self._connection is not None:
-                self._cloud.begin_turn()
-                self._connection.lost()
-
-    def deliver(self):
-        for way in self._up, self._down:
-            while way and way[0][0] <= self.world.now + 1e-9:
-                self._gateway.begin_turn()
-                way.popleft()[1]()
-
-    def _arrive(self, way, action, leaves_at=0.0):
-        way.append((max(self.world.now, leaves_at) + self.world.delay_s, action))
+                self._near.on_data = ignore
+            self._far.close()
+            if self._broker_side is not None:
+                self._cloud_core.begin_turn()
+                self._broker_side.lost()
 
     def _open(self):
-        self._cloud = self.world.cloud.core
-        self._cloud.begin_turn()
-        self._connection = self._cloud.broker.new_connection(CloudEnd(self), "127.0.0.1", True)
-        self.client.connected()
+        if self.alive:
+            self._cloud_core = self.world.cloud.core
+            self._cloud_core.begin_turn()
+            transport = SimpleNamespace(write=self._leave_cloud, close=lambda: self.cut(gracefully=True))
+            self._broker_side = self._cloud_core.broker.new_connection(transport, "127.0.0.1", True)
+            self._gateway_core.begin_turn()
+            self.client.connected()
 
-    def _reach_cloud(self, packet):
-        if self.alive and not self.world.drops_packets and self.world.tamper(self, packet, True):
-            if packet.kind == packets.PUBLISH:  # One that was held back may have set its alias.
-                assert packet.alias <= self.world.cloud.config.limits.topic_alias_maximum
-                packet = unaliased(packet)
-            self._cloud.begin_turn()
-            self._connection.receive(encode(packet, self._from_bridge.version))
+    def _reach_cloud(self, data):
+        world = self.world
+        for packet, _ in self._arrived.read(data):
+            if self.alive and not world.drops_packets and world.tamper(self, packet, True):
+                if packet.kind == packets.PUBLISH:  # The packet that set its alias may have been dropped.
+                    assert packet.alias <= world.cloud.config.limits.topic_alias_maximum
+                    packet = unaliased(packet)
+                self._cloud_core.begin_turn()
+                self._broker_side.receive(encode(packet, self._arrived.version))
+
+    def _leave_cloud(self, data):
+        self._from_cloud.version = self._written.version
+        self._from_cloud.feed(data)
+        for packet in iter(self._from_cloud.next, None):
+            if self.alive and self.world.tamper(self, packet, False):
+                self.answer(packet)
+
+    def _reach_bridge(self, data):
+        if not self.world.drops_packets:
+            self._gateway_core.begin_turn()
+            self.client.receive(data)
+
+    def _tell_bridge_closed(self):
+        self._gateway_core.begin_turn()
+        self.client.lost(self._close_cause)
 
 
-class CloudEnd:
-    def __init__(self, line):
-        self._line = line
+class PacketReader:
+    """Decodes what a client sends, and resolves its topic aliases."""
 
-    def write(self, data):
-        line = self._line
-        line.from_cloud.feed(data)
-        for packet in iter(line.from_cloud.next, None):
-            if line.alive and line.world.tamper(line, packet, False):
-                line.answer(packet)
+    def __init__(self):
+        self._decoder, self._aliases = Decoder(), IncomingAliases(65_535)
 
-    def close(self):
-        self._line.cut(gracefully=True)
+    @property
+    def version(self):
+        return self._decoder.version
+
+    def read(self, data):
+        """Yields each complete packet, with its bytes."""
+        self._decoder.feed(data)
+        for packet in iter(self._decoder.next, None):
+            encoded = encode(packet, self.version)
+            if packet.kind == packets.PUBLISH and packet.alias:
+                self._aliases.resolve(packet)
+            yield packet, encoded
 
 
 def unaliased(publish):

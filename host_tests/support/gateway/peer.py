@@ -1,11 +1,13 @@
-"""A client's side of QoS 1 and 2, written from section 4.3 of the standard, with a memory that never fails."""
+"""A reference client for QoS 1 and 2, written from section 4.3 of the standard. It never loses its session state."""
 
 from host_tests.support.gateway.rig import publish_packet
 from wakepost_gateway.mqtt.packets import CONNACK, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Ack
 
 
 class Peer:
-    """Give `handle` each packet from the broker, and send what gathers in `outbox`. Its session must exist."""
+    """Pass each packet from the broker to `handle`, and send what collects in `outbox`. The session must already
+    exist.
+    """
 
     def __init__(self):
         self.outbox = []
@@ -47,9 +49,9 @@ class Peer:
         elif packet.kind == PUBCOMP:
             assert self.unfinished.pop(packet.packet_id).kind == PUBREL
         elif packet.kind in (PUBACK, PUBREC):
-            self._answered(packet, self.unfinished.pop(packet.packet_id).message.payload)
+            self._acknowledged(packet, self.unfinished.pop(packet.packet_id).message.payload)
 
-    def _answered(self, ack, payload):
+    def _acknowledged(self, ack, payload):
         (self.accepted if ack.reason < 0x80 else self.refused).add(payload)
         if ack.kind == PUBREC and ack.reason < 0x80:
             self.unfinished[ack.packet_id] = Ack(PUBREL, ack.packet_id)

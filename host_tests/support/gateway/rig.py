@@ -1,4 +1,6 @@
-"""The gateway's real core and real store, with a clock, a disk and sockets that a test controls."""
+"""The gateway's real core and store on the simulator's clock and disk, with clients that a test drives step by
+step.
+"""
 
 import tomllib
 from pathlib import Path
@@ -25,15 +27,19 @@ from wakepost_gateway.mqtt.packets import (
 from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
 from wakepost_gateway.net.system import verify_password
 from wakepost_gateway.store.accounts import Accounts, Device, User, digest
-from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.journal import Batch
+from wakepost_tools.sim.virtual import server
+from wakepost_tools.sim.virtual.scheduler import Scheduler
 
 SITE = "acme/izmir"
+EPOCH = 1_800_000_000.0  # The Unix time at which a test begins.
 SECRET = b"open sesame"
 
 
 def accounts_of(*devices, **users):
-    """All with the password `SECRET`. Each user is given as the filters to read, and those to write."""
+    """Accounts that all have the password `SECRET`. Give each user as a pair: filters to read, and filters to
+    write.
+    """
     hashed = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1).hash(SECRET, salt=b"one salt")
     return Accounts(
         devices={name: Device(digest(SECRET)) for name in devices},
@@ -42,7 +48,7 @@ def accounts_of(*devices, **users):
 
 
 def publish_packet(topic, payload=b"x", qos=1, packet_id=1, retain=False, properties=(), **hop):
-    """`hop` sets `alias`, `duplicate` or `expiry_s`."""
+    """`hop` sets the packet's `alias`, `duplicate` or `expiry_s`."""
     message = Message(topic, payload, qos, retain, Properties(list(properties)).encode())
     packet = Publish(message, qos, retain, packet_id if qos else 0)
     for name, value in hop.items():
@@ -54,40 +60,58 @@ def will_of(topic, payload=b"gone", qos=1, retain=False, properties=(), **timing
     return packets.Will(publish_packet(topic, payload, qos, 1, retain, properties).message, **timing)
 
 
-class Machine:
-    def __init__(self):
-        self.boot_id = "first boot"
-        self.random = Random(0)
-        self.uptime = 100.0
-        self.unix = 1_800_000_000.0
-        self.clock_trusted = True
-        self.password_checks = []
+class Machine(server.Machine):
+    """The simulator's machine, with clocks that a test can read and set, and real password checks."""
 
-    def monotonic(self):
-        return self.uptime
+    def __init__(self, scheduler=None):
+        self.scheduler = scheduler or Scheduler(EPOCH)
+        super().__init__(self.scheduler, Random(0))
+        self.booted_at -= 100  # So that the monotonic clock differs from the gateway's own.
+        self.password_checks = []  # `Rig.settle` runs them.
 
-    def unix_time(self):
-        return self.unix if self.clock_trusted else None
+    @property
+    def uptime(self):
+        return self.monotonic()
+
+    @property
+    def unix(self):
+        """The wall clock, whether or not it is trusted."""
+        return self.scheduler.epoch + self.scheduler.now + self.clock_error_s
+
+    @unix.setter
+    def unix(self, value):
+        self.clock_error_s += value - self.unix
 
     def check_password(self, hashed, password, done):
         self.password_checks.append(lambda: done(verify_password(hashed, password)))
 
     def pass_time(self, seconds):
-        self.uptime += seconds
-        self.unix += seconds
+        self.scheduler.run(self.scheduler.now + seconds)
 
 
 class Rig:
-    """`disk` is "ok", "stalled" (commits wait) or "full" (they fail)."""
+    """One gateway. Unlike the simulator's, it commits at once, and time passes only when the test says so.
+
+    Set `disk` to "ok", "stalled" (commits wait) or "full" (commits fail). `commits` lists the batches written.
+    """
 
     def __init__(self, settings="", accounts=None, machine=None, database=None):
         self.config = read_table(tomllib.loads(f'site = "{SITE}"\n{settings}'), Config, "settings", Path())
         self.accounts = accounts or Accounts()
         self.machine = machine or Machine()
-        self.database = database or Database()
         self.disk = "ok"
         self.commits = []
+        self._disk = server.Disk(None, database)
         self.start()
+
+    @property
+    def database(self):
+        return self._disk.database
+
+    @property
+    def next_turn_at(self):
+        """The core's next deadline, in the scheduler's time."""
+        return max(self.core.deadline + self.machine.booted_at, self.machine.scheduler.now)
 
     def start(self):
         self.core = Core(self.config, self.accounts, self.machine, self.database)
@@ -96,31 +120,27 @@ class Rig:
         self.settle()
 
     def crash(self, down_s=0.0, reboot=False):
-        """Loses all that is not committed, and starts again. The old clients are dead."""
+        """Restarts the core, which loses all that is not committed. Earlier clients can no longer be used."""
         self.machine.pass_time(down_s)
         self.machine.password_checks.clear()
         if reboot:
-            self.machine.boot_id += ", and another"
-            self.machine.uptime = 10.0
+            self.machine.boot()
+            self.machine.booted_at -= 10
         self.start()
 
     def cut_power(self, down_s=0.0):
-        """Also loses what was committed since the last sync."""
-        while self.commits and not self.commits[-1].sync:
-            self.commits.pop()
-        self.database = Database()
-        for batch in self.commits:
-            self.database.commit(batch)
+        """Like `crash` with a reboot, and also loses every commit since the last sync."""
+        self._disk.lose_power(self._disk.unsynced)
         self.crash(down_s, reboot=True)
 
     def commit(self, batch):
         """Writes a batch to the disk, without telling the core."""
-        self.database.commit(batch)
+        self._disk.write(batch)
         self.commits.append(batch)
 
     def replace_database(self, records):
         """The core reads these records in place of its own when it next starts."""
-        self.database, self.commits = Database(), []
+        self._disk = server.Disk(None)
         self.commit(Batch(1, records, True))
 
     def set_accounts(self, accounts):
@@ -152,16 +172,21 @@ class Rig:
                 return
 
     def wait(self, seconds):
-        end = self.machine.uptime + seconds
-        while self.machine.uptime < end:
-            self.machine.pass_time(max(0.0, min(self.core.deadline, end) - self.machine.uptime))
+        """Lets time pass, with a turn at each of the core's deadlines."""
+        scheduler = self.machine.scheduler
+        end = scheduler.now + seconds
+        while scheduler.now < end:
+            scheduler.run(min(self.next_turn_at, end))
             self.settle()
 
     def open(self, version=V5, anonymous=True, address="127.0.0.1", certified_name=""):
+        """Returns a client that has not yet sent CONNECT."""
         return Client(self, version, anonymous, address, certified_name)
 
     def connect(self, client_id, version=V5, expiry_s=0, properties=(), anonymous=True, **fields):
-        """A client that has sent CONNECT. With a session expiry it resumes, unless told `clean_start`."""
+        """Returns a client that has sent CONNECT. With a session expiry it resumes its session, unless
+        `clean_start` is given.
+        """
         client = self.open(version, anonymous)
         items = [*properties, *([(SESSION_EXPIRY, expiry_s)] if expiry_s else [])]
         client.send(
@@ -180,15 +205,17 @@ class Rig:
         return client
 
     def publish(self, *arguments, **options):
-        """Publishes from a client that comes and goes."""
-        client = self.connect("passer-by")
+        """Connects a new client, publishes, and disconnects."""
+        client = self.connect("one-off publisher")
         ack = client.publish(*arguments, **options)
         client.disconnect()
         return ack
 
 
 class Client:
-    """Does only what it is told. What the broker sends it gathers in `inbox`."""
+    """An MQTT client that sends nothing by itself, not even acknowledgements. Packets from the broker collect in
+    `inbox`.
+    """
 
     def __init__(self, rig, version, anonymous, address, certified_name):
         self.rig, self.version = rig, version
@@ -204,8 +231,8 @@ class Client:
     def close_reason(self):
         """The reason code that the broker closed the connection with, in DISCONNECT or CONNACK."""
         last = self.inbox[-1] if self.inbox else self.connack
-        told = last is not None and last.kind in (packets.CONNACK, packets.DISCONNECT) and last.reason
-        return told if self.closed and told else None
+        reason = last is not None and last.kind in (packets.CONNACK, packets.DISCONNECT) and last.reason
+        return reason if self.closed and reason else None
 
     def write(self, data):
         self._decoder.feed(data)
@@ -255,7 +282,7 @@ class Client:
         return self.take(packets.SUBACK)[0].reasons[0]
 
     def publish(self, topic, payload=b"x", qos=1, retain=False, properties=(), expiry_s=packets.NO_EXPIRY):
-        """Sees the exchange through, and returns the PUBACK or PUBREC, if one came."""
+        """Completes the QoS exchange, and returns the PUBACK or PUBREC if one came."""
         packet = publish_packet(topic, payload, qos, self.next_id(), retain, properties, expiry_s=expiry_s)
         self.send(packet)
         acks = self.take(packets.PUBREC if qos == 2 else packets.PUBACK)
@@ -270,7 +297,7 @@ class Client:
         return [ack.reason for ack in self.take(packets.PUBACK)]
 
     def receive(self):
-        """Acknowledges until no more comes, and returns the PUBLISH packets."""
+        """Acknowledges messages until no more come, and returns their PUBLISH packets."""
         received = []
         while any(packet.kind in (packets.PUBLISH, packets.PUBREL) for packet in self.inbox):
             fresh = self.take(packets.PUBLISH)

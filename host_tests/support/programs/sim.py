@@ -1,4 +1,4 @@
-"""Scenarios that a test writes and runs itself, and live fleets in a process of their own."""
+"""Helpers to write and run scenarios, and to run a live fleet in a separate process."""
 
 import json
 import signal
@@ -14,7 +14,7 @@ SCENARIOS = Path(__file__).parents[2] / "sim" / "scenarios"
 
 
 def write_scenario(folder, text, gateway=None):
-    """`gateway` is the text of the gateway's file, less its site."""
+    """Returns the scenario's path. `gateway` is the text of a gateway config, without its `site` line."""
     if gateway is not None:
         (folder / "wakepost.toml").write_text(f'site = "acme/izmir"\n{dedent(gateway)}')
     path = folder / "scenario.toml"
@@ -49,7 +49,7 @@ class LiveFleet:
         self.process.communicate()
 
     def wait_for(self, text):
-        """Returns as soon as the first device does it."""
+        """Returns as soon as the first device's trace contains `text`."""
         for line in self.process.stderr:
             self.trace.append(line)
             if text in line:
@@ -57,7 +57,7 @@ class LiveFleet:
         raise AssertionError(f"the fleet ended with no {text!r}:\n{''.join(self.trace)}")
 
     def stop(self):
-        """As Ctrl-C does. Returns the results."""
+        """Stops the fleet as Ctrl-C does, and returns its results."""
         self.process.send_signal(signal.SIGINT)
         self.trace += self.process.stderr
         assert self.process.wait() == 0, "".join(self.trace)

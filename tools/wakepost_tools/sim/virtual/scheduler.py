@@ -15,8 +15,8 @@ class Scheduler:
     added.
     """
 
-    def __init__(self) -> None:
-        self.epoch = EPOCH
+    def __init__(self, epoch: float = EPOCH) -> None:
+        self.epoch = epoch
         self.faults_enabled = True
         self.now = 0.0
         self.running: Task | None = None
