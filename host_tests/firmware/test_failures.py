@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from host_tests.support.board.node import Node, PowerCutOrReset
+from host_tests.support.board.node import Node
 from host_tests.support.gateway.rig import Rig
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import (
@@ -23,6 +23,7 @@ from wakepost_gateway.mqtt.packets import (
     Ack,
     Connack,
 )
+from wakepost_tools.sim.device.power import PowerLost
 
 HOUR = 3600
 HOT = {"temperature": {"above": 30, "hysteresis": 1}}
@@ -184,8 +185,9 @@ def test_a_mishap_at_any_step_neither_loses_nor_repeats_an_alarm_or_a_command(mi
     for step in itertools.count():
         node = started(interval_s=60, thresholds=HOT, outputs={"valve": 26})
         node.send_to_device("command", {"command": "set", "output": "valve", "value": True}, b"one")
-        node.temperature, node.steps_left = 31.0, step
-        with contextlib.suppress(PowerCutOrReset):
+        node.temperature = 31.0
+        node.cut_power_after(step)
+        with contextlib.suppress(PowerLost):
             node.wake()
             break
         getattr(node, mishap)()
@@ -336,8 +338,8 @@ def test_a_clock_that_steps_back_delays_neither_samples_nor_retries():
 
 def test_one_reset_in_a_sensor_does_not_get_it_left_out():
     node = started()
-    node.steps_left = 2
-    with pytest.raises(PowerCutOrReset):
+    node.cut_power_after(2)
+    with pytest.raises(PowerLost):
         node.wake()
     node.reset()
     node.run(1000)

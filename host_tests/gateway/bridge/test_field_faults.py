@@ -290,8 +290,7 @@ def test_a_new_data_folder_does_not_inherit_the_old_one_s_packet_identifiers(pro
     old.lose(packets.PUBREL, True)
     old.publish([(topic("alarm"), b"old")])
     old.until(lambda: old.sent(packets.PUBREL) and old.status.state == "waiting")
-    new = World(f'protocol = "{protocol}"')
-    new.cloud = old.cloud
+    new = World(f'protocol = "{protocol}"', cloud=old.cloud)
     new.publish([(topic("alarm"), b"new")])
     new.drain()
     assert old.payloads("alarm") == [b"old", b"new"]

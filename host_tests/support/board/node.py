@@ -16,9 +16,7 @@ from wakepost_node.cycle import wake
 from wakepost_node.settings import Settings
 from wakepost_tools.sim.device.board import RTC_BYTES, YEAR_2000_MS
 from wakepost_tools.sim.device.flash import Flash
-from wakepost_tools.sim.device.power import PowerLost, PowerSupply
-
-PowerCutOrReset = PowerLost
+from wakepost_tools.sim.device.power import PowerSupply
 
 
 def settings(**values):
@@ -243,8 +241,6 @@ class Node:
     def cut_power_after(self, steps):
         """The firmware gets `PowerLost` after that many writes to flash or RTC memory, or uses of the network."""
         self._supply.steps_until_cut = steps + 1
-
-    steps_left = property(fset=cut_power_after)
 
     def check_power(self):
         self._supply.step(self.rig.machine.uptime)

@@ -34,10 +34,10 @@ class World:
     """A gateway, a cloud and the network between them.
 
     `bridge` is TOML for the gateway's `[bridge]` table, and may go on to further tables. `limits` is TOML for the
-    cloud's `[limits]`.
+    cloud's `[limits]`. Pass `cloud` to use the cloud of another world.
     """
 
-    def __init__(self, bridge="", limits="", reachable=True, urls=URLS):
+    def __init__(self, bridge="", limits="", reachable=True, urls=URLS, cloud=None):
         self.reachable = reachable
         self.drops_packets = False
         self.delay_s = 0.01
@@ -45,8 +45,10 @@ class World:
         self.tamper = lambda line, packet, upward: True  # Returns whether to pass the packet on.
         self.lines = []  # Every `UplinkConnection` so far.
         self.received = []  # By a subscriber in the cloud.
-        self.scheduler = Scheduler(EPOCH)
-        self.new_cloud(limits)
+        self.scheduler = cloud.machine.scheduler if cloud else Scheduler(EPOCH)
+        self.cloud = cloud
+        if cloud is None:
+            self.new_cloud(limits)
         self.gateway = Rig(f"[bridge]\n{urls}\n{bridge}", machine=Machine(self.scheduler))
         self._start_bridge()
 
@@ -223,7 +225,7 @@ class UplinkConnection:
         self._far.write(data)
 
     def cut(self, gracefully=False):
-        """Closes the connection. Data in flight is lost, except that a graceful cut delivers what the cloud has sent."""
+        """Closes the connection and loses the data in flight. If graceful, what the cloud has sent still arrives."""
         if self.alive:
             self.alive = False
             if not gracefully:
