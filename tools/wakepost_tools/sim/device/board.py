@@ -43,6 +43,7 @@ class Board:
         self.trace: Trace | None = None
         self.faults = FAULT_LEVELS[scenario.faults]
         self.sensor_random = seeded_random(scenario.seed, self.name)  # Also for its firmware.
+        # The label is part of the seed: another word would change the results of every run.
         self.fault_random = seeded_random(scenario.seed, f"{self.name} luck")  # Also for its link.
         self.flash = Flash(self.check_power, self._store_file)
         self.pins = Pins(self.runtime, setup, self.sensor_random, lambda: battery_volts(self._battery_used))
@@ -180,9 +181,8 @@ class Board:
         began_at = self.runtime.now
         self.woke_at = None
         self.meter.switch(ASLEEP, began_at)
-        if (
-            self.supply.steps_until_cut < math.inf
-        ):  # A cut was drawn for this wake, which ended before that step.
+        # A cut was drawn for this wake, which ended before that step.
+        if self.supply.steps_until_cut < math.inf:
             raise PowerLost
         ends_at = min(
             began_at + duration_ms / 1000 / self._clock_rate, self.pins.next_change_at(), self.supply.fails_at

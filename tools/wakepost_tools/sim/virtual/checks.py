@@ -74,9 +74,8 @@ class Checks:
             and self._site.scheduler.now > entry.last_hop_at + message_type.expiry
         ):
             return "expiry"
-        if self._budget_spent and (
-            message_type.priority != "first" or entry.on_device
-        ):  # The spool may have filled.
+        # A spent budget holds back all but "first" priority, and a full spool leaves any type on the device.
+        if self._budget_spent and (message_type.priority != "first" or entry.on_device):
             return "pending"
         stranded = entry.on_device and self._site.links[device_ledger.device].board.stopped_at is not None
         return "pending" if stranded else "unknown"
@@ -84,7 +83,7 @@ class Checks:
     def _failures(self, link: VirtualLink) -> Iterator[Failure]:
         board, ends_at = link.board, self._ledger.ends_at
         if board.stopped_at is None and link.last_received_at < ends_at:
-            yield Failure("return", "the device never reached the gateway after the faults healed", ends_at)
+            yield Failure("return", "the device never reached the gateway after the faults ended", ends_at)
         for seq, entry in board.device_ledger.undelivered.items():
             if entry.at >= ends_at:
                 break

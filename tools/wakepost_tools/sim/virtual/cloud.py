@@ -129,9 +129,8 @@ class Cloud:
     def _receive(self, message: Message) -> None:
         if not message.topic.endswith("/packs"):
             self._consume(message.topic, message.payload, message.properties)
-        elif (
-            pack := packs.decode(message.payload)
-        ).id not in self._seen_pack_ids:  # As `wakepost unpack` does.
+        # As `wakepost unpack` does.
+        elif (pack := packs.decode(message.payload)).id not in self._seen_pack_ids:
             self._seen_pack_ids.add(pack.id)
             for entry in pack.entries:
                 self._consume(entry.topic, entry.payload, entry.properties)
