@@ -8,7 +8,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, json_option, wakepost
 
 numbers_argument = click.argument("numbers", nargs=-1, type=click.IntRange(1, 2**53))
-all_option = click.option("--all", "every", is_flag=True, help="Every message that is set aside.")
+all_option = click.option("--all", "select_all", is_flag=True, help="Every message that is set aside.")
 
 
 @wakepost.group()
