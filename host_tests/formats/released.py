@@ -64,6 +64,7 @@ class UpgradedGateway(Server):
         self.api = Api.at(self.config)
 
     def __enter__(self):
+        (self.folder / "log").unlink(missing_ok=True)
         self.start()
         eventually(lambda: self.log.count("listening on mqtt://") == 2)
         return self

@@ -55,7 +55,7 @@ def test_the_meter_and_the_backlog_have_their_counts(gateway):
     assert [uplink[key] for key in counted] == ["2027-01-01", 2007, 2007, 81, 3149, 10]
     types = {each["name"]: each for each in uplink["types"]}
     assert [types["telemetry"][key] for key in ("waiting", "delivered", "total_bytes")] == [4, 50, 408]
-    assert [types["state"][key] for key in ("waiting", "superseded")] == [2, 1]
+    assert [types["state"][key] for key in ("waiting", "waiting_bytes", "superseded")] == [2, 100, 1]
     assert types["alarm"]["oldest_s"] == pytest.approx(130, abs=30)
 
 

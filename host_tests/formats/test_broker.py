@@ -8,10 +8,11 @@ import pytest
 from paho.mqtt.client import MQTTv311
 
 from host_tests.formats.clients import PROPERTIES, Client, properties_of, publish_packet
-from host_tests.formats.released import EXPIRY_LEFT_S, FIXTURES, UpgradedGateway, extract
+from host_tests.formats.released import EXPIRY_LEFT_S, FIXTURES, SITE, UpgradedGateway, extract
 from host_tests.support.programs.paho import Paho
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
+from wakepost_gateway.mqtt.packets import Ack
 from wakepost_gateway.store.database import FORMAT, Database
 
 MAIL = [b"released", b"sent", b"queued"]
@@ -133,3 +134,23 @@ def test_a_half_deleted_queue_is_not_delivered_and_its_deletion_is_finished(data
         values = [value for initial in ascii_lowercase for _, value in stored.scan(initial)]
     assert any(b"wanted" in value for value in values)
     assert not any(b"discarded" in value for value in values)
+
+
+def test_new_traffic_and_a_restart_leave_the_stored_messages_intact(database, closed_port, tmp_path):
+    gateway = UpgradedGateway(database, tmp_path, closed_port)
+    with gateway, Client(gateway, "member") as member, Client(gateway, "newcomer") as newcomer:
+        # Other sessions still wait for these three messages, which are stored only once.
+        member.send(*[Ack(packets.PUBACK, each.packet_id) for each in member.take(3)])
+        assert member.has_nothing_more()
+        # Enough commits to overwrite stored messages, if the numbering of new ones started again.
+        assert {newcomer.publish("junk", b"new") for _ in range(80)} == {reasons.SUCCESS}
+        newcomer.publish(f"{SITE}/fan/command", b"newer")
+
+    with (
+        gateway,
+        Client(gateway, "fan") as fan,
+        Paho(gateway.url, "old", version=MQTTv311, expiry_s=1) as old,
+    ):
+        assert old.payloads(3) == MAIL
+        fan.subscribe(f"{SITE}/fan/command")
+        assert fan.payloads(2) == [b"at QoS 2", b"newer"]
