@@ -168,7 +168,7 @@ def test_a_reading_that_is_changed_on_its_way_is_not_intact(with_bug):
             State(),
             "the gateway shows the alarms {}, and the device reported {'temperature': 'high'}",
         ),
-        (CommandLog, "_on_answer", None, "command b'c0' was answered, and the gateway does not show that"),
+        (CommandLog, "of", [], "command b'c0' was answered, and the gateway does not show that"),
     ],
 )
 def test_a_fleet_view_that_differs_from_what_the_devices_did_is_caught(
@@ -176,6 +176,12 @@ def test_a_fleet_view_that_differs_from_what_the_devices_did_is_caught(
 ):
     scenario = f"{SITE}thresholds.temperature.above = -30" + event("command", command="status")
     assert f"fleet: {message}" in with_bug(scenario, owner, method, lambda *arguments: result)
+
+
+@pytest.mark.parametrize("setting", ["retain = false", 'expiry = "10m"'])
+def test_alarms_are_not_compared_if_the_gateway_does_not_keep_the_state(tmp_path, setting):
+    scenario = f"types.state.{setting}\n{SITE}thresholds.temperature.above = -30"
+    assert not run_scenario(tmp_path, scenario).violations
 
 
 def test_an_exception_in_the_gateway_is_a_violation_with_its_traceback(with_bug):
