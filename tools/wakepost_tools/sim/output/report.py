@@ -59,10 +59,10 @@ def page(plan: Plan, outcome: Outcome) -> str:
 
 def _check_results(results: Results) -> str:
     if not results.violations:
-        return '<p class="verdict">All checks passed</p>'
+        return '<p class="checks">All checks passed</p>'
     items = [f"{format_run_time(each.at_s)} {each.device}: {each.text}" for each in results.violations]
     listed = "".join(f"<li>{escape(item)}</li>" for item in items)
-    return f'<div class="verdict bad">{pluralize(len(items), "violation")}<ul>{listed}</ul></div>'
+    return f'<div class="checks bad">{pluralize(len(items), "violation")}<ul>{listed}</ul></div>'
 
 
 def _tiles(results: Results) -> Iterator[str]:
