@@ -163,7 +163,7 @@ def test_refused_messages_are_listed_retried_and_discarded(start_mosquitto, star
     eventually(lambda: uplink(gateway)["refused"] == 2)
     assert "0x87 not authorized  one\\x1b[2J" in refused("list").stdout
     assert "1 message discarded" in refused("discard", 1).stdout
-    assert "named nothing" in refused("retry", 1).stderr
+    assert "matched no message" in refused("retry", 1).stderr
     cloud.stop()
     rights.write_text("topic readwrite #\n")
     with Paho(cloud.start().url) as consumer:
