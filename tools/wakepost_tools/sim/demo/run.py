@@ -1,6 +1,4 @@
-"""Starts the demo's cloud, gateway and fleet, and plays its script: a command, an outage with an alarm, and
-recovery.
-"""
+"""Starts the demo's cloud, gateway and fleet, and plays a command, an outage with an alarm, and the recovery."""
 
 import asyncio
 import json
@@ -37,10 +35,10 @@ UPLINK_BYTES_PER_SECOND = 2000  # Slow enough to watch a backlog drain.
 TICK_S = 0.2
 TICKS_PER_BACKLOG_SAMPLE = 2
 ROUND_S = 45  # The script then begins again.
-HEAT_WAVE_ROUNDS = 100
+HEAT_WAVE_ROUNDS = 100  # In each of these rounds, a freezer warms up while the uplink is cut.
 CUT_AT_S, CUT_FOR_S = 6.0, 7.0
 DRAIN_TIMEOUT_S = 40  # The longest wait at the end for the backlog to go.
-NEXT = """
+NEXT_STEPS = """
 Next:  wakepost sim     a week of 50 sensors, in seconds
        wakepost init    set up a real gateway"""
 
@@ -69,6 +67,8 @@ async def run_demo(duration_s: float | None) -> bool:
 
 
 class Demo:
+    """Runs the fleet and the script, and keeps the state that the views show up to date."""
+
     def __init__(self, gateway: Gateway, cloud: Gateway, relay: Relay, duration_s: float) -> None:
         self._gateway, self._cloud, self._relay = gateway, cloud, relay
         self._duration_s = duration_s
@@ -120,7 +120,7 @@ class Demo:
         text += f" {self.missing:,} are missing." if self.missing else " None was lost."
         if on_the_way := state.taken - state.delivered - self.missing:
             text += f"\nThe demo stopped with {on_the_way:,} still on their way."
-        return f"{text}\n{NEXT}"
+        return f"{text}\n{NEXT_STEPS}"
 
     def _plan(self) -> Plan:
         scenario = read_toml(Path(__file__).with_name("fleet.toml"), Scenario)
@@ -135,12 +135,12 @@ class Demo:
         state, relay = self._state, self._relay
         state.log("Each sensor runs the real firmware: wake, read, report, sleep.")
         for round_number in count():
-            await self._until(round_number * ROUND_S + self._cut_at_s / 2)
-            self._command(
+            await self._sleep_until(round_number * ROUND_S + self._cut_at_s / 2)
+            self._send_command(
                 "greenhouse-1", {"command": "set", "output": "vent", "value": round_number % 2 == 0}
             )
             state.log('The cloud sends "set vent" to greenhouse-1, which is asleep.')
-            await self._until(round_number * ROUND_S + self._cut_at_s)
+            await self._sleep_until(round_number * ROUND_S + self._cut_at_s)
             relay.close()
             state.peak_waiting = 0
             state.log("The uplink is cut. Readings now gather on the gateway's disk.", "bad")
@@ -155,10 +155,10 @@ class Demo:
             if (round_number + 1) * ROUND_S + CUT_AT_S + CUT_FOR_S > self._duration_s:
                 return
 
-    async def _until(self, at_s: float) -> None:
+    async def _sleep_until(self, at_s: float) -> None:
         await asyncio.sleep(at_s - self._fleet.runtime.now)
 
-    def _command(self, device: str, request: dict[str, object]) -> None:
+    def _send_command(self, device: str, request: dict[str, object]) -> None:
         self._cloud.driver.turn()
         self._cloud.core.broker.publish(Message(f"{SITE}/{device}/command", json.dumps(request).encode(), 2))
 
@@ -175,7 +175,7 @@ class Demo:
         state.peak_waiting = max(state.peak_waiting, state.waiting)
         state.taken, state.acknowledged = ledger.made["telemetry"], ledger.arrived["telemetry"]
         state.uplink = (
-            "cut" if not self._relay.is_open else "up" if status.state == "connected" else "dialling"
+            "cut" if not self._relay.is_open else "up" if status.state == "connected" else "connecting"
         )
         self._spooled_readings = sum(kind.waiting for kind in status.types if kind.name == "telemetry")
         if sample_backlog:

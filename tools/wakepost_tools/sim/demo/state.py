@@ -44,7 +44,7 @@ class DemoState:
     delivered: int = 0
     waiting: int = 0
     peak_waiting: int = 0  # Since the last cut.
-    uplink: Literal["up", "cut", "dialling"] = "dialling"
+    uplink: Literal["up", "cut", "connecting"] = "connecting"
     backlog: deque[int] = field(default_factory=lambda: deque(maxlen=MAX_BACKLOG_SAMPLES))
     lines: deque[LogLine] = field(default_factory=lambda: deque(maxlen=MAX_LOG_LINES))
     line_count: int = 0  # Including those that `lines` has dropped.

@@ -22,7 +22,7 @@ TONES = {"plain": "", "good": "green", "bad": "red", "alarm": "yellow"}
 UPLINKS = {
     "up": ("───────▶", "uplink", "green"),
     "cut": ("─── ✕ ──", "uplink cut", "bold red"),
-    "dialling": ("· · · ·▶", "dialling", "yellow"),
+    "connecting": ("· · · ·▶", "connecting", "yellow"),
 }
 
 

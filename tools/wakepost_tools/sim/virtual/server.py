@@ -15,7 +15,7 @@ from wakepost_tools.sim.virtual.network import Endpoint
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 
 SYNC_S = (0.004, 0.03)  # The range for an SD card.
-WRITE_S = 0.0005
+WRITE_S = 0.0005  # A commit without a sync.
 TICK_S = 0.001  # A timer fires this much late, as on a real event loop.
 
 

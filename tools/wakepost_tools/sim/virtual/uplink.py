@@ -14,7 +14,7 @@ from wakepost_tools.sim.virtual.network import Endpoint, NetworkPath, TcpConnect
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.server import Server
 
-BREAKS_WITHIN_BYTES = 100_000
+BREAKS_WITHIN_BYTES = 100_000  # A connection that is drawn to break does so within this many bytes.
 
 
 class Uplink:
@@ -38,6 +38,7 @@ class Uplink:
         self.trace: Trace | None = None
 
     def open(self, connection: ClientConnection) -> Endpoint:
+        """The bridge calls this for each attempt to connect. During a silent outage the attempt gets no answer."""
         scheduler, tcp = self._scheduler, TcpConnection(self.path, Tap(self), self._on_break)
         self._gateway.attach(
             tcp.client, connection.receive, lambda: connection.lost("the connection was closed")
