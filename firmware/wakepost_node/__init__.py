@@ -1,7 +1,10 @@
-"""The firmware. `cycle.wake` is the way in, and `board` says what it runs over."""
+"""The firmware. `cycle.wake` runs one wake, on the hardware interface that `board` defines.
+
+`storage` holds what outlasts a wake, `sensing` adds messages to it, and `reporting` sends them through `mqtt`.
+"""
 
 VERSION = "0.1.0"
 
-# For CPython's sake. MicroPython's compiler knows `const` by name: it inlines the value, drops the code
-# that a false one guards, and keeps nothing of a name that starts with an underscore. That saves heap.
+# This definition is for CPython. MicroPython's compiler recognises `const` by name: it inlines the value, drops
+# the code that a false one guards, and stores no name that starts with an underscore. That saves heap.
 const = int

@@ -17,17 +17,17 @@ class Stream(Protocol):
     """An open connection, which is all that the MQTT client needs. Failure is `OSError`."""
 
     async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
-        """Sends all of `data`, whose buffer the caller reuses afterwards."""
+        """Sends all of `data`. The caller reuses its buffer afterwards."""
 
     async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
-        """Waits for some bytes and counts them. 0 means that time ran out; a closed stream raises."""
+        """Waits for some bytes, and returns how many came: 0 if the time ran out. A closed stream raises."""
 
 
 class Link(Stream, Protocol):
     """The radio, and one connection at a time to the broker that the settings name."""
 
     hint: bytes
-    """Up to 64 bytes that speed up the next wake. The firmware keeps them in RTC memory."""
+    """Up to 64 bytes, such as the broker's address, that speed up the next wake. They are kept in RTC memory."""
 
     async def join(self, timeout_ms: int) -> None:
         """Powers the radio and joins the network."""
@@ -39,7 +39,7 @@ class Link(Stream, Protocol):
         """Ends the connection, if there is one. What was written is still delivered."""
 
     async def leave(self) -> None:
-        """Powers the radio down. Follows every `join`, even one that failed."""
+        """Powers the radio down. It is called after every `join`, even one that failed."""
 
     async def network_time_ms(self, timeout_ms: int) -> int:
         """Unix time from the NTP server of the settings. Not called if they name none."""
@@ -63,7 +63,7 @@ class Flash(Protocol):
 
 
 class Pins(Protocol):
-    """What drivers touch. A pull is "up", "down" or None."""
+    """The pins and buses that drivers use. A pull is "up", "down" or None."""
 
     def read(self, pin: int, pull: str | None) -> int: ...
 
@@ -90,6 +90,8 @@ class Pins(Protocol):
 
 
 class Board(Protocol):
+    """The host as a whole. Users' sensors and commands are given this too."""
+
     @property
     def settings(self) -> Settings:
         """Never changed by the firmware, so one object can serve every wake."""
@@ -104,7 +106,7 @@ class Board(Protocol):
     def pins(self) -> Pins: ...
 
     def ticks_ms(self) -> int:
-        """For deadlines: from any origin, and neither wraps nor steps during a wake."""
+        """A clock for deadlines. It may start from any value, and neither wraps nor steps during a wake."""
 
     def time_ms(self) -> int:
         """Unix time by the board's clock, which runs through sleep and says 2000 after power-on."""
@@ -129,12 +131,12 @@ class Board(Protocol):
         """
 
     def note(self, event: str, detail: object) -> None:
-        """Tells the serial port, the LED or the simulator what happened.
+        """Logs an event, for the serial port, the LED or the simulator.
 
         | event                     | detail                                                   |
         |---------------------------|----------------------------------------------------------|
         | telemetry, alarm, count   | `seq` of a message just made, before it is stored        |
-        | dropped                   | (type, first `seq`, last `seq`) that overflow pushed out |
+        | dropped                   | (type, first `seq`, last `seq`) dropped by an overflow   |
         | command                   | correlation data (or None) of a command about to run     |
         | rejected                  | the reason code with which the broker refused this device|
         | error                     | a line of text                                           |

@@ -1,4 +1,4 @@
-"""The settings that a `config` message may change, and their check, which the host's tools run too."""
+"""The settings that a `config` message may change, and their validation, which the `wakepost` command shares."""
 
 from wakepost_node import const
 
@@ -12,7 +12,7 @@ MAX_THRESHOLDS = 12
 
 
 def check_config(config: object, fields: "Collection[str] | None" = None) -> None:
-    """Raises `ValueError`, naming the cause, unless a device that measures `fields` would take `config`."""
+    """Raises `ValueError`, naming the cause, unless a device that measures `fields` would accept `config`."""
     if not isinstance(config, dict):
         raise ValueError("config must be a JSON object")
     for key in sorted(config):
@@ -33,17 +33,17 @@ def _check_thresholds(thresholds: object, fields: "Collection[str] | None") -> N
         raise ValueError("thresholds must be an object of at most %d fields" % MAX_THRESHOLDS)
     for field in sorted(thresholds):
         rule = thresholds[field]
-        place = "thresholds." + field
+        path = "thresholds." + field
         if fields is not None and field not in fields:
-            raise ValueError("%s: no such field; there are %s" % (place, ", ".join(sorted(fields))))
+            raise ValueError("%s: no such field; there are %s" % (path, ", ".join(sorted(fields))))
         if not isinstance(rule, dict) or not ("above" in rule or "below" in rule):
-            raise ValueError(place + " needs 'above' or 'below'")
+            raise ValueError(path + " needs 'above' or 'below'")
         for key in sorted(rule):
             if key not in ("above", "below", "hysteresis"):
-                raise ValueError("%s: unknown key '%s'; use above, below, hysteresis" % (place, key))
+                raise ValueError("%s: unknown key '%s'; use above, below, hysteresis" % (path, key))
             if type(rule[key]) not in (int, float) or not -1e15 < rule[key] < 1e15:
-                raise ValueError("%s.%s must be a number" % (place, key))
+                raise ValueError("%s.%s must be a number" % (path, key))
         if rule.get("hysteresis", 0) < 0:
-            raise ValueError(place + ".hysteresis cannot be negative")
+            raise ValueError(path + ".hysteresis cannot be negative")
         if "above" in rule and "below" in rule and rule["below"] >= rule["above"]:
-            raise ValueError(place + ": 'below' must be less than 'above'")
+            raise ValueError(path + ": 'below' must be less than 'above'")

@@ -1,15 +1,15 @@
 """Compact JSON that is the same, byte for byte, on every host.
 
-`json.dumps` is not: key order, escapes and the digits of a float all differ between CPython and
+The output of `json.dumps` is not: key order, escapes and the digits of a float all differ between CPython and
 MicroPython, and an ESP32 would print 21.3 as 21.299999.
 """
 
 
 def number(value: float, decimals: int | None) -> str:
-    """With no `decimals`, it gives the six digits that single precision is sure of, and at least one decimal."""
+    """Formats a float. With no `decimals`, it gives single precision's six digits, and at least one decimal."""
     if not -1e15 < value < 1e15:
         raise ValueError("a value is not a finite number")
-    # The whole part is split off first, so that single precision is spent on the fraction alone.
+    # The whole part is split off first, so that scaling the fraction loses no precision.
     whole = int(abs(value))
     if decimals is None:
         decimals = max(6 - len(str(whole or "")), 1)
@@ -29,7 +29,7 @@ def encode(value: object, decimals: int | None = None) -> str:
     if isinstance(value, int):
         return str(value)
     if isinstance(value, str):
-        if value.replace("_", "").isalpha():  # nearly every key, and far quicker
+        if value.replace("_", "").isalpha():  # the fast path, which nearly every key takes
             return '"%s"' % value
         return '"%s"' % "".join([_escape(character) for character in value])
     if isinstance(value, dict):
@@ -42,7 +42,7 @@ def encode(value: object, decimals: int | None = None) -> str:
 
 
 def members(values: dict[str, str]) -> str:
-    """The inside of an object whose values are JSON already."""
+    """The text between the braces of a JSON object, given values that are JSON already."""
     return ",".join([encode(name) + ":" + values[name] for name in sorted(values)])
 
 

@@ -1,85 +1,94 @@
-"""Making good a power cut, a reset, new settings or Ctrl-C. A routine wake does not load this."""
+"""Handles a power cut, a reset, new settings, the `reboot` command and Ctrl-C. A routine wake does not load it."""
 
 from wakepost_node import const
 from wakepost_node.device import Device
 from wakepost_node.sensing import sensors
-from wakepost_node.storage.rtc_state import EVERYTHING
+from wakepost_node.storage.rtc_state import PENDING_ALL
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from wakepost_node.board import Board
+    from wakepost_node.storage.store import Store
 
 _MAX_START_JITTER_MS = const(120000)
-_HUNG_MS = const(6 * 3600000)
 
 
 def recover(device: Device) -> bool:
-    """Returns whether the wake goes on. If not, the board first sleeps."""
-    board, memory = device.board, device.memory
-    _take_stock(device)
-    memory.awake = True
-    reflashed = device.notes.fingerprint != device.settings.fingerprint
+    """Returns whether this wake may go on to sample and report. If not, the board sleeps first."""
+    board, store, schedule = device.board, device.store, device.schedule
+    _reload_from_flash(store)
+    reflashed = store.flash_state.fingerprint != board.settings.fingerprint
     if reflashed:
         _adopt_settings(device)
-    _restore_outputs(device)
+    _restore_outputs(board, store)
     if reflashed:
         return True
-    if memory.lost:
-        # A fleet that lost power together does not return together.
-        jitter_ms = board.random(min(device.interval_s() * 1000, _MAX_START_JITTER_MS))
-        memory.report_at = board.time_ms() + jitter_ms
-        memory.sample_at = board.time_ms() + jitter_ms % (device.sample_s() * 1000)
-        return False
-    if memory.sensor and memory.sensor == memory.suspect:  # twice running, so go on without that one
-        memory.hung |= 1 << memory.sensor - 1
-        memory.hung_until = board.time_ms() + _HUNG_MS
-    memory.suspect = memory.sensor
-    device.back_off("the last wake ended in a reset")
+    if store.rtc.lost:
+        # A random delay, so that a fleet which lost power together does not reconnect all at once.
+        jitter_ms = board.random(min(schedule.interval_s() * 1000, _MAX_START_JITTER_MS))
+        now_ms = board.time_ms()
+        schedule.move_to(now_ms + jitter_ms % (schedule.sample_s() * 1000), now_ms + jitter_ms)
+    else:
+        sensors.record_reset(store.rtc, board.time_ms())
+        device.backoff.on_failure("the last wake ended in a reset")
     return False
 
 
-def hand_over(board: "Board") -> None:
-    """For Ctrl-C. A developer may clear RTC memory next, and will expect a report at the next boot."""
+def reboot(device: Device) -> None:
+    """Deep sleep is already a reboot, so this only clears what can be learnt again, and wakes in a second."""
+    rtc = device.store.rtc
+    rtc.forget_link_hint()
+    rtc.mark_pending(PENDING_ALL)
+    sensors.forget_hangs(rtc)
+    device.backoff.retry_after(1000)
+
+
+def prepare_for_repl(board: "Board") -> None:
+    """After Ctrl-C. Saves to flash, since the developer may clear RTC memory, and makes the next boot report."""
     device = Device(board)
-    device.notes.fingerprint = None
-    device.notes.save()
-    if not device.memory.lost:
-        _take_stock(device)
-        device.telemetry.spill()
-        device.count()
-        device.end_wake()
+    store = device.store
+    store.flash_state.fingerprint = None
+    store.flash_state.save()
+    if not store.rtc.lost:
+        _reload_from_flash(store)
+        store.telemetry.spill()
+        device.sampler.count_pulses()
+        store.rtc.end_wake()
 
 
-def _take_stock(device: Device) -> None:
-    memory, files = device.memory, device.files
-    # Any `seq` that was reserved may have been used.
-    memory.seq = memory.reserved_seq = max(memory.seq, files.load("seq.a") or 0, files.load("seq.b") or 0)
-    released = (files.load("session") or {}).get("released", (0, 0, 0))
-    for backlog, released_seq in zip(device.backlogs, released):
-        memory.seq = max(memory.seq, backlog.recover(released_seq))
-    if memory.lost:
-        memory.synced_seq = memory.seq
-    memory.owed = EVERYTHING
-    memory.unsure = True
+def _reload_from_flash(store: "Store") -> None:
+    """RTC memory is lost or may be out of date, so flash decides `seq` and what the backlogs hold."""
+    rtc = store.rtc
+    store.recover((store.files.load("session") or {}).get("released", (0, 0, 0)))
+    if rtc.lost:
+        from wakepost_node.reporting import clock
+
+        clock.on_power_up(rtc)
+    rtc.distrust_session()
 
 
 def _adopt_settings(device: Device) -> None:
-    memory, notes = device.memory, device.notes
-    memory.limits = [0] * 5
-    memory.hint = b""
-    memory.sample_at = memory.report_at = memory.retry_at = 0
-    memory.failures = memory.rejected = memory.hung = 0
-    measured = sensors.measured(device)
-    notes.alarms = {field: level for field, level in notes.alarms.items() if field in measured}
-    notes.errors = {}
-    notes.gateway = False
-    notes.fingerprint = device.settings.fingerprint
-    notes.save()
+    """Clears what was learnt under the previous settings."""
+    from wakepost_node.sensing.units import threshold_fields
+
+    board, rtc, flash_state = device.board, device.store.rtc, device.store.flash_state
+    rtc.forget_broker_limits()
+    rtc.forget_link_hint()
+    device.schedule.move_to(0, 0)
+    device.backoff.clear_rejection()
+    device.backoff.reset()
+    sensors.forget_hangs(rtc)
+    fields = threshold_fields(board)
+    flash_state.alarms = {field: level for field, level in flash_state.alarms.items() if field in fields}
+    flash_state.errors = {}
+    flash_state.broker_is_gateway = False
+    flash_state.fingerprint = board.settings.fingerprint
+    flash_state.save()
 
 
-def _restore_outputs(device: Device) -> None:
-    for name, pin in device.settings.outputs.items():
+def _restore_outputs(board: "Board", store: "Store") -> None:
+    for name, pin in board.settings.outputs.items():
         try:
-            device.board.pins.write(pin, int(device.notes.outputs.get(name, False)))
+            board.pins.write(pin, int(store.flash_state.outputs.get(name, False)))
         except (OSError, ValueError) as error:
-            device.set_error(name, str(error))
+            store.set_error(name, str(error))

@@ -22,13 +22,14 @@ class Settings:
     """Raises `ValueError`, naming the cause, for values that a board could not run on."""
 
     def __init__(self, values: "dict[str, Any]", check: bool = True) -> None:
-        """A board leaves out `check` at each wake but the first after a reset."""
+        """`check` validates the intervals and thresholds too. A board does that only after a reset."""
         get = values.get
         if get("version") != FORMAT:
             raise ValueError("%s is not of version %d; flash the board again" % (FILE, FORMAT))
         for key in ("site", "name", "host", "types"):
             if not get(key):
                 raise ValueError("%s lacks '%s'" % (FILE, key))
+        # Lets the device notice that it has been flashed with other settings or firmware.
         self.fingerprint = crc32((VERSION + encode(values)).encode())
 
         self.name: str = values["name"]
@@ -57,12 +58,14 @@ class Settings:
         self.backlog: int = get("backlog", 6000)
 
         self.sensors: list[dict[str, Any]] = get("sensors", [])
+        # The inputs that wake the board.
         self.watched = [each for each in self.sensors if each["driver"] == "pulse" or each.get("wake")]
         self.commands: list[str] = get("commands", [])
         self.outputs: dict[str, int] = get("outputs", {})
         self.battery: dict[str, Any] | None = get("battery")
         self.led: dict[str, Any] | None = get("led")
 
+        # The defaults for what a `config` message may change.
         self.config: dict[str, Any] = {
             "interval_s": get("interval_s", 900),
             "thresholds": get("thresholds", {}),
@@ -75,7 +78,7 @@ class Settings:
 
             check_config(self.config)
 
-        self.types: dict[str, tuple[int, bool, int]] = {}
+        self.types: dict[str, tuple[int, bool, int]] = {}  # QoS, retain, and expiry in seconds or 0
         for kind in TYPES:
             if kind not in values["types"]:
                 raise ValueError("%s lacks the message type '%s'" % (FILE, kind))

@@ -1,4 +1,4 @@
-"""A blocking MQTT 5 client with the method names of umqtt.simple, so that a script moves by its import."""
+"""A blocking MQTT 5 client with umqtt.simple's methods, so that a script needs only a new import."""
 
 from errno import ENOTCONN, ETIMEDOUT
 
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 MQTTException = MQTTError
 
-_FOR_EVER = const(0xFFFFFFFF)
-_PROBE_MS = const(60000)
-_BATCH = const(32)
+_NEVER_EXPIRE = const(0xFFFFFFFF)
+_PING_INTERVAL_MS = const(60000)
+_MAX_BATCH = const(32)
 
 
 def _bytes(text: str | bytes) -> bytes:
@@ -74,7 +74,7 @@ class MQTTClient:
         self.pswd = password
         self.port = port or (8883 if ssl else 1883)
         self.keepalive = keepalive
-        self.message: Message | None = None  # the one that the callback has, with its properties
+        self.message: Message | None = None  # the one last passed to the callback, with its properties
         self._tcp = Tcp()
         self._context = ssl and _tls_context(ssl, params, verify)
         self._server_name = params.get("server_hostname", server)
@@ -103,35 +103,35 @@ class MQTTClient:
         properties: "dict[int, Any] | None" = None,
         wait: bool = True,
     ) -> bool:
-        """Returns Session Present. With `wait=False`, CONNECT leaves together with what is published next."""
+        """Returns Session Present. With `wait=False`, CONNECT is sent together with what is published next."""
         client = self.client
         if timeout:
             client.timeout_ms = int(timeout * 1000)
         client.client_id = _bytes(self.client_id) or client.client_id  # the broker may have assigned one
         user, password = (_bytes(text) if text else None for text in (self.user, self.pswd))
-        asked = {TOPIC_ALIAS_MAXIMUM: 4}
+        requested = {TOPIC_ALIAS_MAXIMUM: 4}
         if clean_session:
             del client.queue[: client.sent]
             client.sent = 0
         else:
-            asked[SESSION_EXPIRY] = _FOR_EVER
-        asked.update(properties or {})
+            requested[SESSION_EXPIRY] = _NEVER_EXPIRE
+        requested.update(properties or {})
         will_limits = client.limits[1:3]
         try:
             self._tcp.dial(self.server, self.port, client.timeout_ms, self._context, self._server_name)
-            client.connect(bool(clean_session), self.keepalive, user, password, self._will, asked)
+            client.connect(bool(clean_session), self.keepalive, user, password, self._will, requested)
             self._connected = True
             while wait and client.connack is None:
                 self._step(client.timeout_ms)
         except Exception:
             self._close()
-            if client.limits[1:3] != will_limits:  # the will was refused, and is now toned down
+            if client.limits[1:3] != will_limits:  # the will was refused: retry with a lower QoS or no retain
                 return self.connect(clean_session, timeout, properties)
             raise
         return wait and bool(client.session_present)
 
     def disconnect(self, reason: int = 0) -> None:
-        """First finishes whatever was not waited for."""
+        """First waits for everything that was queued with `wait=False`."""
         try:
             self.wait()
             self.client.disconnect(reason)
@@ -154,7 +154,7 @@ class MQTTClient:
     ) -> None:
         """With `wait=False` it only queues, so that many messages can share a write and a round trip."""
         client = self._live() if wait else self.client
-        if self._connected and len(client.queue) >= _BATCH:
+        if self._connected and len(client.queue) >= _MAX_BATCH:
             self.wait()
         client.publish(_bytes(topic), _bytes(msg), _qos(qos), bool(retain), properties)
         if wait:
@@ -172,26 +172,26 @@ class MQTTClient:
         self.wait()
 
     def wait(self) -> None:
-        """Until every request is answered. As in umqtt, what follows the last answer is left for `wait_msg`."""
+        """Waits until every request is acknowledged. As in umqtt, any later packet is left for `wait_msg`."""
         client = self._live()
         deadline_ms = self._tcp.ticks_ms() + client.timeout_ms * (len(client.queue) + 2)
         self._flush()
         while client.queue or client.connack is None:
-            if self._tcp.ticks_ms() > deadline_ms:  # it goes on sending, but not what we wait for
+            if self._tcp.ticks_ms() > deadline_ms:  # the broker keeps sending, but not the acknowledgement
                 raise OSError(ETIMEDOUT)
             self._step(client.timeout_ms)
 
     def wait_msg(self, timeout: float | None = None) -> bool:
         """Waits for one message, and returns whether it came. A dead link raises, even with no keep-alive."""
         client = self._live()
-        started_ms = probed_ms = self._tcp.ticks_ms()
+        started_ms = pinged_ms = self._tcp.ticks_ms()
         while True:
             now_ms = self._tcp.ticks_ms()
-            left_ms = _PROBE_MS if timeout is None else started_ms + int(timeout * 1000) - now_ms
-            if now_ms - probed_ms >= _PROBE_MS and not client.keep_alive_s:
-                probed_ms = now_ms
+            left_ms = _PING_INTERVAL_MS if timeout is None else started_ms + int(timeout * 1000) - now_ms
+            if now_ms - pinged_ms >= _PING_INTERVAL_MS and not client.keep_alive_s:
+                pinged_ms = now_ms
                 client.ping()
-            if self._step(min(max(left_ms, 0), _PROBE_MS)):
+            if self._step(min(max(left_ms, 0), _PING_INTERVAL_MS)):
                 return True
             if left_ms <= 0 and not client.has_packet():
                 return False
@@ -211,7 +211,7 @@ class MQTTClient:
             if self._callback:
                 self._callback(message.topic, message.payload)
         if message or not client.has_packet():
-            self._flush()  # acknowledgements, and what an answer has made room for
+            self._flush()  # acknowledgements, and requests that now fit within Receive Maximum
         return bool(message)
 
     def _flush(self, may_ping: bool = False) -> None:
@@ -219,10 +219,11 @@ class MQTTClient:
             try:
                 self._tcp.send(data, self.client.timeout_ms)
             except OSError:
-                self._close()  # nothing can follow half a packet
+                self._close()  # part of a packet may have been written, so the stream is unusable
                 raise
 
     def _live(self) -> Client:
+        """The client, or an error if it is not connected."""
         if not self._connected:
             raise OSError(ENOTCONN)
         return self.client

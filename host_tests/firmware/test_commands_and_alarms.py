@@ -26,7 +26,7 @@ def started(**values):
     return node
 
 
-def answer(node, command):
+def reply_to(node, command):
     node.send_to_device("command", command)
     node.wake()
     return node.received("reply")[-1]
@@ -90,7 +90,7 @@ def test_a_redelivered_command_does_nothing_twice_even_across_a_power_cut():
 def test_an_output_is_set_reported_and_restored_after_a_power_cut():
     node = started(outputs={"valve": 26})
     assert node.pins.outputs == {26: 0}
-    assert answer(node, {"command": "set", "output": "valve", "value": True})["result"] == {"valve": True}
+    assert reply_to(node, {"command": "set", "output": "valve", "value": True})["result"] == {"valve": True}
     assert node.received("state")[-1]["outputs"] == {"valve": True}
     node.power_cut()
     node.pins.outputs.clear()
@@ -113,8 +113,8 @@ def test_a_users_command_gets_its_request_and_its_failure_is_the_reply():
 
     node = started(commands=["water"])
     node.modules["water"] = types.SimpleNamespace(run=run)
-    assert answer(node, {"command": "water", "seconds": 4})["result"] == {"litres": 2.5}
-    assert answer(node, {"command": "water"})["error"] == "KeyError: 'seconds'"
+    assert reply_to(node, {"command": "water", "seconds": 4})["result"] == {"litres": 2.5}
+    assert reply_to(node, {"command": "water"})["error"] == "KeyError: 'seconds'"
 
 
 @pytest.mark.parametrize(
@@ -128,8 +128,8 @@ def test_a_users_command_gets_its_request_and_its_failure_is_the_reply():
         *[(payload, "expected JSON") for payload in (b"", b"\xff", b"[1]", b'{"command":1}', b"[" * 900)],
     ],
 )
-def test_a_bad_command_is_told_why(payload, error):
-    reply = answer(started(outputs={"valve": 26}), payload)
+def test_a_bad_command_gets_a_reply_with_the_cause(payload, error):
+    reply = reply_to(started(outputs={"valve": 26}), payload)
     assert not reply["ok"] and reply["error"].startswith(error)
 
 
@@ -173,7 +173,7 @@ def test_a_bad_config_is_refused_with_its_cause(config, cause):
 
 @given(st.sampled_from(["command", "config"]), st.binary(max_size=40) | JSON)
 @settings(max_examples=40)
-def test_nothing_that_comes_down_stops_the_readings(kind, payload):
+def test_no_config_or_command_stops_the_readings(kind, payload):
     node = started()
     node.send_to_device(kind, payload)
     node.wake(2)

@@ -55,7 +55,7 @@ def refuse(node, reason):
     node.link.to_broker, node.link.to_device = answer, after_connack
 
 
-def gather(node, count):
+def sample_offline(node, count):
     """Takes that many readings in an outage."""
     node.link.down = True
     node.run(count * node.settings.config["sample_s"])
@@ -91,7 +91,7 @@ def test_retries_start_at_a_second_and_double_with_jitter_to_a_cap():
 
 
 @pytest.mark.parametrize("reason", [0x89, 0x97])
-def test_a_busy_broker_is_left_alone_and_the_data_is_kept(reason):
+def test_a_busy_broker_is_retried_later_and_the_data_is_kept(reason):
     node = started()
     refuse(node, reason)
     assert 24 <= node.wake() <= 40
@@ -113,7 +113,7 @@ def test_bad_credentials_are_signalled_and_retried_only_rarely_even_for_alarms()
     assert sorted(seqs(node) + seqs(node, "alarm"))[:13] == list(range(1, 14))
 
 
-def test_a_fleet_that_loses_power_together_does_not_return_together():
+def test_a_fleet_that_loses_power_together_does_not_reconnect_together():
     rig = Rig()
     fleet = [started(rig=rig, name=f"d{seed}", seed=seed, interval_s=60) for seed in range(20)]
     for node in fleet:
@@ -125,7 +125,7 @@ def test_a_fleet_that_loses_power_together_does_not_return_together():
 
 def test_the_backlog_holds_over_5000_readings_and_drains_oldest_first_behind_alarms():
     node = started(sample_s=10, thresholds=HOT)
-    gather(node, 5100)
+    sample_offline(node, 5100)
     assert node.flash.writes < 5100 / 20
     node.temperature = 31.0
     node.wake()
@@ -140,7 +140,7 @@ def test_on_overflow_the_oldest_telemetry_goes_and_state_counts_it(limit):
     node = started(sample_s=10, backlog=300 if limit == "capacity" else 6000, thresholds=HOT)
     node.flash.capacity = 12_000 if limit == "flash" else 10**9
     node.link.down, node.temperature = True, 31.0
-    gather(node, 1000)
+    sample_offline(node, 1000)
     node.run(HOUR)
     dropped = node.received("state")[-1]["dropped"]
     assert 600 < dropped < 900
@@ -164,7 +164,7 @@ def test_seq_never_repeats_across_power_cuts_or_a_damaged_reservation():
 @hypothesis_settings(max_examples=25)
 def test_damage_anywhere_costs_a_few_readings_at_most(data):
     node = started(sample_s=10)
-    gather(node, 150)
+    sample_offline(node, 150)
     place = data.draw(st.sampled_from(["memory", *sorted(node.flash.files)]))
     content = bytearray(node.flash.files.get(place, node.memory))
     content[data.draw(st.integers(0, len(content) - 1))] ^= data.draw(st.integers(1, 255))
@@ -180,8 +180,8 @@ def test_damage_anywhere_costs_a_few_readings_at_most(data):
     assert not [name for name in node.flash.files if name.startswith("telemetry")]
 
 
-@pytest.mark.parametrize("mishap", ["power_cut", "reset"])
-def test_a_mishap_at_any_step_neither_loses_nor_repeats_an_alarm_or_a_command(mishap):
+@pytest.mark.parametrize("interruption", ["power_cut", "reset"])
+def test_a_reset_or_power_cut_at_any_step_neither_loses_nor_repeats_an_alarm_or_a_command(interruption):
     for step in itertools.count():
         node = started(interval_s=60, thresholds=HOT, outputs={"valve": 26})
         node.send_to_device("command", {"command": "set", "output": "valve", "value": True}, b"one")
@@ -190,7 +190,7 @@ def test_a_mishap_at_any_step_neither_loses_nor_repeats_an_alarm_or_a_command(mi
         with contextlib.suppress(PowerLost):
             node.wake()
             break
-        getattr(node, mishap)()
+        getattr(node, interruption)()
         node.run(200)
         node.temperature = 20.0
         node.run(200)

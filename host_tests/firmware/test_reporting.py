@@ -22,7 +22,7 @@ def end_session(node):
     node.rig.connect("d1").drop()
 
 
-def test_the_first_wake_introduces_the_device():
+def test_the_first_wake_publishes_status_state_and_a_reading():
     node = started(battery={"pin": 35, "divider": 2})
     assert node.received("status") == [ONLINE]
     assert node.received("telemetry") == [{"seq": 1, "time": 1_800_000_000, "temperature": 21.0}]
@@ -76,7 +76,7 @@ def test_each_type_goes_at_the_qos_retention_and_expiry_of_its_row():
 
 
 @pytest.mark.parametrize("qos", [0, 1, 2])
-def test_a_backlog_drains_once_at_any_qos_without_lingering(qos):
+def test_a_backlog_drains_once_at_any_qos_without_a_timeout(qos):
     node = started(types={"telemetry": {"qos": qos}}, sample_s=10)
     node.run(905)
     assert [reading["seq"] for reading in node.received("telemetry")] == list(range(1, 92))
@@ -89,7 +89,7 @@ def test_will_delay_and_session_expiry_follow_from_the_interval():
     assert connect.properties.get(SESSION_EXPIRY) == 10 * DAY
 
 
-def test_a_sleeper_is_online_until_it_fails_to_return():
+def test_a_sleeping_device_is_online_until_it_fails_to_return():
     node = started()
     node.run(5 * HOUR)
     assert node.received("status") == [ONLINE]
@@ -158,7 +158,7 @@ def test_a_cautious_device_always_says_online_since_a_broker_that_crashed_may_ha
     assert node.received("status") == [ONLINE] * len(node.link.connections)
 
 
-def test_a_kept_connection_uses_aliases_pings_and_obeys_at_once():
+def test_connected_mode_uses_aliases_pings_and_runs_commands_at_once():
     node = Node(mode="connected", interval_s=300)
     node.run(1000)
     node.send_to_device("command", b"read")
@@ -228,17 +228,17 @@ def test_the_drift_of_a_long_outage_is_taken_out_of_the_backlog():
         assert reading["time"] - 1_800_000_000 == pytest.approx((reading["seq"] - 1) * 900 / 1.03, abs=30)
 
 
-def test_ntp_is_asked_daily_and_only_if_connack_tells_no_time():
-    told = started(ntp="127.0.0.1")
-    told.run(3 * DAY)
-    assert told.link.ntp_requests == 1
+def test_ntp_is_asked_daily_and_only_if_connack_has_no_time():
+    on_gateway = started(ntp="127.0.0.1")
+    on_gateway.run(3 * DAY)
+    assert on_gateway.link.ntp_requests == 1
 
     rig = Rig()
     rig.machine.clock_trusted = False
-    untold = started(rig=rig, ntp="127.0.0.1")
-    untold.run(3 * DAY - HOUR)
-    assert untold.link.ntp_requests == 3
-    assert all("time" in reading for reading in untold.received("telemetry"))
+    on_other_broker = started(rig=rig, ntp="127.0.0.1")
+    on_other_broker.run(3 * DAY - HOUR)
+    assert on_other_broker.link.ntp_requests == 3
+    assert all("time" in reading for reading in on_other_broker.received("telemetry"))
 
 
 def test_with_no_source_of_time_readings_have_none_and_still_take_one_round_trip():

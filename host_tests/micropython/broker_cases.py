@@ -9,7 +9,7 @@ from wakepost_node.mqtt import properties
 from wakepost_node.mqtt.client import Client
 from wakepost_node.mqtt.saved import restore, save
 
-LASTING = {properties.SESSION_EXPIRY: 600, properties.TOPIC_ALIAS_MAXIMUM: 2}
+PERSISTENT_SESSION = {properties.SESSION_EXPIRY: 600, properties.TOPIC_ALIAS_MAXIMUM: 2}
 
 
 class CPythonTcp:
@@ -41,12 +41,12 @@ def connect(port, name, saved=None, **options):
     if saved:
         restore(client, saved)
     client.tcp = tcp
-    client.connect(not saved, properties=LASTING, **options)
+    client.connect(not saved, properties=PERSISTENT_SESSION, **options)
     return client
 
 
 def finish(client, count=0):
-    """Until all is answered and that many messages have come."""
+    """Polls until every request is acknowledged and `count` messages have come."""
     messages = []
     deadline_ms = client.ticks_ms() + 20000
     while not client.idle() or len(messages) < count or client.received:
@@ -60,16 +60,18 @@ def finish(client, count=0):
 def case_each_qos_goes_both_ways_with_its_properties(port):
     client = connect(port, b"both ways")
     topic = "both/ways/ñ".encode()
-    carried = {properties.RESPONSE_TOPIC: b"back", properties.CORRELATION_DATA: b"\0"}
-    carried[properties.USER] = [(b"k", b"1"), (b"k", b"2")]
+    sent_properties = {properties.RESPONSE_TOPIC: b"back", properties.CORRELATION_DATA: b"\0"}
+    sent_properties[properties.USER] = [(b"k", b"1"), (b"k", b"2")]
     client.subscribe(topic, 2)
     for qos in (0, 1, 2):
         finish(client)
         for count in range(15):
-            client.publish(topic, f"{count}°".encode(), qos, False, carried)
+            client.publish(topic, f"{count}°".encode(), qos, False, sent_properties)
         messages = finish(client, 15)
         assert [message.payload.decode() for message in messages] == [f"{count}°" for count in range(15)]
-        assert all((each.topic, each.qos, each.properties) == (topic, qos, carried) for each in messages)
+        assert all(
+            (each.topic, each.qos, each.properties) == (topic, qos, sent_properties) for each in messages
+        )
 
 
 def case_a_session_and_its_unfinished_qos_2_survive_a_reboot(port):
@@ -93,9 +95,9 @@ def case_a_session_and_its_unfinished_qos_2_survive_a_reboot(port):
 
 
 def case_a_will_carries_its_properties(port):
-    listener = connect(port, b"mourner")
+    listener = connect(port, b"will listener")
     listener.subscribe(b"will", 1)
-    client = connect(port, b"mortal", will=(b"will", b"gone", 1, False, {properties.CONTENT_TYPE: b"text"}))
+    client = connect(port, b"dying", will=(b"will", b"gone", 1, False, {properties.CONTENT_TYPE: b"text"}))
     finish(listener)
     finish(client)
     client.disconnect(4)

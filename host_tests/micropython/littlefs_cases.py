@@ -2,13 +2,13 @@
 
 from wakepost_node.storage.backlog import Backlog
 from wakepost_node.storage.files import Files
-from wakepost_node.storage.rtc_state import Memory
+from wakepost_node.storage.rtc_state import RtcState
 
 BODY = b'"humidity":48.21,"pressure":1006.53,"temperature":21.37'
 
 
 class Chip:
-    """A block device, which takes no notice of writes once its power has gone."""
+    """A block device, which loses power during write number `writes_left` and ignores later ones."""
 
     def __init__(self, blocks):
         self.data, self.erases, self.writes_left = bytearray(b"\xff" * 4096 * blocks), 0, 10**9
@@ -46,7 +46,7 @@ class Disk:
             os.mkdir("/data")
         self.dropped = 0
         self.files = Files(Folder("/data"), lambda: self.backlog.drop_oldest())
-        self.backlog = Backlog("telemetry", 6000, self.files, Memory(b""), self._on_drop)
+        self.backlog = Backlog("telemetry", 6000, self.files, RtcState(b"", None), self._on_drop)
         self.backlog.recover(0)
 
     def _on_drop(self, kind, seqs):
@@ -70,12 +70,12 @@ def case_5000_readings_fit_in_640_kb_at_one_erase_for_a_dozen():
     assert chip.erases < 5000 / 12, chip.erases
 
 
-def case_a_full_chip_gives_up_the_oldest_readings_and_still_stores_documents():
+def case_a_full_chip_drops_the_oldest_readings_and_still_stores_documents():
     disk = Disk(Chip(16), fresh=True)
     for seq in range(1, 2001):
         disk.backlog.add(seq, 0, BODY)
         if seq % 100 == 0:
-            disk.files.store("notes", ["x" * 1000, seq])
+            disk.files.save("notes", ["x" * 1000, seq])
     assert disk.dropped > 1000 and disk.seqs() == list(range(disk.dropped + 1, 2001))
     assert disk.files.load("notes")[1] == 2000
 
@@ -89,7 +89,7 @@ def case_a_power_cut_inside_any_write_loses_nothing_that_was_written():
             for seq in range(1, 7):
                 disk.backlog.add(seq, 0, BODY)
                 disk.backlog.spill()
-                disk.files.store("notes", seq)
+                disk.files.save("notes", seq)
                 stored = seq
             break
         except OSError:

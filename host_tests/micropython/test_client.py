@@ -67,9 +67,9 @@ def test_the_gateways_codec_agrees_with_the_same_vectors(name):
 def test_each_codec_reads_what_the_other_writes(topic, payload, qos, retain, properties):
     client = client_cases.connected()
     client.publish(topic, payload, qos, retain, properties)
-    packet = decode(client.said())
+    packet = decode(client.written())
     assert (packet.topic.encode(), packet.message.payload, packet.qos) == (topic, payload, qos)
-    [back] = client.hear(encode(packet))
+    [back] = client.receive(encode(packet))
     assert (back.topic, back.payload, back.qos, back.retain) == (topic, payload, qos, retain)
     assert back.properties == properties
 
@@ -78,7 +78,7 @@ def test_each_codec_reads_what_the_other_writes(topic, payload, qos, retain, pro
 def test_any_packet_is_either_taken_or_refused_with_a_reason_code(header, body):
     client = client_cases.connected()
     try:
-        client.hear(bytes((header, len(body))) + body)
+        client.receive(bytes((header, len(body))) + body)
     except MQTTError as error:
         assert error.args[0] in (0x81, 0x82, 0x94) or header == 0xE0
     else:

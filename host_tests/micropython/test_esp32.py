@@ -31,8 +31,8 @@ def gateway(tmp_path_factory):
     server.kill()
 
 
-class Desk:
-    """One board, and a subscriber to what it says."""
+class Workbench:
+    """One board, and a subscriber to its topics."""
 
     def __init__(self, folder, broker, listener):
         self.folder, self.broker, self.listener = folder, broker, listener
@@ -45,7 +45,7 @@ class Desk:
         board = Esp32(self.folder, **{"i2c": SENSIRION, **dict(world)})
         return board.install(settings(**{**defaults, **values}), **dict(files))
 
-    def heard(self, kind, count=1):
+    def received(self, kind, count=1):
         def matching():
             return [
                 json.loads(each.payload)
@@ -58,67 +58,67 @@ class Desk:
 
     def values(self):
         return {
-            key: value for key, value in self.heard("telemetry")[-1].items() if key not in ("seq", "time")
+            key: value for key, value in self.received("telemetry")[-1].items() if key not in ("seq", "time")
         }
 
 
 @pytest.fixture
-def workdir(gateway, tmp_path_factory):
+def bench(gateway, tmp_path_factory):
     with Paho(gateway.url) as listener:
-        yield Desk(tmp_path_factory.mktemp("board"), gateway, listener)
+        yield Workbench(tmp_path_factory.mktemp("board"), gateway, listener)
 
 
-def asked(board, what):
+def calls(board, what):
     return [event[1:] for event in board.events if event[0] == what]
 
 
-def test_a_board_reports_sleeps_and_rejoins_without_a_scan(workdir):
-    board = workdir.board({"access_points": SHED, "ticks_ms": 2**30 - 2100}, battery={"pin": 35})
+def test_a_board_reports_sleeps_and_rejoins_without_a_scan(bench):
+    board = bench.board({"access_points": SHED, "ticks_ms": 2**30 - 2100}, battery={"pin": 35})
     assert board.boot() == "deep sleep"
-    assert asked(board, "scan") and board.world["sleep_ms"] == pytest.approx(900_000, abs=20_000)
+    assert calls(board, "scan") and board.world["sleep_ms"] == pytest.approx(900_000, abs=20_000)
     assert board.boot() == "deep sleep"
-    assert not asked(board, "scan") and asked(board, "connect") == [["shed", "bbbbbbbbbbbb"]]
-    assert asked(board, "radio") == [[True], [False]]
-    assert workdir.values() == {"temperature": 25.0, "humidity": 87.23}
-    assert (workdir.heard("state")[0]["battery"], workdir.heard("state")[0]["signal"]) == (3.8, -61)
+    assert not calls(board, "scan") and calls(board, "connect") == [["shed", "bbbbbbbbbbbb"]]
+    assert calls(board, "radio") == [[True], [False]]
+    assert bench.values() == {"temperature": 25.0, "humidity": 87.23}
+    assert (bench.received("state")[0]["battery"], bench.received("state")[0]["signal"]) == (3.8, -61)
     assert "error" not in board.output
 
 
-def test_idle_on_the_way_to_an_address_is_no_failure(workdir):
-    board = workdir.board({"wlan_statuses": [1001, 1000, 1000, 1001, 202, 1001]})
+def test_an_idle_status_while_joining_is_no_failure(bench):
+    board = bench.board({"wlan_statuses": [1001, 1000, 1000, 1001, 202, 1001]})
     board.boot()
-    assert workdir.heard("telemetry") and "error" not in board.output
+    assert bench.received("telemetry") and "error" not in board.output
 
 
-def test_a_first_refusal_leaves_time_for_the_next_try_and_for_dhcp(workdir):
-    board = workdir.board({"wlan_statuses": [202] * 400})  # for 4 s
+def test_a_first_refusal_leaves_time_for_the_next_try_and_for_dhcp(bench):
+    board = bench.board({"wlan_statuses": [202] * 400})  # for 4 s
     board.boot()
-    assert "error" not in board.output and workdir.heard("telemetry")
+    assert "error" not in board.output and bench.received("telemetry")
 
 
-def test_a_handshake_that_times_out_is_called_a_wrong_password_and_ends_the_wait(workdir):
-    board = workdir.board({"wlan_statuses": [15] * 1500})
+def test_a_handshake_that_times_out_is_called_a_wrong_password_and_ends_the_wait(bench):
+    board = bench.board({"wlan_statuses": [15] * 1500})
     board.boot()
     assert "wrong password" in board.output and len(board.world["wlan_statuses"]) > 800
 
 
-def test_a_wrong_password_while_the_router_reboots_is_retried_with_back_off(workdir):
-    board = workdir.board({"access_points": [["shed", "not yet", "aaaaaaaaaaaa", -50]]})
+def test_a_wrong_password_while_the_router_reboots_is_retried_with_back_off(bench):
+    board = bench.board({"access_points": [["shed", "not yet", "aaaaaaaaaaaa", -50]]})
     sleeps = []
     for _ in range(4):
         assert board.boot() == "deep sleep"
-        assert "wrong password" in board.output and asked(board, "radio")[-1] == [False]
+        assert "wrong password" in board.output and calls(board, "radio")[-1] == [False]
         sleeps.append(board.world["sleep_ms"])
     assert sleeps == pytest.approx([1000, 2000, 4000, 8000], rel=0.3, abs=500)
     board.world["access_points"] = SHED
     board.boot()
-    assert workdir.heard("telemetry")[0]["seq"] == 1
+    assert bench.received("telemetry")[0]["seq"] == 1
 
 
-def test_the_address_is_cached_and_looked_up_again_when_it_fails(workdir, start_mosquitto):
+def test_the_address_is_cached_and_looked_up_again_when_it_fails(bench, start_mosquitto):
     port = free_port()
     moved = [start_mosquitto(f"listener {port} 127.0.0.{last}") for last in (2, 3)]
-    board = workdir.board(
+    board = bench.board(
         {"hosts": {"pi.local": "127.0.0.2"}}, host="pi.local", port=port, address="127.0.0.3"
     )
     lookups = []
@@ -127,29 +127,29 @@ def test_the_address_is_cached_and_looked_up_again_when_it_fails(workdir, start_
             moved[0].kill()
             board.world["hosts"] = {}
         board.boot()
-        lookups.append(len(asked(board, "resolve")))
+        lookups.append(len(calls(board, "resolve")))
         assert "error" not in board.output
     assert lookups == [1, 0, 1, 0]
 
 
-def test_tls_is_verified_and_a_handshake_without_memory_keeps_the_reading(workdir, start_mosquitto, tmp_path):
+def test_tls_is_verified_and_a_handshake_without_memory_keeps_the_reading(bench, start_mosquitto, tmp_path):
     authority = Authority(tmp_path)
     authority.cert.parent.mkdir(exist_ok=True)
     authority.create("acme")
     authority.issue(tmp_path / "server.pem", tmp_path / "server.key", ["pi.local"])
     port = free_port()
     secure = f"listener {port} 127.0.0.1\ncertfile {tmp_path}/server.pem\nkeyfile {tmp_path}/server.key"
-    board = workdir.board(tls=True, port=port, server_name="pi.local", ca="ca.pem")
-    (workdir.folder / "ca.pem").write_bytes(authority.cert.read_bytes())
+    board = bench.board(tls=True, port=port, server_name="pi.local", ca="ca.pem")
+    (bench.folder / "ca.pem").write_bytes(authority.cert.read_bytes())
     with Paho(start_mosquitto(secure).url) as listener:
-        listener.subscribe(workdir.prefix + "telemetry")
+        listener.subscribe(bench.prefix + "telemetry")
         assert board.boot(tls_out_of_memory=True) == "deep sleep"
         assert "ENOMEM" in board.output
         board.boot()
         assert json.loads(listener.payloads()[0])["seq"] == 1
 
 
-def test_ntp_sets_a_clock_that_says_2000(workdir, start_mosquitto):
+def test_ntp_sets_a_clock_that_says_2000(bench, start_mosquitto):
     def answer():
         request, sender = server.recvfrom(48)
         stamp = struct.pack(">II", (2_200_000_000 + 2_208_988_800) % 2**32, 0)  # in 2039
@@ -159,39 +159,39 @@ def test_ntp_sets_a_clock_that_says_2000(workdir, start_mosquitto):
     with socket.socket(type=socket.SOCK_DGRAM) as server, Paho(broker.url) as listener:
         server.bind(("127.0.0.1", 0))
         threading.Thread(target=answer, daemon=True).start()
-        listener.subscribe(workdir.prefix + "telemetry")
-        workdir.board(port=broker.port, ntp=f"127.0.0.1:{server.getsockname()[1]}").boot()
+        listener.subscribe(bench.prefix + "telemetry")
+        bench.board(port=broker.port, ntp=f"127.0.0.1:{server.getsockname()[1]}").boot()
         assert json.loads(listener.payloads()[0])["time"] == pytest.approx(2_200_000_000, abs=20)
 
 
 @pytest.mark.parametrize("left_in", ["off", "command", "data"])
-def test_a_modem_is_brought_up_from_any_state_and_powered_down(workdir, left_in):
-    board = workdir.board(
+def test_a_modem_is_brought_up_from_any_state_and_powered_down(bench, left_in):
+    board = bench.board(
         {"modem": {"mode": left_in, "pin": "1234"}}, cellular={**CELLULAR, "sim_pin": "1234"}
     )
     assert board.boot() == "deep sleep"
-    assert workdir.heard("state")[0]["signal"] == -77
-    assert [command for (command,) in asked(board, "at")][-3:] == ["ATD*99#", "ATH", "AT+CPOWD=1"]
+    assert bench.received("state")[0]["signal"] == -77
+    assert [command for (command,) in calls(board, "at")][-3:] == ["ATD*99#", "ATH", "AT+CPOWD=1"]
     assert board.world["modem"]["mode"] == "off"
 
 
-def test_names_are_looked_up_over_ppp(workdir):
-    board = workdir.board({"hosts": {"pi": "127.0.0.1"}}, cellular=CELLULAR, host="pi", ntp="nowhere")
+def test_names_are_looked_up_over_ppp(bench):
+    board = bench.board({"hosts": {"pi": "127.0.0.1"}}, cellular=CELLULAR, host="pi", ntp="nowhere")
     board.boot()
     assert "NTP: cannot find nowhere" in board.output
-    assert "cannot find pi" not in board.output and workdir.heard("telemetry")
+    assert "cannot find pi" not in board.output and bench.received("telemetry")
 
 
-def test_a_wrong_pin_is_tried_only_once(workdir):
-    board = workdir.board({"modem": {"pin": "1234"}}, cellular={**CELLULAR, "sim_pin": "0000"})
+def test_a_wrong_pin_is_tried_only_once(bench):
+    board = bench.board({"modem": {"pin": "1234"}}, cellular={**CELLULAR, "sim_pin": "0000"})
     for _ in range(3):
         board.boot()
     assert "the SIM needs its right PIN" in board.output
     assert board.world["modem"]["pin_tries"] == 2
 
 
-def test_a_long_search_for_a_network_ends_in_sleep_and_not_in_the_watchdog(workdir):
-    board = workdir.board({"modem": {"searches": 10**6}}, cellular=CELLULAR)
+def test_a_long_search_for_a_network_ends_in_sleep_and_not_in_the_watchdog(bench):
+    board = bench.board({"modem": {"searches": 10**6}}, cellular=CELLULAR)
     assert board.boot() == "deep sleep"
     assert "no network" in board.output and board.world["modem"]["mode"] == "off"
 
@@ -200,7 +200,7 @@ def test_a_long_search_for_a_network_ends_in_sleep_and_not_in_the_watchdog(workd
     ("raw", "expected"),
     [((415148, 519888, 30000), (25.08, 1006.53, 55.0)), ((350000, 400000, 25000), (-12.64, 1054.92, 27.83))],
 )
-def test_a_bme280_agrees_with_its_makers_driver(workdir, raw, expected):
+def test_a_bme280_agrees_with_its_makers_driver(bench, raw, expected):
     trim = (27504, 26435, -1000, 36477, -10685, 3024, 2855, 140, -7, 15500, -14600, 6000, 0, 75)
     registers = {
         0xD0: "60",
@@ -208,16 +208,16 @@ def test_a_bme280_agrees_with_its_makers_driver(workdir, raw, expected):
         0xE1: struct.pack("<hBbBbb", 362, 0, 313 >> 4, 313 & 15 | (50 & 15) << 4, 50 >> 4, 30).hex(),
         0xF7: f"{raw[0]:05x}0{raw[1]:05x}0{raw[2]:04x}",
     }
-    board = workdir.board({"i2c": {0x76: {"registers": registers}}}, sensors=[{"driver": "bme280", **I2C}])
+    board = bench.board({"i2c": {0x76: {"registers": registers}}}, sensors=[{"driver": "bme280", **I2C}])
     board.boot()
-    assert asked(board, "i2c") == [[0x76, "f201"], [0x76, "f425"]]
-    values = workdir.values()
+    assert calls(board, "i2c") == [[0x76, "f201"], [0x76, "f425"]]
+    values = bench.values()
     assert [values[key] for key in ("temperature", "pressure", "humidity")] == pytest.approx(
         expected, abs=0.031
     )
 
 
-def test_every_other_driver_reads_and_those_that_fail_are_named(workdir):
+def test_every_other_driver_reads_and_those_that_fail_are_named(bench):
     world = {
         "i2c": {**SENSIRION, 0x45: {"read": "666600beef92"}, 0x70: {"registers": {2: "0123"}}},
         "dht22": [18.5, 61.2],
@@ -239,8 +239,8 @@ def test_every_other_driver_reads_and_those_that_fail_are_named(workdir):
         {"driver": "distance", **I2C},
         {"driver": "misspelt"},
     ]
-    workdir.board(world, {"distance": (EXAMPLES / "distance.py").read_text()}, sensors=sensors).boot()
-    assert workdir.values() == {
+    bench.board(world, {"distance": (EXAMPLES / "distance.py").read_text()}, sensors=sensors).boot()
+    assert bench.values() == {
         "temperature": 25.0,
         "humidity": 74.58,
         "loft_temperature": 18.5,
@@ -250,7 +250,7 @@ def test_every_other_driver_reads_and_those_that_fail_are_named(workdir):
         "door": 0,
         "distance": 291,
     }
-    [state] = workdir.heard("state")
+    [state] = bench.received("state")
     assert (state["sensors"]["level"], state["sensors"]["soil"]) == ("m", "°C")
     assert state["errors"] == {
         "noisy": "bad CRC; check the wiring",
@@ -262,44 +262,44 @@ def test_every_other_driver_reads_and_those_that_fail_are_named(workdir):
     }
 
 
-def test_the_example_command_drives_a_held_output(workdir):
+def test_the_example_command_drives_a_held_output(bench):
     files = {"water": (EXAMPLES / "water.py").read_text()}
-    board = workdir.board(files=files, commands=["water"], outputs={"valve": 25})
-    workdir.listener.publish(workdir.prefix + "command", b'{"command":"water","seconds":30}', qos=2)
+    board = bench.board(files=files, commands=["water"], outputs={"valve": 25})
+    bench.listener.publish(bench.prefix + "command", b'{"command":"water","seconds":30}', qos=2)
     board.boot()
-    assert workdir.heard("reply") == [{"command": "water", "ok": True, "result": {"seconds": 30}}]
-    assert asked(board, "pin") == [[25, 0], [25, 1], [25, 0]]
-    assert [25] in asked(board, "hold") and board.world["holding"]
+    assert bench.received("reply") == [{"command": "water", "ok": True, "result": {"seconds": 30}}]
+    assert calls(board, "pin") == [[25, 0], [25, 1], [25, 0]]
+    assert [25] in calls(board, "hold") and board.world["holding"]
     assert "error" not in board.output
 
 
-def test_each_queued_command_gets_the_whole_of_the_watchdogs_time(workdir):
+def test_each_queued_command_gets_the_whole_of_the_watchdogs_time(bench):
     slow = "async def run(board, request):\n  await board.sleep_ms(40_000)"
-    board = workdir.board(files={"slow": slow}, commands=["slow"])
+    board = bench.board(files={"slow": slow}, commands=["slow"])
     for _ in range(2):
-        workdir.listener.publish(workdir.prefix + "command", b"slow", qos=2)
+        bench.listener.publish(bench.prefix + "command", b"slow", qos=2)
     assert [board.boot(), board.boot()] == ["deep sleep"] * 2
-    assert [reply["ok"] for reply in workdir.heard("reply", 2)][:2] == [True, True]
+    assert [reply["ok"] for reply in bench.received("reply", 2)][:2] == [True, True]
 
 
-def test_a_battery_that_cannot_be_read_is_reported_and_the_sensors_go_on(workdir):
-    board = workdir.board(battery={"pin": 5})
+def test_a_battery_that_cannot_be_read_is_reported_and_the_sensors_go_on(bench):
+    board = bench.board(battery={"pin": 5})
     board.boot()
     assert board.world["sleep_ms"] > 800_000
-    assert workdir.heard("telemetry") and workdir.heard("state")[0]["errors"] == {
+    assert bench.received("telemetry") and bench.received("state")[0]["errors"] == {
         "battery pin": "invalid pin"
     }
 
 
-def test_a_pin_that_cannot_wake_a_c3_is_reported_and_the_board_still_sleeps(workdir):
-    board = workdir.board({"chip": "esp32c3"}, sensors=[{"driver": "pulse", "pin": 7}])
+def test_a_pin_that_cannot_wake_a_c3_is_reported_and_the_board_still_sleeps(bench):
+    board = bench.board({"chip": "esp32c3"}, sensors=[{"driver": "pulse", "pin": 7}])
     assert board.boot() == "deep sleep"
-    assert workdir.heard("state")[0]["errors"] == {"pin 7": "this pin cannot wake the chip"}
+    assert bench.received("state")[0]["errors"] == {"pin 7": "this pin cannot wake the chip"}
 
 
 @pytest.mark.parametrize("chip", ["esp32", "esp32c3", "esp32c6"])
-def test_pulses_wake_the_board_and_are_counted_with_the_radio_off(workdir, chip):
-    board = workdir.board({"chip": chip}, sensors=[{"driver": "pulse", "name": "rain", "pin": 4}])
+def test_pulses_wake_the_board_and_are_counted_with_the_radio_off(bench, chip):
+    board = bench.board({"chip": chip}, sensors=[{"driver": "pulse", "name": "rain", "pin": 4}])
     board.boot()
     board.set_pin(4, 0)
     board.set_pin(4, 1, wakes=False)  # over before the board has booted
@@ -307,35 +307,35 @@ def test_pulses_wake_the_board_and_are_counted_with_the_radio_off(workdir, chip)
     for level in (0, 1):  # a contact that sticks
         board.set_pin(4, level)
         board.boot()
-        assert not asked(board, "radio")
+        assert not calls(board, "radio")
     board.boot(edges=[0, 1, 0, 1])
-    assert [count["rain"] for count in workdir.heard("count", 2)] == [0, 4]
+    assert [count["rain"] for count in bench.received("count", 2)] == [0, 4]
 
 
-def test_a_contact_is_reported_at_once_beside_a_counter(workdir):
+def test_a_contact_is_reported_at_once_beside_a_counter(bench):
     door = {"driver": "digital", "name": "door", "pin": 13, "pull": "up", "wake": True}
-    board = workdir.board(sensors=[{"driver": "pulse", "pin": 4}, door])
+    board = bench.board(sensors=[{"driver": "pulse", "pin": 4}, door])
     board.boot()
     board.set_pin(13, 0)
     board.boot()
-    assert [reading["door"] for reading in workdir.heard("telemetry", 2)] == [1, 0]
+    assert [reading["door"] for reading in bench.received("telemetry", 2)] == [1, 0]
     assert board.world["wake_on"] == {"2": [4, 0], "3": [13, 1]}
 
 
-def test_bad_credentials_blink_the_led(workdir, start_gateway):
-    board = workdir.board(port=start_gateway(anonymous=False).port, secret="wrong", led={"pin": 2})
+def test_bad_credentials_blink_the_led(bench, start_gateway):
+    board = bench.board(port=start_gateway(anonymous=False).port, secret="wrong", led={"pin": 2})
     board.boot()
-    assert asked(board, "pin") == [[2, 1], [2, 0]] * 5
+    assert calls(board, "pin") == [[2, 1], [2, 0]] * 5
     assert "check the device's name and secret" in board.output
 
 
-def test_a_sensor_that_hangs_is_left_out_and_the_board_ends_up_asleep(workdir):
+def test_a_sensor_that_hangs_is_left_out_and_the_board_ends_up_asleep(bench):
     hang = "import time\nUNITS = {}\nasync def read(board, options):\n  while True: time.sleep_ms(100)"
-    board = workdir.board(files={"stuck": hang}, sensors=[{"driver": "stuck"}, {"driver": "sht4x", **I2C}])
+    board = bench.board(files={"stuck": hang}, sensors=[{"driver": "stuck"}, {"driver": "sht4x", **I2C}])
     endings = [board.boot() for _ in range(8)]
     assert endings.count("watchdog") == 2 and endings[-3:] == ["deep sleep"] * 3
-    assert workdir.values()["temperature"] == 25.0
-    assert "hung" in workdir.heard("state", 2)[-1]["errors"]["stuck"]
+    assert bench.values()["temperature"] == 25.0
+    assert "hung" in bench.received("state", 2)[-1]["errors"]["stuck"]
 
 
 @pytest.mark.parametrize(
@@ -348,38 +348,38 @@ def test_a_sensor_that_hangs_is_left_out_and_the_board_ends_up_asleep(workdir):
         ("data", "a file where a folder should be"),
     ],
 )
-def test_a_broken_installation_still_ends_in_sleep(workdir, path, content):
-    board = workdir.board()
-    (workdir.folder / path).write_text(content)
+def test_a_broken_installation_still_ends_in_sleep(bench, path, content):
+    board = bench.board()
+    (bench.folder / path).write_text(content)
     assert board.boot() == "deep sleep"
     assert "Traceback" in board.output and board.world["sleep_ms"] == 600_000
 
 
 @pytest.mark.parametrize("after_ms", [1, 12])
-def test_ctrl_c_gives_the_repl_and_first_moves_the_readings_to_flash(workdir, after_ms):
-    board = workdir.board(sample_s=60)
+def test_ctrl_c_gives_the_repl_and_first_moves_the_readings_to_flash(bench, after_ms):
+    board = bench.board(sample_s=60)
     for _ in range(3):
         board.boot()
     assert board.boot(interrupt_at_ms=after_ms + 9, reset_cause=RESET if after_ms > 1 else 4) == "repl"
     assert "Traceback" not in board.output and board.world["watchdog_ms"] == 3_600_000
     board.power_on()
     board.boot()
-    assert [reading["seq"] for reading in workdir.heard("telemetry", 4)][:3] == [1, 2, 3]
+    assert [reading["seq"] for reading in bench.received("telemetry", 4)][:3] == [1, 2, 3]
 
 
-def test_the_clock_is_set_from_connack_in_the_boards_own_epoch(workdir):
-    workdir.board().boot()
-    assert workdir.heard("telemetry")[0]["time"] == pytest.approx(time.time(), abs=30)
+def test_the_clock_is_set_from_connack_in_the_boards_own_epoch(bench):
+    bench.board().boot()
+    assert bench.received("telemetry")[0]["time"] == pytest.approx(time.time(), abs=30)
 
 
 @pytest.mark.parametrize(("missed", "kept"), [(1, 2), (34, 31)])
-def test_the_manuals_sleeping_script_keeps_messages_through_an_outage(workdir, start_mosquitto, missed, kept):
+def test_the_manuals_sleeping_script_keeps_messages_through_an_outage(bench, start_mosquitto, missed, kept):
     manual = (EXAMPLES.parents[1] / "docs" / "client.md").read_text(encoding="utf-8")
     script = manual.split("## Across deep sleep")[1].split("```")[1].removeprefix("python")
     broker = start_mosquitto()
     joined = "import fake_network; fake_network.online = True"
-    board = workdir.board()
-    (workdir.folder / "main.py").write_text(joined + script.replace('"192.168.1.10"', f'"pi", {broker.port}'))
+    board = bench.board()
+    (bench.folder / "main.py").write_text(joined + script.replace('"192.168.1.10"', f'"pi", {broker.port}'))
     with Paho(broker.url) as listener:
         listener.subscribe("shed/temperature")
         assert {board.boot() for _ in range(missed)} == {"deep sleep"}

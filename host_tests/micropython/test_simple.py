@@ -33,7 +33,9 @@ def run(script, *arguments, **options):
     return micropython("-c", prelude + script, **options).splitlines()
 
 
-def test_a_umqtt_script_moves_over_by_its_import_to_the_package_that_mip_installs(start_mosquitto, tmp_path):
+def test_a_umqtt_script_needs_only_a_new_import_to_run_on_the_package_that_mip_installs(
+    start_mosquitto, tmp_path
+):
     package = json.loads((ROOT / "package.json").read_text())
     assert package["version"] == VERSION
     install = (
@@ -53,7 +55,7 @@ def test_a_umqtt_script_moves_over_by_its_import_to_the_package_that_mip_install
     assert ours.splitlines()[:2] == theirs.splitlines() == ["False", "b'kept' b'retained'"]
 
 
-def test_a_batch_rides_behind_connect_in_a_resumed_session(start_gateway):
+def test_a_batch_follows_connect_without_waiting_in_a_resumed_session(start_gateway):
     script = """
 from wakepost_node.mqtt.saved import restore, save
 first = MQTTClient("sleeper", "127.0.0.1", arguments[0])
@@ -62,17 +64,17 @@ first.connect(False)
 first.subscribe("echo", 1)
 first.disconnect()
 
-heard = []
+received = []
 client = MQTTClient("sleeper", "127.0.0.1", arguments[0])
-client.set_callback(lambda topic, message: heard.append(int(message)))
+client.set_callback(lambda topic, message: received.append(int(message)))
 restore(client.client, save(first.client))
 client.connect(False, wait=False)
 for count in range(100):
     client.publish("echo", str(count), qos=1, wait=False)
 client.wait()
-while len(heard) < 100:
+while len(received) < 100:
     assert client.wait_msg(20)
-print(heard == list(range(100)), client.check_msg())
+print(received == list(range(100)), client.check_msg())
 """
     assert run(script, start_gateway().port) == ["True False"]
 
@@ -109,18 +111,18 @@ print(causes, len(os.listdir("/proc/self/fd")) - before)
 
 
 def test_tls_verifies_the_server_unless_told_not_to(start_mosquitto, tmp_path):
-    ours, stranger = Authority(tmp_path / "ours"), Authority(tmp_path / "stranger")
-    for authority in (ours, stranger):
+    ours, other_ca = Authority(tmp_path / "ours"), Authority(tmp_path / "other_ca")
+    for authority in (ours, other_ca):
         authority.cert.parent.mkdir(parents=True, exist_ok=True)
         authority.create("acme")
     ours.issue(tmp_path / "server.pem", tmp_path / "server.key", ["gateway.local"])
     server = start_mosquitto(f"certfile {tmp_path}/server.pem\nkeyfile {tmp_path}/server.key")
     script = """
 import ssl
-port, ours, stranger = arguments
+port, ours, other_ca = arguments
 for options in (
     {"ssl_params": {"cadata": ours, "server_hostname": "gateway.local"}},
-    {"ssl_params": {"cadata": stranger, "server_hostname": "gateway.local"}},
+    {"ssl_params": {"cadata": other_ca, "server_hostname": "gateway.local"}},
     {"ssl_params": {"cadata": ours, "server_hostname": "other.local"}},
     {},
     {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)},
@@ -136,5 +138,5 @@ for options in (
     except (OSError, ValueError) as error:
         print("refused")
 """
-    said = run(script, server.port, ours.cert.read_bytes(), stranger.cert.read_bytes())
-    assert said == ["sent"] + ["refused"] * 5 + ["sent"] * 2
+    output = run(script, server.port, ours.cert.read_bytes(), other_ca.cert.read_bytes())
+    assert output == ["sent"] + ["refused"] * 5 + ["sent"] * 2

@@ -55,18 +55,18 @@ client.wait_msg()
 """,
     "check_msg in a loop, and a callback that answers": """
 def answer(topic, message):
-    heard.append(message)
-    if len(heard) < 30:
-        client.publish(topic, str(len(heard)))
-heard = []
+    received.append(message)
+    if len(received) < 30:
+        client.publish(topic, str(len(received)))
+received = []
 client = connected(keepalive=60)
 client.set_callback(answer)
 client.subscribe(ROOT + "echo", 1)
 client.publish(ROOT + "echo", "0")
-while len(heard) < 30:
+while len(received) < 30:
     client.check_msg()
     time.sleep(0.001)
-print(heard)
+print(received)
 """,
     "a lasting session": """
 client = connected(clean=False)
@@ -93,10 +93,10 @@ client.wait_msg()
     "a will": """
 client = connected()
 client.subscribe(ROOT + "will", 1)
-mortal = make("mortal")
-mortal.set_last_will(ROOT + "will", "gone", qos=1)
-mortal.connect()
-(getattr(mortal, "sock", None) or mortal._tcp).close()
+dying = make("dying")
+dying.set_last_will(ROOT + "will", "gone", qos=1)
+dying.connect()
+(getattr(dying, "sock", None) or dying._tcp).close()
 client.wait_msg()
 """,
     "mistakes raise": """

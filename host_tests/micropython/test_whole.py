@@ -19,10 +19,10 @@ SENSOR = 'UNITS = {"level": "m³"}\nasync def read(board, options):\n    return 
 
 
 @pytest.mark.parametrize("broker", ["start_mosquitto", "start_gateway"])
-def test_wakes_as_fresh_processes_report_raise_an_alarm_and_obey(broker, request, tmp_path):
+def test_wakes_as_fresh_processes_report_raise_an_alarm_and_run_a_command(broker, request, tmp_path):
     def wake():
-        notes = micropython("-m", "wakepost_node.hw.unix", tmp_path, 900_000)
-        return [json.loads(line)[0] for line in notes.splitlines()]
+        events = micropython("-m", "wakepost_node.hw.unix", tmp_path, 900_000)
+        return [json.loads(line)[0] for line in events.splitlines()]
 
     server = request.getfixturevalue(broker)()
     (tmp_path / "user").mkdir()
@@ -36,16 +36,16 @@ def test_wakes_as_fresh_processes_report_raise_an_alarm_and_obey(broker, request
         cloud.subscribe("acme/izmir/d1/alarm", qos=2)
         cloud.publish("acme/izmir/d1/config", b'{"thresholds":{"level":{"below":0.5}}}', retain=True)
         cloud.publish("acme/izmir/d1/command", b"read", qos=2, ResponseTopic="answers", CorrelationData=b"7")
-        notes = wake() + wake()
-        assert (notes.count("command"), notes.count("alarm"), notes.count("error")) == (1, 1, 0)
-        heard = {message.topic: message for message in cloud.receive(2)}
-    assert heard["answers"].payload == b'{"command":"read","ok":true,"result":{"level":0.33}}'
-    assert heard["answers"].properties.CorrelationData == b"7"
-    assert json.loads(heard["acme/izmir/d1/alarm"].payload)["level"] == "low"
+        events = wake() + wake()
+        assert (events.count("command"), events.count("alarm"), events.count("error")) == (1, 1, 0)
+        received = {message.topic: message for message in cloud.receive(2)}
+    assert received["answers"].payload == b'{"command":"read","ok":true,"result":{"level":0.33}}'
+    assert received["answers"].properties.CorrelationData == b"7"
+    assert json.loads(received["acme/izmir/d1/alarm"].payload)["level"] == "low"
 
 
 def relay(listener, port, cut_at):
-    """One connection, which ends at the first bytes in either direction that begin with `cut_at`."""
+    """Relays one connection, and cuts it at the first bytes in either direction that begin with `cut_at`."""
     with listener.accept()[0] as device, socket.create_connection(("127.0.0.1", port)) as broker:
         while ready := select([device, broker], [], [], 20)[0]:
             data = ready[0].recv(4096)
@@ -54,7 +54,7 @@ def relay(listener, port, cut_at):
             (broker if ready[0] is device else device).sendall(data)
 
 
-def test_an_alarm_survives_mosquitto_losing_the_session_and_the_link_losing_that_news(
+def test_an_alarm_survives_mosquitto_losing_the_session_and_the_link_losing_the_connack(
     start_mosquitto, tmp_path
 ):
     def wake(cut_at=None):

@@ -1,1 +1,1 @@
-"""One kind of sensor each: `UNITS`, and `async def read(board, options)`."""
+"""The built-in sensor drivers. Each has `UNITS` and `async def read(board, options)`."""

@@ -11,10 +11,10 @@ UNITS = {"temperature": "°C", "humidity": "%"}
 
 async def read(board: "Board", options: "dict[str, Any]") -> dict[str, float]:
     sensor = board.pins.dht22(options["pin"])
-    # It answers with the measurement that the request before set off, which may be hours old.
+    # The sensor returns the measurement that the previous request started, which may be hours old. So ask twice.
     try:
         sensor.measure()
-    except Exception:  # and it often misses the first request after power-on
+    except Exception:  # it often misses the first request after power-on
         pass
     await board.sleep_ms(2000)
     sensor.measure()

@@ -19,9 +19,9 @@ async def read(board: "Board", options: "dict[str, Any]") -> dict[str, float]:
     bus.convert_temp()
     await board.sleep_ms(750)
     temperature = bus.read_temp(roms[0])
-    # 85 is also what it says after losing power, but then this byte is still at its reset value.
+    # The sensor also reads 85 after losing power, and then this scratchpad byte still has its reset value.
     if temperature == 85 and bus.read_scratch(roms[0])[6] == 0x0C:
         raise ValueError("it did not measure; check its power")
-    if temperature == 0 and not any(bus.read_scratch(roms[0])):  # nothing but zeros passes the CRC
+    if temperature == 0 and not any(bus.read_scratch(roms[0])):  # all zeros have a valid CRC
         raise ValueError("its line is stuck low; check the wiring and the pull-up resistor")
     return {"temperature": temperature}

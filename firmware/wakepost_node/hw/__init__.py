@@ -1,1 +1,1 @@
-"""The only importers of `machine`, `network`, `socket` and `time`."""
+"""The real hosts: the ESP32 and unix MicroPython. Only these import `machine`, `network`, `socket` and `time`."""

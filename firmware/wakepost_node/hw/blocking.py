@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 def run_to_end(coroutine: "Any") -> "Any":
-    """Nothing here yields, so one step is the whole run."""
+    """On such a host nothing yields, so one `send` runs the coroutine to its end."""
     try:
         coroutine.send(None)
     except StopIteration as stop:

@@ -32,7 +32,7 @@ class Esp32(Host):
             self.link = Wifi(self.settings, "/")
         else:
             raise ValueError("the settings have neither 'wifi' nor 'cellular'")
-        # The link feeds it, since each of its waits has a deadline. A user's code may have none.
+        # The link feeds the watchdog, since its waits all have deadlines. A user's code that hangs is still reset.
         self.link.feed = feed_watchdog
 
     def time_ms(self) -> int:
@@ -51,7 +51,7 @@ class Esp32(Host):
 
     def note(self, event: str, detail: object) -> None:
         print("wakepost:", event, detail)
-        if event == "command":  # each gets the whole of the watchdog's time, however many were queued
+        if event == "command":  # each command gets the full watchdog timeout, however many were queued
             self.link.feed()
         led = self.settings.led
         if event == "rejected" and led:

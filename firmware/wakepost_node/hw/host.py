@@ -19,7 +19,7 @@ _ENOENT = const(2)
 
 
 class Folder:
-    """A `Flash`. On littlefs a file changes only when it is closed, and then at one stroke."""
+    """A `Flash`. On littlefs a file changes only when it is closed, and then atomically."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -57,6 +57,8 @@ class Folder:
 
 
 class Host:
+    """The settings, flash and module loading of a `Board`. A subclass adds the clock, RTC memory, link and pins."""
+
     link: "Link"
 
     def __init__(self, root: str, from_sleep: bool) -> None:

@@ -1,4 +1,4 @@
-"""The way to the broker, once a network is there: its address, TLS, and NTP."""
+"""The connection to the broker, once a network is joined: finding its address, TLS, and NTP."""
 
 import socket
 import time
@@ -21,15 +21,15 @@ def _read(path: str) -> bytes:
 
 
 class Link(Tcp):
-    """As it stands, for a host that is always on a network. `Wifi` and `Cellular` add the joining."""
+    """The link of a host that is always on a network. `Wifi` and `Cellular` add joining and leaving one."""
 
     def __init__(self, settings: "Settings", root: str) -> None:
         super().__init__()
         self.settings = settings
         self._root = root
         self._address = ""  # where the broker last answered
-        self.radio_hint = ""
-        self.feed: Callable[[], None] = lambda: None  # a watchdog
+        self.radio_hint = ""  # what a subclass wants to remember until the next wake
+        self.feed: Callable[[], None] = lambda: None  # feeds the watchdog, if there is one
 
     @property
     def hint(self) -> bytes:
@@ -56,14 +56,14 @@ class Link(Tcp):
             try:
                 return self._dial(cached, timeout_ms, context)
             except OSError:
-                if (address := self._find()) == cached:
+                if (address := self._look_up()) == cached:
                     raise
         else:
-            address = self._find()
+            address = self._look_up()
         return self._dial(address, timeout_ms, context)
 
     def recv(self, buffer: memoryview, timeout_ms: int) -> int:
-        self.feed()  # in a long drain the answers may always be there already, so that nothing waits
+        self.feed()  # `_wait` may never run in a long drain, if each response has already arrived
         count = super().recv(buffer, timeout_ms)
         if count:
             self._address = self._dialled
@@ -92,7 +92,7 @@ class Link(Tcp):
                 return events
         return 0
 
-    def _find(self) -> str:
+    def _look_up(self) -> str:
         self.feed()
         try:
             return self.resolve(self.settings.host)

@@ -11,16 +11,16 @@ import time
 import machine
 import micropython
 
-WINDOW_MS = 2000  # for Ctrl-C, after power-on or the reset button
+CTRL_C_WINDOW_MS = 2000  # after power-on or the reset button
 WATCHDOG_MS = 60000
-REPL_WATCHDOG_MS = 3600000  # a watchdog cannot stop, and this also rescues a board that was forgotten
-BROKEN_SLEEP_MS = 600000
+REPL_WATCHDOG_MS = 3600000  # a watchdog cannot be stopped; this also restarts a board left at the REPL
+SLEEP_AFTER_ERROR_MS = 600000
 
 
 def run() -> int:
     if machine.reset_cause() not in (machine.DEEPSLEEP_RESET, machine.WDT_RESET):
         print("wakepost: press Ctrl-C now for the REPL")
-        time.sleep_ms(WINDOW_MS)
+        time.sleep_ms(CTRL_C_WINDOW_MS)
     watchdog = machine.WDT(timeout=WATCHDOG_MS)
     # Collecting early keeps what is live packed together, and so leaves large blocks for the backlog and TLS.
     gc.threshold(8192)
@@ -39,16 +39,16 @@ def stop_for_developer() -> None:
     machine.WDT(timeout=REPL_WATCHDOG_MS)
 
     from wakepost_node.hw.esp32 import Esp32
-    from wakepost_node.recovery import hand_over
+    from wakepost_node.recovery import prepare_for_repl
 
-    hand_over(Esp32(lambda: None))
+    prepare_for_repl(Esp32(lambda: None))
 
 
 def main() -> None:
     try:
         sleep_ms = run()
     except KeyboardInterrupt:
-        micropython.kbd_intr(-1)  # tools send many
+        micropython.kbd_intr(-1)  # ignore further Ctrl-Cs, since tools send several
         try:
             stop_for_developer()
         finally:
@@ -56,7 +56,7 @@ def main() -> None:
         return
     except BaseException as error:  # `sys.exit()` in a user's file too
         sys.print_exception(error)
-        sleep_ms = BROKEN_SLEEP_MS
+        sleep_ms = SLEEP_AFTER_ERROR_MS
     print("wakepost: sleep", sleep_ms)
     machine.deepsleep(sleep_ms)
 

@@ -23,12 +23,12 @@ def _input(pin: int, pull: str | None, hold: bool = False) -> Pin:
 
 
 def _wake_sources() -> list[tuple[str, int]]:
-    """Those that this chip has, each with the `wake_reason` that it gives."""
+    """The `esp32.wake_on_*` functions that this chip has, each with the `wake_reason` that it gives."""
     sources = [source for source in (("wake_on_ext0", 2), ("wake_on_ext1", 3)) if hasattr(esp32, source[0])]
     return sources or ([("wake_on_gpio", 7)] if hasattr(esp32, "wake_on_gpio") else [])
 
 
-class Watched:
+class WatchedPin:
     """An input whose changes are counted, awake by an interrupt and asleep by waking."""
 
     def __init__(self, number: int, pull: str | None, source: tuple[str, int]) -> None:
@@ -37,25 +37,27 @@ class Watched:
             raise ValueError("this pin cannot wake the chip")
         self._number, self._pull, self._source = number, pull, source[0]
         self._pin = _input(number, pull)
-        self._level = self._told = self._pin.value()
+        self._level = self._reported_level = self._pin.value()
         self._changes = int(machine.wake_reason() == source[1])
         self.arm(self._level)  # now, so that a pin which cannot wake the chip is reported
-        self._pin.irq(self._look, Pin.IRQ_FALLING | Pin.IRQ_RISING)
+        self._pin.irq(self._on_edge, Pin.IRQ_FALLING | Pin.IRQ_RISING)
 
     def take(self) -> tuple[int, int]:
+        """The level, and the number of changes since the last call."""
         changes = self._changes
         self._changes -= changes
-        self._told = self._level
-        return self._told, changes
+        self._reported_level = self._level
+        return self._reported_level, changes
 
     def arm(self, level: int) -> None:
+        """Makes the chip wake when the pin leaves `level`."""
         getattr(esp32, self._source)(self._pin if self._source == "wake_on_ext0" else (self._pin,), not level)
 
     def sleep(self) -> None:
-        _input(self._number, self._pull, hold=True)  # or the pull resistor would sleep too
-        self.arm(self._told)
+        _input(self._number, self._pull, hold=True)  # or deep sleep would turn the pull resistor off
+        self.arm(self._reported_level)
 
-    def _look(self, pin: Pin) -> None:
+    def _on_edge(self, pin: Pin) -> None:
         time.sleep_ms(_SETTLE_MS)
         if pin.value() != self._level:
             self._level ^= 1
@@ -64,7 +66,7 @@ class Watched:
 
 class Pins:
     def __init__(self) -> None:
-        self._watched: dict[int, Watched] = {}
+        self._watched: dict[int, WatchedPin] = {}
 
     def read(self, pin: int, pull: str | None) -> int:
         line = _input(pin, pull)
@@ -80,7 +82,7 @@ class Pins:
             sources = _wake_sources()[len(self._watched) :]
             if not sources:
                 raise ValueError("this chip cannot wake on so many pins")
-            self._watched[pin] = Watched(pin, pull, sources[0])
+            self._watched[pin] = WatchedPin(pin, pull, sources[0])
         return self._watched[pin].take()
 
     def read_uv(self, pin: int) -> int:
@@ -102,6 +104,7 @@ class Pins:
         return ds18x20.DS18X20(onewire.OneWire(Pin(pin)))
 
     def sleep(self) -> None:
+        """Prepares for deep sleep: arms the watched inputs, and holds the outputs."""
         for watched in self._watched.values():
             watched.sleep()
         if hasattr(esp32, "gpio_deep_sleep_hold"):  # a C6 holds each pin without it

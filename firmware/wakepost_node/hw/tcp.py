@@ -30,7 +30,7 @@ class Tcp:
         return int(self._ticks)
 
     def dial(self, host: str, port: int, timeout_ms: int, context: "Any" = None, name: str = "") -> None:
-        """With a TLS `context`, the first write shakes hands, and checks that the server is `name`."""
+        """Connects. With a TLS `context`, the first write does the handshake, and checks that the server is `name`."""
         self.close()
         address = socket.getaddrinfo(host, port, socket.AF_INET, socket.SOCK_STREAM)[0][-1]
         self._socket = socket.socket()
@@ -60,7 +60,7 @@ class Tcp:
     def send(self, data: bytes | memoryview, timeout_ms: int) -> None:
         deadline_ms = self.ticks_ms() + timeout_ms
         while (count := self._socket.write(data) or 0) < len(data):
-            if count:  # a large message on a slow link is no stall
+            if count:  # progress extends the deadline, so that a large message can cross a slow link
                 data = data[count:]
                 deadline_ms = self.ticks_ms() + timeout_ms
             if not self._wait(select.POLLOUT, deadline_ms):

@@ -20,8 +20,8 @@ _FAULTS = {
     210: "the access point uses another kind of security",
     211: "the access point's security is too weak",
 }
-# A first refusal often means nothing, and stays the status while the driver tries again and asks for an address.
-_PATIENCE_MS = const(6000)
+# A first failure is often temporary, and remains the status while the driver retries and DHCP runs.
+_RETRY_GRACE_MS = const(6000)
 
 
 class Wifi(Link):
@@ -45,7 +45,7 @@ class Wifi(Link):
             if now_ms >= deadline_ms:
                 raise OSError("Wi-Fi: " + _FAULTS.get(status, "could not join (status %d)" % status))
             if status < _IDLE:
-                deadline_ms = min(deadline_ms, now_ms + _PATIENCE_MS)
+                deadline_ms = min(deadline_ms, now_ms + _RETRY_GRACE_MS)
             self.pause(10)
         self.radio_hint = bssid.hex() if bssid else ""
 
@@ -59,6 +59,6 @@ class Wifi(Link):
             return None
 
     def _strongest(self, wlan: "Any", ssid: bytes) -> bytes | None:
-        """None for a hidden network."""
-        heard = [(found[3], found[1]) for found in wlan.scan() if found[0] == ssid]
-        return bytes(max(heard)[1]) if heard else None
+        """The BSSID with the best signal, or None for a hidden network."""
+        matches = [(each[3], each[1]) for each in wlan.scan() if each[0] == ssid]
+        return bytes(max(matches)[1]) if matches else None

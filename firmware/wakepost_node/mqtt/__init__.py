@@ -1,1 +1,1 @@
-"""The MQTT 5 client, which is usable alone: `client` over any stream. `wakepost_node.simple` makes it block."""
+"""The MQTT 5 client, which can be used alone, over any stream. `wakepost_node.simple` is a blocking wrapper."""

@@ -1,8 +1,8 @@
 """An MQTT 5 client whose session can outlive a reboot.
 
 `connect`, `publish` and the like only queue. `poll` sends all that the broker's limits allow in one
-write, and reads what comes back. Queueing is what lets messages ride behind CONNECT, and shows whether
-a topic will repeat and so deserves an alias.
+write, and reads what comes back. Queueing lets messages share a write with CONNECT, and shows whether
+a topic will repeat, which makes an alias worthwhile.
 
 Only `poll` and `flush` do I/O. They are a few lines over plain methods, which a
 blocking caller can use in their place, since on MicroPython each call of a coroutine allocates.
@@ -36,7 +36,7 @@ _PINGREQ = const(0xC0)
 _PINGRESP = const(0xD0)
 _DISCONNECT = const(0xE0)
 
-# Bits of an entry's header: those of PUBLISH, and one of our own for "PUBREC has come".
+# Bits of the header of an entry in `queue`: PUBLISH's own, and `_RELEASED`, which is set once PUBREC has come.
 _QOS_2 = const(0x04)
 _QOS = const(0x06)
 _DUP = const(0x08)
@@ -73,11 +73,12 @@ class Client:
     def __init__(
         self, client_id: bytes, ticks_ms: "Callable[[], int]", timeout_ms: int = 10000, size: int = 256
     ) -> None:
-        """`timeout_ms` is the longest that the broker may owe an answer. `size` is the largest packet in."""
+        """`timeout_ms` is the longest wait for a response. `size` is the largest packet that the broker may send."""
         self.client_id = client_id
         self.ticks_ms = ticks_ms
         self.timeout_ms = timeout_ms
-        # From the last CONNACK: Receive Maximum (0 if unsure), QoS, retain, packet size, aliases.
+        # From the last CONNACK: Receive Maximum (0 if unknown), Maximum QoS, Retain Available,
+        # Maximum Packet Size and Topic Alias Maximum.
         self.limits = [0, 2, 1, _NO_LIMIT, 0]
         # Unfinished requests, oldest first: (packet identifier, header, topic, payload, properties).
         self.queue: list[tuple[int, int, bytes, bytes, bytes]] = []
@@ -89,12 +90,12 @@ class Client:
         self._out = bytearray(min(size, _OUT_SIZE))
 
     def on_result(self, packet_id: int, reason: int) -> None:
-        """Called once for each request as it finishes. Override it to do other than raise refusals."""
+        """Called once for each request as it finishes. By default a refusal raises; a subclass may override that."""
         if reason >= _FAILURE:
             raise MQTTError(reason)
 
     def checkpoint(self) -> None:
-        """Called before each write. To keep QoS 2's promise through a reset, store `saved.save` here."""
+        """Called before each write. To keep QoS 2 exactly-once across a reset, store `saved.save(self)` here."""
 
     def connect(
         self,
@@ -111,14 +112,17 @@ class Client:
             self._mark(index, _DUP)  # [MQTT-3.3.1-1]
         self.keep_alive_s = keep_alive_s
         self.connack: dict[int, Any] | None = None
+        # `_in[_start:_end]` is received and not yet handled. `_out[:_used]` is encoded and not yet written.
         self.sent = self._start = self._end = self._used = self._since_ms = 0
-        # `_since_ms` is when the wait for an answer began, or if not `_timing`, when the last one came.
+        # While `_timing`, a response has been awaited since `_since_ms`. Otherwise that is when the last one came.
         self._timing = self._pinged = False
-        self._aliases: dict[bytes, int] = {}
-        asked = {_RECEIVE_MAXIMUM: 2, _MAXIMUM_PACKET_SIZE: self._size}
-        asked.update(properties or {})
-        self._topics = dict.fromkeys(range(1, asked.get(_TOPIC_ALIAS_MAXIMUM, 0) + 1), b"")  # the broker's
-        # If no CONNACK comes, stale limits may be why, so the next connection will wait for it.
+        self._aliases: dict[bytes, int] = {}  # for each topic sent, its alias or 0
+        requested = {_RECEIVE_MAXIMUM: 2, _MAXIMUM_PACKET_SIZE: self._size}
+        requested.update(properties or {})
+        # For each alias that the broker may use, its topic.
+        self._topics = dict.fromkeys(range(1, requested.get(_TOPIC_ALIAS_MAXIMUM, 0) + 1), b"")
+        # `_quota` is how many requests may be in flight. The remembered Receive Maximum is used only once: if no
+        # CONNACK comes, stale limits may be the cause, so the next connection waits for it.
         self._quota = early * self.limits[0]
         self.limits[0] = 0
 
@@ -134,7 +138,7 @@ class Client:
             flags |= 0x40
             tail += field(password)
         head = b"\0\4MQTT" + word(5 << 8 | flags) + word(keep_alive_s)
-        self._put_packet(_CONNECT, head + sized(encode_properties(asked)) + tail)
+        self._put_packet(_CONNECT, head + sized(encode_properties(requested)) + tail)
 
     def publish(
         self,
@@ -173,7 +177,7 @@ class Client:
     async def poll(self, stream: "Stream", wait_ms: int) -> Message | None:
         """Sends, then waits up to `wait_ms` for packets. Returns early once anything has come.
 
-        A message's acknowledgement leaves with a later call, so handle the message first.
+        A message's acknowledgement is sent by a later call, so handle the message first.
         """
         if not self.has_packet():
             while data := self.outgoing(True):
@@ -185,7 +189,7 @@ class Client:
         return None
 
     def outgoing(self, may_ping: bool = False) -> memoryview | None:
-        """The next bytes to write, which must be done before any other call."""
+        """The next bytes to send. Write them before any other call, since their buffer is reused."""
         if may_ping and self.keep_alive_s and self.idle() and not self.patience(1):
             self.ping()
         if not self._used and len(self._out) > _OUT_SIZE:
@@ -223,12 +227,12 @@ class Client:
         if not self._timing:
             if not self.keep_alive_s:
                 return wait_ms
-            # A ping leaves early enough for silence to be noticed within the keep-alive.
+            # A ping is sent early enough for silence to be noticed within the keep-alive.
             span_ms = self.keep_alive_s * 1000 - span_ms
         return max(min(wait_ms, self._since_ms + span_ms - now_ms), 0)
 
     def room(self) -> memoryview:
-        """Where to read to, while there is no whole packet."""
+        """The buffer to read into. Call it only while `has_packet` is false."""
         before, start = self._in, self._start
         size = max(self._frame() - start, _IN_SIZE)
         if size != len(before):
@@ -240,7 +244,7 @@ class Client:
         return self._in[self._end :]
 
     def filled(self, count: int) -> None:
-        """Takes how many bytes were read into `room`."""
+        """Records that `count` bytes were read into `room`. Raises if none were, and a response is overdue."""
         self._end += count
         if not count and self._timing and not self.patience(1):
             raise OSError(ETIMEDOUT)
@@ -249,7 +253,7 @@ class Client:
         return self._frame() <= self._end
 
     def handle(self) -> Message | None:
-        """Takes the packet that is there."""
+        """Handles the next packet, once `has_packet` is true. Returns its message if it was a PUBLISH."""
         data = self._in
         header = data[self._start]
         at = self._start + 2
@@ -260,11 +264,11 @@ class Client:
             raise MQTTError(_PROTOCOL_ERROR)
         if header == _PINGRESP:
             self._pinged = False
-            self._progress()
+            self._end_wait()
         elif header == _DISCONNECT:
             raise MQTTError(data[at] if at < end else 0)
         elif header == _CONNACK:
-            self._greeted(Reader(data[at:end]))
+            self._on_connack(Reader(data[at:end]))
         elif header & 0xF0 == _PUBLISH:
             return self._deliver(header, Reader(data[at:end]))
         elif header < _PUBACK or end - at < 2:
@@ -272,7 +276,7 @@ class Client:
         else:
             # The reason code ends a SUBACK for one filter. In a PUBACK it is third, or absent for success.
             reason = data[end - 1] if header >= _SUBACK else end - at > 2 and data[at + 2]
-            self._answered(header, data[at] << 8 | data[at + 1], int(reason))
+            self._acked(header, data[at] << 8 | data[at + 1], int(reason))
         return None
 
     def _request(self, header: int, topic: bytes, payload: bytes, properties: "dict[int, Any] | None") -> int:
@@ -291,6 +295,7 @@ class Client:
         return -1
 
     def _mark(self, index: int, add: int, remove: int = 0) -> None:
+        """Sets and clears bits in the header of a queued request."""
         entry = self.queue[index]
         self.queue[index] = (entry[0], entry[1] & ~remove | add) + entry[2:]
 
@@ -312,16 +317,16 @@ class Client:
         self._put(bytes((header,)) + sized(body))
 
     def _encode(self, packet_id: int, header: int, topic: bytes, payload: bytes, properties: bytes) -> None:
-        """Allocates nothing, so that a long backlog makes no work for the garbage collector."""
+        """Encodes a PUBLISH. It allocates nothing, so that a long backlog makes no work for the garbage collector."""
         _, maximum_qos, retain_available, maximum_size, _ = self.limits
         qos = min(header & _QOS, maximum_qos << 1)  # [MQTT-3.2.2-11]
         size = 2 + len(topic) + (qos and 2) + len(payload)
         total = 1 + _with_length(size + _with_length(len(properties)))
         if total > maximum_size:  # [MQTT-3.2.2-15]
             return self._finish(self.sent - 1, _PACKET_TOO_LARGE)
-        known = self._aliases.get(topic)
-        alias = total + 5 <= maximum_size and (known or self._alias(topic))
-        if alias and known:
+        old_alias = self._aliases.get(topic)
+        alias = total + 5 <= maximum_size and (old_alias or self._alias(topic))
+        if alias and old_alias:
             size -= len(topic)
             topic = b""
         extra = len(properties) + (alias and 3)
@@ -345,7 +350,7 @@ class Client:
         return None
 
     def _alias(self, topic: bytes) -> int:
-        """An alias costs 3 bytes each time, so it goes only to a topic seen before or queued again."""
+        """Returns a new alias, or 0. One costs 3 bytes a packet, so only a topic that repeats gets one."""
         aliases = self._aliases
         repeats = topic in aliases
         if not repeats and len(aliases) >= _MAX_TOPICS:
@@ -353,12 +358,12 @@ class Client:
         for index in range(self.sent, len(self.queue)):
             repeats |= self.queue[index][2] == topic
         aliases[topic] = 0
-        if repeats and len(topic) > 6 and (taken := max(aliases.values())) < self.limits[4]:
-            aliases[topic] = taken + 1
+        if repeats and len(topic) > 6 and (highest := max(aliases.values())) < self.limits[4]:
+            aliases[topic] = highest + 1
         return aliases[topic]
 
     def _frame(self) -> int:
-        """Where the next packet ends. Until its length has come, that is just past what there is."""
+        """The offset at which the next packet ends, or one past the received bytes if its length has not come."""
         at = self._start + 1
         size = shift = 0
         while at < self._end:
@@ -372,18 +377,18 @@ class Client:
                 return at + size
         return self._end + 1
 
-    def _progress(self) -> None:
+    def _end_wait(self) -> None:
         self._timing = False
         self._since_ms = self.ticks_ms()
 
-    def _greeted(self, reader: Reader) -> None:
+    def _on_connack(self, reader: Reader) -> None:
         self.session_present = reader.number(1)
         reason = reader.number(1)
         # A broker that knows only MQTT 3.1.1 refuses with no properties.
         properties = reader.properties() if len(reader.data) > 2 else {}
         get = properties.get
         if reason:
-            # These two are about the will, which the next CONNECT then tones down.
+            # These two refuse the will, so the next CONNECT lowers its QoS or clears its retain flag.
             if reason == _QOS_NOT_SUPPORTED:
                 self.limits[1] >>= 1
             if reason == _RETAIN_NOT_SUPPORTED:
@@ -400,7 +405,7 @@ class Client:
             get(_MAXIMUM_PACKET_SIZE, _NO_LIMIT),
             get(_TOPIC_ALIAS_MAXIMUM, 0),
         ]
-        self._progress()
+        self._end_wait()
         if not self.session_present:
             # Exactly once is no longer possible. Start each exchange again, rather than lose a message.
             self.received.clear()
@@ -419,20 +424,21 @@ class Client:
         if qos:
             self._put_packet(_PUBACK if qos == 1 else _PUBREC, word(packet_id))
         if qos == 2:
-            # Without DUP it is new: the identifier is left from a session whose end we never heard of.
+            # Without DUP it is new: the identifier is left over from a session that ended unnoticed.
             if dup and packet_id in self.received:
                 return None
             self.received.add(packet_id)
         return Message(topic, bytes(reader.data[reader.at :]), qos, header & 1, dup, packet_id, properties)
 
-    def _answered(self, header: int, packet_id: int, reason: int) -> None:
+    def _acked(self, header: int, packet_id: int, reason: int) -> None:
+        """Handles PUBACK, PUBREC, PUBREL, PUBCOMP, SUBACK and UNSUBACK."""
         if header == _PUBREL:
             self.received.discard(packet_id)
             return self._put_packet(_PUBCOMP, word(packet_id))
         index = self._find(packet_id)
         if 0 <= index < self.sent:
-            if not index:  # so that other answers cannot hide one that never comes
-                self._progress()
+            if not index:  # only the oldest request restarts the timeout, so that others cannot hide its loss
+                self._end_wait()
             if header == _PUBREC and reason < _FAILURE:
                 self._mark(index, _RELEASED)
                 self._put_packet(_PUBREL, word(packet_id))

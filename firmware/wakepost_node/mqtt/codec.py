@@ -10,14 +10,14 @@ _MALFORMED = const(0x81)
 
 
 class MQTTError(OSError):
-    """A refusal or a broken rule. `args[0]` is the reason code, and any more is the broker's own text.
+    """A refusal or a protocol error. `args[0]` is the reason code, and `args[1]`, if any, the reason string.
 
-    It is an `OSError` because an MQTT 5 broker says why it hangs up, and scripts reconnect on `OSError`.
+    It is an `OSError` because an MQTT 5 broker gives a reason when it disconnects, and scripts reconnect on `OSError`.
     """
 
 
 def put_varint(buffer: bytearray, at: int, value: int) -> int:
-    """Returns where it ends."""
+    """Writes a Variable Byte Integer at offset `at`, and returns the offset after it."""
     while value > 127:
         buffer[at] = value & 127 | 128
         value >>= 7
@@ -32,6 +32,7 @@ def varint(value: int) -> bytes:
 
 
 def sized(data: bytes) -> bytes:
+    """`data` behind its length as a Variable Byte Integer."""
     return varint(len(data)) + data
 
 
@@ -40,11 +41,12 @@ def word(value: int) -> bytes:
 
 
 def field(data: bytes) -> bytes:
+    """A string or binary data: `data` behind its length in two bytes."""
     return word(len(data)) + data
 
 
 def encode_properties(properties: "dict[int, Any] | None") -> bytes:
-    """In order of identifier, since MicroPython's dicts have none, and without the length."""
+    """Encodes them without the leading length, sorted by identifier since MicroPython's dicts are unordered."""
     data = b""
     if not properties:
         return data
@@ -63,6 +65,8 @@ def encode_properties(properties: "dict[int, Any] | None") -> bytes:
 
 
 class Reader:
+    """Reads MQTT's data types from a packet in turn. Reading past the end is a Malformed Packet."""
+
     # The type of each property, by identifier: an integer of 1, 2 or 4 bytes, a (v)ariable one,
     # a (s)tring or binary data, or a (p)air of strings.
     TYPES = ".14s....ss.v.....4s2.ss141s.s..s.22211p4111"

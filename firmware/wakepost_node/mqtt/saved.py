@@ -29,7 +29,7 @@ def save(client: "Client", skip: "Container[int]" = ()) -> bytes:
 
 
 def restore(client: "Client", data: bytes) -> None:
-    """Call it before `connect`."""
+    """Loads what `save` returned into a new client. Call it before `connect`."""
     reader = Reader(data)
     version, client.last_id, count, *client.limits = struct.unpack(">BHHHBBIH", reader.take(15))
     if version != _FORMAT:

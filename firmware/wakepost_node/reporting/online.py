@@ -1,64 +1,64 @@
-"""The radio's part of a wake, and what each kind of failure leads to."""
+"""The part of a wake that has the radio on: joins the network, reports, and handles each kind of failure."""
 
 from wakepost_node import const
-from wakepost_node.device import REJECTED_MS
 from wakepost_node.mqtt.codec import MQTTError
 from wakepost_node.payload import describe
-from wakepost_node.reporting import clock
-from wakepost_node.reporting.outbox import BUSY
+from wakepost_node.reporting.outbox import TEMPORARY_REASONS
 from wakepost_node.reporting.report import Report
-from wakepost_node.storage.rtc_state import EVERYTHING
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
-    from wakepost_node.device import Device
+    from wakepost_node.board import Board
+    from wakepost_node.reporting.backoff import Backoff
+    from wakepost_node.sensing.sampler import Sampler
+    from wakepost_node.sensing.schedule import Schedule
+    from wakepost_node.storage.store import Store
 
 _HOUR_MS = const(3600000)
-_BUSY_FAILURES = const(5)  # a busy broker is left alone as if it had already failed this often
+_BUSY_FAILURES = const(5)  # the delay for a busy broker starts as if it had already failed this often
 _NOT_AUTHORIZED = const(0x87)
 
 
-async def go_online(device: "Device") -> None:
-    board, memory, settings = device.board, device.memory, device.settings
-    link = board.link
-    link.hint = memory.hint
+async def go_online(
+    board: "Board", store: "Store", schedule: "Schedule", sampler: "Sampler", backoff: "Backoff"
+) -> bool:
+    """Returns whether a command asked for a reboot."""
+    rtc, settings, link = store.rtc, board.settings, board.link
+    link.hint = rtc.link_hint
     started_ms = board.ticks_ms()
-    report = None
+    report: Report | None = None
     try:
         await link.join(settings.join_s * 1000)
         if settings.ntp:
-            await clock.ask_ntp_if_due(device)
+            from wakepost_node.reporting import ntp
+
+            await ntp.query_if_due(board, store, schedule.interval_s())
         deadline_ms = board.ticks_ms() + settings.wake_s * 1000
         # A new interval takes effect only with a connection that sets the will delay to match.
-        while report is None or memory.agreed_s != device.config["interval_s"]:
-            report = Report(device, deadline_ms)
-            await report.run()
+        while report is None or rtc.will_interval_s != store.flash_state.config["interval_s"]:
+            reboot_requested = report is not None and report.reboot_requested
+            report = Report(board, store, schedule, sampler, backoff, reboot_requested)
+            await report.run(deadline_ms)
             link.close()
     except MQTTError as error:
-        _refused(device, error.args[0], report is not None and report.session.connack is None)
+        reason = error.args[0]
+        text = "MQTT reason code 0x%02X" % reason
+        if report and report.session.connack is None and _is_rejection(reason):
+            store.log_error(text + ": check the device's name and secret")
+            board.note("rejected", reason)
+            backoff.on_rejection()
+        else:
+            busy = reason in TEMPORARY_REASONS or reason == _NOT_AUTHORIZED
+            backoff.on_failure(text, _BUSY_FAILURES if busy else 0)
     except Exception as error:
-        device.back_off(describe(error))
+        backoff.on_failure(describe(error))
     link.close()
     await link.leave()
-    memory.hint = link.hint
-    memory.wake_ms = min(board.ticks_ms() - started_ms, _HOUR_MS)
-    if device.restart:  # sleep is a reboot already, so all that is left is to forget what can be learnt again
-        memory.hint = b""
-        memory.owed = EVERYTHING
-        memory.hung = 0
-        memory.retry_at = board.time_ms() + 1000
+    rtc.link_hint = link.hint
+    rtc.wake_ms = min(board.ticks_ms() - started_ms, _HOUR_MS)
+    return report is not None and report.reboot_requested
 
 
-def _refused(device: "Device", reason: int, at_connect: bool) -> None:
-    memory = device.memory
-    text = "MQTT reason code 0x%02X" % reason
-    # A name, secret or protocol version that it will not have. Below 0x80, the broker knows only MQTT 3.
-    if at_connect and (reason < 0x80 or reason in (0x84, 0x85, 0x86, _NOT_AUTHORIZED, 0x8A, 0x8C)):
-        device.complain(text + ": check the device's name and secret")
-        device.board.note("rejected", reason)
-        memory.rejected = True
-        device.retry_in(REJECTED_MS)
-        return
-    if reason in BUSY or reason == _NOT_AUTHORIZED:
-        memory.failures = max(memory.failures, _BUSY_FAILURES)
-    device.back_off(text)
+def _is_rejection(reason: int) -> bool:
+    """Whether CONNACK refused the name, secret or protocol version. Below 0x80, the broker speaks only MQTT 3."""
+    return reason < 0x80 or reason in (0x84, 0x85, 0x86, _NOT_AUTHORIZED, 0x8A, 0x8C)

@@ -1,73 +1,86 @@
-"""Feeds the backlogs and the replies to the client, and lets go of each only when the broker has taken it."""
+"""Publishes the backlogs and the command replies, and releases each message only once the broker accepts it."""
 
 from wakepost_node import const
-from wakepost_node.mqtt.properties import CORRELATION_DATA, MESSAGE_EXPIRY
-from wakepost_node.reporting.clock import true_time_s
+from wakepost_node.reporting.clock import correct_time
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
-    from wakepost_node.device import Device
+    from wakepost_node.reporting.backoff import Backoff
     from wakepost_node.reporting.session import Session
+    from wakepost_node.settings import Settings
     from wakepost_node.storage.backlog import Backlog
+    from wakepost_node.storage.store import Store
 
-BUSY = (0x80, 0x83, 0x88, 0x89, 0x96, 0x97, 0x9F)  # reason codes that may pass
+# Reason codes that a later attempt may not get: an unspecified error, a busy broker, or a rate or quota exceeded.
+TEMPORARY_REASONS = (0x80, 0x83, 0x88, 0x89, 0x96, 0x97, 0x9F)
 
-_WINDOW = const(20)
-_DURABLE_WINDOW = const(4)  # these are written to flash at each step
-_REPLY_TRIES = const(5)
+_MESSAGE_EXPIRY = const(0x02)  # as in `mqtt.properties`, which a routine wake does not load
+
+_WINDOW = const(20)  # how many messages of one backlog may be in flight
+_QOS_2_WINDOW = const(4)  # fewer, since each step of QoS 2 writes them all to flash
+_ACKNOWLEDGED = const(0)  # in `Session.in_flight`, in place of a packet identifier
 
 
 class Outbox:
-    def __init__(self, device: "Device", session: "Session") -> None:
-        self._device = device
+    def __init__(self, settings: "Settings", store: "Store", session: "Session", backoff: "Backoff") -> None:
+        self._settings = settings
+        self._store = store
         self._session = session
-        self._seqs = {packet_id: seq for seq, packet_id in session.sending.items() if packet_id}
+        self._backoff = backoff
+        # The `seq` of each message that awaits its result, by packet identifier.
+        self._seqs = {packet_id: seq for seq, packet_id in session.in_flight.items() if packet_id}
         self._windows: dict[str, list[int]] = {}  # by backlog: each `seq` taken and not yet released
-        for backlog in device.backlogs:
+        for backlog in store.backlogs:
             self._windows[backlog.kind] = []
             backlog.rewind()
-        self._refused: list[int] = []
-        self.refusal = 0  # the reason code, if the broker would not take something that must be kept
-        self.acknowledged = False  # whether something was queued that the broker will answer
-        self.unacknowledged = False  # or that it will not
+        self._refused: list[int] = []  # each `seq` that the broker refused on this connection
+        self._qos_0_queued = False
+        self.refusal = 0  # the reason code of the last of those refusals
+        self.expects_ack = False  # whether anything has been published above QoS 0
 
     def publish(
         self, kind: str, payload: bytes, topic: bytes = b"", properties: "dict[int, Any] | None" = None
     ) -> int:
-        settings = self._device.settings
-        qos, retain, expiry_s = settings.types[kind]
+        """Queues a message with the QoS, retain flag and expiry of its type. Returns its packet identifier."""
+        session = self._session
+        qos, retain, expiry_s = self._settings.types[kind]
         if expiry_s:
             properties = properties or {}
-            properties[MESSAGE_EXPIRY] = int(expiry_s)
+            properties[_MESSAGE_EXPIRY] = int(expiry_s)
         if qos == 2:
-            self._session.durable = True
-        if qos and self._session.limits[1]:
-            self.acknowledged = True
+            session.needs_saving = True
+        if qos and session.maximum_qos():
+            self.expects_ack = True
         else:
-            self.unacknowledged = True
-        return self._session.publish(
-            topic or settings.prefix + kind.encode(), payload, qos, retain, properties
+            self._qos_0_queued = True
+        return session.publish(
+            topic or self._settings.prefix + kind.encode(), payload, qos, retain, properties
         )
 
+    def take_qos_0_queued(self) -> bool:
+        """Whether anything has been published at QoS 0 since the last call."""
+        queued, self._qos_0_queued = self._qos_0_queued, False
+        return queued
+
     def send(self, backlog: "Backlog") -> None:
+        """Fills the backlog's window. After a refusal, the rest of it waits for the next connection."""
         kind = backlog.kind
-        if not backlog.waiting() or not self._may_send(kind):
+        if not backlog.has_records() or not self._may_send(kind):
             return
         window = self._windows[kind]
         if self._refused and any(seq in window for seq in self._refused):
             return
-        settings = self._device.settings
-        topic = settings.prefix + kind.encode()
-        size = _DURABLE_WINDOW if settings.types[kind][0] == 2 else _WINDOW
+        topic = self._settings.prefix + kind.encode()
+        size = _QOS_2_WINDOW if self._settings.types[kind][0] == 2 else _WINDOW
         while len(window) < size and (record := backlog.take()):
-            seq, stamp_s, body = record
+            seq, stamped_s, body = record
             window.append(seq)
-            if seq not in self._session.sending:
-                time_s = true_time_s(self._device, seq, stamp_s)
+            if seq not in self._session.in_flight:
+                time_s = correct_time(self._store.flash_state.corrections, seq, stamped_s)
                 head = '{"seq":%d,' % seq if time_s is None else '{"seq":%d,"time":%d,' % (seq, time_s)
-                self._sent(seq, self.publish(kind, head.encode() + body + b"}", topic))
+                self._track(seq, self.publish(kind, head.encode() + body + b"}", topic))
             else:  # sent on an earlier connection, and perhaps acknowledged
                 self._release(backlog)
 
@@ -76,56 +89,49 @@ class Outbox:
         if not session.replies or not self._may_send("reply"):
             return
         for reply in session.replies:
-            if reply.seq not in session.sending and reply.seq not in self._refused:
-                # Some brokers refuse a topic by closing the connection, which must not go on for ever.
-                reply.tries += 1
-                if reply.tries > _REPLY_TRIES or "+" in reply.topic or "#" in reply.topic:
-                    reply.topic = ""
-                properties = (
-                    {CORRELATION_DATA: bytes.fromhex(reply.correlation)} if reply.correlation else None
-                )
-                packet_id = self.publish("reply", reply.payload.encode(), reply.topic.encode(), properties)
-                self._sent(reply.seq, packet_id)
+            if reply.seq not in session.in_flight and reply.seq not in self._refused:
+                self._track(reply.seq, self.publish("reply", *reply.next_try()))
 
     def on_result(self, packet_id: int, reason: int) -> None:
         session = self._session
         seq = self._seqs.pop(packet_id, None)
         if seq is None:
             return
-        del session.sending[seq]
+        del session.in_flight[seq]
         for reply in session.replies:
-            if reply.seq == seq and reason not in BUSY:
-                if reason >= 0x80 and reply.topic:
+            if reply.seq == seq and reason not in TEMPORARY_REASONS:
+                if reason >= 0x80 and reply.topic:  # the response topic was refused, so try `reply`
                     reply.topic = ""
                 else:
                     session.replies.remove(reply)
                 return
         if reason < 0x80:
-            session.sending[seq] = 0
-            self._device.memory.failures = 0
+            session.in_flight[seq] = _ACKNOWLEDGED
+            self._backoff.clear_failures()
         else:
             self._refused.append(seq)
             self.refusal = reason
 
     def release(self) -> None:
-        backlogs = self._device.backlogs
+        """Removes the acknowledged messages from their backlogs."""
+        backlogs = self._store.backlogs
         for backlog in backlogs:
             self._release(backlog)
-        if self._session.sending and not self._seqs and not any(each.waiting() for each in backlogs):
-            self._session.sending.clear()  # what a reset or an overflow left behind
+        if self._session.in_flight and not self._seqs and not any(each.has_records() for each in backlogs):
+            self._session.in_flight.clear()  # entries whose records were lost to a reset or an overflow
 
     def _release(self, backlog: "Backlog") -> None:
-        """A backlog lets go in order, so a message acknowledged out of turn waits in `sending`."""
-        window, sending = self._windows[backlog.kind], self._session.sending
-        while window and sending.get(window[0]) == 0:
-            del sending[window[0]]
+        """A backlog releases oldest first, so a message acknowledged out of order stays in `in_flight` until then."""
+        window, in_flight = self._windows[backlog.kind], self._session.in_flight
+        while window and in_flight.get(window[0]) == _ACKNOWLEDGED:
+            del in_flight[window[0]]
             backlog.release(window.pop(0))
 
     def _may_send(self, kind: str) -> bool:
-        """QoS 0 before CONNACK would be gone for good if the connection were then refused."""
+        """QoS 0 waits for CONNACK, since it would be lost if the broker refused the connection."""
         session = self._session
-        return session.connack is not None or bool(self._device.settings.types[kind][0] and session.limits[1])
+        return session.connack is not None or bool(self._settings.types[kind][0] and session.maximum_qos())
 
-    def _sent(self, seq: int, packet_id: int) -> None:
-        self._session.sending[seq] = packet_id
+    def _track(self, seq: int, packet_id: int) -> None:
+        self._session.in_flight[seq] = packet_id
         self._seqs[packet_id] = seq

@@ -1,67 +1,115 @@
-"""One connection to the broker: all that waits goes up, and config and commands come down."""
+"""One connection to the broker: sends everything that waits, and receives config and commands."""
 
 from wakepost_node import const
-from wakepost_node.mqtt import properties
 from wakepost_node.mqtt.codec import MQTTError
-from wakepost_node.payload import encode
 from wakepost_node.reporting import clock
 from wakepost_node.reporting.outbox import Outbox
 from wakepost_node.reporting.session import Session
-from wakepost_node.reporting.state import diagnostics, state
-from wakepost_node.storage.rtc_state import COMMANDS, CONFIG, EVERYTHING, ONLINE, STATE
+from wakepost_node.storage.rtc_state import PENDING_ALL, PENDING_ONLINE, PENDING_STATE
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
-    from wakepost_node.device import Device
+    from wakepost_node.board import Board
+    from wakepost_node.mqtt.client import Message
+    from wakepost_node.reporting.announcements import Announcements
+    from wakepost_node.reporting.backoff import Backoff
+    from wakepost_node.sensing.sampler import Sampler
+    from wakepost_node.sensing.schedule import Schedule
+    from wakepost_node.storage.store import Store
 
-_DAY_S = const(86400)
-_WITH_WILL = const(0x04)
+# As in `mqtt.properties`, which a routine wake does not load.
+_SESSION_EXPIRY = const(0x11)
+_WILL_DELAY = const(0x18)
+_USER_PROPERTY = const(0x26)
+
+_DAY_MS = const(86400000)
+_WEEK_S = const(7 * 86400)
+_DISCONNECT_WITH_WILL = const(0x04)
 _PIN_POLL_MS = const(250)
+
+# A sleeping device must not disconnect while the broker still has messages for it. The broker sends those
+# ahead of any response, so one response proves that they have all come. These are the states of that check:
+_UNCHECKED = const(0)  # nothing has been sent that gets a response: a PUBLISH above QoS 0, or a ping, will do
+_MORE_POSSIBLE = const(1)  # a subscription, or acknowledging a message, may release more: it takes a ping
+_CHECKED = const(2)  # once everything sent has its response, the broker has nothing more
 
 
 class Report:
-    def __init__(self, device: "Device", deadline_ms: int) -> None:
-        self._device = device
-        self._deadline_ms = deadline_ms
-        self._kept = device.settings.mode == "connected"
-        self._interval_s: int = device.config["interval_s"]
-        self._will_delay_s = device.settings.keep_alive_s if self._kept else 3 * self._interval_s + 10
-        self.session = Session(device)
-        self._outbox = Outbox(device, self.session)
-        self._asked = 0  # which of the things owed have been asked for on this connection
-        self._unsettled: dict[int, int] = {}  # those not yet granted, by packet identifier
-        self._more_may_come = False
-        # A CONNACK that never came may have said that the session was gone.
-        self._session_in_doubt = device.memory.unsure
+    def __init__(
+        self,
+        board: "Board",
+        store: "Store",
+        schedule: "Schedule",
+        sampler: "Sampler",
+        backoff: "Backoff",
+        reboot_requested: bool,
+    ) -> None:
+        self._board = board
+        self._store = store
+        self._rtc = store.rtc
+        self._schedule = schedule
+        self._sampler = sampler
+        self._backoff = backoff
+        self._stay_connected = board.settings.mode == "connected"
+        self._interval_s: int = store.flash_state.config["interval_s"]
+        self._will_delay_s = (
+            board.settings.keep_alive_s if self._stay_connected else 3 * self._interval_s + 10
+        )
+        self._state = _UNCHECKED
+        self.reboot_requested = reboot_requested  # by a command, on this connection or earlier in the wake
+        self.session = session = Session(board, store)
+        self._outbox = Outbox(board.settings, store, session, backoff)
+        self._announcements: Announcements | None = None  # loaded only when something is pending
 
-    async def run(self) -> None:
-        """Ends when all is said, or for a kept connection when it needs making again."""
-        device = self._device
-        await device.board.link.open(self.session.timeout_ms)
+    async def run(self, deadline_ms: int) -> None:
+        """Returns when nothing is left to send or receive or, in connected mode, when it must reconnect."""
+        link, session, outbox = self._board.link, self.session, self._outbox
+        # A CONNACK that never came may have said that the session was gone.
+        session_in_doubt = bool(self._rtc.connack_missed)
+        await link.open(session.timeout_ms)
         try:
-            self._connect()
-            await self._converse()
+            self._connect(session_in_doubt)
+            message = None
+            while session.connack is None:
+                message = await session.poll(link, self._wait_ms(deadline_ms))
+            self._on_connack(session_in_doubt)
+            while True:
+                self._take_results()
+                if message:
+                    await self._receive(message)
+                if self._stay_connected:
+                    await self._sampler.run_due()
+                self._queue()
+                # QoS 0 is complete once it is written, so write it now: no response would end a poll.
+                while not session.idle() and outbox.take_qos_0_queued():
+                    await session.flush(link)
+                    self._take_results()
+                    self._queue()
+                if session.idle() and self._on_idle():
+                    break
+                message = await session.poll(link, self._wait_ms(deadline_ms))
         except MQTTError:
             self._take_results()  # those that came just ahead of a DISCONNECT
             raise
         finally:
-            device.memory.limits = self.session.limits
-            for owed in self._unsettled.values():
-                device.memory.owed |= owed
-        await self._leave()
-        if self._outbox.refusal:
-            raise MQTTError(self._outbox.refusal)
+            self._rtc.limits = session.limits
+            if self._announcements:
+                self._announcements.close()
+        await self._disconnect()
+        if outbox.refusal:
+            raise MQTTError(outbox.refusal)
 
-    def _connect(self) -> None:
-        device, session = self._device, self.session
-        settings, memory = device.settings, device.memory
-        if self._session_in_doubt:
-            memory.owed = EVERYTHING
-        memory.unsure = True
-        memory.agreed_s = device.interval_s()  # the broker may get this CONNECT, or may not
-        self._check_presence()
+    def _connect(self, session_in_doubt: bool) -> None:
+        """Queues CONNECT and, if the broker's limits are known from last time, the messages behind it."""
+        rtc, session, settings = self._rtc, self.session, self._board.settings
+        if session_in_doubt:
+            rtc.mark_pending(PENDING_ALL)
+        rtc.connack_missed = True  # until it comes
+        # This CONNECT may or may not reach the broker, so assume the shorter of the old and new will delays.
+        rtc.will_interval_s = self._schedule.interval_s()
+        self._check_will()
         qos, retain, _ = settings.types["status"]
-        delay = None if settings.cautious else {properties.WILL_DELAY: self._will_delay_s}
+        delay = None if settings.cautious else {_WILL_DELAY: self._will_delay_s}
         early = not settings.cautious and session.limits[0] > 0
         session.connect(
             session.clean_start,
@@ -69,171 +117,135 @@ class Report:
             settings.user.encode() if settings.user else None,
             settings.secret.encode() if settings.secret else None,
             (settings.prefix + b"status", b'{"online":false}', qos, retain, delay),
-            {properties.SESSION_EXPIRY: max(10 * self._interval_s, 7 * _DAY_S)},
+            {_SESSION_EXPIRY: max(10 * self._interval_s, _WEEK_S)},
             early,
         )
-        # The time in CONNACK is worth a round trip to readings that have none, or that have waited long.
-        if early and not any(memory.stored) and (clock.known(device) or not memory.failures):
+        # Readings from flash, or from an outage with the clock unset, wait for CONNACK to correct their time.
+        if early and not any(rtc.in_flash) and (clock.is_set(self._board) or not rtc.failures):
             self._queue()
             if not session.queue:
-                self._ask_if_that_is_all()
+                self._ping()
 
-    async def _converse(self) -> None:
-        device, session = self._device, self.session
-        while True:
-            greeted = session.connack is not None
-            message = await session.poll(device.board.link, self._wait_ms())
-            if session.connack is None:
-                continue
-            if not greeted:
-                self._on_connack()
-            self._take_results()
-            if message:
-                from wakepost_node.reporting.commands import receive
+    def _on_connack(self, session_in_doubt: bool) -> None:
+        rtc, session, flash_state = self._rtc, self.session, self._store.flash_state
+        self._backoff.clear_rejection()
+        rtc.connack_missed = False
+        rtc.will_interval_s = self._interval_s
+        self._check_will()
+        rtc.online_until = 0
+        for name, value in (session.connack or {}).get(_USER_PROPERTY, ()):
+            if name == b"time" and value.isdigit() and len(value) <= 10:
+                clock.synchronise(self._board, self._store, int(value) * 1000 + 500, self._interval_s)
+                if not flash_state.broker_is_gateway:
+                    flash_state.broker_is_gateway = True
+                    flash_state.save()
+        if not session.session_present:
+            rtc.mark_pending(PENDING_ALL)
+        if self._announcements:  # what went out behind CONNECT has reached the new session
+            rtc.clear_pending(self._announcements.sent)
+        # Wakepost's gateway forwards a QoS 2 message at PUBLISH. Mosquitto holds it until PUBREL, loses it
+        # with the session, and still answers that PUBREL with success.
+        if session_in_doubt and not flash_state.broker_is_gateway:
+            session.restart_qos_2()
+        session.checkpoint()
 
-                self._more_may_come = True
-                await receive(device, session, message)
-            if self._kept:
-                await device.do_what_is_due()
-            self._queue()
-            while not session.idle() and self._outbox.unacknowledged:
-                await self._flush_unacknowledged()
-            if session.idle() and self._finished():
-                return
+    def _check_will(self) -> None:
+        """If the broker may have published the will by now, the online status must be sent again."""
+        if self._board.time_ms() >= self._rtc.online_until:
+            self._rtc.mark_pending(PENDING_ONLINE)
 
-    async def _flush_unacknowledged(self) -> None:
-        """QoS 0 is finished once it is written, and waiting for an answer to it would be waiting for ever."""
-        self._outbox.unacknowledged = False
-        await self.session.flush(self._device.board.link)
-        self._take_results()
-        self._queue()
-
-    def _wait_ms(self) -> int:
-        board, memory = self._device.board, self._device.memory
-        if not self._kept:
-            left_ms = self._deadline_ms - board.ticks_ms()
+    def _wait_ms(self, deadline_ms: int) -> int:
+        """How long the next poll may wait."""
+        board = self._board
+        if not self._stay_connected:
+            left_ms = deadline_ms - board.ticks_ms()
             if left_ms <= 0:
                 raise OSError("the wake ran out of time")
             return left_ms
-        due_ms = max(min(memory.sample_at, memory.report_at) - board.time_ms(), 0)
         if self.session.connack is None:
             return self.session.timeout_ms
-        return min(due_ms, _PIN_POLL_MS) if self._device.settings.watched else due_ms
+        due_ms = max(min(self._rtc.sample_at, self._rtc.report_at) - board.time_ms(), 0)
+        return min(due_ms, _PIN_POLL_MS) if board.settings.watched else due_ms
 
-    def _on_connack(self) -> None:
-        device, session = self._device, self.session
-        memory = device.memory
-        memory.unsure = memory.rejected = False
-        memory.agreed_s = self._interval_s
-        self._check_presence()
-        memory.safe_until = 0
-        self._take_time()
-        if not session.session_present:
-            memory.owed = EVERYTHING
-        memory.owed &= ~self._asked
-        # Our gateway passes a message on at PUBLISH. Mosquitto holds it until PUBREL, loses it with
-        # the session, and answers that PUBREL with success all the same.
-        if self._session_in_doubt and not device.notes.gateway:
-            session.publish_released_again()
-        session.checkpoint()
+    async def _receive(self, message: "Message") -> None:
+        from wakepost_node.reporting.inbox import Inbox
 
-    def _take_time(self) -> None:
-        device = self._device
-        for name, value in (self.session.connack or {}).get(properties.USER, ()):
-            if name == b"time" and value.isdigit() and len(value) <= 10:
-                clock.synchronise(device, int(value) * 1000 + 500)
-                if not device.notes.gateway:
-                    device.notes.gateway = True
-                    device.notes.save()
-
-    def _check_presence(self) -> None:
-        if self._device.board.time_ms() >= self._device.memory.safe_until:
-            self._device.memory.owed |= ONLINE
+        self._state = _MORE_POSSIBLE
+        inbox = Inbox(self._board, self._store, self._schedule, self._sampler, self.session)
+        try:
+            await inbox.receive(message)
+        finally:
+            self.reboot_requested |= inbox.reboot_requested
 
     def _queue(self) -> None:
-        """In order of urgency."""
-        device, outbox = self._device, self._outbox
-        memory = device.memory
-        outbox.send(device.alarms)
+        """Queues everything that waits, the most urgent first."""
+        store, outbox, battery_v = self._store, self._outbox, self._sampler.battery_v
+        outbox.send(store.alarms)
         outbox.send_replies()
-        now_ms = device.board.time_ms()
-        if not memory.state_at - _DAY_S * 1000 <= now_ms < memory.state_at:
-            memory.state_at = now_ms + _DAY_S * 1000
-            memory.owed |= STATE
-        if memory.owed:
-            self._pay_what_is_owed()
-        if device.report_due and device.config["diagnostics"] and not self.session.is_sending("diagnostics"):
-            outbox.publish("diagnostics", encode(diagnostics(device)).encode())
-        device.report_due = False
-        outbox.send(device.counts)
-        outbox.send(device.telemetry)
+        rtc, now_ms = self._rtc, self._board.time_ms()
+        if not rtc.state_at - _DAY_MS <= now_ms < rtc.state_at:
+            rtc.state_at = now_ms + _DAY_MS
+            rtc.mark_pending(PENDING_STATE)
+        if rtc.pending:
+            if not self._announcements:
+                from wakepost_node.reporting import announcements
 
-    def _pay_what_is_owed(self) -> None:
-        device = self._device
-        memory, settings = device.memory, device.settings
-        for owed, kind in ((ONLINE, "status"), (CONFIG, "config"), (COMMANDS, "command"), (STATE, "state")):
-            if not memory.owed & owed or owed in self._unsettled.values() or self.session.is_sending(kind):
-                continue
-            memory.owed &= ~owed
-            self._asked |= owed
-            if owed == ONLINE:
-                packet_id = self._outbox.publish(kind, b'{"online":true}')
-            elif owed == STATE:
-                memory.battery_mv = int((device.battery_v or 0) * 1000)
-                packet_id = self._outbox.publish(kind, encode(state(device)).encode())
-            else:
-                qos = min(settings.types[kind][0], self.session.limits[1])
-                options = qos | (properties.NO_RETAINED if owed == COMMANDS else 0)
-                packet_id = self.session.subscribe(settings.prefix + kind.encode(), options)
-                self._more_may_come = True
-            self._unsettled[packet_id] = owed
+                self._announcements = announcements.Announcements(self._board, store, self.session, outbox)
+            if self._announcements.queue(battery_v):
+                self._state = _MORE_POSSIBLE
+        if (
+            self._sampler.take_report_due()
+            and store.flash_state.config["diagnostics"]
+            and not self.session.is_sending("diagnostics")
+        ):
+            from wakepost_node.reporting.state import diagnostics
+
+            outbox.publish("diagnostics", diagnostics(self._board, store, battery_v).encode())
+        outbox.send(store.counts)
+        outbox.send(store.telemetry)
+        if self._state == _UNCHECKED and outbox.expects_ack:
+            self._state = _CHECKED
 
     def _take_results(self) -> None:
+        """Handles the acknowledgements and refusals that have come."""
         results = self.session.results
         if not results:
             return
         for packet_id, reason in results:
-            if packet_id not in self._unsettled:
+            if not (self._announcements and self._announcements.on_result(packet_id, reason)):
                 self._outbox.on_result(packet_id, reason)
-            elif reason < 0x80:
-                del self._unsettled[packet_id]
-            else:  # it stays owed, for the next connection
-                self._device.complain("the broker refused status, state or a subscription: 0x%02X" % reason)
         results.clear()
         self._outbox.release()
         self.session.checkpoint()
 
-    def _finished(self) -> bool:
-        """Asked when the broker has answered everything."""
-        device, session = self._device, self.session
-        if not self._outbox.refusal:
-            device.memory.failures = device.memory.retry_at = 0
-        if self._kept:
-            return bool(
-                device.restart or self._outbox.refusal or device.config["interval_s"] != self._interval_s
-            )
-        # Queued commands come ahead of any answer, but each that we acknowledge may free another.
-        if self._more_may_come or session.owes_acknowledgement() or not self._outbox.acknowledged:
-            self._ask_if_that_is_all()
-            return False
-        return True
+    def _on_idle(self) -> bool:
+        """Called when the broker has responded to everything. Returns whether to disconnect."""
+        refusal = self._outbox.refusal
+        if not refusal:
+            self._backoff.reset()
+        if self._stay_connected:
+            interval_s = self._store.flash_state.config["interval_s"]
+            return bool(self.reboot_requested or refusal or interval_s != self._interval_s)
+        if self._state == _CHECKED and not self.session.has_unsent():
+            return True
+        self._ping()
+        return False
 
-    def _ask_if_that_is_all(self) -> None:
-        self._more_may_come = False
-        self._outbox.acknowledged = True
+    def _ping(self) -> None:
+        self._state = _CHECKED
         self.session.ping()
 
-    async def _leave(self) -> None:
-        device, session = self._device, self.session
-        board = device.board
-        if not device.settings.cautious:
-            session.disconnect(_WITH_WILL)
+    async def _disconnect(self) -> None:
+        board, session = self._board, self.session
+        if not board.settings.cautious:
+            session.disconnect(_DISCONNECT_WITH_WILL)
             await session.flush(board.link)
-            # A fifth is kept back for a slow clock, and for the time that DISCONNECT takes.
-            device.memory.safe_until = board.time_ms() + self._will_delay_s * 800
+            # Count on only 80% of the will delay, to allow for a slow clock and for DISCONNECT's travel time.
+            self._rtc.online_until = board.time_ms() + self._will_delay_s * 800
             return
-        # This will has no delay, so the radio stays on until the broker closes. That may also be a crash,
-        # after which it publishes the will, so `safe_until` stays unset and each connection says "online".
+        # A cautious device's will has no delay, so the radio stays on until the broker has read DISCONNECT and
+        # closed. A broker that crashes closes too, and may publish the will later. So `online_until` stays
+        # unset, and every connection publishes the online status.
         session.disconnect()
         await session.flush(board.link)
         try:

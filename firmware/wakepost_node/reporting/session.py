@@ -1,7 +1,7 @@
-"""The device's half of its MQTT session: the client, with all that must outlive a power cut kept in flash.
+"""The device's side of its MQTT session: the client, plus the state that must survive a power cut.
 
-That is QoS 2 in flight, the commands already obeyed and the replies to them. QoS 1 needs nothing here,
-since its messages stay in their backlog, so a routine wake writes no flash.
+The file `session` holds QoS 2 messages in flight, the commands already executed, and their unsent replies.
+QoS 1 needs nothing there, since its messages stay in their backlog, so a routine wake writes no flash.
 """
 
 from wakepost_node import const
@@ -9,100 +9,86 @@ from wakepost_node.mqtt.client import Client
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
-    from wakepost_node.device import Device
+    from wakepost_node.board import Board
+    from wakepost_node.reporting.reply import Reply
+    from wakepost_node.storage.store import Store
 
-
-_QOS_2 = const(0x04)  # in a header
+# Bits of the header of an entry in `Client.queue`.
 _DUP = const(0x08)
 _RELEASED = const(0x100)
-_MAX_OBEYED = const(64)
+
+_MAX_PACKET_BYTES = const(1024)
+_MAX_EXECUTED_COMMANDS = const(64)
 _MAX_REPLIES = const(8)
 
 
-class Reply:
-    def __init__(self, seq: int, topic: str, correlation: str | None, payload: str, tries: int) -> None:
-        self.seq = seq
-        self.topic = topic  # empty for the device's own `reply`
-        self.correlation = correlation  # in hexadecimal
-        self.payload = payload
-        self.tries = tries
-
-
 class Session(Client):
-    def __init__(self, device: "Device") -> None:
-        settings = device.settings
-        super().__init__(settings.name.encode(), device.board.ticks_ms, settings.timeout_s * 1000, 1024)
-        self._device = device
-        self._stored = device.files.load("session")
-        # With no record of ours, the broker's may hold QoS 2 identifiers that we would use again.
-        self.clean_start = self._stored is None
-        get = (self._stored or {}).get
-        # The packet identifier of each message on its way, by `seq`; 0 once it is acknowledged.
-        self.sending: dict[int, int] = dict(get("sending", ()))
-        self.obeyed: list[int] = list(get("obeyed", ()))
-        self.replies = [Reply(*reply) for reply in get("replies", ())]
-        self.results: list[tuple[int, int]] = []
+    def __init__(self, board: "Board", store: "Store") -> None:
+        settings = board.settings
+        super().__init__(settings.name.encode(), board.ticks_ms, settings.timeout_s * 1000, _MAX_PACKET_BYTES)
+        self._settings = settings
+        self._store = store
+        self._saved = store.files.load("session")
+        # If the device has no saved session, the broker's may hold QoS 2 identifiers that the device would reuse.
+        self.clean_start = self._saved is None
+        get = (self._saved or {}).get
+        # The packet identifier of each message that was sent, by `seq`; 0 once it is acknowledged.
+        self.in_flight: dict[int, int] = dict(get("sending", ()))
+        self.executed_commands: list[int] = list(get("obeyed", ()))  # a CRC that identifies each
+        self.replies: list[Reply] = []
+        self.results: list[tuple[int, int]] = []  # (packet identifier, reason code), not yet handled
+        for fields in get("replies", ()):
+            from wakepost_node.reporting import reply
+
+            self.replies.append(reply.Reply(*fields))
         saved = get("client", "")
-        self.durable = bool(saved or self.replies or self.clean_start)  # whether flash may be behind
+        self.needs_saving = bool(saved or self.replies or self.clean_start)  # at each checkpoint
         if saved:
             from wakepost_node.mqtt.saved import restore
 
             restore(self, bytes.fromhex(saved))
-            self.received.clear()  # `obeyed` does that job, and is never stale
-        if any(device.memory.limits):
-            self.limits = device.memory.limits
+            self.received.clear()  # it may be stale, and `executed_commands` detects duplicates anyway
+        if any(store.rtc.limits):
+            self.limits = store.rtc.limits
 
     def on_result(self, packet_id: int, reason: int) -> None:
         self.results.append((packet_id, reason))
 
     def checkpoint(self) -> None:
-        # Nothing that goes before CONNACK needs it, and a Clean Start counts only once it is answered.
-        if self.durable and self.connack is not None:
-            self.store()
+        # Nothing that is sent before CONNACK needs saving, and a Clean Start has happened only once it is accepted.
+        if self.needs_saving and self.connack is not None:
+            self.save()
 
-    def publish_released_again(self) -> None:
-        """Takes each QoS 2 exchange back from PUBREL to PUBLISH. A broker that still has it sees a repeat."""
+    def maximum_qos(self) -> int:
+        return self.limits[1]
+
+    def restart_qos_2(self) -> None:
+        """Takes each QoS 2 exchange back from PUBREL to PUBLISH. A broker that still has it sees a duplicate."""
         for index, entry in enumerate(self.queue):
             if entry[1] & _RELEASED:
                 self._mark(index, _DUP, _RELEASED)
 
-    def owes_acknowledgement(self) -> bool:
+    def has_unsent(self) -> bool:
+        """Whether the send buffer holds a packet, such as the acknowledgement of a message just received."""
         return self._used > 0
 
     def is_sending(self, kind: str) -> bool:
-        """QoS 2 outlives its connection, so on a bad link one more each time would fill the queue."""
-        topic = self._device.settings.prefix + kind.encode()
+        """QoS 2 outlasts its connection, so on a bad link one more message per connection would fill the queue."""
+        topic = self._settings.prefix + kind.encode()
         return any(entry[2] == topic for entry in self.queue)
 
-    def begin_command(self, identity: int, topic: bytes, correlation: bytes | None, payload: str) -> Reply:
-        """Records a command before it runs, with the reply that stands if it never ends."""
-        reply = Reply(
-            self._device.next_seq(), topic.decode(), correlation.hex() if correlation else None, payload, 0
-        )
-        self.obeyed = self.obeyed[1 - _MAX_OBEYED :] + [identity]
+    def record_command(self, identity: int, reply: "Reply") -> None:
+        """Saves a command before it runs, with the reply to send if a reset interrupts it."""
+        self.executed_commands = self.executed_commands[1 - _MAX_EXECUTED_COMMANDS :] + [identity]
         self.replies = self.replies[1 - _MAX_REPLIES :] + [reply]
-        self.store()
-        return reply
+        self.save()
 
-    def store(self) -> None:
-        from wakepost_node.mqtt.saved import save
+    def save(self) -> None:
+        from wakepost_node.reporting.session_file import to_document
 
-        transient = [entry[0] for entry in self.queue if not entry[1] & _QOS_2]
-        lasting = [0] + [entry[0] for entry in self.queue if entry[1] & _QOS_2]
-        sending = sorted(
-            [[seq, packet_id] for seq, packet_id in self.sending.items() if packet_id in lasting]
-        )
-        saved = save(self, transient).hex() if sending or len(lasting) > 1 else ""
-        document = {
-            "client": saved,
-            "sending": sending,
-            "released": list(self._device.memory.released),
-            "obeyed": self.obeyed,
-            "replies": [
-                [each.seq, each.topic, each.correlation, each.payload, each.tries] for each in self.replies
-            ],
-        }
-        if document != self._stored:
-            self._device.files.store("session", document)
-            self._stored = document
-        self.durable = bool(saved or self.replies)
+        store = self._store
+        document = to_document(self, self.in_flight, store.rtc.released, self.executed_commands, self.replies)
+        if document != self._saved:
+            store.files.save("session", document)
+            self._saved = document
+        self.needs_saving = bool(document["client"] or self.replies)

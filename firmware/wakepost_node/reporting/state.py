@@ -1,50 +1,59 @@
-"""What the device says about itself."""
+"""Builds the JSON of the `state` and `diagnostics` messages."""
 
 from wakepost_node import VERSION, const
-from wakepost_node.payload import number
-from wakepost_node.sensing import sensors
+from wakepost_node.payload import encode, number
+from wakepost_node.sensing.sensors import label
+from wakepost_node.sensing.units import telemetry_units
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
-    from wakepost_node.device import Device
+    from wakepost_node.board import Board
+    from wakepost_node.settings import Settings
+    from wakepost_node.storage.store import Store
 
-BUILT_IN_COMMANDS = ("read", "reboot", "set", "status")
+
+def command_names(settings: "Settings") -> list[str]:
+    """The built-in commands and the user's."""
+    return sorted(["read", "reboot", "set", "status"] + settings.commands)
 
 
-def state(device: "Device") -> "dict[str, Any]":
-    settings, notes, config = device.settings, device.notes, device.config
-    always = {
+def state(board: "Board", store: "Store", battery_v: float | None) -> str:
+    settings, flash_state = board.settings, store.flash_state
+    config = flash_state.config
+    message = {
         "firmware": VERSION,
         "mode": settings.mode,
         "interval_s": config["interval_s"],
         "sample_s": min(config.get("sample_s", config["interval_s"]), config["interval_s"]),
         "diagnostics": config["diagnostics"],
-        "sensors": sensors.units(device),
-        "commands": sorted(list(BUILT_IN_COMMANDS) + settings.commands),
-        "dropped": notes.dropped,
+        "sensors": telemetry_units(board),
+        "commands": command_names(settings),
+        "dropped": flash_state.dropped,
     }
-    pulses = [options for options in settings.watched if options["driver"] == "pulse"]
-    return _with_health(
-        device,
-        always,
-        counters={sensors.label(options): options.get("unit", "pulses") for options in pulses},
-        thresholds=config["thresholds"],
-        alarms=notes.alarms,
-        outputs={name: notes.outputs.get(name, False) for name in settings.outputs},
-        errors=notes.errors,
-    )
+    counters = [options for options in settings.watched if options["driver"] == "pulse"]
+    optional = {
+        "counters": {label(options): options.get("unit", "pulses") for options in counters},
+        "thresholds": config["thresholds"],
+        "alarms": flash_state.alarms,
+        "outputs": {name: flash_state.outputs.get(name, False) for name in settings.outputs},
+        "errors": flash_state.errors,
+    }
+    return _encode(board, battery_v, message, optional)
 
 
-def diagnostics(device: "Device") -> "dict[str, Any]":
-    memory = device.memory
-    always = {"backlog": device.telemetry.count(), "failures": memory.failures}
-    return _with_health(device, always, wake_ms=memory.wake_ms, error=memory.error.decode())
+def diagnostics(board: "Board", store: "Store", battery_v: float | None) -> str:
+    rtc = store.rtc
+    message = {"backlog": store.telemetry.count(), "failures": rtc.failures}
+    return _encode(board, battery_v, message, {"wake_ms": rtc.wake_ms, "error": rtc.last_error.decode()})
 
 
-def _with_health(device: "Device", message: "dict[str, Any]", **unless_empty: object) -> "dict[str, Any]":
-    unless_empty["battery"] = device.battery_v and float(number(device.battery_v, 2))
-    unless_empty["signal"] = device.board.link.signal_dbm()
-    message.update({key: value for key, value in unless_empty.items() if value})
-    return message
+def _encode(
+    board: "Board", battery_v: float | None, message: "dict[str, Any]", optional: "dict[str, Any]"
+) -> str:
+    """Adds the battery, the signal and the `optional` values to `message`, leaving out any that is empty."""
+    optional["battery"] = battery_v and float(number(battery_v, 2))
+    optional["signal"] = board.link.signal_dbm()
+    message.update({key: value for key, value in optional.items() if value})
+    return encode(message)

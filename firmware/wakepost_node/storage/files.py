@@ -1,4 +1,4 @@
-"""Flash as the firmware uses it: documents that carry a version and a CRC, and room made when it is full."""
+"""Files in flash: JSON documents with a format version and a CRC, and writes that make room when flash is full."""
 
 import json
 import struct
@@ -17,33 +17,36 @@ FORMAT = b"\x01"
 _ENOSPC = const(28)
 
 
-def seal(data: bytes, layout: int = 0) -> bytes:
-    return FORMAT + struct.pack(">I", crc32(data, layout)) + data
+def add_checksum(data: bytes, seed: int = 0) -> bytes:
+    """Puts the format version and a CRC in front of `data`."""
+    return FORMAT + struct.pack(">I", crc32(data, seed)) + data
 
 
-def unseal(sealed: bytes, layout: int = 0) -> bytes:
-    """What was sealed, or nothing if it is missing, damaged or of another format or layout."""
-    data = sealed[5:]
-    return data if sealed[:5] == FORMAT + struct.pack(">I", crc32(data, layout)) else b""
+def strip_checksum(stored: bytes, seed: int = 0) -> bytes:
+    """Reverses `add_checksum`. Returns no bytes if `stored` is empty, damaged, or of another format or seed."""
+    data = stored[5:]
+    return data if stored[:5] == FORMAT + struct.pack(">I", crc32(data, seed)) else b""
 
 
 class Files:
     def __init__(self, flash: "Flash", make_room: "Callable[[], bool]") -> None:
+        """`make_room` is called when flash is full. It deletes something, and returns whether it could."""
         self.flash = flash
         self._make_room = make_room
 
     def load(self, name: str) -> "Any":
-        """A JSON document, or None."""
-        data = unseal(self.flash.read(name))
+        """A JSON document, or None if its file is missing or damaged."""
+        data = strip_checksum(self.flash.read(name))
         return json.loads(data.decode()) if data else None
 
-    def store(self, name: str, document: object) -> None:
-        self._with_room(self.flash.write, name, seal(json.dumps(document, separators=(",", ":")).encode()))
+    def save(self, name: str, document: object) -> None:
+        data = add_checksum(json.dumps(document, separators=(",", ":")).encode())
+        self._write(self.flash.write, name, data)
 
     def append(self, name: str, data: bytes) -> None:
-        self._with_room(self.flash.append, name, data)
+        self._write(self.flash.append, name, data)
 
-    def _with_room(self, write: "Callable[[str, bytes], None]", name: str, data: bytes) -> None:
+    def _write(self, write: "Callable[[str, bytes], None]", name: str, data: bytes) -> None:
         while True:
             try:
                 return write(name, data)

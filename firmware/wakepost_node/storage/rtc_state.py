@@ -1,81 +1,143 @@
-"""What survives deep sleep in RTC memory. Losing it costs time and bytes, and the readings in `tail`."""
+"""The state that survives deep sleep in RTC memory. Losing it costs time, traffic and the readings in `tail`."""
 
 import struct
-from binascii import crc32
 
-from wakepost_node.storage.files import seal, unseal
+from wakepost_node import const
+from wakepost_node.storage.files import add_checksum, strip_checksum
 
-# What the device still has to tell or ask the broker.
-ONLINE = 1
-STATE = 2
-COMMANDS = 4
-CONFIG = 8
-EVERYTHING = 15
+TYPE_CHECKING = const(False)
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
-TAIL_SIZE = 1700  # what is left of 2,048 bytes
+# Bits of `pending`: what the device has yet to publish, or subscribe to.
+PENDING_ONLINE = 1
+PENDING_STATE = 2
+PENDING_COMMANDS = 4
+PENDING_CONFIG = 8
+PENDING_ALL = 15
 
+# The stored order: these numbers, the lists, the lengths of `link_hint` and `last_error`, and the bytes fields.
 _NUMBERS = (
-    "awake sensor suspect hung failures rejected owed unsure battery_mv seq reserved_seq synced_seq agreed_s wake_ms "
-    "sample_at report_at retry_at state_at safe_until synced_at ntp_at hung_until"
-)
-_LAYOUT = ">BBBHBBBBHIIIII8q" + "HBBIH" + "3I3I2I2B" + "BB"
-_LAYOUT_CRC = crc32((_NUMBERS + _LAYOUT).encode())  # so that other firmware's memory reads as lost
+    "awake", "reading_sensor", "suspect_sensor", "hung_sensors", "failures", "rejected", "pending",
+    "connack_missed", "battery_mv", "seq", "reserved_seq", "synced_seq", "will_interval_s", "wake_ms",
+    "sample_at", "report_at", "retry_at", "state_at", "online_until", "synced_at", "ntp_at", "hung_until",
+)  # fmt: skip
+_LAYOUT = ">BBBHBBBBHIIIII8qHBBIH3I3I2I2BBB"
+# The CRC's starting value. Change it with the layout, so that another layout's memory reads as lost.
+_LAYOUT_ID = const(0xBD28DB47)
 
 
-class Memory:
-    """Times, the names that end in `_at` or `_until`, are milliseconds by the board's clock."""
+class RtcState:
+    """Any part may read a field. Only the module named above it, and the methods here, may change it.
 
-    awake: int  # set during a wake, so that the next one can tell that it never ended
-    sensor: int  # which sensor is being read, from 1
-    suspect: int  # which one was, when the last wake ended in a reset
-    hung: int  # a bit for each sensor that is left alone until `hung_until`
-    hung_until: int
-    failures: int  # in a row
-    rejected: int  # whether the broker refused our credentials
-    owed: int
-    unsure: int  # whether a CONNECT may have gone out whose CONNACK never came
-    battery_mv: int  # as last reported
+    Names that end in `_at` or `_until` are times, in milliseconds by the board's clock.
+    """
+
+    # storage.rtc_state
+    awake: int  # set during a wake, so that the next one can tell if it ended in a reset
+    pending: int
+
+    # storage.store
     seq: int  # the last one used
-    reserved_seq: int  # the last one that flash knows may have been used
-    synced_seq: int  # `seq` when the clock was last set, or started
-    agreed_s: int  # the interval that the broker's will delay allows for
-    wake_ms: int
+    reserved_seq: int  # the highest that may be used before flash records a new reservation
+    last_error: bytes
+
+    # storage.backlog
+    in_flash: list[int]  # for each backlog, how many records wait in flash
+    released: list[int]  # for each backlog, the last `seq` that was acknowledged or dropped
+    tail: bytes  # the newest telemetry, as backlog records
+
+    # sensing.schedule
     sample_at: int
     report_at: int
-    retry_at: int  # if set, it takes the place of `report_at`
-    state_at: int
-    safe_until: int  # the will cannot fire before this
-    synced_at: int
-    ntp_at: int
 
-    def __init__(self, sealed: bytes) -> None:
-        data = unseal(sealed, _LAYOUT_CRC)
-        self.lost = not data
+    # sensing.sensors
+    reading_sensor: int  # the one being read, counted from 1, or 0
+    suspect_sensor: int  # the one that was being read when the last wake ended in a reset
+    hung_sensors: int  # a bit for each sensor that is skipped until `hung_until`
+    hung_until: int
+
+    # sensing.inputs
+    pulses: list[int]  # for each watched pin, the pulses not yet added to a total
+    levels: list[int]  # for each watched pin, its level when last polled
+
+    # reporting.backoff
+    failures: int  # in a row
+    rejected: int  # whether the broker refused the device's credentials
+    retry_at: int  # if set, the next connection is at this time and not at `report_at`
+
+    # reporting.clock
+    synced_at: int  # when the clock was last set
+    synced_seq: int  # `seq` at that time, or at power-on
+
+    # reporting.ntp
+    ntp_at: int  # NTP is not queried before this
+
+    # reporting.online
+    link_hint: bytes  # see `board.Link.hint`
+    wake_ms: int  # how long the radio was on, the last time
+
+    # reporting.report
+    connack_missed: int  # whether a CONNECT may have been sent whose CONNACK never came
+    will_interval_s: int  # the report interval that the broker's will delay allows for
+    online_until: int  # the broker cannot publish the will before this
+    state_at: int  # when the daily `state` message is due
+    limits: list[int]  # `Client.limits`, from the last CONNACK
+
+    # reporting.announcements
+    battery_mv: int  # as in the last `state` message
+
+    def __init__(self, stored: bytes, write_memory: "Callable[[bytes], None]") -> None:
+        self._write = write_memory
+        data = strip_checksum(stored, _LAYOUT_ID)
+        self.lost = not data  # empty after a power cut, damaged, or of another layout
         size = struct.calcsize(_LAYOUT)
         values = struct.unpack_from(_LAYOUT, data or bytes(size))
-        self._names = _NUMBERS.split()
-        for name, value in zip(self._names, values):
+        for name, value in zip(_NUMBERS, values):
             setattr(self, name, value)
-        lists = list(values[len(self._names) :])
-        self.limits: list[int] = lists[:5]  # the client's, from the last CONNACK
-        self.stored: list[int] = lists[5:8]  # by backlog: how many records wait in flash
-        self.released: list[int] = lists[8:11]  # by backlog: the last `seq` acknowledged
-        self.pulses: list[int] = lists[11:13]  # by watched pin: pulses not yet in a total
-        self.levels: list[int] = lists[13:15]
-        hint_end = size + lists[15]
-        error_end = hint_end + lists[16]
-        self.hint = data[size:hint_end]
-        self.error = data[hint_end:error_end]
-        self.tail = data[error_end:]  # the newest telemetry, as backlog records
+        rest = list(values[len(_NUMBERS) :])
+        self.limits, self.in_flash, self.released = rest[:5], rest[5:8], rest[8:11]
+        self.pulses, self.levels = rest[11:13], rest[13:15]
+        hint_end = size + rest[15]
+        error_end = hint_end + rest[16]
+        self.link_hint = data[size:hint_end]
+        self.last_error = data[hint_end:error_end]
+        self.tail = data[error_end:]
 
-    def sealed(self) -> bytes:
-        values = [getattr(self, name) for name in self._names]
-        values += self.limits + self.stored + self.released + self.pulses + self.levels
-        values += (len(self.hint), len(self.error))
-        return seal(struct.pack(_LAYOUT, *values) + self.hint + self.error + self.tail, _LAYOUT_CRC)
+    def save(self) -> None:
+        values = [getattr(self, name) for name in _NUMBERS]
+        values += self.limits + self.in_flash + self.released + self.pulses + self.levels
+        values += (len(self.link_hint), len(self.last_error))
+        data = struct.pack(_LAYOUT, *values) + self.link_hint + self.last_error + self.tail
+        self._write(add_checksum(data, _LAYOUT_ID))
 
-    def shift(self, step_ms: int) -> None:
-        """Keeps every appointment when the clock is set."""
-        for name in self._names[-8:]:
+    def begin_wake(self) -> None:
+        self.awake = True
+        self.save()
+
+    def end_wake(self) -> None:
+        self.awake = self.reading_sensor = 0
+        self.save()
+
+    def mark_pending(self, bits: int) -> None:
+        self.pending |= bits
+
+    def clear_pending(self, bits: int) -> None:
+        self.pending &= ~bits
+
+    def distrust_session(self) -> None:
+        """After a reset the device cannot know what it last sent, or whether the broker still has its session."""
+        self.pending = PENDING_ALL
+        self.connack_missed = True
+
+    def forget_link_hint(self) -> None:
+        self.link_hint = b""
+
+    def forget_broker_limits(self) -> None:
+        self.limits = [0] * 5
+
+    def shift_times(self, step_ms: int) -> None:
+        """When the clock is stepped, moves every time that is set by the same amount."""
+        for name in _NUMBERS[-8:]:
             if at := getattr(self, name):
                 setattr(self, name, at + step_ms)

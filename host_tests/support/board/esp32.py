@@ -1,4 +1,4 @@
-"""An ESP32 on the desk: its real `main.py` runs on unix MicroPython, over the stand-ins in `esp32_parts`."""
+"""A stand-in ESP32: the firmware's real `main.py` runs on unix MicroPython, over the stand-ins in `esp32_parts`."""
 
 import json
 import shutil
@@ -48,11 +48,11 @@ class Esp32:
         return self
 
     def power_on(self):
-        """RTC memory is empty, and the clock says 2000."""
+        """Empties RTC memory, and sets the clock to the year 2000."""
         self.world.update(reset_cause=POWER_ON, wake_reason=0, memory="", clock_ms=0, sleep_ms=0)
 
     def set_pin(self, pin, level, wakes=True):
-        """In mid-sleep. If the board was waiting for that level, the next boot is at once, and due to it."""
+        """Changes a pin during sleep. If the board was set to wake on that level, the next boot is immediate."""
         self.world["levels"][str(pin)] = level
         for reason, (watched, awaited) in self.world.get("wake_on", {}).items():
             if wakes and (watched, awaited) == (pin, level):

@@ -25,7 +25,7 @@ sys.modules.update(
     onewire=fake_sensors,
 )
 if world.state.get("tls_out_of_memory"):
-    sys.modules["tls"] = fake_socket.StarvedTls()
+    sys.modules["tls"] = fake_socket.OutOfMemoryTls()
 
 folder = vfs.VfsPosix(sys.argv[1])
 vfs.umount("/")

@@ -95,15 +95,15 @@ class ADC:
 
 class SoftI2C:
     def __init__(self, scl, sda, freq):
-        self._asked_at_ms = 0
+        self._written_at_ms = 0
 
     def writeto(self, address, data):
         self._chip(address)
-        self._asked_at_ms = world.uptime_ms()
+        self._written_at_ms = world.uptime_ms()
         world.record("i2c", address, data.hex())
 
     def readfrom(self, address, size):
-        if world.uptime_ms() < self._asked_at_ms + 9:  # a Sensirion chip does not answer while it measures
+        if world.uptime_ms() < self._written_at_ms + 9:  # a Sensirion chip does not answer while it measures
             raise OSError(_ENODEV)
         return bytes.fromhex(self._chip(address)["read"])[:size]
 

@@ -1,4 +1,4 @@
-"""A SIM7000 behind a UART. It echoes, talks out of turn, and takes its time to boot and to register."""
+"""A SIM7000 behind a UART. It echoes, sends unsolicited lines, and takes its time to boot and to register."""
 
 import world
 
@@ -11,7 +11,7 @@ class Modem:
         for key, value in _DEFAULTS.items():
             self.state.setdefault(key, value)
         self._output = b""
-        self._pressed_at_ms = self._ready_at_ms = self._heard_at_ms = 0
+        self._pressed_at_ms = self._ready_at_ms = self._written_at_ms = 0
         self._unlocked = not self.state["pin"]
 
     def on_pin(self, pin, level):
@@ -31,7 +31,7 @@ class Modem:
 
     def write(self, data):
         now_ms = world.uptime_ms()
-        quiet_ms, self._heard_at_ms = now_ms - self._heard_at_ms, now_ms
+        quiet_ms, self._written_at_ms = now_ms - self._written_at_ms, now_ms
         if self.state["mode"] == "data" and data == b"+++" and quiet_ms >= 1000:
             self.state["mode"] = "command"
             self._output += b"\r\nOK\r\n"

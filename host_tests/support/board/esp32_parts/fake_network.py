@@ -43,14 +43,14 @@ class Station:
         if not self._active or self._outcome != IDLE:
             raise OSError("Wifi Internal State Error")
         world.record("connect", ssid, bssid and bssid.hex())
-        heard = [each for each in state["access_points"] if each[0] == ssid]
-        heard = [each for each in heard if not bssid or each[2] == bssid.hex()]
+        matches = [each for each in state["access_points"] if each[0] == ssid]
+        matches = [each for each in matches if not bssid or each[2] == bssid.hex()]
         self._ready_at_ms = world.uptime_ms() + 300
         if not state["access_points"]:
             self._outcome = GOT_ADDRESS
         else:
             self._outcome = (
-                NO_ACCESS_POINT if not heard else GOT_ADDRESS if heard[0][1] == key else WRONG_PASSWORD
+                NO_ACCESS_POINT if not matches else GOT_ADDRESS if matches[0][1] == key else WRONG_PASSWORD
             )
 
     def status(self, what=None):
@@ -75,7 +75,7 @@ class PPP:
     SEC_PAP = 1
 
     def __init__(self, uart):
-        self._active = self._asked = False
+        self._active = self._connect_called = False
 
     def active(self, on):
         global online
@@ -85,9 +85,9 @@ class PPP:
         if not self._active:
             raise OSError("must be active")
         world.record("ppp", security, user, key)
-        self._asked = True
+        self._connect_called = True
 
     def isconnected(self):
         global online
-        online = self._asked and modem.state["mode"] == "data"
+        online = self._connect_called and modem.state["mode"] == "data"
         return online

@@ -24,7 +24,7 @@ def getaddrinfo(host, port, family, kind):
     return real.getaddrinfo(address, port, family, kind)
 
 
-class StarvedTls:
+class OutOfMemoryTls:
     """`tls`, and its context, on a board with no memory left for a handshake."""
 
     PROTOCOL_TLS_CLIENT = 0

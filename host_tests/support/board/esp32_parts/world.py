@@ -20,7 +20,7 @@ def record(*event):
 
 
 def uptime_ms():
-    """Time is also when the watchdog bites, and when Ctrl-C arrives."""
+    """Also fires the watchdog, or raises Ctrl-C, once its time has come."""
     now_ms = time.ticks_ms() - _started_ms + skipped_ms
     if watchdog_at_ms is not None and now_ms > watchdog_at_ms:
         end("watchdog", reset_cause=3)

@@ -134,8 +134,8 @@ def gather(folder: str, count: str) -> object:
 
     device = Device(_board(folder))
     for _ in range(int(count)):
-        run_to_end(device.sample())
-    return device.telemetry.count()
+        run_to_end(device.sampler.sample())
+    return device.store.telemetry.count()
 
 
 def wake(folder: str) -> object:
@@ -148,7 +148,7 @@ def wake(folder: str) -> object:
     board = _board(folder, 900000)
     run_to_end(cycle.wake(board))
     device = Device(board)
-    return dict(counter.counts, left=device.telemetry.count(), failures=device.memory.failures)
+    return dict(counter.counts, left=device.store.telemetry.count(), failures=device.store.rtc.failures)
 
 
 def _board(folder: str, skip_ms: int = 0) -> "Any":

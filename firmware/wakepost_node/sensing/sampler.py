@@ -1,0 +1,82 @@
+"""Takes the samples that are due, and turns them into telemetry, alarms and counts."""
+
+from wakepost_node import const
+from wakepost_node.sensing import sensors
+from wakepost_node.storage.rtc_state import PENDING_STATE
+
+TYPE_CHECKING = const(False)
+if TYPE_CHECKING:
+    from wakepost_node.board import Board
+    from wakepost_node.sensing.schedule import Schedule
+    from wakepost_node.storage.store import Store
+
+_BATTERY_STEP_MV = const(100)  # a change this large sends `state` again
+
+
+class Sampler:
+    def __init__(self, board: "Board", store: "Store", schedule: "Schedule") -> None:
+        self._board = board
+        self._store = store
+        self._schedule = schedule
+        self._levels_known = not store.rtc.lost
+        self.battery_v: float | None = None
+        self.urgent = (
+            False  # whether an alarm or a contact has changed, which cannot wait for the next report
+        )
+        self.report_due = False
+
+    async def run_due(self) -> None:
+        now_ms = self._board.time_ms()
+        if self.poll_inputs():
+            self.urgent = True
+            await self.sample()
+        # Both times advance before the work, which may end in a reset, so that they stay in step.
+        sample_due, report_due = self._schedule.advance(now_ms)
+        if sample_due:
+            await self.sample()
+        if report_due:
+            self.report_due = True
+            self.count_pulses()
+
+    def take_report_due(self) -> bool:
+        """Whether a report has fallen due since the last call."""
+        due, self.report_due = self.report_due, False
+        return due
+
+    async def sample(self) -> dict[str, str]:
+        """Reads every sensor, stores the reading and checks the thresholds. Returns each field's value as JSON."""
+        store = self._store
+        values = await sensors.read_all(self._board, store)
+        if values:
+            store.add(store.telemetry, values)
+        volts = self.battery_v = sensors.read_battery(self._board, store)
+        if volts and abs(volts * 1000 - store.rtc.battery_mv) >= _BATTERY_STEP_MV:
+            store.rtc.mark_pending(PENDING_STATE)
+        if store.flash_state.config["thresholds"] or store.flash_state.alarms:
+            from wakepost_node.sensing.alarms import check_thresholds
+
+            if check_thresholds(store, values, volts):
+                self.urgent = True
+        store.rtc.save()
+        return values
+
+    def battery_is_flat(self) -> bool:
+        volts = self.battery_v = sensors.read_battery(self._board, self._store)
+        return volts is not None and volts < (self._board.settings.battery or {}).get("cutoff_v", 3.2)
+
+    def poll_inputs(self) -> bool:
+        """Counts new pulses. Returns whether a contact has changed."""
+        if not self._board.settings.watched:
+            return False
+        from wakepost_node.sensing import inputs
+
+        changed = inputs.poll(self._board, self._store, self._levels_known)
+        self._levels_known = True
+        return changed
+
+    def count_pulses(self) -> None:
+        """Adds a `count` message, if a total has changed."""
+        if watched := self._board.settings.watched:
+            from wakepost_node.sensing import inputs
+
+            inputs.update_totals(self._store, watched)
