@@ -118,9 +118,7 @@ def test_a_wrong_password_while_the_router_reboots_is_retried_with_back_off(benc
 def test_the_address_is_cached_and_looked_up_again_when_it_fails(bench, start_mosquitto):
     port = free_port()
     moved = [start_mosquitto(f"listener {port} 127.0.0.{last}") for last in (2, 3)]
-    board = bench.board(
-        {"hosts": {"pi.local": "127.0.0.2"}}, host="pi.local", port=port, address="127.0.0.3"
-    )
+    board = bench.board({"hosts": {"pi.local": "127.0.0.2"}}, host="pi.local", port=port, address="127.0.0.3")
     lookups = []
     for boot in range(4):
         if boot == 2:
@@ -166,9 +164,7 @@ def test_ntp_sets_a_clock_that_says_2000(bench, start_mosquitto):
 
 @pytest.mark.parametrize("left_in", ["off", "command", "data"])
 def test_a_modem_is_brought_up_from_any_state_and_powered_down(bench, left_in):
-    board = bench.board(
-        {"modem": {"mode": left_in, "pin": "1234"}}, cellular={**CELLULAR, "sim_pin": "1234"}
-    )
+    board = bench.board({"modem": {"mode": left_in, "pin": "1234"}}, cellular={**CELLULAR, "sim_pin": "1234"})
     assert board.boot() == "deep sleep"
     assert bench.received("state")[0]["signal"] == -77
     assert [command for (command,) in calls(board, "at")][-3:] == ["ATD*99#", "ATH", "AT+CPOWD=1"]

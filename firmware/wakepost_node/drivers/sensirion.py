@@ -19,7 +19,7 @@ def crc8(data: bytes) -> int:
 async def measure(
     board: "Board", options: "dict[str, Any]", command: bytes, wait_ms: int
 ) -> tuple[float, float]:
-    """Degrees Celsius, and the humidity word as a fraction of its range."""
+    """Returns degrees Celsius, and the humidity word as a fraction of its range."""
     bus = board.pins.i2c(options["sda"], options["scl"])
     address = options.get("address", 0x44)
     bus.writeto(address, command)

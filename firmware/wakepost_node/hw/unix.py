@@ -22,11 +22,15 @@ if TYPE_CHECKING:
 
 
 class NoPins:
+    """Stands in for `Pins`: any use of it fails as a missing sensor would."""
+
     def __getattr__(self, name: str) -> "Any":
         raise OSError("this host has no pins")
 
 
 class Unix(Host):
+    """A `Board` whose flash, RTC memory and clock offset are files in one folder."""
+
     def __init__(self, folder: str, skip_ms: int = 0) -> None:
         self._folder = Folder(folder)
         rtc = self._folder.read("rtc") or bytes(8)

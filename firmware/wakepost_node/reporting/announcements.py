@@ -15,7 +15,7 @@ _NO_RETAINED = const(0x20)  # a subscription option
 
 
 class Announcements:
-    """Lasts one connection. Whatever the broker has not accepted by its end is marked pending again."""
+    """Tracks, for one connection, which of them have been sent and which the broker has accepted."""
 
     def __init__(self, board: "Board", store: "Store", session: "Session", outbox: "Outbox") -> None:
         self._board = board
@@ -26,7 +26,7 @@ class Announcements:
         self._unconfirmed: dict[int, int] = {}  # the bit of each one not yet accepted, by packet identifier
 
     def queue(self, battery_v: float | None) -> bool:
-        """Returns whether it subscribed, after which the broker may send retained or queued messages."""
+        """Queues what is pending. Returns whether it subscribed, after which the broker may send messages."""
         rtc, session, settings = self._store.rtc, self._session, self._board.settings
         subscribed = False
         for bit, kind in (
@@ -65,5 +65,6 @@ class Announcements:
         return True
 
     def close(self) -> None:
+        """Marks whatever the broker has not accepted as pending again, for the next connection."""
         for bit in self._unconfirmed.values():
             self._store.rtc.mark_pending(bit)

@@ -26,6 +26,8 @@ _MAX_REPLY_CHARACTERS = const(2048)
 
 
 class Inbox:
+    """Acts on one message, and leaves any reply in the session."""
+
     def __init__(
         self, board: "Board", store: "Store", schedule: "Schedule", sampler: "Sampler", session: "Session"
     ) -> None:

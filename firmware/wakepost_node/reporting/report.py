@@ -35,6 +35,8 @@ _CHECKED = const(2)  # once everything sent has its response, the broker has not
 
 
 class Report:
+    """Runs from CONNECT to DISCONNECT. A wake makes a second one if the report interval changes."""
+
     def __init__(
         self,
         board: "Board",

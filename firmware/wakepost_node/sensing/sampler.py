@@ -14,18 +14,20 @@ _BATTERY_STEP_MV = const(100)  # a change this large sends `state` again
 
 
 class Sampler:
+    """`urgent` and `report_due` tell the rest of the wake whether to turn the radio on."""
+
     def __init__(self, board: "Board", store: "Store", schedule: "Schedule") -> None:
         self._board = board
         self._store = store
         self._schedule = schedule
         self._levels_known = not store.rtc.lost
         self.battery_v: float | None = None
-        self.urgent = (
-            False  # whether an alarm or a contact has changed, which cannot wait for the next report
-        )
+        # Whether an alarm or a contact has changed, which cannot wait for the next report.
+        self.urgent = False
         self.report_due = False
 
     async def run_due(self) -> None:
+        """Samples if the schedule says so, or if a contact has changed."""
         now_ms = self._board.time_ms()
         if self.poll_inputs():
             self.urgent = True

@@ -19,6 +19,8 @@ _MAX_COUNTS = const(2000)
 
 
 class Store:
+    """The RTC state, the flash state and the three backlogs: alarms, counts and telemetry."""
+
     def __init__(self, board: "Board") -> None:
         self._board = board
         self.rtc = rtc = RtcState(board.read_memory(), board.write_memory)
