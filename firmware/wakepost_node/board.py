@@ -10,17 +10,8 @@ they yield to a scheduler. The firmware catches `Exception` only, so a simulated
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+from wakepost_node.mqtt.stream import Stream
 from wakepost_node.settings import Settings
-
-
-class Stream(Protocol):
-    """An open connection, which is all that the MQTT client needs. Failure is `OSError`."""
-
-    async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
-        """Sends all of `data`. The caller reuses its buffer afterwards."""
-
-    async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
-        """Waits for some bytes, and returns how many came: 0 if the time ran out. A closed stream raises."""
 
 
 class Link(Stream, Protocol):

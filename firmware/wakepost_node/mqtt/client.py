@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from wakepost_node.board import Stream
+    from wakepost_node.mqtt.stream import Stream
 
 _CONNECT = const(0x10)
 _CONNACK = const(0x20)

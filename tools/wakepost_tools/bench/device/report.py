@@ -83,7 +83,7 @@ class Bench:
             {"publish": self._allocated(module), "connected": self._heap_held(module)}
             for module in (OURS, COMPATIBLE, PEER)
         )
-        client = self._size("wakepost_node/mqtt/*")
+        client = self._size("wakepost_node/mqtt/*") - self._size("wakepost_node/mqtt/stream")  # types only
         socket = self._size("wakepost_node/hw/tcp")
         wrapper = self._size("wakepost_node/simple")
         return [

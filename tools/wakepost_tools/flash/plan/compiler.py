@@ -13,7 +13,7 @@ from wakepost_gateway.errors import UserError
 FIRMWARE_FOLDER = "lib/wakepost_node"
 MAIN = "main.py"
 _NO_LINE_NUMBERS = "-O3"  # Line numbers would take kilobytes of heap. Users' own files keep theirs.
-_NOT_FOR_BOARDS = ("board.py", "hw/main.py", "hw/unix.py", "simple.py")
+_NOT_FOR_BOARDS = ("board.py", "hw/main.py", "hw/unix.py", "mqtt/stream.py", "simple.py")
 
 
 def compile_firmware() -> dict[str, bytes]:
