@@ -5,6 +5,7 @@ from wakepost_gateway.delivery.log import Log
 from wakepost_gateway.runtime.clock import Clock
 from wakepost_gateway.runtime.events import Events
 from wakepost_gateway.runtime.host import Host
+from wakepost_gateway.runtime.problems import Problems
 from wakepost_gateway.runtime.timers import Timers
 from wakepost_gateway.store.journal import Journal, StoreReader
 
@@ -18,6 +19,7 @@ class Services:
         self.log = Log(self.journal, self.clock, self.timers)
         self.flush_queue = FlushQueue()
         self.events = Events(self.clock)
+        self.problems = Problems(self.journal, self.clock, self.events)
 
     @property
     def published(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from wakepost_gateway.bridge.meter import FRAMING_BYTES, Meter
-from wakepost_gateway.bridge.records import RECEIPTS, RefusedRecord, digest
+from wakepost_gateway.bridge.records import APPLIED, RECEIPTS, RefusedRecord, digest
 from wakepost_gateway.bridge.remap import Remap
 from wakepost_gateway.bridge.spool.refused import RefusedStore
 from wakepost_gateway.client.connection import ClientConnection
@@ -15,8 +15,7 @@ from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NO_EXPIRY, Message, Publish
 from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal
 from wakepost_gateway.services import Services
-
-RECEIPTS_KEY = "bridge/receipts"
+from wakepost_gateway.store.records import UNRELEASED
 
 
 class Downlink:
@@ -45,9 +44,9 @@ class Downlink:
         self._publish = publish
         self._has_room = has_room
         self.inbound = Inbound(services.journal, "bridge")
-        if data := services.journal.get("inbound/bridge"):
-            self.inbound.restore(data)
-        self._receipts = RECEIPTS.decode(services.journal.get(RECEIPTS_KEY) or RECEIPTS.encode({}))
+        if packet_ids := UNRELEASED.get(services.journal, "bridge"):
+            self.inbound.restore(packet_ids)
+        self._receipts = RECEIPTS.get(services.journal) or {}
         self._receipts_since_ping: dict[int, bytes] = {}
 
     def on_session_lost(self) -> None:
@@ -119,7 +118,7 @@ class Downlink:
             self._receipts_since_ping = {}
 
     def save(self) -> None:
-        self._journal.put(RECEIPTS_KEY, RECEIPTS.encode(self._receipts))
+        RECEIPTS.put(self._journal, "", self._receipts)
 
     def _record_if_new(self, publish: Publish, message_type: MessageType, message_digest: bytes) -> bool:
         """Returns whether to apply a message. For a retained type, it also records the message as applied.
@@ -129,13 +128,13 @@ class Downlink:
         """
         if not message_type.retain:
             return not publish.retain
-        key = f"bridge/applied/{publish.message.topic}"
-        if publish.retain and self._journal.get(key) == message_digest:
+        topic = publish.message.topic
+        if publish.retain and APPLIED.get(self._journal, topic) == message_digest:
             return False
         if publish.message.payload:
-            self._journal.put(key, message_digest)
+            APPLIED.put(self._journal, topic, message_digest)
         else:
-            self._journal.delete(key)
+            APPLIED.delete(self._journal, topic)
         return True
 
     def _delete_receipts(self, receipts: dict[int, bytes]) -> None:

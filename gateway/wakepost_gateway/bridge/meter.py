@@ -7,7 +7,6 @@ from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.units import format_size
 from wakepost_gateway.services import Services
 
-KEY = "bridge/meter"
 FRAMING_BYTES = 12  # What a PUBLISH at QoS 1 and its PUBACK add to a message's own size.
 
 
@@ -18,8 +17,7 @@ class Meter:
         self._month_start_day = settings.budget_day
         self._checked_day = -1  # When `update_month` last ran, in days since 1970.
         self._alerted = False
-        data = services.journal.get(KEY)
-        self.record = METER.decode(data) if data else MeterRecord()
+        self.record = METER.get(services.journal) or MeterRecord()
 
     @property
     def budget_spent(self) -> bool:
@@ -66,4 +64,4 @@ class Meter:
             self._services.journal.touch(self)
 
     def save(self) -> None:
-        self._services.journal.put(KEY, METER.encode(self.record))
+        METER.put(self._services.journal, "", self.record)

@@ -1,4 +1,4 @@
-"""The records that the bridge stores, each under the key in its docstring. `store/records.py` has the rules.
+"""The records that the bridge stores, and their tables.
 
 The bridge also has these queues:
 
@@ -13,7 +13,8 @@ from msgspec import field, json, msgpack
 
 from wakepost_gateway.delivery.origins import FromUplink, Origin
 from wakepost_gateway.mqtt.packets import Message
-from wakepost_gateway.store.records import Codec, MessageRecord, Record
+from wakepost_gateway.store.records import MessageRecord
+from wakepost_gateway.store.table import BytesTable, Record, Table
 
 
 def digest(message: Message) -> bytes:
@@ -107,9 +108,11 @@ class MeterRecord(Record):
     types: dict[str, TypeCounters] = field(default_factory=dict)
 
 
-LATEST = Codec(LatestRecord)
-METER = Codec(MeterRecord)
-RECEIPTS = Codec(dict[int, bytes])  # `bridge/receipts`: digests by packet identifier. See `Downlink`.
-REFUSED = Codec(RefusedRecord)
-REFUSED_INDEX = Codec(RefusedIndex)
-SESSION = Codec(SessionRecord)
+APPLIED = BytesTable("bridge/applied/")  # By topic, the digest of the last config that came down.
+LATEST = Table("bridge/latest/", LatestRecord, "latest value for the cloud")
+LATEST_BYTES = Table("bridge/latest/", int)  # By type alone, the size of the `LatestRecord`s that wait.
+METER = Table("bridge/meter", MeterRecord, "count of the uplink's bytes")
+RECEIPTS = Table("bridge/receipts", dict[int, bytes])  # Digests by packet identifier. See `Downlink`.
+REFUSED = Table("bridge/refused/", RefusedRecord, "refused message")
+REFUSED_INDEX = Table("bridge/refused", RefusedIndex)
+SESSION = Table("bridge/session", SessionRecord)

@@ -32,7 +32,6 @@ from wakepost_gateway.mqtt.properties import RECEIVE_MAXIMUM
 from wakepost_gateway.mqtt.topics import has_wildcard
 from wakepost_gateway.services import Services
 
-KEY = "bridge/session"
 ONLINE, OFFLINE = b'{"online":true}', b'{"online":false}'
 COMMANDS_IN_FLIGHT = 32
 MAX_FILTERS_PER_PACKET = 8  # The limit of AWS IoT Core.
@@ -61,8 +60,7 @@ class Session:
         self._types = types
         self._on_ready = on_ready
         self._remap = Remap(settings.remap)
-        data = services.journal.get(KEY)
-        self.record = SESSION.decode(data) if data else SessionRecord()
+        self.record = SESSION.get(services.journal) or SessionRecord()
         self.status_topic = self._remap.up(f"{types.site}/status") if settings.status else None
         self._state = State.DISCONNECTED
         self._connection: ClientConnection | None = None
@@ -138,7 +136,7 @@ class Session:
 
     def save(self) -> int:
         """Returns the number of the batch that commits the record."""
-        self._services.journal.put(KEY, SESSION.encode(self.record))
+        SESSION.put(self._services.journal, "", self.record)
         return self._services.journal.require()
 
     def _finish_verifying(self, session_kept: bool) -> None:

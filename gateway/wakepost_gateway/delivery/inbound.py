@@ -4,7 +4,7 @@ from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import PUBACK, PUBCOMP, PUBREC, Ack, Publish
 from wakepost_gateway.store.journal import Journal
-from wakepost_gateway.store.records import NUMBERS
+from wakepost_gateway.store.records import UNRELEASED
 
 
 class Inbound:
@@ -19,9 +19,9 @@ class Inbound:
         self._stored = False
         self.unreleased: dict[int, None] = {}  # The packet identifiers that wait for PUBREL.
 
-    def restore(self, data: bytes) -> None:
-        """Loads the record stored under `inbound/NAME`."""
-        self.unreleased = dict.fromkeys(NUMBERS.decode(data))
+    def restore(self, packet_ids: list[int]) -> None:
+        """Loads its record from the table `UNRELEASED`."""
+        self.unreleased = dict.fromkeys(packet_ids)
         self._stored = True
 
     def is_duplicate(self, publish: Publish) -> bool:
@@ -62,9 +62,9 @@ class Inbound:
 
     def save(self) -> None:
         if self._journal is not None and self.unreleased:
-            self._journal.put(f"inbound/{self._name}", NUMBERS.encode(list(self.unreleased)))
+            UNRELEASED.put(self._journal, self._name, list(self.unreleased))
         elif self._journal is not None and self._stored:
-            self._journal.delete(f"inbound/{self._name}")
+            UNRELEASED.delete(self._journal, self._name)
         self._stored = bool(self.unreleased)
 
     def _wait_for_commit(self, channel: Channel) -> None:

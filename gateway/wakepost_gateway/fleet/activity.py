@@ -21,7 +21,6 @@ SAVE_AFTER_S: Final = 300
 SAVES_PER_SLICE: Final = 2000
 SLICE_PAUSE_S: Final = 0.01
 
-_KEY_PREFIX: Final = "fleet/trace/"
 _TELEMETRY_LENGTH: Final = len("/telemetry")
 
 
@@ -80,8 +79,8 @@ class ActivityTracker:
         self._name_start = len(broker.types.site) + 1
         self.by_device: dict[str, Activity] = {}
         self._history_bytes = 0
-        for key, data in self._journal.scan(_KEY_PREFIX):
-            self._add(key[len(_KEY_PREFIX) :]).restore(ACTIVITY.decode(data))
+        for name, record in ACTIVITY.scan(self._journal):
+            self._add(name).restore(record)
         self._unsaved: dict[str, Activity] = {}
         self._saving: list[str] = []  # The devices that the current round of saving has yet to write.
         self._save_job = SlicedJob(broker.services.timers, self._clock, self._save_slice, SLICE_PAUSE_S)
@@ -97,7 +96,7 @@ class ActivityTracker:
     def forget(self, name: str) -> None:
         self._unsaved.pop(name, None)
         if self.by_device.pop(name, None) is not None:
-            self._journal.delete(_KEY_PREFIX + name)
+            ACTIVITY.delete(self._journal, name)
 
     def save(self) -> None:
         for name in list(self._unsaved):
@@ -158,7 +157,7 @@ class ActivityTracker:
         return activity
 
     def _save(self, name: str) -> None:
-        self._journal.put(_KEY_PREFIX + name, ACTIVITY.encode(self._unsaved.pop(name).record()))
+        ACTIVITY.put(self._journal, name, self._unsaved.pop(name).record())
 
     def _save_slice(self) -> bool:
         """Returns whether the round has more to save. Devices that change during a round wait for the next."""

@@ -15,8 +15,6 @@ MAX_ENTRIES = 20
 MAX_ID_BYTES = 64
 MAX_PAYLOAD_BYTES = 4096
 
-_KEY_PREFIX = "fleet/commands/"
-
 
 class CommandLog:
     def __init__(self, broker: Broker, is_device: Callable[[str], bool]) -> None:
@@ -34,7 +32,7 @@ class CommandLog:
         return sorted(finished + queued, key=lambda entry: entry.sent_at)[::-1]
 
     def forget(self, device: str) -> None:
-        self._journal.delete(_KEY_PREFIX + device)
+        COMMAND_ENTRIES.delete(self._journal, device)
 
     def _on_outcome(self, command: Command, outcome: Outcome) -> None:
         if outcome != "queued" and self._is_device(command.device):
@@ -64,11 +62,10 @@ class CommandLog:
         return [_entry(each, "queued") for each in self._broker.commands.held.get(device, {}).values()]
 
     def _read(self, device: str) -> list[CommandEntry]:
-        data = self._journal.get(_KEY_PREFIX + device)
-        return COMMAND_ENTRIES.decode(data) if data else []
+        return COMMAND_ENTRIES.get(self._journal, device) or []
 
     def _write(self, device: str, entries: list[CommandEntry]) -> None:
-        self._journal.put(_KEY_PREFIX + device, COMMAND_ENTRIES.encode(entries[-MAX_ENTRIES:]))
+        COMMAND_ENTRIES.put(self._journal, device, entries[-MAX_ENTRIES:])
 
 
 def _correlation_id(message: Message) -> bytes:

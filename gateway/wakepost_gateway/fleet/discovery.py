@@ -13,6 +13,7 @@ from wakepost_gateway import VERSION
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.config.home_assistant import HomeAssistantSettings
 from wakepost_gateway.fleet.payloads import State, read_state, reader
+from wakepost_gateway.fleet.records import DISCOVERY
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.runtime.sliced_job import SlicedJob
@@ -21,7 +22,6 @@ MAX_FIELDS = 40
 UPDATES_PER_SLICE = 100
 SLICE_PAUSE_S = 0.01
 
-_KEY = "fleet/discovery"  # Stores the topic prefix and the site that the retained messages were built for.
 _ID_PREFIX = "wakepost_"
 
 # Each row is a device class, a word that the field's name must contain, and the units that the class allows.
@@ -117,11 +117,11 @@ class Discovery:
     def _withdraw_outdated(self) -> None:
         """Clears an earlier run's discovery messages if the prefix or the site has changed since."""
         journal = self._broker.services.journal
-        stored = journal.get(_KEY) or b""
+        stored = DISCOVERY.get(journal) or b""
         current = f"{self._prefix}#{self._site}".encode() if self._prefix else b""
         if stored == current:
             return
-        journal.put(_KEY, current)
+        DISCOVERY.put(journal, "", current)
         if stored:
             prefix = stored.decode().partition("#")[0]
             for message in self._broker.retained.matching(f"{prefix}/device/+/config"):

@@ -66,8 +66,8 @@ class Fleet:
         self._clock = broker.services.clock
         self.site = broker.types.site
         self._started_at = self._clock.now
-        last_commit = broker.services.journal.get("clock")
-        self._stopped_at = CLOCK.decode(last_commit).now if last_commit else self._started_at
+        last_commit = CLOCK.get(broker.services.journal)
+        self._stopped_at = last_commit.now if last_commit else self._started_at
         self.activity = ActivityTracker(broker)
         self.commands = CommandLog(broker, self.knows)
         self._discovery = Discovery(broker, home_assistant)

@@ -1,8 +1,8 @@
-"""The records that the fleet stores in the database. They follow the conventions of `store.records`."""
+"""The records that the fleet stores, and their tables."""
 
 from typing import Literal
 
-from wakepost_gateway.store.records import Codec, Record
+from wakepost_gateway.store.table import BytesTable, Record, Table
 
 
 class ActivityRecord(Record):
@@ -31,5 +31,6 @@ class CommandEntry(Record):
     reply: bytes = b""
 
 
-COMMAND_ENTRIES = Codec(list[CommandEntry])
-ACTIVITY = Codec(ActivityRecord)
+COMMAND_ENTRIES = Table("fleet/commands/", list[CommandEntry], "command history")
+ACTIVITY = Table("fleet/trace/", ActivityRecord, "device's last reading")
+DISCOVERY = BytesTable("fleet/discovery")  # The topic prefix and the site that discovery was built for.

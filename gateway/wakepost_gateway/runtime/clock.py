@@ -20,8 +20,8 @@ class Clock:
         self.now = 0.0
         self.unmeasured_gap_at = -1.0  # The last unmeasured gap. The age of anything older is unknown.
         monotonic = host.monotonic()
-        if data := journal.get("clock"):
-            self._resume(CLOCK.decode(data), monotonic)
+        if (saved := CLOCK.get(journal)) is not None:
+            self._resume(saved, monotonic)
         self._monotonic_offset = self.now - monotonic
 
     def advance(self) -> None:
@@ -42,7 +42,7 @@ class Clock:
         record = ClockRecord(
             self._host.boot_id, self.monotonic(self.now), self.now, self._unix_offset, self.unmeasured_gap_at
         )
-        self._journal.put("clock", CLOCK.encode(record))
+        CLOCK.put(self._journal, "", record)
 
     def _resume(self, saved: ClockRecord, monotonic: float) -> None:
         self.unmeasured_gap_at = saved.unmeasured_gap_at

@@ -19,6 +19,7 @@ class Event(NamedTuple):
     client: str  # A client identifier, or empty. Like `text`, it may hold untrusted input.
     reason: int  # An MQTT reason code, or 0.
     text: str
+    is_problem: bool = False  # Whether it announces a stored problem: see `problems.py`.
 
 
 class Events:
@@ -31,10 +32,18 @@ class Events:
         self.counts: Counter[tuple[Kind, int]] = Counter()
         self.listeners: list[Callable[[Event], None]] = []
 
-    def emit(self, kind: Kind, text: str, client: str = "", reason: int = 0) -> None:
+    def emit(
+        self, kind: Kind, text: str, client: str = "", reason: int = 0, is_problem: bool = False
+    ) -> None:
         self.total += 1
         event = Event(
-            self.total, self._clock.now, kind, client[:MAX_TEXT_LENGTH], reason, text[:MAX_TEXT_LENGTH]
+            self.total,
+            self._clock.now,
+            kind,
+            client[:MAX_TEXT_LENGTH],
+            reason,
+            text[:MAX_TEXT_LENGTH],
+            is_problem,
         )
         self.recent.append(event)
         self.counts[kind, reason] += 1

@@ -47,6 +47,9 @@ class Journal:
         self.committed = 0  # The number of the last committed batch.
         self.required = False  # Whether anything waits for the open batch.
         self.failure = ""  # Why the last commit failed, until one succeeds.
+        self.damaged: list[
+            str
+        ] = []  # The keys of records that could not be decoded, until they are reported.
 
     @property
     def dirty(self) -> bool:
@@ -68,6 +71,10 @@ class Journal:
 
     def delete(self, key: str) -> None:
         self._changes[key] = None
+
+    def discard_damaged(self, key: str) -> None:
+        self.damaged.append(key)
+        self.delete(key)
 
     def touch(self, saver: Saver) -> None:
         """Calls `saver.save` when the batch is sealed: once, however often it is touched until then."""

@@ -1,14 +1,8 @@
-"""The records that the broker stores. Each record is a MessagePack array, under the key in its docstring.
+"""The records that the broker stores, and their tables. Times are on the gateway's own clock."""
 
-A field may be added at the end with a default. Any other change needs a new `database.FORMAT` and a migration.
-Times are on the gateway's own clock.
-"""
+from typing import cast
 
-from typing import Generic, TypeVar, cast
-
-from msgspec import Struct, msgpack
-
-R = TypeVar("R")
+from wakepost_gateway.store.table import Record, Table
 
 # Topic, payload, QoS, retain, properties, and when it expires. A tuple, since these are made by the million.
 MessageRecord = tuple[str, bytes, int, bool, bytes, float | None]
@@ -18,10 +12,6 @@ DeliveryRecord = tuple[int, int, int, bool, bytes, str]
 
 class MissingRecordError(LookupError):
     """One record refers to another that does not exist, so the store is damaged."""
-
-
-class Record(Struct, array_like=True, gc=False):
-    """The base of all records. Fields are stored by position, so their names may change freely."""
 
 
 class ClockRecord(Record):
@@ -94,28 +84,18 @@ class GrantRecord(Record):
     until: float
 
 
-class Codec(Generic[R]):
-    """Encodes and decodes one type of record."""
+CLOCK = Table("clock", ClockRecord)
+COMMAND = Table("command/", CommandRecord, "command")
+GRANTS = Table("grants/", list[GrantRecord])
+LAST_COMMAND_NUMBER = Table("commands", int)
+RETAINED = Table("retained/", cast(type[MessageRecord], MessageRecord), "retained message")
+SESSION = Table("session/", SessionRecord, "session")
+SUBSCRIPTION = Table("subscription/", SubscriptionRecord, "subscription")
+UNRELEASED = Table("inbound/", list[int])  # The QoS 2 packet identifiers that wait for PUBREL.
 
-    def __init__(self, kind: type[R]) -> None:
-        self._decoder = msgpack.Decoder(kind)
-
-    def encode(self, record: R) -> bytes:
-        return msgpack.encode(record)
-
-    def decode(self, data: bytes | None) -> R:
-        """Raises `msgspec.DecodeError` if the record is corrupt, or missing (None)."""
-        return self._decoder.decode(data or b"")
-
-
-CLOCK = Codec(ClockRecord)
-COMMAND = Codec(CommandRecord)
-GRANTS = Codec(list[GrantRecord])
-MESSAGE = Codec(cast(type[MessageRecord], MessageRecord))
-NUMBER = Codec(int)
-NUMBERS = Codec(list[int])
-PAGE = Codec(list[DeliveryRecord])
-QUEUE = Codec(QueueRecord)
-SEGMENT = Codec(list[MessageRecord])
-SESSION = Codec(SessionRecord)
-SUBSCRIPTION = Codec(SubscriptionRecord)
+# The tables of `delivery/log.py`. A queue counts the messages that it finds missing, so none of these has a noun.
+QUEUE = Table("queue/", QueueRecord)
+PAGE = Table("page/", list[DeliveryRecord])
+SEGMENT = Table("segment/", list[MessageRecord])
+NUMBER = Table("segments", int)
+NUMBERS = Table("ruins/", list[int])

@@ -26,6 +26,7 @@ def user_routes(guard: Guard, snapshots: SnapshotCache) -> dict[str, Endpoint]:
     return {
         "GET /metrics": partial(metrics.scrape, snapshots),
         "GET /api/status": partial(overview.status, snapshots),
+        "POST /api/problems/dismiss": overview.dismiss,
         "GET /api/events": events.list_events,
         "GET /api/devices": partial(devices.list_devices, snapshots),
         "GET /api/device": devices.show_device,

@@ -2,13 +2,12 @@
 
 from itertools import islice
 
-from wakepost_gateway.bridge.records import LATEST, LatestRecord, digest
+from wakepost_gateway.bridge.records import LATEST, LATEST_BYTES, LatestRecord, digest
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromSpool
 from wakepost_gateway.delivery.queue import OVERHEAD_BYTES, Delivery, Queue
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.services import Services
-from wakepost_gateway.store.records import NUMBER
 
 MAX_PEEKED_BYTES = 1_000_000  # `peek` stops reading messages into memory at this size.
 
@@ -64,10 +63,8 @@ class LatestBacklog(Backlog):
     def __init__(self, services: Services, name: str) -> None:
         super().__init__(services.log.queue(name))
         self._journal = services.journal
-        self._name = name
-        self._message_bytes = NUMBER.decode(
-            services.journal.get(name) or NUMBER.encode(0)
-        )  # Of waiting records.
+        self._name = name.removeprefix(LATEST.prefix)
+        self._message_bytes = LATEST_BYTES.get(services.journal, self._name) or 0  # Of waiting records.
 
     @property
     def size(self) -> int:
@@ -91,7 +88,8 @@ class LatestBacklog(Backlog):
         return replaced is not None
 
     def head(self) -> Delivery:
-        record = LATEST.decode(self._journal.get(self._key(super().head().message.topic)))
+        record = self._get(super().head().message.topic)
+        assert record is not None
         message = message_from(record.message)
         return Delivery(message, record.qos, message.retain, b"", FromSpool(record.arrived_at))
 
@@ -99,7 +97,8 @@ class LatestBacklog(Backlog):
         """`delivery` must be the one that `head` returned."""
         super().remove(super().head())
         self._resize(-delivery.message.size)
-        record = LATEST.decode(self._journal.get(self._key(delivery.message.topic)))
+        record = self._get(delivery.message.topic)
+        assert record is not None
         record.waiting = False
         if record.cloud_digest != digest(delivery.message):
             record.cloud_digest = b""
@@ -122,14 +121,13 @@ class LatestBacklog(Backlog):
 
     def mark_delivered(self, topic: str, payload: bytes) -> None:
         """Records what the cloud now retains on the topic. If it retains nothing, the record is deleted."""
-        if self.is_current(topic, payload):
-            record = LATEST.decode(self._journal.get(self._key(topic)))
+        if self.is_current(topic, payload) and (record := self._get(topic)) is not None:
             message = message_from(record.message)
             if message.retain and payload:
                 record.cloud_digest = digest(message)
                 self._put(record)
             else:
-                self._journal.delete(self._key(topic))
+                LATEST.delete(self._journal, self._key(topic))
 
     def forget_cloud_value(self, topic: str) -> None:
         record = self._get(topic)
@@ -141,12 +139,11 @@ class LatestBacklog(Backlog):
         return f"{self._name}/{topic}"
 
     def _get(self, topic: str) -> LatestRecord | None:
-        data = self._journal.get(self._key(topic))
-        return None if data is None else LATEST.decode(data)
+        return LATEST.get(self._journal, self._key(topic))
 
     def _put(self, record: LatestRecord) -> None:
-        self._journal.put(self._key(record.message[0]), LATEST.encode(record))
+        LATEST.put(self._journal, self._key(record.message[0]), record)
 
     def _resize(self, change: int) -> None:
         self._message_bytes += change
-        self._journal.put(self._name, NUMBER.encode(self._message_bytes))
+        LATEST_BYTES.put(self._journal, self._name, self._message_bytes)

@@ -11,7 +11,6 @@ from wakepost_gateway.runtime.report_limiter import ReportLimiter
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services
 
-KEY = "bridge/refused"
 PREVIEW_BYTES = 200
 REPORT_EVERY_S = 10
 BYTES_PER_SLICE = 200_000
@@ -22,8 +21,7 @@ class RefusedStore:
         self._services = services
         self._journal = services.journal
         self._resubmit = resubmit
-        data = services.journal.get(KEY)
-        self._index = REFUSED_INDEX.decode(data) if data else RefusedIndex()
+        self._index = REFUSED_INDEX.get(services.journal) or RefusedIndex()
         self._reports: ReportLimiter[None] = ReportLimiter(
             services.timers, services.clock, REPORT_EVERY_S, self._report_sum
         )
@@ -40,7 +38,7 @@ class RefusedStore:
         return self._index.size
 
     def add(self, record: RefusedRecord) -> None:
-        self._journal.put(f"{KEY}/{self._index.next}", REFUSED.encode(record))
+        REFUSED.put(self._journal, str(self._index.next), record)
         self._index.next += 1
         self._update_index(record, 1)
         if self._reports.allow(None):
@@ -50,8 +48,7 @@ class RefusedStore:
     def page(self, after: int = 0, limit: int = 100) -> list[RefusedMessage]:
         """Lists the messages with numbers above `after`, oldest first."""
         listed = []
-        for number, data in islice(self._scan(after + 1, self._index.next), limit):
-            record = REFUSED.decode(data)
+        for number, record in islice(self._scan(after + 1, self._index.next), limit):
             message = message_from(record.message)
             preview = message.payload[:PREVIEW_BYTES].decode(errors="backslashreplace")
             listed.append(
@@ -82,34 +79,34 @@ class RefusedStore:
             self._bulk_removals.append((self._index.next, retry))
             self._bulk_job.run_now()
             return count
-        found = [(number, data) for number in sorted(set(numbers)) if (data := self._get(number))]
-        for number, data in found:
-            self._remove(number, data, retry)
+        found = [(number, record) for number in sorted(set(numbers)) if (record := self._get(number))]
+        for number, record in found:
+            self._remove(number, record, retry)
         return len(found)
 
     def _remove_slice(self) -> bool:
         if not self._bulk_removals:
             return False
         (end, retry), size = self._bulk_removals[0], 0
-        for number, data in self._scan(0, end):
+        for number, record in self._scan(0, end):
             self._index.first = number + 1
-            self._remove(number, data, retry)
-            if (size := size + len(data)) > BYTES_PER_SLICE:
+            self._remove(number, record, retry)
+            if (size := size + message_from(record.message).size + OVERHEAD_BYTES) > BYTES_PER_SLICE:
                 return True
         del self._bulk_removals[0]
         return bool(self._bulk_removals)
 
-    def _get(self, number: int) -> bytes | None:
-        return self._journal.get(f"{KEY}/{number}")
+    def _get(self, number: int) -> RefusedRecord | None:
+        return REFUSED.get(self._journal, str(number))
 
-    def _scan(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+    def _scan(self, start: int, end: int) -> Iterator[tuple[int, RefusedRecord]]:
         for number in range(max(start, self._index.first), end):
-            if data := self._get(number):
-                yield number, data
+            if record := self._get(number):
+                yield number, record
 
-    def _remove(self, number: int, data: bytes, retry: bool) -> None:
-        self._journal.delete(f"{KEY}/{number}")
-        self._update_index(record := REFUSED.decode(data), -1)
+    def _remove(self, number: int, record: RefusedRecord, retry: bool) -> None:
+        REFUSED.delete(self._journal, str(number))
+        self._update_index(record, -1)
         if retry:
             self._resubmit(record)
 
@@ -120,7 +117,7 @@ class RefusedStore:
         index.size += change * (message_from(record.message).size + OVERHEAD_BYTES)
         if not index.count:
             index.first = index.next
-        self._journal.put(KEY, REFUSED_INDEX.encode(index))
+        REFUSED_INDEX.put(self._journal, "", index)
 
     def _report_sum(self, _: None, count: int) -> None:
         self._services.events.emit("refusal", f"set aside {count} more messages")

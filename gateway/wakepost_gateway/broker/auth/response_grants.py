@@ -20,9 +20,7 @@ class ResponseGrants:
     def __init__(self, services: Services, router: Router) -> None:
         self._services = services
         self._router = router
-        self._by_device = {
-            key[len("grants/") :]: GRANTS.decode(data) for key, data in services.journal.scan("grants/")
-        }
+        self._by_device = dict(GRANTS.scan(services.journal))
         # Each is called with a device's name and a response that the device published under a grant.
         self.listeners: list[Callable[[str, Message], None]] = []
 
@@ -50,7 +48,7 @@ class ResponseGrants:
             ]
             grants.append(GrantRecord(topic, to_cloud, now + GRANT_LIFETIME_S))
             self._by_device[device] = grants[-MAX_GRANTS_PER_DEVICE:]
-            self._services.journal.put(f"grants/{device}", GRANTS.encode(self._by_device[device]))
+            GRANTS.put(self._services.journal, device, self._by_device[device])
 
     def find(self, client_id: str, topic: str) -> GrantRecord | None:
         if client_id in self._by_device:
@@ -61,7 +59,7 @@ class ResponseGrants:
 
     def revoke(self, device: str) -> None:
         if self._by_device.pop(device, None) is not None:
-            self._services.journal.delete(f"grants/{device}")
+            GRANTS.delete(self._services.journal, device)
 
     def notify_listeners(self, device: str, response: Message) -> None:
         for listener in self.listeners:

@@ -24,7 +24,7 @@ from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC, d
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.runtime.timers import Timer
 from wakepost_gateway.services import Services
-from wakepost_gateway.store.records import COMMAND, NUMBER, CommandRecord
+from wakepost_gateway.store.records import COMMAND, LAST_COMMAND_NUMBER, CommandRecord
 
 CLOCK_RETRY_S: Final = 10  # How often to retry commands that wait for the wall clock to be trusted.
 COMMAND_OVERHEAD_BYTES: Final = 600  # Roughly what a held command costs in memory, beyond its own size.
@@ -61,11 +61,11 @@ class Commands:
         self.held: dict[str, dict[str, Command]] = {}  # By device, then by key, oldest first.
         self.listeners: list[Callable[[Command, Outcome], None]] = []
         self._held_bytes = 0
-        self._last_number = NUMBER.decode(services.journal.get("commands") or NUMBER.encode(0))
+        self._last_number = LAST_COMMAND_NUMBER.get(services.journal) or 0
         self._clock_retry = services.timers.new(self._dispatch_all)
-        for key, data in sorted(services.journal.scan("command/")):
-            record = COMMAND.decode(data)
-            self._hold(key, record, message_from(record.message))
+        for number, record in sorted(COMMAND.scan(services.journal)):
+            self._last_number = max(self._last_number, int(number))  # In case the counter was damaged.
+            self._hold(COMMAND.prefix + number, record, message_from(record.message))
 
     def accept(self, message: Message, route: Route, sender: Identity) -> None:
         """Stores a new command and sends it if its device is ready, or raises `Refusal`.
@@ -177,10 +177,10 @@ class Commands:
 
     def _store(self, record: CommandRecord, message: Message) -> Command:
         self._last_number += 1
-        key = f"command/{self._last_number:012}"
-        self._services.journal.put("commands", NUMBER.encode(self._last_number))
-        self._services.journal.put(key, COMMAND.encode(record))
-        return self._hold(key, record, message)
+        number = f"{self._last_number:012}"
+        LAST_COMMAND_NUMBER.put(self._services.journal, "", self._last_number)
+        COMMAND.put(self._services.journal, number, record)
+        return self._hold(COMMAND.prefix + number, record, message)
 
     def _hold(self, key: str, record: CommandRecord, message: Message) -> Command:
         timer = self._services.timers.new(partial(self.on_settled, record.device, key, EXPIRED))
@@ -195,7 +195,7 @@ class Commands:
         del self.held[command.device][command.key]
         if not self.held[command.device]:
             del self.held[command.device]
-        self._services.journal.delete(command.key)
+        COMMAND.delete(self._services.journal, command.key.removeprefix(COMMAND.prefix))
 
     def _notify_listeners(self, command: Command, outcome: Outcome) -> None:
         for listener in self.listeners:

@@ -11,7 +11,7 @@ from wakepost_gateway.mqtt.tree import TopicTree
 from wakepost_gateway.runtime.timers import Timer
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.journal import Journal
-from wakepost_gateway.store.records import MESSAGE
+from wakepost_gateway.store.records import RETAINED
 
 RESERVE_PERCENT: Final = 10  # Wills cannot be retried, so they may exceed the size limit by this much.
 SLOT_OVERHEAD_BYTES: Final = 250  # Roughly what a message costs in memory, beyond its own size.
@@ -35,7 +35,7 @@ class Slot:
     def save(self) -> None:
         """The journal calls this before a commit, so a topic that changed many times is encoded only once."""
         if self.message is not None:
-            self._journal.put(f"retained/{self.topic}", MESSAGE.encode(message_record(self.message)))
+            RETAINED.put(self._journal, self.topic, message_record(self.message))
 
 
 class RetainedMessages:
@@ -45,8 +45,8 @@ class RetainedMessages:
         self._slots: dict[str, Slot] = {}
         self.tree: TopicTree[Slot] = TopicTree()
         self._slot_bytes = 0
-        for _, data in services.journal.scan("retained/"):
-            self.store_in_memory(message_from(MESSAGE.decode(data)))
+        for _, record in RETAINED.scan(services.journal):
+            self.store_in_memory(message_from(record))
 
     @property
     def count(self) -> int:
@@ -101,4 +101,4 @@ class RetainedMessages:
             slot.message = None
             if slot.expiry_timer is not None:
                 slot.expiry_timer.discard()
-            self._services.journal.delete(f"retained/{topic}")
+            RETAINED.delete(self._services.journal, topic)

@@ -8,7 +8,7 @@ from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import subscription_from_options
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, MissingRecordError
+from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, UNRELEASED, MissingRecordError
 
 
 class SessionRegistry:
@@ -84,16 +84,14 @@ class SessionRegistry:
     def restore(self) -> None:
         """Loads the stored sessions. Each has a placeholder identity until `apply_account_changes` is called."""
         journal = self._services.journal
-        for key, data in sorted(journal.scan("session/")):
-            record = SESSION.decode(data)
+        for client_id, record in sorted(SESSION.scan(journal)):
             identity = Identity(record.owner) if record.owner else ANONYMOUS
-            self.create(key[len("session/") :], identity, record.durable).restore(record)
+            self.create(client_id, identity, record.durable).restore(record)
         for name in self._services.log.unclaimed("session/"):
             self._restored(name[len("session/") :]).open_flow()
-        for key, data in journal.scan("inbound/session/"):
-            self._restored(key[len("inbound/session/") :]).flow.inbound.restore(data)
-        for _, data in sorted(journal.scan("subscription/")):
-            stored = SUBSCRIPTION.decode(data)
+        for name, packet_ids in UNRELEASED.scan(journal, "session/"):
+            self._restored(name[len("session/") :]).flow.inbound.restore(packet_ids)
+        for _, stored in sorted(SUBSCRIPTION.scan(journal)):
             subscription = subscription_from_options(stored.topic_filter, stored.options, stored.identifier)
             self._restored(stored.client_id).subscriptions.add(subscription, stored.replaying)
         for session in self.by_client.values():

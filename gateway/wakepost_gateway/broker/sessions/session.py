@@ -131,7 +131,7 @@ class Session(Consumer):
             self._drops.count(self.client_id, SESSION_ENDED, self.queued)
         self._discard_flow()
         if self._stored:
-            self._services.journal.delete(f"session/{self.client_id}")
+            SESSION.delete(self._services.journal, self.client_id)
         self._publish_will()
 
     def save(self) -> None:
@@ -148,7 +148,7 @@ class Session(Consumer):
             self.maximum_packet_size,
             None if will is None else WillRecord(message_record(will.message), will.delay_s, will.expiry_s),
         )
-        self._services.journal.put(f"session/{self.client_id}", SESSION.encode(record))
+        SESSION.put(self._services.journal, self.client_id, record)
         self._stored = True
 
     def restore(self, record: SessionRecord) -> None:

@@ -127,7 +127,7 @@ class Subscriptions:
         if group is not None:
             self.groups.remove(group)
         if self._consumer.durable:
-            self._registry.services.journal.delete(self._key(topic_filter))
+            SUBSCRIPTION.delete(self._registry.services.journal, self._key(topic_filter))
         return reasons.SUCCESS
 
     def clear(self) -> None:
@@ -182,7 +182,7 @@ class Subscriptions:
     def _key(self, topic_filter: str) -> str:
         """The client identifier may contain "/" too, so its length is included to keep keys distinct."""
         client_id = self._consumer.client_id
-        return f"subscription/{len(client_id)}/{client_id}/{topic_filter}"
+        return f"{len(client_id)}/{client_id}/{topic_filter}"
 
     def _save(self, subscription: Subscription) -> None:
         if self._consumer.durable:
@@ -194,7 +194,7 @@ class Subscriptions:
                 subscription.identifier,
                 topic_filter in self._replays,
             )
-            self._registry.services.journal.put(self._key(topic_filter), SUBSCRIPTION.encode(record))
+            SUBSCRIPTION.put(self._registry.services.journal, self._key(topic_filter), record)
 
 
 def _weight(topic_filter: str) -> int:

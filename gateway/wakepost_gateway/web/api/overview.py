@@ -13,7 +13,7 @@ from wakepost_gateway.config.units import format_size
 from wakepost_gateway.fleet.fleet import Condition
 from wakepost_gateway.web.api.events import visible_events
 from wakepost_gateway.web.api.fleet_snapshot import FleetSnapshot, SnapshotCache
-from wakepost_gateway.web.api.request import ApiRequest
+from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.errors import ApiError
 from wakepost_gateway.web.guard import user_name
 
@@ -28,6 +28,12 @@ class Problem(Struct):
     text: str
     view: str  # The dashboard view that has the details. `query` holds its arguments.
     query: dict[str, str] = field(default_factory=dict)
+    key: str | None = None  # Only a stored problem has one, with which it can be dismissed.
+    age_s: float | None = None
+
+
+class Dismissal(Arguments):
+    keys: list[str]
 
 
 async def health(request: ApiRequest) -> object:
@@ -41,6 +47,7 @@ async def status(snapshots: SnapshotCache, request: ApiRequest) -> object:
     sees_site = request.identity.may_subscribe(f"{request.fleet.site}/#")
     uplink = request.bridge.status() if request.bridge is not None and sees_site else None
     problems = [
+        *_stored_problems(request),
         *_gateway_problems(request),
         *_fleet_problems(snapshot),
         *(_uplink_problems(uplink) if uplink else ()),
@@ -59,6 +66,27 @@ async def status(snapshots: SnapshotCache, request: ApiRequest) -> object:
     }
 
 
+async def dismiss(request: ApiRequest) -> object:
+    """Dismissing hides a problem from everybody, so it takes the right to publish to the whole site."""
+    keys = (await request.arguments(Dismissal)).keys
+    request.check_write(f"{request.fleet.site}/status")
+    visible = {problem.key for problem in _stored_problems(request)}
+    dismissed = sum(request.broker.services.problems.dismiss(key) for key in keys if key in visible)
+    if not request.broker.services.journal.failure:
+        await request.wait_for_commit()
+    return {"dismissed": dismissed}
+
+
+def _stored_problems(request: ApiRequest) -> Iterator[Problem]:
+    sees_site = request.identity.may_subscribe(f"{request.fleet.site}/#")
+    for stored in request.broker.services.problems.current():
+        key, age_s = stored.key, request.age_s(stored.since)
+        if request.fleet.knows(stored.device) and request.may_see(stored.device):
+            yield Problem(stored.level, stored.text, "device", {"name": stored.device}, key, age_s)
+        elif sees_site:
+            yield Problem(stored.level, stored.text, "events", {"kind": "alert"}, key, age_s)
+
+
 def _gateway_problems(request: ApiRequest) -> Iterator[Problem]:
     services = request.broker.services
     if services.journal.failure:
@@ -70,7 +98,7 @@ def _gateway_problems(request: ApiRequest) -> Iterator[Problem]:
     events = visible_events(
         request, list(takewhile(lambda event: event.at > now - RECENT_ALERTS_S, newest_first))
     )
-    if alerts := sum(event.kind == "alert" for event in events):
+    if alerts := sum(event.kind == "alert" and not event.is_problem for event in events):
         yield Problem("warning", f"{_plural(alerts, 'alert')} in the last hour", "events", {"kind": "alert"})
     for kind in ("refusal", "drop"):
         if count := sum(event.kind == kind and event.at > now - RECENT_REFUSALS_S for event in events):

@@ -1,0 +1,81 @@
+"""The declaration of one kind of record: its key prefix, its type, and its name in a report of damage.
+
+Every record is read and written through a `Table`. A record that is damaged reads as missing, and is reported to the
+operator, so code that follows a reference to another record must expect to find nothing.
+"""
+
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+from msgspec import DecodeError, Struct, msgpack
+
+from wakepost_gateway.store.journal import Journal
+
+R = TypeVar("R")
+
+_NOUNS: dict[str, str] = {}  # By prefix, for every table that has been declared.
+
+
+class Record(Struct, array_like=True, gc=False):
+    """The base of all records. Fields are stored by position, so their names may change freely.
+
+    A field may be added at the end with a default. Any other change needs a new `database.FORMAT` and a migration.
+    """
+
+
+class Table(Generic[R]):
+    """The records whose keys start with `prefix`. A table that holds a single record leaves `key` empty."""
+
+    def __init__(self, prefix: str, kind: type[R], noun: str = "") -> None:
+        """`noun` tells the operator what a lost record was, such as "retained message". Bookkeeping has none."""
+        self.prefix = prefix
+        self._decoder = msgpack.Decoder(kind)
+        _NOUNS[prefix] = noun or _NOUNS.get(prefix, "")
+
+    def get(self, journal: Journal, key: str = "") -> R | None:
+        data = journal.get(self.prefix + key)
+        return None if data is None else self._checked(journal, self.prefix + key, data)
+
+    def scan(self, journal: Journal, start: str = "") -> Iterator[tuple[str, R]]:
+        """The keys that begin with `start`, and their records, in no order. It sees only what is committed."""
+        for key, data in journal.scan(self.prefix + start):
+            if (record := self._checked(journal, key, data)) is not None:
+                yield key[len(self.prefix) :], record
+
+    def put(self, journal: Journal, key: str, record: R) -> None:
+        journal.put(self.prefix + key, self.encode(record))
+
+    def delete(self, journal: Journal, key: str = "") -> None:
+        journal.delete(self.prefix + key)
+
+    def encode(self, record: R) -> bytes:
+        return msgpack.encode(record)
+
+    def decode(self, data: bytes | None) -> R:
+        return self._decoder.decode(data or b"")
+
+    def _checked(self, journal: Journal, key: str, data: bytes) -> R | None:
+        try:
+            return self.decode(data)
+        except (DecodeError, UnicodeDecodeError):  # Format 1 had no checksums to catch this sooner.
+            journal.discard_damaged(key)
+            return None
+
+
+class BytesTable(Table[bytes]):
+    """A table whose records are stored as they are, without MessagePack."""
+
+    def __init__(self, prefix: str) -> None:
+        super().__init__(prefix, bytes)
+
+    def encode(self, record: bytes) -> bytes:
+        return record
+
+    def decode(self, data: bytes | None) -> bytes:
+        return data or b""
+
+
+def describe(key: str) -> tuple[str, str]:
+    """The noun of the table that a full key belongs to, and the key within that table."""
+    prefix = max((prefix for prefix in _NOUNS if key.startswith(prefix)), key=len, default="")
+    return _NOUNS.get(prefix, ""), key[len(prefix) :]
