@@ -1,11 +1,12 @@
 """Runs brokers as subprocesses on loopback, for the duration of a `with` block."""
 
+import random
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from wakepost_gateway.errors import UserError
@@ -26,9 +27,11 @@ Process = subprocess.Popen[bytes]
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port: int = server.getsockname()[1]
-        return port
+    """A port below the ephemeral range, so that no outgoing connection takes it before the server listens."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 32_768)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def is_listening(port: int) -> bool:
