@@ -18,7 +18,7 @@ HOT = """
     broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/activity store/journal services
     runtime/clock runtime/report_limiter runtime/sliced_job runtime/timers
     client/connection client/rate_limiter client/reconnector client/window
-    bridge/bridge bridge/meter bridge/spool/backlogs bridge/spool/spool
+    bridge/bridge bridge/meter bridge/spool/backlogs bridge/spool/fair_queue bridge/spool/shares bridge/spool/spool
     bridge/uplink/aliases bridge/uplink/builder bridge/uplink/in_flight bridge/uplink/poison_detector
     bridge/uplink/scheduler bridge/uplink/sender
 """

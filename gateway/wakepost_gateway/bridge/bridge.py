@@ -66,11 +66,17 @@ class Bridge:
         type_queue = self._spool.type_queues[kind.name]
         if kind.spool:
             self._spool.check_room(type_queue, message, reserved)
-        elif not self._sender.accepts_unspooled(type_queue):
+        elif not self._sender.accepts_unspooled(type_queue, message):
             self._meter.counters(kind.name).dropped += 1
             return
         self._spool.add(type_queue, message, type_queue.qos)
         self._sender.send_soon()
+
+    def forget_device(self, name: str, purge: bool) -> None:
+        """A device has been removed. Its waiting messages still go to the cloud, unless they are to be purged."""
+        if purge:
+            self._spool.purge(name)
+            self._spool.budget_shares.forget(name)
 
     def status(self) -> BridgeStatus:
         now = self._services.clock.now
@@ -81,6 +87,7 @@ class Bridge:
             self._session.publish_status(self.reconnector.connection, OFFLINE)
         self.reconnector.stop()
         self._meter.save()
+        self._spool.budget_shares.save()
 
     # The connection's `Handler`.
 

@@ -2,7 +2,8 @@
 
 The bridge also has these queues:
 
-- `bridge/spool/TYPE` and `bridge/latest/TYPE` hold what waits to be sent. A delivery's origin is a `FromSpool`.
+- `bridge/spool/TYPE` and `bridge/latest/TYPE` hold what waits to be sent, and the same names with `/DEVICE` hold one
+  device's overflow: see `FairQueue`. A delivery's origin is a `FromSpool`.
 - `bridge/wire` holds what is in flight, and `bridge/again` what waits to be retried. A delivery's origin is a
   `FromUplink`, which holds its `UplinkMetadata`.
 """
@@ -75,6 +76,7 @@ class RefusedRecord(Record):
     reason: int
     text: str
     refused_at: float
+    device: str = ""  # Whose share of the spool it counts against.
 
 
 class RefusedIndex(Record):
@@ -84,6 +86,21 @@ class RefusedIndex(Record):
     next: int = 1
     count: int = 0
     size: int = 0
+    device_sizes: dict[str, int] = field(default_factory=dict)
+
+
+class PurgeRecord(Record):
+    """`bridge/purge/QUEUE`: the devices whose messages are being deleted from a common queue."""
+
+    devices: list[str] = field(default_factory=list)
+    end: int = 0  # The position at which the pass for the first of them ends.
+
+
+class SharesRecord(Record):
+    """`bridge/shares`: the bytes sent for each device in one month of the budget."""
+
+    month: str = ""
+    sent: dict[str, list[int]] = field(default_factory=dict)  # At the lower priorities, and at the first.
 
 
 class TypeCounters(Record):
@@ -112,7 +129,9 @@ APPLIED = BytesTable("bridge/applied/")  # By topic, the digest of the last conf
 LATEST = Table("bridge/latest/", LatestRecord, "latest value for the cloud")
 LATEST_BYTES = Table("bridge/latest/", int)  # By type alone, the size of the `LatestRecord`s that wait.
 METER = Table("bridge/meter", MeterRecord, "count of the uplink's bytes")
+PURGES = Table("bridge/purge/", PurgeRecord)
 RECEIPTS = Table("bridge/receipts", dict[int, bytes])  # Digests by packet identifier. See `Downlink`.
 REFUSED = Table("bridge/refused/", RefusedRecord, "refused message")
 REFUSED_INDEX = Table("bridge/refused", RefusedIndex)
 SESSION = Table("bridge/session", SessionRecord)
+SHARES = Table("bridge/shares", SharesRecord)

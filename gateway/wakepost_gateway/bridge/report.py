@@ -56,7 +56,9 @@ def _type_status(
         (each.metadata.pack_count or 1, each.delivery.message.size, each.metadata.arrived_at) for each in sent
     ]
     groups += [
-        (each.queue.length, each.size, arrived_at(each.head())) for each in type_queue.backlogs if each.size
+        (each.queue.length, each.size, min(map(arrived_at, each.heads())))
+        for each in type_queue.backlogs
+        if each.size
     ]
     return TypeStatus(
         name=type_queue.name,

@@ -15,7 +15,7 @@ def test_a_full_spool_refuses_the_lowest_priority_first_and_keeps_room_for_wills
     world = World('spool_size = "20 kB"', reachable=False)
     accepted = {}
     for kind, refusing in [("telemetry", 1), ("count", 2), ("alarm", 3)]:
-        codes = world.publish([(topic(kind), b"%20d" % number) for number in range(300)])
+        codes = world.publish([(topic(kind, f"{number:03}"), b"%20d" % number) for number in range(300)])
         accepted[kind] = codes.count(0)
         assert accepted[kind] and codes[accepted[kind] :] == [reasons.QUOTA_EXCEEDED] * (300 - accepted[kind])
         assert world.status.refusing == ["first", "normal", "last"][-refusing:]

@@ -1,15 +1,12 @@
 """The two ways in which messages wait for the cloud: all of them in order, or only the latest on each topic."""
 
-from itertools import islice
-
 from wakepost_gateway.bridge.records import LATEST, LATEST_BYTES, LatestRecord, digest
+from wakepost_gateway.bridge.spool.fair_queue import FairQueue
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromSpool
-from wakepost_gateway.delivery.queue import OVERHEAD_BYTES, Delivery, Queue
+from wakepost_gateway.delivery.queue import OVERHEAD_BYTES, Delivery
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.services import Services
-
-MAX_PEEKED_BYTES = 1_000_000  # `peek` stops reading messages into memory at this size.
 
 
 def arrived_at(delivery: Delivery) -> float:
@@ -18,9 +15,9 @@ def arrived_at(delivery: Delivery) -> float:
 
 
 class Backlog:
-    """Messages in order of arrival. Here a queue's `open` deliveries have been read into memory, but not yet sent."""
+    """Every message, with each device's in order of arrival."""
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: FairQueue) -> None:
         self.queue = queue
 
     @property
@@ -31,26 +28,35 @@ class Backlog:
         """By how many bytes adding a message would change `size`."""
         return message.size + OVERHEAD_BYTES
 
-    def add(self, message: Message, qos: int, now: float) -> bool:
+    def add(self, message: Message, qos: int, device: str, now: float) -> bool:
         """Returns whether the message superseded another."""
-        self.queue.append(Delivery(message, qos, message.retain, b"", FromSpool(round(now * 10) / 10)))
+        self.queue.append(
+            Delivery(message, qos, message.retain, b"", FromSpool(round(now * 10) / 10)), device
+        )
         return False
 
     def head(self) -> Delivery:
-        """The oldest message, which stays in the backlog. The backlog must not be empty."""
-        return self.queue.open[self.queue.oldest] if self.queue.open else self.queue.take()
+        """The next message to send, which stays in the backlog. The queue must be ready."""
+        return self._resolve(self.queue.head())
 
-    def peek(self, count: int) -> list[Delivery]:
-        """Up to `count` of the oldest messages, which stay in the backlog."""
-        queue = self.queue
-        for _ in range(min(count - len(queue.open), queue.waiting)):
-            if queue.open_size >= MAX_PEEKED_BYTES:
-                break
-            queue.take()
-        return list(islice(queue.open.values(), count))
+    def heads(self) -> list[Delivery]:
+        """See `FairQueue.heads`."""
+        return [self._resolve(each) for each in self.queue.heads()]
 
     def remove(self, delivery: Delivery) -> None:
-        self.queue.settle(delivery)
+        self.queue.remove(self._release(delivery))
+
+    def remove_head(self, head: Delivery) -> list[Delivery]:
+        """See `FairQueue.remove_head`."""
+        return [self._resolve(each) for each in self.queue.remove_head(self._release(head))]
+
+    def _resolve(self, entry: Delivery) -> Delivery:
+        """The message that an entry of the queue stands for."""
+        return entry
+
+    def _release(self, delivery: Delivery) -> Delivery:
+        """Notes that a message from `_resolve` is leaving, and returns its entry in the queue."""
+        return delivery
 
 
 class LatestBacklog(Backlog):
@@ -60,10 +66,11 @@ class LatestBacklog(Backlog):
     overwrites. The record also says what the cloud retains, so that a reconnect can skip unchanged state.
     """
 
-    def __init__(self, services: Services, name: str) -> None:
-        super().__init__(services.log.queue(name))
+    def __init__(self, services: Services, queue: FairQueue, type_name: str) -> None:
+        super().__init__(queue)
         self._journal = services.journal
-        self._name = name.removeprefix(LATEST.prefix)
+        self._name = type_name
+        self._entries: dict[str, Delivery] = {}  # By topic, the queue's entries that have been resolved.
         self._message_bytes = LATEST_BYTES.get(services.journal, self._name) or 0  # Of waiting records.
 
     @property
@@ -76,26 +83,25 @@ class LatestBacklog(Backlog):
             return message.size - message_from(record.message).size
         return message.size + len(message.topic) + OVERHEAD_BYTES
 
-    def add(self, message: Message, qos: int, now: float) -> bool:
+    def add(self, message: Message, qos: int, device: str, now: float) -> bool:
         old = self._get(message.topic)
         replaced = message_from(old.message) if old is not None and old.waiting else None
         if replaced is None:
-            super().add(Message(message.topic, b""), qos, now)
+            super().add(Message(message.topic, b""), qos, device, now)
         self._resize(message.size - (0 if replaced is None else replaced.size))
         self._put(
             LatestRecord(message_record(message), qos, now, True, b"" if old is None else old.cloud_digest)
         )
         return replaced is not None
 
-    def head(self) -> Delivery:
-        record = self._get(super().head().message.topic)
+    def _resolve(self, entry: Delivery) -> Delivery:
+        self._entries[entry.message.topic] = entry
+        record = self._get(entry.message.topic)
         assert record is not None
         message = message_from(record.message)
         return Delivery(message, record.qos, message.retain, b"", FromSpool(record.arrived_at))
 
-    def remove(self, delivery: Delivery) -> None:
-        """`delivery` must be the one that `head` returned."""
-        super().remove(super().head())
+    def _release(self, delivery: Delivery) -> Delivery:
         self._resize(-delivery.message.size)
         record = self._get(delivery.message.topic)
         assert record is not None
@@ -105,6 +111,7 @@ class LatestBacklog(Backlog):
             # Commit before sending, or a restart would assume that the cloud still retains the old value.
             delivery.message.batch = self._journal.require()
         self._put(record)
+        return self._entries.pop(delivery.message.topic)
 
     def is_retained_in_cloud(self, message: Message) -> bool:
         record = self._get(message.topic)

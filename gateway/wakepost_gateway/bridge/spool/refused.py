@@ -1,6 +1,7 @@
 """Messages that were refused and set aside. They stay on disk until an operator retries or discards them."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 from wakepost_gateway.bridge.records import REFUSED, REFUSED_INDEX, RefusedIndex, RefusedRecord
@@ -16,6 +17,16 @@ REPORT_EVERY_S = 10
 BYTES_PER_SLICE = 200_000
 
 
+@dataclass
+class BulkRemoval:
+    """An unfinished request to remove all messages, or all of one device's."""
+
+    next: int
+    end: int
+    retry: bool
+    device: str | None = None
+
+
 class RefusedStore:
     def __init__(self, services: Services, resubmit: Callable[[RefusedRecord], None]) -> None:
         self._services = services
@@ -25,8 +36,7 @@ class RefusedStore:
         self._reports: ReportLimiter[None] = ReportLimiter(
             services.timers, services.clock, REPORT_EVERY_S, self._report_sum
         )
-        # Each unfinished request to remove all messages: the number at which to stop, and whether to retry them.
-        self._bulk_removals: list[tuple[int, bool]] = []
+        self._bulk_removals: list[BulkRemoval] = []
         self._bulk_job = SlicedJob(services.timers, services.clock, self._remove_slice)
 
     @property
@@ -36,6 +46,9 @@ class RefusedStore:
     @property
     def size(self) -> int:
         return self._index.size
+
+    def size_of(self, device: str) -> int:
+        return self._index.device_sizes.get(device, 0)
 
     def add(self, record: RefusedRecord) -> None:
         REFUSED.put(self._journal, str(self._index.next), record)
@@ -73,10 +86,18 @@ class RefusedStore:
         """Deletes messages, and returns how many were found. None means all."""
         return self._remove_many(numbers, retry=False)
 
+    def purge(self, device: str) -> None:
+        if self.size_of(device):
+            self._bulk_removals.append(BulkRemoval(0, self._index.next, False, device))
+            self._bulk_job.run_now()
+
+    def save(self) -> None:
+        REFUSED_INDEX.put(self._journal, "", self._index)
+
     def _remove_many(self, numbers: list[int] | None, retry: bool) -> int:
         count = self.count
         if numbers is None:  # There may be a million, so the work is spread over many turns.
-            self._bulk_removals.append((self._index.next, retry))
+            self._bulk_removals.append(BulkRemoval(0, self._index.next, retry))
             self._bulk_job.run_now()
             return count
         found = [(number, record) for number in sorted(set(numbers)) if (record := self._get(number))]
@@ -87,10 +108,13 @@ class RefusedStore:
     def _remove_slice(self) -> bool:
         if not self._bulk_removals:
             return False
-        (end, retry), size = self._bulk_removals[0], 0
-        for number, record in self._scan(0, end):
-            self._index.first = number + 1
-            self._remove(number, record, retry)
+        removal, size = self._bulk_removals[0], 0
+        for number, record in self._scan(removal.next, removal.end):
+            removal.next = number + 1
+            if removal.device is None:
+                self._index.first = removal.next
+            if removal.device in (None, record.device):
+                self._remove(number, record, removal.retry)
             if (size := size + message_from(record.message).size + OVERHEAD_BYTES) > BYTES_PER_SLICE:
                 return True
         del self._bulk_removals[0]
@@ -114,10 +138,13 @@ class RefusedStore:
         """A message counts at the size that it had in the spool, so setting it aside takes no room from alarms."""
         index = self._index
         index.count += change
-        index.size += change * (message_from(record.message).size + OVERHEAD_BYTES)
+        size = change * (message_from(record.message).size + OVERHEAD_BYTES)
+        index.size += size
+        if record.device and (left := index.device_sizes.pop(record.device, 0) + size) > 0:
+            index.device_sizes[record.device] = left
         if not index.count:
             index.first = index.next
-        REFUSED_INDEX.put(self._journal, "", index)
+        self._journal.touch(self)
 
     def _report_sum(self, _: None, count: int) -> None:
         self._services.events.emit("refusal", f"set aside {count} more messages")

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.records import UplinkMetadata
 from wakepost_gateway.bridge.spool.backlogs import Backlog, LatestBacklog
+from wakepost_gateway.bridge.spool.fair_queue import FairQueue
+from wakepost_gateway.bridge.spool.refused import RefusedStore
+from wakepost_gateway.bridge.spool.shares import BudgetShares, SpoolShares
 from wakepost_gateway.config.types import MessageType, Priority, TypeTable
 from wakepost_gateway.config.units import format_size
 from wakepost_gateway.delivery.queue import Delivery, Queue
@@ -19,7 +22,11 @@ from wakepost_gateway.services import Services
 PRIORITIES: tuple[Priority, ...] = ("first", "normal", "last")
 # The share of the limit at which each priority is refused. The last 3% is reserved for wills.
 FULL_AT: dict[Priority, float] = {"first": 0.97, "normal": 0.9, "last": 0.8}
+# How much one device may put ahead of the others, of one type. It is less in a very small spool.
+TURN_BYTES: dict[Priority, int] = {"first": 1000, "normal": 16_000, "last": 16_000}
+MIN_TURNS_IN_SPOOL = 100
 EXPIRIES_PER_SLICE = 5000
+PURGE_PAUSE_S = 0.05
 
 
 class UplinkMessage(NamedTuple):
@@ -45,7 +52,14 @@ class TypeQueue:
     stored under earlier settings.
     """
 
-    def __init__(self, services: Services, message_type: MessageType) -> None:
+    def __init__(
+        self,
+        services: Services,
+        message_type: MessageType,
+        topic_filter: str,
+        turn_bytes: int,
+        device_bytes: dict[str, int],
+    ) -> None:
         self.type = message_type
         self.name = message_type.name
         self.rank = PRIORITIES.index(message_type.priority)
@@ -53,9 +67,14 @@ class TypeQueue:
         self.packed = message_type.pack
         self.qos = message_type.qos if message_type.uplink_qos is None else message_type.uplink_qos
         self.retries: list[UplinkMessage] = []  # These were sent before, and go ahead of the backlogs.
-        self.ordered = Backlog(services.log.queue(f"bridge/spool/{self.name}"))
-        self.latest = LatestBacklog(services, f"bridge/latest/{self.name}")
-        self.unspooled = Backlog(Queue())  # In memory only.
+        self._before_device = topic_filter.replace("#", "+").partition("+")[0]
+        ordered, latest, unspooled = [
+            FairQueue(services, name, turn_bytes, self.device_of, device_bytes)
+            for name in (f"bridge/spool/{self.name}", f"bridge/latest/{self.name}", "")
+        ]
+        self.ordered = Backlog(ordered)
+        self.latest = LatestBacklog(services, latest, self.name)
+        self.unspooled = Backlog(unspooled)  # In memory only.
         spooled = self.latest if message_type.latest_only else self.ordered
         self.intake = spooled if message_type.spool else self.unspooled  # The backlog for new messages.
         # The intake comes last, since anything in the others is older.
@@ -63,10 +82,18 @@ class TypeQueue:
             [self.ordered, self.latest, self.unspooled], key=lambda each: each is self.intake
         )
 
+    def device_of(self, topic: str) -> str:
+        """The level of the topic at the first wildcard of the type's filter, or "" if it has none."""
+        if not topic.startswith(self._before_device):
+            return ""
+        start = len(self._before_device)
+        end = topic.find("/", start)
+        return topic[start:] if end < 0 else topic[start:end]
+
     def next_backlog(self) -> Backlog | None:
-        """The backlog to send from, or None if all are empty."""
+        """The backlog to send from, or None if none has anything to send."""
         for backlog in self.backlogs:
-            if backlog.queue.size:
+            if backlog.queue.ready:
                 return backlog
         return None
 
@@ -77,16 +104,27 @@ class TypeQueue:
 
 class Spool:
     def __init__(
-        self, services: Services, types: TypeTable, limit: int, meter: Meter, other_bytes: Callable[[], int]
+        self,
+        services: Services,
+        types: TypeTable,
+        limit: int,
+        meter: Meter,
+        in_flight: Queue,
+        refused: RefusedStore,
+        on_ready: Callable[[], None],
     ) -> None:
-        """`other_bytes` returns the size of the messages in flight or set aside, which also count against `limit`."""
+        """Messages `in_flight` or `refused` count against `limit` too. `on_ready` says that held ones may go."""
         self._services = services
+        self._types = types
         self._meter = meter
-        self._other_bytes = other_bytes
+        self._in_flight = in_flight
+        self._refused = refused
+        self._on_ready = on_ready
         self.limit = limit
-        self.type_queues = {each.name: TypeQueue(services, each) for each in types}
+        self._device_bytes: dict[str, int] = {}  # In each device's own queues.
+        self.type_queues = {each.name: self._new_type_queue(each) for each in types}
         for name in services.log.unclaimed("bridge/spool/") + services.log.unclaimed("bridge/latest/"):
-            self.type_queue(name.rpartition("/")[2])
+            self.type_queue(name.split("/")[2])
         self._retry_queue = services.log.queue("bridge/again")  # Stores the `retries` of all types.
         for delivery in self._retry_queue.open.values():
             self._insert_retry(UplinkMessage(delivery, UplinkMetadata.from_origin(delivery.origin)))
@@ -94,11 +132,15 @@ class Spool:
         self._full: set[Priority] = set()  # Priorities that have had a message refused.
         self._expiry_job = SlicedJob(services.timers, services.clock, self._drop_expired, 0.01)
         self._expiry_job.run_soon()
+        self._purge_job = SlicedJob(services.timers, services.clock, self._purge_slice, PURGE_PAUSE_S)
+        self._purge_job.run_soon()
+        self._shares = SpoolShares(services, limit, self._held_bytes)
+        self.budget_shares = BudgetShares(services, meter, self._set_paused)
 
     @property
     def size(self) -> int:
         stored = sum(each.ordered.size + each.latest.size for each in self.type_queues.values())
-        return stored + self._retry_queue.size + self._other_bytes()
+        return stored + self._retry_queue.size + self._in_flight.size + self._refused.size
 
     @property
     def refusing(self) -> list[Priority]:
@@ -110,16 +152,23 @@ class Spool:
     def type_queue(self, name: str) -> TypeQueue:
         """A type that has been removed from the settings gets a queue too, so that its stored messages are sent."""
         if name not in self.type_queues:
-            self.type_queues[name] = TypeQueue(self._services, MessageType(name, priority="last"))
+            self.type_queues[name] = self._new_type_queue(MessageType(name, priority="last"))
         return self.type_queues[name]
 
     def check_room(self, type_queue: TypeQueue, message: Message, reserved: bool) -> None:
-        """Raises `Refusal` if the message does not fit. With `reserved`, it may fill the spool completely."""
+        """Raises `Refusal` if the message does not fit the spool, or its device's share of it.
+
+        With `reserved`, it may fill the spool completely.
+        """
         growth, priority = type_queue.intake.growth(message), type_queue.type.priority
         room = self.limit if reserved else FULL_AT[priority] * self.limit
-        if self._size_upper_bound + growth > room:
+        device, free = type_queue.device_of(message.topic), room - self._size_upper_bound
+        if growth > free or not self._shares.allows(device, growth, free):
             self._size_upper_bound = self.size
-            if growth > 0 and self._size_upper_bound + growth > room:
+            free = room - self._size_upper_bound
+            if growth > 0 and not self._shares.allows(device, growth, free):
+                raise self._shares.refusal(device)
+            if growth > 0 and growth > free:
                 text = f"the spool of {format_size(self.limit)} has no room for {priority} priority"
                 if priority not in self.refusing:
                     self._services.events.emit("alert", f"{text}, so the devices keep those messages for now")
@@ -132,7 +181,7 @@ class Spool:
         self._size_upper_bound = self.limit
 
     def add(self, type_queue: TypeQueue, message: Message, qos: int) -> None:
-        if type_queue.intake.add(message, qos, self._services.clock.now):
+        if type_queue.intake.add(message, qos, type_queue.device_of(message.topic), self._services.clock.now):
             self._meter.counters(type_queue.name).superseded += 1
         self._expiry_job.run_by(message.expires_at + 1)
 
@@ -148,8 +197,36 @@ class Spool:
     def drop_unspooled(self) -> None:
         for type_queue in self.type_queues.values():
             while type_queue.unspooled.size:
-                type_queue.unspooled.remove(type_queue.unspooled.head())
-                self._meter.counters(type_queue.name).dropped += 1
+                for head in type_queue.unspooled.heads():
+                    type_queue.unspooled.remove(head)
+                    self._meter.counters(type_queue.name).dropped += 1
+
+    def purge(self, device: str) -> None:
+        """Deletes a device's messages, apart from its latest values and what is already on its way to the cloud."""
+        for type_queue in self.type_queues.values():
+            type_queue.ordered.queue.purge(device)
+        self._refused.purge(device)
+        self._purge_job.run_now()
+
+    def _purge_slice(self) -> bool:
+        unfinished = [each.ordered.queue.purge_slice() for each in self.type_queues.values()]
+        self._shares.resolve_problems()
+        self._on_ready()
+        return any(unfinished)
+
+    def _new_type_queue(self, message_type: MessageType) -> TypeQueue:
+        turn_bytes = min(TURN_BYTES[message_type.priority], self.limit // MIN_TURNS_IN_SPOOL)
+        topic_filter = self._types.topic_filter(message_type)
+        return TypeQueue(self._services, message_type, topic_filter, turn_bytes, self._device_bytes)
+
+    def _held_bytes(self, device: str) -> int:
+        return self._device_bytes.get(device, 0) + self._refused.size_of(device)
+
+    def _set_paused(self, device: str, urgent: bool, paused: bool) -> None:
+        for type_queue in self.type_queues.values():
+            for backlog in type_queue.backlogs if type_queue.urgent == urgent else []:
+                backlog.queue.set_paused(device, paused)
+        self._on_ready()
 
     def _insert_retry(self, outgoing: UplinkMessage) -> None:
         retries = self.type_queue(outgoing.metadata.type).retries
@@ -160,17 +237,16 @@ class Spool:
 
         It looks only at the head of each queue, so an expired message stays while an unexpired one is ahead of it.
         """
-        now, unfinished = self._services.clock.now, False
+        now, left = self._services.clock.now, EXPIRIES_PER_SLICE
         for type_queue in self.type_queues.values():
-            for _ in range(EXPIRIES_PER_SLICE):
-                if (backlog := type_queue.next_backlog()) is None:
-                    break
-                head = backlog.head()
-                if head.message.expires_at >= now:
-                    self._expiry_job.run_by(head.message.expires_at + 1)
-                    break
-                backlog.remove(head)
-                self._meter.counters(type_queue.name).expired += 1
-            else:
-                unfinished = True
-        return unfinished
+            for backlog in type_queue.backlogs:
+                heads = backlog.heads()
+                while heads and left:
+                    head = heads.pop()
+                    if head.message.expires_at >= now:
+                        self._expiry_job.run_by(head.message.expires_at + 1)
+                    else:
+                        heads += backlog.remove_head(head)
+                        self._meter.counters(type_queue.name).expired += 1
+                        left -= 1
+        return not left

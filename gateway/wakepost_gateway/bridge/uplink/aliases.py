@@ -6,7 +6,7 @@ So a backlog is sent with each topic's messages together, and the last alias is 
 
 from collections import deque
 
-from wakepost_gateway.bridge.spool.backlogs import Backlog
+from wakepost_gateway.bridge.spool.fair_queue import FairQueue, peek_at
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import Publish
 
@@ -48,26 +48,27 @@ class Aliases:
 class LookAhead:
     """Chooses the order in which a backlog is sent: grouped by topic, if there are too few aliases for its topics."""
 
-    def __init__(self, backlog: Backlog, aliases: Aliases) -> None:
-        self._backlog = backlog
+    def __init__(self, queue: FairQueue, aliases: Aliases) -> None:
+        self._queue = queue
         self._aliases = aliases
         self._planned: deque[Delivery] = deque()
 
     def next(self) -> Delivery:
-        """Returns the next delivery, and sets `Aliases.topic_repeats` for it. The backlog must not be empty."""
-        queue, planned = self._backlog.queue, self._planned
+        """Returns the next delivery, and sets `Aliases.topic_repeats` for it. The queue must be ready."""
+        queue, planned = self._queue.common, self._planned
         while planned and planned[0].position not in queue.open:  # It has expired since it was planned.
             planned.popleft()
         if not planned:
-            if not self._aliases.maximum or queue.length == 1:
-                return self._backlog.head()
+            if not self._aliases.maximum or queue.length <= 1:
+                self._aliases.topic_repeats = not queue.length  # A device's own queue sends a turn at a time.
+                return self._queue.head()
             self._plan()
         delivery = planned.popleft()
         self._aliases.topic_repeats = len(planned) > 0 and planned[0].message.topic == delivery.message.topic
         return delivery
 
     def _plan(self) -> None:
-        deliveries = self._backlog.peek(LOOK_AHEAD_MESSAGES)
+        deliveries = peek_at(self._queue.common, LOOK_AHEAD_MESSAGES)
         by_topic: dict[str, list[Delivery]] = {}
         for delivery in deliveries:
             by_topic.setdefault(delivery.message.topic, []).append(delivery)

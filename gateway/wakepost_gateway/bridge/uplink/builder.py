@@ -5,7 +5,9 @@ from wakepost_gateway.bridge.meter import FRAMING_BYTES, Meter
 from wakepost_gateway.bridge.packs import Entry, Pack
 from wakepost_gateway.bridge.records import UplinkMetadata
 from wakepost_gateway.bridge.remap import Remap
-from wakepost_gateway.bridge.spool.backlogs import MAX_PEEKED_BYTES, Backlog, arrived_at
+from wakepost_gateway.bridge.spool.backlogs import Backlog, arrived_at
+from wakepost_gateway.bridge.spool.fair_queue import MAX_PEEKED_BYTES
+from wakepost_gateway.bridge.spool.shares import BudgetShares
 from wakepost_gateway.bridge.spool.spool import TypeQueue, UplinkMessage
 from wakepost_gateway.bridge.uplink.aliases import Aliases, LookAhead
 from wakepost_gateway.client.connection import ClientConnection
@@ -22,7 +24,13 @@ INITIAL_BYTES_PER_ENTRY = 10.0  # The assumed compressed size of a message, unti
 
 class MessageBuilder:
     def __init__(
-        self, services: Services, settings: BridgeSettings, types: TypeTable, meter: Meter, aliases: Aliases
+        self,
+        services: Services,
+        settings: BridgeSettings,
+        types: TypeTable,
+        meter: Meter,
+        aliases: Aliases,
+        shares: BudgetShares,
     ) -> None:
         self._services = services
         self._settings = settings
@@ -30,6 +38,7 @@ class MessageBuilder:
         self._types = types
         self._meter = meter
         self._aliases = aliases
+        self._shares = shares
         self._remap = Remap(settings.remap)
         self._site_prefix = self._remap.up(types.site) + "/"
         self._packs_topic = self._site_prefix + "packs"
@@ -45,7 +54,8 @@ class MessageBuilder:
         queue = backlog.queue
         if not type_queue.is_packed(backlog) or type_queue.urgent:
             return 0
-        if queue.length >= self._settings.pack_messages or queue.size >= MAX_PEEKED_BYTES:
+        count, size = queue.unpaused()
+        if count >= self._settings.pack_messages or size >= MAX_PEEKED_BYTES:
             return 0
         oldest = arrived_at(backlog.head())  # It is rounded to a tenth of a second.
         return 0 if oldest < connection.opened_at - 0.05 else oldest + self._settings.pack_age
@@ -57,11 +67,11 @@ class MessageBuilder:
         name = type_queue.name
         if type_queue.is_packed(backlog) and (pack := self._take_pack(type_queue, connection, serial)):
             return pack
-        if not backlog.size:
+        if not backlog.queue.ready:
             return None
         if backlog is type_queue.ordered and not type_queue.packed:
             if name not in self._look_aheads:
-                self._look_aheads[name] = LookAhead(backlog, self._aliases)
+                self._look_aheads[name] = LookAhead(backlog.queue, self._aliases)
             delivery = self._look_aheads[name].next()
         else:
             delivery = backlog.head()
@@ -75,6 +85,7 @@ class MessageBuilder:
         if unchanged:
             self._meter.counters(name).superseded += 1
             return None
+        self._charge(type_queue, [delivery], 1)
         remapped = self._remapped(message, name) if self._settings.remap else message
         local_topic = "" if remapped.topic == message.topic else message.topic
         metadata = UplinkMetadata(name, serial, arrived_at(delivery), 0, latest_only, local_topic)
@@ -156,12 +167,24 @@ class MessageBuilder:
         for delivery in deliveries:
             type_queue.ordered.remove(delivery)
         unpacked_bytes = sum(each.message.size for each in deliveries) + FRAMING_BYTES * len(deliveries)
+        self._charge(type_queue, deliveries, (pack.message.size + FRAMING_BYTES) / unpacked_bytes)
         self._meter.record.saved_by_packing += unpacked_bytes - pack.message.size - FRAMING_BYTES
         return UplinkMessage(pack, UplinkMetadata(name, serial, arrived_at(deliveries[0]), len(entries)))
 
+    def _charge(self, type_queue: TypeQueue, deliveries: list[Delivery], compression: float) -> None:
+        """Counts the messages against their devices' shares of the budget."""
+        if self._meter.budget is None:
+            return
+        sizes: dict[str, int] = {}
+        for delivery in deliveries:
+            device = type_queue.device_of(delivery.message.topic)
+            sizes[device] = sizes.get(device, 0) + delivery.message.size + FRAMING_BYTES
+        for device, size in sizes.items():
+            self._shares.charge(device, type_queue.urgent, round(size * compression))
+
     def _peek_unexpired(self, type_queue: TypeQueue, count: int) -> list[Delivery]:
         """Looks at the next `count` messages, drops those that have expired, and returns the others."""
-        deliveries, now = type_queue.ordered.peek(count), self._services.clock.now
+        deliveries, now = type_queue.ordered.queue.peek(count), self._services.clock.now
         for delivery in deliveries:
             if delivery.message.expires_at < now:
                 type_queue.ordered.remove(delivery)

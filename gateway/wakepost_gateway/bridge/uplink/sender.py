@@ -15,8 +15,9 @@ from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.delivery.log import message_record
 from wakepost_gateway.delivery.outbound import EXPIRED
+from wakepost_gateway.delivery.queue import OVERHEAD_BYTES
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.mqtt.packets import NEVER
+from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services
 
@@ -56,14 +57,16 @@ class Sender:
         self.in_flight = InFlight(
             services, meter, RateLimiter(services.clock, settings.limits), self._on_settled
         )
+        self._connection: ClientConnection | None = None  # Set once the session is ready.
         self.spool = Spool(
-            services, types, int(settings.spool_size), meter, lambda: self.in_flight.queue.size + refused.size
+            services, types, int(settings.spool_size), meter, self.in_flight.queue, refused, self.send_soon
         )
         for outgoing in self.in_flight.messages.values():
             self.spool.type_queue(outgoing.metadata.type)  # Its type may have been removed from the settings.
-        self.builder = MessageBuilder(services, settings, types, meter, self.in_flight.aliases)
+        self.builder = MessageBuilder(
+            services, settings, types, meter, self.in_flight.aliases, self.spool.budget_shares
+        )
         self.poison_detector = PoisonDetector(services, types.site)
-        self._connection: ClientConnection | None = None  # Set once the session is ready.
         self._urgent_sizes: dict[int, int] = {}  # Of the first-priority messages in flight, by position.
         # An urgent QoS 2 message. Lower priorities pause until its PUBREC, so that its PUBREL is not queued behind
         # them. They must send something between two such pauses, or a stream of alarms could starve them.
@@ -81,10 +84,15 @@ class Sender:
         if self._connection is not None:
             self._job.run_soon()
 
-    def accepts_unspooled(self, type_queue: TypeQueue) -> bool:
+    def accepts_unspooled(self, type_queue: TypeQueue, message: Message) -> bool:
         """Whether a message of a type with `spool = false` can be sent soon. If not, it is dropped."""
-        over_budget = not type_queue.urgent and self._meter.budget_spent
-        has_room = type_queue.unspooled.size < MAX_UNSPOOLED_BYTES
+        queue, device = type_queue.unspooled.queue, type_queue.device_of(message.topic)
+        over_budget = (not type_queue.urgent and self._meter.budget_spent) or queue.is_paused(device)
+        # A device that has used its turn cannot take the room that the common queue needs.
+        used_bytes = (
+            queue.common.size if queue.is_common(device, message.size + OVERHEAD_BYTES) else queue.size
+        )
+        has_room = used_bytes < MAX_UNSPOOLED_BYTES
         return self._connection is not None and not over_budget and has_room
 
     def attach(self, connection: ClientConnection, session_kept: bool) -> None:
@@ -300,6 +308,7 @@ class Sender:
         delivery, metadata = outgoing
         message = copy_with(delivery.message, outgoing.local_topic, delivery.message.properties)
         message.qos = delivery.qos
+        device = "" if metadata.pack_count else self.spool.type_queue(metadata.type).device_of(message.topic)
         self._refused.add(
             RefusedRecord(
                 type=metadata.type,
@@ -310,6 +319,7 @@ class Sender:
                 reason=reason,
                 text=text,
                 refused_at=self._services.clock.now,
+                device=device,
             )
         )
         self.spool.invalidate_size()
