@@ -1,11 +1,12 @@
 """The parts of an open gateway, and the operator actions that involve several of them."""
 
+from collections.abc import Callable
+
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.topics import has_wildcard
 from wakepost_gateway.net.commit_times import CommitTimes
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.listeners import Certificates
 from wakepost_gateway.store.folder import DataFolder
 
 
@@ -22,14 +23,14 @@ class Gateway:
         driver.commit_listeners.append(self.commit_times.observe)
         self.addresses: list[Address] = []  # The listeners' addresses, with port 0 replaced by the real port.
         self.web_address: Address | None = None
-        self.certificates: list[Certificates] = []
+        self.certificate_reloaders: list[Callable[[], None]] = []
 
     def reload(self) -> None:
         """Reloads the accounts and certificates. A bad file raises `UserError`, and its old content stays in use."""
         self.driver.turn()
         self.core.broker.set_accounts(self.folder.read_accounts())
-        for certificates in self.certificates:
-            certificates.reload()
+        for reload in self.certificate_reloaders:
+            reload()
 
     async def remove_device(self, name: str) -> bool:
         """Revokes a device's credential and deletes its stored state. Returns whether the device existed."""

@@ -78,14 +78,22 @@ class Broker:
         self.set_accounts(accounts)
 
     def new_connection(
-        self, transport: Transport, address: str, anonymous: bool, certified_name: str = ""
+        self,
+        transport: Transport,
+        address: str,
+        anonymous: bool,
+        certified_name: str = "",
+        psk_identity: str = "",
     ) -> Connection:
         """Starts serving a transport that a listener has accepted.
 
         `anonymous` is whether that listener allows clients with no login. `certified_name` is the Common Name
-        of the client's verified certificate, if it gave one.
+        of the client's verified certificate, if it gave one. `psk_identity` names the device whose pre-shared key
+        the client has used, if any.
         """
-        return Connection(self._connection_context, transport, address, anonymous, certified_name)
+        return Connection(
+            self._connection_context, transport, address, anonymous, certified_name, psk_identity
+        )
 
     def publish(self, message: Message, identity: Identity = ANONYMOUS) -> int:
         """Publishes a message that does not come from an MQTT client. See `Publisher.publish`."""

@@ -39,6 +39,11 @@ class Listener(Table):
         return parse_url(self.url)
 
 
+def rsa_file_beside(path: Path) -> Path:
+    """Beside `server.pem` and `server.key`, a listener also serves `server-rsa.pem` and `server-rsa.key`."""
+    return path.with_stem(f"{path.stem}-rsa")
+
+
 class Limits(Table):
     # Announced in CONNACK.
     maximum_qos: Qos = 2

@@ -8,26 +8,29 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.handshakes import TlsServer
 from wakepost_gateway.net.stream import Stream
+
+if TYPE_CHECKING:
+    from wakepost_gateway.net.tls.certificates import ListenerCertificates
 
 BACKLOG = 8192  # A whole fleet may reconnect at once.
 
 
-class Certificates:
-    """A server's TLS context, whose files can be reloaded while it is listening.
+class WebCertificates:
+    """The dashboard's TLS context, whose files can be reloaded while it is listening.
 
     A listener cannot change its context, so the SNI callback switches each new connection to the latest one.
     If a file is bad, `reload` raises `UserError` and the previous context stays in use.
     """
 
-    def __init__(self, cert: Path, key: Path, client_ca: Path | None = None) -> None:
-        self._files = cert, key, client_ca
+    def __init__(self, cert: Path, key: Path) -> None:
+        self._files = cert, key
         self.context = self._current = self._load()
         self.context.sni_callback = self._use_current
 
@@ -40,15 +43,10 @@ class Certificates:
         connection.context = self._current
 
     def _load(self) -> ssl.SSLContext:
-        cert, key, client_ca = self._files
+        cert, key = self._files
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.num_tickets = 0  # No device can resume a session, and tickets cost radio time.
         with explain_load_errors(f"the certificate {cert} with the key {key}"):
             context.load_cert_chain(cert, key, password=b"")
-        if client_ca is not None:
-            context.verify_mode = ssl.CERT_OPTIONAL
-            with explain_load_errors(f"the authority {client_ca}"):
-                context.load_verify_locations(client_ca)
         return context
 
 
@@ -64,12 +62,12 @@ def explain_load_errors(what: str) -> Iterator[None]:
         raise UserError(f"Cannot load {what}: {error.strerror}.") from None
 
 
-def certificates_of(listener: Listener) -> Certificates | None:
-    return (
-        Certificates(listener.cert, listener.key, listener.client_ca)
-        if listener.cert and listener.key
-        else None
-    )
+def certificates_of(listener: Listener) -> "ListenerCertificates | None":
+    if not (listener.cert and listener.key):
+        return None
+    from wakepost_gateway.net.tls.certificates import ListenerCertificates
+
+    return ListenerCertificates(listener.cert, listener.key, listener.client_ca)
 
 
 def bind(address: Address) -> socket.socket:
@@ -91,14 +89,17 @@ def bind(address: Address) -> socket.socket:
 
 
 async def listen(
-    driver: Driver, listener: Listener, certificates: Certificates | None
-) -> asyncio.Server | TlsServer:
+    driver: Driver, listener: Listener, certificates: "ListenerCertificates | None"
+) -> asyncio.Server:
+    """WebSocket and TLS are imported only for a listener that uses them, to save memory."""
     address = listener.address
-    stream: Callable[[], Stream] = partial(Stream, driver, listener.anonymous)
+    protocol: Callable[[], asyncio.Protocol] = partial(Stream, driver, listener.anonymous)
     if address.websocket:
         from wakepost_gateway.net.websocket import WebSocketStream
 
-        stream = partial(WebSocketStream, driver, listener)
+        protocol = partial(WebSocketStream, driver, listener)
     if certificates is not None:
-        return TlsServer(driver, bind(address), certificates.context, stream)
-    return await asyncio.get_running_loop().create_server(stream, sock=bind(address), backlog=BACKLOG)
+        from wakepost_gateway.net.tls.server import TlsServer, TlsTransport
+
+        protocol = partial(TlsTransport, TlsServer(driver, certificates, protocol))
+    return await asyncio.get_running_loop().create_server(protocol, sock=bind(address), backlog=BACKLOG)

@@ -21,11 +21,11 @@ class Stream(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         address = (transport.get_extra_info("peername") or ("?",))[0]
-        subject = (transport.get_extra_info("peercert") or {}).get("subject", ())
-        common_name = next((value for part in subject for key, value in part if key == "commonName"), "")
+        common_name = transport.get_extra_info("common_name", "")
+        psk_identity = transport.get_extra_info("psk_identity", "")
         self._driver.turn()
         self._connection = self._driver.core.broker.new_connection(
-            self, address, self._anonymous, common_name
+            self, address, self._anonymous, common_name, psk_identity
         )
 
     def data_received(self, data: bytes) -> None:

@@ -11,7 +11,7 @@ from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway as Gateway
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.listeners import Certificates, bind, certificates_of, listen
+from wakepost_gateway.net.listeners import WebCertificates, bind, certificates_of, listen
 from wakepost_gateway.net.outgoing import check_credentials, keep_bridge_connected
 from wakepost_gateway.net.system import System
 from wakepost_gateway.process.logs import EventLog
@@ -60,18 +60,18 @@ async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
             socket = stack.enter_context(unix_socket.listening(config.data_dir))
             await stack.enter_async_context(serving(gateway, socket))
         if config.web is not None:
-            certificates = _web_certificates(config.web)
+            web_certificates = _web_certificates(config.web)
             socket = stack.enter_context(bind(config.web.address))
-            tls = certificates.context if certificates else None
+            tls = web_certificates.context if web_certificates else None
             await stack.enter_async_context(serving(gateway, socket, config.web, tls))
             gateway.web_address = config.web.address._replace(port=socket.getsockname()[1])
-            gateway.certificates += [certificates] if certificates else []
+            gateway.certificate_reloaders += [web_certificates.reload] if web_certificates else []
         for listener in config.listeners:
             certificates = certificates_of(listener)
             server = await listen(gateway.driver, listener, certificates)
             stack.callback(server.close)
             gateway.addresses.append(listener.address._replace(port=server.sockets[0].getsockname()[1]))
-            gateway.certificates += [certificates] if certificates else []
+            gateway.certificate_reloaders += [certificates.reload] if certificates else []
         await stack.enter_async_context(keep_bridge_connected(gateway.driver))
         yield gateway
 
@@ -87,5 +87,5 @@ def check_files(config: Config) -> None:
         check_credentials(config.bridge)
 
 
-def _web_certificates(web: WebSettings) -> Certificates | None:
-    return Certificates(web.cert, web.key) if web.cert and web.key else None
+def _web_certificates(web: WebSettings) -> WebCertificates | None:
+    return WebCertificates(web.cert, web.key) if web.cert and web.key else None

@@ -1,6 +1,7 @@
 """Who may log in: devices and users. Only hashes of their secrets are kept."""
 
 import hashlib
+import hmac
 
 from msgspec import Struct, field
 
@@ -27,3 +28,8 @@ class Accounts(Struct):
 
 def digest(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
+
+
+def pre_shared_key(secret_sha256: str) -> bytes:
+    """A device's TLS key. Flashed boards hold it, so this derivation can never change."""
+    return hmac.digest(secret_sha256.encode(), b"wakepost tls-psk", "sha256")[:16]

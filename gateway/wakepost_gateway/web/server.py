@@ -12,7 +12,6 @@ from importlib import import_module
 
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.gateway import Gateway
-from wakepost_gateway.net import handshakes
 
 TLS_HANDSHAKE_TIMEOUT_S = 10
 
@@ -39,7 +38,7 @@ async def _serve(
     gateway: Gateway, listener: socket.socket, settings: WebSettings | None, tls: ssl.SSLContext | None
 ) -> None:
     loop, timeout_s = asyncio.get_running_loop(), TLS_HANDSHAKE_TIMEOUT_S if tls else None
-    first_client, _ = await handshakes.accept(listener)
+    first_client = await _accept(listener)
     await asyncio.to_thread(import_module, "wakepost_gateway.web.site")  # It would stall the event loop.
     from wakepost_gateway.web.site import protocol_factory
 
@@ -55,3 +54,11 @@ async def _serve(
             await loop.create_future()  # Waits until the task is cancelled.
         finally:
             server.close()
+
+
+async def _accept(listener: socket.socket) -> socket.socket:
+    while True:
+        try:
+            return (await asyncio.get_running_loop().sock_accept(listener))[0]
+        except OSError:  # The client has already disconnected, or the process is out of file descriptors.
+            await asyncio.sleep(0.1)

@@ -17,7 +17,7 @@ PARTS = [
     "mqtt/*.py",
     "broker/**/*.py",
     "delivery/*.py",
-    "net/handshakes.py",
+    "net/tls/server.py",
     "net/stream.py",
     "net/websocket.py",
     "process/logs.py",

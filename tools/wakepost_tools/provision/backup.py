@@ -14,7 +14,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import msgspec
 
-from wakepost_gateway.config.schema import load_config
+from wakepost_gateway.config.schema import load_config, rsa_file_beside
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.files import atomic_write
 from wakepost_gateway.store.folder import DataFolder
@@ -43,8 +43,9 @@ def back_up(config_path: Path, target: Path) -> list[Path]:
     data = DataFolder(config.data_dir)
     refuse_to_overwrite(target, "Give the backup another name.")
     files = set(_paths_in(config))
-    for authority in (Authority(cert.parent) for cert in served_certificates(config)):
-        files |= {authority.cert, authority.key}
+    for cert, key in served_certificates(config).items():
+        authority = Authority(cert.parent)
+        files |= {authority.cert, authority.key, rsa_file_beside(cert), rsa_file_beside(key)}
     files = {Path(normpath(path)) for path in files if path.is_file()}
     inside = {path for path in files if path.is_relative_to(normpath(config_dir))}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import (
     Encoding,
     NoEncryption,
@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from wakepost_gateway.config.schema import Config, Listener
+from wakepost_gateway.config.schema import Config, Listener, rsa_file_beside
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.errors import UserError
 from wakepost_tools.provision.files import read_bytes, write_private
@@ -30,7 +30,7 @@ EARLIEST_PLAUSIBLE_TIME = datetime(2027, 1, 1, tzinfo=UTC)  # A clock that reads
 SERVER_VALIDITY = timedelta(days=3650)
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
-Key = ec.EllipticCurvePrivateKey
+Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,12 @@ class Authority:
         write_private(cert, issued.public_bytes(Encoding.PEM))
         return issued
 
+    def issue_rsa_beside(self, cert: Path, key: Path) -> x509.Certificate:
+        """Writes an RSA certificate for the same hosts as `cert`, for clients that know no other kind."""
+        if not rsa_file_beside(key).exists():
+            _write_key(rsa_file_beside(key), rsa.generate_private_key(public_exponent=65537, key_size=2048))
+        return self.issue(rsa_file_beside(cert), rsa_file_beside(key), hosts_of(cert))
+
     def has_issued(self, cert: Path) -> bool:
         if not self.cert.exists():
             return False
@@ -87,7 +93,7 @@ class Authority:
 
 
 def served_certificates(config: Config) -> dict[Path, Path]:
-    """Each certificate that the gateway presents, with its key."""
+    """Each certificate that the configuration names for the gateway to present, with its key."""
     servers: list[Listener | WebSettings] = [*config.listeners, *([config.web] if config.web else [])]
     return {server.cert: server.key for server in servers if server.cert and server.key}
 
@@ -165,7 +171,10 @@ def _name(text: str) -> x509.Name:
 
 
 def _new_key(path: Path) -> Key:
-    key = ec.generate_private_key(ec.SECP256R1())
+    return _write_key(path, ec.generate_private_key(ec.SECP256R1()))
+
+
+def _write_key(path: Path, key: Key) -> Key:
     write_private(path, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
     return key
 
@@ -176,4 +185,4 @@ def _read_key(path: Path) -> Key:
             return key
     except (ValueError, TypeError):
         pass
-    raise UserError(f"{path} is not an unencrypted elliptic-curve key. Restore it from a backup.")
+    raise UserError(f"{path} is not an unencrypted elliptic-curve or RSA key. Restore it from a backup.")

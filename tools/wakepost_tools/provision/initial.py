@@ -82,7 +82,9 @@ def initialise(config_path: Path, site: str, hosts: list[str], cloud: CloudOptio
 
     authority = Authority(folder / "certs")
     authority.create(site)
-    authority.issue(authority.folder / "server.pem", authority.folder / "server.key", hosts)
+    cert, key = authority.folder / "server.pem", authority.folder / "server.key"
+    authority.issue(cert, key, hosts)
+    authority.issue_rsa_beside(cert, key)
     with DataFolder(config.data_dir).edit_accounts() as accounts:
         accounts.users[FIRST_USER] = new_user(password, ("#", "$SYS/#"), ("#",))
     files |= {PASSWORD_FILE: f"{password}\n".encode(), config_path.name: text.encode()}

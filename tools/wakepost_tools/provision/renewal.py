@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cryptography import x509
 
-from wakepost_gateway.config.schema import Config
+from wakepost_gateway.config.schema import Config, rsa_file_beside
 from wakepost_gateway.errors import UserError
 from wakepost_tools.provision.certificates import (
     Authority,
@@ -20,6 +20,7 @@ def renew(config: Config, more_hosts: list[str]) -> dict[Path, x509.Certificate]
     """Reissues each certificate that came from the site's authority, and returns them by path.
 
     Every old name stays, since a device may be using it. `more_hosts` go first, so that new devices use them.
+    A listener's certificate gets an RSA one beside it, if it has none yet.
     """
     hosts = [check_host(host) for host in more_hosts]
     renewed = {}
@@ -30,6 +31,8 @@ def renew(config: Config, more_hosts: list[str]) -> dict[Path, x509.Certificate]
             renewed[cert] = authority.issue(
                 cert, key, hosts + (hosts_of(cert) if cert.exists() else own_hosts())
             )
+            if any(listener.cert == cert for listener in config.listeners):
+                renewed[rsa_file_beside(cert)] = authority.issue_rsa_beside(cert, key)
     if not renewed:
         raise UserError(
             "No listener has a certificate from a ca.pem beside it, as `wakepost init` makes. "

@@ -9,8 +9,9 @@ from wakepost_gateway.broker.auth.identity import DeviceIdentity, Identity, User
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.runtime.report_limiter import ReportLimiter
 from wakepost_gateway.services import Services
-from wakepost_gateway.store.accounts import Accounts, digest
+from wakepost_gateway.store.accounts import Accounts, digest, pre_shared_key
 
 FAILURE_WINDOW_S: Final = 60
 MAX_PENDING_PASSWORD_CHECKS: Final = 200
@@ -34,6 +35,10 @@ class Authenticator:
         self._verified_digests: dict[Identity, str] = {}
         # The logins that wait for argon2. Those with the same user and password digest share one check.
         self._pending_checks: dict[tuple[Identity, str], list[LoginCallback]] = {}
+        # Counted by address alone, so that the limit says nothing about which names exist.
+        self._key_failures: ReportLimiter[str] = ReportLimiter(
+            services.timers, services.clock, FAILURE_WINDOW_S, self._report_key_failures, max_failures
+        )
         self.accounts = Accounts()
 
     def set_accounts(self, accounts: Accounts) -> None:
@@ -53,6 +58,27 @@ class Authenticator:
 
     def identity_of(self, name: str) -> Identity | None:
         return self._identities.get(name)
+
+    def pre_shared_key(self, name: str) -> bytes:
+        """A device's TLS key. Any other name gets a key that nobody holds, so that it fails as a wrong key does."""
+        identity = self._identities.get(name)
+        return pre_shared_key(
+            identity.secret_sha256 if isinstance(identity, DeviceIdentity) else self._salt.hex()
+        )
+
+    def refuse_pre_shared_key(self, name: str, address: str) -> bool:
+        """Reports a handshake that failed on its key. Returns whether the address is past the limit of failures."""
+        if not self._key_failures.allow(address):
+            return True
+        known = isinstance(self._identities.get(name), DeviceIdentity)
+        cause = (
+            f"the pre-shared key of {name!r} is wrong"
+            if known
+            else f"no device has the PSK identity {name!r}"
+        )
+        text = f"a TLS handshake failed: {cause}; `wakepost flash` gives a board its key (from {address})"
+        self._services.events.emit("refusal", text, name, reasons.BAD_USER_NAME_OR_PASSWORD)
+        return False
 
     def log_in(self, name: str, password: bytes, address: str, on_result: LoginCallback) -> None:
         """Calls `on_result` with the identity or an error: at once, or in a later turn if argon2 must run."""
@@ -98,6 +124,10 @@ class Authenticator:
                 self._failures[name, address] -= 1
         for on_result in self._pending_checks.pop((user, password_digest)):
             on_result(user if accepted else _wrong_login_error(name))
+
+    def _report_key_failures(self, address: str, count: int) -> None:
+        text = f"{count} more TLS handshakes failed on their pre-shared keys (from {address})"
+        self._services.events.emit("refusal", text, "", reasons.CONNECTION_RATE_EXCEEDED)
 
     def _is_rate_limited(self, source: LoginSource) -> bool:
         return self._failures.get(source, 0) >= self._max_failures

@@ -99,11 +99,13 @@ class Connection:
         address: str,
         anonymous: bool,
         certified_name: str,
+        psk_identity: str,
     ) -> None:
         services, limits = context.services, context.limits
         self._context = context
         self._allows_anonymous = anonymous
         self._certified_name = certified_name
+        self._psk_identity = psk_identity
         self.address = address
         self.channel = Channel(services.flush_queue, transport, self._send_pending)
         self._decoder = Decoder(0, int(limits.maximum_packet_size))
@@ -210,6 +212,9 @@ class Connection:
             channel.aliases = FirstComeAliases(alias_maximum)
         handshake.check_connect(connect, channel.version, self._context.limits)
         name = connect.username
+        if self._psk_identity and name != self._psk_identity:
+            detail = f"the user name must be {self._psk_identity!r}, the identity of the pre-shared key"
+            raise ProtocolError(reasons.NOT_AUTHORIZED, detail)
         if self._certified_name and (identity := authenticator.identity_of(self._certified_name)) is not None:
             self._accept(connect, identity)
         elif self._allows_anonymous and (name is None or authenticator.identity_of(name) is None):

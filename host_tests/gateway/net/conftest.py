@@ -1,0 +1,1 @@
+from host_tests.support.programs.site import site, workdir  # noqa: F401
