@@ -1,7 +1,6 @@
 """Released firmware works with today's gateway, and today's firmware reads what released firmware stored."""
 
 import json
-import shutil
 import ssl
 import tomllib
 
@@ -45,13 +44,6 @@ def wait_for_queued(client):
     client.wait_until(lambda: received(client, "marker"))
 
 
-def install_todays_firmware(folder, scratch):
-    """Replaces the code with what today's `flash` writes. The settings and the stored data stay."""
-    run("flash", "spare", "--wifi", "home", "--sensor", "sht4x", "--output", scratch)
-    shutil.rmtree(folder / "lib")
-    shutil.copytree(scratch, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("wakepost.json"))
-
-
 def test_the_listing_names_the_files_that_the_released_flash_wrote(tmp_path):
     listed = (FIXTURES / "board-files.txt").read_text().split()
     assert sorted(contents(extract("board-flashed", tmp_path))) == listed
@@ -89,7 +81,8 @@ def test_a_board_delivers_all_that_it_stored_in_an_outage(firmware, workdir, tmp
     rtc = json.loads((folder / "rtc.json").read_text())
     site = restored_site(workdir, ESP32_EPOCH_S + (rtc["clock_ms"] + rtc["sleep_ms"]) // 1000)
     if firmware != "released":
-        install_todays_firmware(folder, tmp_path / "today")
+        run("flash", "--output", folder)
+        assert not (folder / "lib").exists() and not (folder / "user").exists()
     change_settings(folder, port=site.tls_port)
     board, stored = board_in(folder), BACKLOG
     if "power cut" in firmware:

@@ -1,6 +1,7 @@
 """The real `main.py` and ESP32 code on real MicroPython, over stand-ins for the hardware."""
 
 import json
+import shutil
 import socket
 import struct
 import threading
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.board.esp32 import RESET, Esp32
+from host_tests.support.board.esp32 import FIRMWARE, RESET, Esp32
 from host_tests.support.board.node import settings
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port, gateway_server
@@ -339,14 +340,19 @@ def test_a_sensor_that_hangs_is_left_out_and_the_board_ends_up_asleep(bench):
     [
         ("wakepost.json", "{"),
         ("wakepost.json", '{"version":2}'),
-        ("lib/wakepost_node/cycle.py", "def"),
-        ("lib/wakepost_node/drivers/sht4x.py", "import sys; sys.exit()"),
+        ("wakepost_node/cycle.py", "def"),
+        ("wakepost_node/drivers/sht4x.py", "import sys; sys.exit()"),
+        ("bundle.a", ""),
+        ("bundle.a", "WPB\x02" * 100),
         ("data", "a file where a folder should be"),
     ],
 )
 def test_a_broken_installation_still_ends_in_sleep(bench, path, content):
     board = bench.board()
-    (bench.folder / path).write_text(content)
+    if path in board.code:
+        board.change_code({path: content})
+    else:
+        (bench.folder / path).write_text(content)
     assert board.boot() == "deep sleep"
     assert "Traceback" in board.output and board.world["sleep_ms"] == 600_000
 
@@ -375,6 +381,7 @@ def test_the_manuals_sleeping_script_keeps_messages_through_an_outage(bench, sta
     broker = start_mosquitto()
     joined = "import fake_network; fake_network.online = True"
     board = bench.board()
+    shutil.copytree(FIRMWARE, bench.folder / "lib/wakepost_node")
     (bench.folder / "main.py").write_text(joined + script.replace('"192.168.1.10"', f'"pi", {broker.port}'))
     with Paho(broker.url) as listener:
         listener.subscribe("shed/temperature")

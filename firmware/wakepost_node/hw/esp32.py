@@ -1,10 +1,12 @@
-"""The ESP32 as a `Board`."""
+"""The ESP32 as a `Board`, and the two functions that `main.py` calls. No update replaces it, so they must stay."""
 
 import time
 
 import machine
 
 from wakepost_node import const
+from wakepost_node.cycle import wake
+from wakepost_node.hw.blocking import run_to_end
 from wakepost_node.hw.host import Host
 from wakepost_node.hw.pins import Pins
 
@@ -59,3 +61,18 @@ class Esp32(Host):
             for step in range(10):
                 machine.Pin(led["pin"], machine.Pin.OUT, value=lit ^ step & 1)
                 time.sleep_ms(150)
+
+
+def run_wake(feed_watchdog: "Callable[[], None]") -> int:
+    """Returns the milliseconds to sleep."""
+    board = Esp32(feed_watchdog)
+    sleep_ms: int = run_to_end(wake(board))
+    board.pins.sleep()
+    return sleep_ms
+
+
+def stop_for_developer() -> None:
+    """After Ctrl-C."""
+    from wakepost_node.recovery import prepare_for_repl
+
+    prepare_for_repl(Esp32(lambda: None))

@@ -65,12 +65,16 @@ class Host:
         """`root` ends in a slash."""
         with open(root + FILE) as file:
             self.settings = Settings(json.load(file), check=not from_sleep)
-        try:
-            os.stat(root + DATA_FOLDER)
-        except OSError:
+        names = os.listdir(root)
+        if DATA_FOLDER not in names:
             os.mkdir(root + DATA_FOLDER)
         self.flash = Folder(root + DATA_FOLDER)
-        sys.path.append(root)
+        # Each folder on the path slows the import of every built-in module, so flash is put there only
+        # if the user has copied code to it.
+        for name in names:
+            if name in (USER_FOLDER, "lib") or (name.endswith("py") and name not in ("boot.py", "main.py")):
+                sys.path.extend((root, root + "lib"))
+                break
 
     def ticks_ms(self) -> int:
         return self.link.ticks_ms()

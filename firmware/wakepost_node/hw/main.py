@@ -1,57 +1,88 @@
-"""The board's `/main.py`. Whatever happens it ends in deep sleep, unless a developer presses Ctrl-C.
+"""The board's `/main.py`: it mounts the bundle, runs one wake from it, and always ends in deep sleep.
 
-A `main.py` that raises or returns leaves the board awake at the REPL until its battery is flat. So even
-importing the firmware is inside the `try`.
+Only USB replaces this file, so all that can live in the bundle does. A `main.py` that raises or returns leaves the
+board awake at the REPL until its battery is flat, so nothing but Ctrl-C may end it.
 """
 
-import gc
 import sys
+
+sys.path[:] = [".frozen"]  # otherwise even `import time` searches flash first, at hundreds of reads
+
+import gc
+import io
+import struct
 import time
+from hashlib import sha256
 
 import machine
 import micropython
+import vfs
 
-CTRL_C_WINDOW_MS = 2000  # after power-on or the reset button
-WATCHDOG_MS = 60000
-REPL_WATCHDOG_MS = 3600000  # a watchdog cannot be stopped; this also restarts a board left at the REPL
 SLEEP_AFTER_ERROR_MS = 600000
 
 
-def run() -> int:
-    if machine.reset_cause() not in (machine.DEEPSLEEP_RESET, machine.WDT_RESET):
-        print("wakepost: press Ctrl-C now for the REPL")
-        time.sleep_ms(CTRL_C_WINDOW_MS)
-    watchdog = machine.WDT(timeout=WATCHDOG_MS)
+class Bundle:
+    """A bundle, as just enough of a file system for `import`. `docs/firmware.md` gives the format."""
+
+    def __init__(self, path: str) -> None:
+        self._file = file = open(path, "rb")
+        magic, self.digest, count = struct.unpack(">4s32sH", file.read(38))
+        if magic != b"WPB\x01":
+            raise OSError(path + " is not a bundle of version 1")
+        self._index = file.read(count * 20)
+
+    def mount(self, readonly: bool, mkfs: bool) -> None:
+        pass
+
+    def stat(self, path: str) -> tuple[int, ...]:
+        return (0x8000 if self._find(path)[1] else 0x4000,) + (0,) * 9  # an entry with no bytes is a folder
+
+    def open(self, path: str, mode: str) -> io.BytesIO:
+        offset, size, digest = self._find(path)
+        self._file.seek(offset)
+        data = self._file.read(size)
+        if sha256(data).digest()[:6] != digest:  # damaged bytecode could crash MicroPython itself
+            raise OSError(path + " is damaged in the bundle")
+        return io.BytesIO(data)
+
+    def _find(self, path: str) -> tuple[int, int, bytes]:
+        at = self._index.find(sha256(path[1:].encode()).digest()[:6])
+        if at < 0:
+            raise OSError(2)  # ENOENT
+        return struct.unpack_from(">II6s", self._index, at + 6)
+
+
+def mount(root: str) -> Bundle:
+    """Chooses the bundle in the folder `root`, which ends in a slash, and makes `import` use it."""
     # Collecting early keeps what is live packed together, and so leaves large blocks for the backlog and TLS.
     gc.threshold(8192)
-
-    from wakepost_node.cycle import wake
-    from wakepost_node.hw.blocking import run_to_end
-    from wakepost_node.hw.esp32 import Esp32
-
-    board = Esp32(watchdog.feed)
-    sleep_ms: int = run_to_end(wake(board))
-    board.pins.sleep()
-    return sleep_ms
-
-
-def stop_for_developer() -> None:
-    machine.WDT(timeout=REPL_WATCHDOG_MS)
-
-    from wakepost_node.hw.esp32 import Esp32
-    from wakepost_node.recovery import prepare_for_repl
-
-    prepare_for_repl(Esp32(lambda: None))
+    bundle = Bundle(root + "bundle.a")
+    vfs.mount(bundle, "/fw")
+    sys.path.insert(0, "/fw")
+    return bundle
 
 
 def main() -> None:
     try:
-        sleep_ms = run()
+        if machine.reset_cause() != machine.DEEPSLEEP_RESET:
+            print("wakepost: press Ctrl-C now for the REPL")
+            time.sleep_ms(2000)
+        watchdog = machine.WDT(timeout=60000)
+        mount("/")
+        from wakepost_node.hw.esp32 import run_wake
+
+        sleep_ms = run_wake(watchdog.feed)
     except KeyboardInterrupt:
         micropython.kbd_intr(-1)  # ignore further Ctrl-Cs, since tools send several
         try:
+            machine.WDT(timeout=3600000)  # it cannot be stopped, and so restarts a board left at the REPL
+            if "/fw" not in sys.path:
+                mount("/")
+            from wakepost_node.hw.esp32 import stop_for_developer
+
             stop_for_developer()
         finally:
+            sys.path.extend(("", "/lib"))
             micropython.kbd_intr(3)
         return
     except BaseException as error:  # `sys.exit()` in a user's file too

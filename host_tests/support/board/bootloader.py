@@ -12,8 +12,9 @@ REGISTERS = {
     0x3FF42080: 0x1640EF,  # The JEDEC ID of a 4 MB flash chip, on ESP32.
     0x60002058: 0x1640EF,  # The same, on C3.
 }
+C3_WATCHDOG_CONFIG = 0x60008090  # RTC_CNTL_WDTCONFIG0_REG, whose top bit starts the watchdog.
 # The commands of esptool's serial protocol.
-MEM_END, SYNC, READ_REG = 0x06, 0x08, 0x0A
+MEM_END, SYNC, WRITE_REG, READ_REG = 0x06, 0x08, 0x09, 0x0A
 DEFLATE_BEGIN, DEFLATE_DATA, MD5, SECURITY_INFO, ERASE = 0x10, 0x11, 0x13, 0x14, 0xD0
 
 
@@ -22,7 +23,7 @@ class Bootloader:
 
     def __init__(self, chip, flash):
         self.chip, self.flash = chip, flash
-        self.erased = False
+        self.erased = self.watchdog_started = False
         self._unread = b""
 
     def receive(self, data):
@@ -50,7 +51,9 @@ class Bootloader:
             return [reply(struct.pack("<12xII", CHIP_IDS[self.chip], 0)) if known else reply(status=b"\1\5")]
         if command == MD5:
             return [reply(hashlib.md5(self.flash[words[0] : words[0] + words[1]]).digest())]
-        if command == ERASE:
+        if command == WRITE_REG:
+            self.watchdog_started |= words[0] == C3_WATCHDOG_CONFIG and words[1] >= 2**31
+        elif command == ERASE:
             self.flash[:], self.erased = b"\xff" * FLASH_SIZE, True
         elif command == DEFLATE_BEGIN:
             self._at, self._inflater = words[3], zlib.decompressobj()

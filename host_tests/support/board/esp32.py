@@ -7,6 +7,7 @@ from pathlib import Path
 
 import wakepost_node
 from host_tests.support.programs.processes import program
+from wakepost_tools.flash.plan import bundle
 
 FIRMWARE = Path(wakepost_node.__file__).parent
 PARTS = Path(__file__).with_name("esp32_parts")
@@ -37,14 +38,18 @@ class Esp32:
 
     def install(self, settings, **user_files):
         """What `wakepost flash` does, but from source."""
-        shutil.copytree(
-            FIRMWARE, self.folder / "lib" / "wakepost_node", ignore=shutil.ignore_patterns("*.pyc")
-        )
+        self.code = {
+            path.relative_to(FIRMWARE.parent).as_posix(): path.read_bytes() for path in FIRMWARE.rglob("*.py")
+        }
+        self.folder.mkdir(exist_ok=True)
         shutil.copy(FIRMWARE / "hw" / "main.py", self.folder)
         (self.folder / "wakepost.json").write_text(json.dumps(settings))
-        for name, source in user_files.items():
-            (self.folder / "user").mkdir(exist_ok=True)
-            (self.folder / "user" / f"{name}.py").write_text(source, encoding="utf-8")
+        return self.change_code({f"user/{name}.py": source for name, source in user_files.items()})
+
+    def change_code(self, sources):
+        """Adds files to the bundle that `install` wrote, or replaces them."""
+        self.code |= {path: source.encode() for path, source in sources.items()}
+        (self.folder / bundle.FILE).write_bytes(bundle.pack(self.code))
         return self
 
     def power_on(self):

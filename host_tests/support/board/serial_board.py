@@ -32,7 +32,11 @@ class Machine:
     def reset(self):
         raise SystemExit
 
-sys.modules.update(os=Os(), machine=Machine())
+class Sys:
+    class implementation:
+        version, _mpy = {version}, sys.implementation._mpy
+
+sys.modules.update(os=Os(), machine=Machine(), sys=Sys)
 """
 
 
@@ -45,6 +49,10 @@ class SerialBoard:
         self.flash = bytearray(b"\xff" * FLASH_SIZE)
         self.has_micropython = state in ("awake", "asleep")
         self.junk_in_flash = False
+        self.version = (1, 29, 0)  # Of its MicroPython.
+        self.boot_was_held = (
+            False  # On a chip's own USB port, esptool's usual reset then stays in the bootloader.
+        )
         self.hard_resets = self.erasures = self.restarts = self.bytes_received = 0
         self.unplug_after = None  # The connection is cut once this many bytes have been received.
         self.state = state
@@ -59,6 +67,10 @@ class SerialBoard:
     def wake(self):
         """Simulates a timer wake that Ctrl-C interrupts, which leaves the board at the prompt."""
         self.state = "awake"
+
+    def tap_reset(self):
+        self.boot_was_held = False
+        self._hard_reset(erased=False)
 
     def close(self):
         self._closing = True
@@ -97,6 +109,7 @@ class SerialBoard:
             while connected and not self._closing:
                 self._step([line], receive, line.sendall)
         if bootloader:
+            self.boot_was_held &= not bootloader.watchdog_started
             self._hard_reset(bootloader.erased)
 
     def _step(self, sockets, on_socket, on_output):
@@ -121,8 +134,11 @@ class SerialBoard:
             self.erasures, self.junk_in_flash = self.erasures + 1, False
             shutil.rmtree(self.folder)
             self.folder.mkdir()
-        self.has_micropython |= b"MicroPython" in self.flash
-        if self.has_micropython:
+        if b"MicroPython" in self.flash:
+            self.has_micropython, self.version = True, (1, 29, 0)
+        if self.boot_was_held:
+            self.state = "bootloader"
+        elif self.has_micropython:
             self.state = "bad file system" if self.junk_in_flash else "awake"
         else:
             self.state = "blank"
@@ -130,7 +146,7 @@ class SerialBoard:
     def _start_interpreter(self):
         self._terminal, theirs = os.openpty()
         tty.setraw(theirs)
-        prelude = PRELUDE.format(folder=str(self.folder), chip=self.chip.upper())
+        prelude = PRELUDE.format(folder=str(self.folder), chip=self.chip.upper(), version=self.version)
         command = [self._micropython, "-i", "-c", prelude]
         self._interpreter = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
         os.close(theirs)

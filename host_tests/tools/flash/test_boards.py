@@ -72,7 +72,7 @@ def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site, mo
         run(*command)
     assert board.bytes_received < 60_000
     files = contents(board.folder)
-    shutil.copytree(board.folder, "copy", ignore=shutil.ignore_patterns("lib", "incoming"))
+    shutil.copytree(board.folder, "copy", ignore=shutil.ignore_patterns("bundle.a", "incoming"))
     run("flash", "--output", "copy")
     assert files == contents(site.folder / "copy")
     assert files["main.py.before"] == b"print('mine')"
@@ -85,7 +85,7 @@ def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site, mo
 def test_a_sleeping_board_is_not_reset_unless_the_user_says_so(sleeping_board, monkeypatch):
     monkeypatch.setattr(flashing, "AWAKE_S", 0.1)
     before = contents(sleeping_board.folder)
-    (sleeping_board.folder / "lib/wakepost_node/gone").mkdir()
+    (sleeping_board.folder / "lib/wakepost_node/gone").mkdir(parents=True)
     (sleeping_board.folder / "lib/wakepost_node/gone/older.mpy").write_text("from an older firmware")
     assert "Use --wait or --reset" in run_failing("flash", "--port", sleeping_board.port, "--wait", "0.1s")
     assert sleeping_board.hard_resets == 0
@@ -106,3 +106,31 @@ def test_a_sensor_keeps_its_name_and_is_restarted_unless_it_is_erased(sleeping_b
     run("flash", "barn", "--wifi", "home", "--erase", "--image", "image.bin", "--port", sleeping_board.port)
     assert json.loads((sleeping_board.folder / "wakepost.json").read_text())["name"] == "barn"
     assert not (sleeping_board.folder / "data").exists()
+
+
+@pytest.mark.parametrize("mounts", [True, False])
+def test_an_older_micropython_is_replaced_and_the_files_are_kept(sleeping_board, site, monkeypatch, mounts):
+    (site.folder / "image.bin").write_bytes(image := micropython_image("esp32"))
+    monkeypatch.setattr(flashing.image, "fetch_image", lambda profile: site.folder / "image.bin")
+    before = contents(sleeping_board.folder)
+    sleeping_board.version, sleeping_board.junk_in_flash = (1, 27, 0), not mounts
+    sleeping_board.wake()
+    shown = (run if mounts else run_failing)("flash", "--port", sleeping_board.port)
+    assert ("Verified" if mounts else "cannot mount the board's files") in shown
+    assert sleeping_board.flash[0x1000:].startswith(image) and contents(sleeping_board.folder) == before
+
+
+@pytest.mark.parametrize(("chip", "needs_a_tap"), [("esp32c3", False), ("esp32", True)])
+def test_a_board_leaves_a_bootloader_that_was_entered_by_hand(site, monkeypatch, chip, needs_a_tap):
+    """esptool cannot reset a C6 by its watchdog. Nor can it a classic ESP32, which stands in for one."""
+    (site.folder / "image.bin").write_bytes(micropython_image(chip))
+    with closing(SerialBoard(site.folder / "board", "bootloader", chip)) as board:
+        board.boot_was_held, taps = True, []
+        monkeypatch.setattr(flashing, "AWAKE_S", 0.2)
+        monkeypatch.setattr(flashing, "BOOT_S", 0.2)
+        monkeypatch.setattr(flashing, "FIRST_BOOT_S", 0.2 if needs_a_tap else 20)
+        monkeypatch.setattr(
+            flashing.click, "echo", lambda text: "RESET" in text and taps.append(board.tap_reset())
+        )
+        run("flash", "shed", "--wifi", "home", "--port", board.port, "--image", "image.bin")
+    assert len(taps) == needs_a_tap and (board.folder / "main.py").exists()

@@ -82,7 +82,7 @@ def test_one_device_file_serves_many_devices(site, kit):
         {"moisture": {"below": 20, "hysteresis": 2}},
         ["water"],
     )
-    assert {"main.py", "ca.der", "user/soil.mpy", "user/water.mpy"} < set(contents(site.folder / "a"))
+    assert set(contents(site.folder / "a")) == {"main.py", "bundle.a", "ca.der", "wakepost.json"}
 
 
 def test_an_update_changes_what_it_names_and_keeps_the_rest(site, kit):

@@ -1,7 +1,9 @@
 """The steps of `wakepost flash`: connect to the board, install MicroPython if needed, copy the files, restart."""
 
+import os
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,10 @@ from wakepost_gateway.errors import UserError
 from wakepost_node import settings
 from wakepost_tools.flash.board import image, installer, programs
 from wakepost_tools.flash.board.installer import Inventory
-from wakepost_tools.flash.board.port import BoardState, Port
-from wakepost_tools.flash.plan.compiler import bytecode_version, compile_firmware
-from wakepost_tools.flash.plan.files import Plan, make_plan, parse_settings
+from wakepost_tools.flash.board.port import POLL_INTERVAL_S, BoardState, Port
+from wakepost_tools.flash.plan import bundle
+from wakepost_tools.flash.plan.compiler import MAIN, bytecode_version, compile_firmware
+from wakepost_tools.flash.plan.files import Plan, make_plan, parse_settings, stored_user_code
 from wakepost_tools.flash.plan.request import Request
 from wakepost_tools.prompts import has_terminal
 from wakepost_tools.provision.files import read_bytes, write_private
@@ -29,6 +32,7 @@ from wakepost_tools.provision.provisioning import device_types
 AWAKE_S = 1.0  # From a board that is already awake.
 BOOT_S = 4.0  # After a reset.
 FIRST_BOOT_S = 30.0  # After MicroPython was written, when it has to create its file system.
+RESET_BUTTON_S = 120.0  # After asking the user to tap RESET.
 
 
 @dataclass
@@ -49,21 +53,33 @@ def flash(request: Request, options: BoardOptions) -> None:
     with _restarting_on_error(port, inventory):
         previous = _previous_settings(inventory)
         profile = _choose_profile(request, chip, previous)
+        stored = inventory.files if inventory else {}
+        code = firmware | stored_user_code(
+            previous, stored, lambda paths: installer.read_files(port.name, paths)
+        )
         if options.erase or previous:  # Reject a bad request before the board is changed.
-            make_plan(request, profile, previous, firmware)
-    if options.erase or options.image or not (inventory and inventory.can_run(bytecode_version(firmware))):
-        inventory = _install_micropython(profile, options)
-        previous = _previous_settings(inventory)
+            make_plan(request, profile, previous, code)
+        runs_firmware = inventory and inventory.can_run(bytecode_version(firmware))
+        image_file = _image_file(profile, options) if options.image or not runs_firmware else None
+    if image_file:
+        inventory = _install_micropython(profile, options, image_file, keep_files=bool(previous))
+        if not previous:  # A board with no working MicroPython may still have held a device's files.
+            previous = _previous_settings(inventory)
+            code |= stored_user_code(
+                previous, inventory.files, lambda paths: installer.read_files(port.name, paths)
+            )
+    assert inventory
     if not inventory.can_run(bytecode_version(firmware)):
         version = ".".join(map(str, inventory.version))
         raise UserError(
             f"MicroPython {version} cannot run the firmware. The usual image is {profile.image.url}"
         )
 
-    plan = make_plan(request, profile, previous, firmware)
+    plan = make_plan(request, profile, previous, code)
     with _step("Copying the firmware") as progress:
         changed = installer.install(port.name, plan, inventory, progress)
-    click.echo(f"Verified {len(plan.files)} files, of which {changed} were new or changed.")
+    build = bundle.build_id(plan.files[bundle.FILE])
+    click.echo(f"Verified build {build}: {len(plan.files)} files, of which {changed} were new or changed.")
     for path, backup in installer.files_to_back_up(plan, inventory):
         click.echo(f"The board's own {path} is kept as {backup}.")
     plan.register()  # Last, so that an interrupted run leaves the name free for another try.
@@ -77,14 +93,18 @@ def write_folder(request: Request, folder: Path) -> None:
     settings_file = folder / settings.FILE
     if not settings_file.exists() and any(folder.glob("*")):
         raise UserError(f"{folder} holds other files. Choose a new or empty folder.")
-    plan = _plan_with_no_board(
-        request, parse_settings(read_bytes(settings_file)) if settings_file.exists() else {}
+    previous = parse_settings(read_bytes(settings_file)) if settings_file.exists() else {}
+    stored = [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
+    user_code = stored_user_code(
+        previous, stored, lambda paths: {path: read_bytes(folder / path) for path in paths}
     )
-    for path in sorted(plan.files, key=lambda path: path != settings.FILE):
+    plan = _plan_with_no_board(request, previous, user_code)
+    for path in sorted(plan.files, key=lambda path: (path != settings.FILE, path == MAIN)):
         write_private(folder / path, plan.files[path])
-    for file in list(folder.rglob("*")):
-        if file.is_file() and plan.is_stale(file.relative_to(folder).as_posix()):
-            file.unlink()
+    for path in filter(plan.is_stale, stored):
+        (folder / path).unlink()
+        with suppress(OSError):  # The folder still holds other files.
+            os.removedirs((folder / path).parent)
     plan.register()
     click.echo(
         f"{plan.describe()}\nWrote {len(plan.files)} files to {folder}. They hold the device's secrets."
@@ -102,7 +122,7 @@ def dry_run(request: Request, image_file: Path | None) -> None:
         "wifi": {"ssid": "NETWORK", "password": ""},
     }
     previous = {} if request.name else placeholders | {"types": device_types(TypeTable("SITE", {}))}
-    plan, profile = _plan_with_no_board(request, previous), _choose_profile(request, None, previous)
+    plan, profile = _plan_with_no_board(request, previous, {}), _choose_profile(request, None, previous)
     if image_file:
         image.check_image(image_file, profile)
     click.echo(
@@ -112,8 +132,10 @@ def dry_run(request: Request, image_file: Path | None) -> None:
     )
 
 
-def _plan_with_no_board(request: Request, previous: dict[str, Any]) -> Plan:
-    return make_plan(request, _choose_profile(request, None, previous), previous, compile_firmware())
+def _plan_with_no_board(request: Request, previous: dict[str, Any], user_code: dict[str, bytes]) -> Plan:
+    return make_plan(
+        request, _choose_profile(request, None, previous), previous, compile_firmware() | user_code
+    )
 
 
 def _connect(request: Request, options: BoardOptions) -> tuple[Inventory | None, str]:
@@ -174,28 +196,48 @@ def _choose_profile(request: Request, chip: str | None, previous: dict[str, Any]
     )
 
 
-def _install_micropython(profile: Profile, options: BoardOptions) -> Inventory:
+def _image_file(profile: Profile, options: BoardOptions) -> Path:
+    if options.image:
+        image.check_image(options.image, profile)
+        return options.image
+    with _step("Getting MicroPython"):
+        return image.fetch_image(profile)
+
+
+def _install_micropython(profile: Profile, options: BoardOptions, path: Path, keep_files: bool) -> Inventory:
     """Writes the MicroPython image, and returns the board's inventory afterwards.
 
-    The image does not overlap the file system, which is erased only with `--erase`, or on a second try if the new
-    MicroPython cannot mount it.
+    The image does not overlap the file system. That is erased only with `--erase`, or on a second try if the new
+    MicroPython cannot mount it and it is not known to hold a device's files.
     """
     port = options.port
-    if path := options.image:
-        image.check_image(path, profile)
-    else:
-        with _step("Getting MicroPython"):
-            path = image.fetch_image(profile)
     for erase in (options.erase, True):
         with _step("Erasing, and writing MicroPython" if erase else "Writing MicroPython") as progress:
             programs.write_image(port.name, profile, path, erase, progress)
-        if (state := port.probe(FIRST_BOOT_S)) is BoardState.PROMPT:
+        if (state := _await_first_boot(port)) is BoardState.PROMPT:
             return installer.read_inventory(port.name)
         if erase or state is not BoardState.BAD_FILE_SYSTEM:
             break
+        if keep_files:
+            raise UserError(
+                "This MicroPython cannot mount the board's files, which are still there. Give an image that "
+                "has the same partitions as the last one with --image, or wipe the board with --erase."
+            )
     raise UserError(
         "MicroPython was written, but does not answer. Tap the board's RESET button, and run this again."
     )
+
+
+def _await_first_boot(port: Port) -> BoardState:
+    """If BOOT was held to enter the bootloader, esptool cannot make a C6 leave it over the chip's own USB port."""
+    stuck = (BoardState.SILENT, BoardState.NO_PROGRAM)
+    if (state := port.probe(FIRST_BOOT_S)) in stuck:
+        click.echo("The board is still in its bootloader. Tap its RESET button, without holding BOOT.")
+        deadline = time.monotonic() + RESET_BUTTON_S
+        while state in stuck and time.monotonic() < deadline:
+            time.sleep(POLL_INTERVAL_S)
+            state = port.probe(AWAKE_S)
+    return state
 
 
 def _flashed_marker(name: str) -> Path:

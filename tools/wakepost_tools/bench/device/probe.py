@@ -152,7 +152,7 @@ def wake(folder: str) -> object:
 
 
 def _board(folder: str, skip_ms: int = 0) -> "Any":
-    board = __import__("wakepost_node.hw.unix", None, None, ["Unix"]).Unix(folder, skip_ms)
+    board = __import__("wakepost_node.hw.unix.board", None, None, ["Unix"]).Unix(folder, skip_ms)
     board.note = lambda event, detail: None
     return board
 

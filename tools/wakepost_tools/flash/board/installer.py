@@ -1,6 +1,6 @@
 """Reads what a board at MicroPython's prompt holds, and updates its files to match a plan."""
 
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from hashlib import sha256
 from itertools import count
@@ -13,18 +13,20 @@ from wakepost_gateway.errors import UserError
 from wakepost_node import settings
 from wakepost_tools.flash.board import on_board
 from wakepost_tools.flash.board.programs import chip_name, mpremote
-from wakepost_tools.flash.plan.compiler import FIRMWARE_FOLDER, MAIN
-from wakepost_tools.flash.plan.files import Plan
+from wakepost_tools.flash.plan import bundle
+from wakepost_tools.flash.plan.compiler import MAIN
+from wakepost_tools.flash.plan.files import UNBUNDLED_FIRMWARE, Plan
 from wakepost_tools.flash.plan.identity import CREDENTIAL_FILES
 
-MIN_MICROPYTHON = (1, 26)
-CHUNK_BYTES = (
-    3072  # A script holds at most two chunks, so that a board with little free memory can compile it.
-)
+# Earlier ones lack pre-shared keys, some chips' wake pins, and PPP that is safe with threads.
+MIN_MICROPYTHON = (1, 29)
+CHUNK_BYTES = 3072  # A script holds at most two, so that a board with little free memory can compile it.
 STAGING_FOLDER = "incoming"
 
-_PATHS = [MAIN, settings.FILE, *CREDENTIAL_FILES, FIRMWARE_FOLDER, settings.USER_FOLDER, STAGING_FOLDER]
+_PATHS = [MAIN, bundle.FILE, settings.FILE, *CREDENTIAL_FILES]
+_PATHS += [UNBUNDLED_FIRMWARE, settings.USER_FOLDER, STAGING_FOLDER]
 _INVENTORY_SCRIPT = f"print_inventory({_PATHS!r}, {settings.FILE!r})"
+_GARBLED = "The board's answer was garbled. Run this again, or try another cable."
 
 
 class Inventory(msgspec.Struct):
@@ -54,6 +56,21 @@ def read_inventory(port: str) -> Inventory:
     return _run(port, [])
 
 
+def read_files(port: str, paths: list[str]) -> dict[str, bytes]:
+    """Fetches files from the board, and verifies them."""
+    output = _run_scripts(port, [f"print_file({number}, {path!r})" for number, path in enumerate(paths)])
+    files = dict.fromkeys(paths, b"")
+    try:
+        for line in output.splitlines():
+            if line.startswith(on_board.FILE_MARK):
+                _, number, text = line.split()
+                files[paths[int(number)]] += b64decode(text)
+    except (ValueError, IndexError):
+        raise UserError(_GARBLED) from None
+    _verify(_parse_inventory(output), files)
+    return files
+
+
 def install(port: str, plan: Plan, before: Inventory, progress: Callable[[float], None]) -> int:
     """Makes the board's files match the plan, and returns how many changed.
 
@@ -65,17 +82,14 @@ def install(port: str, plan: Plan, before: Inventory, progress: Callable[[float]
     staged = {staged_as[path]: data for path, data in changed.items()}
     current = before
     if missing := before.missing_or_changed(staged):
-        current = _run(port, _scripts_that_write(missing), progress)
+        current = _run(port, _scripts_that_write(missing, before), progress)
         _verify(current, staged)
 
-    moved_last = (
-        settings.FILE,
-        MAIN,
-    )  # Moved last, so that a new board starts nothing until all the rest is in place.
-    moves = [
-        (staged_as[path], path)
-        for path in sorted(changed, key=lambda path: (path in moved_last, path == MAIN))
-    ]
+    # Each move leaves a board that works. A new one starts nothing until `main.py` is there. One in service gets
+    # its settings last, since new firmware can read old settings and the reverse may not hold.
+    moved_last = [MAIN, settings.FILE] if before.settings else [settings.FILE, MAIN]
+    order = [path for path in changed if path not in moved_last] + moved_last
+    moves = [(staged_as[path], path) for path in order if path in changed]
     moves = files_to_back_up(plan, current) + moves
     leftovers = [
         path for path in current.files if path.startswith(f"{STAGING_FOLDER}/") and path not in staged
@@ -87,22 +101,9 @@ def install(port: str, plan: Plan, before: Inventory, progress: Callable[[float]
 
 
 def files_to_back_up(plan: Plan, inventory: Inventory) -> list[tuple[str, str]]:
-    """The user's own files that conflict with the plan, each with the backup name that it is moved to.
-
-    They are a `main.py` that is not Wakepost's, and any `.py` file that MicroPython would import in place of our
-    `.mpy`.
-    """
-    sources = [
-        path for path in inventory.files if path.startswith(settings.USER_FOLDER) and path.endswith(".py")
-    ]
-    paths = [path for path in sources if f"{path[:-3]}.mpy" in plan.files]
-    if (
-        MAIN in inventory.files
-        and MAIN in inventory.missing_or_changed(plan.files)
-        and not inventory.settings
-    ):
-        paths.append(MAIN)
-    return [(path, f"{path}.before") for path in paths]
+    """A `main.py` that is not Wakepost's, with the name that it is moved to."""
+    replaced = MAIN in inventory.files and MAIN in inventory.missing_or_changed(plan.files)
+    return [(MAIN, f"{MAIN}.before")] if replaced and not inventory.settings else []
 
 
 def restart(port: str) -> None:
@@ -117,14 +118,17 @@ def _verify(inventory: Inventory, files: dict[str, bytes]) -> None:
         )
 
 
-def _scripts_that_write(files: dict[str, bytes]) -> list[str]:
+def _scripts_that_write(files: dict[str, bytes], board: Inventory) -> list[str]:
     """Scripts that write the files on the board, from base64.
 
     They are faster than mpremote's `cp`, which sends three characters a byte and waits for a reply every 256 bytes.
     """
     scripts = [""]
     for path, data in files.items():
-        for start in range(0, len(data), CHUNK_BYTES):
+        starts = range(0, len(data), CHUNK_BYTES)
+        # An interrupted run may have left the first chunks.
+        written = next((at for at in starts if not board.missing_or_changed({path: data[:at]})), 0)
+        for start in range(written, len(data), CHUNK_BYTES):
             if len(scripts[-1]) > CHUNK_BYTES:
                 scripts.append("")
             scripts[-1] += (
@@ -136,7 +140,14 @@ def _scripts_that_write(files: dict[str, bytes]) -> list[str]:
 def _run(
     port: str, scripts: list[str], progress: Callable[[float], None] = lambda fraction: None
 ) -> Inventory:
-    """Runs the scripts in turn, with the functions of `on_board` defined, and returns the inventory afterwards."""
+    """Runs the scripts, and returns the inventory afterwards."""
+    return _parse_inventory(_run_scripts(port, scripts, progress))
+
+
+def _run_scripts(
+    port: str, scripts: list[str], progress: Callable[[float], None] = lambda fraction: None
+) -> str:
+    """Runs the scripts in turn, with the functions of `on_board` defined. Their output ends with the inventory."""
     scripts = [Path(on_board.__file__).read_text(encoding="utf-8"), *scripts, _INVENTORY_SCRIPT]
     done = count(1)
     arguments = []
@@ -144,10 +155,13 @@ def _run(
         for number, script in enumerate(scripts):
             Path(scratch, f"{number}.py").write_text(f"{script}\nprint()\n", encoding="utf-8")
             arguments += ["run", f"{number}.py"]
-        output = mpremote(
+        return mpremote(
             port, *arguments, folder=Path(scratch), on_line=lambda _: progress(next(done) / len(scripts))
         )
+
+
+def _parse_inventory(output: str) -> Inventory:
     try:
         return msgspec.json.decode(output.partition(on_board.MARK)[2].partition("\n")[0], type=Inventory)
     except msgspec.DecodeError:
-        raise UserError("The board's answer was garbled. Run this again, or try another cable.") from None
+        raise UserError(_GARBLED) from None

@@ -7,6 +7,7 @@ import os
 import sys
 
 MARK = "inventory:"  # Starts the line of output that holds the inventory.
+FILE_MARK = "file:"  # Starts each line that holds a piece of a file.
 _S_IFDIR = 0x4000
 
 
@@ -27,6 +28,12 @@ def print_inventory(paths: list[str], settings_file: str) -> None:
         "files": files,
     }
     print(MARK + json.dumps(report))
+
+
+def print_file(number: int, path: str) -> None:
+    with open("/" + path, "rb") as file:
+        while block := file.read(768):
+            print(FILE_MARK, number, binascii.b2a_base64(block).decode().strip())
 
 
 def write_chunk(path: str, offset: int, base64: bytes) -> None:

@@ -12,8 +12,9 @@ from serial.tools import list_ports
 
 from wakepost_gateway.errors import UserError
 
+SILICON_LABS = 0x10C4
 # Espressif's own USB, and the USB-to-serial chips that boards use: Silicon Labs, WCH, FTDI and Prolific.
-USB_VENDORS = (0x303A, 0x10C4, 0x1A86, 0x0403, 0x067B)
+USB_VENDORS = (0x303A, SILICON_LABS, 0x1A86, 0x0403, 0x067B)
 POLL_INTERVAL_S = 0.05
 SETTLE_S = 1.5  # A port that has just appeared may be refused until the system has set it up.
 
@@ -87,10 +88,26 @@ class Port:
         return ports[0].device if ports else None
 
 
+def _open(name: str) -> serial.SerialBase:
+    """Opens the port without resetting the board, which happens whenever RTS is set and DTR is not."""
+    connection = serial.serial_for_url(
+        name, 115200, timeout=POLL_INTERVAL_S, write_timeout=1, exclusive=True, do_not_open=True
+    )
+    # On opening, Windows' CP210x driver sets the two lines at different times. So there we set them, DTR first.
+    by_hand = sys.platform == "win32" and any(
+        port.device.lower() == name.lower() and port.vid == SILICON_LABS for port in list_ports.comports()
+    )
+    if by_hand:
+        connection.dtr = connection.rts = False
+    connection.open()
+    if by_hand:
+        connection.dtr = True
+        connection.rts = True
+    return connection
+
+
 def _probe(name: str, deadline: float) -> BoardState:
-    with serial.serial_for_url(
-        name, 115200, timeout=POLL_INTERVAL_S, write_timeout=1, exclusive=True
-    ) as connection:
+    with _open(name) as connection:
         try:
             received = b""
             while time.monotonic() < deadline:

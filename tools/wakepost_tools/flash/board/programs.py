@@ -56,7 +56,9 @@ def mpremote(
 
 def _esptool(port: str, *arguments: str, on_line: LineCallback | None = None) -> str:
     advice = "Hold the board's BOOT button, tap RESET, let go, and run this again. Or try another cable."
-    return _run("esptool", ["--port", port, *arguments], advice, None, on_line)
+    # Over a chip's own USB port, the usual reset leaves it in a bootloader that was entered by holding BOOT.
+    # On chips that cannot be reset by their watchdog, esptool falls back to the usual reset.
+    return _run("esptool", ["--port", port, "--after", "watchdog-reset", *arguments], advice, None, on_line)
 
 
 def _run(

@@ -1,6 +1,7 @@
 """Builds a `Plan`: the firmware, settings and credentials that a board should hold."""
 
 import json
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,15 @@ from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
-from wakepost_tools.flash.plan.compiler import FIRMWARE_FOLDER, compile_file
+from wakepost_tools.flash.plan import bundle
+from wakepost_tools.flash.plan.compiler import MAIN, compile_file, loader
 from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, set_keys
 from wakepost_tools.flash.plan.identity import CREDENTIAL_KEYS, IDENTITY_KEYS, Identity, identity_for
 from wakepost_tools.flash.plan.request import Request, ask_for_missing_settings
 from wakepost_tools.flash.plan.validation import check_settings
 from wakepost_tools.provision import accounts
 
+UNBUNDLED_FIRMWARE = "lib/wakepost_node"  # Where version 0.1.0 put the firmware, a file for each module.
 _NETWORK_KEYS = ("wifi", "cellular")
 
 
@@ -35,9 +38,8 @@ class Plan:
 
     def is_stale(self, path: str) -> bool:
         """Whether a file on the board is one that an earlier run put there, and is no longer wanted."""
-        return path in self.old_credentials or (
-            path.startswith(f"{FIRMWARE_FOLDER}/") and path not in self.files
-        )
+        compiled_user_file = path.rpartition("/")[0] == settings.USER_FOLDER and path.endswith(".mpy")
+        return path in self.old_credentials or path.startswith(f"{UNBUNDLED_FIRMWARE}/") or compiled_user_file
 
     def register(self) -> None:
         """Creates the device's account, if its gateway is on this machine."""
@@ -69,10 +71,11 @@ class Plan:
         return "\n".join(lines)
 
 
-def make_plan(
-    request: Request, profile: Profile, previous: dict[str, Any], firmware: dict[str, bytes]
-) -> Plan:
-    """Applies the request to `previous`, the settings on the board, which are empty for a new board."""
+def make_plan(request: Request, profile: Profile, previous: dict[str, Any], code: dict[str, bytes]) -> Plan:
+    """Applies the request to `previous`, the settings on the board, which are empty for a new board.
+
+    `code` is what the bundle may hold: the compiled firmware, and the user's files that the board already has.
+    """
     identity = identity_for(request, previous)
     ask_for_missing_settings(request, profile, previous)
     device = request.device
@@ -83,13 +86,51 @@ def make_plan(
     values |= _firmware_settings(device, profile) | identity.values | {"version": settings.FORMAT}
 
     sensor_files = [sensor.file for sensor in device.sensors if sensor.file]
-    files = firmware | identity.files | _user_files(sensor_files + device.commands)
+    code = code | _user_files(sensor_files + device.commands)
     check_settings(values, profile, sensor_files)
+    files = {bundle.FILE: make_bundle(code, values), MAIN: loader()} | identity.files
     files[settings.FILE] = msgspec.json.encode(values, order="sorted")
     old_credentials = {
         previous[key] for key in CREDENTIAL_KEYS if previous.get(key) not in (None, values.get(key))
     }
     return Plan(identity, values, files, old_credentials, request.replace)
+
+
+def make_bundle(code: dict[str, bytes], values: dict[str, Any]) -> bytes:
+    """Packs the part of `code` that a device with these settings uses."""
+    # MicroPython would import an older `.py` in place of the `.mpy` of the same name.
+    code = {path: data for path, data in code.items() if f"{path.removesuffix('py')}mpy" not in code}
+    names = module_names(values)
+    if missing := names - {bundle.module_name(path) for path in code}:
+        raise UserError(
+            f"The board has no intact copy of {min(missing)}.py. Give the file again, with --sensor, "
+            "--command or --device."
+        )
+    return bundle.pack(bundle.without_unused(code, names))
+
+
+def module_names(values: dict[str, Any]) -> set[str]:
+    """The drivers and commands that these settings load. `pulse` has no module of its own."""
+    drivers = {sensor["driver"] for sensor in values.get("sensors", [])}
+    return drivers - {"pulse"} | set(values.get("commands", []))
+
+
+def stored_user_code(
+    previous: dict[str, Any], paths: Iterable[str], read: Callable[[list[str]], dict[str, bytes]]
+) -> dict[str, bytes]:
+    """The user's code that a board holds, in its bundle or its `user` folder, by path in a bundle.
+
+    `paths` are the board's files, and `read` fetches some of them. That is slow, so it is done only if necessary.
+    """
+    if module_names(previous) <= set(DRIVER_KEYS):
+        return {}
+    files = read([path for path in paths if path == bundle.FILE or _is_user_code(path)])
+    files |= bundle.unpack(files.get(bundle.FILE, b""))
+    return {path: data for path, data in files.items() if _is_user_code(path)}
+
+
+def _is_user_code(path: str) -> bool:
+    return path.startswith(f"{settings.USER_FOLDER}/") and path.endswith((".py", ".mpy"))
 
 
 def parse_settings(text: str | bytes) -> dict[str, Any]:
@@ -158,7 +199,7 @@ def _sensor(sensor: Sensor, profile: Profile) -> dict[str, Any]:
 
 
 def _user_files(paths: list[Path]) -> dict[str, bytes]:
-    """Compiles the user's own drivers and commands, keyed by their paths on the board."""
+    """Compiles the user's own drivers and commands, keyed by their paths in a bundle."""
     by_name: dict[str, Path] = {}
     for path in paths:
         if by_name.setdefault(path.stem, path).resolve() != path.resolve():

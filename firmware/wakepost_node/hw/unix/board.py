@@ -1,17 +1,11 @@
-"""One wake on unix MicroPython: `micropython -m wakepost_node.hw.unix FOLDER [SKIP_MS]`.
+"""Unix MicroPython as a `Board`."""
 
-FOLDER is the board's file system. Its file `rtc` stands for RTC memory and the clock, so deleting it is a
-power cut. SKIP_MS moves the clock on first, in place of a sleep. Each event is a line of JSON on standard
-output, and the last line is `["sleep", milliseconds]`.
-"""
-
-import gc
 import json
 import struct
-import sys
 import time
 
 from wakepost_node import const
+from wakepost_node.cycle import wake
 from wakepost_node.hw.blocking import run_to_end
 from wakepost_node.hw.host import Folder, Host
 from wakepost_node.hw.link import Link
@@ -57,9 +51,7 @@ class Unix(Host):
         print(json.dumps([event, detail.hex() if isinstance(detail, bytes) else detail]))
 
 
-if __name__ == "__main__":
-    gc.threshold(8192)  # as in `main`
-    from wakepost_node.cycle import wake
-
-    board = Unix(sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 0)
-    board.note("sleep", run_to_end(wake(board)))
+def run_wake(folder: str, skip_ms: int) -> int:
+    """Returns the milliseconds to sleep."""
+    sleep_ms: int = run_to_end(wake(Unix(folder, skip_ms)))
+    return sleep_ms
