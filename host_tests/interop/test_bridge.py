@@ -102,8 +102,10 @@ def test_sni_and_the_alpn_that_aws_needs_on_port_443(everywhere):
     async def connect_once():
         async with await asyncio.start_server(record_alpn, "127.0.0.1", 0, ssl=server_tls) as server:
             test_address, ended = address._replace(port=server.sockets[0].getsockname()[1]), asyncio.Queue()
-            await outgoing.connect(test_address, print, ended.put_nowait, tls, "localhost")
+            dialer = outgoing.Dialer()
+            await dialer.connect(test_address, print, ended.put_nowait, tls, "localhost")
             await ended.get()
+            dialer.release()
 
     asyncio.run(connect_once())
     assert received == ["localhost", "x-amzn-mqtt-ca"]

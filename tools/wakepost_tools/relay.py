@@ -1,4 +1,4 @@
-"""A TCP relay on loopback that stands in for an uplink. It counts bytes, and can be slow or down.
+"""A TCP relay on loopback that stands in for an uplink. It counts billed bytes, and can be slow or down.
 
 The demo and the uplink benchmark put it between a gateway and its cloud. It runs on threads of its own, so it serves
 blocking code and asyncio code alike.
@@ -9,8 +9,11 @@ import time
 from contextlib import suppress
 from threading import Thread
 
+from wakepost_gateway.net.billing import billed_bytes
+
 HOST = "127.0.0.1"
 IDLE_S = 0.5
+SEGMENT_BYTES = 1400  # As on a cellular link. Loopback's segments would be 64 kB, and need fewer headers.
 READS_PER_SECOND = 20  # On a rate-limited link, so that the data flows evenly.
 
 
@@ -22,15 +25,21 @@ class Relay:
             self.port: int = probe.getsockname()[1]
         self._target_port = target_port
         self._sockets: list[socket.socket] = []
-        self._bytes_by_direction = [0, 0]
+        self._clients: list[socket.socket] = []
         self.connected_at: float | None = None  # The first connection since `open`, on the monotonic clock.
         self.is_open = False
+
+    @property
+    def billed_bytes(self) -> int:
+        """In both directions, since `open`."""
+        return sum(map(billed_bytes, self._clients))
 
     def open(self, bytes_per_second: int | None = None) -> None:
         """Starts to listen and resets the byte count, unless it is open already."""
         if not self.is_open:
             self._sockets.append(listener := socket.create_server((HOST, self.port)))
-            self._bytes_by_direction, self.connected_at, self.is_open = [0, 0], None, True
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, SEGMENT_BYTES)
+            self._clients, self.connected_at, self.is_open = [], None, True
             Thread(target=self._accept, args=[listener, bytes_per_second], daemon=True).start()
 
     def close(self) -> None:
@@ -41,10 +50,9 @@ class Relay:
                 each.shutdown(socket.SHUT_RDWR)
 
     def settled_bytes(self) -> int:
-        """Waits until the link is idle, and returns the bytes that crossed it in both directions."""
+        """Waits until the link is idle, and returns `billed_bytes`."""
         count = -1
-        while count != sum(self._bytes_by_direction):
-            count = sum(self._bytes_by_direction)
+        while count != (count := self.billed_bytes):
             time.sleep(IDLE_S)
         return count
 
@@ -53,22 +61,18 @@ class Relay:
             while True:
                 client, _ = listener.accept()
                 self._sockets.append(client)
+                self._clients.append(client)
                 self._sockets.append(target := socket.create_connection((HOST, self._target_port)))
                 self.connected_at = self.connected_at or time.monotonic()
-                for direction, ends in enumerate([(client, target), (target, client)]):
+                for ends in (client, target), (target, client):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    Thread(
-                        target=self._forward, args=[*ends, direction, bytes_per_second], daemon=True
-                    ).start()
+                    Thread(target=self._forward, args=[*ends, bytes_per_second], daemon=True).start()
 
-    def _forward(
-        self, source: socket.socket, sink: socket.socket, direction: int, bytes_per_second: int | None
-    ) -> None:
+    def _forward(self, source: socket.socket, sink: socket.socket, bytes_per_second: int | None) -> None:
         read_size = 65_536 if bytes_per_second is None else bytes_per_second // READS_PER_SECOND
         with suppress(OSError):
             while data := source.recv(read_size):
                 if bytes_per_second is not None:
                     time.sleep(len(data) / bytes_per_second)
-                self._bytes_by_direction[direction] += len(data)
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)

@@ -21,8 +21,15 @@ from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, NEVER, V5, Connack, C
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.services import Services
 
+
+class MeteredTransport(Transport, Protocol):
+    @property
+    def billed_bytes(self) -> int:
+        """The size of all its IP packets so far, in both directions."""
+
+
 # Starts to connect and returns at once. The transport may be closed before it has connected.
-OpenTransport = Callable[["ClientConnection"], Transport]
+OpenTransport = Callable[["ClientConnection"], MeteredTransport]
 
 # Reason codes in CONNACK and DISCONNECT, grouped by the kind of failure that they mean.
 _CREDENTIALS = (
@@ -122,7 +129,8 @@ class ClientConnection:
 
         self.window.add("transport", 0)  # Opening the transport times out as a request does.
         self.update_timer()
-        self.channel = Channel(services.flush_queue, open_transport(self), handler.on_room)
+        self._transport = open_transport(self)
+        self.channel = Channel(services.flush_queue, self._transport, handler.on_room)
         self.channel.version = options.version
 
     @property
@@ -191,9 +199,10 @@ class ClientConnection:
             self._timer.set(min(self.window.deadline, self._next_ping_at()))
 
     def take_byte_count(self) -> int:
-        """The bytes sent and received since the last call."""
+        """The billed bytes since the last call. On a system that does not count them, the MQTT bytes."""
         before = self._counted_bytes
-        self._counted_bytes = self._received_bytes + self.channel.written + self.channel.backlog
+        mqtt_bytes = self._received_bytes + self.channel.written + self.channel.backlog
+        self._counted_bytes = max(before, self._transport.billed_bytes, mqtt_bytes)
         return self._counted_bytes - before
 
     def close(self) -> None:

@@ -18,52 +18,84 @@ from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.reader import read_text
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.net.billing import billed_bytes, delay_acks
 from wakepost_gateway.net.outgoing_stream import CERTIFICATE_ERRORS, OutgoingStream, describe
 
 if TYPE_CHECKING:
     from wakepost_gateway.net.driver import Driver
 
 ADDRESS_TIMEOUT_S = 8  # If a host name has several IP addresses, each but the last gets this long to connect.
+# Estimates of what no socket's counters show.
+DNS_LOOKUP_BYTES = 400  # Queries and answers for IPv4 and IPv6.
+CLOSING_BYTES = 200  # It is counted in advance, since the socket is gone by the time that these are sent.
 
 _lookups: dict[tuple[str, int], Future[list[Any]]] = {}  # The latest DNS lookup for each host and port.
 
 
-async def connect(
-    address: Address,
-    on_data: Callable[[bytes], None],
-    on_lost: Callable[[str], None],
-    tls: ssl.SSLContext | None = None,
-    server_name: str | None = None,
-) -> OutgoingStream:
-    """Tries each IP address of the host. Raises `OSError`. It has no overall timeout, but can be cancelled."""
-    stream = OutgoingStream(on_data, on_lost)
-    if address.websocket:
-        from wakepost_gateway.net.outgoing_websocket import OutgoingWebSocket
+class Dialer:
+    """Opens one connection, and counts the billed bytes of it and of the failed attempts before it."""
 
-        stream = OutgoingWebSocket(on_data, on_lost, address)
-    options: dict[str, Any] = {}
-    if address.tls:
-        options = {"ssl": tls or _system_context(), "server_hostname": server_name or address.host}
-    *others, last = await _resolve(address)
-    attempt = partial(
-        asyncio.get_running_loop().create_connection, lambda: stream, port=address.port, **options
-    )
-    for host in others:
+    def __init__(self) -> None:
+        # The event loop gets a duplicate of this. So the counters can still be read after the loop has closed that.
+        self.socket: socket.socket | None = None
+        self._other_bytes = 0
+
+    @property
+    def billed_bytes(self) -> int:
+        return self._other_bytes + (0 if self.socket is None else billed_bytes(self.socket))
+
+    async def connect(
+        self,
+        address: Address,
+        on_data: Callable[[bytes], None],
+        on_lost: Callable[[str], None],
+        tls: ssl.SSLContext | None = None,
+        server_name: str | None = None,
+    ) -> OutgoingStream:
+        """Tries each IP address of the host. Raises `OSError`. It has no overall timeout, but can be cancelled."""
+        stream = OutgoingStream(on_data, on_lost)
+        if address.websocket:
+            from wakepost_gateway.net.outgoing_websocket import OutgoingWebSocket
+
+            stream = OutgoingWebSocket(on_data, on_lost, address)
+        options: dict[str, Any] = {}
+        if address.tls:
+            options = {"ssl": tls or _system_context(), "server_hostname": server_name or address.host}
+        *others, last = await _resolve(address)
+        if address.host not in ("localhost", last):
+            self._other_bytes += DNS_LOOKUP_BYTES
+        for host in others:
+            try:
+                await asyncio.wait_for(self._attempt(stream, host, address.port, options), ADDRESS_TIMEOUT_S)
+                break
+            except ssl.SSLError:
+                raise
+            except OSError:
+                self.release()
+        else:
+            await self._attempt(stream, last, address.port, options)
         try:
-            await asyncio.wait_for(attempt(host), ADDRESS_TIMEOUT_S)
-            break
-        except ssl.SSLError:
+            await stream.handshake()
+        except BaseException:
+            stream.close()
             raise
-        except OSError:
-            continue
-    else:
-        await attempt(last)
-    try:
-        await stream.handshake()
-    except BaseException:
-        stream.close()
-        raise
-    return stream
+        return stream
+
+    def release(self) -> None:
+        """Takes the socket's final count, and closes our copy of it."""
+        if self.socket is not None:
+            self._other_bytes = self.billed_bytes
+            self.socket.close()
+            self.socket = None
+
+    async def _attempt(self, stream: OutgoingStream, host: str, port: int, options: dict[str, Any]) -> None:
+        loop = asyncio.get_running_loop()
+        self.socket = opened = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+        opened.setblocking(False)
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        await loop.sock_connect(opened, (host, port))
+        self._other_bytes += CLOSING_BYTES
+        await loop.create_connection(lambda: stream, sock=opened.dup(), **options)
 
 
 async def _resolve(address: Address) -> list[str]:
@@ -140,14 +172,24 @@ class OutgoingTransport:
         self._begin_turn = begin_turn
         self._connection = connection
         self._stream: OutgoingStream | None = None
+        self._dialer = Dialer()
         self._task = asyncio.create_task(self._connect(settings))
 
+    @property
+    def billed_bytes(self) -> int:
+        return self._dialer.billed_bytes
+
     def write(self, data: bytes) -> None:
-        if self._stream is not None:
+        if self._stream is not None and self._dialer.socket is not None:
+            delay_acks(self._dialer.socket)
             self._stream.write(data)
 
     def close(self) -> None:
-        self._task.cancel()
+        # A connect that is under way must stop using the socket before it is released.
+        if self._task.cancel():
+            self._task.add_done_callback(lambda _: self._dialer.release())
+        else:
+            self._dialer.release()
         if self._stream is not None:
             self._stream.close()
 
@@ -155,7 +197,9 @@ class OutgoingTransport:
         address = self._connection.address
         try:
             tls, password = await asyncio.to_thread(credentials, settings, address)
-            self._stream = await connect(address, self._on_data, self._on_lost, tls, settings.server_name)
+            self._stream = await self._dialer.connect(
+                address, self._on_data, self._on_lost, tls, settings.server_name
+            )
         except UserError as error:
             self._on_lost(str(error).rstrip("."), "credentials")
         except (OSError, ValueError) as error:

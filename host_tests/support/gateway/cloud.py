@@ -41,6 +41,7 @@ class World:
         self.reachable = reachable
         self.drops_packets = False
         self.delay_s = 0.01
+        self.exchange_bytes = 0  # What the carrier bills for each write, beyond its MQTT packets.
         self.bytes_per_second = NEVER
         self.tamper = lambda line, packet, upward: True  # Returns whether to pass the packet on.
         self.lines = []  # Every `UplinkConnection` so far.
@@ -194,7 +195,8 @@ class UplinkConnection:
         self.world, self.client = world, client
         self.opened_at = world.now
         self.sent = []  # The packets that the bridge has written.
-        self.bytes = 0  # In both directions.
+        self.bytes = 0  # Of MQTT packets, in both directions.
+        self._write_count = 0
         self.alive = world.reachable
         self._gateway_core = world.gateway.core
         self._cloud_core = self._broker_side = None
@@ -209,8 +211,14 @@ class UplinkConnection:
             self._far.close()
         world.lines.append(self)
 
+    @property
+    def billed_bytes(self):
+        """Each write is taken to be one exchange with the cloud, which costs its headers."""
+        return self.bytes + self._write_count * self.world.exchange_bytes
+
     def write(self, data):
         self.bytes += len(data)
+        self._write_count += 1
         for packet, encoded in self._written.read(data):
             self.sent.append(packet)
             self._near.write(encoded)  # One at a time, so that each arrives as soon as the rate allows.

@@ -18,7 +18,7 @@ Reading = tuple[str, bytes]
 def generate(count: int, devices: int = 200) -> list[Reading]:
     """Each device's values follow a random walk with sensor noise, and its report times have a little jitter."""
     random = Random(0)
-    first_seqs = [random.randrange(100_000) for _ in range(devices)]
+    first_seqs = [random.randrange(30_000_000_000, 40_000_000_000) for _ in range(devices)]
     levels = [
         [random.uniform(5, 30), random.uniform(30, 80), random.uniform(3.5, 4.1)] for _ in range(devices)
     ]

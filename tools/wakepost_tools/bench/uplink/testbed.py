@@ -1,4 +1,7 @@
-"""The uplink benchmark's set-up: device client, edge broker with its bridge, relay, cloud Mosquitto, consumer."""
+"""The uplink benchmark's set-up: device client, edge broker with its bridge, relay, cloud Mosquitto, consumer.
+
+The bridge connects with TLS, and the relay counts its bytes as a carrier would.
+"""
 
 import socket
 import sys
@@ -18,6 +21,7 @@ from wakepost_gateway.mqtt.packets import Ack, Connect, Message, Packet, Publish
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.uplink.readings import Reading
+from wakepost_tools.provision.certificates import Authority
 from wakepost_tools.relay import Relay
 
 TIMEOUT_S = 300
@@ -31,6 +35,7 @@ class Setup:
     mosquitto: bool = False  # Mosquitto's bridge, in place of the gateway's.
     aliases: int = 500  # The cloud's Topic Alias Maximum.
     pack_messages: int | None = None  # The gateway's pack size, or None for no packs.
+    bridge: str = ""  # More lines for the gateway's `[bridge]` table.
 
 
 class Client:
@@ -97,13 +102,24 @@ class Testbed:
             missing.discard(self.consumer.receive())
 
 
+def issue_certificates(scratch: Path) -> None:
+    """Writes the cloud's certificate and its authority, which all testbeds in `scratch` share."""
+    authority = Authority(scratch / "certs")
+    authority.create("benchmark")
+    authority.issue(scratch / "cloud.pem", scratch / "cloud.key", ["127.0.0.1"])
+
+
 @contextmanager
 def running_testbed(scratch: Path, site: str, setup: Setup) -> Iterator[Testbed]:
     """Starts the whole testbed. The relay is closed at first, so readings collect at the edge."""
-    cloud_port, port = servers.free_port(), servers.free_port()
-    relay = Relay(cloud_port)
+    cloud_port, tls_port, port = servers.free_port(), servers.free_port(), servers.free_port()
+    relay = Relay(tls_port)
     with ExitStack() as stack:
-        settings = _mosquitto_settings(cloud_port) + f"max_topic_alias {setup.aliases}\n"
+        settings = (
+            f"{_mosquitto_settings(cloud_port)}listener {tls_port} 127.0.0.1\nmax_topic_alias {setup.aliases}\n"
+            "certfile ../cloud.pem\nkeyfile ../cloud.key\n"
+            "set_tcp_nodelay false\n"  # The default. Otherwise each acknowledgement is a segment of its own.
+        )
         stack.enter_context(servers.mosquitto(Path(mkdtemp(dir=scratch)), cloud_port, settings))
         unpack = None
         if setup.pack_messages:
@@ -134,13 +150,13 @@ def edge_starter(
         bridge = (
             f"persistence true\npersistence_location ./\nconnection cloud\naddress 127.0.0.1:{uplink_port}\n"
             f"bridge_protocol_version mqttv50\ncleansession false\nrestart_timeout 1\nremote_clientid bridge\n"
-            f"notification_topic {site}/status\n"
+            f"notification_topic {site}/status\nbridge_cafile ../certs/ca.pem\n"
         )
         topics = "".join(f"topic {site}/+/{rule}\n" for rule in rules)
         return partial(servers.mosquitto, folder, port, _mosquitto_settings(port) + bridge + topics)
     settings = (
         f'site = "{site}"\n[[listeners]]\nurl = "mqtt://127.0.0.1:{port}"\nanonymous = true\n'
-        f'[bridge]\nurls = ["mqtt://127.0.0.1:{uplink_port}"]\n'
+        f'[bridge]\nurls = ["mqtts://127.0.0.1:{uplink_port}"]\nca = "../certs/ca.pem"\n{setup.bridge}\n'
     )
     if setup.pack_messages:
         settings += f"pack_messages = {setup.pack_messages}\n[types.telemetry]\npack = true\n"

@@ -1,9 +1,9 @@
 """The uplink benchmark's trials. Each prints its rows, and fails unless everything that it sent arrived."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,8 +13,15 @@ import click
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker.brokers import BrokerProcess
-from wakepost_tools.bench.uplink.readings import Reading, generate, site_of
-from wakepost_tools.bench.uplink.testbed import Client, Setup, edge_starter, running_testbed, wait_for
+from wakepost_tools.bench.uplink.readings import INTERVAL_S, Reading, generate, site_of
+from wakepost_tools.bench.uplink.testbed import (
+    Client,
+    Setup,
+    edge_starter,
+    issue_certificates,
+    running_testbed,
+    wait_for,
+)
 
 ROW = "{:<52} {:>10} {:>10}"
 SLOW_BYTES_PER_S = 8000
@@ -22,6 +29,12 @@ ALARM_BACKLOG = 5000
 ALARM_AFTER_S = 1.0
 STATES = 200
 SPOOLED = 1_000_000
+
+# Steady traffic runs this many times faster than life, with the gateway's timers and budget to match. Readings are
+# then still further apart than TCP delays an acknowledgement, so the segments are the same.
+SPEED = 90
+STEADY_DEVICES = 50
+WARM_UP_READINGS, STEADY_READINGS = 100, 200
 
 MOSQUITTO = Setup(mosquitto=True)
 PACKED = Setup(pack_messages=BridgeSettings(urls=["mqtt://localhost"]).pack_messages)
@@ -35,6 +48,43 @@ class Trials:
         self._site = site_of(readings[0][0])
         self._readings = [(f"{topic.rpartition('/')[0]}/telemetry", payload) for topic, payload in readings]
 
+    def steady(self) -> None:
+        devices = list(dict.fromkeys(topic for topic, _ in self._readings))[:STEADY_DEVICES]
+        readings = cycle(reading for reading in self._readings if reading[0] in devices)
+        keep_alive = "keep_alive = 4\n"  # The default with these packs, sped up and rounded.
+        setups = [
+            MOSQUITTO,
+            Setup(),
+            Setup(bridge=f"{keep_alive}budget = {25_000_000 * SPEED}"),
+            replace(PACKED, bridge=f"{keep_alive}pack_age = {300 / SPEED}"),
+        ]
+        with ExitStack() as stack:
+            testbeds = [
+                stack.enter_context(running_testbed(self._scratch, self._site, each)) for each in setups
+            ]
+
+            def send(count: int) -> list[int]:
+                """Returns each link's bytes so far, once all the readings have arrived."""
+                sent, started_at = list(islice(readings, count)), time.monotonic()
+                for number, reading in enumerate(sent):
+                    due_at = started_at + number * INTERVAL_S / STEADY_DEVICES / SPEED
+                    time.sleep(max(0, due_at - time.monotonic()))
+                    for testbed in testbeds:
+                        testbed.device.publish([reading])
+                for testbed in testbeds:
+                    testbed.collect(sent)
+                return [testbed.relay.billed_bytes for testbed in testbeds]
+
+            for testbed in testbeds:
+                testbed.relay.open()
+            wait_for(lambda: all(testbed.relay.connected_at for testbed in testbeds))
+            totals = zip(send(WARM_UP_READINGS), send(STEADY_READINGS), strict=True)
+            theirs, plain, paced, packed = [(after - before) / STEADY_READINGS for before, after in totals]
+        _row("Bytes a reading, 50 devices every 15 minutes", plain, theirs, digits=1)
+        _row('  budget = "25 MB"', paced, digits=1)
+        _row("    MB in 30 days", paced * STEADY_DEVICES * 30 * 86_400 / INTERVAL_S / 1e6, digits=1)
+        _row('  packed, pack_age = "5m"', packed, digits=1)
+
     def size(self) -> None:
         def cost(setup: Setup) -> float:
             with running_testbed(self._scratch, self._site, setup) as testbed:
@@ -43,16 +93,10 @@ class Trials:
                 testbed.collect(self._readings)
                 return testbed.relay.settled_bytes() / len(self._readings)
 
-        _row("Bytes a reading, packed", cost(PACKED))
+        _row("Bytes a reading, draining a backlog, packed", cost(PACKED))
         _row("  in packs of 200", cost(Setup(pack_messages=200)))
         for aliases in 500, 8, 0:
             _row(f"  not packed, {aliases} aliases", cost(Setup(aliases=aliases)), cost(Setup(True, aliases)))
-            if aliases:
-                _row(
-                    "    worked out for first-come aliases, no handshake",
-                    None,
-                    self._first_come_alias_bytes(aliases),
-                )
 
     def alarm(self) -> None:
         def delay(setup: Setup) -> float:
@@ -126,23 +170,10 @@ class Trials:
             _row(f"Seconds to start with {count:,} spooled", ours[0], theirs[0])
             _row("  MB of memory", ours[1], theirs[1], digits=0)
 
-    def _first_come_alias_bytes(self, aliases: int) -> float:
-        """The calculated bytes a reading if the first topics get the aliases, as in Mosquitto 2.1.
-
-        Earlier versions give a bridge no aliases at all.
-        """
-        uses = Counter(topic for topic, _ in self._readings)
-        aliased, seen, total = set(islice(uses, aliases)), set(), 0
-        for topic, payload in self._readings:
-            name = len(topic.encode())
-            body = 5 + len(payload) + (name if topic not in aliased else 3 if topic in seen else name + 3)
-            total += 2 + (body > 127) + body + 4
-            seen.add(topic)
-        return total / len(self._readings)
-
 
 def run(names: Sequence[str], readings: Sequence[Reading] | None, folder: Path) -> None:
     with TemporaryDirectory(prefix="wakepost-bench-", dir=folder) as scratch:
+        issue_certificates(Path(scratch))
         trials = Trials(Path(scratch), readings or generate(8000))
         click.secho(ROW.format("", "Wakepost", "Mosquitto"), bold=True)
         for name in names:

@@ -43,6 +43,10 @@ class NetworkPath:
         self._loss = profile.loss_percent / 100
         self.bytes_up = self.bytes_down = self.mqtt_bytes = 0
 
+    @property
+    def billed_bytes(self) -> int:
+        return self.bytes_up + self.bytes_down
+
     def handshake(self) -> float:
         """Counts the bytes that open a connection and later close it. Returns the seconds that opening takes."""
         up = TCP_OPEN_BYTES[0] + self.tls * TLS_OPEN_BYTES[0]
@@ -67,6 +71,43 @@ class NetworkPath:
             seconds += max(MIN_RETRANSMIT_S, 3 * self.delay_s) * 2 ** (attempts - 1)
             attempts += 1
         return seconds, attempts
+
+
+class UplinkPath(NetworkPath):
+    """The path from the gateway, whose overheads are as measured between Linux and Mosquitto with TLS 1.3."""
+
+    HEADER_BYTES = 52  # IPv4, and TCP with timestamps.
+    SYN_BYTES = 60
+    TCP_BYTES = (220, 160)  # To open and close a connection, up and down.
+    TLS_BYTES = (1050, 1750)
+    RECORD_BYTES = 22
+
+    cloud_packets = 0  # In the write that the cloud is making. Each MQTT packet is a TLS record of its own.
+
+    def handshake(self) -> float:
+        up, down = (tcp + self.tls * tls for tcp, tls in zip(self.TCP_BYTES, self.TLS_BYTES, strict=True))
+        self.bytes_up += up
+        self.bytes_down += down
+        delays_s = [self._draw_delay()[0] for _ in range(4 if self.tls else 2)]
+        return sum(delays_s) + (up + down) * self.seconds_per_byte
+
+    def fail_to_connect(self, silent: bool) -> None:
+        """A SYN that gets no answer is sent five times before the bridge gives up. Otherwise a reset answers it."""
+        self.bytes_up += self.SYN_BYTES * (5 if silent else 1)
+        self.bytes_down += 0 if silent else HEADER_BYTES
+
+    def transmit(self, size: int, up: bool, starts_write: bool) -> tuple[float, float]:
+        delay_s, attempts = self._draw_delay()
+        if up:  # The cloud's response acknowledges the segment.
+            size = (size + self.HEADER_BYTES + self.RECORD_BYTES * (starts_write and self.tls)) * attempts
+            self.bytes_up += size
+        else:  # By Nagle's algorithm, the cloud sends its first packet alone and the others together.
+            records, self.cloud_packets = self.cloud_packets, 0
+            headers = self.HEADER_BYTES * (2 if records > 1 else 1)
+            size = (size + headers + self.RECORD_BYTES * records * self.tls) * attempts
+            self.bytes_down += size
+            self.bytes_up += headers
+        return size * self.seconds_per_byte, delay_s
 
 
 def ignore(*arguments: object) -> None:

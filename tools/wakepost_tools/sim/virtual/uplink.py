@@ -10,11 +10,28 @@ from wakepost_tools.sim.observe.trace import Trace
 from wakepost_tools.sim.scenario.faults import FAULT_LEVELS
 from wakepost_tools.sim.scenario.links import link_profile
 from wakepost_tools.sim.scenario.plan import Plan
-from wakepost_tools.sim.virtual.network import Endpoint, NetworkPath, TcpConnection
+from wakepost_tools.sim.virtual.network import Endpoint, TcpConnection, UplinkPath
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.server import Server
 
 BREAKS_WITHIN_BYTES = 100_000  # A connection that is drawn to break does so within this many bytes.
+
+
+class UplinkTransport:
+    """The bridge's end of a connection. It has one at a time, so all new bytes on the path are this one's."""
+
+    def __init__(self, endpoint: Endpoint, path: UplinkPath) -> None:
+        self._endpoint, self._path, self._earlier_bytes = endpoint, path, path.billed_bytes
+
+    @property
+    def billed_bytes(self) -> int:
+        return self._path.billed_bytes - self._earlier_bytes
+
+    def write(self, data: bytes) -> None:
+        self._endpoint.write(data)
+
+    def close(self) -> None:
+        self._endpoint.close()
 
 
 class Uplink:
@@ -25,7 +42,7 @@ class Uplink:
     ) -> None:
         assert plan.config.bridge is not None
         tls = plan.config.bridge.addresses[0].tls
-        self.path = NetworkPath(scheduler, link_profile(plan.scenario.uplink), tls, random)
+        self.path = UplinkPath(scheduler, link_profile(plan.scenario.uplink), tls, random)
         self._scheduler = scheduler
         self._gateway = gateway
         self._cloud = cloud
@@ -37,17 +54,20 @@ class Uplink:
         self.connections = 0
         self.trace: Trace | None = None
 
-    def open(self, connection: ClientConnection) -> Endpoint:
+    def open(self, connection: ClientConnection) -> UplinkTransport:
         """The bridge calls this for each attempt to connect. During a silent outage the attempt gets no answer."""
         scheduler, tcp = self._scheduler, TcpConnection(self.path, Tap(self), self._on_break)
         self._gateway.attach(
             tcp.client, connection.receive, lambda: connection.lost("the connection was closed")
         )
+        transport = UplinkTransport(tcp.client, self.path)
         if not self.outages:
             scheduler.at(scheduler.now + self.path.handshake(), self._connect, tcp, connection)
-        elif not any(self.outages):
+            return transport
+        self.path.fail_to_connect(silent := any(self.outages))
+        if not silent:
             tcp.reset()
-        return tcp.client
+        return transport
 
     def cut(self, silent: bool) -> None:
         """Breaks the open connections: by dropping their packets if `silent`, and otherwise by a reset."""
@@ -58,6 +78,7 @@ class Uplink:
         self._tcp_connections.clear()
 
     def packet(self, up: bool, packet: Packet) -> None:
+        self.path.cloud_packets += not up
         if self.trace:
             self.trace.packet(UPLINK, up, packet)
 
