@@ -16,7 +16,7 @@ PACKAGE = Path(__file__).parent
 # The modules that every message passes through. mypyc cannot compile a module that defines a msgspec struct.
 HOT = """
     broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/activity store/journal services
-    runtime/clock runtime/report_limiter runtime/sliced_job runtime/timers
+    runtime/clock runtime/memory runtime/report_limiter runtime/sliced_job runtime/timers
     client/connection client/rate_limiter client/reconnector client/window
     bridge/bridge bridge/meter bridge/spool/backlogs bridge/spool/fair_queue bridge/spool/shares bridge/spool/spool
     bridge/uplink/aliases bridge/uplink/builder bridge/uplink/in_flight bridge/uplink/poison_detector

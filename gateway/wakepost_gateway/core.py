@@ -26,7 +26,7 @@ RETRY_COMMIT_S = 1.0
 class Core:
     def __init__(self, config: Config, accounts: Accounts, host: Host, reader: StoreReader) -> None:
         self.config = config
-        self.services = Services(host, reader)
+        self.services = Services(host, reader, host.memory_bytes // 2)
         self.broker = Broker(self.services, config.type_table(), config.limits, accounts)
         self.bridge: Bridge | None = None
         if config.bridge is not None:
@@ -44,7 +44,7 @@ class Core:
         services = self.services
         at = (
             services.clock.now
-            if services.flush_queue.active
+            if services.flush_queue.active or services.memory.can_wake
             else min(services.timers.next_at, self._commit_at)
         )
         return services.clock.monotonic(at)
@@ -57,14 +57,17 @@ class Core:
         services = self.services
         journal, now = services.journal, services.clock.now
         services.timers.run(now)
+        services.memory.wake()
         services.flush_queue.flush(journal.committed)
-        if journal.sealed is not None or not journal.dirty or not may_commit:
+        must_commit = services.memory.must_commit
+        if journal.sealed is not None or not (must_commit or (journal.dirty and may_commit)):
             return None
         if self._commit_at == NEVER:
             self._commit_at = now + LAZY_COMMIT_S
-        if (journal.required and not journal.failure) or now + SLACK_S >= self._commit_at:
+        if ((journal.required or must_commit) and not journal.failure) or now + SLACK_S >= self._commit_at:
             self._commit_at = NEVER
             services.clock.save()
+            services.memory.unsaved = 0
             return journal.seal()
         return None
 

@@ -12,6 +12,7 @@ from librt.strings import BytesWriter
 from wakepost_gateway.mqtt.aliases import AliasPolicy
 from wakepost_gateway.mqtt.encoder import write_packet
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Packet, Publish
+from wakepost_gateway.runtime.memory import MemoryBudget
 
 WORK_ITEMS_PER_TURN: Final = 20_000  # Messages or topics to examine: a few milliseconds of work.
 
@@ -29,9 +30,17 @@ class Channel:
     """One connection's output buffer, and the limits that the peer announced in CONNECT or CONNACK.
 
     It calls `on_room` when a sender that it turned down may try again.
+    A channel without `memory` is outside the memory budget.
     """
 
-    def __init__(self, flush_queue: "FlushQueue", transport: Transport, on_room: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        flush_queue: "FlushQueue",
+        transport: Transport,
+        on_room: Callable[[], None],
+        memory: MemoryBudget | None = None,
+    ) -> None:
+        self._memory = memory or MemoryBudget()
         self._flush_queue = flush_queue
         self._transport = transport
         self._on_room: Callable[[], None] | None = on_room
@@ -51,6 +60,8 @@ class Channel:
         self.closed = False
         self.backlog = 0  # Bytes buffered here, not yet written to the transport.
         self.written = 0  # Bytes written to the transport.
+        self._in_transport = 0  # Bytes of the write that filled the transport's buffer.
+        self.memory_bytes = 0  # All output that the peer has yet to read, and the messages in flight to it.
 
     def send(self, packet: Packet) -> bool:
         """Returns False, and sends nothing, if the packet is larger than the peer accepts [MQTT-3.1.2-24]."""
@@ -63,6 +74,7 @@ class Channel:
             self._out.truncate(start)
             return False
         self.backlog += size
+        self.hold(size)
         self._request_flush()
         return True
 
@@ -80,11 +92,31 @@ class Channel:
             self._required_batch = batch
 
     def has_room(self, limit: int) -> bool:
-        """Whether fewer than `limit` bytes are buffered. If not, `on_room` is called after the next write."""
-        if self.backlog < limit:
+        """Whether fewer than `limit` bytes are buffered, and the memory budget allows this peer another message.
+
+        If not, `on_room` is called when that may have changed, unless the change is an acknowledgement.
+        """
+        if self.backlog >= limit or self.memory_bytes >= self._memory.allowance:
+            self._waiting_for_room = True
+        elif self._memory.messages_full:
+            self._memory.wait(self)
+        else:
             return True
-        self._waiting_for_room = True
         return False
+
+    def has_room_now(self, limit: int) -> bool:
+        """Like `has_room`, for a message that cannot wait. A peer that keeps reading may exceed its allowance."""
+        is_behind = self._paused and self.memory_bytes >= self._memory.allowance
+        return self.backlog < limit and not is_behind and not self._memory.messages_full
+
+    def hold(self, size: int) -> None:
+        """Counts bytes against the memory budget, or gives them back if `size` is negative."""
+        self.memory_bytes += size
+        self._memory.messages += size
+
+    def on_memory_free(self) -> None:
+        if self._on_room is not None:
+            self._on_room()
 
     def spend_work_budget(self, items: int) -> bool:
         """Charges `items` to this turn's work budget, which keeps one connection from delaying the others.
@@ -104,12 +136,16 @@ class Channel:
 
     def resume(self) -> None:
         self._paused = False
+        self.hold(-self._in_transport)
+        self._in_transport = 0
         self._request_flush()
+        self._report_room()
 
     def close(self) -> None:
         """Closes the transport once the buffered output has been written."""
         self.closed = True
         self._on_room = None
+        self._memory.stop_waiting(self)
         self._request_flush()
 
     def waits_for_commit(self, committed: int) -> bool:
@@ -119,7 +155,8 @@ class Channel:
         """Discards all output that has not been written to the transport."""
         self._out.truncate(0)
         self._held.clear()
-        self._required_batch = self.backlog = 0
+        self.hold(-self.backlog - self._in_transport)
+        self._required_batch = self.backlog = self._in_transport = 0
 
     def flush(self, committed: int) -> bool:
         """Writes the output whose batches are committed. Returns whether more output waits for a commit."""
@@ -147,6 +184,13 @@ class Channel:
         self.written += len(data)
         self._flush_queue.written += len(data)
         self._transport.write(data)
+        if self._paused:
+            self._in_transport += len(data)
+        else:
+            self.hold(-len(data))
+        self._report_room()
+
+    def _report_room(self) -> None:
         if self._waiting_for_room and self._on_room is not None:
             self._waiting_for_room = False
             self._on_room()

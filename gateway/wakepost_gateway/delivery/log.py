@@ -1,20 +1,24 @@
 """Queues on disk, over one log in which each message is written once.
 
 At each commit the new messages are stored in *segments*, and each queue that grew stores a *page*: a list of
-references to messages in those segments. However long a queue is, it holds only one page of waiting deliveries in
-memory. A segment is deleted with the last page that refers to it.
+references to messages in those segments. A segment is deleted with the last page that refers to it.
+
+A queue holds only its open deliveries in memory. It reads the others through one cache of pages and segments, so
+queues that want the same message get the same object.
 """
 
 from typing import Final
 
 from wakepost_gateway.delivery.origins import decode_origin, encode_origin
-from wakepost_gateway.delivery.queue import Delivery, Queue
+from wakepost_gateway.delivery.queue import DELIVERY_BYTES, Delivery, Queue
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.runtime.clock import Clock
+from wakepost_gateway.runtime.memory import MemoryBudget
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.runtime.timers import Timers
 from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import (
+    LOG_BYTES,
     NUMBER,
     NUMBERS,
     PAGE,
@@ -28,6 +32,13 @@ from wakepost_gateway.store.records import (
 SEGMENT_BYTES: Final = 65_536
 PAGES_FREED_PER_SLICE: Final = 500
 FREE_PAUSE_S: Final = 0.1
+CACHE_BYTES: Final = 8_000_000  # Or less, under a small memory budget.
+TEMPORARY: Final = "temporary/"  # The names of queues that do not outlive the process start with this.
+
+# The state of a position that was sent before its queue was unloaded. The numbers are part of the stored format.
+SETTLED: Final = 0
+UNACKNOWLEDGED: Final = 1
+RELEASED: Final = 2
 
 # Key prefixes. Their spelling is part of the stored format.
 REFCOUNTS: Final = "holders/"  # For each segment that several pages refer to, how many do.
@@ -51,6 +62,7 @@ class Page:
         self.start = start
         self.end = start + len(records)
         self.segments = {record[0] for record in records}
+        self.records: list[DeliveryRecord] | None = None  # Set while the page is in the cache.
 
 
 class Segment:
@@ -66,11 +78,17 @@ class Segment:
 class Log:
     """Creates the durable queues, saves them all together at each commit, and frees their segments."""
 
-    def __init__(self, journal: Journal, clock: Clock, timers: Timers) -> None:
+    def __init__(self, journal: Journal, clock: Clock, timers: Timers, memory: MemoryBudget) -> None:
         self.journal = journal
+        self.memory = memory
         self.unsaved: list[DurableQueue] = []
-        self.unsaved_bytes = 0
-        self._unclaimed = {key[len("queue/") :]: QUEUE.decode(data) for key, data in journal.scan("queue/")}
+        self.size = LOG_BYTES.get(journal) or 0  # Of all pages and segments on disk.
+        self._cached_pages: list[Page] = []
+        self._cached_segments: dict[int, list[Message]] = {}
+        self._cached_page_bytes = 0
+        self._cache_limit = min(memory.cache_limit, CACHE_BYTES) // 2  # For pages, and again for segments.
+        self._temporary_queues = 0
+        self._unclaimed = {name for name, _ in QUEUE.scan(journal)}
         self._next_segment = NUMBER.decode(journal.get("segments") or NUMBER.encode(0))
         # By queue name, the ranges of positions to free, as a flat list: start, end, start, end and so on.
         self._pending_deletes = {
@@ -79,20 +97,61 @@ class Log:
         self._deleter = SlicedJob(timers, clock, self._free_pending, FREE_PAUSE_S)
         if self._pending_deletes:
             self._deleter.run_soon()
+        for name in self.unclaimed(TEMPORARY):
+            self.queue(name).discard()
+
+    @property
+    def unsaved_bytes(self) -> int:
+        return self.memory.unsaved
 
     def queue(self, name: str) -> "DurableQueue":
         """The stored queue of that name, or a new one. Call it once for each name, and again only after a discard."""
-        queue = DurableQueue(self, name, self._unclaimed.pop(name, None))
+        queue = DurableQueue(self, name, QUEUE.get(self.journal, name) if name in self._unclaimed else None)
+        self._unclaimed.discard(name)
         if name in self._pending_deletes and not queue.tail:
             # Start past the discarded queue's pages, whose keys have the same name.
             queue.taken = queue.tail = self._pending_deletes[name][-1]
         return queue
 
+    def temporary_queue(self) -> "DurableQueue":
+        """A new queue, which the next start deletes."""
+        self._temporary_queues += 1
+        return self.queue(f"{TEMPORARY}{self._temporary_queues}")
+
     def page_records(self, name: str, start: int) -> list[DeliveryRecord]:
         return PAGE.decode(self.journal.get(f"page/{name}/{start}"))
 
+    def cache_page(self, page: Page, records: list[DeliveryRecord]) -> None:
+        if self._cached_page_bytes > self._cache_limit:
+            for cached in self._cached_pages:
+                cached.records = None
+            self.memory.log -= self._cached_page_bytes
+            self._cached_pages, self._cached_page_bytes = [], 0
+        page.records = records
+        self._cached_pages.append(page)
+        size = DELIVERY_BYTES * (1 + len(records))
+        self._cached_page_bytes += size
+        self.memory.log += size
+
+    def message(self, number: int, index: int) -> Message:
+        """One message of a segment."""
+        messages = self._cached_segments.get(number)
+        if messages is None:
+            if self.memory.log - self._cached_page_bytes > self._cache_limit:
+                self._cached_segments.clear()
+                self.memory.log = self._cached_page_bytes
+            records = SEGMENT.decode(self.journal.get(f"segment/{number}"))
+            messages = self._cached_segments[number] = [message_from(record) for record in records]
+            self.memory.log += sum([message.size + DELIVERY_BYTES for message in messages])
+        return messages[index]
+
+    def put(self, key: str, value: bytes) -> None:
+        """Stores a new page or segment."""
+        self.journal.put(key, value)
+        self.size += len(value)
+
     def free(self, name: str, page: Page) -> None:
-        self.journal.delete(f"page/{name}/{page.start}")
+        self._delete(f"page/{name}/{page.start}")
         for number in page.segments:
             self._release(number)
 
@@ -107,7 +166,7 @@ class Log:
         return sorted(name for name in self._unclaimed if name.startswith(prefix))
 
     def save(self) -> None:
-        queues, self.unsaved, self.unsaved_bytes = self.unsaved, [], 0
+        queues, self.unsaved = self.unsaved, []
         additions = [queue.additions() for queue in queues]
         locations, segments = self._assign_segments(additions)
         for queue, deliveries in zip(queues, additions, strict=True):
@@ -121,11 +180,12 @@ class Log:
             for number in queue.write(records):
                 segments[number].refcount += 1
         for segment in segments.values():
-            self.journal.put(f"segment/{segment.number}", SEGMENT.encode(segment.messages))
+            self.put(f"segment/{segment.number}", SEGMENT.encode(segment.messages))
             if segment.refcount > 1:
                 self.journal.put(f"{REFCOUNTS}{segment.number}", NUMBER.encode(segment.refcount))
         if segments:
             self.journal.put("segments", NUMBER.encode(self._next_segment))
+        LOG_BYTES.put(self.journal, "", self.size)
 
     def _assign_segments(
         self, additions: list[list[Delivery]]
@@ -170,12 +230,18 @@ class Log:
                 self.journal.delete(PENDING_DELETES + name)
         return bool(self._pending_deletes)
 
+    def _delete(self, key: str) -> None:
+        """Deletes a page or a segment. Those of format 1 were never added to `size`."""
+        self.size = max(0, self.size - len(self.journal.get(key) or b""))
+        self.journal.delete(key)
+        self.journal.touch(self)
+
     def _release(self, number: int) -> None:
         """Drops one reference to a segment, and deletes it with the last. A count of 1 is not stored."""
         key = f"{REFCOUNTS}{number}"
         refcount = self.journal.get(key)
         if refcount is None:
-            self.journal.delete(f"segment/{number}")
+            self._delete(f"segment/{number}")
         elif (left := NUMBER.decode(refcount) - 1) > 1:
             self.journal.put(key, NUMBER.encode(left))
         else:
@@ -190,7 +256,8 @@ class DurableQueue(Queue):
         self._log = log
         self._name = name
         self._pages: list[Page] = []  # The pages that have been read and are not yet fully settled.
-        self._page_remainder: list[Delivery] = []  # The last page's waiting deliveries, reversed.
+        self._page_offset = 0  # After `unload`, how far `taken` is into its page, which has to be read again.
+        self._resends = b""  # The states of the positions up to `resend_end`.
         self._unsaved: list[Delivery] = []  # Appended since the last commit.
         self._save_requested = False
         self._discarded = False
@@ -202,6 +269,40 @@ class DurableQueue(Queue):
         """The first position that is not yet stored in a page."""
         return self.tail - len(self._unsaved)
 
+    @property
+    def _first_page(self) -> int:
+        """The position at which the oldest stored page starts."""
+        return self._pages[0].start if self._pages else self.taken - self._page_offset
+
+    def take(self) -> Delivery:
+        delivery = super().take()
+        if self._resends:
+            delivery.released = self._state(delivery.position) == RELEASED
+            while self.taken < self.resend_end and self._state(self.taken) == SETTLED:
+                if self.taken < self._stored_end:
+                    self._page_at(self.taken)  # A page is freed only once it has been read.
+                self.taken += 1
+                self._settled_ahead -= 1
+            if self.taken == self.resend_end:
+                self._set_resends(b"")
+        return delivery
+
+    def unload(self) -> None:
+        """Moves `taken` back to the oldest open delivery, and keeps one byte of state for each position passed."""
+        oldest = self.oldest
+        if self._pages or self.open:
+            self.changed()
+        self._free_settled_pages()
+        if self._pages:
+            self._page_offset, self._pages = oldest - self._pages[0].start, []
+        if self.open:
+            states = bytearray(self.taken - oldest)
+            for position, delivery in self.open.items():
+                states[position - oldest] = RELEASED if delivery.released else UNACKNOWLEDGED
+            resends = bytes(states) + self._waiting_resends()
+            self.taken, self.open, self.open_size = oldest, {}, 0
+            self._set_resends(resends)
+
     def changed(self) -> None:
         if not self._save_requested:
             self._save_requested = True
@@ -209,7 +310,8 @@ class DurableQueue(Queue):
             self._log.journal.touch(self._log)
 
     def discard(self) -> None:
-        start = self._pages[0].start if self._pages else self.taken
+        start = self._first_page
+        self._set_resends(b"")
         if self.length:
             if start < self._stored_end:
                 self._log.free_later(self._name, start, self._stored_end)
@@ -232,58 +334,84 @@ class DurableQueue(Queue):
             return set()
         page = Page(self._stored_end, additions)
         if additions:
-            self._log.journal.put(f"page/{self._name}/{page.start}", PAGE.encode(additions))
+            self._log.put(f"page/{self._name}/{page.start}", PAGE.encode(additions))
             if self.taken > page.start:
                 self._pages.append(page)
-                self._page_remainder = self._unsaved[self.taken - page.start :][::-1]
+                if self.taken < page.end:
+                    self._log.cache_page(page, additions)
             self._unsaved = []
+        self._free_settled_pages()
+        released = [position for position, delivery in self.open.items() if delivery.released]
+        record = QueueRecord(
+            self._first_page,
+            self.taken,
+            self.tail,
+            self.size,
+            list(self.open),
+            released,
+            self._waiting_resends(),
+        )
+        QUEUE.put(self._log.journal, self._name, record)
+        return page.segments
+
+    def _free_settled_pages(self) -> None:
         oldest = self.oldest
         settled = [old for old in self._pages if old.end <= oldest]
         del self._pages[: len(settled)]
         for old in settled:
             self._log.free(self._name, old)
-        first_page = self._pages[0].start if self._pages else self.taken
-        released = [position for position, delivery in self.open.items() if delivery.released]
-        record = QueueRecord(first_page, self.taken, self.tail, self.size, list(self.open), released)
-        self._log.journal.put(f"queue/{self._name}", QUEUE.encode(record))
-        return page.segments
+
+    def _state(self, position: int) -> int:
+        return self._resends[position - self.resend_end]
+
+    def _waiting_resends(self) -> bytes:
+        """The states of the positions from `taken` to `resend_end`."""
+        return self._resends[self.taken - self.resend_end :]
+
+    def _set_resends(self, states: bytes) -> None:
+        """`states` starts at the position `taken`."""
+        self._log.memory.sessions += len(states) - len(self._resends)
+        self._resends = states
+        self.resend_end = self.taken + len(states)
+        self._settled_ahead = states.count(SETTLED)
 
     def _push(self, delivery: Delivery) -> None:
         self._unsaved.append(delivery)
-        self._log.unsaved_bytes += delivery.message.size
+        self._log.memory.unsaved += delivery.memory_bytes
 
     def _pop(self) -> Delivery:
         if self.taken >= self._stored_end:
             return self._unsaved[self.taken - self._stored_end]
-        if not self._page_remainder:
-            self._page_remainder = self._read_page(self.taken)[::-1]
-        return self._page_remainder.pop()
+        return self._read(self.taken)
 
-    def _read_page(self, start: int) -> list[Delivery]:
-        records = self._log.page_records(self._name, start)
-        page = Page(start, records)
-        self._pages.append(page)
-        segments = {
-            number: SEGMENT.decode(self._log.journal.get(f"segment/{number}")) for number in page.segments
-        }
-        deliveries: list[Delivery] = []
-        for number, index, qos, retain, subscription_ids, origin in records:
-            message = message_from(segments[number][index])
-            delivery = Delivery(message, qos, retain, subscription_ids, decode_origin(origin))
-            delivery.position = start + len(deliveries)
-            deliveries.append(delivery)
-        return deliveries
+    def _page_at(self, position: int) -> Page:
+        """The page with a position, which must be in the last page that was read or in the next."""
+        if not self._pages or self._pages[-1].end <= position:
+            start, self._page_offset = position - self._page_offset, 0
+            records = self._log.page_records(self._name, start)
+            self._pages.append(Page(start, records))
+            self._log.cache_page(self._pages[-1], records)
+        return self._pages[-1]
+
+    def _read(self, position: int) -> Delivery:
+        page = self._page_at(position)
+        records = page.records
+        if records is None:
+            records = self._log.page_records(self._name, page.start)
+            self._log.cache_page(page, records)
+        number, index, qos, retain, subscription_ids, origin = records[position - page.start]
+        message = self._log.message(number, index)
+        delivery = Delivery(message, qos, retain, subscription_ids, decode_origin(origin))
+        delivery.position = position
+        return delivery
 
     def _restore(self, record: QueueRecord) -> None:
         self.taken, self.tail, self.size = record.taken, record.tail, record.size
+        self._set_resends(record.resends)
         still_open, released = set(record.open), set(record.released)
-        start: int = record.first_page
-        while start < self.taken:
-            deliveries = self._read_page(start)
-            for delivery in deliveries:
-                if delivery.position in still_open:
-                    delivery.released = delivery.position in released
-                    self.open[delivery.position] = delivery
-                    self.open_size += delivery.message.size
-            self._page_remainder = deliveries[self.taken - start :][::-1]
-            start += len(deliveries)
+        for position in range(record.first_page, self.taken):
+            self._page_at(position)
+            if position in still_open:
+                delivery = self.open[position] = self._read(position)
+                delivery.released = position in released
+                self.open_size += delivery.message.size

@@ -38,6 +38,9 @@ class Outbound:
         self.queue = queue
         self.channel: Channel | None = None
         self.in_flight = 0
+        self._in_flight_bytes = 0  # As counted in the memory budget.
+        # If set, it is called before each resend of a delivery that has an origin, and may `withdraw` it.
+        self.before_resend: Callable[[Delivery], None] | None = None
         self._connection_number = 0
         self._resends: list[Delivery] = []  # In reverse order, so that `pop` gives the next.
         self._oldest = 0  # No open position is below this.
@@ -51,7 +54,9 @@ class Outbound:
             self._resends = list(self.queue.open.values())[::-1]
 
     def detach(self) -> None:
+        self._hold(-self._in_flight_bytes)
         self.channel = None
+        self._resends = []
 
     @property
     def idle(self) -> bool:
@@ -67,12 +72,12 @@ class Outbound:
         while self._resends:
             if not self._may_send():
                 return
-            delivery = self._resends.pop()
-            if delivery.position in self.queue.open:
-                self._send(delivery, True)
+            self._resend(self._resends.pop())
         while self.queue.waiting and self._may_send() and self._may_take():
             delivery = self.queue.take()
-            if delivery.message.expires_at < self._clock.now:  # [MQTT-3.3.2-5]
+            if delivery.position < self.queue.resend_end:
+                self._resend(delivery)
+            elif delivery.message.expires_at < self._clock.now:  # [MQTT-3.3.2-5]
                 self._settle(delivery, EXPIRED, "")
             else:
                 self._send(delivery, False)
@@ -102,8 +107,11 @@ class Outbound:
 
     def acknowledge(self, ack: Ack) -> None:
         """Handles a PUBACK, PUBREC or PUBCOMP."""
-        delivery = self.queue.open.get(self.position_of(ack.packet_id))
+        position = self.position_of(ack.packet_id)
+        delivery = self.queue.open.get(position)
         if delivery is None:
+            if position + PACKET_IDS < self.queue.resend_end:
+                return  # The delivery is still on disk. The peer acknowledges it again when it is resent.
             if ack.kind == PUBREC and ack.reason < reasons.FAILURE and self.channel is not None:
                 self.channel.send(Ack(PUBREL, ack.packet_id, reasons.PACKET_IDENTIFIER_NOT_FOUND))
         elif (ack.kind == PUBACK) != (delivery.qos == 1) or (ack.kind == PUBCOMP and not delivery.released):
@@ -116,7 +124,7 @@ class Outbound:
             self._settle(delivery, reasons.SUCCESS if ack.kind == PUBCOMP else ack.reason, ack.detail)
 
     def withdraw(self, delivery: Delivery) -> None:
-        """Stops an unacknowledged delivery from being resent. Call it only while detached."""
+        """Stops an unacknowledged delivery from being resent. Call it only while detached, or in `before_resend`."""
         if delivery.qos == 2:  # The receiver may hold its identifier, which only PUBREL frees.
             delivery.released = True
             self.queue.changed()
@@ -137,6 +145,17 @@ class Outbound:
             self._oldest = self.queue.oldest
         return self.queue.taken - self._oldest < PACKET_IDS and self.queue.open_size < MAX_BYTES_IN_FLIGHT
 
+    def _resend(self, delivery: Delivery) -> None:
+        if delivery.origin is not None and self.before_resend is not None:
+            self.before_resend(delivery)
+        if delivery.position in self.queue.open:
+            self._send(delivery, True)
+
+    def _hold(self, size: int) -> None:
+        if self.channel is not None:
+            self._in_flight_bytes += size
+            self.channel.hold(size)
+
     def _send(self, delivery: Delivery, duplicate: bool) -> None:
         if delivery.released:
             self._release(delivery)
@@ -150,6 +169,7 @@ class Outbound:
             self._wait_for_commit()
         delivery.sent_on = self._connection_number
         self.in_flight += 1
+        self._hold(delivery.memory_bytes)
 
     def _release(self, delivery: Delivery) -> None:
         assert self.channel is not None
@@ -166,6 +186,7 @@ class Outbound:
     def _settle(self, delivery: Delivery, reason: int, detail: str) -> None:
         if delivery.sent_on == self._connection_number:
             self.in_flight -= 1
+            self._hold(-delivery.memory_bytes)
         self.queue.settle(delivery)
         if reason >= reasons.FAILURE or delivery.origin is not None:
             self._on_settled(delivery, reason, detail)

@@ -7,6 +7,7 @@ from wakepost_gateway.delivery.origins import Origin
 from wakepost_gateway.mqtt.packets import Message
 
 OVERHEAD_BYTES: Final = 32  # Roughly what storing a message costs beyond its own size.
+DELIVERY_BYTES: Final = 200  # Roughly what a delivery costs in memory, beyond the size of its message.
 
 
 class Delivery:
@@ -29,6 +30,11 @@ class Delivery:
         self.released = False  # QoS 2: the receiver has it, and only PUBREL is left to send.
         self.sent_on = 0  # The number of the connection on which it was last sent.
 
+    @property
+    def memory_bytes(self) -> int:
+        """What it counts as in the memory budget. A message that several deliveries share counts in each."""
+        return self.message.size + DELIVERY_BYTES
+
 
 class Queue:
     """A queue in memory. `DurableQueue` is the same on disk.
@@ -43,11 +49,15 @@ class Queue:
         self.open: dict[int, Delivery] = {}  # By position, oldest first.
         self.size = 0  # Bytes of all waiting and open deliveries, with their overhead.
         self.open_size = 0  # Bytes of the open deliveries' messages.
+        self.resend_end = (
+            0  # A delivery that is taken below this position has been sent before: see `unload`.
+        )
+        self._settled_ahead = 0  # How many positions from `taken` to `resend_end` are already settled.
         self._waiting: deque[Delivery] | None = None  # Created on first use: an empty deque is large.
 
     @property
     def waiting(self) -> int:
-        return self.tail - self.taken
+        return self.tail - self.taken - self._settled_ahead
 
     @property
     def length(self) -> int:
@@ -84,6 +94,9 @@ class Queue:
 
     def changed(self) -> None:
         """Called after every change. A durable queue overrides it, to be saved at the next commit."""
+
+    def unload(self) -> None:
+        """A durable queue frees the memory of its open deliveries. They wait on disk, to be taken again."""
 
     def discard(self) -> None:
         """Deletes what the queue has stored. The queue must not be used again."""

@@ -6,6 +6,7 @@ A Pi may boot with any date, so the wall clock is reported only once it is known
 import asyncio
 import ctypes
 import math
+import os
 import random
 import sys
 import time
@@ -13,10 +14,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from wakepost_gateway.runtime.memory import UNLIMITED
+
 SYNC_CHECK_INTERVAL_S = 1.0
 TIME_ERROR = 5  # What adjtimex(2) returns while nothing has synchronised the clock.
 MIN_PLAUSIBLE_UNIX_TIME = 1_798_761_600  # The start of 2027. A clock that is earlier has been reset.
 RTC_TOLERANCE_S = 300
+# By the controllers that /proc/self/cgroup names: none in version 2, and "memory" in version 1.
+CGROUP_LIMIT_FILES = {"": ["memory.max", "memory.high"], "memory": ["memory.limit_in_bytes"]}
 
 
 class System:
@@ -24,6 +29,7 @@ class System:
         """`clock` is the `clock` setting in wakepost.toml, which says when to trust the wall clock."""
         self.random: random.Random = random.SystemRandom()
         self.boot_id = _read("/proc/sys/kernel/random/boot_id") or self.random.randbytes(16).hex()
+        self.memory_bytes = usable_memory_bytes()
         self.turn: Callable[[], None] = lambda: None  # Replaced by `Driver.turn` once the driver exists.
         self._clock_trusted = clock == "trusted" or (clock == "auto" and _hardware_clock_agrees())
         self._next_sync_check_at = 0.0 if clock == "auto" else math.inf
@@ -61,6 +67,24 @@ def verify_password(hashed: str, password: bytes) -> bool:
         return False
 
 
+def usable_memory_bytes(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+    """The machine's memory or, if less, the lowest limit of this process's cgroup and those above it."""
+    if sys.platform == "win32":
+        return UNLIMITED  # Only commands run there, not the gateway.
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for line in _read(own).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers in CGROUP_LIMIT_FILES:
+            group = Path(path.lstrip("/"))
+            texts = [
+                _read(cgroups / controllers / folder / name)
+                for folder in (group, *group.parents)
+                for name in CGROUP_LIMIT_FILES[controllers]
+            ]
+            limits += [int(text) for text in texts if text.isdigit()]
+    return min(limits)
+
+
 def _is_synchronised() -> bool:
     if sys.platform != "linux":
         return True  # Assume a laptop or a desktop, whose clock has a battery.
@@ -73,7 +97,7 @@ def _hardware_clock_agrees() -> bool:
     return rtc > MIN_PLAUSIBLE_UNIX_TIME and abs(rtc - time.time()) < RTC_TOLERANCE_S
 
 
-def _read(path: str) -> str:
+def _read(path: Path | str) -> str:
     try:
         return Path(path).read_text().strip()
     except OSError:

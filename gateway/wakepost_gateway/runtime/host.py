@@ -8,6 +8,7 @@ from typing import Protocol
 class Host(Protocol):
     boot_id: str  # Changes at each reboot. Values of `monotonic` are comparable only within one boot.
     random: Random
+    memory_bytes: int  # The most that this process may use.
 
     def monotonic(self) -> float: ...
 

@@ -33,6 +33,9 @@ class QueueRecord(Record):
     size: int
     open: list[int]  # The positions of the deliveries that are taken but not settled.
     released: list[int]  # Those of them that have reached the PUBREL step of QoS 2.
+    resends: bytes = (
+        b""  # A state for each position from `taken` on that was sent before: see `DurableQueue.unload`.
+    )
 
 
 class WillRecord(Record):
@@ -95,6 +98,7 @@ UNRELEASED = Table("inbound/", list[int])  # The QoS 2 packet identifiers that w
 
 # The tables of `delivery/log.py`. A queue counts the messages that it finds missing, so none of these has a noun.
 QUEUE = Table("queue/", QueueRecord)
+LOG_BYTES = Table("log-bytes", int)  # The size of all pages and segments.
 PAGE = Table("page/", list[DeliveryRecord])
 SEGMENT = Table("segment/", list[MessageRecord])
 NUMBER = Table("segments", int)

@@ -22,6 +22,7 @@ NAME = st.sampled_from(NAMES)
 class Model:
     waiting: list = field(default_factory=list)
     open: dict = field(default_factory=dict)  # Each topic, and whether it is released.
+    unloaded: dict = field(default_factory=dict)  # The same for those that were open, and wait again.
 
 
 class Queues(RuleBasedStateMachine):
@@ -34,7 +35,7 @@ class Queues(RuleBasedStateMachine):
 
     @rule()
     def crash(self):
-        self.services = Services(self.machine, self.database)
+        self.services = Services(self.machine, self.database, 50_000)  # So that the cache is often emptied.
         self.journal, self.log = self.services.journal, self.services.log
         self.queues = {name: self.log.queue(name) for name in NAMES}
         self.models = deepcopy(self.on_disk)
@@ -56,8 +57,16 @@ class Queues(RuleBasedStateMachine):
     def take(self, name, count):
         model = self.models[name]
         for topic in model.waiting[:count]:
-            assert self.queues[name].take().message.topic == topic
-            model.open[model.waiting.pop(0)] = False
+            delivery = self.queues[name].take()
+            assert delivery.message.topic == topic
+            assert (delivery.position < self.queues[name].resend_end) == (topic in model.unloaded)
+            model.open[model.waiting.pop(0)] = model.unloaded.pop(topic, False)
+
+    @rule(name=NAME)
+    def unload(self, name):
+        model = self.models[name]
+        self.queues[name].unload()
+        self.models[name] = Model([*model.open, *model.waiting], {}, model.unloaded | model.open)
 
     @rule(name=NAME, first=st.integers(0, 2), count=st.integers(1, 5), only_release=st.booleans())
     def acknowledge(self, name, first, count, only_release):
@@ -126,6 +135,7 @@ class Queues(RuleBasedStateMachine):
             for prefix in ("page/", "segment/", REFCOUNTS, PENDING_DELETES)
             for key, _ in self.database.scan(prefix)
         ] == []
+        assert self.log.size == self.services.memory.sessions == 0
 
 
 TestQueues = Queues.TestCase

@@ -17,6 +17,7 @@ from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromCommand
 from wakepost_gateway.delivery.outbound import EXPIRED
+from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Message, Publish
@@ -111,19 +112,19 @@ class Commands:
                 self._response_grants.grant(command.device, record.answer_topic, record.from_cloud)
                 consumer.flow.outbound.push(delivery)
 
-    def withdraw_stale(self, consumer: Consumer) -> None:
-        """Before a session resumes, stops it from resending any unacknowledged command that may have expired."""
-        for delivery in consumer.unacknowledged():
-            if isinstance(delivery.origin, FromCommand) and not delivery.released:
-                command = self.held.get(consumer.client_id, {}).get(delivery.origin.key)
-                if command is not None and self._is_known_unexpired(command):
-                    delivery.message = command.message
-                    continue
-                consumer.flow.outbound.withdraw(delivery)
-                if command is not None:
-                    # Store it under a new key, or the end of the withdrawn delivery would mark it as delivered.
-                    self._remove(command)
-                    self._store(command.record, command.message)
+    def withdraw_stale(self, consumer: Consumer, delivery: Delivery) -> None:
+        """Stops a resumed session from resending an unacknowledged command, if that may have expired."""
+        if not isinstance(delivery.origin, FromCommand) or delivery.released:
+            return
+        command = self.held.get(consumer.client_id, {}).get(delivery.origin.key)
+        if command is not None and self._is_known_unexpired(command):
+            delivery.message = command.message
+            return
+        consumer.flow.outbound.withdraw(delivery)
+        if command is not None:
+            # Store it under a new key, or the end of the withdrawn delivery would mark it as delivered.
+            self._remove(command)
+            self._store(command.record, command.message)
 
     def on_settled(self, device: str, key: str, reason: int) -> None:
         """A command has been acknowledged, has been refused, or has expired."""

@@ -6,6 +6,7 @@ from wakepost_gateway.broker.routing.subscriber import DeliveryOptions, Subscrib
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.delivery.inbound import Inbound
 from wakepost_gateway.delivery.outbound import EXPIRED, OnSettled, Outbound
+from wakepost_gateway.delivery.overflow import OverflowQueue
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, Message
@@ -17,7 +18,7 @@ class Flow:
 
     def __init__(self, services: Services, name: str, durable: bool, on_settled: OnSettled) -> None:
         journal = services.journal if durable else None
-        self.queue = services.log.queue(name) if durable else Queue()
+        self.queue: Queue = services.log.queue(name) if durable else OverflowQueue(services.log)
         self.outbound = Outbound(services.clock, journal, self.queue, on_settled)
         self.inbound = Inbound(journal, name)
 
@@ -76,7 +77,7 @@ class Consumer(Subscriber):
             if self._queue_limits.admit(self, flow.queue):
                 flow.outbound.push(delivery)
         elif self._channel is not None:
-            if not self._channel.has_room(self._queue_limits.max_memory_bytes):
+            if not self._channel.has_room_now(self._queue_limits.max_memory_bytes):
                 self._drops.count(self.client_id, reasons.QUOTA_EXCEEDED)
             elif not self.flow.outbound.publish(delivery):
                 self._drops.count(self.client_id, reasons.PACKET_TOO_LARGE)

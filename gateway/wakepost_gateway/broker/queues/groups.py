@@ -5,6 +5,7 @@ from wakepost_gateway.broker.queues.limits import QueueLimits
 from wakepost_gateway.broker.routing.router import Router
 from wakepost_gateway.broker.routing.subscriber import DeliveryOptions, Subscriber
 from wakepost_gateway.delivery.origins import FromGroup
+from wakepost_gateway.delivery.overflow import OverflowQueue
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt.packets import Message, Subscription
 from wakepost_gateway.mqtt.topics import SHARE, unshared
@@ -22,7 +23,7 @@ class Group(Subscriber):
         self._options: dict[Consumer, DeliveryOptions] = {}
         self._members: list[Consumer] = []
         self._next_index = 0
-        self._queue = Queue()
+        self._queue: Queue = OverflowQueue(services.log)
         # A member that is not durable would lose its QoS 1 messages in a crash. So each stays in a durable group's
         # queue until the member acknowledges it. This maps the member's delivery to the group's.
         self._awaiting_ack: dict[Delivery, Delivery] = {}

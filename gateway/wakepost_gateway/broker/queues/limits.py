@@ -1,14 +1,10 @@
 """The limits on the length and size of one subscriber's queue."""
 
-from typing import Final
-
 from wakepost_gateway.broker.queues.drops import Drops
 from wakepost_gateway.broker.routing.subscriber import Subscriber
 from wakepost_gateway.config.schema import Limits
-from wakepost_gateway.delivery.queue import Queue
+from wakepost_gateway.delivery.queue import DELIVERY_BYTES, Queue
 from wakepost_gateway.mqtt import reasons
-
-MESSAGE_OVERHEAD_BYTES: Final = 200  # Roughly what a queued message costs in memory, beyond its own size.
 
 
 class QueueLimits:
@@ -23,7 +19,7 @@ class QueueLimits:
         if subscriber.durable:
             fits = queue.size < self._max_disk_bytes
         else:
-            fits = queue.size + MESSAGE_OVERHEAD_BYTES * queue.length < self.max_memory_bytes
+            fits = queue.size + DELIVERY_BYTES * queue.length < self.max_memory_bytes
         if fits and queue.length < self._max_messages:
             return True
         self._drops.count(subscriber.client_id, reasons.QUOTA_EXCEEDED)

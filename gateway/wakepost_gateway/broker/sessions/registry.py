@@ -87,15 +87,15 @@ class SessionRegistry:
         for client_id, record in sorted(SESSION.scan(journal)):
             identity = Identity(record.owner) if record.owner else ANONYMOUS
             self.create(client_id, identity, record.durable).restore(record)
-        for name in self._services.log.unclaimed("session/"):
-            self._restored(name[len("session/") :]).open_flow()
-        for name, packet_ids in UNRELEASED.scan(journal, "session/"):
-            self._restored(name[len("session/") :]).flow.inbound.restore(packet_ids)
         for _, stored in sorted(SUBSCRIPTION.scan(journal)):
             subscription = subscription_from_options(stored.topic_filter, stored.options, stored.identifier)
             self._restored(stored.client_id).subscriptions.add(subscription, stored.replaying)
-        for session in self.by_client.values():
-            self._context.groups.requeue_unacknowledged(session)
+        for name in self._services.log.unclaimed("session/"):
+            session = self._restored(name[len("session/") :])
+            session.open_flow()
+            session.unload()
+        for name, packet_ids in UNRELEASED.scan(journal, "session/"):
+            self._restored(name[len("session/") :]).flow.inbound.restore(packet_ids)
 
     def _check_client_id(self, client_id: str, identity: Identity, has_other_owner: bool) -> None:
         """A device must use its name, and always may. Other clients may not use a device's or another login's."""

@@ -90,7 +90,8 @@ class Session(Consumer):
         self.will_at = self.ends_at = NEVER
         self._timer.cancel()
         self._mark_seen()
-        self._context.commands.withdraw_stale(self)
+        if self.queued:
+            self.flow.outbound.before_resend = self._withdraw_stale
         self.flow.outbound.attach(channel)
         self.send_pending()
 
@@ -99,11 +100,16 @@ class Session(Consumer):
         self._channel = self._close_connection = None
         self.flow.outbound.detach()
         self._mark_seen()
-        self._context.groups.requeue_unacknowledged(self)
+        self.unload()
         if not self.queued and not self.flow.inbound.unreleased:
             self._discard_flow()
         self._set_deadlines()
         self._check_deadlines()
+
+    def unload(self) -> None:
+        """Leaves no message in memory for an offline client. Its groups' messages go to their other members."""
+        self._context.groups.requeue_unacknowledged(self)
+        self.flow.queue.unload()
 
     def disconnect(self, reason: int, detail: str) -> None:
         """Closes the client's connection, if it has one. The connection then calls `detach`."""
@@ -163,6 +169,9 @@ class Session(Consumer):
             self.seen_at = record.seen_at
         self._set_deadlines()
         self._timer.set(min(self.will_at, self.ends_at))
+
+    def _withdraw_stale(self, delivery: Delivery) -> None:
+        self._context.commands.withdraw_stale(self, delivery)
 
     def _mark_seen(self) -> None:
         self.seen_at = self._services.clock.now

@@ -25,6 +25,7 @@ class Machine:
     def __init__(self, scheduler: Scheduler, random: Random) -> None:
         self._scheduler = scheduler
         self.random = random
+        self.memory_bytes = 4_000_000_000
         self.clock_trusted = True
         self.clock_error_s = 0.0
         self.boot()

@@ -1,0 +1,148 @@
+"""The memory budget, `limits.memory`: what each part of the gateway holds, and whether it may take more.
+
+Each part adds an estimate of what it holds to its own counter here, and asks before it grows. The counters form three
+pools: stored state, connections and messages. Each pool has a part of the budget to itself and can borrow from a
+common part, so that no pool can starve another. The caches have small fixed shares.
+"""
+
+from typing import Final, Protocol
+
+UNLIMITED: Final = 2**50
+
+# Percentages of the budget. With three caches, and three copies of a batch while it is committed, they add up to 100.
+STORED_PERCENT: Final = 10
+CONNECTIONS_PERCENT: Final = 10
+MESSAGES_PERCENT: Final = 15
+COMMON_PERCENT: Final = 50
+CACHE_PERCENT: Final = 3
+UNSAVED_PERCENT: Final = 2
+
+# Payloads may fill only this much of the room for stored state, which leaves some for sessions and subscriptions.
+PAYLOAD_PERCENT: Final = 85
+# Messages may borrow only this much of the budget, since the peers that hold them may never give it back.
+BORROWED_BY_MESSAGES_PERCENT: Final = 20
+
+MAX_UNSAVED_BYTES: Final = 8_000_000
+WORKING_BYTES: Final = 80_000_000  # More messages than this in memory would not make delivery faster.
+SMALL_BYTES: Final = 4096  # A connection may hold this much however short memory is.
+
+
+class Waiter(Protocol):
+    def on_memory_free(self) -> None: ...
+
+
+class MemoryBudget:
+    """All numbers are bytes."""
+
+    def __init__(self, limit: int = UNLIMITED) -> None:
+        self.limit = limit
+        # Stored state. It is loaded again at each start.
+        self.sessions = 0
+        self.subscriptions = 0
+        self.retained = 0
+        self.wills = 0
+        self.commands = 0
+        self.devices = 0
+        self.connections = 0  # Sockets and TLS state.
+        self.messages = 0  # In queues, in flight, and in the buffers of connections.
+        self.unsaved = 0  # The messages that wait for the next commit.
+        # The caches.
+        self.routes = 0
+        self.log = 0
+        self.charts = 0
+
+        self.cache_limit = self._share(CACHE_PERCENT)
+        self.unsaved_limit = min(self._share(UNSAVED_PERCENT), MAX_UNSAVED_BYTES)
+        self._working_bytes = min(self._share(MESSAGES_PERCENT), WORKING_BYTES)
+        self._waiters: dict[Waiter, None] = {}  # An ordered set.
+
+    @property
+    def stored(self) -> int:
+        return self.sessions + self.subscriptions + self.retained + self.wills + self.commands + self.devices
+
+    @property
+    def stored_limit(self) -> int:
+        return self._pool_limit(self.stored, STORED_PERCENT)
+
+    @property
+    def payload_limit(self) -> int:
+        """The size of the stored state at which retained messages, commands and large wills are refused."""
+        return self.stored_limit * PAYLOAD_PERCENT // 100
+
+    @property
+    def connections_limit(self) -> int:
+        return self._pool_limit(self.connections, CONNECTIONS_PERCENT)
+
+    @property
+    def messages_limit(self) -> int:
+        most = self._share(MESSAGES_PERCENT + BORROWED_BY_MESSAGES_PERCENT)
+        return min(self._pool_limit(self.messages, MESSAGES_PERCENT), most)
+
+    @property
+    def messages_tight(self) -> bool:
+        """Whether messages that must wait should do so on disk."""
+        return 2 * self.messages > self._working_bytes
+
+    @property
+    def messages_full(self) -> bool:
+        """Whether no connection may take another message, in either direction."""
+        return self.messages > self._working_bytes and self.messages >= self.messages_limit
+
+    @property
+    def allowance(self) -> int:
+        """How much one connection may hold. It is a fraction of what is free, so stalled peers leave some over."""
+        return max(SMALL_BYTES, (self._working_bytes - self.messages) // 8)
+
+    @property
+    def must_commit(self) -> bool:
+        """Whether a client that adds to the next commit must then wait for it to begin."""
+        return self.unsaved > self.unsaved_limit
+
+    def usage(self) -> dict[str, int]:
+        return {
+            "sessions": self.sessions,
+            "subscriptions": self.subscriptions,
+            "retained": self.retained,
+            "wills": self.wills,
+            "commands": self.commands,
+            "devices": self.devices,
+            "connections": self.connections,
+            "messages": self.messages + self.unsaved,
+            "caches": self.routes + self.log + self.charts,
+        }
+
+    def wait(self, waiter: Waiter) -> None:
+        """Calls the waiter once, when neither `messages_full` nor `must_commit` holds."""
+        self._waiters[waiter] = None
+
+    def stop_waiting(self, waiter: Waiter) -> None:
+        self._waiters.pop(waiter, None)
+
+    @property
+    def can_wake(self) -> bool:
+        return bool(self._waiters) and not self.messages_full and not self.must_commit
+
+    def wake(self) -> None:
+        """Calls the waiters in order, for as long as there is room. One that waits again goes to the back."""
+        for _ in range(len(self._waiters)):
+            if not self.can_wake:
+                return
+            waiter = next(iter(self._waiters))
+            del self._waiters[waiter]
+            waiter.on_memory_free()
+
+    def _share(self, percent: int) -> int:
+        return self.limit * percent // 100
+
+    def _pool_limit(self, used: int, percent: int) -> int:
+        """A pool's own part, and all of the common part that the other pools have not borrowed."""
+        borrowed_by_others = (
+            self._borrowed(self.stored, STORED_PERCENT)
+            + self._borrowed(self.connections, CONNECTIONS_PERCENT)
+            + self._borrowed(self.messages, MESSAGES_PERCENT)
+            - self._borrowed(used, percent)
+        )
+        return self._share(percent) + max(0, self._share(COMMON_PERCENT) - borrowed_by_others)
+
+    def _borrowed(self, used: int, percent: int) -> int:
+        return max(0, used - self._share(percent))
