@@ -7,9 +7,9 @@ a device may therefore show an older reading, with that reading's true age. Alar
 from typing import Final
 
 from wakepost_gateway.broker.broker import Broker
-from wakepost_gateway.fleet.payloads import read_alarm
+from wakepost_gateway.fleet.payloads import MAX_PAYLOAD_BYTES, read_alarm
 from wakepost_gateway.fleet.records import ACTIVITY, ActivityRecord
-from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 
 MAX_READING_BYTES: Final = 2048
@@ -49,6 +49,7 @@ class Activity:
     def __init__(self) -> None:
         self.heard_at = self.telemetry_at = self.diagnostics_at = self.state_at = 0.0
         self.telemetry = self.count = self.diagnostics = b""
+        self.state = b""  # The latest `state`, unless the broker retains it for good.
         self.alarms: dict[str, str] | None = None  # Alarm levels by field, reported since the last `state`.
         self.history = History()
 
@@ -62,12 +63,14 @@ class Activity:
             self.diagnostics_at,
             self.state_at,
             self.alarms,
+            self.state,
         )
 
     def restore(self, record: ActivityRecord) -> None:
         self.heard_at, self.state_at, self.alarms = record.heard_at, record.state_at, record.alarms
         self.telemetry, self.telemetry_at, self.count = record.telemetry, record.telemetry_at, record.count
         self.diagnostics, self.diagnostics_at = record.diagnostics, record.diagnostics_at
+        self.state = record.state
 
 
 class ActivityTracker:
@@ -124,10 +127,16 @@ class ActivityTracker:
 
     def _on_state(self, message: Message) -> None:
         name = self._name(message)
-        if message.payload and (activity := self._touch(name)) is not None:
+        if not message.payload:
+            if (activity := self.by_device.get(name)) is not None and activity.state:
+                activity.state, self._unsaved[name] = b"", activity
+                self._save(name)
+        elif (activity := self._touch(name)) is not None:
             activity.state_at = activity.heard_at
-            if activity.alarms:
-                activity.alarms = None
+            is_kept = message.retain and message.expires_at == NEVER
+            state = b"" if is_kept else message.payload[: MAX_PAYLOAD_BYTES + 1]
+            if activity.alarms or state != activity.state:
+                activity.alarms, activity.state = None, state
                 self._save(name)
 
     def _on_alarm(self, message: Message) -> None:

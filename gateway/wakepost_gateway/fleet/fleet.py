@@ -86,7 +86,12 @@ class Fleet:
         return is_level and bool(self.retained(name, "status") or self.retained(name, "state"))
 
     def retained(self, name: str, kind: str) -> bytes:
-        """The payload of a device's retained message of one type, or empty bytes if there is none."""
+        """The payload of a device's retained message of one type, or empty bytes if there is none.
+
+        The latest `state` is known even if the settings do not retain it, since it holds the active alarms.
+        """
+        if kind == "state" and (state := self.activity_of(name).state):
+            return state
         message = self._broker.retained.get(f"{self.site}/{name}/{kind}")
         return b"" if message is None else message.payload
 

@@ -16,6 +16,7 @@ class ActivityRecord(Record):
     diagnostics_at: float
     state_at: float
     alarms: dict[str, str] | None
+    state: bytes = b""
 
 
 class CommandEntry(Record):

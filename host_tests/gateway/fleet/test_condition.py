@@ -86,6 +86,18 @@ def test_an_alarm_survives_a_crash_and_lasts_until_it_is_cleared(rig):
     assert not rig.fleet.condition("shed").alarms
 
 
+@pytest.mark.parametrize("setting", ["retain = false", 'expiry = "1m"'])
+def test_an_alarm_is_shown_though_the_state_that_holds_it_is_not_kept(make_rig, setting):
+    rig = make_rig(f"[types.state]\n{setting}")
+    rig.report("shed", alarm=HIGH)
+    rig.join("shed", alarms={"temperature": "high"})
+    rig.wait(120)
+    rig.crash()
+    assert rig.fleet.condition("shed").alarms == {"temperature": "high"}
+    rig.join("shed")
+    assert not rig.fleet.condition("shed").alarms
+
+
 def test_a_later_state_overrules_an_alarm(rig):
     rig.report("shed", alarm=HIGH)
     rig.join("shed", alarms={"battery": "low"})

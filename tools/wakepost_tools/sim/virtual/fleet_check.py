@@ -22,12 +22,10 @@ def check_fleet(site: Site) -> None:
     commands: dict[str, dict[bytes, SentCommand]] = {name: {} for name in site.links}
     for correlation, command in site.cloud.commands.items():
         commands[command.device][correlation] = command
-    # The fleet reads active alarms from the retained state, so it cannot show them if that is dropped.
-    retains_state = site.plan.types["state"].retain and not site.plan.types["state"].expiry
     for name, link in site.links.items():
         for text in (
             *_reading_differences(fleet, name, link.reports, site.gateway.started_at),
-            *(_alarm_differences(fleet, name, link.reports) if retains_state else ()),
+            *_alarm_differences(fleet, name, link.reports),
             *_command_differences(fleet, name, link.reports, commands[name]),
         ):
             site.ledger.violation("fleet", name, text)
