@@ -140,6 +140,39 @@ def test_a_pack_is_acknowledged_only_once_its_contents_are_accepted(
         assert [(each.topic, each.payload) for each in client.receive(50)] == messages
 
 
+def test_a_pack_with_a_property_that_mosquitto_rejects_is_kept_and_published_with_it_escaped(
+    start_mosquitto, start_unpack, tmp_path
+):
+    cloud = start_mosquitto()
+    unpack = start_unpack(cloud)
+    poison = pack(1, (topic("telemetry"), b"1", 1, False, b"\x26\0\2fw\0\x041.0\n"))
+    with Paho(cloud.url) as client:
+        client.subscribe(READINGS)
+        for payload in poison, pack_of_one(2):
+            client.publish(PACKS, payload)
+        first, second = client.receive(2)
+    assert (first.properties.UserProperty, second.payload) == ([("fw", "1.0\\n")], b"2")
+    assert [path.read_bytes() for path in (tmp_path / "state/refused").iterdir()] == [poison]
+    assert unpack.log().count("connected to") == 1
+
+
+def test_a_pack_that_gets_unpack_disconnected_is_set_aside_and_the_rest_goes_on(
+    start_mosquitto, start_unpack, tmp_path
+):
+    cloud = start_mosquitto()
+    unpack = start_unpack(cloud)
+    too_deep = topic("telemetry") + "/x" * 300  # Mosquitto closes the connection on it.
+    poison = pack(1, (topic("telemetry"), b"0"), (too_deep, b"poison"), (topic("telemetry"), b"1"))
+    with Paho(cloud.url) as client:
+        client.subscribe(READINGS)
+        for payload in poison, pack_of_one(2):
+            client.publish(PACKS, payload)
+        client.wait_until(lambda: b"2" in [each.payload for each in client.messages])
+    assert list(dict.fromkeys(each.payload for each in client.messages)) == [b"0", b"1", b"2"]
+    assert [path.read_bytes() for path in (tmp_path / "state/refused").iterdir()] == [poison]
+    assert "ends the connection" in unpack.log()
+
+
 def test_a_group_shares_the_work(start_mosquitto, start_unpack):
     cloud = start_mosquitto()
     members = [start_unpack(cloud, "--group", "g") for _ in range(2)]

@@ -11,6 +11,7 @@ from wakepost_gateway.broker.routing.router import Route, Router
 from wakepost_gateway.broker.routing.subscriber import Subscriber
 from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.forwarding import check_properties, forwardable
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.services import Services
@@ -55,6 +56,7 @@ class Publisher:
         may use the space reserved for those, and is accepted even while the disk is failing.
         """
         route = self._router.route(message.topic)
+        check_properties(message)
         grant = None if sender is None else self._response_grants.find(sender.client_id, message.topic)
         if grant is None:
             identity.check_publish(route)
@@ -73,7 +75,7 @@ class Publisher:
     def publish_or_drop(self, message: Message, identity: Identity, sender: Subscriber | None = None) -> None:
         """Publishes a message that cannot be retried, such as a will. A refusal is logged instead of raised."""
         try:
-            self.publish(message, identity, sender, True)
+            self.publish(forwardable(message), identity, sender, True)
         except Refusal as refusal:
             text = f"dropped a message to {message.topic!r}: {refusal.detail}"
             self._services.events.emit("drop", text, sender.client_id if sender else "", refusal.reason_code)

@@ -4,6 +4,7 @@ from typing import Final
 
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
+from wakepost_gateway.mqtt.forwarding import find_refusal
 from wakepost_gateway.mqtt.packets import (
     MAX_PACKET_SIZE,
     NO_EXPIRY,
@@ -32,11 +33,13 @@ MAX_CONNECT_BYTES: Final = 200_000
 class Decoder:
     """Pass each read from the socket to `feed`, then call `next` until that returns None.
 
-    A server gives no `version`: the first packet must then be CONNECT, which sets it.
+    A server gives no `version`: the first packet must then be CONNECT, which sets it. For a client, a message with
+    invalid properties is no error. It keeps them as they came, and `check_properties` refuses it.
     """
 
     def __init__(self, version: int = 0, maximum_packet_size: int = MAX_PACKET_SIZE) -> None:
         self.version = version
+        self._is_client = version != 0
         self._maximum_packet_size = maximum_packet_size
         self._reader = Reader(b"")
         self._reads: list[bytes] = []  # Joined only once a packet is complete, so it is copied once.
@@ -177,16 +180,18 @@ class Decoder:
         topic = reader.text()
         packet_id = _packet_id(reader) if qos else 0
         length = reader.varint() if self.version == V5 else 0
-        properties = decode_properties(reader.take(length), props.IN_PUBLISH) if length else None
+        properties = reader.take(length) if length else None
         message = Message(topic, reader.take(reader.end - reader.at), qos, retain)
         publish = Publish(message, qos, retain, packet_id)
         publish.duplicate = flags >= 8
         if properties is not None:
-            message.properties = _end_to_end_properties(properties)
-            publish.expiry_s = properties.number(props.MESSAGE_EXPIRY, NO_EXPIRY)
-            publish.alias = properties.number(props.TOPIC_ALIAS, 0)
-            identifiers = [item for item in properties.items if item[0] == props.SUBSCRIPTION_IDENTIFIER]
-            publish.subscription_ids = Properties(identifiers).encode()
+            try:
+                _set_properties(publish, decode_properties(properties, props.IN_PUBLISH))
+            except ProtocolError:
+                if not self._is_client:
+                    raise
+                # The broker has forwarded another client's mistake, and would resend it if we closed the connection.
+                message.properties = properties
         if topic:
             check_topic(topic)
         elif not publish.alias:
@@ -243,6 +248,16 @@ def _packet_id(reader: Reader) -> int:
     if not packet_id:  # [MQTT-2.2.1-3]
         raise ProtocolError(PROTOCOL_ERROR, "a packet identifier cannot be 0")
     return packet_id
+
+
+def _set_properties(publish: Publish, properties: Properties) -> None:
+    message = publish.message
+    message.properties = _end_to_end_properties(properties)
+    message.checked = find_refusal(properties, message.payload) is None
+    publish.expiry_s = properties.number(props.MESSAGE_EXPIRY, NO_EXPIRY)
+    publish.alias = properties.number(props.TOPIC_ALIAS, 0)
+    identifiers = [item for item in properties.items if item[0] == props.SUBSCRIPTION_IDENTIFIER]
+    publish.subscription_ids = Properties(identifiers).encode()
 
 
 def _end_to_end_properties(properties: Properties) -> bytes:

@@ -66,6 +66,7 @@ class Message:
         self.properties = properties  # The properties that are forwarded to subscribers, still encoded.
         self.expires_at = expires_at  # On the gateway's own clock.
         self.batch = 0  # The batch that must be committed before this message is sent or acknowledged.
+        self.checked = False  # Whether its properties are known to be safe to forward: see `forwarding.py`.
 
     @property
     def size(self) -> int:

@@ -50,6 +50,11 @@ _NAMES: Final = {
 
 FAILURE: Final = 0x80  # Every code from this one up means failure.
 
+# The codes that a client may send in each packet (sections 3.4.2.1 to 3.7.2.1, and 3.14.2.1).
+IN_PUBACK_OR_PUBREC: Final = frozenset([0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99])
+IN_PUBREL_OR_PUBCOMP: Final = frozenset([0x00, 0x92])
+IN_DISCONNECT: Final = frozenset([0x00, 0x04, 0x80, 0x81, 0x82, 0x83, 0x90, *range(0x93, 0x9A)])
+
 
 def describe(reason: int) -> str:
     """For example `0x97 quota exceeded`."""

@@ -9,7 +9,8 @@ SHARE: Final = "$share/"
 _NON_CHARACTERS: Final = "".join(
     [chr(plane * 0x10000 + end) for plane in range(17) for end in (0xFFFE, 0xFFFF)]
 )
-_DISALLOWED: Final = re.compile(f"[\x01-\x1f\x7f-\x9f\ufdd0-\ufdef{_NON_CHARACTERS}]")
+CONTROL_CHARACTERS: Final = f"\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NON_CHARACTERS}"  # For a regular expression.
+_DISALLOWED: Final = re.compile(f"[{CONTROL_CHARACTERS}]")
 
 
 def has_control_character(text: str) -> bool:

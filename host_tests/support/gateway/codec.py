@@ -16,4 +16,5 @@ def contents(value):
     if not type(value).__module__.startswith("wakepost_gateway"):
         return value
     fields = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
+    fields.pop("checked", None)  # It is no part of the packet.
     return {name: contents(field) for name, field in fields.items() if not callable(field)}

@@ -14,6 +14,7 @@ from wakepost_gateway.delivery.outbound import EXPIRED, Outbound
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.mqtt.forwarding import check_properties, forwardable
 from wakepost_gateway.mqtt.packets import (
     NEVER,
     PUBACK,
@@ -26,12 +27,16 @@ from wakepost_gateway.mqtt.packets import (
     Subscribe,
     Subscription,
 )
-from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal
 from wakepost_gateway.mqtt.topics import has_control_character, has_wildcard
 from wakepost_gateway.services import Services
 
 PACKS_IN_FLIGHT = 8
 MAX_PAUSE_S = 60
+CLOSES_TO_SKIP = (
+    4  # A message is skipped once this many connections in a row have ended with only it in flight.
+)
+SKIPS_TO_BLOCK_TOPIC = 2  # After this many on one topic, the pack's other messages to it are not tried.
 REPLAY_NEVER = 2  # A value of the subscription option Retain Handling.
 
 # A message that the broker refuses with one of these is not retried, since it can never succeed.
@@ -67,6 +72,10 @@ class Job:
         self.retries = 0
         self.paused_until = 0.0
         self.permanent_error = ""
+        # After a connection has ended with messages in flight, the oldest is the suspect and is sent alone.
+        self.suspect: Delivery | None = None
+        self.closes = 0
+        self.skipped_topics: Counter[str] = Counter()  # How many messages have been skipped, by topic.
 
 
 class Unpacker:
@@ -100,11 +109,14 @@ class Unpacker:
             "subscribe", Subscribe(1, [Subscription(self._filter, 1, False, False, REPLAY_NEVER)])
         )
         self._outbound.attach(connection.channel)
+        if self._job is not None and self._job.suspect is not None:
+            connection.channel.receive_maximum = 0  # Until SUBACK shows that the connection works.
 
     def on_packet(self, connection: ClientConnection, packet: Packet) -> None:
         if isinstance(packet, Ack) and packet.kind == PUBACK:
             connection.window.discard("publishes")
             self._outbound.acknowledge(packet)
+            _widen(connection)
         elif isinstance(packet, Publish) and packet.qos < 2:
             self._inbox.append(packet)
         elif not isinstance(packet, Suback) or not packet.reasons:
@@ -114,6 +126,7 @@ class Unpacker:
             connection.end(Failure("credentials", text, reason))
         else:
             connection.window.acknowledge("subscribe")
+            _widen(connection)
             self.subscribed = True
             self._services.events.emit("notice", f"unpacking {self._filter}")
 
@@ -123,6 +136,26 @@ class Unpacker:
     def on_close(self, connection: ClientConnection, failure: Failure | None) -> None:
         self._outbound.detach()
         self._inbox.clear()
+        interrupted = connection.opened_at != NEVER and self._outbound.in_flight > 0
+        if interrupted and self._job is not None and failure is not None and failure.kind != "busy":
+            self._blame_oldest(connection, self._job, failure)
+
+    def _blame_oldest(self, connection: ClientConnection, job: Job, failure: Failure) -> None:
+        """Some brokers close the connection on a message that they dislike. Resending it would stop all packs."""
+        queue = self._outbound.queue
+        oldest = queue.open[queue.oldest]
+        if oldest is not job.suspect:
+            job.suspect, job.closes = oldest, 0
+        elif self._outbound.in_flight == 1:
+            job.closes += 1
+            connection.made_progress = True  # While evidence builds up, reconnect without backoff.
+        if job.closes >= CLOSES_TO_SKIP:
+            self._outbound.withdraw(oldest)
+            self.counts["messages"] -= 1
+            job.skipped_topics[oldest.message.topic] += 1
+            job.permanent_error = (
+                f"its message to {oldest.message.topic[:100]!r} ends the connection ({failure.text})"
+            )
 
     def _process_inbox(self) -> None:
         connection = self.reconnector.connection
@@ -152,7 +185,13 @@ class Unpacker:
             return
         unix = self._services.clock.unix()
         made_at = self._services.clock.now - (max(0, unix - pack.time) if unix and pack.time else 0)
-        self._job = Job(publish, pack, [_delivery(entry, made_at) for entry in pack.entries])
+        self._job = job = Job(publish, pack, [_delivery(entry, made_at) for entry in pack.entries])
+        for delivery in job.unsent:
+            try:
+                check_properties(delivery.message)
+            except Refusal as refusal:
+                delivery.message = forwardable(delivery.message)
+                job.permanent_error = f"{refusal.detail}, so that property was escaped or left out"
 
     def _publish_job(self, connection: ClientConnection, job: Job) -> bool:
         """Publishes as much as the broker has room for. Returns whether the job is done."""
@@ -163,6 +202,8 @@ class Unpacker:
                 self._timer.set(at)
                 return False
             delivery = job.unsent.popleft()
+            if job.skipped_topics.get(delivery.message.topic, 0) >= SKIPS_TO_BLOCK_TOPIC:
+                continue
             delivery.retain = delivery.retain and connection.retain_available
             delivery.qos = min(delivery.qos, connection.maximum_qos)
             self._rate_limiter.count(delivery.message.size)
@@ -229,13 +270,15 @@ class Unpacker:
                 properties = props.decode_properties(encoded, props.IN_PUBLISH)
             except ProtocolError as error:
                 raise BadPack(f"it holds bad properties: {error.detail}") from None
-            response_topic = properties.text(props.RESPONSE_TOPIC)
-            if (
-                properties.without(*ALLOWED_PROPERTIES).items
-                or response_topic == ""
-                or has_wildcard(response_topic or "")
-            ):
+            if properties.without(*ALLOWED_PROPERTIES).items:
                 raise BadPack("it holds properties that no message may have")
+
+
+def _widen(connection: ClientConnection) -> None:
+    """Allows one more message in flight, up to the broker's Receive Maximum."""
+    connection.channel.receive_maximum = min(
+        connection.channel.receive_maximum + 1, connection.receive_maximum
+    )
 
 
 def _delivery(entry: Entry, made_at: float) -> Delivery:

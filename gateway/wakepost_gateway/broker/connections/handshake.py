@@ -9,6 +9,7 @@ from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.encoder import encode
+from wakepost_gateway.mqtt.forwarding import check_properties
 from wakepost_gateway.mqtt.packets import V5, V311, Connack, Connect
 from wakepost_gateway.mqtt.properties import Properties
 from wakepost_gateway.mqtt.reasons import ProtocolError
@@ -34,6 +35,7 @@ def check_connect(connect: Connect, version: int, limits: Limits) -> None:
         raise ProtocolError(reasons.CLIENT_IDENTIFIER_NOT_VALID, detail)
     if connect.will is not None:
         check_message(connect.will.message, limits)
+        check_properties(connect.will.message)
 
 
 def limit_properties(limits: Limits) -> Properties:

@@ -44,6 +44,12 @@ class PacketHandler:
         if isinstance(packet, Publish):
             self._publish(packet)
         elif isinstance(packet, Ack):
+            if packet.reason:
+                is_first_ack = packet.kind in (packets.PUBACK, packets.PUBREC)
+                _check_reason(
+                    packet.reason,
+                    reasons.IN_PUBACK_OR_PUBREC if is_first_ack else reasons.IN_PUBREL_OR_PUBCOMP,
+                )
             if packet.kind == packets.PUBREL:
                 self._unreleased = max(0, self._unreleased - 1)
                 self.session.flow.inbound.release(self._channel, packet.packet_id)
@@ -60,6 +66,7 @@ class PacketHandler:
             raise ProtocolError(PROTOCOL_ERROR, f"only a server sends packet type {packet.kind}")
 
     def handle_disconnect(self, packet: Disconnect) -> None:
+        _check_reason(packet.reason, reasons.IN_DISCONNECT)
         session = self.session
         expiry_s = packet.properties.number(SESSION_EXPIRY, session.expiry_s)
         if expiry_s and not session.expiry_s:
@@ -147,3 +154,12 @@ class PacketHandler:
         """Logs a refusal, and returns the reason string to send to the client."""
         self._services.events.emit("refusal", refusal.detail, self.session.client_id, refusal.reason_code)
         return refusal.detail if self._wants_reason_strings else ""
+
+
+def _check_reason(reason: int, allowed: frozenset[int]) -> None:
+    if (
+        reason not in allowed
+    ):  # [MQTT-3.4.2-1], [MQTT-3.5.2-1], [MQTT-3.6.2-1], [MQTT-3.7.2-1], [MQTT-3.14.2-1]
+        raise ProtocolError(
+            PROTOCOL_ERROR, f"0x{reason:02X} is not a reason code that a client may send in this packet"
+        )

@@ -1,0 +1,92 @@
+"""Nothing that one client sends may disconnect or stall another."""
+
+import pytest
+
+from host_tests.support.gateway.cloud import World, topic
+from host_tests.support.gateway.rig import Rig, publish_packet, will_of
+from wakepost_gateway.mqtt import packets, reasons
+from wakepost_gateway.mqtt.packets import Ack, Disconnect
+from wakepost_gateway.mqtt.properties import CONTENT_TYPE, PAYLOAD_FORMAT, RESPONSE_TOPIC, USER_PROPERTY
+
+REFUSED = reasons.IMPLEMENTATION_SPECIFIC_ERROR
+POISON = [
+    ((USER_PROPERTY, ("fw", "1.0\n")), REFUSED),
+    ((USER_PROPERTY, ("\x7f", "")), REFUSED),
+    ((USER_PROPERTY, ("fw", "\ufeff1.0")), REFUSED),
+    ((CONTENT_TYPE, "text/plain\x85"), REFUSED),
+    ((RESPONSE_TOPIC, "a/\uffff"), REFUSED),
+    ((RESPONSE_TOPIC, "/" * 300), REFUSED),
+    ((PAYLOAD_FORMAT, 1), reasons.PAYLOAD_FORMAT_INVALID),
+]
+
+
+@pytest.mark.parametrize(("item", "reason"), POISON)
+def test_a_message_or_will_that_would_disconnect_a_subscriber_is_refused(item, reason):
+    rig = Rig()
+    subscriber, client = rig.subscriber("#"), rig.connect("client")
+    assert client.publish("t", b"\xff", 1, True, [item]).reason == reason
+    client.publish("t", b"\xff", 0, True, [item])
+    assert rig.connect("other", will=will_of("t", b"\xff", properties=[item])).close_reason == reason
+    assert (subscriber.receive(), rig.broker.retained.get("t"), client.closed) == ([], None, False)
+
+
+def test_text_that_is_merely_unusual_is_forwarded():
+    rig = Rig()
+    subscriber = rig.subscriber("#")
+    items = [(USER_PROPERTY, ("", "20\xa0°C \u200d\U0001f321")), (PAYLOAD_FORMAT, 1), (CONTENT_TYPE, "")]
+    rig.publish("t", "\ufeff\0°\n".encode(), properties=items)
+    assert (
+        subscriber.receive()[0].message.properties == publish_packet("t", properties=items).message.properties
+    )
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        [POISON[0][0]],
+        [(RESPONSE_TOPIC, "a/#")],
+        [(RESPONSE_TOPIC, "")],
+        [(PAYLOAD_FORMAT, 2)],
+        [(CONTENT_TYPE, "a"), (CONTENT_TYPE, "b")],
+        [(USER_PROPERTY, ("a", "b"))] * 1001,
+    ],
+)
+def test_poison_from_the_cloud_is_set_aside_and_the_bridge_stays_connected(items):
+    world = World()
+    world.drain()
+    subscriber = world.gateway.subscriber(topic("config"))
+    world.line.answer(publish_packet(topic("config"), b"bad", 1, 7, properties=items))
+    world.line.answer(publish_packet(topic("config"), b"good", 1, 8))
+    world.run(1)
+    world.bridge.refused.retry(None)
+    assert (subscriber.payloads(), world.status.refused, len(world.lines)) == ([b"good"], 1, 1)
+    assert [each.packet_id for each in world.sent(packets.PUBACK)][-2:] == [7, 8]
+
+
+@pytest.mark.parametrize(
+    "packet",
+    [
+        Ack(packets.PUBACK, 1, 0x01),
+        Ack(packets.PUBACK, 1, reasons.PACKET_IDENTIFIER_NOT_FOUND),
+        Ack(packets.PUBREC, 1, 0xFF),
+        Ack(packets.PUBREL, 1, reasons.NO_MATCHING_SUBSCRIBERS),
+        Ack(packets.PUBCOMP, 1, reasons.UNSPECIFIED_ERROR),
+        Disconnect(0x01),
+    ],
+)
+def test_a_reason_code_that_does_not_exist_is_a_protocol_error_and_settles_nothing(packet):
+    rig = Rig()
+    client = rig.subscriber("t", 1, "client", expiry_s=60)
+    rig.publish("t", b"kept")
+    client.send(packet)
+    assert client.close_reason == reasons.PROTOCOL_ERROR
+    assert rig.connect("client", expiry_s=60).payloads() == [b"kept"]
+
+
+@pytest.mark.parametrize(("reason", "refused"), [(0x01, 0), (0xFF, 1)])
+def test_the_bridge_takes_any_reason_code_from_the_cloud(reason, refused):
+    world = World()
+    world.refuse(reason, lambda message: True)
+    world.publish([(topic("telemetry"), b"x")])
+    world.drain()
+    assert (world.status.refused, len(world.lines)) == (refused, 1)
