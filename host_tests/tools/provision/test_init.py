@@ -19,7 +19,7 @@ def test_with_no_terminal_it_asks_nothing_and_its_defaults_are_secure(workdir):
     run("init")
     config = load_config(workdir / "wakepost.toml")
     assert "is valid" in run("gateway", "--check")
-    assert (config.site, config.bridge, config.web.address.loopback) == ("home", None, True)
+    assert (config.site, config.bridge, config.web.address.loopback) == ("wakepost", None, True)
     assert [(each.address.tls, each.address.loopback, each.anonymous) for each in config.listeners] == [
         (True, False, False),
         (False, True, False),

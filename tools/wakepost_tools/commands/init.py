@@ -10,7 +10,7 @@ from wakepost_tools.prompts import FILE, ask, read_secret
 
 @wakepost.command()
 @config_option
-@click.option("--site", help="The prefix of every topic, such as acme/izmir.  [default: home]")
+@click.option("--site", help="The prefix of every topic, such as acme/izmir.  [default: wakepost]")
 @click.option(
     "--host", "hosts", multiple=True, help="The host name that devices connect to.  [default: HOSTNAME.local]"
 )
@@ -48,7 +48,7 @@ def init(
 
     check_unused(config_path)
     if site is None:
-        site = ask("Site, the prefix of every topic", "home")
+        site = ask("Site, the prefix of every topic", "wakepost")
     if not urls:
         urls = tuple(ask("Cloud broker, as mqtts://HOST:8883 (Enter for none)").split())
     if urls and not cloud_user and not files["cloud_cert"]:
