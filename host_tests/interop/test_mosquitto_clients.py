@@ -52,6 +52,23 @@ def test_sub_reads_a_retained_message_with_its_properties(command, topic):
     )
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"UserProperty": ("fw", "1.0\n")},
+        {"ContentType": "text/\x85"},
+        {"ResponseTopic": "a/\uffff"},
+    ],
+)
+def test_sub_is_not_thrown_off_by_another_clients_properties(gateway, command, topic, values):
+    subscriber = command("sub", "-V", "5", "-t", topic, "-q", "1", "-c", "-i", topic)
+    run([*subscriber, "-E"])
+    with gateway.paho("mqtt", username="ayse", password=SECRET) as client:
+        assert client.publish(topic, b"poison", retain=True, **values) == 0x83
+        client.publish(topic, b"good", UserProperty=("fw", "1.0 é"))
+    assert run([*subscriber, "-C", "1", "-F", "%p %P"]) == "good fw:1.0 é\n"
+
+
 def test_sub_reads_the_sys_figures(command):
     assert run(command("sub", "-t", "$SYS/broker/version", "-C", "1")).startswith("wakepost version")
 

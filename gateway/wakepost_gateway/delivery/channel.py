@@ -11,6 +11,7 @@ from librt.strings import BytesWriter
 
 from wakepost_gateway.mqtt.aliases import AliasPolicy
 from wakepost_gateway.mqtt.encoder import write_packet
+from wakepost_gateway.mqtt.forwarding import forwardable
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Packet, Publish
 from wakepost_gateway.runtime.memory import MemoryBudget
 
@@ -80,6 +81,7 @@ class Channel:
 
     def publish(self, packet: Publish) -> bool:
         """Like `send`, but also counts the packet, and holds it until its message is on disk."""
+        packet.message = forwardable(packet.message)
         self.wait_for(packet.message.batch)
         if not self.send(packet):
             return False

@@ -6,7 +6,13 @@ from host_tests.support.gateway.cloud import World, topic
 from host_tests.support.gateway.rig import Rig, publish_packet, will_of
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt.packets import Ack, Disconnect
-from wakepost_gateway.mqtt.properties import CONTENT_TYPE, PAYLOAD_FORMAT, RESPONSE_TOPIC, USER_PROPERTY
+from wakepost_gateway.mqtt.properties import (
+    CONTENT_TYPE,
+    PAYLOAD_FORMAT,
+    RESPONSE_TOPIC,
+    USER_PROPERTY,
+    decode_properties,
+)
 
 REFUSED = reasons.IMPLEMENTATION_SPECIFIC_ERROR
 POISON = [
@@ -28,6 +34,38 @@ def test_a_message_or_will_that_would_disconnect_a_subscriber_is_refused(item, r
     client.publish("t", b"\xff", 0, True, [item])
     assert rig.connect("other", will=will_of("t", b"\xff", properties=[item])).close_reason == reason
     assert (subscriber.receive(), rig.broker.retained.get("t"), client.closed) == ([], None, False)
+
+
+def test_poison_that_is_already_stored_is_delivered_with_its_characters_escaped():
+    world = World(reachable=False)
+    rig, marked = world.gateway, [(USER_PROPERTY, ("fw", "1.0@")), (PAYLOAD_FORMAT, 1)]
+    rig.subscriber("#", 1, "away", expiry_s=600).disconnect()
+    rig.connect("dying", will=will_of("will", b"@@", properties=marked))
+    for name in "retained", topic("telemetry"), topic("state"), topic("command"):
+        rig.publish(name, b"@@", retain=name == "retained", properties=marked)
+    stored = {key: data for batch in rig.commits for key, data in batch.changes.items()}
+    # The same records, as a version without the check could have stored them.
+    rig.replace_database(
+        {
+            key: data.replace(b"1.0@", b"1.0\n").replace(b"\2@@", b"\2\xff\xff")
+            for key, data in stored.items()
+            if data
+        }
+    )
+    world.restart()
+    world.drain()
+    readers = [
+        rig.connect("away", expiry_s=600),
+        rig.subscriber("retained"),
+        rig.subscriber(topic("command"), 1, "d1"),
+    ]
+    messages = [each.message for reader in readers for each in reader.receive()]
+    messages += [each for each in world.received if "/d1/" in each.topic]
+    assert len(messages) == 5 + 1 + 1 + 2
+    for message in messages:
+        properties = decode_properties(message.properties)
+        assert (message.payload, properties.get(PAYLOAD_FORMAT)) == (b"\xff\xff", None)
+        assert properties.user() == [("fw", "1.0\\n")]
 
 
 def test_text_that_is_merely_unusual_is_forwarded():
