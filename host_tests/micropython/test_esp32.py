@@ -10,18 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.board.esp32 import FIRMWARE, RESET, Esp32
-from host_tests.support.board.node import settings
+from host_tests.support.board.esp32 import FIRMWARE, RESET
+from host_tests.support.board.workbench import CELLULAR, I2C, SENSIRION, Workbench, calls
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port, gateway_server
 from wakepost_tools.provision.certificates import Authority
 
 EXAMPLES = Path(__file__).parents[2] / "firmware" / "examples"
-I2C = {"sda": 21, "scl": 22}
-WIFI = {"ssid": "shed", "password": "secret"}
 SHED = [["shed", "secret", "aaaaaaaaaaaa", -80], ["shed", "secret", "bbbbbbbbbbbb", -50]]
-CELLULAR = {"apn": "iot", "tx": 27, "rx": 26, "power_pin": 4}
-SENSIRION = {"68": {"read": "666693beef92"}}
 
 
 @pytest.fixture(scope="module")
@@ -32,45 +28,10 @@ def gateway(tmp_path_factory):
     server.kill()
 
 
-class Workbench:
-    """One board, and a subscriber to its topics."""
-
-    def __init__(self, folder, broker, listener):
-        self.folder, self.broker, self.listener = folder, broker, listener
-        self.prefix = f"acme/izmir/{folder.name}/"
-        listener.subscribe(self.prefix + "#")
-
-    def board(self, world=(), files=(), **values):
-        defaults = {"name": self.folder.name, "port": self.broker.port, "wifi": WIFI}
-        defaults["sensors"] = [{"driver": "sht4x", **I2C}]
-        board = Esp32(self.folder, **{"i2c": SENSIRION, **dict(world)})
-        return board.install(settings(**{**defaults, **values}), **dict(files))
-
-    def received(self, kind, count=1):
-        def matching():
-            return [
-                json.loads(each.payload)
-                for each in self.listener.messages
-                if each.topic == self.prefix + kind
-            ]
-
-        self.listener.wait_until(lambda: len(matching()) >= count)
-        return matching()
-
-    def values(self):
-        return {
-            key: value for key, value in self.received("telemetry")[-1].items() if key not in ("seq", "time")
-        }
-
-
 @pytest.fixture
 def bench(gateway, tmp_path_factory):
     with Paho(gateway.url) as listener:
         yield Workbench(tmp_path_factory.mktemp("board"), gateway, listener)
-
-
-def calls(board, what):
-    return [event[1:] for event in board.events if event[0] == what]
 
 
 def test_a_board_reports_sleeps_and_rejoins_without_a_scan(bench):
@@ -92,15 +53,15 @@ def test_an_idle_status_while_joining_is_no_failure(bench):
 
 
 def test_a_first_refusal_leaves_time_for_the_next_try_and_for_dhcp(bench):
-    board = bench.board({"wlan_statuses": [202] * 400})  # for 4 s
+    board = bench.board({"wlan_statuses": [202] * 100})  # for 4 s
     board.boot()
     assert "error" not in board.output and bench.received("telemetry")
 
 
 def test_a_handshake_that_times_out_is_called_a_wrong_password_and_ends_the_wait(bench):
-    board = bench.board({"wlan_statuses": [15] * 1500})
+    board = bench.board({"wlan_statuses": [15] * 375})
     board.boot()
-    assert "wrong password" in board.output and len(board.world["wlan_statuses"]) > 800
+    assert "wrong password" in board.output and len(board.world["wlan_statuses"]) > 200
 
 
 def test_a_wrong_password_while_the_router_reboots_is_retried_with_back_off(bench):
@@ -168,7 +129,7 @@ def test_a_modem_is_brought_up_from_any_state_and_powered_down(bench, left_in):
     board = bench.board({"modem": {"mode": left_in, "pin": "1234"}}, cellular={**CELLULAR, "sim_pin": "1234"})
     assert board.boot() == "deep sleep"
     assert bench.received("state")[0]["signal"] == -77
-    assert [command for (command,) in calls(board, "at")][-3:] == ["ATD*99#", "ATH", "AT+CPOWD=1"]
+    assert [command for (command,) in calls(board, "at")][-3:] == ["AT+CEREG?", "AT+CEREG=0", "AT+CPOWD=1"]
     assert board.world["modem"]["mode"] == "off"
 
 
@@ -188,7 +149,7 @@ def test_a_wrong_pin_is_tried_only_once(bench):
 
 
 def test_a_long_search_for_a_network_ends_in_sleep_and_not_in_the_watchdog(bench):
-    board = bench.board({"modem": {"searches": 10**6}}, cellular=CELLULAR)
+    board = bench.board({"modem": {"attach_ms": 10**9}}, cellular=CELLULAR)
     assert board.boot() == "deep sleep"
     assert "no network" in board.output and board.world["modem"]["mode"] == "off"
 

@@ -25,11 +25,11 @@ class Esp32(Host):
         self._rtc: Any = machine.RTC()
         # Only the one in use is imported, to spare the heap.
         if self.settings.cellular:
-            from wakepost_node.hw.cellular import Cellular
+            from wakepost_node.hw.radio.cellular import Cellular
 
             self.link = Cellular(self.settings, "/")
         elif self.settings.wifi:
-            from wakepost_node.hw.wifi import Wifi
+            from wakepost_node.hw.radio.wifi import Wifi
 
             self.link = Wifi(self.settings, "/")
         else:

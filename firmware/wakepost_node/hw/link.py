@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
     from wakepost_node.settings import Settings
 
+# The ESP32 spins its processor for up to the last 10 ms of any sleep, so a shorter pause would hardly sleep.
+_POLL_MS = const(40)
+
 
 def _read(path: str) -> bytes:
     with open(path, "rb") as file:
@@ -23,21 +26,25 @@ def _read(path: str) -> bytes:
 class Link(Tcp):
     """The link of a host that is always on a network. `Wifi` and `Cellular` add joining and leaving one."""
 
+    stops_radio = False  # whether `leave` discards what is still unsent
+
     def __init__(self, settings: "Settings", root: str) -> None:
         super().__init__()
         self.settings = settings
         self._root = root
         self._address = ""  # where the broker last answered
-        self.radio_hint = ""  # what a subclass wants to remember until the next wake
+        self.radio_hint = b""  # up to 32 bytes that a subclass wants to remember until the next wake
+        self._wrote_last = False  # whether nothing has been read since the last write
         self.feed: Callable[[], None] = lambda: None  # feeds the watchdog, if there is one
 
     @property
     def hint(self) -> bytes:
-        return (self._address + " " + self.radio_hint).encode()
+        return self._address.encode() + b" " + self.radio_hint
 
     @hint.setter
     def hint(self, hint: bytes) -> None:
-        self._address, self.radio_hint = (hint or b" ").decode().split(" ", 1)
+        address, self.radio_hint = (hint or b" ").split(b" ", 1)
+        self._address = address.decode()
 
     async def join(self, timeout_ms: int) -> None:
         pass
@@ -62,7 +69,22 @@ class Link(Tcp):
             address = self._look_up()
         return self._dial(address, timeout_ms, context)
 
+    async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
+        self._wrote_last = False
+        self.send(data, timeout_ms)
+        self._wrote_last = True
+
+    def close(self) -> None:
+        """After DISCONNECT, waits for the broker to close first, which shows that it has arrived."""
+        if self._wrote_last and self.stops_radio:
+            try:
+                self.recv(memoryview(bytearray(1)), self.settings.timeout_s * 100)
+            except OSError:
+                pass
+        super().close()
+
     def recv(self, buffer: memoryview, timeout_ms: int) -> int:
+        self._wrote_last = False
         self.feed()  # `_wait` may never run in a long drain, if each response has already arrived
         count = super().recv(buffer, timeout_ms)
         if count:
@@ -81,7 +103,7 @@ class Link(Tcp):
         # On unix it is a packed `sockaddr_in`.
         return address[0] if isinstance(address, tuple) else "%d.%d.%d.%d" % tuple(address[4:8])
 
-    def pause(self, duration_ms: int) -> None:
+    def pause(self, duration_ms: int = _POLL_MS) -> None:
         self.feed()
         time.sleep_ms(duration_ms)
 

@@ -15,10 +15,12 @@ if TYPE_CHECKING:
 _SETTLE_MS = const(5)  # contacts bounce
 _ADC_SAMPLES = const(8)
 _LAST_GPIO_WAKE_PIN = const(5)  # on a C2 or C3
+_LP_AON_GPIO_MUX_REG = const(0x600B1028)  # on a C5 or C6: a bit for each pin that is routed to low-power IO
 
 
 def _input(pin: int, pull: str | None, hold: bool = False) -> Pin:
-    options: Any = {"pull": {"up": Pin.PULL_UP, "down": Pin.PULL_DOWN, None: None}[pull], "hold": hold}
+    pulls = {"up": Pin.PULL_UP, "down": Pin.PULL_DOWN, "external": None, None: None}
+    options: Any = {"pull": pulls[pull], "hold": hold}
     return Pin(pin, Pin.IN, **options)
 
 
@@ -67,6 +69,10 @@ class WatchedPin:
 class Pins:
     def __init__(self) -> None:
         self._watched: dict[int, WatchedPin] = {}
+        if hasattr(esp32, "wake_on_ext1") and not hasattr(esp32, "wake_on_ext0"):
+            # On these chips a wake pin stays routed to low-power IO after sleep, and would always read 0.
+            # This is the write that ESP-IDF's `rtc_gpio_deinit` makes, which MicroPython does not call there.
+            machine.mem32[_LP_AON_GPIO_MUX_REG] = 0
 
     def read(self, pin: int, pull: str | None) -> int:
         line = _input(pin, pull)

@@ -42,7 +42,8 @@ class Tcp:
             if error.errno != errno.EINPROGRESS:
                 raise
         self._poller = select.poll()
-        events = self._wait(select.POLLOUT, self.ticks_ms() + timeout_ms)
+        # On the ESP32 a refused socket is writable too, and its error shows only if POLLHUP is asked for.
+        events = self._wait(select.POLLOUT | select.POLLHUP, self.ticks_ms() + timeout_ms)
         if events != select.POLLOUT:
             raise OSError(errno.ECONNREFUSED if events else errno.ETIMEDOUT)
         if context:

@@ -6,6 +6,18 @@ from world import state
 
 PWRON_RESET, HARD_RESET, WDT_RESET, DEEPSLEEP_RESET = 1, 2, 3, 4
 _ENODEV = 19
+_LP_AON_GPIO_MUX_REG = 0x600B1028
+
+
+class Registers:
+    """`mem32`. On a C6, a pin that ext1 watched stays routed to low-power IO until its bit is cleared."""
+
+    def __setitem__(self, address, value):
+        assert (state["chip"], address) == ("esp32c6", _LP_AON_GPIO_MUX_REG), "this would crash the chip"
+        state["low_power_pins"] = value
+
+
+mem32 = Registers()
 
 
 def reset_cause():
@@ -20,6 +32,8 @@ def deepsleep(sleep_ms=0):
     assert sleep_ms > 0, "it would sleep for ever"
     if state["wake_on"].get("7", (0,))[0] > 5:
         raise ValueError("wake-up pin not supported")
+    if state["chip"] == "esp32c6" and "3" in state["wake_on"]:
+        state["low_power_pins"] = 1 << state["wake_on"]["3"][0]
     world.end("deep sleep", DEEPSLEEP_RESET, sleep_ms)
 
 
@@ -57,15 +71,19 @@ class Pin:
     def __init__(self, number, mode=None, pull=None, value=None, hold=None):
         if not 0 <= number < 49:
             raise ValueError("invalid pin")
-        self.number, self._pull = number, pull
+        # Asking for a pull that the pin lacks is no error.
+        self.number, self._pull = number, None if state["chip"] == "esp32" and number >= 34 else pull
         self._charged_at_ms = world.uptime_ms() + 4 if number in state.get("long_wires", ()) else 0
         if mode == Pin.OUT:
             self.value(value)
         if hold:
             world.record("hold", number)
+        modem.on_hold(number, bool(hold))
 
     def value(self, level=None):
         if level is None:
+            if state.get("low_power_pins", 0) >> self.number & 1:
+                return 0
             pulled_up = self._pull == Pin.PULL_UP and world.uptime_ms() >= self._charged_at_ms
             return state["levels"].get(str(self.number), int(pulled_up))
         state["levels"][str(self.number)] = level

@@ -1,5 +1,7 @@
 """`socket`: real ones, on loopback only, and only once the board has joined a network."""
 
+import io
+import select
 import socket as real
 
 import fake_network
@@ -8,7 +10,55 @@ import world
 from fake_modem import modem
 
 AF_INET, SOCK_STREAM, SOCK_DGRAM = real.AF_INET, real.SOCK_STREAM, real.SOCK_DGRAM
-socket = real.socket
+_IOCTL_POLL, _IOCTL_CLOSE, _EINVAL, _EHOSTUNREACH = 3, 4, 22, 113
+
+
+def socket(family=AF_INET, kind=SOCK_STREAM):
+    return Stream() if kind == SOCK_STREAM else real.socket(family, kind)
+
+
+class Stream(io.IOBase):
+    """A TCP socket as lwIP gives it.
+
+    A write only queues its bytes, which leave while the program waits. Closing does not wait for them, so the radio
+    may stop first. A socket in error polls as ready, and shows POLLHUP only to those who ask for it.
+    """
+
+    def __init__(self):
+        self._socket, self._unsent = real.socket(), b""
+        self._poller = select.poll()
+        self.setblocking, self.setsockopt = self._socket.setblocking, self._socket.setsockopt
+
+    def connect(self, address):
+        if not fake_network.address_works():
+            raise OSError(_EHOSTUNREACH)
+        self._socket.connect(address)
+
+    def write(self, data):
+        self._unsent += bytes(data)
+        return len(data)
+
+    def readinto(self, buffer):
+        return self._socket.readinto(buffer)
+
+    def close(self):
+        self._socket.close()
+
+    def ioctl(self, request, events):
+        if request == _IOCTL_CLOSE:
+            self.close()
+            return 0
+        if request != _IOCTL_POLL:
+            return -_EINVAL
+        if self._unsent:
+            try:
+                self._unsent = self._unsent[self._socket.write(self._unsent) or 0 :]
+            except OSError:
+                return events
+        self._poller.register(self._socket, events & (select.POLLIN | select.POLLOUT))
+        for _, ready in self._poller.poll(0):
+            return events if ready & (select.POLLERR | select.POLLHUP) else ready
+        return 0
 
 
 def getaddrinfo(host, port, family, kind):

@@ -34,6 +34,7 @@ def end(how, reset_cause, sleep_ms=0):
     """As abrupt as on a board: no `finally` runs."""
     awake_ms = time.ticks_ms() - _started_ms + skipped_ms
     state["clock_ms"] += awake_ms
+    state["elapsed_ms"] = state.get("elapsed_ms", 0) + awake_ms + sleep_ms  # at the next boot
     state.update(ended=how, reset_cause=reset_cause, sleep_ms=sleep_ms, awake_ms=awake_ms)
     state["wake_reason"] = 4 if sleep_ms else 0
     print("\0" + json.dumps(state))

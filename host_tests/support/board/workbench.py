@@ -1,0 +1,46 @@
+"""A stand-in ESP32 with a sensor and a network, and a subscriber that sees what it sends."""
+
+import json
+
+from host_tests.support.board.esp32 import Esp32
+from host_tests.support.board.node import settings
+
+I2C = {"sda": 21, "scl": 22}
+WIFI = {"ssid": "shed", "password": "secret"}
+CELLULAR = {"apn": "iot", "tx": 27, "rx": 26, "power_pin": 4}
+SENSIRION = {"68": {"read": "666693beef92"}}
+
+
+class Workbench:
+    """One board, and a subscriber to its topics."""
+
+    def __init__(self, folder, broker, listener):
+        self.folder, self.broker, self.listener = folder, broker, listener
+        self.prefix = f"acme/izmir/{folder.name}/"
+        listener.subscribe(self.prefix + "#")
+
+    def board(self, world=(), files=(), **values):
+        defaults = {"name": self.folder.name, "port": self.broker.port, "wifi": WIFI}
+        defaults["sensors"] = [{"driver": "sht4x", **I2C}]
+        board = Esp32(self.folder, **{"i2c": SENSIRION, **dict(world)})
+        return board.install(settings(**{**defaults, **values}), **dict(files))
+
+    def received(self, kind, count=1):
+        def matching():
+            return [
+                json.loads(each.payload)
+                for each in self.listener.messages
+                if each.topic == self.prefix + kind
+            ]
+
+        self.listener.wait_until(lambda: len(matching()) >= count)
+        return matching()
+
+    def values(self):
+        return {
+            key: value for key, value in self.received("telemetry")[-1].items() if key not in ("seq", "time")
+        }
+
+
+def calls(board, what):
+    return [event[1:] for event in board.events if event[0] == what]
