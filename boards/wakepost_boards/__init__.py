@@ -71,6 +71,7 @@ class Modem(Table):
     power_pin: Pin | None = None
     power_level: Literal[0, 1] = 1  # the level that presses the modem's power key
     baud: Annotated[int, Meta(ge=9600, le=921600)] = 115200
+    min_v: Annotated[float, Meta(gt=0, le=100)] | None = None  # on a battery below this it browns out
 
 
 class Currents(Table):

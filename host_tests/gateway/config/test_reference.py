@@ -43,9 +43,9 @@ def schema_keys(struct, table=""):
 def documented_keys(text):
     table = ""
     for line in text.splitlines():
-        if heading := re.match(r"### `\[+(\w+)", line):
-            table = heading[1]
-            yield "", table
+        if heading := re.match(r"### `\[+(?:(\w+)\.)?([a-z]\w*)", line):
+            parent, table = heading.groups("")
+            yield parent, table
         elif line.startswith("| `"):
             yield from ((table, key) for key in re.findall(r"`(\w+)`", line.split("|")[1]))
 

@@ -29,6 +29,11 @@ from wakepost_tools.prompts import FILE
     type=FILE,
     help="A file with the password, or - for stdin. Or set WAKEPOST_WIFI_PASSWORD.",
 )
+@click.option(
+    "--wifi-lease",
+    metavar="DURATION",
+    help="The router's DHCP lease time. Within it the device reuses its address, which shortens each wake.",
+)
 @click.option("--apn", help="The SIM card's access point name.")
 @click.option(
     "--sensor", "sensors", multiple=True, help="A sensor, such as sht4x, ds18b20:pin=4,name=soil or mine.py."

@@ -20,6 +20,9 @@ Identifier = Annotated[
     str, matching("[A-Za-z_][A-Za-z0-9_-]{0,31}", "up to 32 letters (a to z), digits, - or _, as in soil_2")
 ]
 
+MIN_LEASE_S = 600  # An address is reused for half of it, and the other half must outlast a wake.
+MAX_FALLBACKS = 3
+
 _I2C_KEYS = ("sda", "scl", "address")
 DRIVER_KEYS = {
     "sht3x": _I2C_KEYS,
@@ -48,7 +51,7 @@ class Sensor(Table):
     rom: Annotated[str, matching("[0-9a-fA-F]{16}", "16 hexadecimal digits")] | None = None
     scale: float | None = None
     offset: float | None = None
-    pull: Literal["up", "down"] | None = None
+    pull: Literal["up", "down", "external"] | None = None
     invert: bool | None = None
     wake: bool | None = None
 
@@ -80,10 +83,12 @@ class Threshold(Table):
             raise ValueError("below must be less than above: the alarm is for values outside the two")
 
 
-class Wifi(Table):
+class Network(Table):
+    """One Wi-Fi network."""
+
     ssid: str
     password: str | None = None  # Empty for an open network.
-    country: Annotated[str, matching("[A-Z]{2}", "two capital letters, as in TR")] | None = None
+    lease: Duration | None = None  # How long the router lends an address for.
     static: list[str] | None = None
 
     def __post_init__(self) -> None:
@@ -98,6 +103,21 @@ class Wifi(Table):
                 _address, _mask, _router, _dns = map(IPv4Address, self.static)
         except ValueError:
             raise ValueError("static must list four IPv4 addresses: own, mask, router and DNS") from None
+        if self.lease and self.static:
+            raise ValueError("lease is for an address from DHCP, and static replaces DHCP. Keep one")
+        if self.lease and self.lease < MIN_LEASE_S:
+            raise ValueError(
+                f"lease must be at least {format_duration(MIN_LEASE_S)}, or 0s to reuse no address"
+            )
+
+
+class Wifi(Network):
+    fallbacks: Annotated[list[Network], Meta(max_length=MAX_FALLBACKS)] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(network.password is None for network in self.fallbacks):
+            raise ValueError('fallbacks each need a password, which is "" for an open network')
 
 
 class Cellular(Table):
@@ -105,6 +125,7 @@ class Cellular(Table):
     user: str | None = None
     password: str | None = None
     sim_pin: Annotated[str, matching("[0-9]{4,8}", "4 to 8 digits")] | None = None
+    psm: bool | None = None
 
 
 class Broker(Table):

@@ -18,6 +18,7 @@ from wakepost_tools.flash.plan import bundle
 from wakepost_tools.flash.plan.compiler import MAIN, compile_file, loader
 from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, set_keys
 from wakepost_tools.flash.plan.identity import CREDENTIAL_KEYS, IDENTITY_KEYS, Identity, identity_for
+from wakepost_tools.flash.plan.networks import network_settings
 from wakepost_tools.flash.plan.request import Request, ask_for_missing_settings
 from wakepost_tools.flash.plan.validation import check_settings
 from wakepost_tools.provision import accounts
@@ -84,6 +85,9 @@ def make_plan(request: Request, profile: Profile, previous: dict[str, Any], code
         values |= _tables(battery=profile.battery, led=profile.led)
     values["thresholds"] = values.get("thresholds", {}) | _tables(**device.thresholds)
     values |= _firmware_settings(device, profile) | identity.values | {"version": settings.FORMAT}
+    if "cellular" in values and "battery" in values and profile.modem and profile.modem.min_v:
+        cutoff_v = max(values["battery"].get("cutoff_v", 0), profile.modem.min_v)
+        values["battery"] = values["battery"] | {"cutoff_v": cutoff_v}
 
     sensor_files = [sensor.file for sensor in device.sensors if sensor.file]
     code = code | _user_files(sensor_files + device.commands)
@@ -173,13 +177,15 @@ def _firmware_settings(device: DeviceFile, profile: Profile) -> dict[str, Any]:
         values["board"] = None if is_file(device.board) else device.board
     for key, seconds in [("interval_s", device.interval), ("sample_s", device.sample)]:
         values |= {key: int(seconds)} if seconds else {}
-    values |= _tables(wifi=device.wifi, battery=device.battery, led=device.led)
+    values |= _tables(battery=device.battery, led=device.led)
+    if device.wifi:
+        values["wifi"] = network_settings(device.wifi)
     if device.cellular:
         if not profile.modem:
             raise UserError(
                 f"{profile.name} has no modem. Name a board that has one, as in --board t-sim7000g."
             )
-        modem = set_keys(profile.modem)
+        modem = set_keys(msgspec.structs.replace(profile.modem, min_v=None))
         values["cellular"] = set_keys(device.cellular) | {"modem": modem.pop("model")} | modem
     if device.sensors:
         values["sensors"] = [_sensor(sensor, profile) for sensor in device.sensors]

@@ -12,6 +12,7 @@ from wakepost_gateway.config.reader import read_table, read_toml
 from wakepost_gateway.config.schema import Config, load_config
 from wakepost_gateway.errors import UserError
 from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, set_keys
+from wakepost_tools.flash.plan.networks import network_table, stored_network_table
 from wakepost_tools.prompts import ask, has_terminal, read_secret
 from wakepost_tools.provision.provisioning import Provisioning, check_name
 
@@ -31,6 +32,7 @@ class Request:
     )  # The configuration of the gateway on this machine, if that is where it will report.
     host: str | None
     replace: bool
+    wifi_lease: str | None
 
     def add(self, table: dict[str, Any]) -> None:
         """Overrides `device` with options or answers, which are given in the shape of a device file."""
@@ -59,6 +61,7 @@ def build_request(options: dict[str, Any], use_local_gateway: bool) -> Request:
         gateway=None,
         host=options["host"],
         replace=options["replace"],
+        wifi_lease=options["wifi_lease"],
     )
     request.add(_options_as_table(options, device))
     if request.provisioning:
@@ -87,13 +90,7 @@ def ask_for_missing_settings(request: Request, profile: Profile, previous: dict[
             request.add({"wifi": {"ssid": ssid}})
         else:
             raise UserError("The device needs a network. Give --wifi NAME, --apn APN or a device file.")
-    if (wifi := request.device.wifi) and wifi.password is None:
-        known = previous.get("wifi", {})
-        if known.get("ssid") == wifi.ssid:
-            password = known["password"]
-        else:
-            password = _ask_password(f"Password of {wifi.ssid}", "--wifi-password-file", WIFI_VARIABLE)
-        request.add({"wifi": set_keys(wifi) | {"password": password}})
+    _complete_wifi(request, previous)
     if (broker := device.broker) and broker.user and broker.password is None:
         broker.password = _ask_password(
             f"Password of {broker.user}", "--broker-password-file", BROKER_VARIABLE
@@ -103,6 +100,23 @@ def ask_for_missing_settings(request: Request, profile: Profile, previous: dict[
         request.add({"sensors": [_parse_sensor(text) for text in answer.split()]})
         if device.interval is None:
             request.add({"interval": ask("Time between reports", "15m")})
+
+
+def _complete_wifi(request: Request, previous: dict[str, Any]) -> None:
+    """Fills in the request's network from the board's own, if that is the same one, and applies `--wifi-lease`."""
+    known = (
+        stored_network_table(previous["wifi"]) if "wifi" in previous and not request.device.cellular else {}
+    )
+    wifi = network_table(request.device.wifi) if request.device.wifi else known
+    if not wifi:
+        if request.wifi_lease:
+            raise UserError("--wifi-lease is for a device on Wi-Fi, and this one is cellular.")
+        return
+    if known.get("ssid") == wifi["ssid"]:
+        wifi = ({"password": known["password"]} if request.has_device_file else known) | wifi
+    if "password" not in wifi:
+        wifi["password"] = _ask_password(f"Password of {wifi['ssid']}", "--wifi-password-file", WIFI_VARIABLE)
+    request.add({"wifi": wifi | ({"lease": request.wifi_lease} if request.wifi_lease else {})})
 
 
 def _ask_password(question: str, option: str, variable: str) -> str:
@@ -120,7 +134,7 @@ def _options_as_table(options: dict[str, Any], device: DeviceFile) -> dict[str, 
     if options["apn"]:
         table["cellular"] = (set_keys(device.cellular) if device.cellular else {}) | {"apn": options["apn"]}
 
-    wifi = set_keys(device.wifi) if device.wifi and not options["apn"] else {}
+    wifi = network_table(device.wifi) if device.wifi and not options["apn"] else {}
     if options["wifi"] not in (None, wifi.get("ssid")):
         wifi = {"ssid": options["wifi"]}
     if wifi:

@@ -16,12 +16,26 @@ from wakepost_tools.flash.plan.device_file import DRIVER_KEYS
 
 _BUS_PINS = ("sda", "scl", "the 1-Wire bus")  # Several sensors may share each of these pins.
 _CHIPS_WITH_TWO_WAKE_INPUTS = ("esp32", "esp32s2", "esp32s3")
+# The strapping pins that stop a chip from booting, from Espressif's datasheets. A low level on the first kind starts
+# the bootloader in place of the firmware, and a high level on the second gives the flash too low a voltage.
+_HIGH_AT_BOOT = {
+    "esp32": 0,
+    "esp32s2": 0,
+    "esp32s3": 0,
+    "esp32c2": 9,
+    "esp32c3": 9,
+    "esp32c6": 9,
+    "esp32c5": 28,
+}
+_LOW_AT_BOOT = {"esp32": 12, "esp32s2": 45, "esp32s3": 45}
+_ESP32_PINS_WITHOUT_PULLS = range(34, 40)
 
 
 def check_settings(values: dict[str, Any], profile: Profile, user_files: list[Path]) -> None:
     try:
         settings = Settings(values)
         _check_pins(settings, profile)
+        _check_wiring(settings, profile.chip)
         check_config(settings.config, _threshold_fields(settings, user_files))
     except ValueError as error:
         raise UserError(f"These settings cannot work: {error}.") from None
@@ -55,6 +69,37 @@ def _check_pins(settings: Settings, profile: Profile) -> None:
         if pin in taken and (taken[pin] != user or user not in _BUS_PINS):
             raise ValueError(f"GPIO {pin} is given to both {taken[pin]} and {user}")
         taken[pin] = user
+
+
+def _check_wiring(settings: Settings, chip: str) -> None:
+    """Refuses a pull that the pin lacks, and anything that could hold a strapping pin at the wrong level."""
+    for sensor in settings.sensors:
+        driver, pin = sensor["driver"], sensor.get("pin")
+        name, pull = sensor.get("name", driver), sensor.get("pull", "up" if driver == "pulse" else None)
+        if chip == "esp32" and pin in _ESP32_PINS_WITHOUT_PULLS and pull in ("up", "down"):
+            raise ValueError(
+                f"{name} needs a pull-{pull} resistor, and GPIO {pin} has none. Fit an external resistor of 10 kΩ to "
+                f"{'3V3' if pull == 'up' else 'GND'} and set pull=external, or use a GPIO below 34"
+            )
+        pulled_up_buses = [
+            sensor.get("sda"),
+            sensor.get("scl"),
+            pin if driver in ("ds18b20", "dht22") else None,
+        ]
+        for bus_pin in pulled_up_buses:
+            _check_strapping(name, bus_pin, chip, can_be_low=False)
+        if driver in ("adc", "digital", "pulse") or pull or sensor.get("wake"):
+            _check_strapping(name, pin, chip, can_be_low=True)
+    if settings.battery:
+        _check_strapping("the battery", settings.battery["pin"], chip, can_be_low=True)
+
+
+def _check_strapping(user: str, pin: int | None, chip: str, can_be_low: bool) -> None:
+    if pin is not None and (pin == _LOW_AT_BOOT.get(chip) or (can_be_low and pin == _HIGH_AT_BOOT[chip])):
+        raise ValueError(
+            f"{user} cannot have GPIO {pin}. It is a strapping pin, and {chip} does not boot while it is "
+            f"{'low' if pin == _HIGH_AT_BOOT[chip] else 'high'}. Use another pin"
+        )
 
 
 def _pin_uses(settings: Settings, profile: Profile) -> Iterator[tuple[str, int, str]]:
