@@ -44,7 +44,7 @@ class Bridge:
         assert config.bridge is not None
         self._services = services
         self._settings = settings = config.bridge
-        self._meter = Meter(services, settings)
+        self._meter = Meter(services, settings, types)
         self.refused = RefusedStore(services, self._resubmit)
         self._sender = Sender(services, settings, types, self._meter, self.refused)
         self._spool = self._sender.spool
@@ -70,6 +70,8 @@ class Bridge:
             self._meter.counters(kind.name).dropped += 1
             return
         self._spool.add(type_queue, message, type_queue.qos)
+        if type_queue.urgent:
+            self.reconnector.postpone(0)
         self._sender.send_soon()
 
     def forget_device(self, name: str, purge: bool) -> None:
@@ -124,11 +126,11 @@ class Bridge:
     def on_room(self) -> None:
         if (connection := self.reconnector.connection) is not None:
             self._downlink.confirm_acks(connection)
-            self._meter.add_bytes(connection.take_byte_count())
+            self._sender.count_bytes(connection)
             self._sender.send_soon()
 
     def on_close(self, connection: ClientConnection, failure: Failure | None) -> None:
-        self._meter.add_bytes(connection.take_byte_count())
+        self._meter.add_bytes(connection.take_byte_count(), exchange_ended=True)
         self._session.on_close()
         if (
             failure is not None
@@ -137,6 +139,7 @@ class Bridge:
         ):
             failure.text += ". It may forbid the gateway's own status: allow that, or set status = false"
         self._sender.detach(failure)
+        self.reconnector.postpone(self._sender.reconnect_at(connection))
 
     def _on_session_ready(self, connection: ClientConnection, session_kept: bool) -> None:
         record = self._session.record

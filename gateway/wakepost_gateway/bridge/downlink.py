@@ -66,7 +66,7 @@ class Downlink:
         self.inbound.hold_until_committed(publish)
         # Only downward types are published locally, so that nothing loops even if the cloud ignores No Local.
         if topic is not None and message_type is not None and message_type.way == "down":
-            self._meter.add_type_bytes(message_type.name, message.size + FRAMING_BYTES)
+            self._meter.add_packet(message_type.name, message.size + FRAMING_BYTES)
             if not duplicate and self._record_if_new(publish, message_type, message_digest):
                 message.topic, message.retain = topic, False
                 if publish.expiry_s != NO_EXPIRY:

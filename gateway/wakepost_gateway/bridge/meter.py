@@ -1,27 +1,39 @@
-"""Counts the bridge's bytes and messages by type, across restarts, and checks them against the monthly budget."""
+"""Counts the bridge's billed bytes and its messages, by type and by month, across restarts."""
 
-from datetime import date, timedelta
+from collections import Counter
+from datetime import UTC, datetime, timedelta
 
+from wakepost_gateway.bridge.budget import Budget
 from wakepost_gateway.bridge.records import METER, MeterRecord, TypeCounters
-from wakepost_gateway.config.bridge import BridgeSettings
-from wakepost_gateway.config.units import format_size
+from wakepost_gateway.config.bridge import MONTH_S, BridgeSettings
+from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.services import Services
 
 FRAMING_BYTES = 12  # What a PUBLISH at QoS 1 and its PUBACK add to a message's own size.
+MAX_UNSAVED_BYTES = (
+    20_000  # Pings and failed attempts alone cause a disk write only when they add up to this.
+)
+CLOCK_STEP_S = (
+    3600  # A month that begins further than this from the end of the last follows a step of the clock.
+)
 
 
 class Meter:
-    def __init__(self, services: Services, settings: BridgeSettings) -> None:
+    def __init__(self, services: Services, settings: BridgeSettings, types: TypeTable) -> None:
         self._services = services
-        self.budget = None if settings.budget is None else int(settings.budget)
         self._month_start_day = settings.budget_day
-        self._checked_day = -1  # When `update_month` last ran, in days since 1970.
-        self._alerted = False
+        self._next_check_at = 0.0
+        self._unsaved_bytes = 0
+        # MQTT bytes by type: of the packets since `add_bytes` last ran, and of the exchange that it is counting.
+        self._new_sizes: Counter[str] = Counter()
+        self._exchange_sizes: Counter[str] = Counter()
         self.record = METER.get(services.journal) or MeterRecord()
+        self.update_month()
+        self.budget = None if settings.budget is None else Budget(services, settings, types, self.record)
 
     @property
     def budget_spent(self) -> bool:
-        return self.budget is not None and self.record.month_bytes >= self.budget
+        return self.budget is not None and self.budget.spent
 
     def counters(self, type_name: str) -> TypeCounters:
         """A type's counters, for the caller to change. They are saved with the next commit."""
@@ -30,38 +42,66 @@ class Meter:
             self.record.types[type_name] = TypeCounters()
         return self.record.types[type_name]
 
-    def add_type_bytes(self, type_name: str, size: int) -> None:
-        """Attributes bytes to a type. The overall totals come from `add_bytes` alone."""
-        counters = self.counters(type_name)
-        counters.month_bytes += size
-        counters.total_bytes += size
+    def add_packet(self, type_name: str, size: int) -> None:
+        """Notes a packet's MQTT bytes. The billed bytes of an exchange are divided between the types by these."""
+        self._new_sizes[type_name] += size
 
-    def add_bytes(self, size: int) -> None:
-        """Adds to the totals. They are saved with the next message, so that pings alone cause no disk writes."""
+    def add_bytes(self, size: int, exchange_ended: bool) -> None:
+        """Counts billed bytes. With `exchange_ended`, no packet awaits a response, so later bytes have no type."""
+        if not size:
+            return
+        self.update_month()
         self.record.month_bytes += size
         self.record.total_bytes += size
-        if self.budget_spent and not self._alerted:
-            self._alerted = True
-            text = f"the month's {format_size(self.budget or 0)} is spent, so only first priority goes up"
-            self._services.events.emit("alert", text)
+        if self._new_sizes:
+            self._exchange_sizes, self._new_sizes = self._new_sizes, Counter()
+        total = self._exchange_sizes.total()
+        for type_name, packet_bytes in self._exchange_sizes.items():
+            counters, part = self.counters(type_name), size * packet_bytes // total
+            counters.month_bytes += part
+            counters.total_bytes += part
+        if exchange_ended:
+            self._exchange_sizes.clear()
+        self._unsaved_bytes += size
+        if self._unsaved_bytes >= MAX_UNSAVED_BYTES:
+            self._services.journal.touch(self)
+            if self.budget is not None:  # Sync it, so that a power cut cannot make the budget forget more.
+                self._services.journal.require()
 
     def update_month(self) -> None:
-        """Resets the monthly counts if a new month has begun, in UTC. It does nothing while the date is unknown."""
-        unix = self._services.clock.unix()
-        if unix is None or unix // 86_400 == self._checked_day:
+        """Follows the billing month, in UTC. While the date is unknown, a month is 30 days of the gateway's clock."""
+        record, now = self.record, self._services.clock.now
+        if now < self._next_check_at:
             return
-        self._checked_day = int(unix // 86_400)
-        start = date(1970, 1, 1) + timedelta(self._checked_day)
-        while start.day != self._month_start_day:
-            start -= timedelta(1)
-        record = self.record
-        if record.month != start.isoformat():
-            if record.month:
-                record.month_bytes, self._alerted = 0, False
-                for counters in record.types.values():
-                    counters.month_bytes = 0
-            record.month = start.isoformat()
-            self._services.journal.touch(self)
+        ended = 0 < record.month_ends_at <= now
+        if (unix := self._services.clock.unix()) is not None:
+            start, end = _month_around(unix, self._month_start_day)
+            month = start.date().isoformat()
+            is_new = month != record.month if record.month else ended
+            self._set_month(month, now + start.timestamp() - unix, now + end.timestamp() - unix, is_new)
+        elif ended or not record.month_ends_at:
+            self._set_month("" if ended else record.month, now, now + MONTH_S, ended)
+        self._next_check_at = min(now + 1, record.month_ends_at)
 
     def save(self) -> None:
+        self._unsaved_bytes = 0
         METER.put(self._services.journal, "", self.record)
+
+    def _set_month(self, month: str, starts_at: float, ends_at: float, is_new: bool) -> None:
+        record, now = self.record, self._services.clock.now
+        if is_new:
+            follows_on = abs(starts_at - record.month_ends_at) < CLOCK_STEP_S
+            record.month_bytes, record.counted_from = 0, starts_at if follows_on else now
+            for counters in record.types.values():
+                counters.month_bytes = 0
+        elif not record.month_ends_at:  # A record of format 1 has no times, but has counted its whole month.
+            record.counted_from = starts_at if record.month else now
+        if is_new or month != record.month or not record.month_ends_at:
+            self._services.journal.touch(self)
+        record.month, record.month_starts_at, record.month_ends_at = month, starts_at, ends_at
+
+
+def _month_around(unix: float, start_day: int) -> tuple[datetime, datetime]:
+    today = datetime.fromtimestamp(unix, UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    start = (today - timedelta(start_day - 1)).replace(day=start_day)
+    return start, (start.replace(day=1) + timedelta(31)).replace(day=start_day)

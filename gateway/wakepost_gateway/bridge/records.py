@@ -33,6 +33,7 @@ class UplinkMetadata(Record):
     pack_count: int = 0  # How many messages it holds, or 0 if it is not a pack.
     latest_only: bool = False  # Whether a later message on its topic supersedes it.
     local_topic: str = ""  # Empty unless the topic was remapped.
+    saved_bytes: int = 0  # By packing. They are counted once the pack has arrived.
 
     def to_origin(self) -> FromUplink:
         return FromUplink(json.encode(self).decode())
@@ -123,9 +124,32 @@ class MeterRecord(Record):
     saved_by_aliases: int = 0
     saved_by_packing: int = 0
     types: dict[str, TypeCounters] = field(default_factory=dict)
+    # On the gateway's clock, and 0 until they have been set.
+    month_starts_at: float = 0
+    month_ends_at: float = 0
+    counted_from: float = 0  # When `month_bytes` began to count: the start of the month, or of the gateway.
+
+
+class UsageSample(Record):
+    """The meter's totals at one time. It is part of the `BudgetRecord`."""
+
+    at: float
+    bytes: int
+    delivered: int
+    waiting: int
+
+
+class BudgetRecord(Record):
+    """`bridge/budget`"""
+
+    origin: tuple[float, int] | None = (
+        None  # The time and the bytes at which the schedule was last started anew.
+    )
+    samples: list[UsageSample] = field(default_factory=list)  # An hour apart, oldest first.
 
 
 APPLIED = BytesTable("bridge/applied/")  # By topic, the digest of the last config that came down.
+BUDGET = Table("bridge/budget", BudgetRecord)
 LATEST = Table("bridge/latest/", LatestRecord, "latest value for the cloud")
 LATEST_BYTES = Table("bridge/latest/", int)  # By type alone, the size of the `LatestRecord`s that wait.
 METER = Table("bridge/meter", MeterRecord, "count of the uplink's bytes")

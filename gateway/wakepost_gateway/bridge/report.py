@@ -40,8 +40,9 @@ def build_status(
         month=totals.month,
         month_bytes=totals.month_bytes,
         total_bytes=totals.total_bytes,
-        budget=meter.budget,
+        budget=None if meter.budget is None else meter.budget.monthly_bytes,
         budget_spent=meter.budget_spent,
+        pacing=None if sender.pacer is None else sender.pacer.status(sender.next_round().due_at),
         saved_by_aliases=totals.saved_by_aliases,
         saved_by_packing=totals.saved_by_packing,
     )

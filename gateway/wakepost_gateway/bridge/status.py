@@ -1,9 +1,20 @@
 """The bridge's status. The HTTP API serves these structs as JSON, so their field names are public."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from wakepost_gateway.client.status import Failure, State
 from wakepost_gateway.config.types import Direction, Priority
+
+BudgetState = Literal[
+    "within",  # Nothing is being held.
+    "holding",  # Messages wait to be sent together, and the month will fit.
+    "behind",  # A backlog will take over an hour to send at the budget's pace.
+    "short",  # The traffic does not fit, so the backlog grows.
+    "spent",  # Only the reserve is left.
+    "exceeded",  # The reserve is spent too.
+]
 
 
 class TypeStatus(Struct):
@@ -22,8 +33,19 @@ class TypeStatus(Struct):
     dropped: int  # Mostly messages of a type with `spool = false` that arrived while disconnected.
 
 
+class BudgetStatus(Struct):
+    state: BudgetState
+    text: str  # The state in words, with what would fit if the traffic does not.
+    allowance: int  # This month's budget, which is prorated in the gateway's first month.
+    reserve: int  # The part of that which is kept for alarms, replies and commands.
+    needed: int | None  # The budget that the recent traffic needs, if it does not fit.
+    held: int  # Messages that may wait, and do.
+    next_send_in_s: float | None
+    month_ends_in_s: float
+
+
 class BridgeStatus(Struct):
-    """Byte counts are of MQTT packets, in both directions. The totals also include connecting and keep-alive."""
+    """Byte counts are as a carrier bills them. The totals also include connecting and keep-alive."""
 
     state: State
     url: str  # In use, or next to be tried.
@@ -42,6 +64,7 @@ class BridgeStatus(Struct):
     total_bytes: int
     budget: int | None
     budget_spent: bool
+    pacing: BudgetStatus | None
     saved_by_aliases: int
     saved_by_packing: int
 

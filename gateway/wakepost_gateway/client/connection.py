@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from wakepost_gateway.client.rate_limiter import MARGIN
 from wakepost_gateway.client.status import Failure, FailureKind
 from wakepost_gateway.client.window import RESPONSE_TIMEOUT_S, Window
-from wakepost_gateway.config.bridge import LinkSettings
+from wakepost_gateway.config.bridge import PING_AFTER, LinkSettings
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.delivery.channel import Channel, Transport
 from wakepost_gateway.mqtt import packets, reasons
@@ -110,18 +110,19 @@ class ClientConnection:
         )
         # For each PINGREQ that awaits its PINGRESP: its key in the window, and a callback.
         self._pings: deque[tuple[object, Callable[[], None] | None]] = deque()
-        self._received_bytes = self._counted_bytes = 0
+        self._received_bytes = 0
         self._timer = services.timers.new(self._check_deadlines)
         self.address = options.address
         self.window = Window(services.clock)
         self.opened_at = NEVER
         self.made_progress = False  # The handler sets this, so that the next connection does not back off.
+        self.counted_bytes = 0  # The sum of what `take_byte_count` has returned.
         self.timed_out = False
         self.closed = False
 
         # What the broker supports, according to its profile. CONNACK updates these.
         shortest_s, longest_s = limits.keep_alive_s
-        self.keep_alive_s = min(max(int(options.settings.keep_alive), shortest_s), longest_s)
+        self.keep_alive_s = min(max(options.settings.keep_alive_s, shortest_s), longest_s)
         self.maximum_qos = limits.maximum_qos
         self.receive_maximum = limits.receive_maximum
         self.alias_maximum = 0
@@ -137,6 +138,10 @@ class ClientConnection:
     def open(self) -> bool:
         """Whether CONNACK has accepted the connection, and it has not closed since."""
         return self.opened_at != NEVER and not self.closed
+
+    @property
+    def next_ping_at(self) -> float:
+        return self.window.last_sent_at + PING_AFTER * self.keep_alive_s if self.open else NEVER
 
     def connected(self, password: bytes | None = None) -> None:
         """The transport is ready: sends CONNECT."""
@@ -196,14 +201,14 @@ class ClientConnection:
     def update_timer(self) -> None:
         """Schedules the next timeout check or keep-alive. Call it after adding to the window."""
         if not self.closed:
-            self._timer.set(min(self.window.deadline, self._next_ping_at()))
+            self._timer.set(min(self.window.deadline, self.next_ping_at))
 
     def take_byte_count(self) -> int:
         """The billed bytes since the last call. On a system that does not count them, the MQTT bytes."""
-        before = self._counted_bytes
+        before = self.counted_bytes
         mqtt_bytes = self._received_bytes + self.channel.written + self.channel.backlog
-        self._counted_bytes = max(before, self._transport.billed_bytes, mqtt_bytes)
-        return self._counted_bytes - before
+        self.counted_bytes = max(before, self._transport.billed_bytes, mqtt_bytes)
+        return self.counted_bytes - before
 
     def close(self) -> None:
         """Sends DISCONNECT and closes, so that the broker does not publish the will."""
@@ -270,15 +275,12 @@ class ClientConnection:
         self.channel.abandon()
         self.end(Failure(kind, text, reason))
 
-    def _next_ping_at(self) -> float:
-        return self.window.last_sent_at + MARGIN * self.keep_alive_s if self.open else NEVER
-
     def _check_deadlines(self) -> None:
         now = self._clock.now + 0.001  # Allows for rounding in the timer.
         if now >= self.window.deadline:
             self.timed_out = True
             self.lost(f"no answer came in {RESPONSE_TIMEOUT_S:g} s")
-        elif now >= self._next_ping_at():
+        elif now >= self.next_ping_at:
             self.ping()
         else:
             self.update_timer()

@@ -4,19 +4,37 @@ from wakepost_gateway.config.bridge import CloudLimits
 from wakepost_gateway.runtime.clock import Clock
 
 MARGIN = 0.9  # Use this share of a limit, since the cloud measures it with another clock.
-BURST_S = 0.04  # After an idle period, this much time's worth of messages may go at once.
+BURST = 0.036  # After an idle period, this share of a second's limit may go at once.
+METERED_BURST = 0.45  # On a metered link, messages that go together save headers. The rate is lower to match.
 
 
 class RateLimiter:
-    def __init__(self, clock: Clock, limits: CloudLimits) -> None:
+    def __init__(self, clock: Clock, limits: CloudLimits, metered: bool = False) -> None:
         self._clock = clock
-        self._publishes_a_second = limits.publishes_a_second
-        self._bytes_a_second = limits.bytes_a_second
+        self._limits = limits
+        self._share = MARGIN - METERED_BURST if metered else MARGIN
+        self._burst_s = (METERED_BURST if metered else BURST) / self._share
+        self._retained_at: dict[
+            str, float
+        ] = {}  # By topic, when its next retained message may go. Soonest first.
         self.next_at = 0.0  # When the next message may be sent.
 
     def count(self, size: int) -> None:
         """Records that a message of `size` bytes was sent."""
-        if self._publishes_a_second is not None:
-            transfer_s = size / self._bytes_a_second if self._bytes_a_second else 0
-            interval_s = max(1 / self._publishes_a_second, transfer_s) / MARGIN
-            self.next_at = max(self.next_at, self._clock.now - BURST_S) + interval_s
+        limits = self._limits
+        if limits.publishes_a_second is not None:
+            transfer_s = size / limits.bytes_a_second if limits.bytes_a_second else 0
+            interval_s = max(1 / limits.publishes_a_second, transfer_s) / self._share
+            self.next_at = max(self.next_at, self._clock.now - self._burst_s) + interval_s
+
+    def count_retained(self, topic: str) -> None:
+        if self._limits.retained_interval_s:
+            now, retained_at = self._clock.now, self._retained_at
+            retained_at.pop(topic, None)
+            retained_at[topic] = now + self._limits.retained_interval_s / MARGIN
+            while retained_at[oldest := next(iter(retained_at))] < now:
+                del retained_at[oldest]
+
+    def retained_at(self, topic: str) -> float:
+        """When a retained message may next be sent on a topic."""
+        return self._retained_at.get(topic, 0)

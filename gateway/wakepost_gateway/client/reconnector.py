@@ -9,7 +9,7 @@ from wakepost_gateway.services import Services
 
 STABLE_AFTER_S = 45  # A connection that lasts this long resets the backoff, even if it carried no message.
 
-# The first and the longest wait. An attempt on a dead network costs no bytes, but a refusal costs a TLS handshake.
+# The first and the longest wait. An attempt on a dead network costs few bytes, but a refusal costs a TLS handshake.
 BACKOFF_S: dict[FailureKind, tuple[float, float]] = {
     "network": (1, 20),
     "busy": (2, 120),
@@ -37,6 +37,7 @@ class Reconnector:
         self._reported: set[str] = set()  # Failures logged since the last connection that opened.
         self._open_transport: OpenTransport | None = None  # None while stopped.
         self._timer = services.timers.new(self._connect)
+        self._backoff_ends_at = self._postponed_until = 0.0
         self.settings = settings
         self.client_id = settings.client_id or default_client_id
         self.addresses = settings.addresses  # The one in use comes first.
@@ -65,6 +66,12 @@ class Reconnector:
         self._timer.cancel()
         if self.connection is not None:
             self.connection.close()
+
+    def postpone(self, until: float) -> None:
+        """Makes the next attempt wait until then, if that is after its backoff. A later call replaces this one."""
+        self._postponed_until = until
+        if self.retry_at != NEVER:
+            self._timer.set(max(self._backoff_ends_at, until))
 
     def _connect(self) -> None:
         if self._open_transport is not None:
@@ -99,7 +106,8 @@ class Reconnector:
         if failure is not None:
             self._report(connection, failure)
         if self._open_transport is not None:
-            self._timer.set(now + self._backoff_s("network" if failure is None else failure.kind))
+            self._backoff_ends_at = now + self._backoff_s("network" if failure is None else failure.kind)
+            self._timer.set(max(self._backoff_ends_at, self._postponed_until))
 
     def _backoff_s(self, kind: FailureKind) -> float:
         """Doubles each time that every address has failed. Jitter keeps many gateways from reconnecting at once."""

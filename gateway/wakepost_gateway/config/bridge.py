@@ -1,5 +1,6 @@
 """The `[bridge]` table, and the limits that some cloud brokers enforce but do not announce in CONNACK."""
 
+import math
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,6 +14,16 @@ from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE
 from wakepost_gateway.mqtt.topics import has_wildcard
 
 MAX_PACK_MESSAGES = 20_000
+MONTH_S = 30 * 86_400
+EXCHANGE_BYTES = (
+    200  # The IP, TCP and TLS headers of a request, its response and the acknowledgement of that.
+)
+
+PING_AFTER = 0.9  # An idle connection is pinged after this share of its keep-alive.
+KEEP_ALIVE_S = 240  # Some networks forget a connection that has been idle for longer.
+MAX_PACK_SILENCE_S = 300  # The default keep-alive grows to let a pack wait this long...
+MAX_BUDGET_KEEP_ALIVE_S = 1200  # ...and up to this, if pings would otherwise cost...
+MAX_PING_SHARE = 0.25  # ...more than this share of the budget.
 
 Name = Annotated[str, Meta(min_length=1, max_length=10_000)]
 
@@ -27,6 +38,7 @@ class CloudLimits(Struct, frozen=True):
     session_expiry_s: int = 2**32 - 1
     publishes_a_second: int | None = None
     bytes_a_second: int | None = None
+    retained_interval_s: int = 0  # The least time between two retained messages on one topic.
     topic_bytes: int = 65_535
     topic_levels: int = 65_535
     accepts_negative_puback: bool = True  # If not, a negative PUBACK from us ends the connection.
@@ -43,6 +55,7 @@ PROFILES = {
         session_expiry_s=7 * 86_400,
         publishes_a_second=100,
         bytes_a_second=512 * 1024,
+        retained_interval_s=1,
         topic_bytes=256,
         topic_levels=8,
         alpn_on_443="x-amzn-mqtt-ca",
@@ -53,6 +66,7 @@ PROFILES = {
         keep_alive_s=(1, 1160),
         session_expiry_s=8 * 3600,
         publishes_a_second=1000,
+        bytes_a_second=1_000_000,
         topic_bytes=256,
         topic_levels=15,
         accepts_negative_puback=False,
@@ -75,7 +89,7 @@ class LinkSettings(Table):
     key: Path | None = None
     server_name: Name | None = None  # For SNI and verification, in place of the URL's host.
     alpn: Name | None = None
-    keep_alive: Duration = Duration(240)
+    keep_alive: Duration | None = None
     session_expiry: Duration = Duration(30 * 86_400)
     publishes_a_second: Annotated[int, Meta(ge=1)] | None = None
 
@@ -95,7 +109,7 @@ class LinkSettings(Table):
             raise ValueError("password_env and password_file are both set. Keep one")
         if (self.password_file or self.password_env) and not self.username and self.protocol == "3.1.1":
             raise ValueError("protocol 3.1.1 allows no password without a username")
-        if not 1 <= self.keep_alive <= 65_535:
+        if self.keep_alive is not None and not 1 <= self.keep_alive <= 65_535:
             raise ValueError("keep_alive must be from 1s to 18h")
         if self.session_expiry < 1:
             raise ValueError(
@@ -108,6 +122,10 @@ class LinkSettings(Table):
             return [parse_url(url) for url in self.urls]
         except ValueError as error:
             raise ValueError(f"urls: the {error}") from None
+
+    @property
+    def keep_alive_s(self) -> int:
+        return int(self.keep_alive or KEEP_ALIVE_S)
 
     @property
     def limits(self) -> CloudLimits:
@@ -123,7 +141,7 @@ class BridgeSettings(LinkSettings):
     remap: dict[str, str] = field(default_factory=dict)  # From a local prefix to the cloud's.
     status: bool = True  # Publish whether the gateway is online, retained on <site>/status.
     spool_size: Size = Size(1_000_000_000)
-    budget: Size | None = None  # Uplink bytes a month.
+    budget: Size | None = None  # Billed bytes a month.
     budget_day: Annotated[int, Meta(ge=1, le=28)] = 1
     pack_messages: Annotated[int, Meta(ge=1, le=MAX_PACK_MESSAGES)] = 4000
     pack_age: Duration = Duration(30)
@@ -139,6 +157,14 @@ class BridgeSettings(LinkSettings):
             raise ValueError('spool_size must be at least 1 kB. Give its unit, as in "500 MB"')
         if self.budget is not None and self.budget < 1000:
             raise ValueError('budget must be at least 1 kB. Give its unit, as in "50 MB"')
+
+    @property
+    def keep_alive_s(self) -> int:
+        if self.keep_alive is not None:
+            return int(self.keep_alive)
+        for_packs = min(self.pack_age, MAX_PACK_SILENCE_S) / PING_AFTER
+        for_budget = EXCHANGE_BYTES * MONTH_S / (MAX_PING_SHARE * (self.budget or math.inf)) / PING_AFTER
+        return math.ceil(max(KEEP_ALIVE_S, for_packs, min(for_budget, MAX_BUDGET_KEEP_ALIVE_S)))
 
 
 def _prefix(text: str) -> str:

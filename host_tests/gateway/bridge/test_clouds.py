@@ -212,3 +212,23 @@ def test_a_backlog_sends_each_topic_only_once_though_other_topics_hold_all_the_a
 def test_settings_that_cannot_work_are_explained(line, cause):
     with pytest.raises(UserError, match=cause):
         World(line)
+
+
+def test_aws_gets_one_retained_message_a_second_on_a_topic_and_ends_with_the_latest():
+    world, times = World('profile = "aws"'), []
+    world.drain()
+    world.cloud.broker.watch(topic("state"), lambda message: times.append(world.now))
+    for number in range(30):
+        world.publish([(topic("state"), b"%d" % number), reading(number)])
+        world.run(0.1)
+        assert len(world.payloads("telemetry")) == number + 1
+    world.drain()
+    assert world.payloads("state")[-1] == b"29"
+    assert min(after - before for before, after in pairwise(times)) >= 1
+
+
+def test_azure_gets_under_a_megabyte_a_second():
+    world = World('profile = "azure"')
+    world.delay_s = 0.001
+    world.fill([(topic("telemetry", f"d{number}"), bytes(20_000)) for number in range(150)])
+    assert world.drain() > 3

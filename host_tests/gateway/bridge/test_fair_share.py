@@ -121,10 +121,14 @@ def test_a_device_in_a_loop_spends_only_its_share_of_the_budget(kind, settings):
     world.run(700)
     world.restart()
     world.fill([reading(1, "quiet"), (topic("alarm", "quiet"), b"fire")])
-    world.run(60)
+    world.run(600)  # The reading waits for the next keep-alive at the longest.
     assert len(arrived(world, "quiet")) == 2
-    assert 90_000 < world.status.month_bytes < 200_000  # A tenth, and the rest of the last pack.
-    assert named(world) == ["greedy"]
+    assert (
+        20_000 < world.status.month_bytes < 200_000
+    )  # What may be borrowed, up to a tenth and the last pack.
+    assert named(world) == ["greedy"] * (
+        kind == "alarm"
+    )  # Pacing holds the others back before their share does.
 
 
 def test_a_device_over_its_share_of_the_budget_gets_what_the_others_leave_and_its_alarms_go():

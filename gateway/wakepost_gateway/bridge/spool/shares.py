@@ -1,7 +1,6 @@
 """Each device's share of the spool and of the monthly budget. A device that reaches one is named in the problems."""
 
 from collections.abc import Callable
-from datetime import date
 from typing import Final
 
 from wakepost_gateway.bridge.meter import Meter
@@ -19,8 +18,6 @@ MIN_SPOOL_SHARE: Final = 0.02  # Of the spool's limit.
 MIN_URGENT_SHARE_BYTES: Final = (
     100_000  # However small the budget, a device may send this much at first priority.
 )
-SPARE_BELOW: Final = 0.9  # The budget has bytes to spare while its use is under this much of an even pace.
-MONTH_S: Final = 31 * 86_400
 RECHECK_S: Final = 60
 SAVE_AFTER_S: Final = 600
 
@@ -123,17 +120,11 @@ class BudgetShares:
         if size <= (MIN_URGENT_SHARE_BYTES if urgent else 0):
             return False
         spent: float = self._meter.record.month_bytes * size / self._total
-        return spent > budget * min(0.5, 2 / len(sent))
-
-    def _has_spare_bytes(self) -> bool:
-        record, unix = self._meter.record, self._services.clock.unix()
-        if unix is None or not record.month:
-            return False
-        elapsed_s = unix - (date.fromisoformat(record.month) - date(1970, 1, 1)).total_seconds()
-        return bool(record.month_bytes < SPARE_BELOW * (self._meter.budget or 0) * elapsed_s / MONTH_S)
+        return spent > budget.allowance * min(0.5, 2 / len(sent))
 
     def _update(self, device: str, urgent: bool) -> None:
-        paused = self._is_over_share(device, urgent) and not self._has_spare_bytes()
+        budget = self._meter.budget
+        paused = budget is not None and self._is_over_share(device, urgent) and budget.borrowing
         if paused == ((device, urgent) in self._paused):
             return
         self._set_paused(device, urgent, paused)

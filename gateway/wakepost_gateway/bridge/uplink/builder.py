@@ -10,6 +10,7 @@ from wakepost_gateway.bridge.spool.fair_queue import MAX_PEEKED_BYTES
 from wakepost_gateway.bridge.spool.shares import BudgetShares
 from wakepost_gateway.bridge.spool.spool import TypeQueue, UplinkMessage
 from wakepost_gateway.bridge.uplink.aliases import Aliases, LookAhead
+from wakepost_gateway.bridge.uplink.pacer import instead_of_ping_at
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.types import TypeTable
@@ -49,7 +50,8 @@ class MessageBuilder:
     def due_at(self, type_queue: TypeQueue, backlog: Backlog, connection: ClientConnection) -> float:
         """When to send from a backlog, where 0 means now.
 
-        Only packs wait, until they are full or `pack_age` has passed. Messages from before this connection go at once.
+        Only packs wait, until they are full, `pack_age` has passed or a ping is due. Messages from before this
+        connection go at once.
         """
         queue = backlog.queue
         if not type_queue.is_packed(backlog) or type_queue.urgent:
@@ -58,14 +60,16 @@ class MessageBuilder:
         if count >= self._settings.pack_messages or size >= MAX_PEEKED_BYTES:
             return 0
         oldest = arrived_at(backlog.head())  # It is rounded to a tenth of a second.
-        return 0 if oldest < connection.opened_at - 0.05 else oldest + self._settings.pack_age
+        if oldest < connection.opened_at - 0.05:
+            return 0
+        return min(oldest + self._settings.pack_age, instead_of_ping_at(connection))
 
     def take(
-        self, type_queue: TypeQueue, backlog: Backlog, connection: ClientConnection, serial: int
+        self, type_queue: TypeQueue, backlog: Backlog, connection: ClientConnection, serial: int, room: float
     ) -> UplinkMessage | None:
-        """Removes the next message, or a pack of them, from a backlog. Returns None if it needs no sending."""
+        """Removes the next message, or a pack of up to `room` bytes. Returns None if it needs no sending."""
         name = type_queue.name
-        if type_queue.is_packed(backlog) and (pack := self._take_pack(type_queue, connection, serial)):
+        if type_queue.is_packed(backlog) and (pack := self._take_pack(type_queue, connection, serial, room)):
             return pack
         if not backlog.queue.ready:
             return None
@@ -109,7 +113,9 @@ class MessageBuilder:
         return [
             UplinkMessage(
                 self._encode_pack(entries, pack.time, outgoing.delivery.qos),
-                UplinkMetadata(old.type, old.serial, old.arrived_at, len(entries)),
+                UplinkMetadata(
+                    old.type, old.serial, old.arrived_at, len(entries), saved_bytes=old.saved_bytes // 2
+                ),
             )
             for entries in (pack.entries[:middle], pack.entries[middle:])
         ]
@@ -140,13 +146,15 @@ class MessageBuilder:
         return copy_with(message, self._remap.up(message.topic), Properties(properties).encode())
 
     def _take_pack(
-        self, type_queue: TypeQueue, connection: ClientConnection, serial: int
+        self, type_queue: TypeQueue, connection: ClientConnection, serial: int, room: float
     ) -> UplinkMessage | None:
-        """Builds a pack that fills the free part of the window. Returns None if the next message cannot be packed."""
+        """Builds a pack that fills the free window. Returns None if the next message cannot be packed."""
         name, window = type_queue.name, connection.window
         header_bytes = 4 * len(self._packs_topic) + 32  # At most.
         max_bytes = min(connection.channel.maximum_packet_size - header_bytes, self._max_pack_bytes)
-        target_bytes = min(window.limit_bytes - (0 if type_queue.urgent else window.used_bytes), max_bytes)
+        target_bytes = min(
+            window.limit_bytes - (0 if type_queue.urgent else window.used_bytes), max_bytes, room
+        )
         count = max(1, int(0.95 * target_bytes / self._bytes_per_entry.get(name, INITIAL_BYTES_PER_ENTRY)))
         deliveries = self._peek_unexpired(type_queue, min(count, self._settings.pack_messages))
         entries = self._entries(name, deliveries)
@@ -168,8 +176,10 @@ class MessageBuilder:
             type_queue.ordered.remove(delivery)
         unpacked_bytes = sum(each.message.size for each in deliveries) + FRAMING_BYTES * len(deliveries)
         self._charge(type_queue, deliveries, (pack.message.size + FRAMING_BYTES) / unpacked_bytes)
-        self._meter.record.saved_by_packing += unpacked_bytes - pack.message.size - FRAMING_BYTES
-        return UplinkMessage(pack, UplinkMetadata(name, serial, arrived_at(deliveries[0]), len(entries)))
+        saved = unpacked_bytes - pack.message.size - FRAMING_BYTES
+        return UplinkMessage(
+            pack, UplinkMetadata(name, serial, arrived_at(deliveries[0]), len(entries), saved_bytes=saved)
+        )
 
     def _charge(self, type_queue: TypeQueue, deliveries: list[Delivery], compression: float) -> None:
         """Counts the messages against their devices' shares of the budget."""

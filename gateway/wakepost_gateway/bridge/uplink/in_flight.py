@@ -129,8 +129,10 @@ class InFlight:
 
     def _account(self, connection: ClientConnection, outgoing: UplinkMessage, size: int) -> None:
         delivery = outgoing.delivery
-        self._meter.add_type_bytes(outgoing.metadata.type, size + ACK_BYTES * ACKS_BY_QOS[delivery.qos])
+        self._meter.add_packet(outgoing.metadata.type, size + ACK_BYTES * ACKS_BY_QOS[delivery.qos])
         self.rate_limiter.count(size)
+        if delivery.retain:
+            self.rate_limiter.count_retained(delivery.message.topic)
         if delivery.qos:
             connection.window.add(delivery.position, size)
             return

@@ -6,6 +6,7 @@ from wakepost_gateway.bridge.spool.refused import RefusedStore
 from wakepost_gateway.bridge.spool.spool import Spool, TypeQueue, UplinkMessage
 from wakepost_gateway.bridge.uplink.builder import MessageBuilder, copy_with
 from wakepost_gateway.bridge.uplink.in_flight import InFlight
+from wakepost_gateway.bridge.uplink.pacer import ROUND_TIMEOUT_S, UNPACED, Pacer, Round
 from wakepost_gateway.bridge.uplink.poison_detector import BLOCK_S, MAX_PROBE_BYTES, PoisonDetector
 from wakepost_gateway.bridge.uplink.scheduler import Scheduler
 from wakepost_gateway.client.connection import ClientConnection, explain
@@ -25,7 +26,6 @@ MESSAGES_PER_SLICE = 2000
 MAX_UNSPOOLED_BYTES = 256_000  # In memory, for each type with `spool = false`.
 URGENT_EXTRA_BYTES = 1000  # First priority may have this much in flight even when the window is full.
 NEXT_TURN_S = 0.001
-BUDGET_RECHECK_S = 600  # While the budget is spent, how often to check for a new month.
 MAX_NO_SUBSCRIBER_PAUSE_S = 3600  # Long, since each retry costs a whole pack.
 
 # A message that is refused with one of these is retried for as long as it takes.
@@ -54,9 +54,8 @@ class Sender:
         self._meter = meter
         self._refused = refused
         self._scheduler = Scheduler(services)
-        self.in_flight = InFlight(
-            services, meter, RateLimiter(services.clock, settings.limits), self._on_settled
-        )
+        rate_limiter = RateLimiter(services.clock, settings.limits, metered=meter.budget is not None)
+        self.in_flight = InFlight(services, meter, rate_limiter, self._on_settled)
         self._connection: ClientConnection | None = None  # Set once the session is ready.
         self.spool = Spool(
             services, types, int(settings.spool_size), meter, self.in_flight.queue, refused, self.send_soon
@@ -66,6 +65,7 @@ class Sender:
         self.builder = MessageBuilder(
             services, settings, types, meter, self.in_flight.aliases, self.spool.budget_shares
         )
+        self.pacer = None if meter.budget is None else Pacer(services, meter, meter.budget, self.spool)
         self.poison_detector = PoisonDetector(services, types.site)
         self._urgent_sizes: dict[int, int] = {}  # Of the first-priority messages in flight, by position.
         # An urgent QoS 2 message. Lower priorities pause until its PUBREC, so that its PUBREL is not queued behind
@@ -83,6 +83,24 @@ class Sender:
         """Sends at the end of this turn, so that all the messages that arrive in it go in order of priority."""
         if self._connection is not None:
             self._job.run_soon()
+
+    def count_bytes(self, connection: ClientConnection) -> None:
+        self._meter.add_bytes(connection.take_byte_count(), exchange_ended=not connection.window.used_bytes)
+
+    def next_round(self) -> Round:
+        """When messages below first priority may next be sent, and how many bytes of them."""
+        if self.pacer is None or self._connection is None:
+            return UNPACED
+        return self.pacer.next_round(self._connection, len(self.in_flight.messages) > len(self._urgent_sizes))
+
+    def reconnect_at(self, closed: ClientConnection) -> float:
+        """The earliest time for the next connection. The budget delays it only if nothing urgent waits."""
+        if self.pacer is None:
+            return 0
+        at, queues = self.pacer.reconnect_at(closed.counted_bytes), self.spool.type_queues
+        waiting = [each for each in queues.values() if each.retries or each.next_backlog()]
+        waiting += [queues[each.metadata.type] for each in self.in_flight.messages.values()]
+        return 0 if any(each.urgent for each in waiting) else at
 
     def accepts_unspooled(self, type_queue: TypeQueue, message: Message) -> bool:
         """Whether a message of a type with `spool = false` can be sent soon. If not, it is dropped."""
@@ -130,13 +148,14 @@ class Sender:
         connection, in_flight, now = self._connection, self.in_flight, self._services.clock.now
         if connection is None or self.poison_detector.probing:
             return False
-        self._meter.update_month()
+        self.count_bytes(connection)
         saved_before, reached_limit = in_flight.aliases.saved_bytes, False
         connection.channel.receive_maximum = min(
             connection.receive_maximum, self.poison_detector.max_in_flight
         )
         in_flight.resend(connection)
-        ready = self._ready_queues(connection)
+        held_until, room = self.next_round()
+        ready = self._ready_queues(connection, held_until)
         for _ in range(MESSAGES_PER_SLICE):
             if not ready or not in_flight.outbound.idle:
                 break
@@ -146,37 +165,41 @@ class Sender:
             chosen = self._scheduler.choose(ready)
             if not self._has_room(connection, chosen):
                 break
-            self._scheduler.on_sent(chosen, self._send_next(connection, chosen), ready)
-            self._meter.add_bytes(connection.take_byte_count())
+            size = self._send_next(connection, chosen, UNPACED.max_bytes if chosen.urgent else room)
+            self._scheduler.on_sent(chosen, size, ready)
+            if self.pacer is not None and not chosen.urgent:
+                self.pacer.round_sent_at, room = now, room - size
+                if room <= 0:
+                    held_until = now + ROUND_TIMEOUT_S
             # Only in these cases can sending have changed which queues are ready.
             if (
                 chosen.packed
+                or chosen.retries
                 or self._scheduler.pauses
-                or self._meter.budget_spent
+                or room <= 0
                 or not chosen.next_backlog()
             ):
-                ready = self._ready_queues(connection)
+                ready = self._ready_queues(connection, held_until)
         else:
             reached_limit = True
         self._meter.record.saved_by_aliases += in_flight.aliases.saved_bytes - saved_before
-        self._meter.add_bytes(connection.take_byte_count())
         connection.update_timer()
         return reached_limit
 
-    def _ready_queues(self, connection: ClientConnection) -> list[TypeQueue]:
+    def _ready_queues(self, connection: ClientConnection, held_until: float) -> list[TypeQueue]:
         """Returns the queues that have something to send now, and schedules a run for those that will later."""
         now, ready = self._services.clock.now, []
         for type_queue in self.spool.type_queues.values():
             name, backlog = type_queue.name, type_queue.next_backlog()
             if type_queue.retries:
-                due_at = 0.0
+                due_at = self._allowed_at(type_queue.retries[0])
             elif backlog is not None:
                 due_at = self.builder.due_at(type_queue, backlog, connection)
             else:
                 continue
-            if not type_queue.urgent and self._meter.budget_spent:
-                due_at = now + BUDGET_RECHECK_S
-            elif name in self._scheduler.pauses:  # A throttled type has one message in flight at a time.
+            if not type_queue.urgent:
+                due_at = max(due_at, held_until)
+            if name in self._scheduler.pauses:  # A throttled type has one message in flight at a time.
                 busy = any(each.metadata.type == name for each in self.in_flight.messages.values())
                 due_at = NEVER if busy else max(due_at, self._scheduler.paused_until[name])
             if due_at <= now + NEXT_TURN_S:
@@ -184,6 +207,11 @@ class Sender:
             else:
                 self._job.run_by(due_at)
         return ready
+
+    def _allowed_at(self, outgoing: UplinkMessage) -> float:
+        """When the cloud's limit on retained messages lets this one go."""
+        delivery = outgoing.delivery
+        return self.in_flight.rate_limiter.retained_at(delivery.message.topic) if delivery.retain else 0
 
     def _has_room(self, connection: ClientConnection, type_queue: TypeQueue) -> bool:
         window = connection.window
@@ -201,9 +229,9 @@ class Sender:
         # A pack waits until half the window is free, since small packs compress badly.
         return window.used_bytes * (2 if type_queue.packed else 1) < window.limit_bytes
 
-    def _send_next(self, connection: ClientConnection, type_queue: TypeQueue) -> int:
-        """Returns the bytes sent, which are 0 if the next message was skipped or set aside."""
-        outgoing = self._take_next(connection, type_queue)
+    def _send_next(self, connection: ClientConnection, type_queue: TypeQueue, room: float) -> int:
+        """Returns the bytes sent, which are 0 if the next message was skipped, put off or set aside."""
+        outgoing = self._take_next(connection, type_queue, room)
         if outgoing is None:
             return 0
         topic = outgoing.delivery.message.topic
@@ -212,6 +240,9 @@ class Sender:
             return 0
         if cause := self.poison_detector.blocked(topic):
             self._set_aside(outgoing, cause.reason, cause.text)
+            return 0
+        if self._allowed_at(outgoing) > self._services.clock.now + NEXT_TURN_S:
+            self.spool.add_retry(outgoing)
             return 0
         position = self.in_flight.queue.tail
         size = self.in_flight.send(connection, outgoing)
@@ -223,7 +254,9 @@ class Sender:
                 self._paused_for, self._may_pause = sent, False
         return size
 
-    def _take_next(self, connection: ClientConnection, type_queue: TypeQueue) -> UplinkMessage | None:
+    def _take_next(
+        self, connection: ClientConnection, type_queue: TypeQueue, room: float
+    ) -> UplinkMessage | None:
         self.in_flight.aliases.topic_repeats = False
         if type_queue.retries:
             outgoing = self.spool.take_retry(type_queue)
@@ -236,7 +269,7 @@ class Sender:
             return outgoing
         backlog = type_queue.next_backlog()
         assert backlog is not None
-        return self.builder.take(type_queue, backlog, connection, self.in_flight.queue.tail)
+        return self.builder.take(type_queue, backlog, connection, self.in_flight.queue.tail, room)
 
     def _on_settled(self, outgoing: UplinkMessage, reason: int, detail: str) -> None:
         """A delivery has ended. By the reason code, the message is counted, retried, split or set aside."""
@@ -260,6 +293,7 @@ class Sender:
         self._scheduler.relax(type_queue)
         if reason < reasons.FAILURE:
             self._meter.counters(metadata.type).delivered += metadata.pack_count or 1
+            self._meter.record.saved_by_packing += metadata.saved_bytes
             if metadata.latest_only:
                 type_queue.latest.mark_delivered(outgoing.local_topic, delivery.message.payload)
         elif reason == EXPIRED:
