@@ -24,6 +24,17 @@ def test_both_brokers_are_measured_and_compared(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_secure_wakes_are_measured_with_keys_and_with_certificates_on_both_brokers(tmp_path):
+    program("mosquitto")
+    done = wakepost("bench", "broker", "tls-login-wakes", "--seconds", 0.1, "--rounds", 1, cwd=tmp_path)
+
+    rows = [line.split() for line in done.stdout.splitlines()[3:]]
+    assert [row[:2] for row in rows] == [
+        [kind, broker] for kind in ("PSK", "certificate") for broker in ("Wakepost", "Mosquitto")
+    ], done.stderr
+    assert rows[1][-2] == rows[3][-1] == "1.00"
+
+
 def test_a_run_that_loses_messages_does_not_count(start_gateway, monkeypatch):
     monkeypatch.setattr(load, "DRAIN_S", 0.5)
     lossy = start_gateway("[limits]\nqueue_messages = 1")

@@ -96,6 +96,13 @@ def test_a_client_that_knows_only_rsa_connects_and_renew_adds_rsa_to_an_older_ga
     assert negotiated_cipher(site, tasmota) == tasmota
 
 
+def test_the_gateway_chooses_a_curve_that_is_cheap_for_a_board(site):
+    site.start()
+    options = f"-connect 127.0.0.1:{site.tls_port} -tls1_2 -groups P-521:P-384:P-256 -brief"
+    done = subprocess.run([program("openssl"), "s_client", *options.split()], input=b"", capture_output=True)
+    assert b"Temp Key: ECDH, prime256v1" in done.stderr
+
+
 def test_a_client_past_the_limit_on_handshakes_waits_for_its_turn(site):
     site.start()
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""A TLS server's context and connections, which do no I/O, on the OpenSSL that comes with `cryptography`.
+"""TLS contexts and connections, which do no I/O, on the OpenSSL that comes with `cryptography`.
 
 Python's `ssl` module has no pre-shared keys before 3.13. This is the only module that uses the C bindings. They are
 not a promised API, so `pyproject.toml` admits only the versions of `cryptography` that the tests have passed on.
@@ -14,11 +14,14 @@ from cryptography.hazmat.bindings.openssl.binding import Binding
 ffi: Any = Binding.ffi
 lib: Any = Binding.lib
 
+PSK_CIPHER = b"PSK-AES128-GCM-SHA256"
 # In order of preference: EC is cheaper than RSA, and only a client that offers nothing else gets a pre-shared key.
 TLS12_CIPHERS = (
     b"@SECLEVEL=2:ECDHE+aECDSA+AESGCM:ECDHE+aECDSA+CHACHA20:ECDHE+aECDSA+AES"
-    b":ECDHE+aRSA+AESGCM:ECDHE+aRSA+CHACHA20:ECDHE+aRSA+AES:!AESCCM8:PSK-AES128-GCM-SHA256"
+    b":ECDHE+aRSA+AESGCM:ECDHE+aRSA+CHACHA20:ECDHE+aRSA+AES:!AESCCM8:" + PSK_CIPHER
 )
+# OpenSSL's own order can choose P-384, at four times the cost to both sides. A ? marks one that it may lack.
+GROUPS = b"?X25519MLKEM768:X25519:P-256:P-384:P-521:X448"
 # OpenSSL's memory buffers never shrink, so one that has held more than this is replaced.
 MAX_KEPT_BUFFER_BYTES = 2048
 SCRATCH_BYTES = 262_144
@@ -37,12 +40,13 @@ class TlsError(Exception):
 
 
 class Context:
-    """The settings and certificates that connections share. The methods raise `TlsError` for a bad file."""
+    """The settings and certificates that a server's connections share. The methods raise `TlsError` for a bad file."""
 
     def __init__(self) -> None:
         self.pointer = context = ffi.gc(lib.SSL_CTX_new(lib.TLS_server_method()), lib.SSL_CTX_free)
         lib.SSL_CTX_set_min_proto_version(context, lib.TLS1_2_VERSION)
         _check(lib.SSL_CTX_set_cipher_list(context, TLS12_CIPHERS))
+        _check(lib.SSL_CTX_set1_curves_list(context, GROUPS))
         # No device can resume a session, and a ticket or a session identifier costs radio time.
         lib.SSL_CTX_set_session_cache_mode(context, lib.SSL_SESS_CACHE_OFF)
         options = lib.SSL_OP_NO_TICKET | lib.SSL_OP_NO_RENEGOTIATION | lib.SSL_OP_CIPHER_SERVER_PREFERENCE
@@ -64,12 +68,27 @@ class Context:
         lib.SSL_CTX_set_session_id_context(self.pointer, b"wakepost", 8)  # Or an attempt to resume is fatal.
 
 
+class ClientContext:
+    """Offers what a board does: TLS 1.2 with one cipher. The simulator and the benchmarks use it.
+
+    It verifies no certificate, so only `PSK_CIPHER` authenticates the server.
+    """
+
+    def __init__(self, cipher: bytes = PSK_CIPHER) -> None:
+        self.pointer = context = ffi.gc(lib.SSL_CTX_new(lib.TLS_client_method()), lib.SSL_CTX_free)
+        lib.SSL_CTX_set_max_proto_version(context, lib.TLS1_2_VERSION)
+        _check(lib.SSL_CTX_set_cipher_list(context, cipher))
+        lib.SSL_CTX_set_options(context, lib.SSL_OP_NO_TICKET)
+        lib.SSL_CTX_set_mode(context, lib.SSL_MODE_RELEASE_BUFFERS)
+        lib.SSL_CTX_set_psk_client_callback(context, _give_pre_shared_key)
+
+
 class Connection:
     """The server's side of one TLS connection. After each call, `take_output` returns the bytes to send."""
 
     __slots__ = ("_grown", "_input", "_output", "_ssl", "key_of", "peer_closed", "psk_identity")
 
-    def __init__(self, context: Context, key_of: Callable[[str], bytes]) -> None:
+    def __init__(self, context: Context | ClientContext, key_of: Callable[[str], bytes]) -> None:
         self.key_of = key_of
         self.psk_identity: str | None = None  # It is only a claim until the handshake has succeeded.
         self.peer_closed = False
@@ -143,6 +162,17 @@ class Connection:
         self._grown = False
 
 
+class ClientConnection(Connection):
+    """The client's side. The first call of `handshake` makes the ClientHello."""
+
+    __slots__ = ()
+
+    def __init__(self, context: ClientContext, psk_identity: str, key: bytes) -> None:
+        super().__init__(context, lambda _: key)
+        self.psk_identity = psk_identity
+        lib.SSL_set_connect_state(self._ssl)
+
+
 _handshaking: Connection | None = None  # The connection on whose behalf OpenSSL may call back.
 
 
@@ -151,17 +181,26 @@ def _check(result: int) -> None:
         raise TlsError
 
 
-def _copy_pre_shared_key(ssl: Any, identity: Any, key_out: Any, room: int) -> int:
+@ffi.callback("unsigned (SSL *, char *, unsigned char *, unsigned)")  # type: ignore[untyped-decorator]
+def _find_pre_shared_key(ssl: Any, identity: Any, key_out: Any, room: int) -> int:
     """Returns the key's length. In TLS 1.3 the identity may be an old session ticket, so 0 says to ignore it."""
     if _handshaking is None or lib.SSL_version(ssl) != lib.TLS1_2_VERSION:
         return 0
     _handshaking.psk_identity = name = ffi.string(identity).decode(errors="replace")
-    key = _handshaking.key_of(name)[:room]
-    ffi.memmove(key_out, key, len(key))
-    return len(key)
+    return _copy(_handshaking.key_of(name), key_out, room)
 
 
-_find_pre_shared_key = ffi.callback(
-    "unsigned (SSL *, char *, unsigned char *, unsigned)", _copy_pre_shared_key
-)
+@ffi.callback("unsigned (SSL *, char *, char *, unsigned, unsigned char *, unsigned)")  # type: ignore[untyped-decorator]
+def _give_pre_shared_key(ssl: Any, hint: Any, name_out: Any, name_room: int, key_out: Any, room: int) -> int:
+    assert _handshaking is not None and _handshaking.psk_identity is not None
+    _copy(_handshaking.psk_identity.encode(), name_out, name_room)  # OpenSSL has filled it with zeros.
+    return _copy(_handshaking.key_of(_handshaking.psk_identity), key_out, room)
+
+
+def _copy(data: bytes, target: Any, room: int) -> int:
+    count = min(len(data), room)
+    ffi.memmove(target, data, count)
+    return count
+
+
 _no_password = ffi.callback("int (char *, int, int, void *)", lambda *_: 0)  # Or OpenSSL asks the terminal.

@@ -70,14 +70,19 @@ def mosquitto(folder: Path, workload: Workload) -> Iterator[BrokerProcess]:
     settings += "protocol websockets\n" if workload.scheme == "ws" else ""
     if workload.login:
         names = ["subscriber-0", *map(device_name, range(workload.devices))]
-        (folder / "passwords").write_text("".join(f"{name}:{SECRET.decode()}\n" for name in names))
-        hasher = find_program("mosquitto_passwd", "It comes with Mosquitto.")
-        subprocess.run([hasher, "-U", "passwords"], cwd=folder, check=True, capture_output=True)
-        settings += "password_file passwords\n"
+        settings += write_mosquitto_passwords(folder, names)
     else:
         settings += "allow_anonymous true\n"
     with servers.mosquitto(folder, port, settings) as process:
         yield BrokerProcess(process.pid, port, tls)
+
+
+def write_mosquitto_passwords(folder: Path, names: list[str]) -> str:
+    """Gives each name the password `SECRET`, and returns the setting that names the file."""
+    (folder / "passwords").write_text("".join(f"{name}:{SECRET.decode()}\n" for name in names))
+    hasher = find_program("mosquitto_passwd", "It comes with Mosquitto.")
+    subprocess.run([hasher, "-U", "passwords"], cwd=folder, check=True, capture_output=True)
+    return "password_file passwords\n"
 
 
 def _set_up_tls(folder: Path, workload: Workload) -> ssl.SSLContext | None:

@@ -10,7 +10,7 @@ import click
 
 from wakepost_gateway import COMPILED
 from wakepost_gateway.errors import UserError
-from wakepost_tools.bench.broker import scale
+from wakepost_tools.bench.broker import scale, secure_wakes
 from wakepost_tools.bench.broker.throughput import BROKERS, Figures, compare
 from wakepost_tools.bench.broker.workloads import MAIN, WIDE
 from wakepost_tools.programs import find_program
@@ -28,16 +28,18 @@ TRIALS: dict[str, scale.Trial] = {
     "replay-100k": partial(scale.retained, 100_000),
     "slow-disk": scale.slow_disk,
 }
-SUITES = {"main": list(MAIN), "wide": list(WIDE), "scale": list(TRIALS)}
+SECURE_WAKES = "tls-login-wakes"
+SUITES = {"main": [*MAIN, SECURE_WAKES], "wide": [*WIDE, SECURE_WAKES], "scale": list(TRIALS)}
 
 RATE_ROW = "{:<22} {:<10} {:>12} {:>7} {:>8} {:>8} {:>7} {:>8} {:>6}"
+SECURE_ROW = "{:<22} {:<10} {:>8} {:>7} {:>5} {:>8} {:>18} {:>18}"
 TRIAL_ROW = "{:<22} {:<36} {:>10} {:>10}"
 
 
 def run(choices: Sequence[str], seconds: float, rounds: int, folder: Path) -> None:
     names = [name for choice in choices for name in SUITES.get(choice, [choice])]
-    if unknown := [name for name in names if name not in WORKLOADS | TRIALS]:
-        known = ", ".join([*SUITES, *WORKLOADS, *TRIALS])
+    if unknown := [name for name in names if name not in [*WORKLOADS, SECURE_WAKES, *TRIALS]]:
+        known = ", ".join([*SUITES, *WORKLOADS, SECURE_WAKES, *TRIALS])
         raise UserError(f"There is no workload called {unknown[0]!r}. Choose from: {known}.")
     find_program("mosquitto", "Install it, or run `make test`, which fetches it.")
     _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -49,6 +51,8 @@ def run(choices: Sequence[str], seconds: float, rounds: int, folder: Path) -> No
             click.secho("\n" + RATE_ROW.format(*headings), bold=True)
             for name in workloads:
                 _print_rates(name, compare(WORKLOADS[name], seconds, rounds, Path(scratch)))
+        if SECURE_WAKES in names:
+            _print_secure_wakes(secure_wakes.compare(seconds, rounds, Path(scratch)))
         if trials := [name for name in names if name in TRIALS]:
             click.secho("\n" + TRIAL_ROW.format("", "", *BROKERS), bold=True)
             for name in trials:
@@ -68,6 +72,17 @@ def _print_rates(name: str, outcomes: dict[str, Figures | str]) -> None:
             rate = f"{run.delivered_per_s:,.0f}"
             click.echo(RATE_ROW.format(name, broker, rate, *costs, f"{run.disk_bytes:.0f}", ratio).rstrip())
         name = ""
+
+
+def _print_secure_wakes(runs: dict[tuple[str, str], secure_wakes.Figures]) -> None:
+    peers = {f"/ Mosquitto {kind[:4]}": runs["Mosquitto", kind] for kind in secure_wakes.CIPHERS}
+    click.secho(
+        "\n" + SECURE_ROW.format(SECURE_WAKES, "", "wakes/s", "CPU us", "busy", "load us", *peers), bold=True
+    )
+    for (broker, kind), run in runs.items():
+        costs = f"{run.cpu_us:.0f}", f"{run.cpu_us * run.wakes_per_s / 1e6:.0%}", f"{run.load_cpu_us:.0f}"
+        ratios = [f"{run.wakes_per_s / peer.wakes_per_s:.2f}" for peer in peers.values()]
+        click.echo(SECURE_ROW.format(kind, broker, f"{run.wakes_per_s:,.0f}", *costs, *ratios))
 
 
 def _print_trial(name: str, scratch: Path) -> None:

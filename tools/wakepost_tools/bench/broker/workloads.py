@@ -53,9 +53,6 @@ WIDE = {
     "websocket": Workload(scheme="ws"),
     "login-wakes-500": Workload(publishers=50, window=1, devices=500, durable=True, login=True),
     "login-wakes-5k": Workload(publishers=50, window=1, devices=5000, durable=True, login=True),
-    "tls-login-wakes": Workload(
-        publishers=50, window=1, devices=500, durable=True, login=True, scheme="mqtts"
-    ),
 }
 
 

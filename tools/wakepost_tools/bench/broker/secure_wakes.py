@@ -1,0 +1,177 @@
+"""Measures whole wakes over TLS 1.2, with a pre-shared key and with a certificate, on the gateway that `init` sets up.
+
+Each wake is a board's: a handshake, CONNECT with a login and a will, one reading in the same write, and DISCONNECT.
+The load never blocks and verifies no certificate, so that it costs less than the broker. Each result says how busy
+the broker was, which shows whether that held.
+"""
+
+import select
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.mqtt import packets
+from wakepost_gateway.mqtt.encoder import encode
+from wakepost_gateway.mqtt.packets import Connect, Disconnect, Message, Publish, Will
+from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
+from wakepost_gateway.net.tls.openssl import PSK_CIPHER, ClientConnection, ClientContext, TlsError
+from wakepost_gateway.store.accounts import Device, digest, pre_shared_key
+from wakepost_gateway.store.folder import DataFolder
+from wakepost_tools.bench import servers
+from wakepost_tools.bench.broker.brokers import BrokerProcess, write_mosquitto_passwords
+from wakepost_tools.bench.broker.connection import TIMEOUT_S
+from wakepost_tools.bench.broker.load import SECRET
+from wakepost_tools.bench.broker.workloads import SITE, device_name, topic_of
+from wakepost_tools.provision.initial import CloudOptions, initialise
+
+DEVICES = 500
+AT_ONCE = 50
+CIPHERS = {"PSK": PSK_CIPHER, "certificate": b"ECDHE-ECDSA-AES128-GCM-SHA256"}
+
+_NAMES = [device_name(number) for number in range(DEVICES)]
+_KEY = pre_shared_key(digest(SECRET))
+_DISCONNECT_WITH_WILL = encode(Disconnect(0x04))
+
+
+@dataclass(frozen=True)
+class Figures:
+    wakes_per_s: float
+    cpu_us: float  # The broker's, for each wake.
+    load_cpu_us: float
+
+
+@contextmanager
+def wakepost(folder: Path, handshake: str) -> Iterator[BrokerProcess]:
+    """Only the addresses differ from what `init` writes. One listener serves both kinds of handshake."""
+    path, port = folder / "wakepost.toml", servers.free_port()
+    config = initialise(path, SITE, [], CloudOptions([], None, None, {}))
+    with DataFolder(config.data_dir).edit_accounts() as accounts:
+        accounts.devices = dict.fromkeys(_NAMES, Device(digest(SECRET)))
+    settings = path.read_text().replace("0.0.0.0:8883", f"127.0.0.1:{port}")
+    with servers.gateway(folder, port, settings.replace(":1883", ":0").replace(":8080", ":0")) as process:
+        yield BrokerProcess(process.pid, port, None)
+
+
+@contextmanager
+def mosquitto(folder: Path, handshake: str) -> Iterator[BrokerProcess]:
+    """It has the same certificate or keys, and the same logins."""
+    port = servers.free_port()
+    settings = write_mosquitto_passwords(folder, _NAMES) + f"listener {port} 127.0.0.1\n"
+    if handshake == "PSK":
+        (folder / "keys").write_text("".join(f"{name}:{_KEY.hex()}\n" for name in _NAMES))
+        settings += "psk_hint bench\npsk_file keys\n"
+    else:
+        initialise(folder / "wakepost.toml", SITE, [], CloudOptions([], None, None, {}))
+        settings += "certfile certs/server.pem\nkeyfile certs/server.key\n"
+    with servers.mosquitto(folder, port, settings) as process:
+        yield BrokerProcess(process.pid, port, None)
+
+
+BROKERS: dict[str, Callable[[Path, str], AbstractContextManager[BrokerProcess]]] = {
+    "Wakepost": wakepost,
+    "Mosquitto": mosquitto,
+}
+
+
+def compare(seconds: float, rounds: int, scratch: Path) -> dict[tuple[str, str], Figures]:
+    """The median run of each broker with each kind of handshake. They take turns."""
+    runs: dict[tuple[str, str], list[Figures]] = {}
+    for _ in range(rounds):
+        for handshake in CIPHERS:
+            for name, start in BROKERS.items():
+                with TemporaryDirectory(dir=scratch) as folder, start(Path(folder), handshake) as broker:
+                    runs.setdefault((name, handshake), []).append(_measure(broker, handshake, seconds))
+    return {
+        key: sorted(each, key=lambda run: run.wakes_per_s)[(rounds - 1) // 2] for key, each in runs.items()
+    }
+
+
+class Wake:
+    """One device's connection, from its ClientHello to its DISCONNECT."""
+
+    def __init__(self, port: int, context: ClientContext, name: str, request: bytes) -> None:
+        self.socket = socket.socket()
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket.connect(("127.0.0.1", port))
+        self._tls = ClientConnection(context, name, _KEY)
+        self._request = request  # Emptied once it is sent.
+        self._response = b""
+        self._tls.handshake()
+        self.socket.sendall(self._tls.take_output())
+
+    def on_readable(self) -> bool:
+        """Returns whether the wake is complete."""
+        tls, complete = self._tls, False
+        if not (data := self.socket.recv(4096)):
+            raise UserError("The broker closed a device's connection.")
+        tls.feed(data)
+        if not self._request:
+            self._response += tls.read()
+            if complete := _is_acknowledged(self._response):
+                tls.write(_DISCONNECT_WITH_WILL)
+        elif tls.handshake():
+            tls.write(self._request)
+            self._request = b""
+        if output := tls.take_output():
+            self.socket.sendall(output)
+        return complete
+
+
+def _is_acknowledged(response: bytes) -> bool:
+    """Whether a PUBACK follows the CONNACK. Both are short, so each has its length in one byte."""
+    puback = response[2 + response[1] :] if response else b""
+    if max(response[3:4] + puback[4:5], default=0) >= 0x80:
+        raise UserError(f"The broker refused a device's wake: {response!r}")
+    return bool(puback) and puback[0] >> 4 == packets.PUBACK
+
+
+def _request(number: int) -> bytes:
+    name = device_name(number)
+    will = Will(Message(f"{SITE}/{name}/status", b'{"online":false}', 1, True), 2710)
+    reading = b'{"seq":31536000000,"time":1798872617,"humidity":55.0,"temperature":21.5}'
+    connect = Connect(name, False, 60, Properties([(SESSION_EXPIRY, 604_800)]), will, name, SECRET)
+    return encode(connect) + encode(Publish(Message(topic_of(number), reading), 1, False, 1))
+
+
+def _measure(broker: BrokerProcess, handshake: str, seconds: float) -> Figures:
+    context = ClientContext(CIPHERS[handshake])
+    devices = cycle([(name, _request(number)) for number, name in enumerate(_NAMES)])
+
+    def run(keep_going: Callable[[int], bool]) -> int:
+        """Begins wakes while `keep_going(wakes begun)`, and returns their number once all are complete."""
+        wakes: dict[int, Wake] = {}
+        begun = 0
+        with select.epoll() as poll:
+            while True:
+                while len(wakes) < AT_ONCE and keep_going(begun):
+                    wake = Wake(broker.port, context, *next(devices))
+                    wakes[wake.socket.fileno()] = wake
+                    poll.register(wake.socket, select.EPOLLIN)
+                    begun += 1
+                if not wakes:
+                    return begun
+                if not (ready := poll.poll(TIMEOUT_S)):
+                    raise UserError("The broker did not complete the wakes in time.")
+                for descriptor, _ in ready:
+                    if wakes[descriptor].on_readable():
+                        wakes.pop(descriptor).socket.close()
+
+    try:
+        run(
+            lambda begun: begun < DEVICES
+        )  # Each device's first wake creates its session, and is not routine.
+        began_at, cpu_s, load_cpu_s = time.monotonic(), broker.cpu_s(), time.process_time()
+        count = run(lambda _: time.monotonic() < began_at + seconds)
+    except (TlsError, OSError) as error:
+        raise UserError(f"A wake with a {handshake} handshake failed: {error}.") from None
+    return Figures(
+        count / (time.monotonic() - began_at),
+        (broker.cpu_s() - cpu_s) * 1e6 / count,
+        (time.process_time() - load_cpu_s) * 1e6 / count,
+    )
