@@ -33,7 +33,7 @@ def live(tmp_path_factory):
 
         folder = tmp_path_factory.mktemp("gateway")
         (folder / "password").write_text(PASSWORD)
-        bridge = f'urls = ["{cloud.url}"]\nusername = "bridge"\npassword_file = "password"\nbudget = "5 MB"'
+        bridge = f'urls = ["{cloud.url}"]\nusername = "bridge"\npassword_file = "password"\nbudget = "50 GB"'
         gateway = web_gateway(folder, f"[bridge]\n{bridge}")
         stack.callback(gateway.start().kill)
         gateway.cloud = cloud

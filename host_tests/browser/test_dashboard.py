@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from host_tests.support.gateway.web import MARKUP, PASSWORD, SITE, STATE, add_user, report
+from host_tests.support.gateway.web import MARKUP, PASSWORD, SITE, STATE, add_user, report, web_gateway
 from host_tests.support.programs.paho import Paho
 
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark", "has_touch": True}
@@ -89,6 +89,20 @@ def test_the_uplink_shows_refusals_and_an_outage(live, visit):
     button(refused, "Retry").click()
     expect(page.get_by_role("row", name="count").get_by_role("cell").nth(3)).to_have_text("1")
     expect(refused).to_have_count(0)
+
+
+def test_a_spent_budget_says_what_still_flows_what_waits_and_until_when(live, visit, tmp_path):
+    bridge = f'urls = ["{live.cloud.url}"]\nclient_id = "thrifty"\nusername = "bridge"\nbudget = "1 kB"'
+    (tmp_path / "password").write_text(PASSWORD)
+    gateway = web_gateway(tmp_path, f'[bridge]\n{bridge}\npassword_file = "password"\nstatus = false').start()
+    try:
+        report(gateway, "meter", "telemetry", {"seq": 1})
+        link = visit(gateway, "uplink").locator(".link")
+        expect(link).to_contain_text(
+            re.compile(r"Over budget.*Alarms.*still go.*waits until.*Held: 1 message")
+        )
+    finally:
+        gateway.kill()
 
 
 def test_topics_can_be_browsed_subscribed_to_published_and_cleared(live, visit):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from wakepost_gateway.bridge.budget import Budget
 from wakepost_gateway.bridge.records import METER, MeterRecord, TypeCounters
+from wakepost_gateway.bridge.status import BUDGET_PROBLEM
 from wakepost_gateway.config.bridge import MONTH_S, BridgeSettings
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.services import Services
@@ -30,6 +31,8 @@ class Meter:
         self.record = METER.get(services.journal) or MeterRecord()
         self.update_month()
         self.budget = None if settings.budget is None else Budget(services, settings, types, self.record)
+        if self.budget is None:
+            services.problems.resolve(BUDGET_PROBLEM)
 
     @property
     def budget_spent(self) -> bool:

@@ -7,6 +7,8 @@ from msgspec import Struct
 from wakepost_gateway.client.status import Failure, State
 from wakepost_gateway.config.types import Direction, Priority
 
+BUDGET_PROBLEM = "budget"  # The key of the problem that every state from "behind" on raises.
+
 BudgetState = Literal[
     "within",  # Nothing is being held.
     "holding",  # Messages wait to be sent together, and the month will fit.

@@ -14,6 +14,7 @@ from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE
 from wakepost_gateway.mqtt.topics import has_wildcard
 
 MAX_PACK_MESSAGES = 20_000
+MIN_BUDGET = 1000
 MONTH_S = 30 * 86_400
 EXCHANGE_BYTES = (
     200  # The IP, TCP and TLS headers of a request, its response and the acknowledgement of that.
@@ -155,7 +156,7 @@ class BridgeSettings(LinkSettings):
             )
         if self.spool_size < 1000:
             raise ValueError('spool_size must be at least 1 kB. Give its unit, as in "500 MB"')
-        if self.budget is not None and self.budget < 1000:
+        if self.budget is not None and self.budget < MIN_BUDGET:
             raise ValueError('budget must be at least 1 kB. Give its unit, as in "50 MB"')
 
     @property

@@ -41,6 +41,24 @@ def test_at_a_terminal_it_asks_for_the_cloud_and_hides_the_password(workdir):
     assert "open sesame" not in shown + (workdir / "wakepost.toml").read_text()
 
 
+@pytest.mark.parametrize("size", ["50 MB", "50mb", " 0.05\tGB "])
+def test_a_budget_is_written_for_the_bridge(workdir, size):
+    run("init", "--cloud", "mqtts://a.example", "--budget", size, "--budget-day", "17")
+    bridge = load_config(workdir / "wakepost.toml").bridge
+    assert (bridge.budget, bridge.budget_day) == (50_000_000, 17)
+
+
+def test_a_budget_with_no_cloud_is_kept_for_later(workdir):
+    assert "once you have filled in [bridge]" in run("init", "--budget", "50 MB")
+    assert '# budget = "50 MB"' in (workdir / "wakepost.toml").read_text()
+
+
+@pytest.mark.parametrize(("size", "cause"), [("50", "Give its unit"), ("1,5 GB", "is not a size")])
+def test_a_mistaken_budget_is_explained_and_nothing_is_written(workdir, size, cause):
+    assert cause in run_failing("init", "--cloud", "mqtts://a.example", "--budget", size)
+    assert not list(workdir.iterdir())
+
+
 def test_the_cloud_can_be_given_as_options_and_their_text_is_escaped(workdir):
     user = 'a"b\\c\n[web]'
     urls = ["--cloud", "mqtts://a.example", "--cloud", "mqtts://b.example"]

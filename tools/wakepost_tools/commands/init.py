@@ -24,6 +24,12 @@ from wakepost_tools.prompts import FILE, ask, read_secret
 @click.option("--cloud-ca", type=FILE, help="The cloud's CA certificate, if the system does not trust it.")
 @click.option("--cloud-cert", type=FILE, help="A client certificate for the cloud.")
 @click.option("--cloud-key", type=FILE, help="That certificate's key.")
+@click.option("--budget", metavar="SIZE", help='For a metered SIM: its monthly allowance, such as "50 MB".')
+@click.option(
+    "--budget-day",
+    type=click.IntRange(1, 28),
+    help="The day on which its billing month begins.  [default: 1]",
+)
 def init(
     config_path: Path,
     site: str | None,
@@ -31,6 +37,8 @@ def init(
     urls: tuple[str, ...],
     cloud_user: str | None,
     cloud_password_file: Path | None,
+    budget: str | None,
+    budget_day: int | None,
     **files: Path | None,
 ) -> None:
     """Set up a gateway in this folder.
@@ -58,12 +66,23 @@ def init(
         password = ask("Password at the cloud", secret=True)
 
     cloud_files = {option.removeprefix("cloud_"): path for option, path in files.items()}
-    initialise(config_path, site, list(hosts), CloudOptions(list(urls), cloud_user, password, cloud_files))
+    initialise(
+        config_path,
+        site,
+        list(hosts),
+        CloudOptions(list(urls), cloud_user, password, cloud_files, budget, budget_day),
+    )
     folder = config_path.parent
     click.echo(
         f"Wrote {config_path} for the site {site}.\n"
         f"Devices will find this gateway as {hosts_of(folder / 'certs/server.pem')[0]}, "
         f"and trust {folder / 'certs/ca.pem'}.\n"
-        f"The first login is {FIRST_USER}, and its password is in {folder / PASSWORD_FILE}.\n\n"
-        "Next, run `wakepost gateway`. Then plug in a board and run `wakepost flash`."
+        f"The first login is {FIRST_USER}, and its password is in {folder / PASSWORD_FILE}."
     )
+    if budget is not None:
+        click.echo(
+            "The bridge will hold readings just long enough for each month to fit the budget."
+            if urls
+            else "The budget applies once you have filled in [bridge], since there is no cloud broker yet."
+        )
+    click.echo("\nNext, run `wakepost gateway`. Then plug in a board and run `wakepost flash`.")

@@ -114,9 +114,11 @@ def _print_uplink(uplink: dict[str, Any]) -> None:
     print_line(f"Uplink to {uplink['url']}: {state} for {rounded_duration(uplink['since_s'])}")
     if failure := uplink["failure"]:
         print_line(f"Last failure, {ago(failure['ago_s'])}: {failure['text']}")
-    budget = f" of {format_size(uplink['budget'])}" if uplink["budget"] else ""
+    budget = f" of {format_size(pacing['allowance'])}" if (pacing := uplink["pacing"]) else ""
     spool = f"{format_size(uplink['spool_bytes'])} of {format_size(uplink['spool_limit'])}"
     print_line(f"This month: {format_size(uplink['month_bytes'])}{budget}. Spool: {spool}.")
+    if pacing:
+        print_line(f"Budget: {pacing['text']}.")
     rows = [
         (
             each["name"],

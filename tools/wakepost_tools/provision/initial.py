@@ -3,11 +3,14 @@
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import indent
 
 import tomlkit
 
+from wakepost_gateway.config.bridge import MIN_BUDGET
 from wakepost_gateway.config.reader import read_table
 from wakepost_gateway.config.schema import Config
+from wakepost_gateway.config.units import parse_size
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.provision.accounts import new_user
@@ -54,6 +57,8 @@ class CloudOptions:
     username: str | None
     password: str | None
     files: dict[str, Path | None]  # By their keys in [bridge]: ca, cert and key.
+    budget: str | None = None
+    budget_day: int | None = None
 
 
 def check_unused(config_path: Path) -> None:
@@ -104,8 +109,26 @@ def _bridge(cloud: CloudOptions) -> tuple[str, dict[str, bytes]]:
         if path:
             table[key] = name = f"certs/cloud-{key}.pem"
             files[name] = read_bytes(path)
+    budget = _budget(cloud)
     if cloud.urls:
-        return tomlkit.dumps({"bridge": {"urls": cloud.urls, **table}}), files
+        return tomlkit.dumps({"bridge": {"urls": cloud.urls, **table}}) + budget, files
     if table:
         raise UserError("The cloud's credentials need its address too. Add --cloud URL.")
-    return _NO_BRIDGE, {}
+    return _NO_BRIDGE + indent(budget, "# "), {}
+
+
+def _budget(cloud: CloudOptions) -> str:
+    """The lines of `[bridge]` that set the budget, if there is one."""
+    if cloud.budget is None:
+        if cloud.budget_day is not None:
+            raise UserError('--budget-day needs a budget. Add one, such as --budget "50 MB".')
+        return ""
+    try:
+        if parse_size(cloud.budget) < MIN_BUDGET:
+            raise ValueError(f'{cloud.budget!r} is under 1 kB. Give its unit, as in "50 MB"')
+    except ValueError as error:
+        raise UserError(f"--budget: {error}.") from None
+    return (
+        f'budget = "{" ".join(cloud.budget.split())}"  # A month, as the carrier bills it. Alarms are never held.\n'
+        f"budget_day = {cloud.budget_day or 1}  # When the billing month begins, in UTC.\n"
+    )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from wakepost_gateway.bridge.budget import HOUR_S, RESERVE, Budget
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.spool.spool import Spool, TypeQueue
-from wakepost_gateway.bridge.status import BudgetState, BudgetStatus
+from wakepost_gateway.bridge.status import BUDGET_PROBLEM, BudgetState, BudgetStatus
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.config.bridge import MONTH_S
 from wakepost_gateway.config.units import format_duration, format_size
@@ -19,7 +19,6 @@ from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services
 
-PROBLEM_KEY = "budget"
 REVIEW_EVERY_S = 60
 BEFORE_PING_S = 0.05  # Waiting messages go this long before a ping is due, which makes the ping needless.
 BEFORE_EXPIRY_S = 60
@@ -108,9 +107,11 @@ class Pacer:
         self._budget.review(self._count_held())
         status = self.status(NEVER)
         if status.state in ("within", "holding"):
-            self._problems.resolve(PROBLEM_KEY)
+            self._problems.resolve(BUDGET_PROBLEM)
         else:
-            self._problems.report(PROBLEM_KEY, "critical" if self._budget.spent else "warning", status.text)
+            self._problems.report(
+                BUDGET_PROBLEM, "critical" if self._budget.spent else "warning", status.text
+            )
         return True
 
     def _describe(self, needed: int | None, holding: bool) -> tuple[BudgetState, str]:

@@ -8,8 +8,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from wakepost_gateway import VERSION
-from wakepost_gateway.bridge.status import BridgeStatus
-from wakepost_gateway.config.units import format_size
+from wakepost_gateway.bridge.status import BUDGET_PROBLEM, BridgeStatus
 from wakepost_gateway.fleet.fleet import Condition
 from wakepost_gateway.web.api.events import visible_events
 from wakepost_gateway.web.api.fleet_snapshot import FleetSnapshot, SnapshotCache
@@ -20,7 +19,6 @@ from wakepost_gateway.web.guard import user_name
 RECENT_REFUSALS_S = 300
 RECENT_ALERTS_S = 3600
 SPOOL_WARNING_FRACTION = 0.5
-BUDGET_WARNING_FRACTION = 0.8
 
 
 class Problem(Struct):
@@ -83,6 +81,8 @@ def _stored_problems(request: ApiRequest) -> Iterator[Problem]:
         key, age_s = stored.key, request.age_s(stored.since)
         if request.fleet.knows(stored.device) and request.may_see(stored.device):
             yield Problem(stored.level, stored.text, "device", {"name": stored.device}, key, age_s)
+        elif sees_site and key == BUDGET_PROBLEM:
+            yield Problem(stored.level, stored.text, "uplink", {}, key, age_s)
         elif sees_site:
             yield Problem(stored.level, stored.text, "events", {"kind": "alert"}, key, age_s)
 
@@ -142,11 +142,6 @@ def _uplink_problems(uplink: BridgeStatus) -> Iterator[Problem]:
         yield Problem("critical", "The spool is full, so devices must keep their readings", "uplink")
     elif (fill := uplink.spool_bytes / uplink.spool_limit) >= SPOOL_WARNING_FRACTION:
         yield Problem("warning", f"The spool is {fill:.0%} full", "uplink")
-    if uplink.budget is not None and uplink.month_bytes >= BUDGET_WARNING_FRACTION * uplink.budget:
-        text = (
-            f"{uplink.month_bytes / uplink.budget:.0%} of this month's {format_size(uplink.budget)} is spent"
-        )
-        yield Problem("critical" if uplink.budget_spent else "warning", text, "uplink")
     if uplink.refused:
         yield Problem("warning", f"The cloud refused {_plural(uplink.refused, 'message')}", "uplink")
 

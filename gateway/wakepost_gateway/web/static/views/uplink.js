@@ -22,6 +22,13 @@ const FAILURE_ADVICE = {
   protocol:
     "The cloud ended the connection over a protocol error. Check the profile and the protocol under [bridge].",
 };
+// For each state of the budget that needs attention: its tone, and what the link's mark says.
+const BUDGET_TROUBLE = {
+  behind: ["warning", "Catching up"],
+  short: ["warning", "Falling behind"],
+  spent: ["critical", "Budget spent"],
+  exceeded: ["critical", "Over budget"],
+};
 
 export function uplinkView() {
   const page = h("div.stack");
@@ -86,19 +93,16 @@ export function uplinkView() {
   return { element: h("div.stack", page, refusedCard), refresh };
 }
 
-function connection({ state, url, since_s, retry_in_s, failure, waiting, types, connections }) {
+function connection({ state, url, since_s, retry_in_s, failure, waiting, types, connections, pacing }) {
   const up = state === "connected";
-  const mark = h(
-    "span.status",
-    { class: up ? "good" : "warning" },
-    icon(up ? "awake" : "offline"),
-    up ? "Connected" : "Down",
-  );
+  const trouble = up && BUDGET_TROUBLE[pacing?.state];
+  const [tone, label] = trouble || (up ? ["good", "Connected"] : ["warning", "Down"]);
+  const mark = h("span.status", { class: tone }, icon(trouble ? "overdue" : up ? "awake" : "offline"), label);
   const next = up ? "" : retry_in_s == null ? `, ${state}` : `, next try in ${format.duration(retry_in_s)}`;
   const oldest = Math.max(0, ...types.map((type) => type.oldest_s ?? 0));
   const figures = h(
     "dl.figures",
-    figure("Link", mark, `for ${format.duration(since_s)}${next}`),
+    figure("Link", mark, `${trouble ? "connected " : ""}for ${format.duration(since_s)}${next}`),
     figure("Waiting", format.number(waiting), waiting === 1 ? "message" : "messages"),
     figure("Oldest", waiting ? format.duration(oldest) : "–"),
     figure("Connections", format.number(connections), "since the gateway started"),
@@ -115,9 +119,15 @@ function connection({ state, url, since_s, retry_in_s, failure, waiting, types, 
     figures,
     factList([
       ["Cloud", h("code", url)],
+      ["Budget", pacing && budgetState(pacing)],
       ["Last failure", cause],
     ]),
   );
+}
+
+function budgetState({ text, held, next_send_in_s }) {
+  const next = next_send_in_s != null && `The next go in ${format.duration(next_send_in_s)}.`;
+  return [`${text}.`, next && h("p.faint", `Held: ${format.plural(held, "message")}. ${next}`)];
 }
 
 function backlog({ types, refusing }) {
@@ -151,8 +161,7 @@ function backlog({ types, refusing }) {
   );
 }
 
-function meter(label, used, limit, warnAt) {
-  const tone = used >= limit ? "critical" : used >= warnAt * limit && "warning";
+function meter(label, used, limit, tone) {
   const attributes = {
     class: tone,
     role: "meter",
@@ -172,10 +181,11 @@ function meter(label, used, limit, warnAt) {
 }
 
 function spool({ spool_bytes, spool_limit }) {
-  return card("Spool", meter("Spool", spool_bytes, spool_limit, 0.5));
+  const tone = spool_bytes >= spool_limit ? "critical" : spool_bytes >= spool_limit / 2 && "warning";
+  return card("Spool", meter("Spool", spool_bytes, spool_limit, tone));
 }
 
-function bytes({ month, month_bytes, total_bytes, budget, saved_by_aliases, saved_by_packing }) {
+function bytes({ month, month_bytes, total_bytes, budget, pacing, saved_by_aliases, saved_by_packing }) {
   const bytesWithoutSavings = total_bytes + saved_by_aliases + saved_by_packing;
   const saving = (saved) => [
     format.size(saved),
@@ -188,10 +198,13 @@ function bytes({ month, month_bytes, total_bytes, budget, saved_by_aliases, save
     h("span.faint", "with no budget"),
   );
   return card(
-    "Bytes this month",
-    budget ? meter("Budget", month_bytes, budget, 0.8) : unlimited,
+    "Billed bytes this month",
+    pacing ? meter("Budget", month_bytes, pacing.allowance, BUDGET_TROUBLE[pacing.state]?.[0]) : unlimited,
     factList([
       ["Month began", month],
+      ["Month ends", pacing && `in ${format.duration(pacing.month_ends_in_s)}`],
+      ["Prorated from", pacing && pacing.allowance < budget && format.size(budget)],
+      ["Reserve for alarms", pacing && format.size(pacing.reserve)],
       ["All time", format.size(total_bytes)],
       ["Saved by aliases", saving(saved_by_aliases)],
       ["Saved by packing", saving(saved_by_packing)],
