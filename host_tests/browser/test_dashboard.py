@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from host_tests.support.gateway.web import MARKUP, PASSWORD, SITE, STATE, add_user, report, web_gateway
 from host_tests.support.programs.paho import Paho
+from host_tests.support.programs.processes import eventually
 
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark", "has_touch": True}
 
@@ -96,7 +97,9 @@ def test_a_spent_budget_says_what_still_flows_what_waits_and_until_when(live, vi
     (tmp_path / "password").write_text(PASSWORD)
     gateway = web_gateway(tmp_path, f'[bridge]\n{bridge}\npassword_file = "password"\nstatus = false').start()
     try:
-        report(gateway, "meter", "telemetry", {"seq": 1})
+        report(gateway, "meter", "alarm", {"seq": 1, "note": "x" * 1000})
+        eventually(lambda: gateway.api.get("uplink")["budget_spent"])
+        report(gateway, "meter", "telemetry", {"seq": 2})
         link = visit(gateway, "uplink").locator(".link")
         expect(link).to_contain_text(
             re.compile(r"Over budget.*Alarms.*still go.*waits until.*Held: 1 message")

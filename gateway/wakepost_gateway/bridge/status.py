@@ -45,6 +45,10 @@ class BudgetStatus(Struct):
     next_send_in_s: float | None
     month_ends_in_s: float
 
+    @property
+    def falls_short(self) -> bool:
+        return self.state in ("short", "spent", "exceeded")
+
 
 class BridgeStatus(Struct):
     """Byte counts are as a carrier bills them. The totals also include connecting and keep-alive."""

@@ -28,7 +28,7 @@ from wakepost_tools.prompts import FILE, ask, read_secret
 @click.option(
     "--budget-day",
     type=click.IntRange(1, 28),
-    help="The day on which its billing month begins.  [default: 1]",
+    help="The day on which its month begins.  [default: 1]",
 )
 def init(
     config_path: Path,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from wakepost_gateway.bridge.status import BudgetStatus
 from wakepost_tools.sim.histogram import Histogram
 from wakepost_tools.sim.observe.ledger import DeviceLedger, Entry, Ledger, Violation
 
@@ -59,6 +60,7 @@ class UplinkResult(Struct):
     connections: int
     largest_backlog: int
     budget_spent: bool
+    pacing: BudgetStatus | None  # As the gateway had it when the time was up.
 
 
 class Commands(Struct):

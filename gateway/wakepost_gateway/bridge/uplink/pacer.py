@@ -19,6 +19,7 @@ from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services
 
+DAY_S = 86_400
 REVIEW_EVERY_S = 60
 BEFORE_PING_S = 0.05  # Waiting messages go this long before a ping is due, which makes the ping needless.
 BEFORE_EXPIRY_S = 60
@@ -129,9 +130,10 @@ class Pacer:
         if (
             backlog_s := (self._backlog_bytes() - budget.spare_bytes()) / budget.bytes_a_second
         ) > HOUR_S and holding:
-            hours = float(f"{backlog_s / HOUR_S:.1g}")  # Rounded, so that the stored problem seldom changes.
+            unit_s = HOUR_S if backlog_s < DAY_S else DAY_S
+            duration = format_duration(round(backlog_s / unit_s) * unit_s)
             return "behind", (
-                f"At the budget's pace, the backlog will take about {format_duration(hours * HOUR_S)} to send. "
+                f"At the budget's pace, the backlog will take about {duration} to send. "
                 "Alarms, replies and commands go at once"
             )
         if holding:

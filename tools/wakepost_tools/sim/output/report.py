@@ -59,6 +59,8 @@ def page(plan: Plan, outcome: Outcome) -> str:
 
 def _check_results(results: Results) -> str:
     if not results.violations:
+        if results.uplink and (pacing := results.uplink.pacing) and pacing.falls_short:
+            return f'<p class="checks bad">All checks passed. {escape(pacing.text)}.</p>'
         return '<p class="checks">All checks passed</p>'
     items = [f"{format_run_time(each.at_s)} {each.device}: {each.text}" for each in results.violations]
     listed = "".join(f"<li>{escape(item)}</li>" for item in items)

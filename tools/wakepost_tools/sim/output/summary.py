@@ -141,8 +141,8 @@ def _uplink(results: Results) -> Section:
         ["", "link", "data a month", "a reading", "largest backlog"],
         ["gateway", uplink.link, format_size(uplink.bytes_a_month), each, f"{uplink.largest_backlog:,}"],
     ]
-    notes = ["The monthly budget ran out, so messages wait in the spool."] * uplink.budget_spent
-    notes.append("Data includes TCP/IP and TLS. Estimates rest on the board and link profiles.")
+    notes = [] if uplink.pacing is None else [f"{uplink.pacing.text}."]
+    notes.append("Data is as billed, with TCP/IP and TLS. Estimates rest on the board and link profiles.")
     return Section("Uplink, estimated", rows, notes)
 
 

@@ -119,7 +119,12 @@ class Terminal:
             console = Console(highlight=False, width=None if sys.stdout.isatty() else 100)
             print_summary(console, self.plan.scenario.title, results)
             if results.uplink and not results.violations:
-                console.print("\nAll checks passed.", style="green")
+                if (pacing := results.uplink.pacing) and pacing.falls_short:
+                    console.print(
+                        "\nAll checks passed, but the budget is too small: see above.", style="yellow"
+                    )
+                else:
+                    console.print("\nAll checks passed.", style="green")
         if results.violations:
             found = pluralize(len(results.violations), "violation")
             click.secho(

@@ -44,7 +44,7 @@ def estimate_group(site: Site, setup: GroupSetup) -> GroupResult:
 
 def estimate_uplink(site: Site, largest_backlog: int) -> UplinkResult:
     path, status = site.uplink.path, site.bridge_status()
-    total, readings = path.bytes_up + path.bytes_down, site.ledger.arrived["telemetry"]
+    total, readings = path.billed_bytes, site.ledger.arrived["telemetry"]
     return UplinkResult(
         link=link_name(site.plan.scenario.uplink),
         mqtt_bytes=path.mqtt_bytes,
@@ -54,6 +54,7 @@ def estimate_uplink(site: Site, largest_backlog: int) -> UplinkResult:
         connections=site.uplink.connections,
         largest_backlog=largest_backlog,
         budget_spent=status is not None and status.budget_spent,
+        pacing=None if status is None else status.pacing,
     )
 
 

@@ -12,6 +12,7 @@ from wakepost_tools.sim.observe.ledger import UPLINK, Violation
 from wakepost_tools.sim.observe.trace import Excerpt, TraceSink
 from wakepost_tools.sim.results import Commands, Results, count_results, percentiles
 from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.virtual.budget_check import check_budget
 from wakepost_tools.sim.virtual.checks import Checks
 from wakepost_tools.sim.virtual.estimates import estimate_group, estimate_uplink
 from wakepost_tools.sim.virtual.site import Site
@@ -50,6 +51,7 @@ def simulate(
         groups = [estimate_group(site, setup) for setup in plan.setups.values()]
         uplink = estimate_uplink(site, timeline.largest_backlog)
         if not any(violation.check == "crash" for violation in ledger.violations):
+            check_budget(site, timeline.budget_fell_short)
             progress(scenario.duration, "draining")
             with _crash_is_violation(site):
                 checks.drain_and_check()

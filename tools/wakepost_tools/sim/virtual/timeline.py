@@ -18,6 +18,7 @@ class Timeline:
             for name, setup in site.plan.setups.items()
             if setup.battery
         }
+        self.budget_fell_short = False  # At any of the times.
         self.times: list[float] = []
         self.waiting_on_devices: list[float | None] = []
         self.in_spool: list[float | None] = []
@@ -36,6 +37,8 @@ class Timeline:
         now, status = site.scheduler.now, site.bridge_status()
         latency, ledger.recent_latency = ledger.recent_latency, Histogram()
         self.times.append(now)
+        if status is not None and status.pacing is not None:
+            self.budget_fell_short |= status.pacing.falls_short
         self.waiting_on_devices.append(ledger.waiting_on_devices)
         self.in_spool.append(None if status is None else status.waiting)
         self.median_latency_s.append(latency.percentile(50) if latency.count else None)
