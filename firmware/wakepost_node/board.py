@@ -126,7 +126,8 @@ class Board(Protocol):
 
         | event                     | detail                                                   |
         |---------------------------|----------------------------------------------------------|
-        | telemetry, alarm, count   | `seq` of a message just made, before it is stored        |
+        | telemetry, alarm, count   | the counter's `seq` of a message just made               |
+        | offset                    | (after, offset): see `storage.seq_offsets`               |
         | dropped                   | (type, first `seq`, last `seq`) dropped by an overflow   |
         | command                   | correlation data (or None) of a command about to run     |
         | rejected                  | the reason code with which the broker refused this device|

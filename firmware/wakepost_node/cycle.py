@@ -27,12 +27,8 @@ async def wake(board: "Board") -> int:
         ready = recover(device)
     rtc.begin_wake()
     try:
-        if sampler.battery_is_flat():  # the radio's peak current would reset the board, again and again
-            store.log_error("the battery is flat")
-            store.telemetry.spill()
-            rtc.end_wake()
-            return _FLAT_BATTERY_SLEEP_MS
-        if ready:
+        sampler.read_battery()
+        if ready and not sampler.battery_is_flat:
             backoff.clamp()
             await sampler.run_due()
             if backoff.may_connect(sampler.urgent, sampler.report_due):
@@ -43,6 +39,11 @@ async def wake(board: "Board") -> int:
                     from wakepost_node.recovery import reboot
 
                     reboot(device)
+        if sampler.battery_is_flat:  # the radio's peak current would reset the board, again and again
+            store.log_error("the battery is flat")
+            store.telemetry.spill()
+            rtc.end_wake()
+            return _FLAT_BATTERY_SLEEP_MS
         if sampler.poll_inputs():  # a contact changed while the radio was on
             schedule.move_to(0, 0)
     except Exception as error:
@@ -53,5 +54,9 @@ async def wake(board: "Board") -> int:
     now_ms = board.time_ms()
     schedule.clamp(now_ms)
     backoff.clamp()
+    try:
+        sampler.save_readings()
+    except OSError as error:
+        store.log_error(describe(error))
     rtc.end_wake()
     return max(min(rtc.sample_at, rtc.report_at, rtc.retry_at or rtc.report_at) - now_ms, 1)

@@ -3,6 +3,7 @@
 from wakepost_node import const
 from wakepost_node.device import Device
 from wakepost_node.sensing import sensors
+from wakepost_node.storage import seq_offsets
 from wakepost_node.storage.rtc_state import PENDING_ALL
 
 TYPE_CHECKING = const(False)
@@ -18,8 +19,12 @@ def recover(device: Device) -> bool:
     board, store, schedule = device.board, device.store, device.schedule
     _reload_from_flash(store)
     reflashed = store.flash_state.fingerprint != board.settings.fingerprint
+    if reflashed or store.rtc.lost:
+        seq_offsets.renew(store)
     if reflashed:
         _adopt_settings(device)
+    store.flash_state.save()
+    store.telemetry.spill()
     _restore_outputs(board, store)
     if reflashed:
         return True
@@ -40,6 +45,7 @@ def reboot(device: Device) -> None:
     rtc.forget_link_hint()
     rtc.mark_pending(PENDING_ALL)
     sensors.forget_hangs(rtc)
+    device.store.set_error("notes", None)
     device.backoff.retry_after(1000)
 
 
@@ -47,10 +53,10 @@ def prepare_for_repl(board: "Board") -> None:
     """After Ctrl-C. Saves to flash, since the developer may clear RTC memory, and makes the next boot report."""
     device = Device(board)
     store = device.store
+    _reload_from_flash(store)
     store.flash_state.fingerprint = None
     store.flash_state.save()
     if not store.rtc.lost:
-        _reload_from_flash(store)
         store.telemetry.spill()
         device.sampler.count_pulses()
         store.rtc.end_wake()
@@ -58,8 +64,16 @@ def prepare_for_repl(board: "Board") -> None:
 
 def _reload_from_flash(store: "Store") -> None:
     """RTC memory is lost or may be out of date, so flash decides `seq` and what the backlogs hold."""
-    rtc = store.rtc
-    store.recover((store.files.load("session") or {}).get("released", (0, 0, 0)))
+    rtc, flash_state = store.rtc, store.flash_state
+    released = (store.files.load("session") or {}).get("released", (0, 0, 0))
+    last_seq = flash_state.seq_offsets[-1][0]
+    for backlog in store.backlogs:
+        # Firmware 0.1.0 does not update the count of what waits.
+        waiting = None if flash_state.from_first_release else store.files.load("waiting." + backlog.kind)
+        expected, after_seq = waiting or (0, 0)
+        released_seq = max(rtc.released[backlog.index], released[backlog.index], after_seq)
+        last_seq = max(last_seq, store.recount(backlog, expected, after_seq, released_seq))
+    store.skip_seqs(last_seq)
     if rtc.lost:
         from wakepost_node.reporting import clock
 
@@ -81,9 +95,10 @@ def _adopt_settings(device: Device) -> None:
     fields = threshold_fields(board)
     flash_state.alarms = {field: level for field, level in flash_state.alarms.items() if field in fields}
     flash_state.errors = {}
+    if flash_state.was_damaged and flash_state.fingerprint is None:
+        flash_state.errors["notes"] = "both copies were damaged, so totals and outputs start again"
     flash_state.broker_is_gateway = False
     flash_state.fingerprint = board.settings.fingerprint
-    flash_state.save()
 
 
 def _restore_outputs(board: "Board", store: "Store") -> None:

@@ -126,7 +126,7 @@ def test_a_fleet_that_loses_power_together_does_not_reconnect_together():
 def test_the_backlog_holds_over_5000_readings_and_drains_oldest_first_behind_alarms():
     node = started(sample_s=10, thresholds=HOT)
     sample_offline(node, 5100)
-    assert node.flash.writes < 5100 / 20
+    assert node.flash.writes < 5100 / 6 * 2.1  # an append and its count, once a minute
     node.temperature = 31.0
     node.wake()
     published = [each for each in node.link.connections[-1].sent(PUBLISH) if b"seq" in each.message.payload]
@@ -149,17 +149,6 @@ def test_on_overflow_the_oldest_telemetry_goes_and_state_counts_it(limit):
     assert len(node.received("alarm")) == 1
 
 
-def test_seq_never_repeats_across_power_cuts_or_a_damaged_reservation():
-    node = started(interval_s=60)
-    for damaged in (None, "seq.a", "seq.b"):
-        if damaged:
-            node.flash.files[damaged] = b"\x01junk"
-        node.power_cut()
-        node.wake(3)
-    assert len(seqs(node)) == 7
-    assert seqs(node) == sorted(set(seqs(node)))
-
-
 @given(st.data())
 @hypothesis_settings(max_examples=25)
 def test_damage_anywhere_costs_a_few_readings_at_most(data):
@@ -176,7 +165,7 @@ def test_damage_anywhere_costs_a_few_readings_at_most(data):
     while len(node.link.joins) == joins:
         node.wake()
     assert seqs(node) == sorted(set(seqs(node)))
-    assert len(set(range(1, 151)) - set(seqs(node))) <= (45 if place == "memory" else 1)
+    assert len(set(range(1, 151)) - set(seqs(node))) <= (6 if place == "memory" else 1)
     assert not [name for name in node.flash.files if name.startswith("telemetry")]
 
 

@@ -28,8 +28,11 @@ def fleet_on_micropython(gateway, devices, interval):
 
 
 def readings(client):
+    """Each reading's device, and its `seq` counted from that device's first."""
     telemetry = [message for message in client.messages if message.topic.endswith("/telemetry")]
-    return {(message.topic.split("/")[2], json.loads(message.payload)["seq"]) for message in telemetry}
+    seqs = {(message.topic.split("/")[2], json.loads(message.payload)["seq"]) for message in telemetry}
+    first = dict(sorted(seqs, reverse=True))
+    return {(name, seq - first[name] + 1) for name, seq in seqs}
 
 
 def has_no_gaps(arrived):

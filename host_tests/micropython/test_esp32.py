@@ -74,7 +74,7 @@ def test_a_wrong_password_while_the_router_reboots_is_retried_with_back_off(benc
     assert sleeps == pytest.approx([1000, 2000, 4000, 8000], rel=0.3, abs=500)
     board.world["access_points"] = SHED
     board.boot()
-    assert bench.received("telemetry")[0]["seq"] == 1
+    assert bench.received("telemetry") and "wakepost: telemetry" not in board.output
 
 
 def test_the_address_is_cached_and_looked_up_again_when_it_fails(bench, start_mosquitto):
@@ -106,7 +106,7 @@ def test_tls_is_verified_and_a_handshake_without_memory_keeps_the_reading(bench,
         assert board.boot(tls_out_of_memory=True) == "deep sleep"
         assert "ENOMEM" in board.output
         board.boot()
-        assert json.loads(listener.payloads()[0])["seq"] == 1
+        assert "seq" in json.loads(listener.payloads()[0]) and "wakepost: telemetry" not in board.output
 
 
 def test_ntp_sets_a_clock_that_says_2000(bench, start_mosquitto):
@@ -327,7 +327,8 @@ def test_ctrl_c_gives_the_repl_and_first_moves_the_readings_to_flash(bench, afte
     assert "Traceback" not in board.output and board.world["watchdog_ms"] == 3_600_000
     board.power_on()
     board.boot()
-    assert [reading["seq"] for reading in bench.received("telemetry", 4)][:3] == [1, 2, 3]
+    seqs = [reading["seq"] for reading in bench.received("telemetry", 4)]
+    assert [seq - seqs[0] for seq in seqs[:3]] == [0, 1, 2]
 
 
 def test_the_clock_is_set_from_connack_in_the_boards_own_epoch(bench):

@@ -12,6 +12,9 @@ from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.store.journal import Batch
+from wakepost_node.sensing.sampler import Sampler
+from wakepost_node.storage import seq_offsets
+from wakepost_node.storage.store import Store
 from wakepost_tools.commands.sim import sim
 from wakepost_tools.sim.device.flash import Flash
 from wakepost_tools.sim.virtual.cloud import Cloud
@@ -74,6 +77,35 @@ def test_readings_that_had_reached_flash_are_not_excused_by_a_power_cut(with_bug
     scenario = f'{SITE}sample = "30s"' + event("gateway-crash", duration="1h")
     found = with_bug(scenario + event("power-cut", at="110m", duration="1m"), Flash, "append", drops_appends)
     assert "was never acknowledged" in found
+
+
+def test_readings_that_outlast_their_wake_in_rtc_memory_are_not_excused_by_a_power_cut(with_bug):
+    scenario = SITE + event("gateway-crash", duration="1h") + event("power-cut", at="115m", duration="1m")
+    assert "was never acknowledged" in with_bug(scenario, Sampler, "save_readings", lambda *_: None)
+
+
+def test_a_replaced_board_that_counts_from_the_start_repeats_a_seq(with_bug):
+    def has_no_offset(choose, board, store):
+        store.flash_state.seq_offsets = [[0, 0]]
+        board.note("offset", (0, 0))
+
+    found = with_bug(SITE + event("replacement"), seq_offsets, "choose", has_no_offset)
+    assert "seq: seq 1 was given to two messages" in found
+
+
+def test_a_board_that_hides_what_damage_took_is_caught(with_bug):
+    scenario = SITE + event("gateway-crash", duration="2h") + event("flash-damage", at="170m") * 10
+    assert "counted: its backlogs lost" in with_bug(scenario, Store, "on_damage", lambda *_: None)
+
+
+def test_a_board_with_one_copy_of_its_totals_lets_them_fall(with_bug, monkeypatch):
+    def forgets(write, flash, name, data):
+        if name != "notes.copy":
+            write(flash, name, data)
+
+    monkeypatch.setattr(Flash, "damage", lambda flash, random: flash.files.update(notes=b"junk") or "notes")
+    scenario = SITE + 'sensors = ["pulse"]\nsignals.pulse.per_hour = 60' + event("flash-damage")
+    assert "totals: " in with_bug(scenario, Flash, "write", forgets)
 
 
 def test_a_link_that_repeats_an_alarm_under_a_new_identifier_breaks_exactly_once(with_bug):

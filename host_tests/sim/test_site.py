@@ -48,12 +48,10 @@ def test_an_outage_that_outlasts_the_run_ends_before_the_checks(tmp_path):
     assert results.delivered == results.readings == 16
 
 
-def test_a_power_cut_takes_what_waits_in_rtc_memory_and_that_is_not_counted_as_lost(tmp_path):
+def test_a_power_cut_between_wakes_loses_no_reading(tmp_path):
     scenario = probes("3h", 1) + 'interval = "1h"\nsample = "10m"\n'
     results = run_scenario(tmp_path, scenario + '[[events]]\nkind = "power-cut"\nat = "2h"\nduration = "1m"')
-    assert 1 <= results.cut_by_power <= 5
-    assert (results.lost, results.violations) == (0, [])
-    assert results.readings == results.delivered + results.cut_by_power
+    assert (results.delivered, results.violations) == (results.readings, [])
 
 
 def test_a_backlog_that_overflows_is_a_loss_with_its_cause_and_no_violation(tmp_path):
@@ -194,6 +192,7 @@ def test_a_session_that_the_cloud_loses_excuses_a_repeat_even_if_no_connack_says
     device_ledger = site.ledger.devices["sensor-1"]
     site.scheduler.run(5)
     device_ledger.made("alarm", 1000)
+    device_ledger.offset_chosen(999, 0)
     device_ledger.arrived("alarm", b'{"seq":1000,"level":"ok"}')
     site.cloud.lose_session(retained=False)
     device_ledger.arrived("alarm", b'{"seq":1000,"level":"ok"}')

@@ -11,7 +11,7 @@ from wakepost_tools.sim.virtual.run import simulate
 SITES = sorted(SCENARIOS.glob("*.toml"))
 # The firmware survives any exception, so a bug in it may show only as an error of another kind.
 EXPECTED_ERRORS = re.compile(
-    r"OSError|TimeoutError|MQTT reason code 0x(89|97)|the broker refused|.*(reset|hung)"
+    r"OSError|TimeoutError|MQTT reason code 0x(89|97)|the broker refused|damage in flash|.*(reset|hung)"
 )
 
 
@@ -43,6 +43,8 @@ def test_a_few_harsh_seeds_cover_every_kind_of_fault_and_pass_all_checks():
         "disk full",
         "outage",
         "session loss",
+        "replacement",
+        "flash damage",
     }
 
 

@@ -29,13 +29,17 @@ async def go_online(
     report: Report | None = None
     try:
         await link.join(settings.join_s * 1000)
-        if settings.ntp:
-            from wakepost_node.reporting import ntp
-
-            await ntp.query_if_due(board, store, schedule.interval_s())
         deadline_ms = board.ticks_ms() + settings.wake_s * 1000
         # A new interval takes effect only with a connection that sets the will delay to match.
-        while report is None or rtc.will_interval_s != store.flash_state.config["interval_s"]:
+        while (
+            report is None
+            or report.must_reconnect
+            or rtc.will_interval_s != store.flash_state.config["interval_s"]
+        ):
+            if settings.ntp:
+                from wakepost_node.reporting import ntp
+
+                await ntp.query_if_due(board, store, schedule.interval_s())
             reboot_requested = report is not None and report.reboot_requested
             report = Report(board, store, schedule, sampler, backoff, reboot_requested)
             await report.run(deadline_ms)

@@ -29,8 +29,6 @@ class Outbox:
         self._store = store
         self._session = session
         self._backoff = backoff
-        # The `seq` of each message that awaits its result, by packet identifier.
-        self._seqs = {packet_id: seq for seq, packet_id in session.in_flight.items() if packet_id}
         self._windows: dict[str, list[int]] = {}  # by backlog: each `seq` taken and not yet released
         for backlog in store.backlogs:
             self._windows[backlog.kind] = []
@@ -73,16 +71,23 @@ class Outbox:
         if self._refused and any(seq in window for seq in self._refused):
             return
         topic = self._settings.prefix + kind.encode()
+        flash_state, in_flight = self._store.flash_state, self._session.in_flight
         size = _QOS_2_WINDOW if self._settings.types[kind][0] == 2 else _WINDOW
         while len(window) < size and (record := backlog.take()):
             seq, stamped_s, body = record
             window.append(seq)
-            if seq not in self._session.in_flight:
-                time_s = correct_time(self._store.flash_state.corrections, seq, stamped_s)
-                head = '{"seq":%d,' % seq if time_s is None else '{"seq":%d,"time":%d,' % (seq, time_s)
-                self._track(seq, self.publish(kind, head.encode() + body + b"}", topic))
+            if seq not in in_flight:
+                time_s = correct_time(flash_state.corrections, seq, stamped_s)
+                head = '{"seq":%d,' % (seq + _seq_offset(flash_state.seq_offsets, seq))
+                if time_s is not None:
+                    head += '"time":%d,' % time_s
+                in_flight[seq] = self.publish(kind, head.encode() + body + b"}", topic)
             else:  # sent on an earlier connection, and perhaps acknowledged
                 self._release(backlog)
+        if backlog.is_damaged():
+            rtc = self._store.rtc
+            released_seq = rtc.released[backlog.index]
+            self._store.recount(backlog, rtc.in_flash[backlog.index], released_seq, released_seq)
 
     def send_replies(self) -> None:
         session = self._session
@@ -90,12 +95,14 @@ class Outbox:
             return
         for reply in session.replies:
             if reply.seq not in session.in_flight and reply.seq not in self._refused:
-                self._track(reply.seq, self.publish("reply", *reply.next_try()))
+                session.in_flight[reply.seq] = self.publish("reply", *reply.next_try())
 
     def on_result(self, packet_id: int, reason: int) -> None:
         session = self._session
-        seq = self._seqs.pop(packet_id, None)
-        if seq is None:
+        for seq in session.in_flight:
+            if session.in_flight[seq] == packet_id:
+                break
+        else:
             return
         del session.in_flight[seq]
         for reply in session.replies:
@@ -117,8 +124,9 @@ class Outbox:
         backlogs = self._store.backlogs
         for backlog in backlogs:
             self._release(backlog)
-        if self._session.in_flight and not self._seqs and not any(each.has_records() for each in backlogs):
-            self._session.in_flight.clear()  # entries whose records were lost to a reset or an overflow
+        in_flight = self._session.in_flight
+        if in_flight and not any(in_flight.values()) and not any(each.has_records() for each in backlogs):
+            in_flight.clear()  # entries whose records were lost to a reset or an overflow
 
     def _release(self, backlog: "Backlog") -> None:
         """A backlog releases oldest first, so a message acknowledged out of order stays in `in_flight` until then."""
@@ -132,6 +140,10 @@ class Outbox:
         session = self._session
         return session.connack is not None or bool(self._settings.types[kind][0] and session.maximum_qos())
 
-    def _track(self, seq: int, packet_id: int) -> None:
-        self._session.in_flight[seq] = packet_id
-        self._seqs[packet_id] = seq
+
+def _seq_offset(offsets: list[list[int]], seq: int) -> int:
+    """See `storage.seq_offsets`."""
+    for after, offset in reversed(offsets):
+        if seq > after:
+            return offset
+    return offsets[0][1]

@@ -35,7 +35,7 @@ _CHECKED = const(2)  # once everything sent has its response, the broker has not
 
 
 class Report:
-    """Runs from CONNECT to DISCONNECT. A wake makes a second one if the report interval changes."""
+    """Runs from CONNECT to DISCONNECT. A wake makes another if the report interval changes, or the clock is due."""
 
     def __init__(
         self,
@@ -58,6 +58,8 @@ class Report:
             board.settings.keep_alive_s if self._stay_connected else 3 * self._interval_s + 10
         )
         self._state = _UNCHECKED
+        self._clock_due_at = 0  # set at CONNACK, for a connection that is kept
+        self.must_reconnect = False
         self.reboot_requested = reboot_requested  # by a command, on this connection or earlier in the wake
         self.session = session = Session(board, store)
         self._outbox = Outbox(board.settings, store, session, backoff)
@@ -122,8 +124,10 @@ class Report:
             {_SESSION_EXPIRY: max(10 * self._interval_s, _WEEK_S)},
             early,
         )
-        # Readings from flash, or from an outage with the clock unset, wait for CONNACK to correct their time.
-        if early and not any(rtc.in_flash) and (clock.is_set(self._board) or not rtc.failures):
+        # After an outage with the clock unset, or of more than a day, readings wait for CONNACK to give the time.
+        drifted = rtc.synced_at and self._board.time_ms() - rtc.synced_at > _DAY_MS
+        needs_time = rtc.failures and (drifted or not clock.is_set(self._board))
+        if early and not needs_time and self._store.flash_state.seq_offsets[-1][1] is not None:
             self._queue()
             if not session.queue:
                 self._ping()
@@ -141,6 +145,12 @@ class Report:
                 if not flash_state.broker_is_gateway:
                     flash_state.broker_is_gateway = True
                     flash_state.save()
+        if flash_state.seq_offsets[-1][1] is None:
+            from wakepost_node.storage import seq_offsets
+
+            seq_offsets.choose(self._board, self._store)
+        now_ms = self._board.time_ms()
+        self._clock_due_at = (rtc.synced_at if 0 <= now_ms - rtc.synced_at < _DAY_MS else now_ms) + _DAY_MS
         if not session.session_present:
             rtc.mark_pending(PENDING_ALL)
         if self._announcements:  # what went out behind CONNECT has reached the new session
@@ -166,7 +176,10 @@ class Report:
             return left_ms
         if self.session.connack is None:
             return self.session.timeout_ms
-        due_ms = max(min(self._rtc.sample_at, self._rtc.report_at) - board.time_ms(), 0)
+        now_ms = board.time_ms()
+        due_ms = max(min(self._rtc.sample_at, self._rtc.report_at) - now_ms, 0)
+        if now_ms < self._clock_due_at:
+            due_ms = min(due_ms, self._clock_due_at - now_ms)
         return min(due_ms, _PIN_POLL_MS) if board.settings.watched else due_ms
 
     async def _receive(self, message: "Message") -> None:
@@ -188,6 +201,7 @@ class Report:
         if not rtc.state_at - _DAY_MS <= now_ms < rtc.state_at:
             rtc.state_at = now_ms + _DAY_MS
             rtc.mark_pending(PENDING_STATE)
+            store.flash_state.check_copy()
         if rtc.pending:
             if not self._announcements:
                 from wakepost_node.reporting import announcements
@@ -203,8 +217,11 @@ class Report:
             from wakepost_node.reporting.state import diagnostics
 
             outbox.publish("diagnostics", diagnostics(self._board, store, battery_v).encode())
+        dropped = store.flash_state.dropped
         outbox.send(store.counts)
         outbox.send(store.telemetry)
+        if store.flash_state.dropped != dropped:  # they were found damaged, which `state` must now say
+            self._queue()
         if self._state == _UNCHECKED and outbox.expects_ack:
             self._state = _CHECKED
 
@@ -227,7 +244,11 @@ class Report:
             self._backoff.reset()
         if self._stay_connected:
             interval_s = self._store.flash_state.config["interval_s"]
-            return bool(self.reboot_requested or refusal or interval_s != self._interval_s)
+            if self.reboot_requested or refusal or self._sampler.battery_is_flat:
+                return True
+            # The time comes only with CONNACK, or from NTP just before it.
+            self.must_reconnect = self._board.time_ms() >= self._clock_due_at
+            return self.must_reconnect or interval_s != self._interval_s
         if self._state == _CHECKED and not self.session.has_unsent():
             return True
         self._ping()

@@ -1,6 +1,7 @@
 """The device's side of its MQTT session: the client, plus the state that must survive a power cut.
 
 The file `session` holds QoS 2 messages in flight, the commands already executed, and their unsent replies.
+The file `commands` repeats the second of those, so that damage to `session` runs no command twice.
 QoS 1 needs nothing there, since its messages stay in their backlog, so a routine wake writes no flash.
 """
 
@@ -31,7 +32,10 @@ class Session(Client):
         self._saved = store.files.load("session")
         # If the device has no saved session, the broker's may hold QoS 2 identifiers that the device would reuse.
         self.clean_start = self._saved is None
-        get = (self._saved or {}).get
+        if self._saved is None and store.files.read("session"):
+            store.files.remove("session")
+            store.on_damage("session")
+        get = (self._saved or {"obeyed": store.files.load("commands") or ()}).get
         # The packet identifier of each message that was sent, by `seq`; 0 once it is acknowledged.
         self.in_flight: dict[int, int] = dict(get("sending", ()))
         self.executed_commands: list[int] = list(get("obeyed", ()))  # a CRC that identifies each
@@ -82,12 +86,16 @@ class Session(Client):
         self.executed_commands = self.executed_commands[1 - _MAX_EXECUTED_COMMANDS :] + [identity]
         self.replies = self.replies[1 - _MAX_REPLIES :] + [reply]
         self.save()
+        self._store.files.save("commands", self.executed_commands)
 
     def save(self) -> None:
         from wakepost_node.reporting.session_file import to_document
 
         store = self._store
-        document = to_document(self, self.in_flight, store.rtc.released, self.executed_commands, self.replies)
+        document = dict(self._saved or {})  # keeps the keys that only a later firmware knows
+        document.update(
+            to_document(self, self.in_flight, store.rtc.released, self.executed_commands, self.replies)
+        )
         if document != self._saved:
             store.files.save("session", document)
             self._saved = document

@@ -39,6 +39,7 @@ def state(board: "Board", store: "Store", battery_v: float | None) -> str:
         "alarms": flash_state.alarms,
         "outputs": {name: flash_state.outputs.get(name, False) for name in settings.outputs},
         "errors": flash_state.errors,
+        "damaged": flash_state.damaged,
     }
     return _encode(board, battery_v, message, optional)
 

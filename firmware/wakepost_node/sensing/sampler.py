@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from wakepost_node.storage.store import Store
 
 _BATTERY_STEP_MV = const(100)  # a change this large sends `state` again
+_FAST_SAMPLE_S = const(60)
 
 
 class Sampler:
@@ -22,6 +23,7 @@ class Sampler:
         self._schedule = schedule
         self._levels_known = not store.rtc.lost
         self.battery_v: float | None = None
+        self.battery_is_flat = False
         # Whether an alarm or a contact has changed, which cannot wait for the next report.
         self.urgent = False
         self.report_due = False
@@ -51,7 +53,7 @@ class Sampler:
         values = await sensors.read_all(self._board, store)
         if values:
             store.add(store.telemetry, values)
-        volts = self.battery_v = sensors.read_battery(self._board, store)
+        volts = self.read_battery()
         if volts and abs(volts * 1000 - store.rtc.battery_mv) >= _BATTERY_STEP_MV:
             store.rtc.mark_pending(PENDING_STATE)
         if store.flash_state.config["thresholds"] or store.flash_state.alarms:
@@ -62,9 +64,19 @@ class Sampler:
         store.rtc.save()
         return values
 
-    def battery_is_flat(self) -> bool:
+    def save_readings(self) -> None:
+        """Moves unacknowledged readings to flash before a sleep. Fast sampling may gather a minute's worth first."""
+        telemetry = self._store.telemetry
+        if self._schedule.sample_s() >= _FAST_SAMPLE_S or telemetry.tail_is_old(
+            self._store.rtc.sample_at // 1000
+        ):
+            telemetry.spill()
+
+    def read_battery(self) -> float | None:
         volts = self.battery_v = sensors.read_battery(self._board, self._store)
-        return volts is not None and volts < (self._board.settings.battery or {}).get("cutoff_v", 3.2)
+        cutoff_v = (self._board.settings.battery or {}).get("cutoff_v", 3.2)
+        self.battery_is_flat = volts is not None and volts < cutoff_v
+        return volts
 
     def poll_inputs(self) -> bool:
         """Counts new pulses. Returns whether a contact has changed."""

@@ -1,8 +1,10 @@
 """Messages that wait for an acknowledgement, oldest first.
 
-They are stored in segments: files of up to one flash block, each named after its first `seq`. Telemetry
-collects in RTC memory first (the tail), so that flash is written once for about thirty readings, and not at
-all while the link is good. Each record has its own CRC, so damage loses only the records that it touches.
+They are stored in segments: files of up to one flash block, each named after its first `seq`. New telemetry
+waits in RTC memory first (the tail), so a reading that is acknowledged in its own wake never reaches flash.
+
+Each record has its own CRC, so damage loses only the records that it touches. The file `waiting.<type>` says how
+many records the segments should hold, so that such a loss is counted even after a power cut.
 """
 
 import struct
@@ -23,8 +25,9 @@ if TYPE_CHECKING:
 MAX_BODY_BYTES = const(750)
 
 _HEADER_BYTES = const(14)  # CRC, seq, time, length
-_MAX_TAIL_BYTES = const(1700)  # what the other fields leave of RTC memory's 2,048
-_CHUNK_BYTES = const(1024)
+_MAX_TAIL_BYTES = const(800)  # leaves room for `RtcState.extra`
+_MAX_TAIL_AGE_S = const(60)
+_CHUNK_BYTES = const(800)  # just over the largest record
 _SEGMENT_BYTES = const(4096)
 
 
@@ -52,7 +55,7 @@ def _unpack(data: bytes, after_seq: int) -> "Generator[Record, None, int]":
 
 
 class Backlog:
-    """The queue of one message type. Past `capacity` records in flash it drops the oldest, and calls `on_drop`."""
+    """The queue of one message type. Past `capacity` records in flash, it calls `make_room` to drop the oldest."""
 
     def __init__(
         self,
@@ -60,33 +63,39 @@ class Backlog:
         capacity: int,
         files: "Files",
         rtc: "RtcState",
-        on_drop: "Callable[[str, list[int]], None]",
+        make_room: "Callable[[Backlog], bool]",
     ) -> None:
         self.kind = kind
         # Its place in the lists of the RTC state.
-        self._index = ("alarm", "count", "telemetry").index(kind)
+        self.index = ("alarm", "count", "telemetry").index(kind)
         self._has_tail = kind == "telemetry"
         self._capacity = capacity
-        self._files = files
+        self.files = files
         self._rtc = rtc
-        self._on_drop = on_drop
+        self._make_room = make_room
         self._first_seqs: list[int] | None = None  # the first `seq` of each segment, once needed
         self._cursor: Iterator[Record] | None = None  # the records not yet taken; None when there are none
         self._taken_seq = 0
 
     def has_records(self) -> bool:
-        return bool(self._rtc.in_flash[self._index] or self._tail())
+        return bool(self._rtc.in_flash[self.index] or self._tail())
 
     def count(self) -> int:
-        return self._rtc.in_flash[self._index] + sum(1 for _ in _unpack(self._tail(), 0))
+        return self._rtc.in_flash[self.index] + sum(1 for _ in _unpack(self._tail(), 0))
 
     def add(self, seq: int, time_s: int, body: bytes) -> None:
         record = _pack(seq, time_s, body)
-        if self._has_tail and len(self._rtc.tail) + len(record) <= _MAX_TAIL_BYTES:
+        fits = len(self._rtc.tail) + len(record) <= _MAX_TAIL_BYTES
+        if self._has_tail and fits and not self.tail_is_old(time_s):
             self._rtc.tail += record
         else:
             self.spill(record)
         self._cursor = self._untaken()
+
+    def tail_is_old(self, time_s: int) -> bool:
+        """Whether, at `time_s`, a record will have been in RTC memory for a minute."""
+        tail = self._tail()
+        return bool(tail) and not 0 <= time_s - struct.unpack_from(">I", tail, 8)[0] < _MAX_TAIL_AGE_S
 
     def spill(self, more: bytes = b"") -> None:
         """Moves the tail from RTC memory to flash, followed by the records in `more`."""
@@ -94,17 +103,18 @@ class Backlog:
         seqs = [record[0] for record in _unpack(block, 0)]
         if not seqs:
             return
-        segments = self._segments()
+        segments = self.segments()
         # The block fits in the last segment if that has no byte at this offset.
-        if segments and not self._files.flash.read(self._name(segments[-1]), _SEGMENT_BYTES - len(block), 1):
-            self._files.append(self._name(segments[-1]), block)
+        if segments and not self.files.read(self.name(segments[-1]), _SEGMENT_BYTES - len(block), 1):
+            self.files.append(self.name(segments[-1]), block)
         else:
-            self._files.append(self._name(seqs[0]), FORMAT + block)
+            self.files.append(self.name(seqs[0]), FORMAT + block)
             segments.append(seqs[0])
-        self._rtc.in_flash[self._index] += len(seqs)
+        self._rtc.in_flash[self.index] += len(seqs)
         if self._has_tail:
             self._rtc.tail = b""
-        while self._rtc.in_flash[self._index] > self._capacity and self.drop_oldest():
+        self.save_waiting()
+        while self._rtc.in_flash[self.index] > self._capacity and self._make_room(self):
             pass
 
     def rewind(self) -> None:
@@ -118,71 +128,67 @@ class Backlog:
             self._taken_seq = record[0]
             return record
         self._cursor = None
-        if self._taken_seq <= self._rtc.released[self._index] and self.has_records():
-            self.recover(0)  # some records in flash were damaged, so count them again
         return None
+
+    def is_damaged(self) -> bool:
+        """Whether records should still be waiting, though all that could be read have been released."""
+        return not self._cursor and self._taken_seq <= self._rtc.released[self.index] and self.has_records()
 
     def release(self, seq: int) -> None:
         """Removes the oldest record, whose number is `seq`, unless an overflow has already dropped it."""
         rtc = self._rtc
-        if seq <= rtc.released[self._index]:
+        if seq <= rtc.released[self.index]:
             return
-        rtc.released[self._index] = seq
-        if not rtc.in_flash[self._index]:
-            rtc.tail = rtc.tail[_HEADER_BYTES + (rtc.tail[12] << 8 | rtc.tail[13]) :]
+        rtc.released[self.index] = seq
+        tail = self._tail()
+        if tail and struct.unpack_from(">I", tail, 4)[0] == seq:
+            rtc.tail = tail[_HEADER_BYTES + (tail[12] << 8 | tail[13]) :]
             return
-        segments = self._segments()
-        rtc.in_flash[self._index] -= 1
-        while segments and (not rtc.in_flash[self._index] or (len(segments) > 1 and segments[1] <= seq)):
-            self._files.flash.remove(self._name(segments.pop(0)))
+        segments = self.segments()
+        rtc.in_flash[self.index] -= 1
+        finished = []
+        while segments and (not rtc.in_flash[self.index] or (len(segments) > 1 and segments[1] <= seq)):
+            finished.append(segments.pop(0))
+        if finished:
+            self.remove(finished)
 
-    def drop_oldest(self) -> bool:
-        """Deletes the oldest segment, but never the one being written. Returns whether it deleted one."""
-        segments = self._segments()
-        if len(segments) < 2:
-            return False
-        seqs = self._seqs(segments[0])
-        self._files.flash.remove(self._name(segments.pop(0)))
-        if seqs:
-            self._rtc.in_flash[self._index] -= len(seqs)
-            self._rtc.released[self._index] = seqs[-1]
-            self._on_drop(self.kind, seqs)
-        return True
-
-    def recover(self, released_seq: int) -> int:
-        """Counts the records in flash again, as after a reset. Returns the last `seq` there."""
+    def reset(self, count: int, released_seq: int, last_seq: int = 0) -> None:
+        """Corrects what RTC memory says of the segments, whose last record is `last_seq`."""
         rtc = self._rtc
-        last_seq = rtc.released[self._index] = max(rtc.released[self._index], released_seq)
-        rtc.in_flash[self._index] = 0
-        self._first_seqs = []
-        for first_seq in self._list():
-            if seqs := self._seqs(first_seq):
-                self._first_seqs.append(first_seq)
-                rtc.in_flash[self._index] += len(seqs)
-                last_seq = seqs[-1]
-            else:
-                self._files.flash.remove(self._name(first_seq))
-        if self._has_tail:  # a reset just after a spill leaves the same records in both flash and the tail
+        rtc.in_flash[self.index], rtc.released[self.index] = count, released_seq
+        if self._has_tail and last_seq:  # a reset just after a spill leaves the same records in the tail too
             rtc.tail = b"".join([_pack(*record) for record in _unpack(rtc.tail, last_seq)])
-        return last_seq
+
+    def remove(self, first_seqs: list[int]) -> None:
+        """Deletes finished segments. In this order, a power cut cannot make them look lost."""
+        self.files.remove("waiting." + self.kind)
+        for first_seq in first_seqs:
+            self.files.remove(self.name(first_seq))
+        self.save_waiting()
+
+    def save_waiting(self) -> None:
+        saved = 0
+        while saved != self._rtc.in_flash[self.index]:  # a write to full flash drops records
+            saved = self._rtc.in_flash[self.index]
+            self.files.save("waiting." + self.kind, (saved, self._rtc.released[self.index]))
 
     def _untaken(self) -> "Iterator[Record]":
-        after_seq = max(self._taken_seq, self._rtc.released[self._index])
-        segments = self._segments()
-        index = 0
-        while index < len(segments):
-            first_seq = segments[index]
-            if index + 1 == len(segments) or segments[index + 1] > after_seq:
-                yield from self._records(first_seq, after_seq)
+        after_seq = max(self._taken_seq, self._rtc.released[self.index])
+        segments = self.segments()
+        at = 0
+        while at < len(segments):
+            first_seq = segments[at]
+            if at + 1 == len(segments) or segments[at + 1] > after_seq:
+                yield from self.records(first_seq, after_seq)
             # Old segments may have left the front of the list meanwhile, and this one with them.
-            index = segments.index(first_seq) + 1 if first_seq in segments else 0
+            at = segments.index(first_seq) + 1 if first_seq in segments else 0
         yield from _unpack(self._tail(), after_seq)
 
-    def _records(self, first_seq: int, after_seq: int) -> "Iterator[Record]":
+    def records(self, first_seq: int, after_seq: int) -> "Iterator[Record]":
         """Reads a segment in chunks, since a fragmented heap has no block large enough for all of it."""
         start = 0
         while True:
-            chunk = self._files.flash.read(self._name(first_seq), start, _CHUNK_BYTES)
+            chunk = self.files.read(self.name(first_seq), start, _CHUNK_BYTES)
             used = yield from _unpack(chunk, after_seq)
             if len(chunk) < _CHUNK_BYTES:
                 return
@@ -190,23 +196,24 @@ class Backlog:
             # If damage hid every record, move on only so far that none can be cut in two.
             start += max(used, _CHUNK_BYTES - _HEADER_BYTES - MAX_BODY_BYTES)
 
-    def _seqs(self, first_seq: int) -> list[int]:
-        """The `seq` of each unreleased record in a segment."""
-        return [record[0] for record in self._records(first_seq, self._rtc.released[self._index])]
-
     def _tail(self) -> bytes:
         return self._rtc.tail if self._has_tail else b""
 
-    def _segments(self) -> list[int]:
+    def segments(self) -> list[int]:
+        """The first `seq` of each segment that has records waiting."""
         if self._first_seqs is None:
-            self._first_seqs = self._list() if self._rtc.in_flash[self._index] else []
+            self._first_seqs = self.list_segments() if self._rtc.in_flash[self.index] else []
         return self._first_seqs
 
-    def _list(self) -> list[int]:
-        prefix = self.kind + "."
-        return sorted(
-            int(name[len(prefix) :]) for name in self._files.flash.names() if name.startswith(prefix)
-        )
+    def list_segments(self) -> list[int]:
+        """The first `seq` of each segment in flash. Any other file, such as `telemetry.5.bak`, is left alone."""
+        first_seqs = []
+        for name in self.files.flash.names():
+            digits = name[len(self.kind) + 1 :]
+            if digits and not digits.strip("0123456789") and name == self.name(int(digits)):
+                first_seqs.append(int(digits))
+        first_seqs.sort()
+        return first_seqs
 
-    def _name(self, first_seq: int) -> str:
+    def name(self, first_seq: int) -> str:
         return "%s.%d" % (self.kind, first_seq)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from wakepost_node.board import Flash
 
 FORMAT = b"\x01"
+_ENOENT = const(2)
 _ENOSPC = const(28)
 
 
@@ -34,9 +35,16 @@ class Files:
         self.flash = flash
         self._make_room = make_room
 
+    def read(self, name: str, start: int = 0, size: int = 65536) -> bytes:
+        """A file that cannot be read is damaged, and reads as empty."""
+        try:
+            return self.flash.read(name, start, size)
+        except OSError:
+            return b""
+
     def load(self, name: str) -> "Any":
         """A JSON document, or None if its file is missing or damaged."""
-        data = strip_checksum(self.flash.read(name))
+        data = strip_checksum(self.read(name))
         return json.loads(data.decode()) if data else None
 
     def save(self, name: str, document: object) -> None:
@@ -45,6 +53,14 @@ class Files:
 
     def append(self, name: str, data: bytes) -> None:
         self._write(self.flash.append, name, data)
+
+    def remove(self, name: str) -> None:
+        """Does nothing if there is no such file."""
+        try:
+            self.flash.remove(name)
+        except OSError as error:
+            if error.args[0] != _ENOENT:
+                raise
 
     def _write(self, write: "Callable[[str, bytes], None]", name: str, data: bytes) -> None:
         while True:

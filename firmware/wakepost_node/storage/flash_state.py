@@ -1,4 +1,7 @@
-"""The state that must survive a power cut. It changes rarely, and is stored in the file `notes`."""
+"""The state that must survive a power cut. It changes rarely, and is stored in `notes` and again in `notes.copy`.
+
+Keys that this firmware does not know are kept, for a later firmware that the board may return to.
+"""
 
 from wakepost_node import const
 
@@ -13,8 +16,16 @@ class FlashState:
     def __init__(self, files: "Files", flashed_config: "dict[str, Any]") -> None:
         self._files = files
         self._flashed_config = flashed_config
-        get = (files.load("notes") or {}).get
-        self.fingerprint: int | None = get("fingerprint")  # of the settings that the device last ran with
+        document = files.load("notes")
+        self.was_damaged = document is None and bool(files.read("notes") or files.read("notes.copy"))
+        document = document or files.load("notes.copy") or {}
+        get = document.get
+        # Of the settings that the device last ran with. Firmware 0.1.0 keeps its own under another key, and drops
+        # keys that it does not know, so each of the two notices when the other has run.
+        self.fingerprint: int | None = get("settings")
+        self.from_first_release = "fingerprint" in document
+        # See `storage.seq_offsets`. Firmware 0.1.0 published its messages with no offset.
+        self.seq_offsets: list[list[Any]] = get("offsets", [[0, 0 if self.from_first_release else None]])
         self.alarms: dict[str, str] = get("alarms", {})  # "high" or "low", for each field in alarm
         self.errors: dict[str, str] = get("errors", {})  # what is wrong now, by sensor, pin or "config"
         self.outputs: dict[str, bool] = get("outputs", {})  # as last commanded
@@ -22,7 +33,10 @@ class FlashState:
         self.corrections: list[list[int]] = get("corrections", [])  # to timestamps; see `reporting.clock`
         # Wakepost's gateway is recognised by the `time` property in its CONNACK, which no other broker sends.
         self.broker_is_gateway: bool = get("gateway", False)
-        self.dropped: int = get("dropped", 0)  # how many messages the backlogs have dropped for lack of room
+        self.dropped: int = get(
+            "dropped", 0
+        )  # how many messages the backlogs have lost, to overflow or damage
+        self.damaged: int = get("damaged", 0)  # how often damage has been found in flash
         self.set_overrides(get("config", {}))
 
     def set_overrides(self, overrides: "dict[str, Any]") -> None:
@@ -33,17 +47,29 @@ class FlashState:
 
     def save(self) -> None:
         dropped = self.dropped
-        document = {
-            "fingerprint": self.fingerprint,
-            "config": self.overrides,
-            "alarms": self.alarms,
-            "errors": self.errors,
-            "outputs": self.outputs,
-            "totals": self.totals,
-            "corrections": self.corrections,
-            "gateway": self.broker_is_gateway,
-            "dropped": dropped,
-        }
-        self._files.save("notes", document)
+        document = self._files.load("notes") or self._files.load("notes.copy") or {}
+        document.pop("fingerprint", None)
+        document.update(
+            {
+                "settings": self.fingerprint,
+                "offsets": self.seq_offsets,
+                "config": self.overrides,
+                "alarms": self.alarms,
+                "errors": self.errors,
+                "outputs": self.outputs,
+                "totals": self.totals,
+                "corrections": self.corrections,
+                "gateway": self.broker_is_gateway,
+                "dropped": dropped,
+                "damaged": self.damaged,
+            }
+        )
+        for name in ("notes", "notes.copy"):
+            self._files.save(name, document)
         if self.dropped != dropped:  # readings were dropped to make room for this write
+            self.save()
+
+    def check_copy(self) -> None:
+        """Replaces a copy that is damaged or out of date, before it is needed."""
+        if self._files.read("notes.copy") != self._files.read("notes"):
             self.save()

@@ -1,5 +1,6 @@
 """The state that survives deep sleep in RTC memory. Losing it costs time, traffic and the readings in `tail`."""
 
+import json
 import struct
 
 from wakepost_node import const
@@ -8,6 +9,7 @@ from wakepost_node.storage.files import add_checksum, strip_checksum
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 # Bits of `pending`: what the device has yet to publish, or subscribe to.
 PENDING_ONLINE = 1
@@ -17,6 +19,7 @@ PENDING_CONFIG = 8
 PENDING_ALL = 15
 
 # The stored order: these numbers, the lists, the lengths of `link_hint` and `last_error`, and the bytes fields.
+# If `extra` is not empty, it follows as JSON between two zero bytes. No record in `tail` ends in one.
 _NUMBERS = (
     "awake", "reading_sensor", "suspect_sensor", "hung_sensors", "failures", "rejected", "pending",
     "connack_missed", "battery_mv", "seq", "reserved_seq", "synced_seq", "will_interval_s", "wake_ms",
@@ -25,6 +28,7 @@ _NUMBERS = (
 _LAYOUT = ">BBBHBBBBHIIIII8qHBBIH3I3I2I2BBB"
 # The CRC's starting value. Change it with the layout, so that another layout's memory reads as lost.
 _LAYOUT_ID = const(0xBD28DB47)
+_MAX_DATA_BYTES = const(2043)  # what the checksum leaves of RTC memory
 
 
 class RtcState:
@@ -36,6 +40,9 @@ class RtcState:
     # storage.rtc_state
     awake: int  # set during a wake, so that the next one can tell if it ended in a reset
     pending: int
+    # Small values that only some devices need, each under a key of its own. Unlike a new field, a new key leaves
+    # the memory readable by other versions of the firmware.
+    extra: "dict[str, Any]"
 
     # storage.store
     seq: int  # the last one used
@@ -102,13 +109,21 @@ class RtcState:
         error_end = hint_end + rest[16]
         self.link_hint = data[size:hint_end]
         self.last_error = data[hint_end:error_end]
-        self.tail = data[error_end:]
+        tail_end, self.extra = len(data), {}
+        if data[error_end:][-1:] == b"\0":
+            tail_end = data.rfind(b"\0", 0, tail_end - 1)
+            self.extra = json.loads(data[tail_end + 1 : -1].decode())
+        self.tail = data[error_end:tail_end]
 
     def save(self) -> None:
         values = [getattr(self, name) for name in _NUMBERS]
         values += self.limits + self.in_flash + self.released + self.pulses + self.levels
         values += (len(self.link_hint), len(self.last_error))
         data = struct.pack(_LAYOUT, *values) + self.link_hint + self.last_error + self.tail
+        if self.extra:
+            extra = json.dumps(self.extra, separators=(",", ":")).encode()
+            if len(data) + len(extra) + 2 <= _MAX_DATA_BYTES:
+                data += b"\0" + extra + b"\0"
         self._write(add_checksum(data, _LAYOUT_ID))
 
     def begin_wake(self) -> None:

@@ -9,8 +9,6 @@ from wakepost_node.storage.rtc_state import PENDING_STATE, RtcState
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-
     from wakepost_node.board import Board
 
 _SEQ_BLOCK = const(256)
@@ -24,12 +22,14 @@ class Store:
     def __init__(self, board: "Board") -> None:
         self._board = board
         self.rtc = rtc = RtcState(board.read_memory(), board.write_memory)
-        self.files = files = Files(board.flash, lambda: self.telemetry.drop_oldest())
+        self.files = files = Files(board.flash, lambda: self._make_room(self.telemetry))
         self.flash_state = FlashState(files, board.settings.config)
-        self.alarms = Backlog("alarm", _MAX_ALARMS, files, rtc, self._on_drop)
-        self.counts = Backlog("count", _MAX_COUNTS, files, rtc, self._on_drop)
-        self.telemetry: Backlog = Backlog("telemetry", board.settings.backlog, files, rtc, self._on_drop)
+        self.alarms = Backlog("alarm", _MAX_ALARMS, files, rtc, self._make_room)
+        self.counts = Backlog("count", _MAX_COUNTS, files, rtc, self._make_room)
+        self.telemetry: Backlog = Backlog("telemetry", board.settings.backlog, files, rtc, self._make_room)
         self.backlogs = (self.alarms, self.counts, self.telemetry)
+        if self.flash_state.was_damaged:
+            self.on_damage("notes")
 
     def add(self, backlog: Backlog, values: dict[str, str]) -> None:
         """Numbers and timestamps a new message, whose `values` are JSON already, and adds it to `backlog`."""
@@ -47,13 +47,16 @@ class Store:
         rtc.seq += 1
         return rtc.seq
 
-    def recover(self, released: "Iterable[int]") -> None:
-        """Rebuilds `seq` and the backlogs from flash. `released` has each backlog's last acknowledged `seq`."""
+    def recount(self, backlog: Backlog, expected: int, after_seq: int, released_seq: int) -> int:
+        """See `losses.recount`."""
+        from wakepost_node.storage import losses
+
+        return losses.recount(backlog, expected, after_seq, released_seq, self.on_damage)
+
+    def skip_seqs(self, last_seq: int) -> None:
+        """After a reset, moves past `last_seq` and every number that was reserved, since any may have been used."""
         rtc, load = self.rtc, self.files.load
-        # Any `seq` that was reserved may have been used.
-        rtc.seq = rtc.reserved_seq = max(rtc.seq, load("seq.a") or 0, load("seq.b") or 0)
-        for backlog, released_seq in zip(self.backlogs, released):
-            rtc.seq = max(rtc.seq, backlog.recover(released_seq))
+        rtc.seq = rtc.reserved_seq = max(rtc.seq, last_seq, load("seq.a") or 0, load("seq.b") or 0)
 
     def state_changed(self) -> None:
         """Call it after changing a part of `flash_state` that the `state` message shows. It saves the change."""
@@ -62,7 +65,7 @@ class Store:
 
     def log_error(self, text: str) -> None:
         """Shows an error on the serial port, and keeps it for the `diagnostics` message."""
-        self.rtc.last_error = bytes([min(ord(character), 126) for character in text[:100]])  # ASCII
+        self.rtc.last_error = bytes(min(ord(character), 126) for character in text[:100])  # ASCII
         self._board.note("error", text)
 
     def set_error(self, name: str, text: str | None) -> None:
@@ -76,7 +79,14 @@ class Store:
                 self.log_error(name + ": " + text)
             self.state_changed()
 
-    def _on_drop(self, kind: str, seqs: list[int]) -> None:
-        self._board.note("dropped", (kind, seqs[0], seqs[-1]))
-        self.flash_state.dropped += len(seqs)
+    def on_damage(self, name: str, count: int = 0) -> None:
+        """Records that a file was found damaged, and that `count` messages were lost with it."""
+        self.log_error("damage in flash: " + name)
+        self.flash_state.damaged += 1
+        self.flash_state.dropped += count
         self.state_changed()
+
+    def _make_room(self, backlog: Backlog) -> bool:
+        from wakepost_node.storage import losses
+
+        return losses.drop_oldest(self._board, self.rtc, self.flash_state, backlog)

@@ -220,6 +220,15 @@ class Node:
         self._sleep_until(end)
 
     def received(self, kind):
+        """As `published`, but each `seq` is the board's own count, which starts at 1."""
+        payloads = self.published(kind)
+        for payload in payloads:
+            if "seq" in payload:
+                starts = [(after + offset, offset) for after, offset in self.logged("offset")]
+                payload["seq"] -= max(each for each in starts if each[0] < payload["seq"])[1]
+        return payloads
+
+    def published(self, kind):
         """Every payload so far on one of the device's topics, or on a whole topic."""
         self.messages += self.subscriber.receive()
         topics = (kind, self.settings.prefix.decode() + kind)

@@ -48,7 +48,8 @@ class Unix(Host):
         self._folder.write("rtc", struct.pack(">q", self._offset_ms) + data)
 
     def note(self, event: str, detail: object) -> None:
-        print(json.dumps([event, detail.hex() if isinstance(detail, bytes) else detail]))
+        if event != "offset":  # only the simulator needs that one
+            print(json.dumps([event, detail.hex() if isinstance(detail, bytes) else detail]))
 
 
 def run_wake(folder: str, skip_ms: int) -> int:

@@ -12,8 +12,22 @@ from wakepost_tools.sim.device.power import ASLEEP, AWAKE, PowerLost, PowerMeter
 from wakepost_tools.sim.device.signals import SignalGenerator
 from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES, Ledger
 from wakepost_tools.sim.observe.trace import Trace
-from wakepost_tools.sim.scenario.events import DeviceEvent, Failure, HeatWave, PowerCut
-from wakepost_tools.sim.scenario.faults import FAULT_LEVELS, log_uniform, seeded_random
+from wakepost_tools.sim.scenario.events import (
+    Configure,
+    DeviceEvent,
+    Failure,
+    FlashDamage,
+    HeatWave,
+    PowerCut,
+    Replacement,
+)
+from wakepost_tools.sim.scenario.faults import (
+    FAULT_LEVELS,
+    INTERVAL_FACTORS,
+    FaultRates,
+    log_uniform,
+    seeded_random,
+)
 from wakepost_tools.sim.scenario.group_setup import GroupSetup
 from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.scenario.schema import YEAR_S
@@ -25,6 +39,8 @@ YEAR_2000_MS = 946_684_800_000
 STEPS_IN_A_LONG_WAKE = 200
 # The share of the random cuts in a wake that are only brownouts. RTC memory and the clock survive those.
 RESET_SHARE = 0.25
+# A device that samples faster than this may gather readings in RTC memory for as long, by its own clock.
+GATHER_S = 60
 
 
 class Board:
@@ -49,6 +65,9 @@ class Board:
         self.pins = Pins(self.runtime, setup, self.sensor_random, lambda: battery_volts(self._battery_used))
         self.meter = PowerMeter(setup.profile.currents, setup.battery)
         self.supply = PowerSupply(_power_cuts(events, ledger.ends_at))
+        self._replacements_at = sorted(each.at for each in events if isinstance(each, Replacement))
+        self._damage_at = sorted(each.at for each in events if isinstance(each, FlashDamage))
+        self._gathers = _shortest_sample_s(self.settings, events, self.faults) < GATHER_S
         self._signals = {}
         for field, signal in setup.signals.items():
             heat_waves = [each for each in events if isinstance(each, HeatWave) and each.field == field]
@@ -59,7 +78,6 @@ class Board:
         self._clock_offset_ms = 0.0
         self._memory = b""
         self._battery_used = 0.0
-        self._powered_at = 0.0
         self.wakes = 0
         self.woke_at: float | None = None  # None while it sleeps.
         self.stopped_at: float | None = None
@@ -154,7 +172,9 @@ class Board:
                 self.log("the battery is empty")
                 self.supply.fail_permanently(self.runtime.now)
         elif event == "dropped":
-            self.device_ledger.overflowed(*cast(tuple[str, int, int], detail))
+            self.device_ledger.lost_from_flash("overflow", *cast(tuple[str, int, int], detail))
+        elif event == "offset":
+            self.device_ledger.offset_chosen(*cast(tuple[int, int], detail))
         elif event == "command":
             self.device_ledger.commands_run.append((cast(bytes | None, detail), self.runtime.now))
         elif event == "error":
@@ -189,10 +209,22 @@ class Board:
         )
         await self.runtime.sleep(ends_at - began_at)
         self._clock_offset_ms += (self.runtime.now - began_at) * 1000 * (self._clock_rate - 1)
+        while self._damage_at and self._damage_at[0] <= self.runtime.now and self.flash.files:
+            del self._damage_at[0]
+            self._damage_flash()
         if self.draw_fault(self.faults.clock_step, "device clock step"):
             self._clock_offset_ms += self.fault_random.choice([-1000, 1000]) * log_uniform(
                 self.fault_random, 1, YEAR_S
             )
+
+    def _damage_flash(self) -> None:
+        name = self.flash.damage(self.fault_random)
+        self.log(f"its file {name} is damaged")
+        kind, _, first_seq = name.partition(".")
+        if kind in SEQUENCED_TYPES:
+            firsts = [int(each.partition(".")[2]) for each in self.flash.files if each.startswith(f"{kind}.")]
+            end = min((each for each in firsts if each > int(first_seq)), default=math.inf)
+            self.device_ledger.lost_from_flash("damage", kind, int(first_seq), end - 1)
 
     async def _lose_power(self) -> None:
         runtime, woke_at = self.runtime, self.woke_at
@@ -200,12 +232,13 @@ class Board:
         self.woke_at = None
         self.meter.switch(ASLEEP, now)
         restored_at = self.supply.restore(now)
+        # A cut may take only what the interrupted wake made, and what a fast sampler gathered before it. The
+        # board's clock may have been stepped back meanwhile, so allow twice the time for that.
+        self.device_ledger.memory_lost((now if woke_at is None else woke_at) - 2 * GATHER_S * self._gathers)
         if restored_at == now and woke_at is not None and self.fault_random.random() < RESET_SHARE:
             self.log("resets, and keeps RTC memory")
-            self.device_ledger.memory_lost(woke_at)
             return
         self.log("loses power" if restored_at < math.inf else "stops permanently")
-        self.device_ledger.memory_lost(self._powered_at)
         if restored_at == math.inf:
             self.stopped_at = self.meter.stopped_at = now
             return
@@ -213,7 +246,11 @@ class Board:
         self._power_on()
 
     def _power_on(self) -> None:
-        self._powered_at = self.runtime.now
+        while self._replacements_at and self._replacements_at[0] <= self.runtime.now:
+            del self._replacements_at[0]
+            self.log("is replaced by a new board")
+            self.flash.files.clear()
+            self.device_ledger.replaced()
         self._memory = b""
         self._clock_offset_ms = YEAR_2000_MS - self.runtime.now * 1000
         self.pins.power_on()
@@ -226,3 +263,15 @@ def _power_cuts(events: list[DeviceEvent], run_ends_at: float) -> Iterator[tuple
             yield event.at, min(event.at + event.duration, run_ends_at)
         elif isinstance(event, Failure):
             yield event.at, math.inf
+        elif isinstance(event, Replacement) and event.at < run_ends_at:
+            yield event.at, event.at + 1
+
+
+def _shortest_sample_s(settings: Settings, events: list[DeviceEvent], faults: FaultRates) -> float:
+    configs = [settings.config, *(each.config for each in events if isinstance(each, Configure))]
+    periods_s: list[float] = [
+        each[key] for each in configs for key in ("interval_s", "sample_s") if key in each
+    ]
+    if faults.configs:
+        periods_s.append(settings.config["interval_s"] * min(INTERVAL_FACTORS))
+    return min(periods_s)

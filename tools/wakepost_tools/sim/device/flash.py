@@ -3,6 +3,7 @@
 import errno
 import math
 from collections.abc import Callable
+from random import Random
 
 BLOCK_BYTES = 4096
 # littlefs stores a file this small in its folder's metadata block, which it erases once in about thirty changes.
@@ -41,6 +42,16 @@ class Flash:
         if self.files.pop(name, None) is None:
             raise OSError(errno.ENOENT, name)
         self.erases += INLINE_ERASES
+
+    def damage(self, random: Random) -> str:
+        """Changes a byte of one file, cuts it short, empties it or deletes it. Returns its name."""
+        name = random.choice(sorted(self.files))
+        content = self.files.pop(name)
+        at = random.randrange(len(content) or 1)
+        changed = content[:at] + bytes(byte ^ 0xFF for byte in content[at : at + 1]) + content[at + 1 :]
+        if (left := random.choice([changed, content[:at], b"", None])) is not None:
+            self.files[name] = left
+        return name
 
     def interrupted_outcomes(self, name: str, content: bytes) -> list[bytes | None]:
         """What a file may hold after a power cut during a write. None means that it does not exist."""

@@ -4,6 +4,8 @@ The ledger never looks inside the code under test. It relies on a board's `note`
 and the messages that arrive.
 """
 
+import json
+import math
 import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -38,11 +40,21 @@ class Entry:
         self.kind = kind
         self.at = self.last_hop_at = at
         self.acknowledged_fields: bytes | None = None  # The payload after `seq` and `time`.
-        self.loss_cause = ""  # Why the device may no longer have it: "overflow" or "power".
+        self.loss_cause = (
+            ""  # Why the device may no longer have it: "overflow", "power", "damage" or "replaced".
+        )
 
     @property
     def on_device(self) -> bool:
         return self.acknowledged_fields is None and not self.loss_cause
+
+
+class SeqRange(NamedTuple):
+    """The messages above number `after`, up to number `last`, are published with `offset` added as their `seq`."""
+
+    after: int
+    last: float
+    offset: int
 
 
 class Ledger:
@@ -81,20 +93,28 @@ class Ledger:
 
 
 class DeviceLedger:
-    """One device's undelivered messages, by `seq`, and the commands that it ran."""
+    """One device's undelivered messages, and the commands that it ran.
+
+    Messages go by the number that the board's counter gave them. A replaced board's numbers follow the old one's.
+    """
 
     def __init__(self, ledger: Ledger, device: str) -> None:
         self._ledger = ledger
         self.device = device
         self.undelivered: dict[int, Entry] = {}
-        self.last_seq = -1
+        self.last_seq = 0
+        self.replaced_at = -math.inf
+        self._first_seq = 0  # The number that stands for 0 on the present board's counter.
+        self._ranges: list[SeqRange] = []
+        self._totals: dict[str, int] = {}  # The last of each pulse counter of the present board.
+        self._totals_at = 0.0
         self.session_began_at = 0.0
         self.commands_run: list[tuple[bytes | None, float]] = []  # Correlation data and time.
         self._last_seq_in_flash: dict[str, int] = {}  # By message type.
         self._recent_arrivals: dict[int, Entry] = {}
 
     def made(self, kind: str, seq: int) -> None:
-        ledger, now = self._ledger, self._ledger.runtime.now
+        ledger, now, seq = self._ledger, self._ledger.runtime.now, self._first_seq + seq
         if seq <= self.last_seq:
             ledger.violation("seq", self.device, f"seq {seq} was used after seq {self.last_seq}")
         self.last_seq = seq
@@ -103,17 +123,45 @@ class DeviceLedger:
         if now < ledger.ends_at:
             ledger.made[kind] += 1
 
+    def offset_chosen(self, after: int, offset: int) -> None:
+        """The board publishes each message after this one with `offset` added to its number."""
+        after += self._first_seq
+        if self._ranges and self._ranges[-1].last == math.inf:
+            previous = self._ranges.pop()
+            if previous.after != after:  # Otherwise a power cut kept the board from saving it.
+                self._ranges.append(
+                    previous._replace(last=after if after > previous.after else self.last_seq)
+                )
+        self._ranges.append(SeqRange(after, math.inf, offset - self._first_seq))
+
+    def replaced(self) -> None:
+        """A new board has taken the name. What the old one still held has gone with it."""
+        for entry in self.undelivered.values():
+            self._set_loss_cause(entry, "replaced")
+        self._ranges = [each._replace(last=min(each.last, self.last_seq)) for each in self._ranges]
+        self._first_seq, self.replaced_at, self._totals = self.last_seq, self._ledger.runtime.now, {}
+
     def file_written(self, file: str) -> None:
         """A backlog file is named for its message type, so all messages of that type so far are now in flash."""
         self._last_seq_in_flash[file.partition(".")[0]] = self.last_seq
 
-    def overflowed(self, kind: str, first_seq: int, last_seq: int) -> None:
-        """The device dropped these messages because its backlog was full."""
+    def lost_from_flash(self, cause: str, kind: str, first_seq: int, last_seq: float) -> None:
+        """The board's backlog dropped these messages, or the file that holds them was damaged."""
+        last_seq = min(self._first_seq + last_seq, self._last_seq_in_flash.get(kind, 0))
         for seq, entry in self.undelivered.items():
             if seq > last_seq:
                 break
-            if seq >= first_seq and entry.kind == kind:
-                self._set_loss_cause(entry, "overflow")
+            if seq >= self._first_seq + first_seq and entry.kind == kind:
+                self._set_loss_cause(entry, cause)
+
+    def count_lost_from_flash(self) -> int:
+        """How many messages the present board's `state` must count as dropped."""
+        return sum(
+            seq > self._first_seq
+            and entry.loss_cause in ("overflow", "damage")
+            and not entry.acknowledged_fields
+            for seq, entry in self.undelivered.items()
+        )
 
     def memory_lost(self, since: float) -> None:
         """The board lost RAM or RTC memory, and with it any message made after `since` that had not reached flash."""
@@ -127,14 +175,14 @@ class DeviceLedger:
     def acknowledged(self, payload: bytes) -> None:
         """The gateway has acknowledged this message, so it must now arrive."""
         prefix = _PREFIX.match(payload)
-        if prefix and (entry := self.undelivered.get(int(prefix[1]))):
+        if prefix and (entry := self.undelivered.get(self._number_of(int(prefix[1])))):
             self._ledger.waiting_on_devices -= entry.on_device
             entry.acknowledged_fields, entry.last_hop_at = payload[prefix.end() :], self._ledger.runtime.now
 
     def arrived(self, kind: str, payload: bytes) -> None:
         """A message has reached its destination. Checks that it is intact, and counts it."""
         ledger, prefix = self._ledger, _PREFIX.match(payload)
-        if not prefix or (seq := int(prefix[1])) > self.last_seq:
+        if not prefix or not (seq := self._number_of(int(prefix[1]))):
             ledger.violation("intact", self.device, f"a {kind} arrived that was never made: {payload!r}")
             return
         fields = payload[prefix.end() :]
@@ -147,6 +195,8 @@ class DeviceLedger:
                 "intact", self.device, f"{entry.kind} {seq} arrived as {kind} {payload!r}", entry.at
             )
         ledger.waiting_on_devices -= entry.on_device
+        if kind == "count" and seq > self._first_seq:
+            self._check_totals(json.loads(b"{" + fields), entry)
         if kind in ledger.exactly_once:
             entry.acknowledged_fields = fields
             self._recent_arrivals[seq] = entry
@@ -154,6 +204,30 @@ class DeviceLedger:
                 del self._recent_arrivals[next(iter(self._recent_arrivals))]
         if entry.at < ledger.ends_at:
             self._count_arrival(entry, prefix[2])
+
+    def published_seq(self, number: int) -> int:
+        """The `seq` that a message has in packets, or its number if the board has not yet chosen one."""
+        return number + next(
+            (offset for after, last, offset in reversed(self._ranges) if after < number <= last), 0
+        )
+
+    def _number_of(self, seq: int) -> int:
+        """The number of the message that is published with `seq`, or 0 if none is."""
+        numbers = {
+            seq - offset
+            for after, last, offset in self._ranges
+            if after < seq - offset <= min(last, self.last_seq)
+        }
+        if len(numbers) > 1:
+            self._ledger.violation("seq", self.device, f"seq {seq} was given to two messages")
+        return max(numbers, default=0)
+
+    def _check_totals(self, totals: dict[str, int], entry: Entry) -> None:
+        if entry.at < self._totals_at:  # It was overtaken on its way.
+            return
+        if any(totals.get(name, 0) < total for name, total in self._totals.items()):
+            self._ledger.violation("totals", self.device, f"{self._totals} fell to {totals}", entry.at)
+        self._totals, self._totals_at = totals, entry.at
 
     def _set_loss_cause(self, entry: Entry, loss_cause: str) -> None:
         self._ledger.waiting_on_devices -= entry.on_device

@@ -59,6 +59,14 @@ class Failure(DeviceEvent, tag="failure", kw_only=True):
     """The devices stop, and never return."""
 
 
+class Replacement(DeviceEvent, tag="replacement", kw_only=True):
+    """A new board, with empty flash, takes each device's name."""
+
+
+class FlashDamage(DeviceEvent, tag="flash-damage", kw_only=True):
+    """One of each board's files is damaged while the board sleeps."""
+
+
 class HeatWave(DeviceEvent, tag="heat-wave", kw_only=True):
     """A field rises by `rise`, and falls again."""
 
@@ -94,12 +102,14 @@ AnyEvent = (
     | ClockStep
     | PowerCut
     | Failure
+    | Replacement
+    | FlashDamage
     | HeatWave
     | Command
     | Configure
 )
 # A board simulates these itself, so they also happen in live mode.
-BOARD_EVENTS = (PowerCut, Failure, HeatWave)
+BOARD_EVENTS = (PowerCut, Failure, Replacement, FlashDamage, HeatWave)
 
 
 def kind_of(event: Event) -> str:

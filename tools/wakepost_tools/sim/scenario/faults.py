@@ -1,7 +1,7 @@
 """How often things go wrong at each level of `--faults`, and the drawing of those faults from the seed."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import Random
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from wakepost_tools.sim.scenario.schema import YEAR_S, FaultLevel, Group, Scenar
 # Rates are given per cycle of this many reporting intervals, so that a short run with a short interval has faults too.
 CYCLE_INTERVALS = 100
 MAX_FAULT_INTERVALS = 20
+INTERVAL_FACTORS = (0.8, 1, 1.25)  # A random config multiplies the interval by one of these.
 
 
 class FaultRates(NamedTuple):
@@ -26,6 +27,8 @@ class FaultRates(NamedTuple):
     # Per device.
     drift: float = 0.0  # The most that its clock runs fast or slow in sleep.
     failure: float = 0.0  # The chance that it stops permanently during the run.
+    replacement: float = 0.0  # The chance that a new board takes its name.
+    flash_damage: float = 0.0  # The chance that one of its files is damaged.
     # Occurrences per cycle.
     each_site_fault: float = 0.0
     # Occurrences per cycle and device. These are not faults, but traffic for the faults to disturb.
@@ -55,6 +58,8 @@ FAULT_LEVELS: dict[FaultLevel, FaultRates] = {
         broken_uplink=0.9,
         drift=0.05,
         failure=0.05,
+        replacement=0.2,
+        flash_damage=0.5,
         each_site_fault=2,
         commands=8,
         configs=1,
@@ -73,7 +78,7 @@ def log_uniform(random: Random, low: float, high: float) -> float:
 
 
 def draw_faults(scenario: Scenario) -> list[events.AnyEvent]:
-    """Draws the faults that affect the whole site, and the permanent failures of devices."""
+    """Draws the faults that affect the whole site, and those that happen to a device at most once."""
     faults, random = FAULT_LEVELS[scenario.faults], seeded_random(scenario.seed, "events")
     interval_s = min(group.interval for group in scenario.groups)
 
@@ -96,10 +101,16 @@ def draw_faults(scenario: Scenario) -> list[events.AnyEvent]:
     for at in times(0.5):
         by = Duration(log_uniform(random, 1, YEAR_S))
         drawn.append(events.ClockStep(at=at, duration=duration(), by=by, backwards=coin_flip()))
+    once_per_device: list[tuple[Callable[..., events.AnyEvent], float]] = [
+        (events.Failure, faults.failure),
+        (events.Replacement, faults.replacement),
+        (events.FlashDamage, faults.flash_damage),
+    ]
     for group in scenario.groups:
         for name in group.names():
-            if random.random() < faults.failure:
-                drawn.append(events.Failure(at=Duration(random.uniform(0, scenario.duration)), devices=name))
+            for event, chance in once_per_device:
+                if random.random() < chance:
+                    drawn.append(event(at=Duration(random.uniform(0, scenario.duration)), devices=name))
     return drawn
 
 
@@ -110,7 +121,7 @@ def draw_operator_events(scenario: Scenario, group: Group) -> Iterator[events.Co
     for at in _poisson_times(random, per_cycle * group.devices, group.interval, scenario.duration):
         name = group.name_of(random.randint(1, group.devices))
         if random.uniform(0, per_cycle) < faults.configs:
-            interval_s = min(max(1, round(group.interval * random.choice([0.8, 1, 1.25]))), MAX_INTERVAL_S)
+            interval_s = min(max(1, round(group.interval * random.choice(INTERVAL_FACTORS))), MAX_INTERVAL_S)
             yield events.Configure(at=at, devices=name, config={"interval_s": interval_s})
         else:
             command = random.choice(["status", "read", "read", "reboot"])

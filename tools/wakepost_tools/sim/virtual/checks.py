@@ -1,7 +1,7 @@
 """The checks that run at the end, once the faults have stopped and the queues have drained.
 
 Other checks run all the time. The tap checks the protocol and Receive Maximum. The ledger checks that each `seq` is
-used once, that messages arrive intact, and that QoS 2 messages arrive once.
+used once, that messages arrive intact, that totals never fall, and that QoS 2 messages arrive once.
 """
 
 import json
@@ -89,7 +89,8 @@ class Checks:
                 break
             if self.outcome_of(board.device_ledger, entry) == "unknown":
                 how = "was never acknowledged" if entry.on_device else "was acknowledged, and never arrived"
-                yield Failure("delivery", f"{entry.kind} {seq} {how}", entry.last_hop_at)
+                published = board.device_ledger.published_seq(seq)
+                yield Failure("delivery", f"{entry.kind} {published} {how}", entry.last_hop_at)
         if not self._budget_spent:
             yield from self._presence_failures(link)
             yield from self._state_failures(link)
@@ -119,7 +120,11 @@ class Checks:
         if state is None or state != last:
             text = f"the cloud's retained state is {state!r}, and the last one sent was {last!r}"
             yield Failure("state", text, at)
-        elif event := cloud.configs.get(board.name):
+            return
+        dropped, lost = json.loads(state)["dropped"], board.device_ledger.count_lost_from_flash()
+        if dropped < lost:
+            yield Failure("counted", f"its backlogs lost {lost} messages, and its state counts {dropped}", at)
+        if event := cloud.configs.get(board.name):
             wanted_s = event.config.get("interval_s", board.settings.config["interval_s"])
             if (interval_s := json.loads(state)["interval_s"]) != wanted_s:
                 text = f"its config says interval_s {wanted_s}, and its state {interval_s}"
@@ -140,7 +145,7 @@ class Checks:
         ran: dict[bytes | None, float] = {}
         for correlation, at in device_ledger.commands_run:
             sent = self._site.cloud.commands.get(correlation or b"")
-            if correlation in ran:
+            if correlation in ran and not ran[correlation] <= device_ledger.replaced_at <= at:
                 text = f"command {correlation!r} ran twice"
                 self._ledger.violation("command", device_ledger.device, text, ran[correlation], at)
             elif sent and at > sent.expires_at + MAX_TRANSIT_S:

@@ -119,7 +119,7 @@ class Site:
                     self.cloud.send_config(name, event)
             case events.HeatWave():
                 pass  # Each board applies this itself, as it does power cuts and failures.
-            case events.PowerCut() | events.Failure():
+            case events.PowerCut() | events.Failure() | events.Replacement() | events.FlashDamage():
                 self.ledger.faults[events.kind_of(event).replace("-", " ")] += 1
             case events.SessionLoss():
                 self._record_fault(event, "with the retained messages" * event.retained)
