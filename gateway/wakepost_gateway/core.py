@@ -26,7 +26,7 @@ RETRY_COMMIT_S = 1.0
 class Core:
     def __init__(self, config: Config, accounts: Accounts, host: Host, reader: StoreReader) -> None:
         self.config = config
-        self.services = Services(host, reader, host.memory_bytes // 2)
+        self.services = Services(host, reader, int(config.limits.memory or host.memory_bytes // 2))
         self.broker = Broker(self.services, config.type_table(), config.limits, accounts)
         self.bridge: Bridge | None = None
         if config.bridge is not None:
@@ -59,6 +59,7 @@ class Core:
         services.timers.run(now)
         services.memory.wake()
         services.flush_queue.flush(journal.committed)
+        self.broker.memory_guard.check()
         must_commit = services.memory.must_commit
         if journal.sealed is not None or not (must_commit or (journal.dirty and may_commit)):
             return None

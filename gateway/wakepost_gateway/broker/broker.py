@@ -8,6 +8,7 @@ from wakepost_gateway.broker.auth.identity import ANONYMOUS, Identity
 from wakepost_gateway.broker.auth.response_grants import ResponseGrants
 from wakepost_gateway.broker.checks import check_disk
 from wakepost_gateway.broker.connections.connection import Connection, ConnectionContext
+from wakepost_gateway.broker.connections.memory_guard import MemoryGuard
 from wakepost_gateway.broker.publisher import Publisher
 from wakepost_gateway.broker.queues.commands import Commands
 from wakepost_gateway.broker.queues.drops import Drops
@@ -38,7 +39,7 @@ class Broker:
         self.limits = limits
         self.statistics = Statistics(services.clock.now)
 
-        self.router = router = Router(types, limits.topic_levels)
+        self.router = router = Router(types, limits.topic_levels, services.memory)
         self.retained = retained = RetainedMessages(services, int(limits.retained_size))
         self._sys_topics = SysTopics(services, router, retained, self.statistics, self.sys_counters)
 
@@ -47,13 +48,13 @@ class Broker:
 
         sessions_by_client: dict[str, Session] = {}
         self.drops = drops = Drops(services)
-        queue_limits = QueueLimits(limits, drops)
+        self.queue_limits = queue_limits = QueueLimits(services.log, limits, drops)
         groups = Groups(services, router, queue_limits)
         self.commands = commands = Commands(services, limits, router, grants, drops, sessions_by_client)
 
         self.publisher = publisher = Publisher(services, types, router, retained, grants, commands)
 
-        will_quota = WillQuota()
+        will_quota = WillQuota(services.memory)
         self.subscriptions = SubscriptionRegistry(
             services, limits, router, retained, groups, self._sys_topics
         )
@@ -72,6 +73,7 @@ class Broker:
             self.sessions,
             will_quota,
         )
+        self.memory_guard = MemoryGuard(services, self._connection_context.open_connections)
 
         self.sessions.restore()
         groups.discard_orphaned_queues()

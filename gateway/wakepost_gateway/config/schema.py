@@ -10,10 +10,12 @@ from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.home_assistant import HomeAssistantSettings
 from wakepost_gateway.config.reader import Table, read_toml
 from wakepost_gateway.config.types import Qos, TypeSettings, TypeTable
-from wakepost_gateway.config.units import Duration, Size
+from wakepost_gateway.config.units import Duration, Size, format_size
 from wakepost_gateway.config.urls import Address, parse_url
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.errors import UserError
+
+MIN_MEMORY_BYTES = 1_000_000
 
 Count = Annotated[int, Meta(ge=1)]
 
@@ -57,11 +59,13 @@ class Limits(Table):
     maximum_session_expiry: Duration = Duration(365 * 86_400)
     maximum_keep_alive: Duration | None = None
     # For the whole gateway.
+    memory: Size | None = None  # By default, half of what the machine or the cgroup has.
     connections: Count = 20_000
     sessions: Count = 200_000
     total_subscriptions: Count = 1_000_000
     retained_size: Size = Size(256_000_000)
     command_size: Size = Size(32_000_000)
+    total_queue_size: Size = Size(2_000_000_000)
     # For each client.
     connect_timeout: Duration = Duration(10)
     failed_logins: Count = 10  # Allowed in a minute, for one user name from one address.
@@ -77,6 +81,10 @@ class Limits(Table):
             raise ValueError("maximum_packet_size must be from 20 B to 268 MB")
         if self.maximum_keep_alive is not None and not 1 <= self.maximum_keep_alive <= 65_535:
             raise ValueError("maximum_keep_alive must be from 1s to 18h")
+        if self.memory is not None and self.memory < MIN_MEMORY_BYTES:
+            raise ValueError(
+                f'memory must be at least {format_size(MIN_MEMORY_BYTES)}. Give its unit, as in "300 MB"'
+            )
         if self.connect_timeout <= 0:
             raise ValueError("connect_timeout must be more than 0s")
 

@@ -8,6 +8,9 @@ from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, TOPIC_ALIAS_INVALID, P
 # The memory that one connection's aliases may take, however many its peer allows.
 ALIAS_BYTES: Final = 200_000
 ENTRY_BYTES: Final = 100  # Roughly the memory that an alias takes besides its topic.
+USUAL_ENTRY_BYTES: Final = (
+    400  # With a long topic. A peer that allows few aliases needs only this much for each.
+)
 PROPERTY_BYTES: Final = 3  # The size of an alias in a packet. Only longer topics gain from one.
 
 
@@ -24,7 +27,8 @@ class FirstComeAliases:
     def __init__(self, maximum: int) -> None:
         self._maximum = maximum
         self._aliases: dict[str, int] = {}
-        self._bytes_left = ALIAS_BYTES
+        self.memory_bytes = min(ALIAS_BYTES, USUAL_ENTRY_BYTES * maximum)  # The most that it will take.
+        self._bytes_left = self.memory_bytes
 
     def apply(self, publish: Publish) -> None:
         publish.alias = self._aliases.get(publish.topic, 0)
@@ -41,6 +45,7 @@ class IncomingAliases:
     def __init__(self, maximum: int) -> None:
         self._maximum = maximum
         self._topics: dict[int, str] = {}
+        self.memory_bytes = 0
 
     def resolve(self, publish: Publish) -> None:
         """Learns the packet's alias, or gives its message the topic that the alias stands for."""
@@ -50,6 +55,8 @@ class IncomingAliases:
                 TOPIC_ALIAS_INVALID, f"topic alias {alias} is over the limit of {self._maximum}"
             )
         if publish.topic:
+            old = self._topics.get(alias)
+            self.memory_bytes += len(publish.topic) + (ENTRY_BYTES if old is None else -len(old))
             self._topics[alias] = publish.topic
         elif alias in self._topics:
             publish.message.topic = self._topics[alias]

@@ -43,7 +43,7 @@ class Decoder:
         self._maximum_packet_size = maximum_packet_size
         self._reader = Reader(b"")
         self._reads: list[bytes] = []  # Joined only once a packet is complete, so it is copied once.
-        self._needed_bytes = 2  # The next packet is at least this long.
+        self.needed_bytes = 2  # The next packet is at least this long.
         self.buffered = 0  # Bytes fed but not yet decoded.
 
     def feed(self, data: bytes) -> None:
@@ -56,7 +56,7 @@ class Decoder:
 
     def next(self) -> Packet | None:
         reader = self._reader
-        if self.buffered < self._needed_bytes:
+        if self.buffered < self.needed_bytes:
             if not self.buffered:
                 reader.data = b""
             return None
@@ -64,17 +64,28 @@ class Decoder:
             reader.data, reader.at = b"".join([reader.data[reader.at :], *self._reads]), 0
             self._reads.clear()
         start = reader.at
-        self._needed_bytes = self._read_fixed_header(reader)
-        if self.buffered < self._needed_bytes:
+        self.needed_bytes = self._read_fixed_header(reader)
+        if self.buffered < self.needed_bytes:
             reader.at = start
             return None
-        self.buffered -= self._needed_bytes
-        reader.end = start + self._needed_bytes
-        self._needed_bytes = 2
+        self.buffered -= self.needed_bytes
+        reader.end = start + self.needed_bytes
+        self.needed_bytes = 2
         packet = self._packet(reader, reader.data[start])
         if reader.more():
             raise malformed("a packet has bytes left over")
         return packet
+
+    def trim(self) -> None:
+        """Frees the bytes that have been decoded, if they are most of the buffer."""
+        reader = self._reader
+        if self.buffered and 2 * reader.at > len(reader.data):
+            reader.data, reader.at = reader.data[reader.at :], 0
+
+    def clear(self) -> None:
+        """Discards the bytes that have not been decoded."""
+        self._reads.clear()
+        self._reader.data, self._reader.at, self.buffered = b"", 0, 0
 
     def _read_fixed_header(self, reader: Reader) -> int:
         """Returns the packet's size or, if the header is incomplete, a lower bound."""

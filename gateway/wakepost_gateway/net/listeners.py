@@ -14,6 +14,7 @@ from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.reader import SocketReader
 from wakepost_gateway.net.stream import Stream
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ async def listen(
 ) -> asyncio.Server:
     """WebSocket and TLS are imported only for a listener that uses them, to save memory."""
     address = listener.address
-    protocol: Callable[[], asyncio.Protocol] = partial(Stream, driver, listener.anonymous)
+    protocol: Callable[[], SocketReader] = partial(Stream, driver, listener.anonymous)
     if address.websocket:
         from wakepost_gateway.net.websocket import WebSocketStream
 

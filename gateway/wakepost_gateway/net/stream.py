@@ -4,22 +4,26 @@ import asyncio
 from typing import cast
 
 from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.reader import SocketReader
+from wakepost_gateway.runtime.memory import SMALL_BYTES
 
-MAX_UNSAVED_BYTES = 8_000_000
 LINGER_S = 2
 
 
-class Stream(asyncio.Protocol):
+class Stream(SocketReader):
     """The asyncio protocol that feeds a `Connection`, and also the transport that the connection writes to."""
 
     def __init__(self, driver: Driver, anonymous: bool) -> None:
+        super().__init__(driver.core.services.memory)
         self._driver = driver
         self._anonymous = anonymous
         self._closing = False
-        self._log = driver.core.services.log
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(
+            SMALL_BYTES
+        )  # Beyond this, the channel counts what is buffered.
         address = (transport.get_extra_info("peername") or ("?",))[0]
         common_name = transport.get_extra_info("common_name", "")
         psk_identity = transport.get_extra_info("psk_identity", "")
@@ -32,12 +36,9 @@ class Stream(asyncio.Protocol):
         if self._driver.crashed.done():
             return
         self._driver.turn()
-        unsaved_before = self._log.unsaved_bytes
         self._connection.receive(data)
-        if self._log.unsaved_bytes > max(unsaved_before, MAX_UNSAVED_BYTES):
-            # This client publishes faster than the disk can commit, so stop reading until the next commit ends.
-            self._transport.pause_reading()
-            self._driver.after_commit.append(self._resume_reading)
+        if self._connection.waiting:
+            self._pause_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._driver.turn()
@@ -70,6 +71,11 @@ class Stream(asyncio.Protocol):
             if transport.get_write_buffer_size():
                 asyncio.get_running_loop().call_later(LINGER_S, transport.abort)
             transport.close()
+
+    def _pause_reading(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.pause_reading()
+            self._connection.on_resume = self._resume_reading
 
     def _resume_reading(self) -> None:
         if not self._transport.is_closing():

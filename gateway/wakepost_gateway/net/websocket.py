@@ -49,6 +49,8 @@ class WebSocketStream(Stream):
             elif self._transport.get_write_buffer_size() > self._max_unread_bytes:
                 self._transport.abort()  # The client sends pings but does not read the pongs.
         self._connection.note_buffered(self._undecoded_bytes + self._transport.get_write_buffer_size())
+        if self._connection.waiting:
+            self._pause_reading()
         self._flush()
 
     def write(self, data: bytes) -> None:

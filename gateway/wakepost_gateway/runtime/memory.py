@@ -22,6 +22,9 @@ PAYLOAD_PERCENT: Final = 85
 # Messages may borrow only this much of the budget, since the peers that hold them may never give it back.
 BORROWED_BY_MESSAGES_PERCENT: Final = 20
 
+# Clients may fill only this much of the room for connections, which leaves some for telling others to try later.
+CLIENTS_PERCENT: Final = 75
+
 MAX_UNSAVED_BYTES: Final = 8_000_000
 WORKING_BYTES: Final = 80_000_000  # More messages than this in memory would not make delivery faster.
 SMALL_BYTES: Final = 4096  # A connection may hold this much however short memory is.
@@ -44,6 +47,7 @@ class MemoryBudget:
         self.commands = 0
         self.devices = 0
         self.connections = 0  # Sockets and TLS state.
+        self.handshakes = 0  # The part of `connections` that has yet to finish a TLS handshake.
         self.messages = 0  # In queues, in flight, and in the buffers of connections.
         self.unsaved = 0  # The messages that wait for the next commit.
         # The caches.
@@ -54,7 +58,9 @@ class MemoryBudget:
         self.cache_limit = self._share(CACHE_PERCENT)
         self.unsaved_limit = min(self._share(UNSAVED_PERCENT), MAX_UNSAVED_BYTES)
         self._working_bytes = min(self._share(MESSAGES_PERCENT), WORKING_BYTES)
-        self._waiters: dict[Waiter, None] = {}  # An ordered set.
+        # These dicts serve as sets that keep their order.
+        self._waiters: dict[Waiter, None] = {}
+        self._commit_waiters: dict[Waiter, None] = {}
 
     @property
     def stored(self) -> int:
@@ -72,6 +78,18 @@ class MemoryBudget:
     @property
     def connections_limit(self) -> int:
         return self._pool_limit(self.connections, CONNECTIONS_PERCENT)
+
+    @property
+    def connections_full(self) -> bool:
+        """Whether a new socket must be closed at once."""
+        return (
+            self.connections > self._share(CONNECTIONS_PERCENT) and self.connections > self.connections_limit
+        )
+
+    @property
+    def clients_full(self) -> bool:
+        """Whether a new client must be refused in CONNACK."""
+        return 100 * (self.connections - self.handshakes) > CLIENTS_PERCENT * self.connections_limit
 
     @property
     def messages_limit(self) -> int:
@@ -115,20 +133,28 @@ class MemoryBudget:
         """Calls the waiter once, when neither `messages_full` nor `must_commit` holds."""
         self._waiters[waiter] = None
 
+    def wait_for_commit(self, waiter: Waiter) -> None:
+        """Calls the waiter once, when `must_commit` no longer holds."""
+        self._commit_waiters[waiter] = None
+
     def stop_waiting(self, waiter: Waiter) -> None:
         self._waiters.pop(waiter, None)
+        self._commit_waiters.pop(waiter, None)
 
     @property
     def can_wake(self) -> bool:
-        return bool(self._waiters) and not self.messages_full and not self.must_commit
+        if self.must_commit:
+            return False
+        return bool(self._commit_waiters) or (bool(self._waiters) and not self.messages_full)
 
     def wake(self) -> None:
         """Calls the waiters in order, for as long as there is room. One that waits again goes to the back."""
-        for _ in range(len(self._waiters)):
+        for _ in range(len(self._waiters) + len(self._commit_waiters)):
             if not self.can_wake:
                 return
-            waiter = next(iter(self._waiters))
-            del self._waiters[waiter]
+            waiters = self._waiters if self._waiters and not self.messages_full else self._commit_waiters
+            waiter = next(iter(waiters))
+            del waiters[waiter]
             waiter.on_memory_free()
 
     def _share(self, percent: int) -> int:

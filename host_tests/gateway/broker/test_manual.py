@@ -21,6 +21,7 @@ PARTS = [
     "net/stream.py",
     "net/websocket.py",
     "process/logs.py",
+    "runtime/memory.py",
 ]
 SOURCES = [path for part in PARTS for path in (ROOT / "gateway/wakepost_gateway").glob(part)]
 CODE = "\n".join(path.read_text() for path in SOURCES if path.name != "reasons.py")

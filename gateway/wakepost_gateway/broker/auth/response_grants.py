@@ -14,6 +14,7 @@ from wakepost_gateway.store.records import GRANTS, GrantRecord
 
 GRANT_LIFETIME_S: Final = 7 * 86_400  # A device may be unable to send its response until a later wake.
 MAX_GRANTS_PER_DEVICE: Final = 64
+GRANT_BYTES: Final = 150  # Roughly what a grant costs in memory, without its topic.
 
 
 class ResponseGrants:
@@ -21,6 +22,7 @@ class ResponseGrants:
         self._services = services
         self._router = router
         self._by_device = dict(GRANTS.scan(services.journal))
+        services.memory.commands += sum([_memory_bytes(grants) for grants in self._by_device.values()])
         # Each is called with a device's name and a response that the device published under a grant.
         self.listeners: list[Callable[[str, Message], None]] = []
 
@@ -47,7 +49,11 @@ class ResponseGrants:
                 old for old in self._by_device.get(device, []) if old.topic != topic and old.until > now
             ]
             grants.append(GrantRecord(topic, to_cloud, now + GRANT_LIFETIME_S))
-            self._by_device[device] = grants[-MAX_GRANTS_PER_DEVICE:]
+            del grants[:-MAX_GRANTS_PER_DEVICE]
+            self._services.memory.commands += _memory_bytes(grants) - _memory_bytes(
+                self._by_device.get(device, [])
+            )
+            self._by_device[device] = grants
             GRANTS.put(self._services.journal, device, self._by_device[device])
 
     def find(self, client_id: str, topic: str) -> GrantRecord | None:
@@ -58,9 +64,14 @@ class ResponseGrants:
         return None
 
     def revoke(self, device: str) -> None:
-        if self._by_device.pop(device, None) is not None:
+        if (grants := self._by_device.pop(device, None)) is not None:
+            self._services.memory.commands -= _memory_bytes(grants)
             GRANTS.delete(self._services.journal, device)
 
     def notify_listeners(self, device: str, response: Message) -> None:
         for listener in self.listeners:
             listener(device, response)
+
+
+def _memory_bytes(grants: list[GrantRecord]) -> int:
+    return sum([GRANT_BYTES + len(grant.topic) for grant in grants])

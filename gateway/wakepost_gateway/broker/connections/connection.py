@@ -1,5 +1,6 @@
 """One client's connection: it decodes the packets, logs the client in, attaches its session, and closes."""
 
+from collections.abc import Callable
 from typing import Final
 
 from wakepost_gateway.broker.auth.authenticator import Authenticator
@@ -21,6 +22,7 @@ from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import reason_string
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Connack, Connect, Disconnect, Packet, Will
 from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.runtime.memory import SMALL_BYTES
 from wakepost_gateway.services import Services
 
 # Past `limits.connections`, this many may stay open to be refused in CONNACK.
@@ -28,6 +30,7 @@ MAX_EXCESS_CONNECTIONS: Final = 1000
 MAX_UNREAD_ACK_BYTES: Final = 1_000_000  # Allowed on top of the messages that may wait for a slow reader.
 SMALL_BUFFER_BYTES: Final = 8192  # Any connection may buffer this much before it is accepted.
 MAX_LARGE_UNAUTHENTICATED: Final = 100  # Only this many connections at a time may buffer more.
+CONNECTION_BYTES: Final = 4000  # Roughly what an idle connection costs in memory, without its session or TLS.
 
 
 class OpenConnections:
@@ -57,6 +60,9 @@ class OpenConnections:
     def remove(self, connection: "Connection") -> None:
         self._all.pop(connection, None)
         self._large_unauthenticated.pop(connection, None)
+
+    def largest_first(self) -> list["Connection"]:
+        return sorted(self._all, key=lambda connection: -connection.memory_bytes)
 
     def close_all(self, reason: int, detail: str) -> None:
         for connection in list(self._all):
@@ -107,7 +113,18 @@ class Connection:
         self._certified_name = certified_name
         self._psk_identity = psk_identity
         self.address = address
-        self.channel = Channel(services.flush_queue, transport, self._send_pending)
+        self._memory = services.memory
+        self._own_bytes = CONNECTION_BYTES  # What it has added to the budget's `connections`.
+        self._input_bytes = 0  # What it has added to the budget's `messages`, apart from its channel.
+        self._transport_bytes = 0  # See `note_buffered`.
+        self._granted_bytes = (
+            SMALL_BYTES  # The size of the next packet, if the budget has allowed a large one.
+        )
+        self.waiting = (
+            False  # While it waits for memory, the transport should stop reading until `on_resume`.
+        )
+        self.on_resume: Callable[[], None] | None = None
+        self.channel = Channel(services.flush_queue, transport, self._send_pending, services.memory)
         self._decoder = Decoder(0, int(limits.maximum_packet_size))
         self._client_id = ""
         self._pending_connect: Connect | None = None  # Set while its password is being checked.
@@ -116,8 +133,17 @@ class Connection:
         self._idle_timeout_s = 0.0  # 0 turns the keep-alive check off.
         self._timer = services.timers.new(self._on_timeout)
         self._timer.set(services.clock.now + float(limits.connect_timeout))
+        self._memory.connections += self._own_bytes
         if context.open_connections.add(self) > limits.connections + MAX_EXCESS_CONNECTIONS:
             self.close(reasons.SERVER_BUSY, "the gateway has reached limits.connections")
+        elif self._memory.connections_full:
+            self.close(reasons.SERVER_BUSY, "limits.memory has no room for more connections")
+
+    @property
+    def memory_bytes(self) -> int:
+        """The memory that its unfinished messages take, in both directions."""
+        replay_bytes = 0 if self._handler is None else self._handler.session.subscriptions.replay_bytes
+        return self.channel.memory_bytes + self._input_bytes + replay_bytes
 
     def receive(self, data: bytes) -> None:
         if not self.channel.closed:
@@ -126,10 +152,44 @@ class Connection:
             self._handle_packets()
 
     def note_buffered(self, size: int) -> None:
-        """Limits the memory that clients can use before they are accepted.
+        """A transport that has a buffer of its own calls this with the buffer's size, after each read."""
+        self._transport_bytes = size
+        self._check_unauthenticated(size)
+        self._count_input()
 
-        `size` is how many bytes are buffered for this connection. A transport with its own buffer calls this too.
+    def on_memory_free(self) -> None:
+        self.waiting = False
+        self._handle_packets()
+        resume = self.on_resume
+        if resume is not None and not self.waiting:
+            self.on_resume = None
+            resume()
+
+    def _count_input(self) -> None:
+        """Counts the buffered input in the memory budget, and waits if there is no room for a large packet.
+
+        All of a packet is counted from its start, so clients cannot fill the budget with parts that none can finish.
         """
+        if self.channel.closed:
+            return
+        memory, decoder = self._memory, self._decoder
+        size = decoder.buffered + self._transport_bytes
+        wanted = max(size, decoder.needed_bytes)
+        if wanted > self._granted_bytes and not self.waiting:
+            if memory.messages_full or memory.must_commit:
+                self.waiting = True
+                memory.wait(self)
+            else:
+                self._granted_bytes = wanted
+        if self._granted_bytes > SMALL_BYTES:
+            size = max(size, self._granted_bytes)
+        if self._handler is not None:
+            size += self._handler.memory_bytes
+        memory.messages += size - self._input_bytes
+        self._input_bytes = size
+
+    def _check_unauthenticated(self, size: int) -> None:
+        """Limits the memory that clients can use before they are accepted."""
         context = self._context
         if self._handler is None and size > SMALL_BUFFER_BYTES and not self.channel.closed:
             if size > context.limits.maximum_packet_size + SMALL_BUFFER_BYTES:
@@ -141,6 +201,12 @@ class Connection:
 
     def lost(self) -> None:
         """Called when the transport has closed."""
+        while (
+            self.waiting
+            and self._handler is not None
+            and self._decoder.buffered >= self._decoder.needed_bytes
+        ):
+            self.on_memory_free()  # What the client sent before it closed still counts, above all its DISCONNECT.
         if self._handler is not None:
             text = f"the connection from {self.address} closed without DISCONNECT"
             self._context.services.events.emit("disconnect", text, self._client_id)
@@ -168,14 +234,21 @@ class Connection:
 
     def _handle_packets(self) -> None:
         """Handles each complete packet in the decoder, and then sends whatever they have made room for."""
-        handled = 0
+        handled, memory = 0, self._memory
         try:
-            while not self.channel.closed and self._pending_connect is None:
+            while not self.channel.closed and self._pending_connect is None and not self.waiting:
                 packet = self._decoder.next()
                 if packet is None:
                     break
                 handled += 1
+                unsaved = memory.unsaved
                 self._handle(packet)
+                if memory.unsaved > unsaved and memory.must_commit and not self.channel.closed:
+                    self.waiting = True  # This client publishes faster than the disk can commit.
+                    memory.wait_for_commit(self)
+            if handled:
+                self._decoder.trim()
+                self._granted_bytes = SMALL_BYTES
             self._check_buffers()
         except ProtocolError as error:
             self.close(error.reason_code, error.detail)
@@ -197,7 +270,8 @@ class Connection:
             handler.handle(packet)
 
     def _check_buffers(self) -> None:
-        self.note_buffered(self._decoder.buffered)
+        self._check_unauthenticated(self._decoder.buffered)
+        self._count_input()
         if self.channel.backlog > self._context.max_unread_bytes:
             self.channel.abandon()
             raise ProtocolError(reasons.QUOTA_EXCEEDED, "the client sends, but does not read")
@@ -209,7 +283,7 @@ class Connection:
         channel.maximum_packet_size = connect.properties.number(props.MAXIMUM_PACKET_SIZE, MAX_PACKET_SIZE)
         channel.receive_maximum = connect.properties.number(props.RECEIVE_MAXIMUM, channel.receive_maximum)
         if alias_maximum := connect.properties.number(props.TOPIC_ALIAS_MAXIMUM, 0):
-            channel.aliases = FirstComeAliases(alias_maximum)
+            self._use_aliases(FirstComeAliases(alias_maximum))
         handshake.check_connect(connect, channel.version, self._context.limits)
         name = connect.username
         if self._psk_identity and name != self._psk_identity:
@@ -224,6 +298,14 @@ class Connection:
         else:  # Packets sent after CONNECT stay in the decoder until the login succeeds [MQTT-3.1.4-6].
             self._pending_connect = connect
             authenticator.log_in(name, connect.password or b"", self.address, self._on_login_result)
+
+    def _use_aliases(self, aliases: FirstComeAliases) -> None:
+        """Aliases only save bytes, so they are not used once connections fill half of their room."""
+        memory = self._memory
+        if 2 * (memory.connections + aliases.memory_bytes) < memory.connections_limit:
+            self.channel.aliases = aliases
+            self._own_bytes += aliases.memory_bytes
+            memory.connections += aliases.memory_bytes
 
     def _on_login_result(self, result: Identity | ProtocolError) -> None:
         connect, self._pending_connect = self._pending_connect, None
@@ -296,12 +378,20 @@ class Connection:
     def _on_timeout(self) -> None:
         if self._handler is None:
             self.close(reasons.MAXIMUM_CONNECT_TIME, "no CONNECT came in time")
+        elif self.waiting:  # The silence is the gateway's own doing.
+            self._timer.set(self._context.services.clock.now + self._idle_timeout_s)
         else:
             self.close(reasons.KEEP_ALIVE_TIMEOUT, f"nothing was received for {self._idle_timeout_s:g} s")
 
     def _clean_up(self) -> None:
         self._context.open_connections.remove(self)
         self._timer.discard()
+        self._memory.stop_waiting(self)
+        self._memory.connections -= self._own_bytes
+        self._memory.messages -= self._input_bytes
+        self._own_bytes = self._input_bytes = 0
+        self._decoder.clear()
+        self.on_resume = None
         self.channel.close()
         handler, self._handler = self._handler, None
         if handler is not None:

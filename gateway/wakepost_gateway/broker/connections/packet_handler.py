@@ -40,6 +40,10 @@ class PacketHandler:
         self._unreleased = 0  # QoS 2, and waiting for PUBREL.
         self._bytes_written = 0  # The channel's total when `_unacknowledged` was last reset.
 
+    @property
+    def memory_bytes(self) -> int:
+        return self._aliases.memory_bytes
+
     def handle(self, packet: Packet) -> None:
         if isinstance(packet, Publish):
             self._publish(packet)
@@ -93,6 +97,8 @@ class PacketHandler:
             if publish.qos:
                 self._check_receive_maximum()
             try:
+                if publish.qos == 2:
+                    session.flow.inbound.check_room()
                 session.flow.inbound.hold_until_committed(publish)
                 reason = self._publisher.publish(message, session.identity, session)
             except Refusal as refusal:

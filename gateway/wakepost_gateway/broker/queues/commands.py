@@ -149,6 +149,11 @@ class Commands:
             raise Refusal(reasons.QUOTA_EXCEEDED, f"{limits.commands} commands already wait for {device}")
         if self._held_bytes + message.size > limits.command_size:
             raise Refusal(reasons.QUOTA_EXCEEDED, "waiting commands fill limits.command_size")
+        memory = self._services.memory
+        # A few commands may use the reserve, so that retained messages cannot stop an operator from sending one.
+        are_few = 2 * (memory.commands + message.size) < memory.stored_limit - memory.payload_limit
+        if memory.stored + message.size > (memory.stored_limit if are_few else memory.payload_limit):
+            raise Refusal(reasons.QUOTA_EXCEEDED, "limits.memory has no room for more commands")
         packet = Publish(message, 1, False, 1)
         packet.expiry_s = 0  # Any value will do: this makes the size include the expiry property.
         if consumer is not None and (size := len(encode(packet))) > consumer.maximum_packet_size:
@@ -177,6 +182,7 @@ class Commands:
                 self.dispatch(consumer)
 
     def _store(self, record: CommandRecord, message: Message) -> Command:
+        self._services.memory.unsaved += message.size
         self._last_number += 1
         number = f"{self._last_number:012}"
         LAST_COMMAND_NUMBER.put(self._services.journal, "", self._last_number)
@@ -187,16 +193,20 @@ class Commands:
         timer = self._services.timers.new(partial(self.on_settled, record.device, key, EXPIRED))
         timer.set(message.expires_at)
         command = self.held.setdefault(record.device, {})[key] = Command(key, record, message, timer)
-        self._held_bytes += message.size + COMMAND_OVERHEAD_BYTES
+        self._count(message.size + COMMAND_OVERHEAD_BYTES)
         return command
 
     def _remove(self, command: Command) -> None:
         command.expiry_timer.discard()
-        self._held_bytes -= command.message.size + COMMAND_OVERHEAD_BYTES
+        self._count(-command.message.size - COMMAND_OVERHEAD_BYTES)
         del self.held[command.device][command.key]
         if not self.held[command.device]:
             del self.held[command.device]
         COMMAND.delete(self._services.journal, command.key.removeprefix(COMMAND.prefix))
+
+    def _count(self, size: int) -> None:
+        self._held_bytes += size
+        self._services.memory.commands += size
 
     def _notify_listeners(self, command: Command, outcome: Outcome) -> None:
         for listener in self.listeners:

@@ -1,5 +1,7 @@
 """A client as a receiver of messages: its queue, and the connection that the queue is sent on."""
 
+from typing import Final
+
 from wakepost_gateway.broker.queues.drops import Drops
 from wakepost_gateway.broker.queues.limits import QueueLimits
 from wakepost_gateway.broker.routing.subscriber import DeliveryOptions, Subscriber
@@ -12,6 +14,8 @@ from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, Message
 from wakepost_gateway.services import Services
 
+FLOW_BYTES: Final = 900  # Roughly what a `Flow` with an empty queue costs in memory.
+
 
 class Flow:
     """A client's queue, and the state of its QoS 1 and 2 exchanges in both directions."""
@@ -20,7 +24,7 @@ class Flow:
         journal = services.journal if durable else None
         self.queue: Queue = services.log.queue(name) if durable else OverflowQueue(services.log)
         self.outbound = Outbound(services.clock, journal, self.queue, on_settled)
-        self.inbound = Inbound(journal, name)
+        self.inbound = Inbound(journal, name, services.memory)
 
     def discard(self) -> None:
         self.queue.discard()
@@ -56,12 +60,12 @@ class Consumer(Subscriber):
 
     @property
     def ready(self) -> bool:
-        """Whether a delivery would be sent at once, instead of waiting in the queue."""
         return self._channel is not None and self.flow.outbound.idle
 
     def open_flow(self) -> Flow:
         """Creates the `Flow`, with the client's stored queue if there is one."""
         self._flow = Flow(self._services, f"session/{self.client_id}", self.durable, self._on_settled)
+        self._services.memory.sessions += FLOW_BYTES
         return self._flow
 
     def unacknowledged(self) -> list[Delivery]:
@@ -86,6 +90,7 @@ class Consumer(Subscriber):
         if self._flow is not None:
             self._flow.discard()
             self._flow = None
+            self._services.memory.sessions -= FLOW_BYTES
 
     def _on_settled(self, delivery: Delivery, reason: int, detail: str) -> None:
         """Called when a delivery has failed, or when one that has an `origin` has ended in any way."""

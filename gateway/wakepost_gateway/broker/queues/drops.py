@@ -9,13 +9,15 @@ from wakepost_gateway.services import Services
 
 REPORT_WINDOW_S: Final = 10
 
-# A cause is an MQTT reason code, or one of two values beyond their range: `EXPIRED` and this.
+# A cause is an MQTT reason code, or a value beyond their range: `EXPIRED` or one of these.
 SESSION_ENDED: Final = EXPIRED + 1
+ALL_QUEUES_FULL: Final = EXPIRED + 2
 CAUSES: Final = {
     reasons.QUOTA_EXCEEDED: "its queue is full",
     reasons.PACKET_TOO_LARGE: "over its Maximum Packet Size",
     EXPIRED: "expired",
     SESSION_ENDED: "its session ended",
+    ALL_QUEUES_FULL: "the queues together fill limits.total_queue_size",
 }
 
 

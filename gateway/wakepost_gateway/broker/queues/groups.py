@@ -32,6 +32,10 @@ class Group(Subscriber):
     def is_empty(self) -> bool:
         return not self._members
 
+    @property
+    def ready(self) -> bool:
+        return not self._queue.waiting and any(member.ready for member in self._members)
+
     def add_member(self, member: Consumer, options: DeliveryOptions) -> None:
         if member not in self._options:
             self._members.append(member)

@@ -45,6 +45,7 @@ class RetainedMessages:
         self._slots: dict[str, Slot] = {}
         self.tree: TopicTree[Slot] = TopicTree()
         self._slot_bytes = 0
+        self._topic_bytes = 0  # The tree holds a second copy of each topic.
         for _, record in RETAINED.scan(services.journal):
             self.store_in_memory(message_from(record))
 
@@ -68,13 +69,19 @@ class RetainedMessages:
         """Raises `Refusal` if retaining the message would exceed the size limit."""
         slot = self._slots.get(message.topic)
         growth = message.size + SLOT_OVERHEAD_BYTES + (NODE_BYTES if slot is None else -slot.size)
-        limit = self._max_bytes + (self._max_bytes * RESERVE_PERCENT // 100 if use_reserve else 0)
-        if message.payload and growth > 0 and self.size + growth > limit:
+        if not message.payload or growth <= 0:
+            return
+        reserve = self._max_bytes * RESERVE_PERCENT // 100 if use_reserve else 0
+        if self.size + growth > self._max_bytes + reserve:
             raise Refusal(reasons.QUOTA_EXCEEDED, "retained messages fill limits.retained_size")
+        memory = self._services.memory
+        if memory.stored + growth > (memory.stored_limit if use_reserve else memory.payload_limit):
+            raise Refusal(reasons.QUOTA_EXCEEDED, "limits.memory has no room for more retained messages")
 
     def store(self, message: Message) -> None:
         if message.payload:
             self._services.journal.touch(self.store_in_memory(message))
+            self._services.memory.unsaved += message.size
         else:  # [MQTT-3.3.1-6]
             self._delete(message.topic)
 
@@ -84,9 +91,11 @@ class RetainedMessages:
         if slot is None:
             slot = self._slots[message.topic] = Slot(self._services.journal, message.topic)
             self.tree.set(message.topic, slot)
+            self._topic_bytes += len(message.topic)
         size = message.size + SLOT_OVERHEAD_BYTES
         self._slot_bytes += size - slot.size
         slot.message, slot.size = message, size
+        self._services.memory.retained = self.size + self._topic_bytes
         if slot.expiry_timer is None and message.expires_at != NEVER:
             slot.expiry_timer = self._services.timers.new(partial(self._delete, message.topic))
         if slot.expiry_timer is not None:
@@ -98,6 +107,8 @@ class RetainedMessages:
         if slot is not None:
             self.tree.remove(topic)
             self._slot_bytes -= slot.size
+            self._topic_bytes -= len(topic)
+            self._services.memory.retained = self.size + self._topic_bytes
             slot.message = None
             if slot.expiry_timer is not None:
                 slot.expiry_timer.discard()

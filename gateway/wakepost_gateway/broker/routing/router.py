@@ -9,9 +9,13 @@ from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.mqtt.topics import SHARE, has_control_character, has_wildcard
 from wakepost_gateway.mqtt.tree import TopicTree
+from wakepost_gateway.runtime.memory import MemoryBudget
 
-CACHE_BYTES: Final = 24_000_000  # The cache of routes is emptied when it grows past this.
+CACHE_BYTES: Final = (
+    24_000_000  # The cache of routes is emptied when it grows past this, or its share of the budget.
+)
 ROUTE_OVERHEAD_BYTES: Final = 400  # Roughly what a route costs in memory, without its topic and targets.
+MERGED_OPTIONS_BYTES: Final = 200  # The same for a target that merges overlapping subscriptions.
 
 
 class Traffic:
@@ -79,13 +83,14 @@ class FilterSubscribers:
 
 
 class Router:
-    def __init__(self, types: TypeTable, max_topic_levels: int) -> None:
+    def __init__(self, types: TypeTable, max_topic_levels: int, memory: MemoryBudget) -> None:
+        self._memory = memory
         self._types = types
         self._max_topic_levels = max_topic_levels
         self._by_filter: dict[str, FilterSubscribers] = {}
         self._wildcards: TopicTree[FilterSubscribers] = TopicTree()
         self._cache: dict[str, Route] = {}
-        self._cache_bytes = 0
+        self._cache_limit = min(CACHE_BYTES, memory.cache_limit)
         # By the name of the message type. Topics that have no type count under "".
         self.traffic = {name: Traffic() for name in ["", *[each.name for each in types]]}
 
@@ -111,10 +116,10 @@ class Router:
         route = self._cache.get(topic)
         if route is None:
             route = self._build(topic)
-            if self._cache_bytes > CACHE_BYTES:
+            if self._memory.routes > self._cache_limit:
                 self._invalidate("#")
             self._cache[topic] = route
-            self._cache_bytes += ROUTE_OVERHEAD_BYTES + len(topic) + 8 * len(route.targets)
+            self._memory.routes += ROUTE_OVERHEAD_BYTES + 2 * len(topic) + 8 * len(route.targets)
         return route
 
     def check_depth(self, topic: str, reason: int) -> None:
@@ -125,7 +130,7 @@ class Router:
         """Drops the cached routes that a filter could match. For a wildcard filter, it drops them all."""
         if has_wildcard(topic_filter):
             self._cache.clear()
-            self._cache_bytes = 0
+            self._memory.routes = 0
         else:
             self._cache.pop(topic_filter, None)
 
@@ -141,6 +146,8 @@ class Router:
             matching.append(self._by_filter[topic])
         for options in matching[0].targets() if len(matching) == 1 else _merged_targets(matching):
             subscriber = options.subscriber
+            if options.is_merged:
+                self._memory.routes += MERGED_OPTIONS_BYTES
             if route.is_command and subscriber.client_id == route.device:
                 route.command_target = options
             else:

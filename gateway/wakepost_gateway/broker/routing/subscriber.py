@@ -14,6 +14,11 @@ class Subscriber:
         self.client_id = client_id  # For a group, this is its `$share` filter.
         self.durable = durable  # Whether its queue is on disk.
 
+    @property
+    def ready(self) -> bool:
+        """Whether a delivery would be sent at once, instead of waiting in a queue."""
+        return True
+
     def deliver(self, message: Message, options: "DeliveryOptions") -> None:
         raise NotImplementedError
 
@@ -40,6 +45,7 @@ class DeliveryOptions:
         # If only some overlapping subscriptions have No Local, the others still deliver the subscriber's own
         # messages, with these options.
         self.for_own_messages: DeliveryOptions | None = None
+        self.is_merged = False
         number = subscription.identifier
         self.subscription_ids = Properties([(SUBSCRIPTION_IDENTIFIER, number)]).encode() if number else b""
 
@@ -57,6 +63,7 @@ def merge(overlapping: list[DeliveryOptions]) -> DeliveryOptions:
         return overlapping[0]
     highest_qos = max([each.qos for each in overlapping])
     merged = DeliveryOptions(overlapping[0].subscriber, Subscription("", highest_qos))
+    merged.is_merged = True
     merged.retain_as_published = any(each.retain_as_published for each in overlapping)
     merged.subscription_ids = b"".join(sorted({each.subscription_ids for each in overlapping}))
     without_no_local = [each for each in overlapping if not each.no_local]

@@ -1,5 +1,7 @@
 """All sessions: which one a new connection gets, what an account change does to them, and restoring them."""
 
+from typing import Final
+
 from wakepost_gateway.broker.auth.authenticator import Authenticator
 from wakepost_gateway.broker.auth.identity import ANONYMOUS, DeviceIdentity, Identity
 from wakepost_gateway.broker.checks import check_disk
@@ -9,6 +11,12 @@ from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import subscription_from_options
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, UNRELEASED, MissingRecordError
+
+SESSION_BYTES: Final = 900  # Roughly what an offline session costs in memory, without its identifier.
+
+
+def _memory_bytes(client_id: str) -> int:
+    return SESSION_BYTES + 2 * len(client_id)
 
 
 class SessionRegistry:
@@ -44,6 +52,11 @@ class SessionRegistry:
             raise ProtocolError(reasons.SERVER_BUSY, "the gateway has reached limits.connections")
         if session is None and len(self.by_client) >= self._limits.sessions:
             raise ProtocolError(reasons.QUOTA_EXCEEDED, "the gateway has reached limits.sessions")
+        memory = self._services.memory
+        if memory.clients_full and not takes_over:
+            raise ProtocolError(reasons.SERVER_BUSY, "limits.memory has no room for more connections")
+        if durable and session is None and memory.stored >= memory.stored_limit:
+            raise ProtocolError(reasons.QUOTA_EXCEEDED, "limits.memory has no room for more stored sessions")
         if durable and (session is None or clean_start):
             check_disk(self._services.journal, reasons.SERVER_BUSY)
 
@@ -60,6 +73,7 @@ class SessionRegistry:
     def create(self, client_id: str, identity: Identity, durable: bool) -> Session:
         session = Session(self._context, client_id, identity, durable, self._on_end)
         self.by_client[client_id] = session
+        self._services.memory.sessions += _memory_bytes(client_id)
         return session
 
     def revoke(self, session: Session) -> None:
@@ -108,6 +122,7 @@ class SessionRegistry:
 
     def _remove(self, client_id: str, expired: bool) -> None:
         del self.by_client[client_id]
+        self._services.memory.sessions -= _memory_bytes(client_id)
         if expired:
             self.expired += 1
 

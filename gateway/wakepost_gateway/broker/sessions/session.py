@@ -110,6 +110,7 @@ class Session(Consumer):
         """Leaves no message in memory for an offline client. Its groups' messages go to their other members."""
         self._context.groups.requeue_unacknowledged(self)
         self.flow.queue.unload()
+        self.subscriptions.unload()
 
     def disconnect(self, reason: int, detail: str) -> None:
         """Closes the client's connection, if it has one. The connection then calls `detach`."""

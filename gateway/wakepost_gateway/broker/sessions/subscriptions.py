@@ -6,7 +6,7 @@ from wakepost_gateway.broker.auth.identity import Identity
 from wakepost_gateway.broker.checks import check_disk, check_filter_supported
 from wakepost_gateway.broker.queues.consumer import Consumer
 from wakepost_gateway.broker.queues.groups import Group, Groups
-from wakepost_gateway.broker.routing.retained import RetainedMessages, Slot
+from wakepost_gateway.broker.routing.retained import NODE_BYTES, RetainedMessages, Slot
 from wakepost_gateway.broker.routing.router import Router
 from wakepost_gateway.broker.routing.subscriber import DeliveryOptions
 from wakepost_gateway.broker.routing.sys_topics import SysTopics
@@ -16,15 +16,20 @@ from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Subscription
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.mqtt.topics import SHARE, has_wildcard, unshared
+from wakepost_gateway.runtime.memory import SMALL_BYTES
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import SUBSCRIPTION, SubscriptionRecord
 
-# Sending retained messages pauses when this much output is unsent, or this many messages are queued. A filter that
-# matches very many topics therefore does not hold up other clients.
+# Sending retained messages pauses when this much output is unsent or waits in the queue, or this many messages do.
+# A filter that matches very many topics therefore does not hold up other clients.
 REPLAY_PAUSE_BYTES: Final = 128_000
 REPLAY_PAUSE_MESSAGES: Final = 256
 
 FILTER_LENGTH_PER_SUBSCRIPTION: Final = 200
+# Roughly what these cost in memory:
+SUBSCRIPTION_BYTES: Final = 400  # Without its filter.
+GROUP_BYTES: Final = 1500
+LIST_ENTRY_BYTES: Final = 8
 
 
 class SubscriptionRegistry:
@@ -61,6 +66,7 @@ class SubscriptionRegistry:
         self._sys_topics.before_subscribe(unshared(topic_filter))
         if is_new:
             self.count += _weight(topic_filter)
+            self.services.memory.subscriptions += _memory_bytes(topic_filter)
         options = DeliveryOptions(consumer, subscription)
         if topic_filter.startswith(SHARE):
             return self._groups.join(topic_filter, consumer, options)
@@ -70,6 +76,7 @@ class SubscriptionRegistry:
     def remove(self, consumer: Consumer, topic_filter: str) -> Group | None:
         """Returns the group that the consumer has left, if the subscription was a shared one."""
         self.count -= _weight(topic_filter)
+        self.services.memory.subscriptions -= _memory_bytes(topic_filter)
         if topic_filter.startswith(SHARE):
             return self._groups.leave(topic_filter, consumer)
         self._router.remove(topic_filter, consumer)
@@ -88,6 +95,7 @@ class Subscriptions:
         # A replay is the sending of a new subscription's retained messages. For each filter whose replay is
         # unfinished, this holds the slots left to send in reverse order, or None until they have been looked up.
         self._replays: dict[str, list[Slot] | None] = {}
+        self.replay_bytes = 0  # The memory that those lists take.
 
     def subscribe(self, subscription: Subscription, identity: Identity) -> None:
         """Raises `Refusal`. A subscription replaces any with the same filter [MQTT-3.8.4-3]."""
@@ -123,6 +131,7 @@ class Subscriptions:
             return reasons.NO_SUBSCRIPTION_EXISTED
         self._count -= _weight(topic_filter)
         self._replays.pop(topic_filter, None)
+        self._count_replays()
         group = self._registry.remove(self._consumer, topic_filter)
         if group is not None:
             self.groups.remove(group)
@@ -140,13 +149,32 @@ class Subscriptions:
             if not identity.may_subscribe(unshared(topic_filter)):
                 self.unsubscribe(topic_filter)
 
+    def unload(self) -> None:
+        """For an offline client, frees the list of a long replay. That replay starts again when it returns."""
+        if self.replay_bytes > SMALL_BYTES:
+            self._replays = dict.fromkeys(self._replays)
+            self._count_replays()
+
     def send_retained(self, channel: Channel) -> None:
         """Continues the unfinished replays, for as long as the connection has room."""
+        if self._replays:
+            self._continue_replays(channel)
+            self._count_replays()
+
+    def _count_replays(self) -> None:
+        """Only the first replay can have begun."""
+        size = LIST_ENTRY_BYTES * len(next(iter(self._replays.values()), None) or ())
+        self._registry.services.memory.messages += size - self.replay_bytes
+        self.replay_bytes = size
+
+    def _continue_replays(self, channel: Channel) -> None:
         retained = self._registry.retained
         while self._replays:
             topic_filter = next(iter(self._replays))
             slots = self._replays[topic_filter]
             if slots is None:
+                if not channel.has_room(REPLAY_PAUSE_BYTES):
+                    return
                 if has_wildcard(topic_filter) and not channel.spend_work_budget(retained.count):
                     return
                 slots = self._replays[topic_filter] = retained.tree.topics_matching(topic_filter)[::-1]
@@ -159,10 +187,12 @@ class Subscriptions:
     def _send_slots(self, slots: list[Slot], subscription: Subscription, channel: Channel) -> bool:
         """Returns whether all of them have been sent."""
         consumer, now = self._consumer, self._registry.services.clock.now
+        queue = consumer.flow.queue
         options = DeliveryOptions(consumer, subscription)
         while (
             slots
-            and consumer.flow.queue.waiting < REPLAY_PAUSE_MESSAGES
+            and queue.waiting < REPLAY_PAUSE_MESSAGES
+            and (not queue.waiting or queue.size - queue.open_size < REPLAY_PAUSE_BYTES)
             and channel.has_room(REPLAY_PAUSE_BYTES)
         ):
             message = slots.pop().message
@@ -178,6 +208,11 @@ class Subscriptions:
             raise Refusal(reasons.QUOTA_EXCEEDED, f"a session may have {limits.subscriptions} subscriptions")
         if self._registry.count >= limits.total_subscriptions:
             raise Refusal(reasons.QUOTA_EXCEEDED, "the gateway has reached limits.total_subscriptions")
+        memory, size = self._registry.services.memory, _memory_bytes(topic_filter)
+        # A client without a stored session may always have a few, so that an operator can look at a full gateway.
+        is_one_of_few = not self._consumer.durable and (self._count + 1) * size < SMALL_BYTES
+        if not is_one_of_few and memory.stored + size > memory.stored_limit:
+            raise Refusal(reasons.QUOTA_EXCEEDED, "limits.memory has no room for more subscriptions")
 
     def _key(self, topic_filter: str) -> str:
         """The client identifier may contain "/" too, so its length is included to keep keys distinct."""
@@ -195,6 +230,13 @@ class Subscriptions:
                 topic_filter in self._replays,
             )
             SUBSCRIPTION.put(self._registry.services.journal, self._key(topic_filter), record)
+
+
+def _memory_bytes(topic_filter: str) -> int:
+    size = SUBSCRIPTION_BYTES + (GROUP_BYTES if topic_filter.startswith(SHARE) else 0) + len(topic_filter)
+    if has_wildcard(topic_filter):
+        size += NODE_BYTES * (topic_filter.count("/") + 1) + len(topic_filter)
+    return size
 
 
 def _weight(topic_filter: str) -> int:

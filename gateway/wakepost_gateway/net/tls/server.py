@@ -5,12 +5,22 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.reader import SocketReader
 from wakepost_gateway.net.tls.certificates import ListenerCertificates
 from wakepost_gateway.net.tls.openssl import Connection, TlsError
+from wakepost_gateway.runtime.memory import CLIENTS_PERCENT
 
 MAX_HANDSHAKES = (
     500  # In progress at once, since each takes about 50 kB. Further clients wait for their turn.
 )
+MIN_HANDSHAKES = 20  # However short memory is.
+WAITING_PERCENT = (
+    90  # Of the budget's room for connections. The rest is for clients that finish their handshakes.
+)
+# Roughly what a socket costs in memory while it waits for its turn, during its handshake, and (for TLS) afterwards.
+WAITING_BYTES = 2500
+HANDSHAKE_BYTES = 50_000
+ESTABLISHED_BYTES = 20_000
 MAX_WAITING_HELLO_BYTES = 4096  # The most that a client may have sent while it waits.
 REFUSAL_DELAY_S = 1  # For a wrong pre-shared key, from an address that is past `limits.failed_logins`.
 
@@ -29,12 +39,13 @@ class TlsServer:
     """What the connections of one listener share."""
 
     def __init__(
-        self, driver: Driver, certificates: ListenerCertificates, new_stream: Callable[[], asyncio.Protocol]
+        self, driver: Driver, certificates: ListenerCertificates, new_stream: Callable[[], SocketReader]
     ) -> None:
         self.driver = driver
         self.certificates = certificates
         self.new_stream = new_stream
         self.loop = asyncio.get_running_loop()
+        self.memory = driver.core.services.memory
         self.limits = driver.core.config.limits
         self.authenticator = driver.core.broker.authenticator
         self.unfinished: set[TlsTransport] = set()  # Every socket that has not completed its handshake.
@@ -43,8 +54,8 @@ class TlsServer:
 
     def admit(self, client: "TlsTransport") -> bool:
         """Returns whether the client may begin its handshake now. If not, its `take_turn` is called later."""
-        if len(self._handshaking) < MAX_HANDSHAKES:
-            self._handshaking.add(client)
+        if not self._waiting and self._has_room():
+            self._start(client)
             return True
         self._waiting[client] = None
         return False
@@ -54,24 +65,43 @@ class TlsServer:
         self.unfinished.discard(client)
         self._handshaking.discard(client)
         self._waiting.pop(client, None)
-        if self._waiting and len(self._handshaking) < MAX_HANDSHAKES:
+        while self._waiting and self._has_room():
             following = next(iter(self._waiting))
             del self._waiting[following]
-            self._handshaking.add(following)
+            self._start(following)
             self.loop.call_soon(following.take_turn)
 
+    def _has_room(self) -> bool:
+        """Handshakes start only while the connections, with them, are within the room that clients may fill."""
+        memory, count = self.memory, len(self._handshaking)
+        fits = 100 * memory.connections < CLIENTS_PERCENT * memory.connections_limit
+        return count < (MAX_HANDSHAKES if fits else MIN_HANDSHAKES)
 
-class TlsTransport(asyncio.Protocol, asyncio.Transport):
+    def _start(self, client: "TlsTransport") -> None:
+        self._handshaking.add(client)
+        client.count_memory(handshake_bytes=HANDSHAKE_BYTES)
+
+
+class TlsTransport(SocketReader, asyncio.Transport):
     """The protocol of a TCP socket and, once the handshake is complete, the transport of a stream.
 
     `get_extra_info` also gives "common_name", from a client certificate, and "psk_identity".
     """
 
     def __init__(self, server: TlsServer) -> None:
+        super().__init__(server.memory)
         self._server = server
+        self._handshake_bytes = self._established_bytes = 0
         self._tls: Connection | None = None  # Set from the start of the handshake until the close.
-        self._stream: asyncio.Protocol | None = None  # Set once the handshake is complete.
+        self._stream: SocketReader | None = None  # Set once the handshake is complete.
         self._hello = b""  # What the client sent before it had to wait.
+
+    def count_memory(self, handshake_bytes: int = 0, established_bytes: int = 0) -> None:
+        """Replaces what this socket counts as in the memory budget."""
+        change = handshake_bytes - self._handshake_bytes
+        self._memory.handshakes += change
+        self._memory.connections += change + established_bytes - self._established_bytes
+        self._handshake_bytes, self._established_bytes = handshake_bytes, established_bytes
 
     # As the socket's protocol.
 
@@ -80,8 +110,11 @@ class TlsTransport(asyncio.Protocol, asyncio.Transport):
         self._socket = cast(asyncio.Transport, transport)
         self._start_timer()
         server.unfinished.add(self)
+        self.count_memory(handshake_bytes=WAITING_BYTES)
         if len(server.unfinished) > server.limits.connections + MAX_HANDSHAKES:
             self._refuse("more clients are waiting than limits.connections")
+        elif 100 * self._memory.connections > WAITING_PERCENT * self._memory.connections_limit:
+            self._refuse("limits.memory has no room for more connections")
 
     def data_received(self, data: bytes) -> None:
         if self._tls is not None:
@@ -95,6 +128,7 @@ class TlsTransport(asyncio.Protocol, asyncio.Transport):
                 self._refuse("too many handshakes are in progress")
             else:
                 self._hello = data
+                self.count_memory(handshake_bytes=WAITING_BYTES + len(data))
                 self._socket.pause_reading()
                 self._timer.cancel()  # The wait is not the client's fault.
 
@@ -107,6 +141,7 @@ class TlsTransport(asyncio.Protocol, asyncio.Transport):
 
     def connection_lost(self, exc: Exception | None) -> None:
         stream, self._stream, self._tls = self._stream, None, None
+        self.count_memory()
         if stream is not None:
             stream.connection_lost(exc)
         elif self in self._server.unfinished:
@@ -153,6 +188,9 @@ class TlsTransport(asyncio.Protocol, asyncio.Transport):
     def resume_reading(self) -> None:
         self._socket.resume_reading()
 
+    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
+        self._socket.set_write_buffer_limits(high, low)
+
     def get_write_buffer_size(self) -> int:
         return self._socket.get_write_buffer_size()
 
@@ -184,6 +222,7 @@ class TlsTransport(asyncio.Protocol, asyncio.Transport):
             return False
         if complete:
             self._end_handshake()
+            self.count_memory(established_bytes=ESTABLISHED_BYTES)
         else:
             self._socket.write(tls.take_output())
         return complete
@@ -203,6 +242,7 @@ class TlsTransport(asyncio.Protocol, asyncio.Transport):
 
     def _end_handshake(self) -> None:
         self._timer.cancel()
+        self.count_memory()
         self._server.release(self)
 
     def _refuse(self, cause: str) -> None:

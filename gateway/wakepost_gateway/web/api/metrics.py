@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from wakepost_gateway import VERSION
 from wakepost_gateway.bridge.status import BridgeStatus
-from wakepost_gateway.broker.queues.drops import SESSION_ENDED
+from wakepost_gateway.broker.queues.drops import ALL_QUEUES_FULL, SESSION_ENDED
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.fleet.fleet import STATUSES
 from wakepost_gateway.mqtt import reasons
@@ -21,6 +21,7 @@ DROP_CAUSES = {
     reasons.PACKET_TOO_LARGE: "too_large",
     EXPIRED: "expired",
     SESSION_ENDED: "session_ended",
+    ALL_QUEUES_FULL: "all_queues_full",
 }
 
 
@@ -86,6 +87,10 @@ def _broker_metrics(request: ApiRequest) -> Iterator[Metric]:
         "Alerts",
         sum(n for (event_kind, _), n in services.events.counts.items() if event_kind == "alert"),
     )
+    yield _metric("memory_used_bytes", "The memory budget in use", services.memory.usage(), "by")
+    yield _metric("memory_limit_bytes", "The memory budget", services.memory.limit)
+    yield _metric("queues_bytes", "All subscribers' queues on disk", broker.queue_limits.total_bytes)
+    yield _metric("queues_limit_bytes", "The limit on those queues", broker.limits.total_queue_size)
     yield _metric("clock_trusted", "Whether devices are told the time", services.clock.unix() is not None)
 
 
