@@ -34,6 +34,9 @@ class Bundle:
     def mount(self, readonly: bool, mkfs: bool) -> None:
         pass
 
+    def umount(self) -> None:
+        self._file.close()
+
     def stat(self, path: str) -> tuple[int, ...]:
         return (0x8000 if self._find(path)[1] else 0x4000,) + (0,) * 9  # an entry with no bytes is a folder
 

@@ -3,15 +3,18 @@
 import json
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import wakepost_node
 from host_tests.support.programs.processes import program
-from wakepost_tools.flash.plan import bundle
+from wakepost_tools.flash.plan import bundle, compiler
 
 FIRMWARE = Path(wakepost_node.__file__).parent
 PARTS = Path(__file__).with_name("esp32_parts")
 POWER_ON, RESET, WATCHDOG, DEEP_SLEEP = 1, 2, 3, 4
+
+_firmware_sources = cache(compiler.firmware_sources)
 
 
 class Esp32:
@@ -38,9 +41,7 @@ class Esp32:
 
     def install(self, settings, **user_files):
         """What `wakepost flash` does, but from source."""
-        self.code = {
-            path.relative_to(FIRMWARE.parent).as_posix(): path.read_bytes() for path in FIRMWARE.rglob("*.py")
-        }
+        self.code = {path: source.encode() for path, source in _firmware_sources().items()}
         self.folder.mkdir(exist_ok=True)
         shutil.copy(FIRMWARE / "hw" / "main.py", self.folder)
         (self.folder / "wakepost.json").write_text(json.dumps(settings))

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from types import SimpleNamespace
 
 import pytest
 import serial
@@ -71,3 +72,40 @@ def test_missing_permission_is_explained(plug, terminal, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(UserError, match="usermod -aG dialout"):
         patch.setattr(os, "open", refuse)
         Port(terminal).probe(0.01)
+
+
+class Cp210xOnWindows(serial.SerialBase):
+    """Opening it sets RTS before DTR. The board is reset whenever RTS is set and DTR is not."""
+
+    dtr_line = rts_line = was_reset = False
+
+    def open(self):
+        self.is_open = True
+        self._update_rts_state()
+        self._update_dtr_state()
+
+    def close(self):
+        self.dtr = False
+        self.rts = False
+
+    def _update_dtr_state(self):
+        self.dtr_line = self.dtr
+        self.was_reset |= self.rts_line and not self.dtr_line
+
+    def _update_rts_state(self):
+        self.rts_line = self.rts
+        self.was_reset |= self.rts_line and not self.dtr_line
+
+    def write(self, data):
+        return len(data)
+
+    def read(self, size):
+        return b">>> "
+
+
+def test_opening_a_cp210x_port_on_windows_does_not_reset_the_board(plug, monkeypatch):
+    plug("COM8", 0x10C4)
+    line = Cp210xOnWindows()
+    monkeypatch.setattr(port, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(serial, "serial_for_url", lambda *_, do_not_open, **options: line)
+    assert Port("com8").probe(1) is BoardState.PROMPT and not line.was_reset

@@ -10,10 +10,12 @@ import mpy_cross  # type: ignore[import-untyped]
 import wakepost_node
 from wakepost_gateway.config.reader import read_text
 from wakepost_gateway.errors import UserError
+from wakepost_tools.flash.plan.short_names import shorten_names
 
 MAIN = "main.py"
 _FIRMWARE = Path(wakepost_node.__file__).parent
 _NO_LINE_NUMBERS = "-O3"  # Line numbers would take kilobytes of heap. Users' own files keep theirs.
+_CALLED_BY_USERS = ("board.py", "drivers/", "hw/pins.py", "mqtt/")
 _NOT_FOR_BOARDS = ("board.py", "hw/main.py", "hw/unix/__main__.py", "mqtt/stream.py", "simple.py")
 
 
@@ -22,15 +24,26 @@ def loader() -> bytes:
     return (_FIRMWARE / "hw" / MAIN).read_bytes()
 
 
+def firmware_sources() -> dict[str, str]:
+    """The source that is compiled for a board, with every driver, by path from the folder that holds the package."""
+    sources = {
+        path.relative_to(_FIRMWARE).as_posix(): path.read_text(encoding="utf-8")
+        for path in sorted(_FIRMWARE.rglob("*.py"))
+    }
+    return {
+        f"wakepost_node/{path}": source
+        for path, source in shorten_names(sources, _CALLED_BY_USERS).items()
+        if path not in _NOT_FOR_BOARDS and _has_code(source)
+    }
+
+
 def compile_firmware() -> dict[str, bytes]:
-    """The firmware's files, with every driver, keyed by their paths in a bundle."""
+    """The firmware's files, keyed by their paths in a bundle."""
     files = {}
-    for path in sorted(_FIRMWARE.rglob("*.py")):
-        name = path.relative_to(_FIRMWARE).as_posix()
-        if name not in _NOT_FOR_BOARDS and _has_code(path):
-            files[f"wakepost_node/{name.removesuffix('.py')}.mpy"] = compile_file(
-                path, name, _NO_LINE_NUMBERS
-            )
+    for path, source in firmware_sources().items():
+        stem = path.removesuffix(".py")
+        module = stem.replace("/", ".")  # For tracebacks. Unlike the file's name, it is in the heap already.
+        files[f"{stem}.mpy"] = _compile(source, Path(path), module, _NO_LINE_NUMBERS)
     return files
 
 
@@ -39,16 +52,20 @@ def bytecode_version(firmware: dict[str, bytes]) -> int:
     return firmware["wakepost_node/__init__.mpy"][1]
 
 
-def _has_code(path: Path) -> bool:
+def _has_code(source: str) -> bool:
     """False for an `__init__.py` that holds only a docstring, which a board need not load."""
-    return any(not isinstance(node, ast.Expr) for node in ast.parse(path.read_bytes()).body)
+    return any(not isinstance(node, ast.Expr) for node in ast.parse(source).body)
 
 
-def compile_file(path: Path, name: str, *flags: str) -> bytes:
+def compile_file(path: Path, name: str) -> bytes:
     """Returns the bytecode. `name` is the file's name in the board's tracebacks."""
+    return _compile(read_text(path), path, name)  # Read as text, since mpy-cross rejects a byte order mark.
+
+
+def _compile(text: str, path: Path, name: str, *flags: str) -> bytes:
     with TemporaryDirectory() as scratch:
         source, target = Path(scratch, "source.py"), Path(scratch, "source.mpy")
-        source.write_text(read_text(path), encoding="utf-8")  # mpy-cross rejects a byte order mark.
+        source.write_text(text, encoding="utf-8")
         process = mpy_cross.run(*flags, "-s", name, "-o", target, source, stderr=subprocess.PIPE)
         errors = process.communicate()[1].decode(errors="replace").replace(str(source), name)
         if process.returncode:

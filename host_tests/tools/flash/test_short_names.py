@@ -1,0 +1,31 @@
+"""Shortening names must not change what the code does. The ESP32's tests also run on the shortened firmware."""
+
+from wakepost_tools.flash.plan.short_names import shorten_names
+
+SOURCES = {
+    "base": """
+limit = 100
+class Base:
+    def __init__(self, start, step):
+        self._total, self._shared, self._by_string = start, step, 3
+    def _capped(self, value, limit=limit):
+        return min(value, limit)
+    def total(self, extra):
+        return self._capped(self._total + (lambda: extra)() + getattr(self, "_by_string"))
+""",
+    "derived": """
+class Derived(Base):
+    def run(self):
+        self._own = 10
+        return self.total(self._own) + self._shared
+result = Derived(1, step=2).run()
+""",
+    "public": "def read(pin): return pin",
+}
+
+
+def test_only_names_that_nothing_else_can_refer_to_are_shortened():
+    shortened, scope = "\n".join(shorten_names(SOURCES, ("public",)).values()), {}
+    exec(shortened, scope)
+    assert scope["result"] == 16 and scope["read"](pin=4) == 4
+    assert not any(name in shortened for name in ("_total", "_capped", "start", "extra", "value"))

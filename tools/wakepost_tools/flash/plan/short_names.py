@@ -1,0 +1,88 @@
+"""Shortens the firmware's private names before it is compiled, so that its modules share them.
+
+MicroPython keeps each distinct name of a function, attribute or parameter in its heap for good, in tables that grow
+by doubling. A name is changed only if nothing outside its own module can refer to it.
+"""
+
+import ast
+import builtins
+from collections import Counter
+from collections.abc import Iterator
+from types import UnionType
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+# The field that holds the name, for each kind of node that has one.
+_NAME_FIELDS: dict[type, str] = {
+    ast.Name: "id",
+    ast.arg: "arg",
+    ast.Attribute: "attr",
+    ast.FunctionDef: "name",
+    ast.AsyncFunctionDef: "name",
+    ast.ClassDef: "name",
+}
+
+
+def shorten_names(sources: dict[str, str], public: tuple[str, ...]) -> dict[str, str]:
+    """Users call the modules whose paths start with one of `public`, and may pass any parameter there by name."""
+    trees = {path: ast.parse(source) for path, source in sources.items()}
+    modules_using = Counter(name for tree in trees.values() for name in set(_names(tree)))
+    fixed = set(dir(builtins))
+    for path, tree in trees.items():
+        fixed.update(_names_that_cannot_change(tree))
+        if path.startswith(public):
+            fixed.update(node.arg for node in ast.walk(tree) if isinstance(node, ast.arg))
+    for tree in trees.values():
+        _shorten_parameters(tree, fixed)
+        private = [name for name in _private_names(tree) if modules_using[name] == 1 and name not in fixed]
+        _rename(tree, {name: f"_{number}" for number, name in enumerate(dict.fromkeys(private))})
+    return {path: ast.unparse(tree) for path, tree in trees.items()}
+
+
+def _shorten_parameters(tree: ast.Module, fixed: set[str]) -> None:
+    outer: list[ast.stmt] = []  # The statements of the module and of its classes.
+    for statement in tree.body:
+        outer += statement.body if isinstance(statement, ast.ClassDef) else [statement]
+    for function in outer:
+        if isinstance(function, _Function):
+            # A default is evaluated outside the function, where the same name means something else.
+            in_defaults = {name for default in function.args.defaults for name in _names(default)}
+            nested = {node.name for node in ast.walk(function) if isinstance(node, _Function)}
+            names = [each.arg for each in function.args.args if each.arg not in fixed | in_defaults | nested]
+            _rename(function, {name: f"_p{number}" for number, name in enumerate(names)}, ast.Name | ast.arg)
+
+
+def _private_names(tree: ast.Module) -> Iterator[str]:
+    """The names with one leading underscore that the module defines.
+
+    A module with a subclass has none, since its short names would collide with those of the base class.
+    """
+    if any(isinstance(node, ast.ClassDef) and node.bases for node in ast.walk(tree)):
+        return
+    for node in ast.walk(tree):
+        is_stored_attribute = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if isinstance(node, _Function) or is_stored_attribute:
+            name = getattr(node, _NAME_FIELDS[type(node)])
+            if name.startswith("_") and not name.startswith("__"):
+                yield name
+
+
+def _names_that_cannot_change(tree: ast.Module) -> Iterator[str]:
+    """Names that are also written where `_rename` does not look, such as in a string that `getattr` is given."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Constant(str(name)) | ast.keyword(str(name)) | ast.ExceptHandler(name=str(name)):
+                yield name
+            case ast.alias(name, as_name):
+                yield as_name or name
+            case ast.Global(names) | ast.Nonlocal(names):
+                yield from names
+
+
+def _names(tree: ast.AST) -> Iterator[str]:
+    return (getattr(node, _NAME_FIELDS[type(node)]) for node in ast.walk(tree) if type(node) in _NAME_FIELDS)
+
+
+def _rename(tree: ast.AST, new_names: dict[str, str], kinds: UnionType | type = ast.AST) -> None:
+    for node in ast.walk(tree):
+        if (field := _NAME_FIELDS.get(type(node))) and isinstance(node, kinds):
+            setattr(node, field, new_names.get(name := getattr(node, field), name))
