@@ -2,6 +2,7 @@
 
 import io
 import json
+import select
 import sys
 import time
 
@@ -16,44 +17,82 @@ TOPIC = b"acme/izmir/greenhouse-north-07/telemetry"
 READING = b'{"seq":11340,"time":1798848002,"t":21.0}'
 PUBLISH_COUNT = 20
 
-_GET_FILENO = 10
+_POLL, _GET_FILENO = 3, 10  # requests to a stream's `ioctl`
 
 
 class CountingSocketModule:
-    """Replaces the `socket` module, and counts traffic. Each change from writing to reading is one round trip."""
+    """Replaces the `socket` module, and records the traffic of the last socket that it made."""
 
     def __init__(self) -> None:
-        self.counts = {"round_trips": 0, "writes": 0, "bytes_up": 0}
-        self.writing = False
         modules: Any = sys.modules
         modules["socket"] = modules["usocket"] = self
 
     def __getattr__(self, name: str) -> "Any":
-        return (lambda: CountingSocket(self)) if name == "socket" else getattr(socket, name)
+        return getattr(socket, name)
+
+    def socket(self) -> "CountingSocket":
+        self._last = CountingSocket()
+        return self._last
+
+    def totals(self) -> "dict[str, Any]":
+        return self._last.totals()
 
 
 class CountingSocket(io.IOBase):
-    """A socket that adds its traffic to the counts."""
+    """Each change from writing to reading is one round trip. `totals` closes it, after the server has."""
 
-    def __init__(self, counter: CountingSocketModule) -> None:
-        self._counter = counter
+    def __init__(self) -> None:
         self._socket = socket.socket()
+        self._writes = self._bytes_up = 0
+        self._writing = False
+        self._replies: list[bytes] = []  # what was read in each round trip
 
     def __getattr__(self, name: str) -> "Any":
-        if name.startswith("read"):
-            self._counter.counts["round_trips"] += self._counter.writing
-            self._counter.writing = False
         return getattr(self._socket, name)
 
     def write(self, *arguments: "Any") -> "Any":
         count = self._socket.write(*arguments)
-        self._counter.counts["writes"] += 1
-        self._counter.counts["bytes_up"] += count or 0
-        self._counter.writing = True
+        self._writes += 1
+        self._bytes_up += count or 0
+        self._writing = True
         return count
 
+    def read(self, size: int = -1) -> "Any":
+        data = self._socket.read(size)
+        self._record(data or b"")
+        return data
+
+    def readinto(self, buffer: memoryview) -> "Any":
+        count = self._socket.readinto(buffer)
+        self._record(bytes(buffer[: count or 0]))
+        return count
+
+    def close(self) -> None:
+        pass
+
     def ioctl(self, request: int, argument: int) -> int:
-        return int(self._socket.fileno()) if request == _GET_FILENO else -1
+        if request == _POLL:  # from a TLS socket that wraps this one
+            poller: Any = select.poll()
+            poller.register(self._socket, argument)
+            return sum(ready[1] for ready in poller.poll(0))
+        return int(self._socket.fileno()) if request == _GET_FILENO else 0
+
+    def totals(self) -> "dict[str, Any]":
+        self._socket.settimeout(5)
+        unread = self._socket.read()  # it crosses the link, even if the client does not wait for it
+        self._socket.close()
+        return {
+            "writes": self._writes,
+            "bytes_up": self._bytes_up,
+            "bytes_down": sum(map(len, self._replies)) + len(unread),
+            "replies": [reply.hex() for reply in self._replies],
+        }
+
+    def _record(self, data: bytes) -> None:
+        if self._writing:
+            self._replies.append(b"")
+            self._writing = False
+        self._replies[-1] += data
 
 
 class FirmwareClient:
@@ -114,7 +153,7 @@ def traffic(module: str, port: str, count: str) -> object:
     client = connected(module, port)
     client.publish(int(count))
     client.disconnect()
-    return counter.counts
+    return counter.totals()
 
 
 def allocated(module: str, port: str) -> object:
@@ -127,15 +166,18 @@ def allocated(module: str, port: str) -> object:
     return (gc.mem_alloc() - before) // PUBLISH_COUNT
 
 
-def gather(folder: str, count: str) -> object:
-    """Takes readings with the radio off, as in an outage."""
-    from wakepost_node.device import Device
-    from wakepost_node.hw.blocking import run_to_end
+def gather(folder: str, count: str, with_state: str = "") -> object:
+    """Stores readings, as in an outage. After a long one, the daily `state` message is due too."""
+    from wakepost_node.storage.rtc_state import PENDING_STATE
+    from wakepost_node.storage.store import Store
 
-    device = Device(_board(folder))
+    store = Store(_board(folder))
     for _ in range(int(count)):
-        run_to_end(device.sampler.sample())
-    return device.store.telemetry.count()
+        store.add(store.telemetry, {"temperature": "21.37", "humidity": "48.21"})
+    if with_state:
+        store.rtc.mark_pending(PENDING_STATE)
+    store.rtc.save()
+    return store.telemetry.count()
 
 
 def wake(folder: str) -> object:
@@ -148,7 +190,7 @@ def wake(folder: str) -> object:
     board = _board(folder, 900000)
     run_to_end(cycle.wake(board))
     device = Device(board)
-    return dict(counter.counts, left=device.store.telemetry.count(), failures=device.store.rtc.failures)
+    return dict(counter.totals(), left=device.store.telemetry.count(), failures=device.store.rtc.failures)
 
 
 def _board(folder: str, skip_ms: int = 0) -> "Any":

@@ -1,0 +1,52 @@
+"""Compiles the firmware, umqtt.simple and the probes into a folder, and runs them on MicroPython."""
+
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import wakepost_node
+from wakepost_gateway.errors import UserError
+from wakepost_tools.bench.device.umqtt import fetch_umqtt
+from wakepost_tools.programs import find_program
+
+# A user's driver for the devices that run on unix MicroPython, which has no pins.
+SENSOR = """
+UNITS = {"temperature": "°C", "humidity": "%"}
+
+async def read(board, options):
+    return {"temperature": 21.37, "humidity": 48.21}
+"""
+
+
+class Interpreter:
+    def __init__(self, library: Path) -> None:
+        self.library = library
+        self._micropython = find_program("micropython", "Install its unix port, or run `make test`.")
+        _compile(Path(wakepost_node.__file__).parent, library / "wakepost_node")
+        _compile(fetch_umqtt() / "umqtt", library / "umqtt")
+        _compile(Path(__file__).parent, library, "*probe.py")
+
+    def probe(self, module: str, *arguments: object) -> Any:
+        """The JSON on the last line that the module prints."""
+        done = self.run(module, *arguments)
+        if done.returncode:
+            raise UserError(f"MicroPython failed:\n{done.stdout}{done.stderr}")
+        return json.loads(done.stdout.splitlines()[-1])
+
+    def run(self, module: str, *arguments: object, heap_kb: int = 4096) -> subprocess.CompletedProcess[str]:
+        # Run from within the library, so that module paths take as little heap as on a board.
+        command = [self._micropython, "-X", f"heapsize={heap_kb}K", "-m", module, *map(str, arguments)]
+        return subprocess.run(command, cwd=self.library, env={}, capture_output=True, text=True)
+
+    def size(self, pattern: str) -> int:
+        """The bytes of bytecode in the modules that match."""
+        return sum(path.stat().st_size for path in self.library.glob(pattern + ".mpy"))
+
+
+def _compile(sources: Path, target: Path, pattern: str = "**/*.py") -> None:
+    compiler = find_program("mpy-cross", "Install it with `pip install 'wakepost[flash]'`.")
+    for source in sources.glob(pattern):
+        compiled = target / source.relative_to(sources).with_suffix(".mpy")
+        compiled.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run([compiler, "-O3", "-s", source.name, "-o", compiled, source], check=True)
