@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from host_tests.support.programs.sim import run_scenario, write_scenario
+from wakepost_gateway.bridge.spool import spool
 from wakepost_gateway.fleet.activity import ActivityTracker
 from wakepost_gateway.fleet.commands import CommandLog
 from wakepost_gateway.fleet.fleet import Fleet
@@ -232,3 +233,18 @@ def test_a_violation_exits_with_an_error_and_prints_the_seed_and_the_packets(tmp
     assert "with --seed 1 --faults none" in result.stderr
     seq = re.search(r"telemetry (\d+) was acknowledged", result.stderr)[1]
     assert re.search(rf'-> PUBLISH .*"seq":{seq},.*<- PUBACK.*gateway-power-cut', result.stderr, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("spool_size", "expected"),
+    [("300 kB", "it holds more than half of the spool"), ("1 GB", "went up while one telemetry from probe-")],
+)
+def test_a_greedy_device_that_gets_more_than_its_share_is_found(tmp_path, monkeypatch, spool_size, expected):
+    gateway = f'[bridge]\nurls = ["mqtts://cloud.invalid"]\nspool_size = "{spool_size}"'
+    scenario = f"{SITE}\n[cloud]\nreceive_maximum = 5" + event("outage", duration="30m")
+    scenario += event("greedy-device", duration="40m", rate=0.3, size="1 kB")
+    assert not run_scenario(tmp_path, scenario, gateway).violations
+    monkeypatch.setitem(spool.TURN_BYTES, "last", 10**9)  # With a turn that never ends, all share one queue.
+    monkeypatch.setattr(spool, "MIN_TURNS_IN_SPOOL", 1)
+    (violation,) = run_scenario(tmp_path, scenario, gateway).violations
+    assert violation.check == "share" and expected in violation.text

@@ -41,6 +41,7 @@ def test_a_few_harsh_seeds_cover_every_kind_of_fault_and_pass_all_checks():
         "gateway crash",
         "gateway power cut",
         "disk full",
+        "greedy device",
         "outage",
         "session loss",
         "replacement",

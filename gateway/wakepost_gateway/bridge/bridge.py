@@ -74,11 +74,9 @@ class Bridge:
             self.reconnector.postpone(0)
         self._sender.send_soon()
 
-    def forget_device(self, name: str, purge: bool) -> None:
-        """A device has been removed. Its waiting messages still go to the cloud, unless they are to be purged."""
-        if purge:
-            self._spool.purge(name)
-            self._spool.budget_shares.forget(name)
+    def purge(self, device: str) -> bool:
+        """Deletes a device's waiting and refused messages. Returns False if it is certain that there were none."""
+        return self._spool.purge(device)
 
     def status(self) -> BridgeStatus:
         now = self._services.clock.now

@@ -61,7 +61,7 @@ def test_messages_that_the_cloud_refuses_count_against_their_devices_share():
         codes = world.publish(loop("telemetry", 10, 1000))
         world.drain()
     assert (codes[-1], world.publish([reading(1)])) == (reasons.QUOTA_EXCEEDED, [0])
-    world.bridge.forget_device("greedy", purge=True)
+    world.bridge.purge("greedy")
     assert (world.status.refused, named(world)) == (0, [])
 
 
@@ -147,7 +147,7 @@ def test_a_purge_deletes_one_devices_messages_and_keeps_the_order_of_the_others(
     world = World(reachable=False)
     others = [(name, payload.ljust(1000)) for name, payload in backlog(1500)]
     world.fill(others[:700] + loop("telemetry", 1000) + loop("alarm", 100) + others[700:1400])
-    world.bridge.forget_device("greedy", purge=True)
+    world.bridge.purge("greedy")
     world.fill(others[1400:])
     if restart:
         world.restart()

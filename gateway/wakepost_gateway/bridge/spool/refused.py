@@ -47,6 +47,11 @@ class RefusedStore:
     def size(self) -> int:
         return self._index.size
 
+    @property
+    def removing(self) -> bool:
+        """Whether a removal of many messages has yet to finish."""
+        return bool(self._bulk_removals)
+
     def size_of(self, device: str) -> int:
         return self._index.device_sizes.get(device, 0)
 

@@ -201,12 +201,16 @@ class Spool:
                     type_queue.unspooled.remove(head)
                     self._meter.counters(type_queue.name).dropped += 1
 
-    def purge(self, device: str) -> None:
+    def purge(self, device: str) -> bool:
         """Deletes a device's messages, apart from its latest values and what is already on its way to the cloud."""
+        size_before = self.size
         for type_queue in self.type_queues.values():
-            type_queue.ordered.queue.purge(device)
+            if type_queue.type.way == "up":  # The others hold only deletions of retained messages.
+                type_queue.ordered.queue.purge(device)
         self._refused.purge(device)
-        self._purge_job.run_now()
+        self.budget_shares.forget(device)
+        self._purge_job.run_soon()
+        return self._purge_slice() or self._refused.removing or self.size < size_before
 
     def _purge_slice(self) -> bool:
         unfinished = [each.ordered.queue.purge_slice() for each in self.type_queues.values()]

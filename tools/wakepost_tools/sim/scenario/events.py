@@ -1,11 +1,11 @@
 """What can happen in a run. A scenario lists these under `[[events]]`, and `faults` draws more from the seed."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from msgspec import field
+from msgspec import Meta, field
 
 from wakepost_gateway.config.reader import Table
-from wakepost_gateway.config.units import Duration
+from wakepost_gateway.config.units import Duration, Size
 
 
 class Event(Table, tag_field="kind", kw_only=True):
@@ -45,6 +45,18 @@ class ClockStep(TemporaryFault, tag="clock-step", kw_only=True):
 
     by: Duration
     backwards: bool = False
+
+
+class GreedyDevice(TemporaryFault, tag="greedy-device", kw_only=True):
+    """An extra device publishes in a loop. At the end, what it left in the spool is purged."""
+
+    type: Literal["telemetry", "alarm", "count"] = "telemetry"
+    rate: Annotated[float, Meta(gt=0, le=10_000)] = 10.0  # Messages a second.
+    size: Size = Size(200)  # Of each payload.
+
+    def __post_init__(self) -> None:
+        if not 8 <= self.size <= 2_000_000:
+            raise ValueError("size must be from 8 B to 2 MB")
 
 
 class DeviceEvent(Event, kw_only=True):
@@ -100,6 +112,7 @@ AnyEvent = (
     | GatewayPowerCut
     | DiskFull
     | ClockStep
+    | GreedyDevice
     | PowerCut
     | Failure
     | Replacement

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from random import Random
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from wakepost_gateway.config.units import Duration
 from wakepost_node.config import MAX_INTERVAL_S
@@ -14,6 +14,7 @@ from wakepost_tools.sim.scenario.schema import YEAR_S, FaultLevel, Group, Scenar
 CYCLE_INTERVALS = 100
 MAX_FAULT_INTERVALS = 20
 INTERVAL_FACTORS = (0.8, 1, 1.25)  # A random config multiplies the interval by one of these.
+GREEDY_MESSAGES = 400  # How many a random greedy device sends.
 
 
 class FaultRates(NamedTuple):
@@ -111,6 +112,10 @@ def draw_faults(scenario: Scenario) -> list[events.AnyEvent]:
             for event, chance in once_per_device:
                 if random.random() < chance:
                     drawn.append(event(at=Duration(random.uniform(0, scenario.duration)), devices=name))
+    for at in times(0.25):
+        lasts = duration()
+        kind: Literal["alarm", "telemetry"] = "alarm" if coin_flip() else "telemetry"
+        drawn.append(events.GreedyDevice(at=at, duration=lasts, type=kind, rate=GREEDY_MESSAGES / lasts))
     return drawn
 
 

@@ -1,6 +1,7 @@
 """The simulated cloud: a second instance of the broker, a consumer of all its messages, and an operator."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
@@ -63,6 +64,9 @@ class Cloud:
         self.commands: dict[bytes, SentCommand] = {}  # By correlation data.
         self.configs: dict[str, Configure] = {}  # The last for each device.
         self.offline_notices = 0
+        self.listeners: list[
+            Callable[[str, str, bytes], None]
+        ] = []  # Each gets every device, type and payload.
         self._last_timed: dict[tuple[str, str], float] = {}  # By device and type, to time each message once.
         self.trace: Trace | None = None
         self._seen_pack_ids: set[bytes] = set()
@@ -138,6 +142,8 @@ class Cloud:
     def _consume(self, topic: str, payload: bytes, properties: bytes) -> None:
         """Records the arrival of one message, which may have come out of a pack."""
         device, _, kind = (self._remap.down(topic) or "").removeprefix(self._prefix).partition("/")
+        for listener in self.listeners:
+            listener(device, kind, payload)
         if kind == "reply" or topic == RESPONSE_TOPIC_NAME:
             self._answered(properties)
         if (link := self._links.get(device)) is None or kind in ("command", "config"):

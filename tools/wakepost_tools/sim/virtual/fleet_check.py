@@ -7,6 +7,7 @@ from wakepost_gateway.fleet.commands import MAX_ENTRIES
 from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_tools.sim.observe.ledger import UPLINK
 from wakepost_tools.sim.observe.reports import DeviceReports
+from wakepost_tools.sim.virtual import greedy
 from wakepost_tools.sim.virtual.cloud import SentCommand
 from wakepost_tools.sim.virtual.site import Site
 
@@ -17,7 +18,7 @@ def check_fleet(site: Site) -> None:
     assert core is not None
     core.begin_turn()
     fleet = core.fleet
-    if wrong := sorted(fleet.names() ^ site.links.keys()):
+    if wrong := sorted((fleet.names() - {greedy.NAME}) ^ site.links.keys()):
         site.ledger.violation("fleet", UPLINK, f"the gateway's list of devices lacks or invents {wrong}")
     commands: dict[str, dict[bytes, SentCommand]] = {name: {} for name in site.links}
     for correlation, command in site.cloud.commands.items():

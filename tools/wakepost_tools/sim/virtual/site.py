@@ -13,6 +13,7 @@ from wakepost_tools.sim.scenario import events
 from wakepost_tools.sim.scenario.faults import draw_operator_events, log_uniform, seeded_random
 from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.cloud import Cloud
+from wakepost_tools.sim.virtual.greedy import Loop
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.scheduler import Scheduler, Task
 from wakepost_tools.sim.virtual.server import Disk, Server
@@ -140,6 +141,11 @@ class Site:
             case events.DiskFull():
                 gateway.disk.full_faults += 1
                 return self._free_disk
+            case events.GreedyDevice():
+                random = seeded_random(self.plan.scenario.seed, f"greedy at {event.at}")
+                return Loop(
+                    event, self.plan, self.scheduler, self.ledger, gateway, self.cloud, self.links, random
+                ).start()
             case events.ClockStep():
                 gateway.machine.clock_error_s = -event.by if event.backwards else event.by
                 return partial(setattr, gateway.machine, "clock_error_s", 0.0)
