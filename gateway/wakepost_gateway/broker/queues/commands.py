@@ -21,14 +21,23 @@ from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Message, Publish
-from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC, decode_properties
+from wakepost_gateway.mqtt.properties import (
+    CORRELATION_DATA,
+    RESPONSE_TOPIC,
+    SUBSCRIPTION_IDENTIFIER,
+    Properties,
+    decode_properties,
+)
 from wakepost_gateway.mqtt.reasons import Refusal
+from wakepost_gateway.mqtt.wire import MAX_VARINT
 from wakepost_gateway.runtime.timers import Timer
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import COMMAND, LAST_COMMAND_NUMBER, CommandRecord
 
 CLOCK_RETRY_S: Final = 10  # How often to retry commands that wait for the wall clock to be trusted.
 COMMAND_OVERHEAD_BYTES: Final = 600  # Roughly what a held command costs in memory, beyond its own size.
+# Allowed for in the size of a command whose device has yet to subscribe.
+LONGEST_SUBSCRIPTION_ID: Final = Properties([(SUBSCRIPTION_IDENTIFIER, MAX_VARINT)]).encode()
 
 Outcome = Literal["queued", "delivered", "expired", "refused", "cancelled"]
 
@@ -78,7 +87,7 @@ class Commands:
             properties = properties.without(CORRELATION_DATA)
             properties.add(CORRELATION_DATA, self._services.host.random.randbytes(8))
             message.properties = properties.encode()
-        self._check_limits(message, route.device)
+        self._check_limits(message, route)
         clock, unix_time = self._services.clock, self._services.clock.unix()
         record = CommandRecord(
             route.device,
@@ -143,7 +152,8 @@ class Commands:
             self._remove(command)
             self._notify_listeners(command, "cancelled")
 
-    def _check_limits(self, message: Message, device: str) -> None:
+    def _check_limits(self, message: Message, route: Route) -> None:
+        device, target = route.device, route.command_target
         limits, consumer = self._limits, self._consumers.get(device)
         if len(self.held.get(device, {})) >= limits.commands:
             raise Refusal(reasons.QUOTA_EXCEEDED, f"{limits.commands} commands already wait for {device}")
@@ -156,6 +166,7 @@ class Commands:
             raise Refusal(reasons.QUOTA_EXCEEDED, "limits.memory has no room for more commands")
         packet = Publish(message, 1, False, 1)
         packet.expiry_s = 0  # Any value will do: this makes the size include the expiry property.
+        packet.subscription_ids = LONGEST_SUBSCRIPTION_ID if target is None else target.subscription_ids
         if consumer is not None and (size := len(encode(packet))) > consumer.maximum_packet_size:
             detail = f"the command is {size} bytes, and {device} takes at most {consumer.maximum_packet_size}"
             raise Refusal(reasons.IMPLEMENTATION_SPECIFIC_ERROR, detail)

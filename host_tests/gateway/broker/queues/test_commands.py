@@ -185,3 +185,14 @@ def test_a_command_with_no_time_to_live_is_reported_as_expired_even_if_its_devic
     assert rig.publish(COMMAND, expiry_s=0).reason == 0
     assert device.payloads() == []
     assert [(event.client, "expired" in event.text) for event in rig.logged("drop")] == [("sensor", True)]
+
+
+@pytest.mark.parametrize("subscribed", [True, False])
+def test_every_command_that_is_accepted_fits_its_device_with_its_subscription_identifier(subscribed):
+    rig, topic = Rig(), f"{SITE}/d1/command"
+    device = rig.connect("d1", properties=[(props.MAXIMUM_PACKET_SIZE, 120)])
+    if subscribed:
+        device.subscribe(topic, identifier=300)
+    accepted = [bytes(size) for size in range(50, 100) if rig.publish(topic, bytes(size)).reason == 0]
+    device.subscribe(topic, identifier=300)
+    assert 0 < len(accepted) < 50 and device.payloads() == accepted
