@@ -18,6 +18,11 @@ def has_control_character(text: str) -> bool:
     return not text.isprintable() and _DISALLOWED.search(text) is not None
 
 
+def is_too_long(topic: str) -> bool:
+    """Whether no packet can carry it (section 1.5.4). Only a topic that the gateway has composed can be."""
+    return len(topic.encode()) > 65_535
+
+
 def has_wildcard(text: str) -> bool:
     return "+" in text or "#" in text
 

@@ -101,6 +101,23 @@ def test_poison_from_the_cloud_is_set_aside_and_the_bridge_stays_connected(items
     assert [each.packet_id for each in world.sent(packets.PUBACK)][-2:] == [7, 8]
 
 
+def test_a_response_topic_that_remapping_would_make_too_long_does_not_stop_the_bridge():
+    world = World('remap = { "acme/izmir" = "a/longer/prefix" }')
+    longest = topic("command", "x" * (65_535 - len(topic("command", ""))))
+    world.publish([(topic("telemetry"), b"x")], properties=[(RESPONSE_TOPIC, longest)])
+    world.drain()
+    assert world.payloads("telemetry") == [b"x"]
+
+
+def test_a_message_from_the_cloud_whose_topic_remapping_makes_too_long_is_set_aside():
+    world = World('remap = { "acme/izmir" = "a" }')
+    world.drain()
+    subscriber = world.gateway.subscriber("acme/#")
+    world.line.answer(publish_packet(f"a/{'x' * 65_526}/config"))
+    world.run(1)
+    assert (world.status.refused, subscriber.closed, len(world.lines)) == (1, False, 1)
+
+
 @pytest.mark.parametrize(
     "packet",
     [

@@ -17,6 +17,7 @@ from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.properties import RESPONSE_TOPIC, Properties, decode_properties
+from wakepost_gateway.mqtt.topics import is_too_long
 from wakepost_gateway.services import Services
 
 MAX_ENTRY_BYTES = packs.MAX_BYTES // 4  # A larger message is sent unpacked.
@@ -142,7 +143,8 @@ class MessageBuilder:
         for index, (key, value) in enumerate(properties):
             response_type = self._types.type_of(str(value)) if key == RESPONSE_TOPIC else None
             if response_type is not None and response_type.way == "down":
-                properties[index] = key, self._remap.up(str(value))
+                remapped = self._remap.up(str(value))
+                properties[index] = key, value if is_too_long(remapped) else remapped
         return copy_with(message, self._remap.up(message.topic), Properties(properties).encode())
 
     def _take_pack(

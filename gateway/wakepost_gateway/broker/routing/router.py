@@ -7,7 +7,7 @@ from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.reasons import Refusal
-from wakepost_gateway.mqtt.topics import SHARE, has_control_character, has_wildcard
+from wakepost_gateway.mqtt.topics import SHARE, has_control_character, has_wildcard, is_too_long
 from wakepost_gateway.mqtt.tree import TopicTree
 from wakepost_gateway.runtime.memory import MemoryBudget
 
@@ -112,7 +112,7 @@ class Router:
         self._invalidate(topic_filter)
 
     def route(self, topic: str) -> Route:
-        """Raises `Refusal` if the topic has too many levels or holds a control character."""
+        """Raises `Refusal` if the topic is too deep or too long, or holds a control character."""
         route = self._cache.get(topic)
         if route is None:
             route = self._build(topic)
@@ -138,6 +138,8 @@ class Router:
         self.check_depth(topic, reasons.TOPIC_NAME_INVALID)
         if has_control_character(topic):  # Many subscribers would disconnect on receiving it (section 5.4.9).
             raise Refusal(reasons.TOPIC_NAME_INVALID, f"the topic {topic!r} holds a control character")
+        if is_too_long(topic):
+            raise Refusal(reasons.TOPIC_NAME_INVALID, "a topic may have at most 65,535 bytes")
         message_type = self._types.type_of(topic)
         traffic = self.traffic[message_type.name if message_type else ""]
         route = Route(topic, message_type, self._types.device_of(topic), traffic)
