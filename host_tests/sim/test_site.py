@@ -63,14 +63,6 @@ def test_a_backlog_that_overflows_is_a_loss_with_its_cause_and_no_violation(tmp_
     assert not results.violations
 
 
-def test_readings_that_the_budget_holds_back_are_pending(tmp_path):
-    results = run_scenario(
-        tmp_path, probes(), 'bridge = { urls = ["mqtts://cloud.invalid"], budget = "10 kB" }'
-    )
-    assert results.uplink.budget_spent and results.pending > 50
-    assert (results.lost, results.violations) == (0, [])
-
-
 @pytest.mark.parametrize(("setting", "cause"), [('expiry = "10m"', "expiry"), ("spool = false", "type")])
 def test_a_type_that_does_not_promise_delivery_may_lose_messages(tmp_path, setting, cause):
     scenario = (

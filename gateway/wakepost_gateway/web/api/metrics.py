@@ -108,7 +108,7 @@ def _uplink_metrics(uplink: BridgeStatus) -> Iterator[Metric]:
         ("backlog_messages", "Messages that the cloud has not acknowledged", "waiting"),
         ("backlog_bytes", "Bytes that the cloud has not acknowledged", "waiting_bytes"),
         ("backlog_age_seconds", "The age of the oldest of them", "oldest_s"),
-        ("uplink_bytes_total", "MQTT bytes on the uplink, both ways", "total_bytes"),
+        ("uplink_bytes_total", "Billed bytes on the uplink, both ways", "total_bytes"),
         ("uplink_delivered_total", "Messages carried", "delivered"),
         ("uplink_expired_total", "Messages that expired in the spool", "expired"),
         ("uplink_superseded_total", "Messages replaced by a later one", "superseded"),
@@ -120,9 +120,16 @@ def _uplink_metrics(uplink: BridgeStatus) -> Iterator[Metric]:
     yield _metric("spool_bytes", "The spool's size", uplink.spool_bytes)
     yield _metric("spool_limit_bytes", "The spool's limit", uplink.spool_limit)
     yield _metric("uplink_refused_messages", "Messages that are set aside", uplink.refused)
-    yield _metric("uplink_month_bytes", "Bytes in the budget's month", uplink.month_bytes)
+    yield _metric("uplink_month_bytes", "Billed bytes in the budget's month", uplink.month_bytes)
     if uplink.budget is not None:
         yield _metric("uplink_budget_bytes", "The monthly budget", uplink.budget)
+    if (pacing := uplink.pacing) is not None:
+        yield _metric(
+            "uplink_allowance_bytes", "This month's budget, which may be prorated", pacing.allowance
+        )
+        yield _metric(
+            "uplink_budget_short", "Whether the traffic does not fit the budget", pacing.falls_short
+        )
     savings = {"aliases": uplink.saved_by_aliases, "packing": uplink.saved_by_packing}
     yield _metric("uplink_saved_bytes", "Bytes that did not have to be sent", savings, "by")
 

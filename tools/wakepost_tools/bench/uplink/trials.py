@@ -32,7 +32,7 @@ SPOOLED = 1_000_000
 
 # Steady traffic runs this many times faster than life, with the gateway's timers and budget to match. Readings are
 # then still further apart than TCP delays an acknowledgement, so the segments are the same.
-SPEED = 90
+SPEED = 83.5
 STEADY_DEVICES = 50
 WARM_UP_READINGS, STEADY_READINGS = 100, 200
 
@@ -51,11 +51,11 @@ class Trials:
     def steady(self) -> None:
         devices = list(dict.fromkeys(topic for topic, _ in self._readings))[:STEADY_DEVICES]
         readings = cycle(reading for reading in self._readings if reading[0] in devices)
-        keep_alive = "keep_alive = 4\n"  # The default with these packs, sped up and rounded.
+        keep_alive = "keep_alive = 4\n"  # The default with these packs, 334 s, sped up.
         setups = [
             MOSQUITTO,
             Setup(),
-            Setup(bridge=f"{keep_alive}budget = {25_000_000 * SPEED}"),
+            Setup(bridge=f"{keep_alive}budget = {25_000_000 * SPEED:.0f}"),
             replace(PACKED, bridge=f"{keep_alive}pack_age = {300 / SPEED}"),
         ]
         with ExitStack() as stack:

@@ -36,7 +36,7 @@ class Checks:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._ledger = site.ledger
-        self._budget_spent = False
+        self._budget_short = False
 
     def drain_and_check(self) -> None:
         """Runs on without faults until every device passes or progress stalls, and records what still fails."""
@@ -49,7 +49,8 @@ class Checks:
         while failing and scheduler.now < progress_at + stall_limit_s:
             scheduler.run(scheduler.now + max(step_s, (scheduler.now - ledger.ends_at) / 8))
             status = site.bridge_status()
-            self._budget_spent = status is not None and status.budget_spent
+            if status is not None and status.pacing is not None:
+                self._budget_short |= status.pacing.falls_short
             failing = [link for link in failing if next(self._failures(link), None)]
             before, progress = progress, (len(failing), ledger.arrived.total())
             if progress != before:
@@ -74,8 +75,8 @@ class Checks:
             and self._site.scheduler.now > entry.last_hop_at + message_type.expiry
         ):
             return "expiry"
-        # A spent budget holds back all but "first" priority, and a full spool leaves any type on the device.
-        if self._budget_spent and (message_type.priority != "first" or entry.on_device):
+        # A budget that is too small holds back all but "first" priority, and a full spool leaves any type on the device.
+        if self._budget_short and (message_type.priority != "first" or entry.on_device):
             return "pending"
         stranded = entry.on_device and self._site.links[device_ledger.device].board.stopped_at is not None
         return "pending" if stranded else "unknown"
@@ -91,7 +92,7 @@ class Checks:
                 how = "was never acknowledged" if entry.on_device else "was acknowledged, and never arrived"
                 published = board.device_ledger.published_seq(seq)
                 yield Failure("delivery", f"{entry.kind} {published} {how}", entry.last_hop_at)
-        if not self._budget_spent:
+        if not self._budget_short:
             yield from self._presence_failures(link)
             yield from self._state_failures(link)
 
