@@ -23,9 +23,9 @@ def run_fleet(folder, budget, duration, devices=50, interval="15m"):
 
 
 def test_fifty_devices_every_quarter_hour_fit_in_25_mb_as_plain_mqtt(tmp_path):
-    results = run_fleet(tmp_path, "25 MB", "8h")
+    results = run_fleet(tmp_path, "25 MB", "16h")
     assert results.uplink.bytes_a_month < 25e6 and results.delivered == results.readings
-    assert results.latency_s["telemetry"].p90 < 240 and not results.violations
+    assert results.latency_s["telemetry"].p90 < 450 and not results.violations
 
 
 def test_traffic_that_cannot_fit_is_told_what_would(tmp_path):

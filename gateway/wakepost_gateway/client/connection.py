@@ -123,6 +123,8 @@ class ClientConnection:
         # What the broker supports, according to its profile. CONNACK updates these.
         shortest_s, longest_s = limits.keep_alive_s
         self.keep_alive_s = min(max(options.settings.keep_alive_s, shortest_s), longest_s)
+        self._ping_after_s = max(options.settings.ping_after_s, PING_AFTER * shortest_s)
+        self.ping_postponed_until = 0.0  # It is put off only as far as the keep-alive allows.
         self.maximum_qos = limits.maximum_qos
         self.receive_maximum = limits.receive_maximum
         self.alias_maximum = 0
@@ -141,7 +143,11 @@ class ClientConnection:
 
     @property
     def next_ping_at(self) -> float:
-        return self.window.last_sent_at + PING_AFTER * self.keep_alive_s if self.open else NEVER
+        if not self.open:
+            return NEVER
+        idle_since = self.window.last_sent_at
+        wanted_at = max(idle_since + self._ping_after_s, self.ping_postponed_until)
+        return min(wanted_at, idle_since + PING_AFTER * self.keep_alive_s)
 
     def connected(self, password: bytes | None = None) -> None:
         """The transport is ready: sends CONNECT."""

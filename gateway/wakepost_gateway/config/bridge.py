@@ -1,6 +1,5 @@
 """The `[bridge]` table, and the limits that some cloud brokers enforce but do not announce in CONNACK."""
 
-import math
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -22,9 +21,10 @@ EXCHANGE_BYTES = (
 
 PING_AFTER = 0.9  # An idle connection is pinged after this share of its keep-alive.
 KEEP_ALIVE_S = 240  # Some networks forget a connection that has been idle for longer.
-MAX_PACK_SILENCE_S = 300  # The default keep-alive grows to let a pack wait this long...
-MAX_BUDGET_KEEP_ALIVE_S = 1200  # ...and up to this, if pings would otherwise cost...
-MAX_PING_SHARE = 0.25  # ...more than this share of the budget.
+MAX_PACK_SILENCE_S = 300  # By default, the connection may be idle for this long if `pack_age` needs it.
+# Under a budget, the default keep-alive is long enough for pings to cost only this share of it, up to a limit.
+PING_SHARE = 0.05
+MAX_BUDGET_KEEP_ALIVE_S = 1200
 
 Name = Annotated[str, Meta(min_length=1, max_length=10_000)]
 
@@ -125,8 +125,12 @@ class LinkSettings(Table):
             raise ValueError(f"urls: the {error}") from None
 
     @property
+    def ping_after_s(self) -> float:
+        return PING_AFTER * (self.keep_alive or KEEP_ALIVE_S)
+
+    @property
     def keep_alive_s(self) -> int:
-        return int(self.keep_alive or KEEP_ALIVE_S)
+        return round(self.ping_after_s / PING_AFTER)
 
     @property
     def limits(self) -> CloudLimits:
@@ -160,12 +164,17 @@ class BridgeSettings(LinkSettings):
             raise ValueError('budget must be at least 1 kB. Give its unit, as in "50 MB"')
 
     @property
+    def ping_after_s(self) -> float:
+        for_packs = 0 if self.keep_alive else min(self.pack_age, MAX_PACK_SILENCE_S)
+        return max(super().ping_after_s, for_packs)
+
+    @property
     def keep_alive_s(self) -> int:
-        if self.keep_alive is not None:
-            return int(self.keep_alive)
-        for_packs = min(self.pack_age, MAX_PACK_SILENCE_S) / PING_AFTER
-        for_budget = EXCHANGE_BYTES * MONTH_S / (MAX_PING_SHARE * (self.budget or math.inf)) / PING_AFTER
-        return math.ceil(max(KEEP_ALIVE_S, for_packs, min(for_budget, MAX_BUDGET_KEEP_ALIVE_S)))
+        """Under a budget this may be longer than `ping_after_s` needs, so that pings can be put off."""
+        if self.keep_alive or self.budget is None:
+            return super().keep_alive_s
+        for_budget = EXCHANGE_BYTES * MONTH_S / (PING_SHARE * self.budget) / PING_AFTER
+        return max(super().keep_alive_s, min(round(for_budget), MAX_BUDGET_KEEP_ALIVE_S))
 
 
 def _prefix(text: str) -> str:

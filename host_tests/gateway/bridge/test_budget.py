@@ -150,10 +150,11 @@ def test_failed_attempts_to_connect_keep_to_the_budget_but_an_alarm_tries_at_onc
     assert world.until(lambda: world.payloads("alarm")) < 30
 
 
-def test_a_small_budget_lengthens_the_default_keep_alive():
-    world = metered("3 MB")
+@pytest.mark.parametrize(("budget", "pings"), [("1 MB", 200), ("5 MB", 400)])
+def test_an_idle_link_is_pinged_as_often_as_usual_unless_the_budget_cannot_pay_for_that(budget, pings):
+    world = metered(budget)
     world.run(DAY_S)
-    assert billed(world) < 0.27 * 3e6 / 30
+    assert len(world.sent(packets.PINGREQ)) == pytest.approx(pings, rel=0.05)
 
 
 def test_a_step_of_the_clock_gives_no_bytes_away():

@@ -59,7 +59,7 @@ class Pacer:
         if budget.spent:
             return Round(now + REVIEW_EVERY_S, 0)
         due_at = budget.due_at()
-        if due_at > now and (borrow_at := self._borrow_at()) < due_at:
+        if due_at > now and (borrow_at := self._borrow_at(connection)) < due_at:
             due_at = min(due_at, max(borrow_at, budget.due_at(FULL_ROUND_BYTES, borrow=True)))
         earliest = self.round_sent_at + ROUND_TIMEOUT_S if unacknowledged else 0
         # In place of a ping, one message goes even if nothing is spare.
@@ -96,10 +96,13 @@ class Pacer:
         """Leaves out the messages of devices that are over their share, which have a problem of their own."""
         return sum(backlog.queue.unpaused()[0] for each in self._held_queues() for backlog in each.backlogs)
 
-    def _borrow_at(self) -> float:
-        """When there is a reason to run ahead of the schedule: a backlog, or a message that would expire."""
-        backlogs = [backlog for each in self._held_queues() if (backlog := each.next_backlog())]
-        if sum(backlog.queue.unpaused()[1] for backlog in backlogs) >= BACKLOG_BYTES:
+    def _borrow_at(self, connection: ClientConnection) -> float:
+        """When there is a reason to run ahead of the schedule: a full round, or a message that would expire."""
+        queues = self._held_queues()
+        backlogs = [backlog for each in queues if (backlog := each.next_backlog())]
+        unpacked = sum(each.ordered.queue.unpaused()[0] for each in queues if not each.packed)
+        size = sum(backlog.queue.unpaused()[1] for backlog in backlogs)
+        if size >= BACKLOG_BYTES or unpacked >= connection.receive_maximum:
             return 0
         return min((each.head().message.expires_at for each in backlogs), default=NEVER) - BEFORE_EXPIRY_S
 

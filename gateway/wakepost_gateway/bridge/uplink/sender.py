@@ -154,6 +154,8 @@ class Sender:
             connection.receive_maximum, self.poison_detector.max_in_flight
         )
         in_flight.resend(connection)
+        if self._meter.budget is not None:
+            connection.ping_postponed_until = self._meter.budget.due_at()
         held_until, room = self.next_round()
         ready = self._ready_queues(connection, held_until)
         for _ in range(MESSAGES_PER_SLICE):

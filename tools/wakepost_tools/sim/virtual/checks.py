@@ -75,7 +75,7 @@ class Checks:
             and self._site.scheduler.now > entry.last_hop_at + message_type.expiry
         ):
             return "expiry"
-        # A budget that is too small holds back all but "first" priority, and a full spool leaves any type on the device.
+        # Too small a budget holds back all but "first" priority, and a full spool leaves any type on the device.
         if self._budget_short and (message_type.priority != "first" or entry.on_device):
             return "pending"
         stranded = entry.on_device and self._site.links[device_ledger.device].board.stopped_at is not None
