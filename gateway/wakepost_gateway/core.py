@@ -56,6 +56,7 @@ class Core:
         """Runs the timers that are due, writes the output that is ready, and returns a batch if one is due."""
         services = self.services
         journal, now = services.journal, services.clock.now
+        services.disk_problems.update()
         services.timers.run(now)
         services.memory.wake()
         services.flush_queue.flush(journal.committed)

@@ -7,6 +7,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.topics import has_wildcard
 from wakepost_gateway.net.commit_times import CommitTimes
 from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.store.accounts import Accounts, UnreadableAccounts
 from wakepost_gateway.store.folder import DataFolder
 
 
@@ -28,9 +29,19 @@ class Gateway:
     def reload(self) -> None:
         """Reloads the accounts and certificates. A bad file raises `UserError`, and its old content stays in use."""
         self.driver.turn()
-        self.core.broker.set_accounts(self.folder.read_accounts())
+        self.core.broker.set_accounts(accounts := self.folder.read_accounts())
+        self.report_accounts(accounts, "")
         for reload in self.certificate_reloaders:
             reload()
+
+    def report_accounts(self, accounts: Accounts, damage: str) -> None:
+        problems = self.core.services.problems
+        if isinstance(accounts, UnreadableAccounts):
+            problems.report("accounts-unreadable", "critical", damage)
+            return
+        problems.resolve("accounts-unreadable")
+        if damage:
+            problems.add("accounts-damaged", "warning", 1, lambda _: damage)
 
     async def remove_device(self, name: str) -> bool:
         """Revokes a device's credential and deletes its stored state. Returns whether the device existed."""

@@ -3,6 +3,7 @@
 from wakepost_gateway.delivery.channel import FlushQueue
 from wakepost_gateway.delivery.log import Log
 from wakepost_gateway.runtime.clock import Clock
+from wakepost_gateway.runtime.disk_problems import DiskProblems
 from wakepost_gateway.runtime.events import Events
 from wakepost_gateway.runtime.host import Host
 from wakepost_gateway.runtime.memory import UNLIMITED, MemoryBudget
@@ -18,10 +19,11 @@ class Services:
         self.journal = Journal(reader)
         self.clock = Clock(host, self.journal)
         self.timers = Timers()
-        self.log = Log(self.journal, self.clock, self.timers, self.memory)
         self.flush_queue = FlushQueue()
         self.events = Events(self.clock)
         self.problems = Problems(self.journal, self.clock, self.events)
+        self.disk_problems = DiskProblems(reader, self.journal, self.problems)
+        self.log = Log(self.journal, self.clock, self.timers, self.memory, self.problems)
 
     @property
     def published(self) -> int:

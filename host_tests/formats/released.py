@@ -13,7 +13,7 @@ from wakepost_tools.api import Api
 FIXTURES = Path(__file__).with_name("1")
 SITE = "acme/izmir"
 
-DATABASES = ["records", "batches", "wal"]
+DATABASES = ["records", "batches", "wal", "format-2"]
 DATABASE_WRITTEN_AT = 1_800_000_015
 DATABASE_PASSWORD = b"open sesame"
 # For a message stored with 1,000 s to live: the gateway starts 100 s later, and the tests take some time too.
@@ -31,7 +31,8 @@ runpy.run_module("wakepost_tools", run_name="__main__")
 
 
 def extract(name, folder):
-    shutil.unpack_archive(FIXTURES / f"{name}.tar.xz", folder)
+    (archive,) = FIXTURES.parent.glob(f"*/{name}.tar.xz")
+    shutil.unpack_archive(archive, folder)
     return folder
 
 

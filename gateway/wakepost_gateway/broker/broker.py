@@ -29,7 +29,7 @@ from wakepost_gateway.delivery.channel import Transport
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Message, Subscription
 from wakepost_gateway.services import Services
-from wakepost_gateway.store.accounts import Accounts
+from wakepost_gateway.store.accounts import Accounts, UnreadableAccounts
 
 
 class Broker:
@@ -110,7 +110,8 @@ class Broker:
 
     def set_accounts(self, accounts: Accounts) -> None:
         self.authenticator.set_accounts(accounts)
-        self.sessions.apply_account_changes()
+        if not isinstance(accounts, UnreadableAccounts):
+            self.sessions.apply_account_changes()
 
     def clear_retained(self, topic: str) -> None:
         self.publisher.clear_retained(topic)

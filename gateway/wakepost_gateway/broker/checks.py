@@ -24,7 +24,11 @@ def check_filter_supported(topic_filter: str, limits: Limits) -> None:
         raise Refusal(reasons.WILDCARD_SUBSCRIPTIONS_NOT_SUPPORTED, "wildcard subscriptions are turned off")
 
 
-def check_disk(journal: Journal, reason: int = reasons.QUOTA_EXCEEDED) -> None:
-    """Raises `Refusal` while commits are failing. Call it before accepting anything that must be stored."""
+def check_disk(
+    journal: Journal, reason: int = reasons.QUOTA_EXCEEDED, size: int = 0, priority: str = "first"
+) -> None:
+    """Raises `Refusal` if the disk is full or failing. Call it before accepting anything that must be stored."""
     if journal.failure:
         raise Refusal(reason, f"the gateway cannot write to its disk: {journal.failure}")
+    if not journal.admit(size, priority):
+        raise Refusal(reason, "the gateway's disk is full")

@@ -10,6 +10,7 @@ from wakepost_gateway.broker.routing.retained import RetainedMessages
 from wakepost_gateway.broker.routing.router import Route, Router
 from wakepost_gateway.broker.routing.subscriber import Subscriber
 from wakepost_gateway.config.types import MessageType, TypeTable
+from wakepost_gateway.delivery.queue import OVERHEAD_BYTES
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.forwarding import check_properties, forwardable
 from wakepost_gateway.mqtt.packets import NEVER, Message
@@ -103,7 +104,7 @@ class Publisher:
             self._apply_type(message, message_type, route)
         is_stored = message.retain or route.is_command or (route.durable and message.qos > 0)
         if is_stored and not use_reserve:
-            check_disk(self._services.journal)
+            self._check_disk(message, message_type)
         if message.retain:
             self._retained.check_room(message, use_reserve)
         if route.is_command:
@@ -119,6 +120,12 @@ class Publisher:
         route.deliver(message, sender)
         return has_recipient
 
+    def _check_disk(self, message: Message, message_type: MessageType | None) -> None:
+        if message.retain and not message.payload and self._retained.get(message.topic) is not None:
+            return  # Deleting frees room.
+        priority = "normal" if message_type is None else message_type.priority
+        check_disk(self._services.journal, reasons.QUOTA_EXCEEDED, message.size + OVERHEAD_BYTES, priority)
+
     def _apply_type(self, message: Message, message_type: MessageType, route: Route) -> None:
         message.retain = (message.retain or message_type.retain) and not route.is_command
         if message_type.expiry is not None and message.expires_at == NEVER:
@@ -129,7 +136,7 @@ class Publisher:
     def _send_to_cloud(self, message: Message, message_type: MessageType, use_reserve: bool) -> None:
         assert self.uplink is not None
         if message_type.spool and not use_reserve:
-            check_disk(self._services.journal)
+            self._check_disk(message, message_type)
         self.uplink.offer(message, message_type, use_reserve)
         if message_type.spool and message.qos:
             message.batch = self._services.journal.require()

@@ -5,31 +5,40 @@ references to messages in those segments. A segment is deleted with the last pag
 
 A queue holds only its open deliveries in memory. It reads the others through one cache of pages and segments, so
 queues that want the same message get the same object.
+
+Pages and segments are small, since damage to one costs all its messages. Each of those then reads as `LOST`.
 """
 
-from typing import Final
+from typing import Any, Final
 
 from wakepost_gateway.delivery.origins import decode_origin, encode_origin
-from wakepost_gateway.delivery.queue import DELIVERY_BYTES, Delivery, Queue
+from wakepost_gateway.delivery.queue import DELIVERY_BYTES, LOST, OVERHEAD_BYTES, Delivery, Queue
+from wakepost_gateway.delivery.repair import repair_log
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.runtime.clock import Clock
 from wakepost_gateway.runtime.memory import MemoryBudget
+from wakepost_gateway.runtime.problems import Problems
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.runtime.timers import Timers
+from wakepost_gateway.store.damage import NEEDS_REPAIR
 from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import (
     LOG_BYTES,
-    NUMBER,
-    NUMBERS,
+    NEXT_SEGMENT,
     PAGE,
+    PENDING_DELETES,
     QUEUE,
+    REFCOUNT,
     SEGMENT,
     DeliveryRecord,
     MessageRecord,
     QueueRecord,
 )
+from wakepost_gateway.store.table import Table
 
 SEGMENT_BYTES: Final = 65_536
+SEGMENT_MESSAGES: Final = 64
+PAGE_DELIVERIES: Final = 128
 PAGES_FREED_PER_SLICE: Final = 500
 FREE_PAUSE_S: Final = 0.1
 CACHE_BYTES: Final = 8_000_000  # Or less, under a small memory budget.
@@ -40,9 +49,7 @@ SETTLED: Final = 0
 UNACKNOWLEDGED: Final = 1
 RELEASED: Final = 2
 
-# Key prefixes. Their spelling is part of the stored format.
-REFCOUNTS: Final = "holders/"  # For each segment that several pages refer to, how many do.
-PENDING_DELETES: Final = "ruins/"  # For each discarded queue, the ranges of pages that are still to be freed.
+LOST_RECORD: Final[DeliveryRecord] = (-1, 0, 1, False, b"", "")  # What a lost page reads as.
 
 
 def message_record(message: Message) -> MessageRecord:
@@ -78,9 +85,18 @@ class Segment:
 class Log:
     """Creates the durable queues, saves them all together at each commit, and frees their segments."""
 
-    def __init__(self, journal: Journal, clock: Clock, timers: Timers, memory: MemoryBudget) -> None:
+    def __init__(
+        self, journal: Journal, clock: Clock, timers: Timers, memory: MemoryBudget, problems: Problems
+    ) -> None:
         self.journal = journal
         self.memory = memory
+        self._problems = problems
+        self._lost = 0  # How many lost messages have been settled since the last commit.
+        self._unclaimed = {name for name, _ in QUEUE.scan(journal)}
+        self.repaired = bool(NEEDS_REPAIR.get(journal))  # Whether this start follows a salvage.
+        if self.repaired:
+            self._unclaimed.update(repair_log(journal))
+            NEEDS_REPAIR.delete(journal)
         self.unsaved: list[DurableQueue] = []
         self.size = LOG_BYTES.get(journal) or 0  # Of all pages and segments on disk.
         self._cached_pages: list[Page] = []
@@ -88,12 +104,9 @@ class Log:
         self._cached_page_bytes = 0
         self._cache_limit = min(memory.cache_limit, CACHE_BYTES) // 2  # For pages, and again for segments.
         self._temporary_queues = 0
-        self._unclaimed = {name for name, _ in QUEUE.scan(journal)}
-        self._next_segment = NUMBER.decode(journal.get("segments") or NUMBER.encode(0))
+        self._next_segment = NEXT_SEGMENT.get(journal) or 0
         # By queue name, the ranges of positions to free, as a flat list: start, end, start, end and so on.
-        self._pending_deletes = {
-            key[len(PENDING_DELETES) :]: NUMBERS.decode(data) for key, data in journal.scan(PENDING_DELETES)
-        }
+        self._pending_deletes = dict(PENDING_DELETES.scan(journal))
         self._deleter = SlicedJob(timers, clock, self._free_pending, FREE_PAUSE_S)
         if self._pending_deletes:
             self._deleter.run_soon()
@@ -118,8 +131,20 @@ class Log:
         self._temporary_queues += 1
         return self.queue(f"{TEMPORARY}{self._temporary_queues}")
 
-    def page_records(self, name: str, start: int) -> list[DeliveryRecord]:
-        return PAGE.decode(self.journal.get(f"page/{name}/{start}"))
+    def page_records(self, name: str, start: int, end: int) -> list[DeliveryRecord]:
+        """The page at `start`. A lost one is taken to reach as far as the next page, or as `end`."""
+        if records := PAGE.get_expected(self.journal, f"{name}/{start}"):
+            return records
+        length = 1
+        while length < min(end - start, PAGE_DELIVERIES) and not PAGE.size(
+            self.journal, f"{name}/{start + length}"
+        ):
+            length += 1
+        return [LOST_RECORD] * length
+
+    def count_lost(self, count: int) -> None:
+        self._lost += count
+        self.journal.touch(self)
 
     def cache_page(self, page: Page, records: list[DeliveryRecord]) -> None:
         if self._cached_page_bytes > self._cache_limit:
@@ -134,31 +159,26 @@ class Log:
         self.memory.log += size
 
     def message(self, number: int, index: int) -> Message:
-        """One message of a segment."""
+        """One message of a segment, or `LOST`."""
         messages = self._cached_segments.get(number)
         if messages is None:
             if self.memory.log - self._cached_page_bytes > self._cache_limit:
                 self._cached_segments.clear()
                 self.memory.log = self._cached_page_bytes
-            records = SEGMENT.decode(self.journal.get(f"segment/{number}"))
+            records = SEGMENT.get_expected(self.journal, str(number)) or []
             messages = self._cached_segments[number] = [message_from(record) for record in records]
             self.memory.log += sum([message.size + DELIVERY_BYTES for message in messages])
-        return messages[index]
-
-    def put(self, key: str, value: bytes) -> None:
-        """Stores a new page or segment."""
-        self.journal.put(key, value)
-        self.size += len(value)
+        return messages[index] if 0 <= index < len(messages) else LOST
 
     def free(self, name: str, page: Page) -> None:
-        self._delete(f"page/{name}/{page.start}")
+        self._delete(PAGE, f"{name}/{page.start}")
         for number in page.segments:
             self._release(number)
 
     def free_later(self, name: str, start: int, end: int) -> None:
         """Frees a range of pages over later turns, since there may be a million of them."""
         self._pending_deletes.setdefault(name, []).extend([start, end])
-        self.journal.put(PENDING_DELETES + name, NUMBERS.encode(self._pending_deletes[name]))
+        PENDING_DELETES.put(self.journal, name, self._pending_deletes[name])
         self._deleter.run_soon()
 
     def unclaimed(self, prefix: str) -> list[str]:
@@ -177,15 +197,21 @@ class Log:
                 records.append(
                     (number, index, delivery.qos, delivery.retain, delivery.subscription_ids, origin)
                 )
-            for number in queue.write(records):
-                segments[number].refcount += 1
+            for start in range(0, len(records), PAGE_DELIVERIES):
+                for number in queue.add_page(records[start : start + PAGE_DELIVERIES]):
+                    segments[number].refcount += 1
+            queue.write()
         for segment in segments.values():
-            self.put(f"segment/{segment.number}", SEGMENT.encode(segment.messages))
+            self.size += SEGMENT.put(self.journal, str(segment.number), segment.messages)
             if segment.refcount > 1:
-                self.journal.put(f"{REFCOUNTS}{segment.number}", NUMBER.encode(segment.refcount))
+                REFCOUNT.put(self.journal, str(segment.number), segment.refcount)
         if segments:
-            self.journal.put("segments", NUMBER.encode(self._next_segment))
+            NEXT_SEGMENT.put(self.journal, "", self._next_segment)
         LOG_BYTES.put(self.journal, "", self.size)
+        self.journal.messages += len(locations)
+        if self._lost:
+            lost, self._lost = self._lost, 0
+            self._problems.add("lost-messages", "critical", lost, _describe_loss)
 
     def _assign_segments(
         self, additions: list[list[Delivery]]
@@ -205,7 +231,7 @@ class Log:
         filling: dict[int, Segment] = {}
         for message, queue_set_hash in queue_set_hashes.items():
             segment = filling.get(queue_set_hash)
-            if segment is None or segment.size >= SEGMENT_BYTES:
+            if segment is None or segment.size >= SEGMENT_BYTES or len(segment.messages) >= SEGMENT_MESSAGES:
                 segment = filling[queue_set_hash] = segments[self._next_segment] = Segment(self._next_segment)
                 self._next_segment += 1
             locations[message] = (segment.number, len(segment.messages))
@@ -219,33 +245,34 @@ class Log:
         while self._pending_deletes and freed < PAGES_FREED_PER_SLICE:
             name, ranges = self._pending_deletes.popitem()
             while ranges and freed < PAGES_FREED_PER_SLICE:
-                page = Page(ranges[0], self.page_records(name, ranges[0]))
+                page = Page(ranges[0], self.page_records(name, ranges[0], ranges[1]))
                 self.free(name, page)
                 freed += 1 + (page.end - page.start) // 50  # A long page counts as several.
-                ranges = ranges[2:] if page.end == ranges[1] else [page.end, *ranges[1:]]
+                ranges = ranges[2:] if page.end >= ranges[1] else [page.end, *ranges[1:]]
             if ranges:
                 self._pending_deletes[name] = ranges
-                self.journal.put(PENDING_DELETES + name, NUMBERS.encode(ranges))
+                PENDING_DELETES.put(self.journal, name, ranges)
             else:
-                self.journal.delete(PENDING_DELETES + name)
+                PENDING_DELETES.delete(self.journal, name)
         return bool(self._pending_deletes)
 
-    def _delete(self, key: str) -> None:
+    def _delete(self, table: Table[Any], key: str) -> None:
         """Deletes a page or a segment. Those of format 1 were never added to `size`."""
-        self.size = max(0, self.size - len(self.journal.get(key) or b""))
-        self.journal.delete(key)
+        self.size = max(0, self.size - table.size(self.journal, key))
+        table.delete(self.journal, key)
         self.journal.touch(self)
 
     def _release(self, number: int) -> None:
         """Drops one reference to a segment, and deletes it with the last. A count of 1 is not stored."""
-        key = f"{REFCOUNTS}{number}"
-        refcount = self.journal.get(key)
+        key = str(number)
+        refcount = REFCOUNT.get(self.journal, key)
         if refcount is None:
-            self._delete(f"segment/{number}")
-        elif (left := NUMBER.decode(refcount) - 1) > 1:
-            self.journal.put(key, NUMBER.encode(left))
+            if not self.journal.was_lost(REFCOUNT.prefix + key):  # The next start counts its pages again.
+                self._delete(SEGMENT, key)
+        elif refcount > 2:
+            REFCOUNT.put(self.journal, key, refcount - 1)
         else:
-            self.journal.delete(key)
+            REFCOUNT.delete(self.journal, key)
 
 
 class DurableQueue(Queue):
@@ -287,6 +314,14 @@ class DurableQueue(Queue):
                 self._set_resends(b"")
         return delivery
 
+    def settle(self, delivery: Delivery) -> None:
+        super().settle(delivery)
+        if delivery.message is LOST:
+            self._log.count_lost(1)
+        # The sizes of lost messages are unknown, so `size` is corrected as the queue empties.
+        length = self.length
+        self.size = max(self.size, length * OVERHEAD_BYTES) if length else 0
+
     def unload(self) -> None:
         """Moves `taken` back to the oldest open delivery, and keeps one byte of state for each position passed."""
         oldest = self.oldest
@@ -319,7 +354,7 @@ class DurableQueue(Queue):
             for page in self._pages:
                 self._log.free(self._name, page)
         if self.tail:
-            self._log.journal.delete(f"queue/{self._name}")
+            QUEUE.delete(self._log.journal, self._name)
         self._unsaved, self._discarded = [], True
 
     def additions(self) -> list[Delivery]:
@@ -327,19 +362,22 @@ class DurableQueue(Queue):
         del self._unsaved[: max(0, self.oldest - self._stored_end)]
         return self._unsaved
 
-    def write(self, additions: list[DeliveryRecord]) -> set[int]:
-        """Adds a page, frees the settled pages, and returns the segments that the new page refers to."""
+    def add_page(self, records: list[DeliveryRecord]) -> set[int]:
+        """Stores the first of the `additions`, and returns the segments that their page refers to."""
+        page = Page(self._stored_end, records)
+        self._log.size += PAGE.put(self._log.journal, f"{self._name}/{page.start}", records)
+        if self.taken > page.start:
+            self._pages.append(page)
+            if self.taken < page.end:
+                self._log.cache_page(page, records)
+        del self._unsaved[: len(records)]
+        return page.segments
+
+    def write(self) -> None:
+        """Frees the settled pages, and stores the queue's record."""
         self._save_requested = False
         if self._discarded:
-            return set()
-        page = Page(self._stored_end, additions)
-        if additions:
-            self._log.put(f"page/{self._name}/{page.start}", PAGE.encode(additions))
-            if self.taken > page.start:
-                self._pages.append(page)
-                if self.taken < page.end:
-                    self._log.cache_page(page, additions)
-            self._unsaved = []
+            return
         self._free_settled_pages()
         released = [position for position, delivery in self.open.items() if delivery.released]
         record = QueueRecord(
@@ -352,7 +390,6 @@ class DurableQueue(Queue):
             self._waiting_resends(),
         )
         QUEUE.put(self._log.journal, self._name, record)
-        return page.segments
 
     def _free_settled_pages(self) -> None:
         oldest = self.oldest
@@ -386,18 +423,22 @@ class DurableQueue(Queue):
 
     def _page_at(self, position: int) -> Page:
         """The page with a position, which must be in the last page that was read or in the next."""
-        if not self._pages or self._pages[-1].end <= position:
-            start, self._page_offset = position - self._page_offset, 0
-            records = self._log.page_records(self._name, start)
+        if self._pages and position < self._pages[-1].end:
+            return self._pages[-1]
+        start, self._page_offset = position - self._page_offset, 0
+        while start <= position:
+            records = self._log.page_records(self._name, start, self._stored_end)
             self._pages.append(Page(start, records))
             self._log.cache_page(self._pages[-1], records)
+            start += len(records)
         return self._pages[-1]
 
     def _read(self, position: int) -> Delivery:
         page = self._page_at(position)
         records = page.records
         if records is None:
-            records = self._log.page_records(self._name, page.start)
+            records = self._log.page_records(self._name, page.start, page.end)
+            records += [LOST_RECORD] * (page.end - page.start - len(records))
             self._log.cache_page(page, records)
         number, index, qos, retain, subscription_ids, origin = records[position - page.start]
         message = self._log.message(number, index)
@@ -415,3 +456,10 @@ class DurableQueue(Queue):
                 delivery = self.open[position] = self._read(position)
                 delivery.released = position in released
                 self.open_size += delivery.message.size
+        for delivery in list(self.open.values()):
+            if delivery.message is LOST:
+                self.settle(delivery)
+
+
+def _describe_loss(count: int) -> str:
+    return f"Damage to the database has destroyed {count:,} queued message{'s' * (count != 1)}"

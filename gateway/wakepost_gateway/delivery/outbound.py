@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Final
 
 from wakepost_gateway.delivery.channel import Channel
-from wakepost_gateway.delivery.queue import Delivery, Queue
+from wakepost_gateway.delivery.queue import LOST, Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import PUBACK, PUBCOMP, PUBREC, PUBREL, V5, Ack, Publish
 from wakepost_gateway.mqtt.reasons import ProtocolError
@@ -75,7 +75,9 @@ class Outbound:
             self._resend(self._resends.pop())
         while self.queue.waiting and self._may_send() and self._may_take():
             delivery = self.queue.take()
-            if delivery.position < self.queue.resend_end:
+            if delivery.message is LOST:
+                self._skip_lost(delivery)
+            elif delivery.position < self.queue.resend_end:
                 self._resend(delivery)
             elif delivery.message.expires_at < self._clock.now:  # [MQTT-3.3.2-5]
                 self._settle(delivery, EXPIRED, "")
@@ -144,6 +146,16 @@ class Outbound:
         if self.queue.taken - self._oldest >= PACKET_IDS:
             self._oldest = self.queue.oldest
         return self.queue.taken - self._oldest < PACKET_IDS and self.queue.open_size < MAX_BYTES_IN_FLIGHT
+
+    def _skip_lost(self, delivery: Delivery) -> None:
+        if delivery.position < self.queue.resend_end and (delivery.qos == 2 or delivery.released):
+            delivery.qos, delivery.released = (
+                2,
+                True,
+            )  # The receiver may hold its identifier, which PUBREL frees.
+            self._send(delivery, True)
+        else:
+            self.queue.settle(delivery)
 
     def _resend(self, delivery: Delivery) -> None:
         if delivery.origin is not None and self.before_resend is not None:

@@ -9,6 +9,9 @@ from wakepost_gateway.mqtt.packets import Message
 OVERHEAD_BYTES: Final = 32  # Roughly what storing a message costs beyond its own size.
 DELIVERY_BYTES: Final = 200  # Roughly what a delivery costs in memory, beyond the size of its message.
 
+# Takes the place of a message that damage to the disk has destroyed. It must be settled, and never sent.
+LOST: Final = Message("", b"", 0, False, b"", -1.0)
+
 
 class Delivery:
     """A message on its way to one consumer."""

@@ -1,17 +1,20 @@
 """Runs the core's turns on the event loop, and its commits on a thread, so the next batch fills during a commit."""
 
 import asyncio
+import re
 import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from traceback import walk_tb
+from typing import Any
 
 from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.store.database import Database
-from wakepost_gateway.store.folder import is_damage
 from wakepost_gateway.store.journal import Batch
 
 # A commit takes about as long whatever its size, so two short delays after each one make the next batch larger:
@@ -21,6 +24,15 @@ from wakepost_gateway.store.journal import Batch
 #   even without input. The clients that were just acknowledged then have time to send their next messages.
 GATHER_S = 0.003
 PAUSE_FRACTION = 0.15
+MAINTAIN_EVERY_S = 1.0
+
+CORE_MODULE = re.compile(r"wakepost_gateway\.(core|broker|bridge|client|delivery|fleet|runtime|store)\b")
+
+
+def raised_in_core(error: BaseException) -> bool:
+    """Whether an exception passed through the core, where it may have left a change half made."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
+    return any(CORE_MODULE.match(module) for module in modules)
 
 
 class Driver:
@@ -29,6 +41,8 @@ class Driver:
     def __init__(self, core: Core, database: Database) -> None:
         self.core = core
         self._database = database
+        self._journal = core.services.journal
+        self._edits_at_turn = 0
         self._loop = asyncio.get_running_loop()
         self._in_turn = False
         self._had_input = False
@@ -42,13 +56,20 @@ class Driver:
         # Each is called with the duration, in seconds, of every synced commit.
         self.commit_listeners: list[Callable[[float], None]] = []
         self.crashed: asyncio.Future[BaseException] = self._loop.create_future()
+        self._next_handler = self._loop.get_exception_handler()
+        self._loop.set_exception_handler(self._on_unhandled)
+
+    @property
+    def changed_since_turn(self) -> bool:
+        """Whether anything that is to be stored has changed in this turn, since the last call of `turn`."""
+        return self._in_turn and self._journal.edits != self._edits_at_turn
 
     def turn(self) -> None:
         """Begins a turn unless one is open. It ends by itself after this iteration of the event loop.
 
         Call this before using the core, and again after every `await`.
         """
-        self._had_input = True
+        self._had_input, self._edits_at_turn = True, self._journal.edits
         if not self._in_turn:
             self._begin_turn()
 
@@ -75,6 +96,16 @@ class Driver:
             self._timer.cancel()
         self._batches.put(None)
         self._commit_thread.join()
+
+    def _on_unhandled(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """The event loop calls this at once when a protocol or a callback raises, and so before the turn ends."""
+        error = context.get("exception")
+        if error is not None and raised_in_core(error):
+            self.crash(error)
+        if self._next_handler is not None:
+            self._next_handler(loop, context)
+        else:
+            loop.default_exception_handler(context)
 
     def _begin_turn(self) -> None:
         self._in_turn = True
@@ -109,13 +140,27 @@ class Driver:
         self.turn()
 
     def _commit_batches(self) -> None:
-        while batch := self._batches.get():
-            started, failure = time.monotonic(), None
-            try:
-                self._database.commit(batch)
-            except Exception as error:
-                failure = error
-            self._loop.call_soon_threadsafe(self._commit_ended, batch, failure, time.monotonic() - started)
+        maintain_at = time.monotonic() + MAINTAIN_EVERY_S
+        try:
+            while True:
+                with suppress(Empty):
+                    if (batch := self._batches.get(timeout=max(0, maintain_at - time.monotonic()))) is None:
+                        return
+                    self._commit(batch)
+                if time.monotonic() >= maintain_at:
+                    self._database.maintain()
+                    self._loop.call_soon_threadsafe(self.turn)  # So that the core sees what it has found.
+                    maintain_at = time.monotonic() + MAINTAIN_EVERY_S
+        except Exception as error:
+            self._loop.call_soon_threadsafe(self.crash, error)
+
+    def _commit(self, batch: Batch) -> None:
+        started, failure = time.monotonic(), None
+        try:
+            self._database.commit(batch)
+        except (sqlite3.Error, OSError) as error:
+            failure = error
+        self._loop.call_soon_threadsafe(self._commit_ended, batch, failure, time.monotonic() - started)
 
     def _commit_ended(self, batch: Batch, failure: Exception | None, seconds: float) -> None:
         self.turn()
@@ -128,8 +173,6 @@ class Driver:
                 listener(seconds)
         else:
             self.core.commit_failed(batch, str(failure))
-            if is_damage(failure) or not isinstance(failure, sqlite3.Error):
-                self.crash(failure)
         callbacks, self.after_commit = self.after_commit, []
         for callback in callbacks:
             callback()

@@ -201,12 +201,12 @@ class OutgoingTransport:
                 address, self._on_data, self._on_lost, tls, settings.server_name
             )
         except UserError as error:
-            self._on_lost(str(error).rstrip("."), "credentials")
+            _call_now(self._on_lost, str(error).rstrip("."), "credentials")
         except (OSError, ValueError) as error:
-            self._on_lost(describe(error))
+            _call_now(self._on_lost, describe(error))
         else:
             self._begin_turn()
-            self._connection.connected(password)
+            _call_now(self._connection.connected, password)
 
     def _on_data(self, data: bytes) -> None:
         self._begin_turn()
@@ -215,6 +215,14 @@ class OutgoingTransport:
     def _on_lost(self, cause: str, kind: FailureKind = "network") -> None:
         self._begin_turn()
         self._connection.lost(cause, "credentials" if cause.startswith(CERTIFICATE_ERRORS) else kind)
+
+
+def _call_now(callback: Callable[..., None], *arguments: object) -> None:
+    """For a task that calls the core. The driver must learn of an exception before the turn ends."""
+    try:
+        callback(*arguments)
+    except Exception as error:
+        asyncio.get_running_loop().call_exception_handler({"message": "Unhandled error", "exception": error})
 
 
 @asynccontextmanager

@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway as Gateway
-from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.net.driver import Driver, raised_in_core
 from wakepost_gateway.net.listeners import WebCertificates, bind, certificates_of, listen
 from wakepost_gateway.net.outgoing import check_credentials, keep_bridge_connected
 from wakepost_gateway.net.system import System
 from wakepost_gateway.process.logs import EventLog
+from wakepost_gateway.process.systemd import BusyNotifier
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_gateway.web import unix_socket
 from wakepost_gateway.web.server import serving
@@ -28,21 +29,25 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
     folder, system = DataFolder(config.data_dir), System(config.clock)
     async with AsyncExitStack() as stack:
         stack.enter_context(folder.locked())
-        database, core, damaged_path = folder.open(partial(Core, config, folder.read_accounts(), system))
-        stack.callback(database.close)
+        accounts, accounts_damage = folder.load_accounts()
+        database = stack.enter_context(closing(folder.open_database(BusyNotifier())))
+        core = Core(config, accounts, system, database)
         stack.callback(system.close)
         driver = Driver(core, database)
         stack.callback(driver.stop)
         system.turn = driver.turn
         driver.turn()
         EventLog(core.services)
-        if damaged_path is not None:
-            core.services.events.emit(
-                "alert",
-                f"the database was damaged, so an empty one replaces it; the old file is now {damaged_path}",
-            )
+        gateway = Gateway(folder, driver)
+        gateway.report_accounts(accounts, accounts_damage)
         try:
-            yield Gateway(folder, driver)
+            yield gateway
+        except (UserError, ProtocolError):
+            raise
+        except Exception as error:
+            if raised_in_core(error):
+                driver.crash(error)
+            raise
         finally:
             if not driver.crashed.done():
                 driver.turn()

@@ -18,12 +18,16 @@ class User(Struct, frozen=True):
     write: tuple[str, ...] = ()  # Filters for the topics that the user may publish to.
 
 
-class Accounts(Struct):
+class Accounts(Struct, forbid_unknown_fields=True):
     """The content of `accounts.json`. A device and a user never share a name."""
 
     format: int = FORMAT
     devices: dict[str, Device] = field(default_factory=dict)
     users: dict[str, User] = field(default_factory=dict)
+
+
+class UnreadableAccounts(Accounts):
+    """Stands in for accounts that are damaged. Nobody can log in, but no account counts as removed."""
 
 
 def digest(secret: bytes) -> str:

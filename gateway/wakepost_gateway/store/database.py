@@ -1,129 +1,295 @@
 """The SQLite database that holds all records, as keys and values.
 
-A commit appends its whole batch as one row of `batches`: one small write, however many records changed. Every
-few megabytes the rows are *folded*: applied to `records`, and deleted. By then most messages have been
-delivered and most sessions have changed many times over, so the fold has little to write.
+A commit appends its batch to `batches`: one small write, however many records changed. Every few megabytes those
+rows are *folded*: applied to `records`, and deleted. By then most messages have been delivered and most sessions
+have changed many times over, so the fold has little to write.
+
+Everything is verified as it is read. Whichever read or write meets damage, the file is salvaged there and then, and
+the operation is repeated on the new file. So callers never see damage: they find a record intact, or missing.
 """
 
+import math
+import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from threading import RLock
+from typing import TypeVar
 
 from msgspec import msgpack
 
-from wakepost_gateway.errors import UserError
+from wakepost_gateway.config.units import format_size
+from wakepost_gateway.store.checksum import CorruptRecord
+from wakepost_gateway.store.disk import schema
+from wakepost_gateway.store.disk.last_commit import LastCommit
+from wakepost_gateway.store.disk.migration import migrate
+from wakepost_gateway.store.disk.salvage import delete_damaged_files, finish_salvage, salvage
+from wakepost_gateway.store.disk.schema import FORMAT as FORMAT
+from wakepost_gateway.store.disk.schema import Position
+from wakepost_gateway.store.disk.space import Space
 from wakepost_gateway.store.files import sync_folder
 from wakepost_gateway.store.journal import Batch, Changes
+from wakepost_gateway.store.room import Room
 
-FORMAT = 1
+T = TypeVar("T")
+
 FOLD_BYTES = 4_000_000
 DELETION_BYTES = 65_536  # The space that deleting a folded record may free. Counting it hastens the fold.
 SPARE_PAGES = 2048  # Free pages that are kept for reuse, rather than returned to the file system.
-ROWS_PER_STATEMENT = 400  # Many, since each statement must wait to get the GIL back from the event loop.
+TIGHT_BYTES = (
+    64_000_000  # With less room than this, all work is done in small steps, and nothing is kept spare.
+)
+TIGHT_STEP_BYTES = 128_000
 
-_SCHEMA = f"""
-    PRAGMA auto_vacuum = INCREMENTAL;
-    CREATE TABLE batches (number INTEGER PRIMARY KEY, changes BLOB NOT NULL);
-    CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL);
-    PRAGMA user_version = {FORMAT};
-"""
-_UPSERT = "INSERT INTO records VALUES {} ON CONFLICT (key) DO UPDATE SET value = excluded.value"
+MAX_CHECKED_BYTES = 32_000_000  # Checking a larger database at each start would be too slow on an SD card.
+READ_BYTES = 500_000  # How much a scan, or a step of the background check, reads at once.
+CHECK_REST_STEPS = 20  # After a pass, the background check rests this many times as long as the pass took.
+VERIFIED_FOR_S = 3600
+
 _SETTINGS = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA secure_delete = OFF;
-    PRAGMA journal_size_limit = 8000000;
+    PRAGMA cell_size_check = ON;
 """
 
 
 class Database:
-    """One thread may commit while another reads. With no path it lives in memory, for one thread."""
+    """One thread may call `commit` and `maintain` while another reads. With no path it lives in memory."""
 
-    def __init__(self, path: Path | None = None) -> None:
-        if path is None:
-            self._writer = self._reader = _connect(":memory:")
-            self._writer.executescript(_SCHEMA)
-        else:
-            if not path.exists():
-                _create(path)
-            elif not path.stat().st_size:  # SQLite would treat it as new, and delete its write-ahead log.
-                raise sqlite3.DatabaseError("the file is empty")
-            self._writer, self._reader = _connect(path), _connect(path)
-        self._syncing = True
+    def __init__(
+        self,
+        path: Path | None = None,
+        space: Space | None = None,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_progress` is called often during a migration, a check or a salvage, any of which can take minutes."""
+        self._path = path
+        self._space = space
+        self._on_progress = on_progress
+        self._last_commit = None if path is None else LastCommit(path)
+        self._writing, self._reading = RLock(), RLock()  # Whoever needs both takes them in this order.
+        self._opened = ExitStack()
         self._unfolded: Changes = {}  # The rows of `batches`, merged.
         self._unfolded_bytes = 0
+        self._position = Position()
+        self._verified_at = -math.inf
+        self._checked_key = b""  # How far the background check has come in this pass.
+        self._check_steps = self._rest_steps = 0
+        self.room = Room(sys.maxsize, sys.maxsize)
+        self.salvages = 0  # How often it has been salvaged since it was opened.
+        self.lost_keys: set[str] = set()  # What those salvages could not save.
+        self.unsalvaged = ""  # Why a damaged file could not be salvaged, until it has been.
+        if path is None:
+            self._writer = self._reader = self._opened.enter_context(closing(schema.create(None)))
+            self._syncing = True
+            return
+        finish_salvage(path)
+        if not path.exists():
+            self._with_room(lambda: _create(path))
+        self._measure()
         try:
-            self._load(path)
-        except Exception:
-            self.close()
-            raise
+            self._with_room(self._open)
+        except schema.ERRORS as error:
+            if not schema.is_damage(error):
+                raise
+            self._salvage(running=False)
+        if path.stat().st_size < MAX_CHECKED_BYTES:
+            self.verify()
 
     def get(self, key: str) -> bytes | None:
         unfolded = self._unfolded
         if key in unfolded:
             return unfolded[key]
-        row = self._reader.execute("SELECT value FROM records WHERE key = ?", (key,)).fetchone()
-        return row[0] if row else None
+        return self._read(lambda reader: schema.read_record(reader, key))
 
     def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]:
-        unfolded = {key: value for key, value in self._unfolded.items() if key.startswith(prefix)}
-        end = prefix[:-1] + chr(ord(prefix[-1]) + 1)
-        rows = self._reader.execute(
-            "SELECT key, value FROM records WHERE key >= ? AND key < ?", (prefix, end)
-        )
-        yield from (row for row in rows if row[0] not in unfolded)
+        unfolded = {key: value for key, value in self._unfolded.copy().items() if key.startswith(prefix)}
+        start, end = prefix.encode(), prefix.encode() + b"\xff"
+
+        def read_next(reader: sqlite3.Connection) -> list[tuple[str, bytes]]:
+            return schema.read_records(reader, start, end, READ_BYTES)
+
+        while records := self._read(read_next):
+            yield from (record for record in records if record[0] not in unfolded)
+            start = records[-1][0].encode() + b"\0"
         yield from ((key, value) for key, value in unfolded.items() if value is not None)
+
+    def verify(self) -> None:
+        """Checks the whole file, unless that was done lately, and salvages it if it is damaged."""
+        if time.monotonic() > self._verified_at + VERIFIED_FOR_S:
+            self._read(lambda reader: check(reader, self._on_progress))
+            self._verified_at = time.monotonic()
 
     def commit(self, batch: Batch) -> None:
         """Writes all of the batch, or raises `sqlite3.Error` and writes none."""
-        self._set_sync(batch.sync)
         size = self._estimate_bytes(batch.changes)
-        if self._unfolded_bytes + size >= FOLD_BYTES:
-            self.fold(batch.changes)
-        else:
-            self._writer.execute("INSERT INTO batches (changes) VALUES (?)", (msgpack.encode(batch.changes),))
-            self._unfolded_bytes += size
-            self._unfolded.update(batch.changes)
+        with self._writing:
+            if (
+                self._unfolded_bytes + size < (TIGHT_STEP_BYTES if self._tight else FOLD_BYTES)
+                or self.unsalvaged
+            ):
+                self._write(lambda: self._append(batch, size))
+            else:
+                try:
+                    self._write(lambda: self._fold(batch))
+                except sqlite3.Error:  # Appending may still fit, and a later fold can then free room.
+                    self._write(lambda: self._append(batch, size))
+            if batch.sync and self._last_commit is not None:
+                self._last_commit.write(self._position)
+            self._tidy()
 
-    def fold(self, latest: Changes | None = None) -> None:
-        """Applies all batches, and then `latest`, to `records` in one transaction."""
-        changes = (self._unfolded | (latest or {})).items()
+    def fold(self) -> None:
+        """Applies all batches to `records` now."""
+        with self._writing:
+            self._write(lambda: self._fold(Batch(0, {}, True)))
+            self._tidy()
+
+    def maintain(self) -> None:
+        """Call about once a second. It measures the room, frees what it can, and checks a little more of the file."""
+        with self._writing, suppress(sqlite3.Error, OSError):  # The next commit reports a disk that fails.
+            self._measure()
+            if self._tight and self._unfolded_bytes >= DELETION_BYTES:
+                self.fold()
+            if self._rest_steps:
+                self._rest_steps -= 1
+            elif self.unsalvaged:
+                self._salvage(running=True)
+            else:
+                self._write(self._check_step)
+
+    def close(self) -> None:
+        """Folds first, since damage to a record costs less than damage to a batch."""
+        with self._writing:
+            if self._unfolded and self._path is not None:
+                with suppress(sqlite3.Error):
+                    self.fold()
+            self._unfolded = {}
+            self._opened.close()
+
+    @property
+    def _tight(self) -> bool:
+        return self.room.free < TIGHT_BYTES
+
+    def _open(self, load: bool = True) -> None:
+        """Opens the connections, and loads the batches. Nothing is written until those have been verified."""
+        assert self._path is not None and self._last_commit is not None
+        self._opened.close()
+        with ExitStack() as stack:
+            stack.callback(self._last_commit.close)
+            # Closing any descriptor of the file would drop SQLite's locks, so this one outlasts the connections.
+            self._file = stack.enter_context(self._path.open("rb", buffering=0))
+            writer_stack = stack.enter_context(ExitStack())  # The writer closes last, and so deletes the log.
+            if load:
+                schema.check_header(self._file.read(100))
+            self._reader = stack.enter_context(closing(schema.connect(self._path, "ro")))
+            if load:
+                self._load(self._path, self._last_commit.read())
+            self._writer, self._syncing = writer_stack.enter_context(closing(self._connect_writer())), True
+            self._opened = stack.pop_all()
+
+    def _load(self, path: Path, noted: Position) -> None:
+        if not schema.is_current(self._reader, path):
+            with closing(self._connect_writer()) as writer:
+                migrate(writer, self._on_progress)
+        schema.check_tables(self._reader)
+        unfolded, position = schema.read_batches(self._reader)
+        if position.number < noted.number:
+            raise CorruptRecord("its last commits are missing")
+        self._unfolded, self._position = unfolded, position
+        self._unfolded_bytes = sum(len(key) + len(value or b"") for key, value in unfolded.items())
+
+    def _connect_writer(self) -> sqlite3.Connection:
+        writer = schema.connect(self._path)
+        writer.executescript(_SETTINGS)
+        writer.execute(f"PRAGMA journal_size_limit = {self.room.reserve // 2}")
+        return writer
+
+    def _read(self, read: Callable[[sqlite3.Connection], T]) -> T | None:
+        """Returns None if the file is damaged there and cannot be salvaged."""
+        for _ in range(2):
+            salvages = self.salvages
+            try:
+                with self._reading:
+                    return read(self._reader)
+            except schema.ERRORS as error:
+                if not schema.is_damage(error):
+                    raise
+            with self._writing:
+                if salvages == self.salvages and not self.unsalvaged:
+                    self._salvage(running=True)
+        return None
+
+    def _write(self, write: Callable[[], None]) -> None:
+        for _ in range(2):
+            try:
+                return self._with_room(write)
+            except schema.ERRORS as error:
+                if not schema.is_damage(error):
+                    raise
+            if not self.unsalvaged:
+                self._salvage(running=True)
+        raise sqlite3.OperationalError("the database is damaged, and could not be salvaged")
+
+    def _with_room(self, write: Callable[[], T]) -> T:
+        """Repeats a write that the disk refuses, for as long as more of the reserve can be given up."""
+        while True:
+            try:
+                return write()
+            except sqlite3.OperationalError as error:
+                if schema.is_damage(error) or self._space is None or not self._space.release():
+                    raise
+
+    def _append(self, batch: Batch, size: int) -> None:
+        self._prepare(batch)
+        number, messages = self._position
+        self._position = schema.append_batch(self._writer, batch.changes, number, messages + batch.messages)
+        self._unfolded_bytes += size
+        self._unfolded.update(batch.changes)
+
+    def _fold(self, batch: Batch) -> None:
+        """Applies all earlier batches and this one to `records`, in one transaction."""
+        self._prepare(batch)
+        position = Position(self._position.number + 1, self._position.messages + batch.messages)
+        changes = self._unfolded | batch.changes | {schema.POSITION_KEY: msgpack.encode(position)}
         with self._writer:
             self._writer.execute("BEGIN")
             self._writer.execute("DELETE FROM batches")
-            deleted = [(key,) for key, value in changes if value is None]
-            self._execute_in_chunks("DELETE FROM records WHERE key IN ({})", "?", deleted)
-            written = [(key, value) for key, value in changes if value is not None]
-            self._execute_in_chunks(_UPSERT, "(?, ?)", written)
-        self._unfolded, self._unfolded_bytes = {}, 0
-        (free_pages,) = self._writer.execute("PRAGMA freelist_count").fetchone()
-        if free_pages > 2 * SPARE_PAGES:
-            # The commit has succeeded, even if the disk is too full to shrink the file.
-            with suppress(sqlite3.OperationalError):
-                self._writer.executescript(f"PRAGMA incremental_vacuum({free_pages - SPARE_PAGES})")
+            schema.write_records(self._writer, changes)
+        self._unfolded, self._unfolded_bytes, self._position = {}, 0, position
 
-    def check(self) -> None:
-        """Reads the whole file, and raises `sqlite3.DatabaseError` if it is damaged."""
-        (result,) = self._reader.execute("PRAGMA quick_check(1)").fetchone()
-        if result != "ok":
-            raise sqlite3.DatabaseError(result)
+    def _prepare(self, batch: Batch) -> None:
+        if batch.sync != self._syncing:
+            self._writer.execute(f"PRAGMA synchronous = {'FULL' if batch.sync else 'NORMAL'}")
+            self._syncing = batch.sync
+        if self._tight:
+            self._empty_log()
 
-    def close(self) -> None:
-        self._reader.close()
-        self._writer.close()
+    def _tidy(self) -> None:
+        """Returns free pages to the file system after a fold, and measures the room."""
+        with suppress(*schema.ERRORS):  # The commit has succeeded, even if the file cannot shrink.
+            spare, step = (0, TIGHT_STEP_BYTES // schema.PAGE_BYTES) if self._tight else (SPARE_PAGES,) * 2
+            if not self._unfolded and (free := schema.pragma(self._writer, "freelist_count")) > 2 * spare:
+                for left in range(min(free, schema.pragma(self._writer, "page_count")) - spare, 0, -step):
+                    self._writer.executescript(f"PRAGMA incremental_vacuum({min(left, step)})")
+                    self._empty_log()
+            elif self._tight:
+                self._empty_log()
+        self._measure()
 
-    def _load(self, path: Path | None) -> None:
-        (version,) = self._writer.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT:
-            raise UserError(f"{path} has format {version}, from a later Wakepost. Upgrade to open it.")
-        if version < FORMAT:
-            raise sqlite3.DatabaseError("the file is not a Wakepost database")
-        self._writer.executescript(_SETTINGS)
-        for (row,) in self._reader.execute("SELECT CAST(changes AS BLOB) FROM batches ORDER BY number"):
-            changes = msgpack.decode(row or b"", type=Changes)
-            self._unfolded_bytes += self._estimate_bytes(changes)
-            self._unfolded.update(changes)
+    def _empty_log(self) -> None:
+        """Copies the write-ahead log into the database, so that the next write reuses the log's room."""
+        with suppress(sqlite3.OperationalError):
+            self._writer.execute("PRAGMA wal_checkpoint").fetchall()
+
+    def _measure(self) -> None:
+        if self._space is not None:
+            with suppress(OSError):
+                self.room = self._space.measure()
+                self._space.refill(self.room)
 
     def _estimate_bytes(self, changes: Changes) -> int:
         """How much these changes count towards `FOLD_BYTES`."""
@@ -131,31 +297,68 @@ class Database:
         deleted = [key for key, value in changes.items() if value is None and key not in self._unfolded]
         return size + len(deleted) * DELETION_BYTES
 
-    def _set_sync(self, sync: bool) -> None:
-        if sync != self._syncing:
-            self._writer.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
-            self._syncing = sync
+    def _check_step(self) -> None:
+        if (
+            not self._checked_key and self._path is not None
+        ):  # Drop the caches, so that the disk itself is read.
+            self._writer.execute("PRAGMA shrink_memory")
+            if sys.platform == "linux":
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._file.seek(0)
+            schema.check_header(self._file.read(100))
+            if schema.read_batches(self._writer)[1] != self._position:
+                raise CorruptRecord("its last commits are missing")
+        self._checked_key = schema.check_records(self._writer, self._checked_key, READ_BYTES) or b""
+        self._check_steps += 1
+        if not self._checked_key:
+            self._rest_steps, self._check_steps = CHECK_REST_STEPS * self._check_steps, 0
 
-    def _execute_in_chunks(
-        self, statement: str, placeholders: str, rows: Sequence[tuple[str | bytes, ...]]
-    ) -> None:
-        for start in range(0, len(rows), ROWS_PER_STATEMENT):
-            chunk = rows[start : start + ROWS_PER_STATEMENT]
-            values = [value for row in chunk for value in row]
-            self._writer.execute(statement.format(",".join([placeholders] * len(chunk))), values)
+    def _salvage(self, running: bool) -> None:
+        """If the copy cannot be written, a running gateway goes on with the damaged file and tries again later."""
+        path, last_commit = self._path, self._last_commit
+        assert path is not None and last_commit is not None
+        with self._writing, self._reading:
+            noted, unfolded = (self._position, self._unfolded) if running else (last_commit.read(), None)
+            needed = path.stat().st_size + self._unfolded_bytes
+            if self.room.free < needed + self.room.reserve:
+                delete_damaged_files(path)
+                self._measure()
+            self._rest_steps, self._checked_key = CHECK_REST_STEPS, b""
+            if running and self.room.free < needed:
+                self.unsalvaged = f"a copy needs {format_size(needed)} of room on the disk"
+                return
+            self._opened.close()
+            try:
+                damage = self._with_room(lambda: salvage(path, noted, unfolded, self._on_progress))
+            except (sqlite3.OperationalError, OSError) as error:
+                if not running:
+                    raise
+                self.unsalvaged = str(error)
+                self._open(load=False)
+                return
+            self._with_room(self._open)
+            self.lost_keys.update(damage.lost_keys)
+            self.unsalvaged, self._verified_at = "", time.monotonic()
+            self.salvages += 1
 
 
-def _connect(path: Path | str) -> sqlite3.Connection:
-    return sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=16)
+def check(connection: sqlite3.Connection, on_progress: Callable[[], None] = lambda: None) -> Position:
+    """Reads a whole database, and returns its position. Damage raises one of `schema.ERRORS`."""
+    connection.set_progress_handler(on_progress, 100_000)
+    try:
+        schema.check_structure(connection)
+    finally:
+        connection.set_progress_handler(None, 0)
+    key: bytes | None = b""
+    while key is not None:
+        key = schema.check_records(connection, key, READ_BYTES)
+        on_progress()
+    return schema.read_batches(connection)[1]
 
 
 def _create(path: Path) -> None:
     """Builds the file under another name, so that an empty database file can only mean damage."""
     temporary = path.with_suffix(".new")
-    temporary.unlink(missing_ok=True)
-    temporary.touch(0o600)
-    connection = _connect(temporary)
-    connection.executescript(_SCHEMA)
-    connection.close()
+    schema.create(temporary).close()
     temporary.replace(path)
     sync_folder(path.parent)

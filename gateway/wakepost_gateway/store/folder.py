@@ -1,30 +1,17 @@
 """The data folder: its lock, its database and its accounts file."""
 
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
 from filelock import FileLock, Timeout
 
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.store import accounts
 from wakepost_gateway.store.accounts import Accounts
+from wakepost_gateway.store.accounts_file import AccountsFile
 from wakepost_gateway.store.database import Database
-from wakepost_gateway.store.files import atomic_write
-from wakepost_gateway.store.records import MissingRecordError
-
-T = TypeVar("T")
-
-MAX_CHECKED_BYTES = 32_000_000  # Checking a larger database at each start would be too slow on an SD card.
-
-
-def is_damage(error: BaseException | None) -> bool:
-    """Whether the stored bytes are wrong, as opposed to a disk that is full or failing."""
-    return type(error) is sqlite3.DatabaseError or isinstance(error, msgspec.DecodeError)
+from wakepost_gateway.store.disk.space import Space
 
 
 class DataFolder:
@@ -32,7 +19,7 @@ class DataFolder:
         self.path = path
         self.database = path / "wakepost.db"
         self.accounts = path / "accounts.json"
-        self._damage_mark = path / "damaged"
+        self.accounts_file = AccountsFile(self.accounts)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -50,44 +37,21 @@ class DataFolder:
         finally:
             lock.release()
 
-    def open(self, load: Callable[[Database], T]) -> tuple[Database, T, Path | None]:
-        """Opens the database and calls `load` on it. A damaged database is renamed, and an empty one replaces it.
-
-        Returns the database, the result of `load`, and the damaged file's new path if there was one.
-        """
+    def open_database(self, on_progress: Callable[[], None] = lambda: None) -> Database:
+        """Creates, migrates or salvages it as needed. The caller must hold the lock."""
         try:
-            if not self._damage_mark.exists():
-                return *self._load(load), None
-        except sqlite3.OperationalError as error:
-            raise UserError(
-                f"Cannot open {self.database}: {error}. Check the disk and its permissions."
-            ) from None
-        except (sqlite3.DatabaseError, msgspec.DecodeError, MissingRecordError):
-            pass
-        damaged_path = self._set_aside()
-        return *self._load(load), damaged_path
-
-    def mark_damaged(self) -> None:
-        """Leaves a marker file, so that the next `open` treats the database as damaged."""
-        self._damage_mark.touch()
-
-    def clear_damage_mark(self) -> None:
-        self._damage_mark.unlink(missing_ok=True)
+            return Database(self.database, Space(self.database, self.path / "reserve"), on_progress)
+        except (sqlite3.OperationalError, OSError) as error:
+            advice = "Check that the disk has room and works, and check the folder's permissions."
+            raise UserError(f"Cannot open {self.database}: {error}. {advice}") from None
 
     def read_accounts(self) -> Accounts:
-        try:
-            stored = msgspec.json.decode(self.accounts.read_bytes(), type=Accounts)
-        except FileNotFoundError:
-            return Accounts()
-        except OSError as error:
-            raise UserError(f"Cannot read {self.accounts}: {error.strerror}.") from None
-        except msgspec.DecodeError as error:
-            raise UserError(
-                f"Cannot read {self.accounts}: {error}. Correct it, or restore a backup."
-            ) from None
-        if stored.format > accounts.FORMAT:
-            raise UserError(f"{self.accounts} is from a later Wakepost. Upgrade to read it.")
-        return stored
+        return self.accounts_file.read()
+
+    def load_accounts(self) -> tuple[Accounts, str]:
+        """See `AccountsFile.load`."""
+        with self._lock("accounts.lock"):
+            return self.accounts_file.load()
 
     @contextmanager
     def edit_accounts(self) -> Iterator[Accounts]:
@@ -95,8 +59,7 @@ class DataFolder:
         with self._lock("accounts.lock"):
             edited = self.read_accounts()
             yield edited
-            with atomic_write(self.accounts) as file:
-                file.write(msgspec.json.format(msgspec.json.encode(edited)) + b"\n")
+            self.accounts_file.write(edited)
 
     def _lock(self, name: str) -> FileLock:
         try:
@@ -104,21 +67,3 @@ class DataFolder:
         except OSError as error:
             raise UserError(f"Cannot create the data folder {self.path}: {error.strerror}.") from None
         return FileLock(self.path / name, mode=0o600)
-
-    def _load(self, load: Callable[[Database], T]) -> tuple[Database, T]:
-        database = Database(self.database)
-        try:
-            if self.database.stat().st_size < MAX_CHECKED_BYTES:
-                database.check()
-            return database, load(database)
-        except Exception:
-            database.close()
-            raise
-
-    def _set_aside(self) -> Path:
-        damaged_path = self.path / f"wakepost.db.damaged-{time.time_ns()}"
-        for suffix in ("-wal", "-shm", ""):
-            if (part := Path(f"{self.database}{suffix}")).exists():
-                part.rename(f"{damaged_path}{suffix}")
-        self.clear_damage_mark()
-        return damaged_path

@@ -5,13 +5,23 @@ acknowledge a change calls `require`, and holds the acknowledgement until `commi
 """
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Final, Protocol
 
+from wakepost_gateway.store.room import Room
+
+WRITE_FACTOR: Final = 2  # A new record takes room in the write-ahead log, and then in the database too.
 Changes = dict[str, bytes | None]  # None deletes.
 
 
 class StoreReader(Protocol):
-    """Read access to the committed records."""
+    """Read access to the committed records. `Database` explains the attributes."""
+
+    room: Room
+    salvages: int
+    lost_keys: set[str]
+    unsalvaged: str
+
+    def verify(self) -> None: ...
 
     def get(self, key: str) -> bytes | None: ...
 
@@ -28,11 +38,12 @@ class Saver(Protocol):
 class Batch:
     """The changes of one commit."""
 
-    def __init__(self, number: int, changes: Changes, sync: bool) -> None:
+    def __init__(self, number: int, changes: Changes, sync: bool, messages: int = 0) -> None:
         self.number = number
         self.changes = changes
         # Whether it must survive a power cut, as it must if an acknowledgement waits for it.
         self.sync = sync
+        self.messages = messages  # How many it adds to the log, so that its loss can be counted.
 
 
 class Journal:
@@ -50,6 +61,12 @@ class Journal:
         self.damaged: list[
             str
         ] = []  # The keys of records that could not be decoded, until they are reported.
+        self.edits = 0  # How many changes have been made.
+        self.messages = 0  # See `Batch.messages`.
+        self.room = Room(reader.room.free, 0)  # `DiskProblems` keeps it up to date.
+        self.refused_for_room = False  # Whether `admit` has said no, until that is reported.
+        self._admitted_bytes = 0  # In the open batch.
+        self._sealed_admitted_bytes = 0
 
     @property
     def dirty(self) -> bool:
@@ -68,9 +85,28 @@ class Journal:
 
     def put(self, key: str, value: bytes) -> None:
         self._changes[key] = value
+        self.edits += 1
 
     def delete(self, key: str) -> None:
         self._changes[key] = None
+        self.edits += 1
+
+    def admit(self, size: int, priority: str) -> bool:
+        """Whether the disk has room for a message, beside all that is admitted but not yet written."""
+        pending = self._sealed_admitted_bytes + self._admitted_bytes + size
+        if WRITE_FACTOR * pending > self.room.spare(priority):
+            self.refused_for_room = True
+            return False
+        self._admitted_bytes += size
+        return True
+
+    def verify(self) -> None:
+        """Call before giving up a record that should exist. A damaged index may hide one that is intact."""
+        self._reader.verify()
+
+    def was_lost(self, key: str) -> bool:
+        """Whether a salvage since the start has failed to save this record."""
+        return key in self._reader.lost_keys
 
     def discard_damaged(self, key: str) -> None:
         self.damaged.append(key)
@@ -79,6 +115,7 @@ class Journal:
     def touch(self, saver: Saver) -> None:
         """Calls `saver.save` when the batch is sealed: once, however often it is touched until then."""
         self._touched[saver] = None
+        self.edits += 1
 
     def require(self) -> int:
         """Asks for a synced commit, and returns the number of the batch that holds all changes so far."""
@@ -91,7 +128,8 @@ class Journal:
             savers, self._touched = self._touched, {}
             for saver in savers:
                 saver.save()
-        self.sealed = Batch(self._open, self._changes, self.required)
+        self.sealed = Batch(self._open, self._changes, self.required, self.messages)
+        self._sealed_admitted_bytes, self._admitted_bytes, self.messages = self._admitted_bytes, 0, 0
         self._open += 1
         self._changes = {}
         self.required = False
@@ -100,11 +138,15 @@ class Journal:
     def confirm(self, batch: Batch) -> None:
         self.sealed = None
         self.committed = batch.number
+        self._sealed_admitted_bytes = 0
         self.failure = ""
 
     def retract(self, batch: Batch, failure: str) -> None:
         """Takes back a batch that could not be written. Its changes join the next batch."""
         self.sealed = None
         self._changes = batch.changes | self._changes
+        self.messages += batch.messages
+        self._admitted_bytes += self._sealed_admitted_bytes
+        self._sealed_admitted_bytes = 0
         self.required = True
         self.failure = failure

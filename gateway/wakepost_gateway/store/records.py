@@ -10,10 +10,6 @@ MessageRecord = tuple[str, bytes, int, bool, bytes, float | None]
 DeliveryRecord = tuple[int, int, int, bool, bytes, str]
 
 
-class MissingRecordError(LookupError):
-    """One record refers to another that does not exist, so the store is damaged."""
-
-
 class ClockRecord(Record):
     """`clock`. The readings of the gateway's and the host's clocks at the last commit: see `runtime/clock.py`."""
 
@@ -66,6 +62,7 @@ class SubscriptionRecord(Record):
     options: int
     identifier: int
     replaying: bool  # Whether the retained messages that match it are still being sent.
+    owner: str | None = None  # As in `SessionRecord`, so that the session can outlive damage to that.
 
 
 class CommandRecord(Record):
@@ -96,10 +93,13 @@ SESSION = Table("session/", SessionRecord, "session")
 SUBSCRIPTION = Table("subscription/", SubscriptionRecord, "subscription")
 UNRELEASED = Table("inbound/", list[int])  # The QoS 2 packet identifiers that wait for PUBREL.
 
-# The tables of `delivery/log.py`. A queue counts the messages that it finds missing, so none of these has a noun.
-QUEUE = Table("queue/", QueueRecord)
+# The tables of `delivery/log.py`.
+QUEUE = Table("queue/", QueueRecord, "queue's position")
 LOG_BYTES = Table("log-bytes", int)  # The size of all pages and segments.
-PAGE = Table("page/", list[DeliveryRecord])
-SEGMENT = Table("segment/", list[MessageRecord])
-NUMBER = Table("segments", int)
-NUMBERS = Table("ruins/", list[int])
+PAGE = Table("page/", list[DeliveryRecord], "block of queued messages", named=False)
+SEGMENT = Table("segment/", list[MessageRecord], "block of queued messages", named=False)
+NEXT_SEGMENT = Table("segments", int)
+REFCOUNT = Table("holders/", int)  # For each segment that several pages refer to, how many do.
+PENDING_DELETES = Table(
+    "ruins/", list[int]
+)  # For each discarded queue, the ranges of pages still to be freed.

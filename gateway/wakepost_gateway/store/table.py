@@ -13,7 +13,7 @@ from wakepost_gateway.store.journal import Journal
 
 R = TypeVar("R")
 
-_NOUNS: dict[str, str] = {}  # By prefix, for every table that has been declared.
+_NOUNS: dict[str, tuple[str, bool]] = {}  # By prefix: each table's `noun`, and whether it is `named`.
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -26,15 +26,26 @@ class Record(Struct, array_like=True, gc=False):
 class Table(Generic[R]):
     """The records whose keys start with `prefix`. A table that holds a single record leaves `key` empty."""
 
-    def __init__(self, prefix: str, kind: type[R], noun: str = "") -> None:
-        """`noun` tells the operator what a lost record was, such as "retained message". Bookkeeping has none."""
+    def __init__(self, prefix: str, kind: type[R], noun: str = "", named: bool = True) -> None:
+        """`noun` tells the operator what a lost record was, such as "retained message". Bookkeeping has none.
+
+        If the table is `named`, its keys mean something to the operator too.
+        """
         self.prefix = prefix
         self._decoder = msgpack.Decoder(kind)
-        _NOUNS[prefix] = noun or _NOUNS.get(prefix, "")
+        if noun or prefix not in _NOUNS:
+            _NOUNS[prefix] = noun, named and bool(noun)
 
     def get(self, journal: Journal, key: str = "") -> R | None:
         data = journal.get(self.prefix + key)
         return None if data is None else self._checked(journal, self.prefix + key, data)
+
+    def get_expected(self, journal: Journal, key: str) -> R | None:
+        """For a record that another refers to. If it is missing, the whole store is checked before giving it up."""
+        if (record := self.get(journal, key)) is None:
+            journal.verify()
+            return self.get(journal, key)
+        return record
 
     def scan(self, journal: Journal, start: str = "") -> Iterator[tuple[str, R]]:
         """The keys that begin with `start`, and their records, in no order. It sees only what is committed."""
@@ -42,8 +53,13 @@ class Table(Generic[R]):
             if (record := self._checked(journal, key, data)) is not None:
                 yield key[len(self.prefix) :], record
 
-    def put(self, journal: Journal, key: str, record: R) -> None:
-        journal.put(self.prefix + key, self.encode(record))
+    def put(self, journal: Journal, key: str, record: R) -> int:
+        """Returns its size in bytes."""
+        journal.put(self.prefix + key, data := self.encode(record))
+        return len(data)
+
+    def size(self, journal: Journal, key: str) -> int:
+        return len(journal.get(self.prefix + key) or b"")
 
     def delete(self, journal: Journal, key: str = "") -> None:
         journal.delete(self.prefix + key)
@@ -51,8 +67,8 @@ class Table(Generic[R]):
     def encode(self, record: R) -> bytes:
         return msgpack.encode(record)
 
-    def decode(self, data: bytes | None) -> R:
-        return self._decoder.decode(data or b"")
+    def decode(self, data: bytes) -> R:
+        return self._decoder.decode(data)
 
     def _checked(self, journal: Journal, key: str, data: bytes) -> R | None:
         try:
@@ -71,11 +87,12 @@ class BytesTable(Table[bytes]):
     def encode(self, record: bytes) -> bytes:
         return record
 
-    def decode(self, data: bytes | None) -> bytes:
-        return data or b""
+    def decode(self, data: bytes) -> bytes:
+        return data
 
 
 def describe(key: str) -> tuple[str, str]:
-    """The noun of the table that a full key belongs to, and the key within that table."""
+    """The noun of the table that a full key belongs to, and the key within that table if it is `named`."""
     prefix = max((prefix for prefix in _NOUNS if key.startswith(prefix)), key=len, default="")
-    return _NOUNS.get(prefix, ""), key[len(prefix) :]
+    noun, named = _NOUNS.get(prefix, ("", False))
+    return noun, key[len(prefix) :] if named else ""

@@ -19,6 +19,7 @@ from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.store.accounts import UnreadableAccounts
 from wakepost_gateway.web.errors import ApiError
 
 TOKEN_IDLE_TIMEOUT_S = 7 * 86_400
@@ -47,6 +48,8 @@ class Guard:
     def needs_login(self) -> bool:
         if self._settings is None:
             return False
+        if isinstance(self._authenticator.accounts, UnreadableAccounts):
+            return True
         return bool(self._authenticator.accounts.users or self._hosts) or not self._settings.address.loopback
 
     def check_host(self, request: web.Request) -> None:

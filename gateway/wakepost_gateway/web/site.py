@@ -18,6 +18,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.net.driver import raised_in_core
 from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
 from wakepost_gateway.web.errors import ApiError
@@ -85,6 +86,11 @@ class Site:
             )
         except ConnectionError:
             return web.Response()  # The client has disconnected, so this is never sent.
+        except Exception as error:
+            # A bug that has only spoiled an answer need not stop the gateway. One that may have spoiled a change must.
+            if self._gateway.driver.changed_since_turn or (request.method != "GET" and raised_in_core(error)):
+                self._gateway.driver.crash(error)
+            raise
 
 
 @asynccontextmanager

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from host_tests.support.gateway.rig import Machine
-from wakepost_gateway.delivery.log import PENDING_DELETES, REFCOUNTS
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.database import Database
+from wakepost_gateway.store.records import PENDING_DELETES, REFCOUNT
 
 NAMES = ["a", "a/0", "b"]
 NAME = st.sampled_from(NAMES)
@@ -132,7 +132,7 @@ class Queues(RuleBasedStateMachine):
         self.commit(False)
         assert [
             key
-            for prefix in ("page/", "segment/", REFCOUNTS, PENDING_DELETES)
+            for prefix in ("page/", "segment/", REFCOUNT.prefix, PENDING_DELETES.prefix)
             for key, _ in self.database.scan(prefix)
         ] == []
         assert self.log.size == self.services.memory.sessions == 0

@@ -155,12 +155,12 @@ def test_a_full_disk_acknowledges_nothing_falsely_and_service_resumes_when_it_ha
     resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (500_000, hard))
     reasons = [publish_one() for _ in range(50)]
     assert reasons[0] == 0 and reasons[-1] == 0x97
-    assert "alert: cannot write to the disk" in gateway.log
+    assert "alert: The disk is full" in gateway.log
 
     resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (hard, hard))
     eventually(lambda: publish_one() == 0)
     resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (500_000, hard))
-    assert publish_one() != 0
+    eventually(lambda: publish_one() != 0)
     gateway.kill()
     with Paho(gateway.start().url, "away", expiry_s=DAY_S) as away:
         away.wait_until(lambda: set(accepted) <= {message.payload for message in away.messages})

@@ -1,113 +1,346 @@
-"""A damaged database is set aside, never deleted, and the gateway starts and raises an alert."""
+"""Damage to the database alters no message, costs little more than it touched, and is always reported."""
 
+import re
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from random import Random
 
 import pytest
 
+from host_tests.support.gateway.cloud import World, backlog, topic
 from host_tests.support.gateway.rig import Rig, will_of
 from host_tests.support.programs.paho import Paho
-from host_tests.support.programs.processes import wakepost
+from host_tests.support.programs.processes import eventually, wakepost
+from wakepost_gateway.mqtt import packets
+from wakepost_gateway.store import database as database_module
 from wakepost_gateway.store.database import Database
-from wakepost_gateway.store.folder import DataFolder
+from wakepost_gateway.store.journal import Batch
+from wakepost_tools.api import Api
 
-DAMAGE = {
-    "zero-filled": lambda data: bytes(len(data)),
-    "emptied": lambda data: b"",
-    "truncated": lambda data: data[: len(data) // 2],
-    "overwritten": lambda data: Random(0).randbytes(len(data)),
-}
-
-
-def damaged_files(data_dir):
-    return [path.read_bytes() for path in data_dir.glob("wakepost.db.damaged-*")]
+PAGE = 4096
+WEEK_S = 7 * 86_400
+READINGS = [
+    b'{"seq":%d,"time":%d,"temperature":%d.5}' % (n, 1_800_000_000 + n, n % 97) for n in range(20_000)
+]
 
 
-@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_the_gateway_starts_afresh_and_keeps_the_damaged_file(start_gateway, damage):
-    gateway = start_gateway()
-    with Paho(gateway.url) as client:
-        client.publish("t", bytes(100_000), retain=True)
-    gateway.stop()
-    database = gateway.folder / "data" / "wakepost.db"
-    damaged = damage(database.read_bytes())
-    database.write_bytes(damaged)
-
-    with Paho(gateway.start().url) as client:
-        assert client.publish("t", retain=True) < 0x80
-    assert damaged_files(database.parent) == [damaged]
-    assert "ERROR alert: the database was damaged" in gateway.log and "Traceback" not in gateway.log
+def flip_bit(data, random):
+    data[random.randrange(len(data))] ^= 1 << random.randrange(8)
 
 
-def test_damage_deep_in_a_large_database_is_set_aside_once_it_is_read(start_gateway):
+def zero_page(data, random):
+    start = random.randrange(0, len(data), PAGE)
+    data[start : start + PAGE] = bytes(len(data[start : start + PAGE]))
+
+
+def cut_tail(data, random):
+    del data[-random.randint(1, 2 * PAGE) :]
+
+
+def garble_page(data, random):
+    start = random.randrange(0, len(data) - PAGE + 1, PAGE)
+    data[start : start + PAGE] = random.randbytes(PAGE)
+
+
+def damage(path, change, seed=0):
+    data = bytearray(path.read_bytes())
+    change(data, Random(seed))
+    path.write_bytes(data)
+
+
+def flip_at(text, offset=0, copies=slice(None)):
+    """Flips a bit in each copy of `text`, since free pages may hold old ones."""
+
+    def change(data, _):
+        for found in list(re.finditer(re.escape(text), bytes(data)))[copies]:
+            data[found.start() + offset] ^= 1
+
+    return change
+
+
+@contextmanager
+def opened(folder):
+    with closing(Database(folder / "wakepost.db")) as database:
+        yield Rig(database=database)
+
+
+def problems(rig):
+    rig.wait(1)
+    return " | ".join(problem.text for problem in rig.core.services.problems.current())
+
+
+def counted(rig):
+    rig.wait(1)
+    problem = rig.core.services.problems.get("lost-messages")
+    return problem.count if problem else 0
+
+
+def drain(rig, client_id="away"):
+    return rig.connect(client_id, expiry_s=WEEK_S).payloads()
+
+
+def assert_unaltered_and_in_order(received):
+    remaining = iter(READINGS)
+    assert all(payload in remaining for payload in received)
+
+
+@pytest.fixture(scope="module")
+def backlogs(tmp_path_factory):
+    """20,000 readings for one session: after a clean stop, and after `kill -9` with a full write-ahead log."""
+    stopped, killed = tmp_path_factory.mktemp("stopped"), tmp_path_factory.mktemp("killed")
+    with opened(stopped) as rig:
+        rig.subscriber("acme/#", 1, "away", expiry_s=WEEK_S).disconnect()
+        sender, random, start = rig.connect("sender"), Random(0), 0
+        sender.publish("other/retained", b"kept value", retain=True)
+        while start < len(READINGS):
+            sender.flood(
+                topic("telemetry"), READINGS[start : (start := start + random.choice([20, 100, 1000]))]
+            )
+        shutil.copytree(stopped, killed, dirs_exist_ok=True)
+    return {"stopped": stopped, "killed": killed}
+
+
+@pytest.fixture
+def folder(backlogs, tmp_path):
+    return shutil.copytree(backlogs["stopped"], tmp_path / "data")
+
+
+TRIALS = [
+    ("stopped", "wakepost.db", flip_bit),
+    ("stopped", "wakepost.db", zero_page),
+    ("stopped", "wakepost.db", cut_tail),
+    ("killed", "wakepost.db-wal", None),
+]
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(200), marks=pytest.mark.soak)])
+def test_seeded_damage_alters_nothing_and_loses_little_and_never_silently(backlogs, tmp_path, seeds):
+    kept = []
+    for seed in seeds:
+        state, name, change = TRIALS[seed % len(TRIALS)]
+        folder = shutil.copytree(backlogs[state], tmp_path / "data")
+        damage(folder / name, change or Random(seed).choice([flip_bit, zero_page, cut_tail]), seed)
+        with opened(folder) as rig:
+            received = drain(rig)
+            print(seed, name, len(received), problems(rig))
+            assert_unaltered_and_in_order(received)
+            assert len(received) == len(READINGS) or "was damaged" in problems(rig)
+        kept += [len(received)] if change else []
+        shutil.rmtree(folder)
+    assert sum(count >= 0.98 * len(READINGS) for count in kept) >= 0.95 * len(kept)
+
+
+def test_a_flipped_bit_costs_one_segment_which_is_counted_until_someone_dismisses_it(folder):
+    damage(folder / "wakepost.db", flip_at(READINGS[12_345], 10))
+    damaged = (folder / "wakepost.db").read_bytes()
+    with opened(folder) as rig:
+        received = drain(rig)
+        assert_unaltered_and_in_order(received)
+        assert 0 < counted(rig) == len(READINGS) - len(received) <= 64
+        assert rig.core.services.log.size == 0
+    (kept,) = folder.glob("wakepost.db.damaged-*[0-9]")
+    assert kept.read_bytes() == damaged
+    with opened(folder) as rig:
+        assert "1 x block of queued messages" in problems(rig) and kept.name in problems(rig)
+        for problem in rig.core.services.problems.current():
+            rig.core.services.problems.dismiss(problem.key)
+        rig.settle()
+        rig.wait(1)
+    with opened(folder) as rig:
+        assert problems(rig) == ""
+
+
+@pytest.mark.parametrize("checked_at_start", [True, False])
+@pytest.mark.parametrize(
+    "key", [b"page/session/away/", b"segment/20", b"queue/session/away", b"session/away"]
+)
+@pytest.mark.parametrize("copies", [slice(1), slice(-1, None)])
+def test_a_flipped_key_costs_no_more_than_its_record(folder, monkeypatch, key, copies, checked_at_start):
+    monkeypatch.setattr(database_module, "MAX_CHECKED_BYTES", 10**9 * checked_at_start)
+    damage(folder / "wakepost.db", flip_at(key, len(key) - 1, copies))
+    with opened(folder) as rig:
+        received = drain(rig)
+        assert_unaltered_and_in_order(received)
+        assert counted(rig) == len(READINGS) - len(received) <= 128
+
+
+@pytest.mark.parametrize("page", [1, 2, 3, 4, 5])  # The header, the pointer map, and the roots of the trees.
+def test_zeroing_a_page_that_holds_no_record_loses_nothing(folder, page):
+    with (folder / "wakepost.db").open("r+b") as file:
+        file.seek((page - 1) * PAGE)
+        file.write(bytes(PAGE))
+    with opened(folder) as rig:
+        assert drain(rig) == READINGS
+        assert rig.broker.retained.get("other/retained").payload == b"kept value"
+
+
+def test_a_salvage_does_not_bring_back_what_was_deleted(folder):
+    with opened(folder) as rig:
+        assert drain(rig) == READINGS
+        rig.connect("sender").publish("other/retained", b"", retain=True)
+    damage(folder / "wakepost.db", flip_at(b"SQLite"))
+    with opened(folder) as rig:
+        assert (drain(rig), rig.broker.retained.get("other/retained")) == ([], None)
+        assert "Nothing was lost" in problems(rig)
+
+
+def test_a_lost_retained_message_is_named(folder):
+    damage(folder / "wakepost.db", flip_at(b"kept value"))
+    with opened(folder) as rig:
+        assert rig.broker.retained.get("other/retained") is None
+        assert "retained message (other/retained)" in problems(rig)
+
+
+def test_the_commits_after_a_bad_frame_of_the_log_are_salvaged(backlogs, tmp_path):
+    folder = shutil.copytree(backlogs["killed"], tmp_path / "data")
+    damage(folder / "wakepost.db-wal", flip_at(READINGS[5000]))
+    with opened(folder) as rig:
+        received = drain(rig)
+        assert 0 < counted(rig) == len(READINGS) - len(received) <= 64
+
+
+def test_the_messages_of_a_deleted_log_are_counted(backlogs, tmp_path):
+    folder = shutil.copytree(backlogs["killed"], tmp_path / "data")
+    (folder / "wakepost.db-wal").unlink()
+    with opened(folder) as rig:
+        assert f"with {len(READINGS) - len(drain(rig)):,} queued messages" in problems(rig)
+
+
+def test_the_background_check_finds_damage_before_it_is_needed(folder):
+    with opened(folder) as rig:
+        damage(folder / "wakepost.db", flip_at(READINGS[19_000]))
+        for _ in range(10):
+            rig.database.maintain()
+        assert "block of queued messages" in problems(rig)
+        assert len(drain(rig)) + counted(rig) == len(READINGS)
+
+
+def test_a_lost_count_of_segments_does_not_give_one_session_the_messages_of_another(folder):
+    path = folder / "wakepost.db"
+    path.write_bytes(path.read_bytes().replace(b"segments", b"segmentz"))
+    with opened(folder) as rig:
+        rig.subscriber("private", 1, "other", expiry_s=WEEK_S).disconnect()
+        rig.publish("private", b"secret")
+        assert drain(rig) == READINGS
+
+
+def lose(rig, prefix, count=1):
+    """Deletes records behind the core's back, as a salvage might."""
+    keys = sorted(key for key, _ in rig.database.scan(prefix))[:count]
+    assert keys
+    rig.database.commit(Batch(0, dict.fromkeys(keys) | {"needs-repair": b"\xc3"}, True))
+
+
+@pytest.mark.parametrize("bridge", ["", "[types.telemetry]\npack = true"])
+@pytest.mark.parametrize("prefix", ["page/bridge/spool", "segment/", "queue/bridge/spool"])
+@pytest.mark.parametrize("records", [1, 100])
+def test_the_spool_steps_over_what_is_lost(bridge, prefix, records):
+    world = World(bridge, reachable=False)
+    world.fill(backlog(500))
+    lose(world.gateway, prefix, records)
+    world.restart()
+    world.drain()
+    assert world.status.spool_bytes == 0
+    assert sum(each.delivered for each in world.status.types) + counted(world.gateway) == 500
+
+
+@pytest.mark.parametrize("prefix", ["page/bridge/latest", "bridge/latest/state/", "segment/"])
+def test_a_latest_value_goes_up_again_after_its_entry_or_record_is_lost(prefix):
+    world = World(reachable=False)
+    world.publish([(topic("state", "a"), b"old a"), (topic("state", "b"), b"b")])
+    lose(world.gateway, prefix)
+    world.restart()
+    world.publish([(topic("state", "a"), b"new a")])
+    world.drain()
+    assert sorted(world.payloads("state")) == [b"b", b"new a"]
+    assert world.status.spool_bytes == 0
+
+
+def test_a_shared_subscription_steps_over_what_is_lost(rig):
+    rig.subscriber("$share/g/t", 1, "away", expiry_s=WEEK_S).disconnect()
+    rig.connect("sender").flood("t", READINGS[:100])
+    lose(rig, "segment/")
+    rig.crash()
+    assert (drain(rig), counted(rig)) == (READINGS[64:100], 64)
+
+
+def test_a_lost_qos_2_message_that_was_in_flight_still_frees_its_identifier(rig):
+    client = rig.subscriber("t", 2, "away", expiry_s=WEEK_S)
+    rig.publish("t", qos=2)
+    (sent,) = client.take(packets.PUBLISH)
+    client.drop()
+    rig.wait(1)
+    lose(rig, "segment/")
+    rig.crash()
+    (release,) = rig.connect("away", expiry_s=WEEK_S).take()
+    assert (release.kind, release.packet_id) == (packets.PUBREL, sent.packet_id)
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    """Many kinds of record, some folded and some in batches, as a crash leaves them after a checkpoint."""
+    live, copy = tmp_path_factory.mktemp("live"), tmp_path_factory.mktemp("crashed")
+    for round_ in range(2):
+        with opened(live) as rig:
+            for number in range(20):
+                name = f"client {round_} {number}"
+                client = rig.subscriber("t/#", 2, name, expiry_s=600, will=will_of("will", delay_s=60))
+                client.publish(f"t/{name}", b"payload", 2, retain=True)
+                client.publish(f"acme/izmir/{name}/command")
+            with closing(sqlite3.connect(live / "wakepost.db")) as connection:
+                connection.execute("PRAGMA wal_checkpoint")
+            shutil.copytree(live, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*-shm", "*-wal"))
+    return copy
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("seeds", [range(15), pytest.param(range(15, 1000), marks=pytest.mark.soak)])
+def test_no_bad_sector_stops_the_gateway(varied, tmp_path, seeds):
+    for seed in seeds:
+        print("seed", seed)
+        folder = shutil.copytree(varied, tmp_path / "data")
+        for count in range(1 + seed % 4):
+            damage(folder / "wakepost.db", [flip_bit, zero_page, garble_page][seed % 3], f"{seed} {count}")
+        with opened(folder) as rig:
+            assert set(drain(rig, f"client 0 {seed % 20}")) <= {b"payload"}
+            rig.wait(700)
+        shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("content", [b"", bytes(100_000), Random(0).randbytes(100_000)], ids=len)
+def test_a_database_with_nothing_left_is_replaced_and_kept(folder, content):
+    (folder / "wakepost.db").write_bytes(content)
+    with opened(folder) as rig:
+        assert drain(rig) == [] and "unreadable" in problems(rig)
+    assert [path.read_bytes() for path in folder.glob("wakepost.db.damaged-*[0-9]")] == [content]
+
+
+def test_a_power_cut_while_a_salvaged_copy_is_swapped_in_loses_nothing(folder):
+    (folder / "wakepost.db").rename(folder / "wakepost.db.salvaged-1")
+    with opened(folder) as rig:
+        assert drain(rig) == READINGS
+
+
+def test_backup_reports_damage_and_the_gateway_then_serves_the_rest(start_gateway):
     gateway = start_gateway()
     with Paho(gateway.url, "away", expiry_s=600) as away:
         away.subscribe("t")
     with Paho(gateway.url) as sender:
-        for _ in range(40):
-            sender.publish("t", bytes(1_000_000))
+        for payload in READINGS[:5]:
+            sender.publish("t", payload)
     gateway.stop()
-    with (gateway.folder / "data" / "wakepost.db").open("r+b") as database:
-        database.seek(20_000_000)
-        database.write(bytes(100_000))
+    damage(gateway.folder / "data/wakepost.db", flip_at(READINGS[2]))
+    result = wakepost("backup", "-c", gateway.config, gateway.folder)
+    assert result.returncode and "is damaged" in result.stderr and not list(gateway.folder.glob("*.zip"))
 
-    with Paho(gateway.start().url, "away", expiry_s=600):
-        assert gateway.process.wait(20) != 0
-    assert "is damaged" in gateway.log and "Traceback" not in gateway.log
-    assert "alert: the database was damaged" in gateway.start().log
-
-
-@pytest.fixture(scope="module")
-def crashed(tmp_path_factory):
-    """A data folder as a power cut leaves it: with the newest commits in the write-ahead log."""
-    live, copy = tmp_path_factory.mktemp("live"), tmp_path_factory.mktemp("crashed")
-    for round_ in range(2):
-        with closing(Database(live / "wakepost.db")) as database:
-            rig = Rig(database=database)
-            for number in range(20):
-                name = f"client {round_} {number}"
-                client = rig.subscriber("t/#", 2, name, expiry_s=600, will=will_of("will", delay_s=60))
-                client.publish(f"t/{name}", bytes(300), 2, retain=True)
-                client.publish(f"acme/izmir/{name}/command")
-            shutil.copytree(live, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*-shm"))
-            database.fold()
-    return copy
-
-
-def start(folder):
-    database, _, damaged_path = DataFolder(folder).open(lambda database: Rig(database=database))
-    database.close()
-    return damaged_path
-
-
-@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_the_write_ahead_log_is_kept_with_the_damaged_database(crashed, tmp_path, damage):
-    folder = shutil.copytree(crashed, tmp_path / "data")
-    damaged = damage((folder / "wakepost.db").read_bytes())
-    (folder / "wakepost.db").write_bytes(damaged)
-    assert start(folder)
-    assert any(b"client 1 19" in data for data in damaged_files(folder))
-
-
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 3000), marks=pytest.mark.soak)])
-def test_no_bad_sector_stops_the_gateway_from_starting(crashed, tmp_path, seeds):
-    intact = shutil.copytree(crashed, tmp_path / "whole")
-    assert start(intact) is None
-    damaged_paths = []
-    for seed in seeds:
-        print("seed", seed)
-        random, data = Random(seed), bytearray((intact / "wakepost.db").read_bytes())
-        length = random.choice([512, 4096])
-        offset = random.randrange(0, len(data), length)
-        data[offset : offset + length] = random.choice([bytes, random.randbytes])(length)
-        (folder := tmp_path / "data").mkdir()
-        (folder / "wakepost.db").write_bytes(data)
-        damaged_paths.append(start(folder))
-        shutil.rmtree(folder)
-    assert any(damaged_paths)
+    with Paho(gateway.start().url, "away", expiry_s=600) as away:
+        assert away.payloads(4) == [*READINGS[:2], *READINGS[3:5]]
+    api = Api.at(gateway.config)
+    eventually(lambda: "destroyed 1 queued message" in str(api.get("status")["problems"]))
+    assert "ERROR alert: The database was damaged" in gateway.log and "Traceback" not in gateway.log
+    assert wakepost("backup", "-c", gateway.config, gateway.folder).returncode == 0
 
 
 def test_a_database_from_a_later_version_is_left_alone(start_gateway):

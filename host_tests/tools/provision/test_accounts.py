@@ -80,7 +80,7 @@ def test_a_data_folder_that_cannot_be_written_is_named(site, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", disk_full)
-    assert "data/accounts.json: No space left on device" in run_failing("user", "remove", "admin")
+    assert "data/accounts.copy: No space left on device" in run_failing("user", "remove", "admin")
     assert "admin" in run("user", "list")
 
 

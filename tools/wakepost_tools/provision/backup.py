@@ -16,6 +16,10 @@ import msgspec
 
 from wakepost_gateway.config.schema import load_config, rsa_file_beside
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.checksum import CorruptRecord
+from wakepost_gateway.store.database import check
+from wakepost_gateway.store.disk import schema
+from wakepost_gateway.store.disk.last_commit import LastCommit
 from wakepost_gateway.store.files import atomic_write
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.provision.certificates import Authority, served_certificates
@@ -108,15 +112,26 @@ def _paths_in(value: object) -> Iterator[Path]:
 
 
 def _copy_database(database: Path, snapshot: Path) -> None:
-    """Copies it in one read transaction, which in WAL mode does not block the gateway's commits."""
+    """Copies it in one read transaction, which in WAL mode does not block the gateway's commits, and verifies it."""
+    noted = LastCommit(database).read()
     try:
-        with closing(sqlite3.connect(database)) as live, closing(sqlite3.connect(snapshot)) as copy:
+        with closing(schema.connect(database, "ro")) as live, closing(sqlite3.connect(snapshot)) as copy:
+            with database.open("rb") as file:
+                schema.check_header(file.read(100))
             live.backup(copy)
-            (check_result,) = copy.execute("PRAGMA quick_check(1)").fetchone()
-    except sqlite3.Error as error:
-        raise UserError(f"Cannot copy {database}: {error}.") from None
-    if check_result != "ok":
-        raise UserError(f"{database} is damaged, so no backup was made. Keep your earlier ones.")
+            if not schema.is_current(
+                copy, database
+            ):  # It has no checksums until the gateway has migrated it.
+                schema.check_structure(copy)
+            elif check(copy).number < noted.number:
+                raise CorruptRecord("its last commits are missing")
+    except schema.ERRORS as error:
+        if not schema.is_damage(error):
+            raise UserError(f"Cannot copy {database}: {error}.") from None
+        advice = (
+            "Keep your earlier ones. Start or restart the gateway, which salvages it, and then try again."
+        )
+        raise UserError(f"{database} is damaged, so no backup was made: {error}. {advice}") from None
 
 
 def _safe_path(config_dir: Path, name: str) -> Path:
@@ -133,9 +148,11 @@ def _move_into_place(staged: dict[Path, Path], data: DataFolder) -> list[Path]:
     for part in ("-wal", "-shm", ""):  # The WAL first: SQLite must never apply it to another database.
         if (old := Path(f"{data.database}{part}")).exists():
             renamed.append(old.rename(f"{data.database}{suffix}{part}"))
+    LastCommit(data.database).path.unlink(missing_ok=True)
     for path, temporary in staged.items():
+        if path == data.accounts:
+            data.accounts_file.copy.unlink(missing_ok=True)
         if path.exists() and not cmp(path, temporary, shallow=False):
             renamed.append(path.rename(f"{path}{suffix}"))
         temporary.replace(path)
-    data.clear_damage_mark()
     return renamed

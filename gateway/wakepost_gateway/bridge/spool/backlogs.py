@@ -4,12 +4,14 @@ from wakepost_gateway.bridge.records import LATEST, LATEST_BYTES, LatestRecord, 
 from wakepost_gateway.bridge.spool.fair_queue import FairQueue
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromSpool
-from wakepost_gateway.delivery.queue import OVERHEAD_BYTES, Delivery
+from wakepost_gateway.delivery.queue import LOST, OVERHEAD_BYTES, Delivery
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.services import Services
 
 
 def arrived_at(delivery: Delivery) -> float:
+    if delivery.message is LOST:
+        return 0.0
     assert isinstance(delivery.origin, FromSpool)
     return delivery.origin.arrived_at
 
@@ -59,6 +61,14 @@ class Backlog:
         return delivery
 
 
+class LatestDelivery(Delivery):
+    """A topic's latest message, with the entry of the queue that stands for it."""
+
+    def __init__(self, entry: Delivery, message: Message, qos: int, arrived_at: float) -> None:
+        super().__init__(message, qos, message.retain, b"", FromSpool(arrived_at))
+        self.entry = entry
+
+
 class LatestBacklog(Backlog):
     """Only the latest message on each topic.
 
@@ -70,8 +80,9 @@ class LatestBacklog(Backlog):
         super().__init__(queue)
         self._journal = services.journal
         self._name = type_name
-        self._entries: dict[str, Delivery] = {}  # By topic, the queue's entries that have been resolved.
         self._message_bytes = LATEST_BYTES.get(services.journal, self._name) or 0  # Of waiting records.
+        self._damaged = services.log.repaired
+        self._requeue_after_damage()
 
     @property
     def size(self) -> int:
@@ -94,24 +105,45 @@ class LatestBacklog(Backlog):
         )
         return replaced is not None
 
+    def remove(self, delivery: Delivery) -> None:
+        super().remove(delivery)
+        self._requeue_after_damage()
+
+    def remove_head(self, head: Delivery) -> list[Delivery]:
+        following = super().remove_head(head)
+        self._requeue_after_damage()
+        return following
+
+    def _requeue_after_damage(self) -> None:
+        """Once the queue is empty, any record that still waits has lost its entry, and gets a new one."""
+        if self._damaged and not self.queue.length:
+            self._damaged, self._message_bytes = False, 0
+            for _, stored in list(LATEST.scan(self._journal, f"{self._name}/")):
+                if (record := self._get(topic := stored.message[0])) is not None and record.waiting:
+                    super().add(Message(topic, b""), record.qos, "", record.arrived_at)
+                    self._message_bytes += message_from(record.message).size
+            self._resize(0)
+
     def _resolve(self, entry: Delivery) -> Delivery:
-        self._entries[entry.message.topic] = entry
-        record = self._get(entry.message.topic)
-        assert record is not None
-        message = message_from(record.message)
-        return Delivery(message, record.qos, message.retain, b"", FromSpool(record.arrived_at))
+        record = None if entry.message is LOST else self._get(entry.message.topic)
+        if record is None or not record.waiting:
+            return LatestDelivery(entry, LOST, 0, 0.0)
+        return LatestDelivery(entry, message_from(record.message), record.qos, record.arrived_at)
 
     def _release(self, delivery: Delivery) -> Delivery:
-        self._resize(-delivery.message.size)
+        assert isinstance(delivery, LatestDelivery)
         record = self._get(delivery.message.topic)
-        assert record is not None
+        if record is None or not record.waiting:
+            self._damaged = True
+            return delivery.entry
+        self._resize(-delivery.message.size)
         record.waiting = False
         if record.cloud_digest != digest(delivery.message):
             record.cloud_digest = b""
             # Commit before sending, or a restart would assume that the cloud still retains the old value.
             delivery.message.batch = self._journal.require()
         self._put(record)
-        return self._entries.pop(delivery.message.topic)
+        return delivery.entry
 
     def is_retained_in_cloud(self, message: Message) -> bool:
         record = self._get(message.topic)

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Final
 
 from wakepost_gateway.bridge.records import PURGES, PurgeRecord
-from wakepost_gateway.delivery.queue import OVERHEAD_BYTES, Delivery, Queue
+from wakepost_gateway.delivery.queue import LOST, OVERHEAD_BYTES, Delivery, Queue
 from wakepost_gateway.services import Services
 
 MAX_PEEKED_BYTES: Final = 1_000_000  # Reading ahead stops at this size.
@@ -140,14 +140,11 @@ class FairQueue:
     def remove(self, delivery: Delivery) -> None:
         """Removes a message that `head`, `heads` or `peek` has returned."""
         own = self._owners.pop(delivery, None)
-        size = delivery.message.size + OVERHEAD_BYTES
-        self._count(own, -size, -1)
+        size = self._settle(own, delivery)
         if own is None:
-            self.common.settle(delivery)
             if not self.common.size:
                 self._common_bytes.clear()
         else:
-            own.queue.settle(delivery)
             own.sent_bytes += size
             if not own.queue.size:
                 self._discard(own)
@@ -201,14 +198,19 @@ class FairQueue:
                 self._save_purge()
                 continue
             old = head_of(common)
-            size = old.message.size + OVERHEAD_BYTES
-            common.settle(old)
-            moved_bytes += size
-            if self._device_of(old.message.topic) == purge.devices[0]:
-                self._count(None, -size, -1)
-            else:
+            moved_bytes += self._settle(None, old)
+            if old.message is not LOST and self._device_of(old.message.topic) != purge.devices[0]:
+                self._count(None, old.message.size + OVERHEAD_BYTES, 1)
                 common.append(Delivery(old.message, old.qos, old.retain, b"", old.origin))
         return len(purge.devices) > 0
+
+    def _settle(self, own: DeviceQueue | None, delivery: Delivery) -> int:
+        """Returns how much its queue has shrunk, which only the queue knows if a message was lost."""
+        queue = self.common if own is None else own.queue
+        size = queue.size
+        queue.settle(delivery)
+        self._count(own, queue.size - size, -1)
+        return size - queue.size
 
     def _own_head(self, own: DeviceQueue) -> Delivery:
         delivery = head_of(own.queue)

@@ -6,7 +6,7 @@ from wakepost_gateway.broker.routing.router import Router
 from wakepost_gateway.broker.routing.subscriber import DeliveryOptions, Subscriber
 from wakepost_gateway.delivery.origins import FromGroup
 from wakepost_gateway.delivery.overflow import OverflowQueue
-from wakepost_gateway.delivery.queue import Delivery, Queue
+from wakepost_gateway.delivery.queue import LOST, Delivery, Queue
 from wakepost_gateway.mqtt.packets import Message, Subscription
 from wakepost_gateway.mqtt.topics import SHARE, unshared
 from wakepost_gateway.services import Services
@@ -60,6 +60,9 @@ class Group(Subscriber):
             if member is None:
                 return
             queued = self._queue.take()
+            if queued.message is LOST:
+                self._queue.settle(queued)
+                continue
             delivery = self._options[member].new_delivery(queued.message)
             # Only QoS 1 may pass to another member later. QoS 2 stays with this one [MQTT-4.8.2-4], [MQTT-4.8.2-5].
             if delivery.qos == 1:
@@ -95,7 +98,8 @@ class Group(Subscriber):
             self._queue.settle(delivery)
             self._queue.append(delivery)
         while in_memory.waiting:
-            self._queue.append(in_memory.take())
+            if (delivery := in_memory.take()).message is not LOST:
+                self._queue.append(delivery)
 
     def _next_ready_member(self) -> Consumer | None:
         for _ in range(len(self._members)):

@@ -8,15 +8,18 @@ from wakepost_gateway.broker.checks import check_disk
 from wakepost_gateway.broker.sessions.session import OnSessionEnd, Session, SessionContext
 from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.mqtt.packets import subscription_from_options
+from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, subscription_from_options
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, UNRELEASED, MissingRecordError
+from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, UNRELEASED, SessionRecord
 
 SESSION_BYTES: Final = 900  # Roughly what an offline session costs in memory, without its identifier.
 
 
 def _memory_bytes(client_id: str) -> int:
     return SESSION_BYTES + 2 * len(client_id)
+
+
+LOST_EXPIRY_S: Final = 7 * 86_400  # The expiry of a session whose record is lost, until its client connects.
 
 
 class SessionRegistry:
@@ -99,17 +102,29 @@ class SessionRegistry:
         """Loads the stored sessions. Each has a placeholder identity until `apply_account_changes` is called."""
         journal = self._services.journal
         for client_id, record in sorted(SESSION.scan(journal)):
-            identity = Identity(record.owner) if record.owner else ANONYMOUS
-            self.create(client_id, identity, record.durable).restore(record)
-        for _, stored in sorted(SUBSCRIPTION.scan(journal)):
+            self._restore(client_id, record)
+        for key, stored in sorted(SUBSCRIPTION.scan(journal)):
+            if stored.client_id not in self.by_client and stored.owner is not None:
+                self._restore_lost(stored.client_id, stored.owner)
+            if (session := self.by_client.get(stored.client_id)) is None:
+                SUBSCRIPTION.delete(journal, key)
+                continue
             subscription = subscription_from_options(stored.topic_filter, stored.options, stored.identifier)
-            self._restored(stored.client_id).subscriptions.add(subscription, stored.replaying)
-        for name in self._services.log.unclaimed("session/"):
-            session = self._restored(name[len("session/") :])
+            session.subscriptions.add(subscription, stored.replaying)
+        log = self._services.log
+        for name in log.unclaimed("session/"):
+            if (session := self.by_client.get(name[len("session/") :])) is None:
+                queue = log.queue(name)  # Nothing says whose it was, so nobody may have it.
+                log.count_lost(queue.length)
+                queue.discard()
+                continue
             session.open_flow()
             session.unload()
         for name, packet_ids in UNRELEASED.scan(journal, "session/"):
-            self._restored(name[len("session/") :]).flow.inbound.restore(packet_ids)
+            if (session := self.by_client.get(name[len("session/") :])) is None:
+                UNRELEASED.delete(journal, name)
+            else:
+                session.flow.inbound.restore(packet_ids)
 
     def _check_client_id(self, client_id: str, identity: Identity, has_other_owner: bool) -> None:
         """A device must use its name, and always may. Other clients may not use a device's or another login's."""
@@ -126,11 +141,16 @@ class SessionRegistry:
         if expired:
             self.expired += 1
 
-    def _restored(self, client_id: str) -> Session:
-        """Returns the session that owns a stored queue or subscription. Only a damaged store can lack it."""
-        if client_id not in self.by_client:
-            raise MissingRecordError(f"session/{client_id}")
-        return self.by_client[client_id]
+    def _restore(self, client_id: str, record: SessionRecord) -> None:
+        identity = Identity(record.owner) if record.owner else ANONYMOUS
+        session = self.create(client_id, identity, record.durable)
+        session.restore(record)
+        session.subscriptions.owner = record.owner
+
+    def _restore_lost(self, client_id: str, owner: str) -> None:
+        """Stands in for a session whose own record is lost, so that its queue and subscriptions are kept."""
+        now = self._services.clock.now
+        self._restore(client_id, SessionRecord(owner, True, LOST_EXPIRY_S, True, now, MAX_PACKET_SIZE, None))
 
     def _current_identity(self, owner: str) -> Identity | None:
         """Returns the identity of an owner such as "user ayse", or None if that account no longer exists."""

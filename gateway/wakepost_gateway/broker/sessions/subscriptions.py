@@ -92,6 +92,7 @@ class Subscriptions:
         self._by_filter: dict[str, Subscription] = {}
         self._count = 0  # A long filter counts as several: see `_weight`.
         self.groups: list[Group] = []
+        self.owner: str | None = None  # It is stored with each subscription: see `SubscriptionRecord`.
         # A replay is the sending of a new subscription's retained messages. For each filter whose replay is
         # unfinished, this holds the slots left to send in reverse order, or None until they have been looked up.
         self._replays: dict[str, list[Slot] | None] = {}
@@ -104,11 +105,12 @@ class Subscriptions:
         self._registry.check_allowed(topic_filter, identity)
         if is_new:
             self._check_room(topic_filter)
-        if self._consumer.durable:
+        if is_new and self._consumer.durable:
             check_disk(self._registry.services.journal)
         subscription.qos = min(subscription.qos, self._registry.limits.maximum_qos)
         handling = subscription.retain_handling
         wants_retained = handling == 0 or (handling == 1 and is_new)  # [MQTT-3.3.1-9], [MQTT-3.3.1-10]
+        self.owner = identity.owner
         self.add(subscription, wants_retained and not topic_filter.startswith(SHARE))
         self._save(subscription)
 
@@ -228,6 +230,7 @@ class Subscriptions:
                 subscription.options,
                 subscription.identifier,
                 topic_filter in self._replays,
+                self.owner,
             )
             SUBSCRIPTION.put(self._registry.services.journal, self._key(topic_filter), record)
 

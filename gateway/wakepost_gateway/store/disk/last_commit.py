@@ -1,0 +1,43 @@
+"""A small file beside the database, which notes how far its commits have come.
+
+SQLite takes a damaged write-ahead log for one that a crash cut short, and drops the rest of it without an error.
+Comparing the database with this note shows that. Only synced commits are noted, so the note is never ahead of an
+intact database. The note itself is not synced, so after a power cut it may be some seconds old.
+"""
+
+import os
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+from wakepost_gateway.store.checksum import CorruptRecord, seal, unseal
+from wakepost_gateway.store.disk.schema import Position
+
+_LAYOUT = struct.Struct(">QQ")
+
+
+class LastCommit:
+    def __init__(self, database: Path) -> None:
+        self.path = Path(f"{database}-last")
+        self._descriptor: int | None = None
+
+    def read(self) -> Position:
+        """A note that is missing or damaged proves nothing, so it reads as the very start."""
+        try:
+            return Position(*_LAYOUT.unpack(unseal(self.path.read_bytes()[: _LAYOUT.size + 4])))
+        except (OSError, CorruptRecord, struct.error):
+            return Position()
+
+    def write(self, position: Position) -> None:
+        with suppress(OSError):  # The commit has succeeded, even if the note cannot be written.
+            if self._descriptor is None:
+                self._descriptor = os.open(
+                    self.path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600
+                )
+            os.lseek(self._descriptor, 0, os.SEEK_SET)
+            os.write(self._descriptor, seal(_LAYOUT.pack(*position)))
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None

@@ -1,0 +1,144 @@
+"""Copies all that is intact in a damaged database to a new one, which takes its place. The damaged file is kept."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import msgpack
+
+from wakepost_gateway.store.checksum import CorruptRecord, checksum
+from wakepost_gateway.store.damage import DAMAGE, NEEDS_REPAIR, DamageRecord
+from wakepost_gateway.store.disk import schema
+from wakepost_gateway.store.disk.pages import PageReader, Row
+from wakepost_gateway.store.disk.schema import POSITION_KEY, Position
+from wakepost_gateway.store.files import sync_folder
+from wakepost_gateway.store.journal import Changes
+
+MAX_KEPT_FILES = 3
+MAX_REPORTED_KEYS = 100_000
+
+
+def salvage(
+    path: Path, noted: Position, unfolded: Changes | None, on_progress: Callable[[], None]
+) -> DamageRecord:
+    """Replaces the database at `path`, and stores the returned record in it. If this fails, nothing has changed.
+
+    `noted` is how far the database is known to have come. A running gateway still holds its `unfolded` changes.
+    """
+    stamp, building = time.time_ns(), path.with_suffix(".new")
+    try:
+        with PageReader(path) as reader, closing(schema.create(building)) as connection:
+            connection.execute("BEGIN")
+            copy = _Copy(connection)
+            for row in reader.rows(on_progress):
+                copy.add(row)
+            if unfolded is None:
+                copy.apply_batches()
+            else:
+                copy.apply(unfolded)
+                copy.position = noted
+            unreadable = reader.unreadable + copy.unreadable > 0
+            position_is_known = copy.position.number > 0 or not (unreadable or POSITION_KEY in copy.lost_keys)
+            damage = DamageRecord(
+                f"{path}.damaged-{stamp}",
+                sorted(copy.lost_keys)[:MAX_REPORTED_KEYS],
+                unreadable or noted.number > copy.position.number,
+                max(0, noted.messages - copy.position.messages) if position_is_known else 0,
+            )
+            copy.apply(
+                {
+                    POSITION_KEY: msgpack.encode(max(noted, copy.position)),
+                    f"{DAMAGE.prefix}{stamp}": DAMAGE.encode(damage),
+                    NEEDS_REPAIR.prefix: NEEDS_REPAIR.encode(True),
+                }
+            )
+            connection.execute("COMMIT")
+        building.replace(f"{path}.salvaged-{stamp}")
+    finally:
+        building.unlink(missing_ok=True)
+    finish_salvage(path)
+    return damage
+
+
+def finish_salvage(path: Path) -> None:
+    """Swaps in a complete copy, if there is one. A power cut may have interrupted an earlier swap."""
+    for salvaged in path.parent.glob(f"{path.name}.salvaged-*"):
+        sync_folder(path.parent)
+        kept = salvaged.with_name(salvaged.name.replace(".salvaged-", ".damaged-"))
+        Path(f"{path}-shm").unlink(missing_ok=True)
+        for suffix in ("-wal", ""):
+            if (part := Path(f"{path}{suffix}")).exists():
+                part.replace(f"{kept}{suffix}")
+        sync_folder(path.parent)  # SQLite must never apply the old log to the new file.
+        salvaged.replace(path)
+        sync_folder(path.parent)
+        delete_damaged_files(path, keep=MAX_KEPT_FILES)
+
+
+def delete_damaged_files(path: Path, keep: int = 0) -> None:
+    """Deletes all but the newest `keep` of the damaged databases."""
+    kept = sorted(path.parent.glob(f"{path.name}.damaged-*[0-9]"), reverse=True)
+    for old in kept[keep:]:
+        for suffix in ("-wal", "-shm", ""):
+            Path(f"{old}{suffix}").unlink(missing_ok=True)
+
+
+class _Copy:
+    """Sorts the rows of the damaged file into records, batches and index entries, and works out what is missing."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._batches: list[tuple[int, bytes]] = []
+        self._names: dict[int, bytes] = {}  # By rowid, the key that the index or a damaged row gives.
+        self._copied_rowids: set[int] = set()
+        self._settled: set[str] = set()  # The keys whose value, or whose deletion, is known.
+        self._damaged_changes: set[str] = set()
+        self.position = Position()
+        self.unreadable = 0
+
+    @property
+    def lost_keys(self) -> set[str]:
+        missing = (key for rowid, key in self._names.items() if rowid not in self._copied_rowids)
+        return ({key.decode(errors="replace") for key in missing} | self._damaged_changes) - self._settled
+
+    def add(self, row: Row) -> None:
+        match row:
+            case Row(None, [bytes(key), int(rowid)]):
+                self._names[rowid] = key
+            case Row(int(number), [None, bytes(changes)]):
+                self._batches.append((number, changes))
+            case Row(int(rowid), [bytes(key), bytes(value), *stored]):
+                if stored in ([checksum(key, value)], []):  # A row of format 1 has no checksum.
+                    self._copied_rowids.add(rowid)
+                    self.apply({key.decode(errors="replace"): value})
+                    if key == POSITION_KEY.encode():
+                        self.position = msgpack.decode(value, type=Position)
+                else:
+                    self._names.setdefault(rowid, key)
+            case Row(int(), _):
+                self.unreadable += 1
+
+    def apply(self, changes: Changes) -> None:
+        schema.write_records(self._connection, changes)
+        self._settled.update(changes)
+
+    def apply_batches(self) -> None:
+        decoded: list[tuple[Position, Changes, list[str]]] = []
+        for number, row in self._batches:
+            try:
+                unchecked = schema.decode_unchecked_batch(row)
+                decoded.append(
+                    schema.decode_batch(row) if unchecked is None else (Position(number), unchecked, [])
+                )
+            except CorruptRecord:
+                self.unreadable += 1
+        for position, changes, damaged_keys in sorted(decoded, key=lambda each: each[0]):
+            if position.number > self.position.number:
+                self.unreadable += position.number > self.position.number + 1
+                self.position = position
+                # An older value must not stand in for one that is damaged.
+                self.apply(dict.fromkeys(damaged_keys) | changes)
+                self._settled.difference_update(damaged_keys)
+                self._damaged_changes.update(damaged_keys)

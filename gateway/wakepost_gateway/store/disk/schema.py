@@ -1,0 +1,230 @@
+"""Format 2 of `wakepost.db`: its two tables, how their rows are written, and how they are checked."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from msgspec import DecodeError, msgpack
+
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.checksum import CorruptRecord, checksum
+from wakepost_gateway.store.journal import Changes
+
+FORMAT = 2
+MAX_FORMAT = 255  # A higher version number can only be damage.
+APPLICATION_ID = 0x57414B45  # "WAKE". It is set once every row has its checksum.
+PAGE_BYTES = 4096
+BATCH_ROW_BYTES = 16_000  # A larger batch takes several rows, so that a bad page costs only a part of it.
+ROWS_PER_STATEMENT = 300  # Many, since each statement must wait to get the GIL back from the event loop.
+POSITION_KEY = "position"  # The record that holds the `Position` of the last fold.
+
+TABLES = [
+    "CREATE TABLE batches (number INTEGER PRIMARY KEY, changes BLOB NOT NULL)",
+    "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, checksum INTEGER)",
+]
+# Damage can leave a column with any type, or a key that is not UTF-8, so both are read as bytes.
+RECORD_COLUMNS = "CAST(key AS BLOB), CAST(value AS BLOB), checksum"
+
+# These result codes blame the disk or the machine. Any other failure means that the file is damaged.
+_NOT_DAMAGE = ("FULL", "IOERR", "CANTOPEN", "READONLY", "BUSY", "LOCKED", "PERM", "NOMEM", "TOOBIG")
+_UNREADABLE = ("IOERR_READ", "IOERR_SHORT_READ", "IOERR_CORRUPTFS", "IOERR_DATA")
+# SQLite quotes a damaged schema in its error message, which then may not be UTF-8.
+ERRORS = (sqlite3.DatabaseError, CorruptRecord, UnicodeDecodeError)
+
+
+class Position(NamedTuple):
+    """How much a database has been given in its whole life. Comparing two shows what is missing."""
+
+    number: int = 0  # Rows of `batches`. A commit that is folded at once counts as one.
+    messages: int = 0
+
+
+Entry = tuple[str, bytes | None, int]  # A key, its new value, and their checksum.
+_BATCH_ROW = msgpack.Decoder(tuple[Position, int, list[Entry]])
+
+
+def is_damage(error: Exception) -> bool:
+    name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+    return name in _UNREADABLE or not name.startswith(_NOT_DAMAGE)
+
+
+def connect(path: Path | None, mode: str = "rw") -> sqlite3.Connection:
+    """Closing a connection of mode "ro" leaves the write-ahead log as it is, which a salvage may need."""
+    uri = ":memory:" if path is None else f"{path.absolute().as_uri()}?mode={mode}"
+    return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, cached_statements=32)
+
+
+def create(path: Path | None) -> sqlite3.Connection:
+    """Makes an empty database, in place of any file at `path`. It has no journal, so rename it when it is whole."""
+    if path is not None:
+        path.unlink(missing_ok=True)
+        path.touch(0o600)
+    connection = connect(path)
+    connection.executescript(f"""
+        PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = MEMORY;
+        BEGIN; {"; ".join(TABLES)};
+        PRAGMA user_version = {FORMAT}; PRAGMA application_id = {APPLICATION_ID}; COMMIT;
+    """)
+    return connection
+
+
+def pragma(connection: sqlite3.Connection, name: str) -> Any:
+    return connection.execute(f"PRAGMA {name}").fetchall()[0][0]
+
+
+def is_current(connection: sqlite3.Connection, path: Path) -> bool:
+    """Returns False if the database needs migrating, and raises `UserError` if its format is a later one."""
+    version = pragma(connection, "user_version")
+    if not 1 <= version <= MAX_FORMAT:
+        raise CorruptRecord("the file is not a Wakepost database")
+    if version > FORMAT:
+        raise UserError(f"{path} has format {version}, from a later Wakepost. Upgrade to open it.")
+    return version == FORMAT and bool(pragma(connection, "application_id") == APPLICATION_ID)
+
+
+def check_header(header: bytes) -> None:
+    """Checks the fixed fields of the file's first 100 bytes. SQLite would take an empty file for a new one."""
+    fixed = header[:18] + header[20:24]
+    if fixed != b"SQLite format 3\0\x10\0\0\x40\x20\x20" or header[18:20] not in (b"\1\1", b"\2\2"):
+        raise CorruptRecord("its header is wrong")
+
+
+def check_tables(connection: sqlite3.Connection) -> None:
+    stored = connection.execute("SELECT sql FROM sqlite_master WHERE sql NOT NULL ORDER BY name")
+    if [sql for (sql,) in stored] != TABLES:
+        raise CorruptRecord("its tables are not Wakepost's")
+
+
+def check_structure(connection: sqlite3.Connection) -> None:
+    """Has SQLite check every page of the file, and that the index agrees with the records."""
+    if (result := pragma(connection, "integrity_check(1)")) != "ok":
+        raise CorruptRecord(result.splitlines()[-1])
+
+
+def checked(row: tuple[bytes | None, bytes | None, object]) -> tuple[str, bytes]:
+    """The key and value in a row of `RECORD_COLUMNS`, or `CorruptRecord`."""
+    key, value, stored = row
+    if not key or value is None or checksum(key, value) != stored:
+        raise CorruptRecord("a record's checksum is wrong")
+    return key.decode(), value
+
+
+def check_records(connection: sqlite3.Connection, after: bytes, max_bytes: int) -> bytes | None:
+    """Reads about `max_bytes` of the records past a key. Returns the last key read, or None at the end."""
+    records = read_records(connection, after + b"\0", b"\xff", max_bytes)
+    return records[-1][0].encode() if records else None
+
+
+def read_records(
+    connection: sqlite3.Connection, start: bytes, end: bytes, max_bytes: int
+) -> list[tuple[str, bytes]]:
+    """The first records whose keys are from `start` to below `end`, in order."""
+    query = f"SELECT {RECORD_COLUMNS} FROM records WHERE key >= CAST(? AS TEXT) AND key < CAST(? AS TEXT)"
+    cursor, records = connection.execute(f"{query} ORDER BY key", (start, end)), []
+    try:
+        for row in cursor:
+            records.append(checked(row))
+            if row[0] < start:
+                raise CorruptRecord("the index is out of order")
+            start = row[0] + b"\0"
+            if (max_bytes := max_bytes - len(row[1]) - 200) <= 0:
+                break
+    finally:
+        cursor.close()
+    return records
+
+
+def read_record(connection: sqlite3.Connection, key: str) -> bytes | None:
+    rows = connection.execute(f"SELECT {RECORD_COLUMNS} FROM records WHERE key = ?", (key,)).fetchall()
+    return checked(rows[0])[1] if rows else None
+
+
+def write_records(connection: sqlite3.Connection, changes: Changes) -> None:
+    deleted = [(key,) for key, value in changes.items() if value is None]
+    _execute_in_chunks(connection, "DELETE FROM records WHERE key IN ({})", "?", deleted)
+    written = [
+        (key, value, checksum(key.encode(), value)) for key, value in changes.items() if value is not None
+    ]
+    upsert = "ON CONFLICT (key) DO UPDATE SET value = excluded.value, checksum = excluded.checksum"
+    _execute_in_chunks(connection, f"INSERT INTO records VALUES {{}} {upsert}", "(?, ?, ?)", written)
+
+
+def read_batches(connection: sqlite3.Connection) -> tuple[Changes, Position]:
+    """The changes that are not yet folded, merged, and the position after them."""
+    folded = read_record(connection, POSITION_KEY)
+    position = Position() if folded is None else msgpack.decode(folded, type=Position)
+    merged: Changes = {}
+    for number, row in connection.execute(
+        "SELECT number, CAST(changes AS BLOB) FROM batches ORDER BY number"
+    ):
+        expected = position.number + 1
+        position, changes, damaged_keys = decode_batch(row or b"")
+        if damaged_keys or not number == position.number == expected:
+            raise CorruptRecord("a recent commit is damaged or missing")
+        merged |= changes
+    return merged, position
+
+
+def append_batch(connection: sqlite3.Connection, changes: Changes, number: int, messages: int) -> Position:
+    """Writes the rows that follow row `number`, all or none."""
+    rows = [
+        (each, encode_batch(Position(each, messages), part))
+        for each, part in enumerate(_split(changes), number + 1)
+    ]
+    with connection:
+        if len(rows) > ROWS_PER_STATEMENT:
+            connection.execute("BEGIN")
+        _execute_in_chunks(connection, "INSERT INTO batches VALUES {}", "(?, ?)", rows)
+    return Position(number + len(rows), messages)
+
+
+def encode_batch(position: Position, changes: Changes) -> bytes:
+    entries = [(key, value, checksum(key.encode(), value)) for key, value in changes.items()]
+    return msgpack.encode((position, _header_checksum(position, len(entries)), entries))
+
+
+def decode_batch(row: bytes) -> tuple[Position, Changes, list[str]]:
+    """Returns a row's position, its intact changes, and the keys of its damaged ones."""
+    try:
+        position, stored, entries = _BATCH_ROW.decode(row)
+    except (DecodeError, UnicodeDecodeError):
+        raise CorruptRecord("a recent commit cannot be read") from None
+    if stored != _header_checksum(position, len(entries)):
+        raise CorruptRecord("a recent commit's checksum is wrong")
+    changes = {key: value for key, value, stored in entries if checksum(key.encode(), value) == stored}
+    return position, changes, [key for key, _, _ in entries if key not in changes]
+
+
+def decode_unchecked_batch(row: bytes) -> Changes | None:
+    """A row of format 1 is a map from key to value. Returns None for anything else."""
+    try:
+        return msgpack.decode(row, type=Changes)
+    except (DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _header_checksum(position: Position, count: int) -> int:
+    return crc32(b"%d %d %d" % (*position, count))
+
+
+def _split(changes: Changes) -> Iterator[Changes]:
+    part: Changes = {}
+    size = 0
+    for key, value in changes.items():
+        if size >= BATCH_ROW_BYTES:
+            yield part
+            part, size = {}, 0
+        part[key] = value
+        size += len(key) + len(value or b"")
+    yield part
+
+
+def _execute_in_chunks(
+    connection: sqlite3.Connection, statement: str, placeholders: str, rows: Sequence[tuple[object, ...]]
+) -> None:
+    for start in range(0, len(rows), ROWS_PER_STATEMENT):
+        chunk = rows[start : start + ROWS_PER_STATEMENT]
+        values = [value for row in chunk for value in row]
+        connection.execute(statement.format(",".join([placeholders] * len(chunk))), values)
