@@ -27,7 +27,7 @@ def loader() -> bytes:
 def firmware_sources() -> dict[str, str]:
     """The source that is compiled for a board, with every driver, by path from the folder that holds the package."""
     sources = {
-        path.relative_to(_FIRMWARE).as_posix(): path.read_text(encoding="utf-8")
+        path.relative_to(_FIRMWARE).as_posix(): _without_typing(path.read_text(encoding="utf-8"))
         for path in sorted(_FIRMWARE.rglob("*.py"))
     }
     return {
@@ -50,6 +50,21 @@ def compile_firmware() -> dict[str, bytes]:
 def bytecode_version(firmware: dict[str, bytes]) -> int:
     """The version in the header of a .mpy file. A board's MicroPython must support the same one."""
     return firmware["wakepost_node/__init__.mpy"][1]
+
+
+def _without_typing(source: str) -> str:
+    """Drops `TYPE_CHECKING`, what it guards, and the import of `const`, which mpy-cross recognises by name.
+
+    Each would take a place among the globals of nearly every module.
+    """
+    tree = ast.parse(source)
+    for node in list(tree.body):
+        match node:
+            case ast.Assign([ast.Name("TYPE_CHECKING")]) | ast.If(ast.Name("TYPE_CHECKING"), _, []):
+                tree.body.remove(node)
+            case ast.ImportFrom("wakepost_node", [ast.alias("const")]):
+                tree.body.remove(node)
+    return ast.unparse(tree)
 
 
 def _has_code(source: str) -> bool:
