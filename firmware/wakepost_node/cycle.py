@@ -31,7 +31,7 @@ async def wake(board: "Board") -> int:
         if ready and not sampler.battery_is_flat:
             backoff.clamp()
             await sampler.run_due()
-            if backoff.may_connect(sampler.urgent, sampler.report_due):
+            if backoff.may_connect(sampler.urgent, sampler.report_due or sampler.moved):
                 from wakepost_node.reporting.online import go_online
 
                 reboot_requested = await go_online(board, store, schedule, sampler, backoff)

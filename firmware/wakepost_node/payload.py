@@ -4,11 +4,21 @@ The output of `json.dumps` is not: key order, escapes and the digits of a float 
 MicroPython, and an ESP32 would print 21.3 as 21.299999.
 """
 
+AS_TYPED = (
+    -1
+)  # as `decimals`: the fewest that read back as the same float, which is how a setting was written
+
 
 def number(value: float, decimals: int | None) -> str:
     """Formats a float. With no `decimals`, it gives single precision's six digits, and at least one decimal."""
     if not -1e15 < value < 1e15:
         raise ValueError("a value is not a finite number")
+    if decimals == AS_TYPED:
+        for places in range(1, 13):
+            text = number(value, places)
+            if float(text) == value:
+                break
+        return text
     # The whole part is split off first, so that scaling the fraction loses no precision.
     whole = int(abs(value))
     if decimals is None:
@@ -29,11 +39,13 @@ def encode(value: object, decimals: int | None = None) -> str:
     if isinstance(value, int):
         return str(value)
     if isinstance(value, str):
-        if value.replace("_", "").isalpha():  # the fast path, which nearly every key takes
+        if (
+            len(repr(value)) == len(value) + 2 and '"' not in value
+        ):  # nothing to escape, as in nearly all text
             return '"%s"' % value
         return '"%s"' % "".join([_escape(character) for character in value])
     if isinstance(value, dict):
-        return "{%s}" % members({str(key): encode(value[key]) for key in value})
+        return "{%s}" % members({str(key): encode(value[key], decimals) for key in value})
     if isinstance(value, (list, tuple)):
         return "[%s]" % ",".join([encode(item) for item in value])
     if value is None:

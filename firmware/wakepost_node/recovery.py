@@ -92,6 +92,7 @@ def _adopt_settings(device: Device) -> None:
     device.backoff.clear_rejection()
     device.backoff.reset()
     sensors.forget_hangs(rtc)
+    device.sampler.on_new_thresholds()
     fields = threshold_fields(board)
     flash_state.alarms = {field: level for field, level in flash_state.alarms.items() if field in fields}
     flash_state.errors = {}

@@ -59,7 +59,7 @@ def test_a_threshold_set_on_the_page_raises_an_alarm_that_goes_to_the_top(live, 
     settings.get_by_label("temperature above").fill("-50")
     settings.get_by_label("temperature below").fill("10")
     button(settings, "Save").click()
-    expect(settings).to_contain_text("with below the lesser")
+    expect(settings).to_contain_text("must be less than temperature.above")
     settings.get_by_label("temperature below").fill("")
     button(settings, "Save").click()
     expect(card(page, "Health")).to_contain_text("sensor-3: temperature high")
@@ -67,6 +67,18 @@ def test_a_threshold_set_on_the_page_raises_an_alarm_that_goes_to_the_top(live, 
     expect(page.locator("tbody tr").first).to_contain_text(re.compile("sensor-3.*temperature high"))
     live.api.post("config", device="sensor-3", changes={"thresholds": None})
     expect(page.locator("tbody")).not_to_contain_text("temperature high")
+
+
+def test_a_delay_a_change_and_a_calibration_set_on_the_page_reach_the_device(live, visit):
+    settings = card(visit(live, "device?name=sensor-2"), "Settings")
+    for key, text in {"above": "900", "for": "1.5", "change": "0.5", "scale": "1.01", "offset": "-2"}.items():
+        settings.get_by_label(f"humidity {key}").fill(text)
+    button(settings, "Save").click()
+    rule = {"above": 900, "for": 90, "change": 0.5, "scale": 1.01, "offset": -2}
+    eventually(
+        lambda: live.api.get("device", name="sensor-2")["state"].get("thresholds", {}).get("humidity") == rule
+    )
+    expect(settings.get_by_label("humidity for")).to_have_value("1.5")
 
 
 def test_the_uplink_shows_refusals_and_an_outage(live, visit):

@@ -28,6 +28,7 @@ def test_the_first_wake_publishes_status_state_and_a_reading():
     assert node.received("telemetry") == [{"seq": 1, "time": 1_800_000_000, "temperature": 21.0}]
     assert node.received("state") == [
         {
+            "config_version": 2,
             "firmware": "0.1.0",
             "mode": "sleep",
             "interval_s": 900,

@@ -57,6 +57,8 @@ class Inbox:
             before = flash_state.config
             flash_state.set_overrides(overrides)
             store.state_changed()
+            if before["thresholds"] != flash_state.config["thresholds"]:
+                self._sampler.on_new_thresholds()
             if any(before.get(key) != flash_state.config.get(key) for key in ("interval_s", "sample_s")):
                 # `Schedule.clamp` brings each in to one period from the same moment, so that one wake serves both.
                 far_future_ms = self._board.time_ms() + 10**9

@@ -1,7 +1,7 @@
 """Builds the JSON of the `state` and `diagnostics` messages."""
 
 from wakepost_node import VERSION, const
-from wakepost_node.payload import encode, number
+from wakepost_node.payload import AS_TYPED, encode, number
 from wakepost_node.sensing.sensors import label
 from wakepost_node.sensing.units import telemetry_units
 
@@ -24,6 +24,7 @@ def state(board: "Board", store: "Store", battery_v: float | None) -> str:
     config = flash_state.config
     message = {
         "firmware": VERSION,
+        "config_version": 2,  # firmware 0.1.0 has none, and refuses for, change, offset and scale
         "mode": settings.mode,
         "interval_s": config["interval_s"],
         "sample_s": min(config.get("sample_s", config["interval_s"]), config["interval_s"]),
@@ -57,4 +58,4 @@ def _encode(
     optional["battery"] = battery_v and float(number(battery_v, 2))
     optional["signal"] = board.link.signal_dbm()
     message.update({key: value for key, value in optional.items() if value})
-    return encode(message)
+    return encode(message, AS_TYPED)

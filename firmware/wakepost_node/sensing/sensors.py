@@ -44,7 +44,7 @@ async def read_all(board: "Board", store: "Store") -> dict[str, str]:
         rtc.reading_sensor = index + 1
         rtc.save()  # so that, after a watchdog reset, `record_reset` knows which sensor hung
         try:
-            values.update(await _read(board, options, values))
+            values.update(await _read(board, store, options, values))
         except Exception as error:
             errors[label(options)] = describe(error)
         rtc.reading_sensor = 0
@@ -67,7 +67,9 @@ def forget_hangs(rtc: "RtcState") -> None:
     rtc.hung_sensors = 0
 
 
-async def _read(board: "Board", options: "dict[str, Any]", others: dict[str, str]) -> dict[str, str]:
+async def _read(
+    board: "Board", store: "Store", options: "dict[str, Any]", others: dict[str, str]
+) -> dict[str, str]:
     """Reads one sensor. `others` has the values of the sensors that were read before it."""
     driver = board.load(options["driver"])
     names = fields(options, driver.UNITS)
@@ -80,10 +82,17 @@ async def _read(board: "Board", options: "dict[str, Any]", others: dict[str, str
             raise ValueError("the field '%s' is taken; give this sensor a name" % name)
         if not isinstance(value, (int, float)):
             raise ValueError("'%s' is not a number" % field)
-        values[name] = encode(value + 0, options.get("decimals", 2))  # adding 0 turns True into 1
+        values[name] = encode(calibrate(store, name, value), options.get("decimals", 2))
     if _size(others) + _size(values) > MAX_BODY_BYTES:
         raise ValueError("its fields would make a reading longer than %d bytes" % MAX_BODY_BYTES)
     return values
+
+
+def calibrate(store: "Store", field: str, value: float) -> float:
+    """Applies the field's `scale` and `offset`. Without them an integer stays one, and True becomes 1."""
+    rule = store.flash_state.config["thresholds"].get(field, {})
+    calibrated: float = value * rule.get("scale", 1) + rule.get("offset", 0)
+    return calibrated
 
 
 def _size(values: dict[str, str]) -> int:

@@ -44,6 +44,13 @@ class FlashState:
         self.overrides = overrides
         self.config = self._flashed_config.copy()
         self.config.update(overrides)
+        flashed = self._flashed_config.get("thresholds", {})
+        if "thresholds" in overrides and any(
+            "offset" in rule or "scale" in rule for rule in flashed.values()
+        ):
+            from wakepost_node.config import keep_calibration
+
+            self.config["thresholds"] = keep_calibration(flashed, overrides["thresholds"])
 
     def save(self) -> None:
         dropped = self.dropped

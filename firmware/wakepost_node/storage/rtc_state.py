@@ -156,3 +156,5 @@ class RtcState:
         for name in _NUMBERS[-8:]:
             if at := getattr(self, name):
                 setattr(self, name, at + step_ms)
+        for timer in self.extra.get("timers", {}).values():  # each is a list that starts with a time
+            timer[0] += step_ms

@@ -19,6 +19,7 @@ class Status(Struct):
 
 class State(Struct, frozen=True, gc=False):
     firmware: str | None = None
+    config_version: int = 1
     mode: str | None = None
     interval_s: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     battery: float | None = None

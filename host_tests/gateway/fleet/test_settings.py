@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.fleet.settings import apply_changes, base_config, check
-from wakepost_node.config import check_config
+from wakepost_node.config import FIELD_KEYS, check_config
 
 STATE = State(
     interval_s=900,
@@ -37,6 +37,20 @@ def test_removing_a_thresholds_last_limit_removes_the_threshold():
     assert apply_changes({}, {"thresholds": {"humidity": {"above": None}}}, STATE) == {"thresholds": {}}
 
 
+def test_removing_an_alarm_keeps_the_fields_calibration():
+    config = {"thresholds": {"humidity": {"above": 90, "for": 60, "offset": 2}}}
+    changed = apply_changes(config, {"thresholds": {"humidity": {"above": None}}}, STATE)
+    assert changed == {"thresholds": {"humidity": {"offset": 2}}}
+
+
+@pytest.mark.parametrize("key", ["for", "change", "offset", "scale"])
+def test_the_first_releases_firmware_is_not_sent_a_setting_that_it_would_refuse(key):
+    changes = {"thresholds": {"humidity": {"above": 1, key: 5}}}
+    with pytest.raises(UserError, match=f"too old for humidity.{key}"):
+        apply_changes({}, changes, State(firmware="0.1.0"))
+    assert apply_changes({}, changes, State(firmware="0.1.0", config_version=2)) == changes
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -44,7 +58,12 @@ def test_removing_a_thresholds_last_limit_removes_the_threshold():
         ({"colour": None}, "There are: interval_s"),
         ({"interval_s": 0}, "from 1 to 604800"),
         ({"thresholds": {"temp": {"above": 1}}}, "It has: temperature, humidity, battery"),
-        ({"thresholds": {"humidity": {"below": 95}}}, "with below the lesser"),
+        ({"thresholds": {"humidity": {"below": 95}}}, "below must be less than"),
+        ({"thresholds": {"temperature": {"for": "10m"}}}, "needs above or below too"),
+        ({"thresholds": {"humidity": {"for": "soon"}}}, "humidity.for: 'soon' is not a duration"),
+        ({"thresholds": {"humidity": {"for": "8d"}}}, "at most 7d"),
+        ({"thresholds": {"humidity": {"change": 0}}}, "more than 0"),
+        ({"thresholds": {"humidity": {"scale": 0}}}, "cannot be 0"),
         ({"thresholds": {"humidity": {"abov": 95}}}, "Did you mean above"),
         ({"thresholds": {"humidity": {"above": "30,5"}}}, "humidity.above must be a number"),
         ({"sample_s": 3600}, "which is every 15m"),
@@ -75,7 +94,7 @@ def test_the_config_of_another_firmware_is_not_thrown_away():
 
 
 VALUES = st.sampled_from([0, 1, 5, -1, 2.5, 60.0, 604_800, 604_801, 1e15, True, False, None, "5", []])
-RULES = st.dictionaries(st.sampled_from(["above", "below", "hysteresis", "x"]), st.integers(-2, 2) | VALUES)
+RULES = st.dictionaries(st.sampled_from([*FIELD_KEYS, "x"]), st.integers(-2, 2) | VALUES)
 THRESHOLDS = st.dictionaries(st.sampled_from(["temperature", "battery", "x"]), RULES | VALUES, max_size=1)
 CONFIGS = st.fixed_dictionaries({"thresholds": THRESHOLDS}) | st.dictionaries(
     st.sampled_from(["interval_s", "sample_s", "diagnostics", "thresholds", "x"]), VALUES, max_size=2

@@ -100,6 +100,14 @@ def test_configure_takes_settings_as_people_write_them_and_keeps_the_rest(gatewa
         }
 
 
+def test_configure_takes_a_delay_a_change_and_a_calibration(gateway):
+    report(gateway, "attic", "state", STATE | {"config_version": 2})
+    keys = ["above=30", "for=10m", "change=0.5", "offset=-0.4", "scale=1.02"]
+    saved = json.loads(run("configure", "attic", *(f"temperature.{key}" for key in keys), "--json"))
+    rule = {"above": 30, "for": 600, "change": 0.5, "offset": -0.4, "scale": 1.02}
+    assert saved["config"] == {"thresholds": {"temperature": rule}}
+
+
 def test_configure_replaces_a_config_that_the_device_refused(gateway):
     report(gateway, "dairy", "state", STATE | {"sample_s": 60, "diagnostics": False})
     report(gateway, "dairy", "config", {"interval": 2})

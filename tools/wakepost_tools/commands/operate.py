@@ -70,11 +70,12 @@ def send(
 def configure(config_path: Path, device: str, settings: tuple[str, ...], as_json: bool) -> None:
     """Change a device's settings.
 
-    The keys are interval, sample, diagnostics, and FIELD.above, FIELD.below and FIELD.hysteresis for an alarm.
+    The keys are interval, sample and diagnostics; FIELD.above, FIELD.below, FIELD.hysteresis and FIELD.for for an
+    alarm; FIELD.change to report early when a value moves that far; and FIELD.scale and FIELD.offset to calibrate.
     KEY= with no value removes a setting. The others stay as they are.
 
     \b
-      wakepost configure shed interval=10m temperature.above=30
+      wakepost configure shed interval=10m temperature.above=30 temperature.for=10m
     """
     from wakepost_tools.api import Api
     from wakepost_tools.operate import devices

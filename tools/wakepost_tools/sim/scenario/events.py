@@ -6,6 +6,7 @@ from msgspec import Meta, field
 
 from wakepost_gateway.config.reader import Table
 from wakepost_gateway.config.units import Duration, Size
+from wakepost_gateway.fleet.settings import with_seconds
 
 
 class Event(Table, tag_field="kind", kw_only=True):
@@ -103,6 +104,9 @@ class Configure(DeviceEvent, tag="config", kw_only=True):
     """An operator publishes a retained config at the cloud."""
 
     config: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.config = with_seconds(self.config)
 
 
 AnyEvent = (

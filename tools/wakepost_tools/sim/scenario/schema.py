@@ -11,6 +11,7 @@ from wakepost_gateway.config.reader import Table
 from wakepost_gateway.config.schema import Config, load_config
 from wakepost_gateway.config.types import TypeSettings, TypeTable
 from wakepost_gateway.config.units import Duration
+from wakepost_gateway.fleet.settings import with_seconds
 from wakepost_node.config import MAX_INTERVAL_S
 from wakepost_tools.sim.scenario.events import AnyEvent
 from wakepost_tools.sim.scenario.links import LinkChoice, check_link
@@ -78,7 +79,7 @@ class Group(Table):
     diagnostics: bool = False
     sensors: list[str | Sensor] = field(default_factory=lambda: ["sht4x"])
     signals: dict[str, Signal] = field(default_factory=dict)
-    thresholds: dict[str, dict[str, int | float]] = field(default_factory=dict)
+    thresholds: dict[str, dict[str, int | float | str]] = field(default_factory=dict)
     outputs: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)  # The user's .py files.
 
@@ -86,6 +87,7 @@ class Group(Table):
         if not re.fullmatch(r"\w[\w.-]*", self.name, re.ASCII):
             raise ValueError("name may hold only letters (a to z), digits, - _ and .")
         check_link("link", self.link)
+        self.thresholds = with_seconds({"thresholds": self.thresholds})["thresholds"]
         for key, seconds in ("interval", self.interval), ("sample", self.sample):
             if seconds is not None and (seconds % 1 or not 1 <= seconds <= MAX_INTERVAL_S):
                 raise ValueError(f"{key} must be a whole number of seconds, from 1s to 7d")
@@ -157,5 +159,5 @@ class Scenario(Table):
 
 def default_scenario() -> Scenario:
     """The scenario that runs when none is named. Its warmest afternoons raise an alarm."""
-    thresholds: dict[str, dict[str, int | float]] = {"temperature": {"above": 28, "hysteresis": 1}}
+    thresholds: dict[str, dict[str, int | float | str]] = {"temperature": {"above": 28, "hysteresis": 1}}
     return Scenario(groups=[Group(name="sensor", devices=50, thresholds=thresholds, outputs=["relay"])])

@@ -10,7 +10,11 @@ const UNITS = [
   [60, "minutes"],
   [3600, "hours"],
 ];
-const LIMITS = ["below", "above", "hysteresis"];
+// The tables of settings that each field has. A column is a key and its heading.
+const TABLES = [
+  ["Alarm when", { below: "below", above: "above", hysteresis: "hysteresis", for: "for minutes" }],
+  ["Readings", { change: "report on change of", scale: "multiply by", offset: "then add" }],
+];
 
 const numeric = (value) => (Number.isFinite(value) ? value : null); // Devices can report any JSON.
 
@@ -49,9 +53,12 @@ export function settingsForm(device, refresh) {
     return track([key], read, h("div.period", field(label, amount), units));
   }
 
-  function limit(name, key, value) {
+  function fieldSetting(name, key, stored) {
+    const inMinutes = key === "for";
+    const value = inMinutes && stored ? Number((stored / 60).toFixed(3)) : stored;
     const input = h("input", { type: "number", step: "any", value, "aria-label": `${name} ${key}` });
-    return track(["thresholds", name, key], () => (input.value ? Number(input.value) : null), input);
+    const number = () => (inMinutes ? Math.round(input.value * 60) : Number(input.value));
+    return track(["thresholds", name, key], () => (input.value ? number() : null), input);
   }
 
   function update({ state, config, config_waits, units }) {
@@ -69,20 +76,22 @@ export function settingsForm(device, refresh) {
     if (source === shownSettings || edited().length) return;
     [inputs, shownSettings] = [[], source];
     const diagnostics = h("input", { type: "checkbox", checked: values.diagnostics === true });
-    const rule = (name) => [
-      h("span", name, h("small", " ", name === "battery" ? "V" : units[name])),
-      LIMITS.map((key) => limit(name, key, numeric(values.thresholds?.[name]?.[key]))),
-    ];
+    const table = ([title, columns]) => {
+      const keys = Object.keys(columns);
+      const row = (name) => [
+        h("span", name, h("small", " ", name === "battery" ? "V" : units[name])),
+        keys.map((key) => fieldSetting(name, key, numeric(values.thresholds?.[name]?.[key]))),
+      ];
+      const headings = [title, ...Object.values(columns)].map((each) => h("small", each));
+      return h(`div.thresholds.columns-${keys.length}`, fields.length > 0 && [headings, fields.map(row)]);
+    };
     controls.replaceChildren(
       h(
         "div.fields",
         period("Report every", "interval_s", numeric(values.interval_s)),
         period("Sample every", "sample_s", numeric(values.sample_s)),
       ),
-      h(
-        "div.thresholds",
-        fields.length > 0 && [["Alarm when", ...LIMITS].map((each) => h("small", each)), fields.map(rule)],
-      ),
+      ...TABLES.map(table),
       track(
         ["diagnostics"],
         () => diagnostics.checked,
