@@ -18,6 +18,22 @@ if TYPE_CHECKING:
 _ENOENT = const(2)
 
 
+def _exists(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError:
+        return False
+    return True
+
+
+def _add_to_path(root: str) -> None:
+    """Only if the user has copied code there, since each folder on the path slows the import of built-in modules."""
+    for name in os.listdir(root):
+        if name in (USER_FOLDER, "lib") or (name.endswith("py") and name not in ("boot.py", "main.py")):
+            sys.path.extend((root, root + "lib"))
+            return
+
+
 class Folder:
     """A `Flash`. On littlefs a file changes only when it is closed, and then atomically."""
 
@@ -65,16 +81,10 @@ class Host:
         """`root` ends in a slash."""
         with open(root + FILE) as file:
             self.settings = Settings(json.load(file), check=not from_sleep)
-        names = os.listdir(root)
-        if DATA_FOLDER not in names:
+        if not _exists(root + DATA_FOLDER):
             os.mkdir(root + DATA_FOLDER)
         self.flash = Folder(root + DATA_FOLDER)
-        # Each folder on the path slows the import of every built-in module, so flash is put there only
-        # if the user has copied code to it.
-        for name in names:
-            if name in (USER_FOLDER, "lib") or (name.endswith("py") and name not in ("boot.py", "main.py")):
-                sys.path.extend((root, root + "lib"))
-                break
+        self._unsearched = root  # until it has been searched for the user's own code
 
     def ticks_ms(self) -> int:
         return self.link.ticks_ms()
@@ -86,6 +96,9 @@ class Host:
         return int.from_bytes(os.urandom(4), "big") % below
 
     def load(self, name: str) -> "Any":
+        if self._unsearched and not _exists("/fw/wakepost_node/drivers/%s.mpy" % name):
+            _add_to_path(self._unsearched)
+            self._unsearched = ""
         for package in (USER_FOLDER, "wakepost_node.drivers"):
             try:
                 return __import__(package + "." + name, None, None, [name])
