@@ -25,7 +25,7 @@ BEFORE_PING_S = 0.05  # Waiting messages go this long before a ping is due, whic
 BEFORE_EXPIRY_S = 60
 ROUND_TIMEOUT_S = 5  # A message that the cloud ignores delays the next round by no more than this.
 FULL_ROUND_BYTES = 4000  # A round of this size spends little on headers.
-BACKLOG_BYTES = 16_000  # In the spool. This much is sure to fill a round.
+BACKLOG_BYTES = 16_000  # In the spool. This much is sure to fill a round. A small spool allows less.
 PACKED_MESSAGE_BYTES = 5
 
 # Connecting may cost this share of the budget's pace, and may save it up for this long.
@@ -102,7 +102,7 @@ class Pacer:
         backlogs = [backlog for each in queues if (backlog := each.next_backlog())]
         unpacked = sum(each.ordered.queue.unpaused()[0] for each in queues if not each.packed)
         size = sum(backlog.queue.unpaused()[1] for backlog in backlogs)
-        if size >= BACKLOG_BYTES or unpacked >= connection.receive_maximum:
+        if size >= min(BACKLOG_BYTES, self._spool.limit / 4) or unpacked >= connection.receive_maximum:
             return 0
         return min((each.head().message.expires_at for each in backlogs), default=NEVER) - BEFORE_EXPIRY_S
 
