@@ -42,7 +42,9 @@ class Settings:
         self.tls: bool = get("tls", True)
         self.port: int = get("port", 8883 if self.tls else 1883)
         self.server_name: str = get("server_name", self.host)
-        self.ca: str = get("ca", "ca.der")
+        self.psk: str | None = get("psk")  # in hexadecimal
+        self.psk_identity: str | None = get("psk_identity")
+        self.ca: str | None = get("ca", "ca.der")
         self.certificate: str | None = get("certificate")
         self.key: str | None = get("key")
         self.ntp: str | None = get("ntp")

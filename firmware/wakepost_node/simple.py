@@ -34,24 +34,6 @@ def _qos(qos: int) -> int:
     return qos
 
 
-def _tls_context(ssl: "Any", params: "dict[str, Any]", verify: bool) -> "Any":
-    import tls
-
-    if not hasattr(ssl, "verify_mode"):  # True, or the `ssl` module
-        ssl = tls.SSLContext(tls.PROTOCOL_TLS_CLIENT)
-        if "cadata" in params:
-            ssl.load_verify_locations(params["cadata"])
-        elif verify:
-            raise ValueError("give the broker's CA as ssl_params={'cadata': ...}, or pass verify=False")
-        if "cert" in params:
-            ssl.load_cert_chain(params["cert"], params["key"])
-    if not verify:
-        ssl.verify_mode = tls.CERT_NONE
-    elif ssl.verify_mode != tls.CERT_REQUIRED:
-        raise ValueError("set the context's verify_mode to CERT_REQUIRED, or pass verify=False")
-    return ssl
-
-
 class MQTTClient:
     def __init__(
         self,
@@ -76,7 +58,11 @@ class MQTTClient:
         self.keepalive = keepalive
         self.message: Message | None = None  # the one last passed to the callback, with its properties
         self._tcp = Tcp()
-        self._context = ssl and _tls_context(ssl, params, verify)
+        self._context = None
+        if ssl:
+            from wakepost_node.hw.tls_context import from_arguments
+
+            self._context = from_arguments(ssl, params, verify)
         self._server_name = params.get("server_hostname", server)
         self._connected = False
         self._will: Any = None

@@ -1,5 +1,7 @@
 """The connection to the broker, once a network is joined: finding its address, TLS, and NTP."""
 
+import errno
+import gc
 import socket
 import time
 
@@ -15,12 +17,8 @@ if TYPE_CHECKING:
 
 # The ESP32 spins its processor for up to the last 10 ms of any sleep, so a shorter pause would hardly sleep.
 _POLL_MS = const(40)
-
-
-def _read(path: str) -> bytes:
-    with open(path, "rb") as file:
-        data: bytes = file.read()
-    return data
+# After its pre-shared key is refused, a device makes this many connections with the certificate before it tries again.
+_CERTIFICATE_CONNECTIONS = const(100)
 
 
 class Link(Tcp):
@@ -35,15 +33,18 @@ class Link(Tcp):
         self._address = ""  # where the broker last answered
         self.radio_hint = b""  # up to 32 bytes that a subclass wants to remember until the next wake
         self._wrote_last = False  # whether nothing has been read since the last write
+        self._psk_skips = 0  # how many more connections go straight to the certificate
+        self._trying_psk = False  # whether a handshake with the pre-shared key has yet to succeed
         self.feed: Callable[[], None] = lambda: None  # feeds the watchdog, if there is one
 
     @property
     def hint(self) -> bytes:
-        return self._address.encode() + b" " + self.radio_hint
+        return bytes((self._psk_skips,)) + self._address.encode() + b" " + self.radio_hint
 
     @hint.setter
     def hint(self, hint: bytes) -> None:
-        address, self.radio_hint = (hint or b" ").split(b" ", 1)
+        self._psk_skips = hint[0] if hint else 0
+        address, self.radio_hint = (hint[1:] or b" ").split(b" ", 1)
         self._address = address.decode()
 
     async def join(self, timeout_ms: int) -> None:
@@ -58,7 +59,8 @@ class Link(Tcp):
     async def open(self, timeout_ms: int) -> None:
         # The address is kept only if the broker answers there, since another host may have taken it.
         cached, self._address = self._address, ""
-        context = self._tls_context() if self.settings.tls else None
+        context = self._tls_context(not self._psk_skips) if self.settings.tls else None
+        self._psk_skips = max(self._psk_skips - 1, 0)
         if cached:
             try:
                 return self._dial(cached, timeout_ms, context)
@@ -71,7 +73,17 @@ class Link(Tcp):
 
     async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
         self._wrote_last = False
-        self.send(data, timeout_ms)
+        try:
+            self.send(data, timeout_ms)
+        except OSError as error:
+            if not (self._trying_psk and self.settings.ca) or error.errno == errno.ETIMEDOUT:
+                raise
+            # The first write does the handshake, so the broker has refused the key and has received no data.
+            self.close()
+            self._dial(self._dialled, timeout_ms, self._tls_context(False))
+            self.send(data, timeout_ms)
+            self._psk_skips = _CERTIFICATE_CONNECTIONS
+        self._trying_psk = False
         self._wrote_last = True
 
     def close(self) -> None:
@@ -125,19 +137,24 @@ class Link(Tcp):
 
     def _dial(self, address: str, timeout_ms: int, context: "Any") -> None:
         self._dialled = address
-        self.dial(address, self.settings.port, timeout_ms, context, self.settings.server_name)
+        settings = self.settings
+        # TLS must name a server. With a key of our gateway's the name goes unread, so one letter saves bytes.
+        name = "w" if self._trying_psk and not settings.psk_identity else settings.server_name
+        self.dial(address, settings.port, timeout_ms, context, name)
 
-    def _tls_context(self) -> "Any":
-        import gc
-
-        import tls
-
+    def _tls_context(self, try_psk: bool) -> "Any":
         gc.collect()  # the handshake needs memory that the heap would otherwise grow into
         settings = self.settings
-        context = tls.SSLContext(tls.PROTOCOL_TLS_CLIENT)  # unlike `ssl`'s, it verifies
-        context.load_verify_locations(_read(self._root + settings.ca))
-        if settings.certificate and settings.key:
-            context.load_cert_chain(
-                _read(self._root + settings.certificate), _read(self._root + settings.key)
-            )
-        return context
+        if try_psk and settings.psk:
+            from wakepost_node.hw.psk import psk_context
+
+            try:
+                context = psk_context(settings.psk_identity or settings.name, bytes.fromhex(settings.psk))
+                self._trying_psk = True
+                return context
+            except AttributeError:  # MicroPython before 1.29
+                pass
+        from wakepost_node.hw.tls_context import from_certificate_files
+
+        self._trying_psk = False
+        return from_certificate_files(settings, self._root)

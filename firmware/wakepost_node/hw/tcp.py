@@ -33,7 +33,7 @@ class Tcp:
         """Connects. With a TLS `context`, the first write does the handshake, and checks that the server is `name`."""
         self.close()
         address = socket.getaddrinfo(host, port, socket.AF_INET, socket.SOCK_STREAM)[0][-1]
-        self._socket = socket.socket()
+        self._socket = self._raw = socket.socket()
         self._socket.setblocking(False)
         self._socket.setsockopt(_IPPROTO_TCP, _TCP_NODELAY, 1)
         try:
@@ -79,6 +79,7 @@ class Tcp:
     def close(self) -> None:
         if self._socket:
             self._socket.close()
+            self._raw.close()  # a TLS socket whose handshake has failed leaves it open
             self._socket = None
 
     def _wait(self, event: int, deadline_ms: int) -> int:

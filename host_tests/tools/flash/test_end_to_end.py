@@ -82,7 +82,7 @@ def test_a_blank_board_is_flashed_reports_over_tls_and_is_updated_without_loss(
         assert "rejected 134" in wrong_secret.output
 
         run("init", "-c", tmp_path / "other/wakepost.toml", "--site", "acme/izmir")
-        wrong_ca = clone_board(serial.folder, tmp_path / "wrong-ca", ca="other.pem")
+        wrong_ca = clone_board(serial.folder, tmp_path / "wrong-ca", ca="other.pem", psk=False)
         shutil.copy(tmp_path / "other/certs/ca.pem", wrong_ca.folder / "other.pem")
         wrong_ca.boot()
         assert "not correctly signed by the trusted CA" in wrong_ca.output

@@ -48,6 +48,11 @@ from wakepost_tools.prompts import FILE
     "--mode", type=click.Choice(["sleep", "connected"]), help="What to do between reports.  [default: sleep]"
 )
 @click.option(
+    "--tls",
+    type=click.Choice(["psk", "certificate"]),
+    help="A pre-shared key is cheaper, and a certificate gives forward secrecy.  [default: psk]",
+)
+@click.option(
     "--host",
     help="The host name that the device connects to.  [default: the first in the gateway's certificate]",
 )

@@ -12,6 +12,7 @@ from wakepost_gateway.config.schema import Config, Listener, check_site
 from wakepost_gateway.config.types import BUILT_IN, Qos, TypeTable
 from wakepost_gateway.config.urls import parse_url
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.accounts import digest, pre_shared_key
 from wakepost_tools.provision.files import read_bytes
 
 FORMAT = 1
@@ -37,20 +38,33 @@ class Provisioning(Table, omit_defaults=True):
     user: str | None = None
     secret: str | None = None
     ca: str | None = None  # PEM.
+    psk: str | None = None  # Another broker's pre-shared key, in hexadecimal.
+    psk_identity: str | None = None
 
     def __post_init__(self) -> None:
         if self.format != FORMAT:
             raise ValueError(f"format {self.format} is from a later Wakepost. Upgrade to read it")
         check_site(self.site)
         check_name(self.name)
-        if parse_url(self.url, DEVICE_SCHEMES).tls and not self.ca:
+        if parse_url(self.url, DEVICE_SCHEMES).tls and not (self.ca or self.psk):
             raise ValueError("url needs ca, since a board trusts no authority of its own")
+
+    def pre_shared_key(self) -> str | None:
+        """The device's TLS key in hexadecimal, if it has one. A file with no `user` is for a Wakepost gateway."""
+        if self.psk or self.user or not (self.secret and self.ca):
+            return self.psk
+        return psk_for_gateway(self.secret)
 
     def to_toml(self) -> str:
         values = msgspec.to_builtins(self)
         if self.ca:
             values["ca"] = tomlkit.string(self.ca, multiline=True)
-        return f"# For `wakepost flash`. It holds a secret: delete it afterwards.\n{tomlkit.dumps(values)}"
+        heading = "# For `wakepost flash`. It holds a secret: delete it afterwards.\n"
+        if key := self.pre_shared_key():
+            heading += (
+                f"# A program of your own can use the TLS pre-shared key {key}, with the name as identity.\n"
+            )
+        return heading + tomlkit.dumps(values)
 
 
 def check_name(name: str) -> None:
@@ -63,6 +77,11 @@ def check_name(name: str) -> None:
 
 def new_secret() -> str:
     return secrets.token_urlsafe(16)
+
+
+def psk_for_gateway(secret: str) -> str:
+    """The TLS key, in hexadecimal, that a Wakepost gateway accepts from the device with this secret."""
+    return pre_shared_key(digest(secret.encode())).hex()
 
 
 def device_types(table: TypeTable) -> dict[str, Any]:

@@ -22,6 +22,9 @@ Identifier = Annotated[
 
 MIN_LEASE_S = 600  # An address is reused for half of it, and the other half must outlast a wake.
 MAX_FALLBACKS = 3
+PreSharedKey = Annotated[
+    str, matching("([0-9a-fA-F]{2}){1,32}", "up to 32 bytes, as pairs of hexadecimal digits")
+]
 
 _I2C_KEYS = ("sda", "scl", "address")
 DRIVER_KEYS = {
@@ -138,16 +141,22 @@ class Broker(Table):
     ca: Path | None = None
     cert: Path | None = None
     key: Path | None = None
+    psk: PreSharedKey | None = None
+    psk_identity: Annotated[str, matching("[ -~]{1,128}", "up to 128 ASCII characters")] | None = None
     ntp: str = "pool.ntp.org"
     cautious: bool = False  # For a broker that allows neither packets before CONNACK nor a delayed will.
 
     def __post_init__(self) -> None:
         check_site(self.site)
         tls = parse_url(self.url, DEVICE_SCHEMES).tls
-        if tls and not self.ca:
-            raise ValueError("url needs ca, the broker's root certificate, since a board has none of its own")
-        if not tls and (self.ca or self.cert):
-            raise ValueError("url has no TLS, so takes no certificates. Use mqtts://")
+        if tls and not (self.ca or self.psk):
+            raise ValueError(
+                "url needs ca, the broker's root certificate, since a board has none of its own; or psk"
+            )
+        if not tls and (self.ca or self.cert or self.psk):
+            raise ValueError("url has no TLS, so takes no certificates or keys. Use mqtts://")
+        if self.psk_identity and not self.psk:
+            raise ValueError("psk_identity needs psk, the key")
         if bool(self.cert) != bool(self.key):
             raise ValueError("a client certificate needs both cert and key")
 
@@ -158,6 +167,7 @@ class DeviceFile(Table):
     sample: Duration | None = None
     mode: Literal["sleep", "connected"] | None = None
     diagnostics: bool | None = None
+    tls: Literal["psk", "certificate"] | None = None
     commands: list[Path] = field(default_factory=list)
     wifi: Wifi | None = None
     cellular: Cellular | None = None

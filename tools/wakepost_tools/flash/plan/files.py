@@ -53,7 +53,8 @@ class Plan:
         device, values = settings.Settings(self.values), self.values
         interval = format_duration(device.config["interval_s"])
         network = f"APN {device.cellular['apn']}" if device.cellular else f"Wi-Fi {values['wifi']['ssid']}"
-        broker = f"{device.host}:{device.port} ({'TLS' if device.tls else 'no TLS'})"
+        security = "TLS with a pre-shared key" if device.psk else "TLS" if device.tls else "no TLS"
+        broker = f"{device.host}:{device.port} ({security})"
         lines = [f"{values['site']}/{device.name} reports every {interval} to {broker}, over {network}."]
         for sensor in device.sensors:
             wiring = "".join(

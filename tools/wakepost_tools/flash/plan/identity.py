@@ -15,9 +15,17 @@ from wakepost_tools.flash.plan.device_file import Broker
 from wakepost_tools.flash.plan.request import Request
 from wakepost_tools.provision.accounts import check_device, read_accounts
 from wakepost_tools.provision.files import read_bytes
-from wakepost_tools.provision.provisioning import Provisioning, new_secret, provisioning, provisioning_for
+from wakepost_tools.provision.provisioning import (
+    Provisioning,
+    new_secret,
+    provisioning,
+    provisioning_for,
+    psk_for_gateway,
+)
 
-IDENTITY_KEYS = ("site", "name", "host", "port", "tls", "user", "secret", "types", "ntp", "cautious")
+_ADDRESS_KEYS = ("host", "port", "tls")
+_LOGIN_KEYS = ("user", "secret", "psk", "psk_identity")
+IDENTITY_KEYS = ("site", "name", "types", "ntp", "cautious", *_ADDRESS_KEYS, *_LOGIN_KEYS)
 CREDENTIAL_KEYS = ("ca", "certificate", "key")
 CREDENTIAL_FILES = [f"{key}.{form}" for key in CREDENTIAL_KEYS for form in ("der", "pem")]
 MAX_CERTIFICATES = 4  # The board parses them all at each wake, which takes memory that TLS needs.
@@ -30,10 +38,26 @@ class Identity(msgspec.Struct):
 
 
 def identity_for(request: Request, previous: dict[str, Any]) -> Identity:
-    """Takes it from a provisioning file, another broker, the local gateway or the board, in that order.
+    """`previous` is the settings on the board, or empty."""
+    identity = _find_identity(request, previous)
+    values, choice = identity.values, request.device.tls
+    is_for_gateway = not values.keys() & {"cautious", "user"}  # Only another broker's devices have these.
+    if choice and not values.get("tls", True):
+        raise UserError(f"tls is {choice}, but the device's broker has no TLS. Use mqtts://.")
+    # `psk` is false on a board for which the user chose certificates, and that choice lasts until it is changed.
+    if choice == "certificate" or (not choice and is_for_gateway and previous.get("psk") is False):
+        if not values.get("ca"):
+            raise UserError("tls is certificate, which needs ca, the broker's root certificate.")
+        values["psk"] = False
+    elif is_for_gateway and values.get("tls", True) and values.get("secret") and not values.get("psk"):
+        values["psk"] = psk_for_gateway(values["secret"])
+    elif choice and not values.get("psk"):
+        raise UserError("tls is psk, so give the broker's key as psk in the device file's [broker].")
+    return identity
 
-    `previous` is the settings on the board, or empty.
-    """
+
+def _find_identity(request: Request, previous: dict[str, Any]) -> Identity:
+    """Takes it from a provisioning file, another broker, the local gateway or the board, in that order."""
     if not (name := request.name or previous.get("name")):
         raise UserError("This board has no identity yet. Give it a name, or a file with --provisioning.")
     if previous and name != previous["name"]:
@@ -82,6 +106,8 @@ def _from_provisioning(source: Provisioning) -> Identity:
     identity.values |= {
         key: value for key, value in [("user", source.user), ("secret", source.secret)] if value
     }
+    if source.psk:
+        identity.values |= {"psk": source.psk, "psk_identity": source.psk_identity or source.name, "ca": None}
     if source.ca:
         _add_certificates(identity, "ca", source.ca.encode())
     return identity
@@ -90,9 +116,13 @@ def _from_provisioning(source: Provisioning) -> Identity:
 def _from_broker(name: str, broker: Broker) -> Identity:
     ca = read_bytes(broker.ca).decode(errors="replace") if broker.ca else None
     types = TypeTable(broker.site, {})
-    identity = _from_provisioning(
-        provisioning(types, name, broker.url, user=broker.user, secret=broker.password, ca=ca)
-    )
+    login = {
+        "user": broker.user,
+        "secret": broker.password,
+        "psk": broker.psk,
+        "psk_identity": broker.psk_identity,
+    }
+    identity = _from_provisioning(provisioning(types, name, broker.url, ca=ca, **login))
     identity.values |= {"ntp": broker.ntp or None, "cautious": broker.cautious}
     if broker.cert and broker.key:
         _add_certificates(identity, "certificate", read_bytes(broker.cert))

@@ -127,7 +127,7 @@ def _ask_password(question: str, option: str, variable: str) -> str:
 
 def _options_as_table(options: dict[str, Any], device: DeviceFile) -> dict[str, Any]:
     """The options, in the shape of a device file, so that the same checks apply."""
-    table = {key: options[key] for key in ("interval", "sample", "mode") if options[key] is not None}
+    table = {key: options[key] for key in ("interval", "sample", "mode", "tls") if options[key] is not None}
     table["sensors"] = [_parse_sensor(text) for text in options["sensors"]]
     table["thresholds"] = dict(map(_parse_spec, options["thresholds"]))
     table["commands"] = list(options["commands"])
