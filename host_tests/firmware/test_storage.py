@@ -97,9 +97,10 @@ def test_seq_never_repeats_after_an_erase_a_restore_or_a_damaged_counter(time):
 
 
 @pytest.mark.parametrize("time", ["gateway", "none"])
-def test_seq_rises_through_power_cuts_and_a_resent_reading_keeps_its_own(time):
+@pytest.mark.parametrize("cuts", [5, 35])
+def test_seq_rises_through_power_cuts_and_a_resent_reading_keeps_its_own(time, cuts):
     node = started(**rig_with(time))
-    for temperature in range(5):
+    for temperature in range(cuts):
         node.temperature = temperature + 0.5
         node.link.to_device = lambda packet: None if hasattr(packet, "packet_id") else packet
         node.wake(2)
@@ -109,7 +110,7 @@ def test_seq_rises_through_power_cuts_and_a_resent_reading_keeps_its_own(time):
     seqs = list(dict.fromkeys(published_seqs(node)))
     assert len(seqs) == len(node.logged("telemetry")) < len(published_seqs(node))
     assert seqs == sorted(seqs)
-    assert len(json.loads(node.flash.files["notes"][5:])["offsets"]) <= 6
+    assert len(json.loads(node.flash.files["notes"][5:])["offsets"]) <= 32
 
 
 @pytest.mark.parametrize("power_cut", [False, True])

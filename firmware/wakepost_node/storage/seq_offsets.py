@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _YEAR_2026_MS = 1767225600000
 _COUNTER_RANGE = 1 << 32
-_MAX_OFFSETS = const(16)
+_MAX_OFFSETS = const(32)  # more than the messages of one backlog that may be in flight
 
 
 def renew(store: "Store") -> None:
@@ -42,6 +42,8 @@ def choose(board: "Board", store: "Store") -> None:
         start = used + board.random(_COUNTER_RANGE)
     oldest = min([min(backlog.segments() or [after]) for backlog in store.backlogs])
     kept = [offsets[index - 1] for index in range(1, len(offsets)) if offsets[index][0] >= oldest]
+    if len(kept) >= _MAX_OFFSETS:  # the oldest messages still wait, so the newest have not been sent
+        after = kept.pop()[0]
     board.note("offset", (after, start - after))
-    store.flash_state.seq_offsets = kept[1 - _MAX_OFFSETS :] + [[after, start - after]]
+    store.flash_state.seq_offsets = kept + [[after, start - after]]
     store.flash_state.save()

@@ -128,10 +128,7 @@ class DeviceLedger:
         after += self._first_seq
         if self._ranges and self._ranges[-1].last == math.inf:
             previous = self._ranges.pop()
-            if previous.after != after:  # Otherwise a power cut kept the board from saving it.
-                self._ranges.append(
-                    previous._replace(last=after if after > previous.after else self.last_seq)
-                )
+            self._ranges.append(previous._replace(last=after if after > previous.after else self.last_seq))
         self._ranges.append(SeqRange(after, math.inf, offset - self._first_seq))
 
     def replaced(self) -> None:
@@ -213,14 +210,15 @@ class DeviceLedger:
 
     def _number_of(self, seq: int) -> int:
         """The number of the message that is published with `seq`, or 0 if none is."""
-        numbers = {
-            seq - offset
+        # Of two ranges that start at one message, a power cut may have kept the board from saving the first.
+        by_start = {
+            after: seq - offset
             for after, last, offset in self._ranges
             if after < seq - offset <= min(last, self.last_seq)
         }
-        if len(numbers) > 1:
+        if len(set(by_start.values())) > 1:
             self._ledger.violation("seq", self.device, f"seq {seq} was given to two messages")
-        return max(numbers, default=0)
+        return max(by_start.values(), default=0)
 
     def _check_totals(self, totals: dict[str, int], entry: Entry) -> None:
         if entry.at < self._totals_at:  # It was overtaken on its way.
