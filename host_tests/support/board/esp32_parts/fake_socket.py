@@ -78,6 +78,7 @@ class OutOfMemoryTls:
     """`tls`, and its context, on a board with no memory left for a handshake."""
 
     PROTOCOL_TLS_CLIENT = 0
+    verify_mode = CERT_REQUIRED = 2
 
     def SSLContext(self, protocol):
         return self
