@@ -7,7 +7,9 @@ from wakepost_tools.bench.device.wakes import measure_wakes
 def test_a_routine_wake_reads_little_flash_and_every_round_trip_is_counted():
     rows = {row.measure.strip(): row for row in measure(measure_wakes)}
     assert rows["littlefs reads"].ours <= 1000
-    assert rows["Public-key operations"][2:4] == (4, 0)
+    assert rows["Public-key operations"][1:4] == (0, 4, 0)
+    payload = rows["TCP payload, both ways"]
+    assert payload.ours < min(payload.peer_certificates / 2, payload.peer_psk)
     parts = [rows[name][1:4] for name in ("TCP", "TLS", "MQTT", "closing")]
     assert parts[:3] == [(1, 1, 1), (2, 2, 2), (1, 2, 2)]
     assert rows["Round trips"][1:4] == tuple(map(sum, zip(*parts, strict=True)))

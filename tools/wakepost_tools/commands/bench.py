@@ -43,7 +43,7 @@ def broker(workloads: tuple[str, ...], seconds: float, rounds: int, folder: Path
 
 @bench.command()
 def device() -> None:
-    """Measure the firmware beside umqtt.simple, on unix MicroPython against Mosquitto."""
+    """Measure a flashed device's wake, and the client alone, beside umqtt.simple on unix MicroPython."""
     from wakepost_tools.bench.device.report import run
 
     run()
