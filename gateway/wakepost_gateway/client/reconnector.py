@@ -117,6 +117,8 @@ class Reconnector:
 
     def _report(self, connection: ClientConnection, failure: Failure) -> None:
         """Records a failure, and logs it unless the same one has been logged in this outage."""
+        if cause := self._services.journal.failure:
+            failure.text = f"the gateway cannot write to its disk: {cause}"
         self.failure, self.failed_at = failure, self._services.clock.now
         what = "no connection to" if connection.opened_at == NEVER else "lost"
         text = f"{what} {connection.address}: {failure.text}"

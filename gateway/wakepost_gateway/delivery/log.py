@@ -457,7 +457,9 @@ class DurableQueue(Queue):
                 delivery.released = position in released
                 self.open_size += delivery.message.size
         for delivery in list(self.open.values()):
-            if delivery.message is LOST:
+            if (
+                delivery.message is LOST and delivery.qos != 2
+            ):  # At QoS 2, the receiver may still need PUBREL.
                 self.settle(delivery)
 
 

@@ -153,6 +153,7 @@ class Outbound:
                 2,
                 True,
             )  # The receiver may hold its identifier, which PUBREL frees.
+            delivery.origin = None  # So that a command does not pass for delivered, and is sent again.
             self._send(delivery, True)
         else:
             self.queue.settle(delivery)

@@ -24,7 +24,7 @@ from wakepost_gateway.store.journal import Batch
 #   even without input. The clients that were just acknowledged then have time to send their next messages.
 GATHER_S = 0.003
 PAUSE_FRACTION = 0.15
-MAINTAIN_EVERY_S = 1.0
+FIRST_MAINTENANCE_S = 1.0
 
 CORE_MODULE = re.compile(r"wakepost_gateway\.(core|broker|bridge|client|delivery|fleet|runtime|store)\b")
 
@@ -140,7 +140,7 @@ class Driver:
         self.turn()
 
     def _commit_batches(self) -> None:
-        maintain_at = time.monotonic() + MAINTAIN_EVERY_S
+        maintain_at = time.monotonic() + FIRST_MAINTENANCE_S
         try:
             while True:
                 with suppress(Empty):
@@ -148,9 +148,8 @@ class Driver:
                         return
                     self._commit(batch)
                 if time.monotonic() >= maintain_at:
-                    self._database.maintain()
+                    maintain_at = self._database.maintain() + time.monotonic()
                     self._loop.call_soon_threadsafe(self.turn)  # So that the core sees what it has found.
-                    maintain_at = time.monotonic() + MAINTAIN_EVERY_S
         except Exception as error:
             self._loop.call_soon_threadsafe(self.crash, error)
 

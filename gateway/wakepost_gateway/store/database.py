@@ -46,7 +46,8 @@ TIGHT_STEP_BYTES = 128_000
 
 MAX_CHECKED_BYTES = 32_000_000  # Checking a larger database at each start would be too slow on an SD card.
 READ_BYTES = 500_000  # How much a scan, or a step of the background check, reads at once.
-CHECK_REST_STEPS = 20  # After a pass, the background check rests this many times as long as the pass took.
+STEP_S, IDLE_S = 1.0, 30.0  # How often `maintain` runs while it has work, and otherwise.
+CHECK_REST_FACTOR = 20  # After a pass, the background check rests this many times as long as the pass took.
 VERIFIED_FOR_S = 3600
 
 _SETTINGS = """
@@ -78,7 +79,8 @@ class Database:
         self._position = Position()
         self._verified_at = -math.inf
         self._checked_key = b""  # How far the background check has come in this pass.
-        self._check_steps = self._rest_steps = 0
+        self._check_steps = 0
+        self._rest_until = 0.0
         self.room = Room(sys.maxsize, sys.maxsize)
         self.salvages = 0  # How often it has been salvaged since it was opened.
         self.lost_keys: set[str] = set()  # What those salvages could not save.
@@ -148,18 +150,18 @@ class Database:
             self._write(lambda: self._fold(Batch(0, {}, True)))
             self._tidy()
 
-    def maintain(self) -> None:
-        """Call about once a second. It measures the room, frees what it can, and checks a little more of the file."""
+    def maintain(self) -> float:
+        """Measures the room, frees what it can, and checks a little more. Returns how soon to call it again."""
         with self._writing, suppress(sqlite3.Error, OSError):  # The next commit reports a disk that fails.
             self._measure()
             if self._tight and self._unfolded_bytes >= DELETION_BYTES:
                 self.fold()
-            if self._rest_steps:
-                self._rest_steps -= 1
-            elif self.unsalvaged:
-                self._salvage(running=True)
-            else:
-                self._write(self._check_step)
+            if time.monotonic() >= self._rest_until:
+                if self.unsalvaged:
+                    self._salvage(running=True)
+                else:
+                    self._write(self._check_step)
+        return STEP_S if self._tight or self._checked_key else IDLE_S
 
     def close(self) -> None:
         """Folds first, since damage to a record costs less than damage to a batch."""
@@ -311,7 +313,8 @@ class Database:
         self._checked_key = schema.check_records(self._writer, self._checked_key, READ_BYTES) or b""
         self._check_steps += 1
         if not self._checked_key:
-            self._rest_steps, self._check_steps = CHECK_REST_STEPS * self._check_steps, 0
+            self._rest_until = time.monotonic() + CHECK_REST_FACTOR * self._check_steps * STEP_S
+            self._check_steps = 0
 
     def _salvage(self, running: bool) -> None:
         """If the copy cannot be written, a running gateway goes on with the damaged file and tries again later."""
@@ -323,7 +326,7 @@ class Database:
             if self.room.free < needed + self.room.reserve:
                 delete_damaged_files(path)
                 self._measure()
-            self._rest_steps, self._checked_key = CHECK_REST_STEPS, b""
+            self._rest_until, self._checked_key = time.monotonic() + IDLE_S, b""
             if running and self.room.free < needed:
                 self.unsalvaged = f"a copy needs {format_size(needed)} of room on the disk"
                 return

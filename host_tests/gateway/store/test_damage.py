@@ -254,7 +254,7 @@ def test_a_latest_value_goes_up_again_after_its_entry_or_record_is_lost(prefix):
     world.restart()
     world.publish([(topic("state", "a"), b"new a")])
     world.drain()
-    assert sorted(world.payloads("state")) == [b"b", b"new a"]
+    assert set(world.payloads("state")) == {b"b", b"new a"}
     assert world.status.spool_bytes == 0
 
 

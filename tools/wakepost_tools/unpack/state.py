@@ -1,11 +1,20 @@
 """The state folder of `unpack`: the ids of the packs that it has published, and copies of those that it refused."""
 
 import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
+
+from wakepost_gateway.process.logs import log
+from wakepost_gateway.store.disk.schema import ERRORS, is_damage
+
+T = TypeVar("T")
 
 MAX_SEEN_PACKS = 1_000_000
 MAX_REFUSED_BYTES = 100_000_000
@@ -27,9 +36,10 @@ class State:
         self._refused_bytes = sum(
             BLOCK_BYTES + path.stat().st_size for path in self._refused_folder.iterdir()
         )
-        with FileLock(folder / "opening.lock"):
-            self._database = sqlite3.connect(folder / "seen-1.sqlite", timeout=20, isolation_level=None)
-            self._database.executescript(_SCHEMA)
+        self._path, self._opening_lock = folder / "seen-1.sqlite", FileLock(folder / "opening.lock")
+        with self._opening_lock:
+            self._connect()
+            self._run(lambda database: database.executescript(_SCHEMA))
         for slot in count(1):
             self.slot, self._lock = slot, FileLock(folder / f"slot-{slot}.lock")
             try:
@@ -39,11 +49,16 @@ class State:
                 continue
 
     def has_seen(self, pack_id: bytes) -> bool:
-        return self._database.execute("SELECT 1 FROM seen WHERE id = ?", (pack_id,)).fetchone() is not None
+        """Damage can make this miss a pack, which is then published twice. It cannot make it drop a new one."""
+        query = "SELECT id FROM seen WHERE id = ?"
+        return self._run(lambda database: database.execute(query, (pack_id,)).fetchall()) == [(pack_id,)]
 
     def mark_seen(self, pack_id: bytes) -> None:
-        number = self._database.execute("REPLACE INTO seen (id) VALUES (?)", (pack_id,)).lastrowid or 0
-        self._database.execute("DELETE FROM seen WHERE number <= ?", (number - MAX_SEEN_PACKS,))
+        def mark(database: sqlite3.Connection) -> None:
+            number = database.execute("REPLACE INTO seen (id) VALUES (?)", (pack_id,)).lastrowid or 0
+            database.execute("DELETE FROM seen WHERE number <= ?", (number - MAX_SEEN_PACKS,))
+
+        self._run(mark)
 
     def save_refused(self, payload: bytes) -> str:
         path = self._refused_folder / f"{sha256(payload).hexdigest()[:16]}.pack"
@@ -57,3 +72,40 @@ class State:
     def close(self) -> None:
         self._database.close()
         self._lock.release()
+
+    def _connect(self) -> None:
+        self._database = sqlite3.connect(self._path, timeout=20, isolation_level=None)
+        self._inode = self._path.stat().st_ino
+
+    def _run(self, action: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return action(self._database)
+        except ERRORS as error:
+            if not is_damage(error) and "readonly" not in str(
+                error
+            ):  # A bad header can say that it is read-only.
+                raise
+        with self._opening_lock:
+            self._replace_damaged()
+        return action(self._database)
+
+    def _replace_damaged(self) -> None:
+        """Starts a new file with the ids that can still be read, unless another process has done so already."""
+        ids: dict[int, object] = {}
+        for order in ("ASC", "DESC"):  # Each direction reads as far as the damage.
+            with suppress(*ERRORS):
+                for number, pack_id in self._database.execute(
+                    f"SELECT number, id FROM seen ORDER BY 1 {order}"
+                ):
+                    ids[number] = pack_id
+        self._database.close()
+        if self._path.stat().st_ino == self._inode:
+            kept = self._path.rename(f"{self._path}.damaged-{time.time_ns()}")
+            for suffix in ("-wal", "-shm"):
+                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+            with closing(sqlite3.connect(self._path)) as new, new:
+                new.executescript(_SCHEMA)
+                new.executemany("INSERT OR IGNORE INTO seen VALUES (?, ?)", ids.items())
+            text = "%s was damaged, so a pack that comes again may be published twice. %d ids were saved from it."
+            log.error(text + " It is kept as %s.", self._path, len(ids), kept.name)
+        self._connect()

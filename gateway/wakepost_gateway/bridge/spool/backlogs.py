@@ -115,11 +115,14 @@ class LatestBacklog(Backlog):
         return following
 
     def _requeue_after_damage(self) -> None:
-        """Once the queue is empty, any record that still waits has lost its entry, and gets a new one."""
+        """Once the queue is empty, queues each record that the cloud may lack, since its entry may have been lost."""
         if self._damaged and not self.queue.length:
             self._damaged, self._message_bytes = False, 0
             for _, stored in list(LATEST.scan(self._journal, f"{self._name}/")):
-                if (record := self._get(topic := stored.message[0])) is not None and record.waiting:
+                record = self._get(topic := stored.message[0])
+                if record is not None and (record.waiting or not record.cloud_digest):
+                    record.waiting = True
+                    self._put(record)
                     super().add(Message(topic, b""), record.qos, "", record.arrived_at)
                     self._message_bytes += message_from(record.message).size
             self._resize(0)

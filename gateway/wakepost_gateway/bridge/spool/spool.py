@@ -12,7 +12,7 @@ from wakepost_gateway.bridge.spool.refused import RefusedStore
 from wakepost_gateway.bridge.spool.shares import BudgetShares, SpoolShares
 from wakepost_gateway.config.types import MessageType, Priority, TypeTable
 from wakepost_gateway.config.units import format_size
-from wakepost_gateway.delivery.queue import Delivery, Queue
+from wakepost_gateway.delivery.queue import LOST, Delivery, Queue
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.reasons import Refusal
@@ -126,7 +126,10 @@ class Spool:
         for name in services.log.unclaimed("bridge/spool/") + services.log.unclaimed("bridge/latest/"):
             self.type_queue(name.split("/")[2])
         self._retry_queue = services.log.queue("bridge/again")  # Stores the `retries` of all types.
-        for delivery in self._retry_queue.open.values():
+        for delivery in list(self._retry_queue.open.values()):
+            if delivery.message is LOST:
+                self._retry_queue.settle(delivery)
+                continue
             self._insert_retry(UplinkMessage(delivery, UplinkMetadata.from_origin(delivery.origin)))
         self._size_upper_bound = limit  # Saves adding up all the queues for every message.
         self._full: set[Priority] = set()  # Priorities that have had a message refused.
@@ -251,6 +254,6 @@ class Spool:
                         self._expiry_job.run_by(head.message.expires_at + 1)
                     else:
                         heads += backlog.remove_head(head)
-                        self._meter.counters(type_queue.name).expired += 1
+                        self._meter.counters(type_queue.name).expired += head.message is not LOST
                         left -= 1
         return not left

@@ -14,7 +14,7 @@ from wakepost_gateway.bridge.uplink.pacer import instead_of_ping_at
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.types import TypeTable
-from wakepost_gateway.delivery.queue import Delivery
+from wakepost_gateway.delivery.queue import LOST, Delivery
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.properties import RESPONSE_TOPIC, Properties, decode_properties
 from wakepost_gateway.mqtt.topics import is_too_long
@@ -87,6 +87,8 @@ class MessageBuilder:
             and type_queue.latest.is_retained_in_cloud(message)
         )
         backlog.remove(delivery)
+        if message is LOST:
+            return None
         if unchanged:
             self._meter.counters(name).superseded += 1
             return None
@@ -200,7 +202,7 @@ class MessageBuilder:
         for delivery in deliveries:
             if delivery.message.expires_at < now:
                 type_queue.ordered.remove(delivery)
-                self._meter.counters(type_queue.name).expired += 1
+                self._meter.counters(type_queue.name).expired += delivery.message is not LOST
         return [delivery for delivery in deliveries if delivery.message.expires_at >= now]
 
     def _entries(self, type_name: str, deliveries: list[Delivery]) -> list[Entry]:

@@ -96,7 +96,8 @@ class Group(Subscriber):
         # After a restart, the stored queue may hold messages that were in flight to members that are now gone.
         for delivery in list(self._queue.open.values()):
             self._queue.settle(delivery)
-            self._queue.append(delivery)
+            if delivery.message is not LOST:
+                self._queue.append(delivery)
         while in_memory.waiting:
             if (delivery := in_memory.take()).message is not LOST:
                 self._queue.append(delivery)

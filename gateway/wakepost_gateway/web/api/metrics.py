@@ -99,6 +99,11 @@ def _store_metrics(request: ApiRequest) -> Iterator[Metric]:
     yield _metric(
         "store_writable", "Whether the last commit succeeded", not request.broker.services.journal.failure
     )
+    services = request.broker.services
+    yield _metric("store_free_bytes", "The room on the database's disk", services.journal.room.free)
+    yield _metric(
+        "problems", "Stored problems that have not been dismissed", len(services.problems.current())
+    )
 
 
 def _uplink_metrics(uplink: BridgeStatus) -> Iterator[Metric]:

@@ -41,6 +41,10 @@ class DiskFull(TemporaryFault, tag="disk-full", kw_only=True):
     """Every commit fails."""
 
 
+class CardDamage(TemporaryFault, tag="card-damage", kw_only=True):
+    """The gateway is killed, and one bit of its queued messages flips before it starts again."""
+
+
 class ClockStep(TemporaryFault, tag="clock-step", kw_only=True):
     """The gateway's wall clock is wrong for a while."""
 
@@ -115,6 +119,7 @@ AnyEvent = (
     | GatewayCrash
     | GatewayPowerCut
     | DiskFull
+    | CardDamage
     | ClockStep
     | GreedyDevice
     | PowerCut

@@ -116,6 +116,7 @@ def draw_faults(scenario: Scenario) -> list[events.AnyEvent]:
         lasts = duration()
         kind: Literal["alarm", "telemetry"] = "alarm" if coin_flip() else "telemetry"
         drawn.append(events.GreedyDevice(at=at, duration=lasts, type=kind, rate=GREEDY_MESSAGES / lasts))
+    drawn += [events.CardDamage(at=at, duration=duration()) for at in times(0.25)]
     return drawn
 
 

@@ -75,6 +75,8 @@ class Checks:
             and self._site.scheduler.now > entry.last_hop_at + message_type.expiry
         ):
             return "expiry"
+        if not entry.on_device and entry in self._destroyed_by_card(device_ledger):
+            return "card"
         # Too small a budget holds back all but "first" priority, and a full spool leaves any type on the device.
         if self._budget_short and (message_type.priority != "first" or entry.on_device):
             return "pending"
@@ -93,8 +95,27 @@ class Checks:
                 published = board.device_ledger.published_seq(seq)
                 yield Failure("delivery", f"{entry.kind} {published} {how}", entry.last_hop_at)
         if not self._budget_short:
+            yield from self._card_failures(link)
             yield from self._presence_failures(link)
             yield from self._state_failures(link)
+
+    def _destroyed_by_card(self, device_ledger: DeviceLedger) -> list[Entry]:
+        destroyed, name = self._site.destroyed_by_card, device_ledger.device
+        undelivered = device_ledger.undelivered.items() if destroyed else ()
+        return [entry for seq, entry in undelivered if (name, device_ledger.published_seq(seq)) in destroyed]
+
+    def _card_failures(self, link: VirtualLink) -> Iterator[Failure]:
+        """The gateway must report each damage to its card, and count every message that it cost."""
+        site, core = self._site, self._site.gateway.core
+        if core is None or not (own := self._destroyed_by_card(link.board.device_ledger)):
+            return
+        problems = core.services.problems
+        reported = sum(problem.key.startswith("damage/") for problem in problems.current())
+        counted = problem.count if (problem := problems.get("lost-messages")) else 0
+        lost = sum(len(self._destroyed_by_card(each)) for each in self._ledger.devices.values())
+        if reported < site.card_damages or counted < lost:
+            text = f"{site.card_damages} damages cost {lost} messages, and the gateway reports {reported} and {counted}"
+            yield Failure("card", text, own[0].last_hop_at)
 
     def _presence_failures(self, link: VirtualLink) -> Iterator[Failure]:
         board, core = link.board, self._site.gateway.core

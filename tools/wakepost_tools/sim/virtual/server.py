@@ -71,6 +71,13 @@ class Disk:
         self.database.commit(batch)
         return True
 
+    def replace(self, records: Changes) -> None:
+        """Puts these records in place of all that is stored."""
+        self._undo.clear()
+        self.database.close()
+        self.database = Database()
+        self.database.commit(Batch(0, records, True))
+
     def lose_power(self, lost_commits: int) -> None:
         """Rolls back that many of the unsynced commits, newest first. The others survive."""
         for _ in range(lost_commits):

@@ -12,6 +12,7 @@ from wakepost_tools.sim.observe.trace import Trace, TraceSink
 from wakepost_tools.sim.scenario import events
 from wakepost_tools.sim.scenario.faults import draw_operator_events, log_uniform, seeded_random
 from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.virtual.card import damage_card
 from wakepost_tools.sim.virtual.cloud import Cloud
 from wakepost_tools.sim.virtual.greedy import Loop
 from wakepost_tools.sim.virtual.link import VirtualLink
@@ -33,6 +34,8 @@ class Site:
         self._random = random = seeded_random(scenario.seed, "site")
         self._trace: Trace | None = None
         self._gateway_faults = 0  # How many faults now keep the gateway from running.
+        self.card_damages = 0
+        self.destroyed_by_card: set[tuple[str, int]] = set()  # The device and `seq` of each message.
 
         accounts = Accounts()
         loses_power = any(
@@ -151,6 +154,11 @@ class Site:
                 return partial(setattr, gateway.machine, "clock_error_s", 0.0)
         self._gateway_faults += 1
         gateway.stop(power_cut=isinstance(event, events.GatewayPowerCut))
+        if isinstance(event, events.CardDamage):
+            random = seeded_random(self.plan.scenario.seed, f"card at {event.at}")
+            if (destroyed := damage_card(gateway.disk, random)) is not None:
+                self.card_damages += 1
+                self.destroyed_by_card |= destroyed
         return self._restart_gateway
 
     def _end_fault(self, event: events.TemporaryFault, undo: Callable[[], object]) -> None:
