@@ -12,6 +12,7 @@ from wakepost_gateway.fleet.commands import CommandLog
 from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.mqtt.packets import NEVER
+from wakepost_gateway.runtime.problems import Problems
 from wakepost_gateway.store.journal import Batch
 from wakepost_node.sensing.sampler import Sampler
 from wakepost_node.storage import seq_offsets
@@ -248,3 +249,9 @@ def test_a_greedy_device_that_gets_more_than_its_share_is_found(tmp_path, monkey
     monkeypatch.setattr(spool, "MIN_TURNS_IN_SPOOL", 1)
     (violation,) = run_scenario(tmp_path, scenario, gateway).violations
     assert violation.check == "share" and expected in violation.text
+
+
+def test_messages_that_card_damage_destroys_must_be_counted(with_bug):
+    scenario = SITE + event("outage", duration="1h") + event("card-damage", at="100m", duration="1m")
+    found = with_bug(scenario, Problems, "add", lambda *_: None)
+    assert re.search(r"card: 1 damages cost \d+ messages, and the gateway reports 1 and 0", found)
