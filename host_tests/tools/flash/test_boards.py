@@ -82,14 +82,14 @@ def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site, mo
     assert WIFI_PASSWORD not in arguments and json.loads(files["wakepost.json"])["secret"] not in arguments
 
 
-def test_a_sleeping_board_is_not_reset_unless_the_user_says_so(sleeping_board, monkeypatch):
+def test_a_sleeping_board_is_reset_at_once_unless_the_user_asks_to_wait(sleeping_board, monkeypatch):
     monkeypatch.setattr(flashing, "AWAKE_S", 0.1)
     before = contents(sleeping_board.folder)
     (sleeping_board.folder / "lib/wakepost_node/gone").mkdir(parents=True)
     (sleeping_board.folder / "lib/wakepost_node/gone/older.mpy").write_text("from an older firmware")
-    assert "Use --wait or --reset" in run_failing("flash", "--port", sleeping_board.port, "--wait", "0.1s")
+    assert "Leave out --wait" in run_failing("flash", "--port", sleeping_board.port, "--wait", "0.1s")
     assert sleeping_board.hard_resets == 0
-    run("flash", "--port", sleeping_board.port, "--reset")
+    run("flash", "--port", sleeping_board.port)
     assert (sleeping_board.hard_resets, sleeping_board.erasures) == (1, 0)
     assert (
         contents(sleeping_board.folder) == before

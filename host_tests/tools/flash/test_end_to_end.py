@@ -3,14 +3,13 @@
 import hashlib
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import wakepost_boards
 from host_tests.support.board.bootloader import micropython_image
 from host_tests.support.board.esp32 import Esp32
 from host_tests.support.board.serial_board import SerialBoard
-from host_tests.support.programs.processes import WAKEPOST, eventually, wakepost
+from host_tests.support.programs.processes import eventually, wakepost
 from host_tests.support.programs.site import WIFI_PASSWORD, Site, run
 from wakepost_tools.provision.certificates import own_hosts
 
@@ -95,17 +94,12 @@ def test_a_blank_board_is_flashed_reports_over_tls_and_is_updated_without_loss(
         admin.publish("acme/izmir/marker/telemetry", b"{}")
         assert readings(admin, 1) == [{}]
 
-    # It takes three readings that wait in RTC memory. Flashing again waits for its next wake, and stops it there.
+    # It takes three readings that wait for the next report. Flashing again resets it in its sleep.
     for _ in range(3):
         esp32.boot()
     eventually(lambda: serial.state == "asleep")
-    resets, command = serial.hard_resets, [*WAKEPOST, "flash", "--port", serial.port, "--interval", "1h"]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as update:
-        assert "Waiting for its next wake" in update.stdout.readline()
-        assert esp32.boot(interrupt_at_ms=1) == "repl"
-        serial.wake()
-        shown = update.communicate()[0]
-    assert (update.returncode, serial.hard_resets) == (0, resets) and "reports every 1h" in shown
+    resets, shown = serial.hard_resets, run("flash", "--port", serial.port, "--interval", "1h")
+    assert serial.hard_resets == resets + 1 and "reports every 1h" in shown
 
     # Then the board loses power. Nothing is missing, and nothing is numbered twice.
     esp32.power_on()

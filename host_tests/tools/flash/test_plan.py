@@ -205,6 +205,9 @@ def test_a_folder_with_other_files_is_left_alone(site):
         ("--sensor sht4x --sensor bme280", "two values would be called temperature"),
         ("--board esp32c3 --sensor pulse:pin=1 --sensor digital:pin=2,wake=true", "only one input"),
         ("--sensor sht4x --threshold temprature:above=30", "no such field; there are humidity, temperature"),
+        ("--sensor sht4x --threshold temperature:for=10m", "for needs 'above' or 'below'"),
+        ("--sensor sht4x --threshold temperature:above=30,for=soon", "is not a duration"),
+        ("--sensor sht4x --threshold temperature:scale=0", "scale: cannot be 0"),
         ("--sensor sht4x --threshold temperature:above=30,5", "Write it like"),
         ("--sensor sht4x --threshold temperature>30", "Write it like"),
         ("--sensor ds18b20:4", "Write it like"),
@@ -241,3 +244,17 @@ def test_the_gateway_needs_none_of_the_flashing_tools(site):
         == 0
     )
     assert "wakepost[flash]" in run_without_tools("flash").stderr
+
+
+def test_a_new_limit_replaces_a_fields_alarm_and_keeps_its_calibration(site):
+    def flashed(*options):
+        run("flash", *options, "--output", "board")
+        return json.loads((site.folder / "board/wakepost.json").read_text())["thresholds"]["temperature"]
+
+    rule = 'thresholds.temperature = { above = 30, for = "10m", change = 0.5, scale = 1.02 }'
+    (site.folder / "device.toml").write_text(f'{rule}\n[[sensors]]\ndriver = "sht4x"')
+    kept = {"change": 0.5, "scale": 1.02, "offset": -0.4}
+    options = ["shed", "--wifi", "home", "--device", "device.toml", "--threshold", "temperature:offset=-0.4"]
+    assert flashed(*options) == kept | {"above": 30, "for": 600}
+    assert flashed("--threshold", "temperature:for=90") == kept | {"above": 30, "for": 90}
+    assert flashed("--threshold", "temperature:below=2") == kept | {"below": 2}

@@ -39,7 +39,10 @@ from wakepost_tools.prompts import FILE
     "--sensor", "sensors", multiple=True, help="A sensor, such as sht4x, ds18b20:pin=4,name=soil or mine.py."
 )
 @click.option(
-    "--threshold", "thresholds", multiple=True, help="An alarm, such as temperature:above=30,hysteresis=1."
+    "--threshold",
+    "thresholds",
+    multiple=True,
+    help="Such as temperature:above=30,for=10m. Also below, hysteresis, change, scale and offset.",
 )
 @click.option("--command", "commands", metavar="FILE", multiple=True, help="A command of your own.")
 @click.option("--interval", metavar="DURATION", help="Time between reports.  [default: 15m]")
@@ -71,9 +74,12 @@ from wakepost_tools.prompts import FILE
 @click.option("--port", help="The serial port.  [default: the one board that is plugged in]")
 @click.option("--image", type=FILE, help="Write this MicroPython image, and download none.")
 @click.option(
-    "--wait", type=DURATION, default="2h", help="How long to wait for a sleeping board's next wake."
+    "--wait",
+    type=DURATION,
+    default="0s",
+    help="Wait this long for a sleeping board to wake, and do not reset it.",
 )
-@click.option("--reset", is_flag=True, help="Do not wait. Readings that are not yet in flash are lost.")
+@click.option("--reset", is_flag=True, help="Reset a sleeping board at once.  [default, without --wait]")
 @click.option("--erase", is_flag=True, help="Wipe the board first, identity and backlog included.")
 @click.option(
     "--output", type=click.Path(file_okay=False, path_type=Path), help="Write to a folder, not a board."

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from platformdirs import user_state_path
 from rich.progress import Progress
 
 from wakepost_boards import Profile, load_profile, profile_names
@@ -49,7 +48,7 @@ class BoardOptions:
 def flash(request: Request, options: BoardOptions) -> None:
     """Brings the board up to date with the request, registers the device and restarts it."""
     firmware, port = compile_firmware(), options.port
-    inventory, chip = _connect(request, options)
+    inventory, chip = _connect(options)
     with _restarting_on_error(port, inventory):
         previous = _previous_settings(inventory)
         profile = _choose_profile(request, chip, previous)
@@ -83,7 +82,6 @@ def flash(request: Request, options: BoardOptions) -> None:
     for path, backup in installer.files_to_back_up(plan, inventory):
         click.echo(f"The board's own {path} is kept as {backup}.")
     plan.register()  # Last, so that an interrupted run leaves the name free for another try.
-    write_private(_flashed_marker(plan.values["name"]), b"")
     installer.restart(port.name)
     click.echo(plan.describe())
 
@@ -138,23 +136,20 @@ def _plan_with_no_board(request: Request, previous: dict[str, Any], user_code: d
     )
 
 
-def _connect(request: Request, options: BoardOptions) -> tuple[Inventory | None, str]:
+def _connect(options: BoardOptions) -> tuple[Inventory | None, str]:
     """Connects to the board. Returns its inventory, or None if it has no MicroPython, and its chip.
 
-    A sleeping board and a new one are both silent, but a reset loses the readings in a sleeping board's RTC memory.
-    So we wait for a device that seems to be in service, and reset only one that seems to be new.
+    A sleeping board does not answer, so it is reset, unless the user chose to wait for its next wake.
     """
     port = options.port
-    in_service = request.name is None or (_flashed_marker(request.name).exists() and not request.replace)
     state = port.probe(AWAKE_S)
-    if state is BoardState.SILENT and in_service and not (options.reset or options.erase):
-        click.echo(
-            "No board answers. Waiting for its next wake, so that it loses nothing.\n"
-            "If it is new, or you cannot wait, use --reset. That drops any readings not yet in its flash."
-        )
+    if state is BoardState.SILENT and options.wait_s and not (options.reset or options.erase):
+        click.echo("No board answers. Waiting for its next wake.")
         if (state := port.probe(options.wait_s)) is BoardState.SILENT:
             waited = format_duration(options.wait_s)
-            raise UserError(f"The board on {port.name} did not wake in {waited}. Use --wait or --reset.")
+            raise UserError(
+                f"The board on {port.name} did not wake in {waited}. Leave out --wait to reset it."
+            )
     if state is not BoardState.PROMPT or options.erase:
         chip = programs.identify_chip(port.name)
         if options.erase or port.probe(BOOT_S) is not BoardState.PROMPT:
@@ -238,11 +233,6 @@ def _await_first_boot(port: Port) -> BoardState:
             time.sleep(POLL_INTERVAL_S)
             state = port.probe(AWAKE_S)
     return state
-
-
-def _flashed_marker(name: str) -> Path:
-    """An empty file, by which this computer knows that it has flashed a device of this name."""
-    return user_state_path("wakepost") / "flashed" / name
 
 
 @contextmanager

@@ -78,12 +78,29 @@ class Threshold(Table):
     above: float | None = None
     below: float | None = None
     hysteresis: Annotated[float, Meta(ge=0)] | None = None
+    delay: Duration | None = field(default=None, name="for")
+    change: Annotated[float, Meta(gt=0)] | None = None
+    offset: float | None = None
+    scale: float | None = None
 
     def __post_init__(self) -> None:
-        if self.above is None and self.below is None:
-            raise ValueError("a threshold needs above or below")
+        if not set_keys(self):
+            raise ValueError("a threshold needs above, below, change, offset or scale")
+        if self.delay is not None and not (self.delay <= MAX_INTERVAL_S and self.delay.is_integer()):
+            raise ValueError(f"for must be whole seconds, of at most {format_duration(MAX_INTERVAL_S)}")
+        if self.scale == 0:
+            raise ValueError("scale cannot be 0")
         if self.above is not None and self.below is not None and self.below >= self.above:
             raise ValueError("below must be less than above: the alarm is for values outside the two")
+
+    def applied_to(self, rule: dict[str, Any]) -> dict[str, Any]:
+        """A rule of the firmware's settings, with these keys on top. A limit replaces the rule's whole alarm."""
+        given = set_keys(self)
+        if "delay" in given:
+            given["for"] = int(given.pop("delay"))
+        if "above" in given or "below" in given:
+            rule = {key: value for key, value in rule.items() if key in ("change", "offset", "scale")}
+        return rule | given
 
 
 class Network(Table):

@@ -62,7 +62,12 @@ class Plan:
             )
             lines.append(f"  sensor {sensor['driver']}{wiring}")
         for field, rule in device.config["thresholds"].items():
-            lines.append(f"  alarm on {field}" + "".join(f", {key} {value:g}" for key, value in rule.items()))
+            title = "alarm on" if rule.keys() & {"above", "below"} else "field"
+            shown = {
+                key: format_duration(value) if key == "for" else f"{value:.12g}"
+                for key, value in rule.items()
+            }
+            lines.append(f"  {title} {field}" + "".join(f", {key} {value}" for key, value in shown.items()))
         if not device.sensors:
             lines.append("  It has no sensors. Add one with --sensor.")
         if is_loopback(device.host):
@@ -84,7 +89,9 @@ def make_plan(request: Request, profile: Profile, previous: dict[str, Any], code
     values = _carried_over(previous, request)
     if request.has_device_file or request.profile or not previous:
         values |= _tables(battery=profile.battery, led=profile.led)
-    values["thresholds"] = values.get("thresholds", {}) | _tables(**device.thresholds)
+    rules = values["thresholds"] = dict(values.get("thresholds", {}))
+    for field, threshold in request.thresholds:
+        rules[field] = threshold.applied_to(rules.get(field, {}))
     values |= _firmware_settings(device, profile) | identity.values | {"version": settings.FORMAT}
     if "cellular" in values and "battery" in values and profile.modem and profile.modem.min_v:
         cutoff_v = max(values["battery"].get("cutoff_v", 0), profile.modem.min_v)

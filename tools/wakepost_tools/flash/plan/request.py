@@ -11,7 +11,7 @@ from wakepost_boards import Profile, load_profile
 from wakepost_gateway.config.reader import read_table, read_toml
 from wakepost_gateway.config.schema import Config, load_config
 from wakepost_gateway.errors import UserError
-from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, set_keys
+from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, Threshold, set_keys
 from wakepost_tools.flash.plan.networks import network_table, stored_network_table
 from wakepost_tools.prompts import ask, has_terminal, read_secret
 from wakepost_tools.provision.provisioning import Provisioning, check_name
@@ -33,14 +33,14 @@ class Request:
     host: str | None
     replace: bool
     wifi_lease: str | None
+    thresholds: list[tuple[str, Threshold]]  # The device file's, and then each option's, by field.
 
     def add(self, table: dict[str, Any]) -> None:
         """Overrides `device` with options or answers, which are given in the shape of a device file."""
         extra = set_keys(read_table(table, DeviceFile, "On the command line", Path.cwd()))
         if "wifi" in extra or "cellular" in extra:
             extra = {"wifi": None, "cellular": None} | extra
-        if "thresholds" in extra:
-            extra["thresholds"] = self.device.thresholds | extra["thresholds"]
+        self.thresholds += extra.pop("thresholds", {}).items()
         self.device = structs.replace(self.device, **extra)
 
 
@@ -61,6 +61,7 @@ def build_request(options: dict[str, Any], use_local_gateway: bool) -> Request:
         gateway=None,
         host=options["host"],
         replace=options["replace"],
+        thresholds=list(device.thresholds.items()),
         wifi_lease=options["wifi_lease"],
     )
     request.add(_options_as_table(options, device))
@@ -129,7 +130,9 @@ def _options_as_table(options: dict[str, Any], device: DeviceFile) -> dict[str, 
     """The options, in the shape of a device file, so that the same checks apply."""
     table = {key: options[key] for key in ("interval", "sample", "mode", "tls") if options[key] is not None}
     table["sensors"] = [_parse_sensor(text) for text in options["sensors"]]
-    table["thresholds"] = dict(map(_parse_spec, options["thresholds"]))
+    table["thresholds"] = {}
+    for field, rule in map(_parse_spec, options["thresholds"]):
+        table["thresholds"].setdefault(field, {}).update(rule)
     table["commands"] = list(options["commands"])
     if options["apn"]:
         table["cellular"] = (set_keys(device.cellular) if device.cellular else {}) | {"apn": options["apn"]}
