@@ -1,7 +1,9 @@
 """The command line's client for a running gateway's JSON API, over the Unix socket in its data folder."""
 
 import json
-from http.client import HTTPConnection, HTTPException
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -34,6 +36,11 @@ class Api:
     def get(self, path: str, **query: object) -> Any:
         return self._call("GET", path, query)
 
+    def get_list(self, path: str, **query: object) -> tuple[Any, Iterator[Any]]:
+        """For an answer that ends in a long list: its other fields, and an iterator that reads the list's items."""
+        parts = self._read_list(path, query)
+        return next(parts), parts
+
     def post(self, path: str, **body: object) -> Any:
         return self._call("POST", path, {}, json.dumps(body))
 
@@ -41,23 +48,35 @@ class Api:
         return self._call("DELETE", path, query)
 
     def _call(self, method: str, path: str, query: dict[str, object], body: str | None = None) -> Any:
+        with self._request(method, path, query, body) as response:
+            return json.loads(response.read())
+
+    def _read_list(self, path: str, query: dict[str, object]) -> Iterator[Any]:
+        """The gateway puts the other fields on the first line, and then each item on a line of its own."""
+        with self._request("GET", path, query) as response:
+            yield json.loads(response.readline() + b"]}")
+            while (line := response.readline()) != b"]}\n":
+                if not line.endswith(b"\n"):
+                    raise IncompleteRead(line)
+                yield json.loads(line.rstrip(b",\n"))
+
+    @contextmanager
+    def _request(
+        self, method: str, path: str, query: dict[str, object], body: str | None = None
+    ) -> Iterator[HTTPResponse]:
         parameters = {key: value for key, value in query.items() if value is not None}
         target = f"/api/{path}?{urlencode(parameters, quote_via=quote, errors='replace')}"
-        connection = self._connect()
         try:
-            connection.request(method, target, body, {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            data = response.read()
+            with closing(self._connect()) as connection:
+                connection.request(method, target, body, {"Content-Type": "application/json"})
+                response = connection.getresponse()
+                if response.headers.get_content_type() != "application/json":
+                    raise UserError(f"The gateway answered {response.status} {response.reason}. See its log.")
+                if response.status >= 400:
+                    raise UserError(json.loads(response.read())["error"])
+                yield response
         except (OSError, HTTPException) as error:
             raise NoAnswer(f"The gateway did not answer: {error}. See its log.") from None
-        finally:
-            connection.close()
-        if response.headers.get_content_type() != "application/json":
-            raise UserError(f"The gateway answered {response.status} {response.reason}. See its log.")
-        result = json.loads(data)
-        if response.status >= 400:
-            raise UserError(result["error"])
-        return result
 
     def _connect(self) -> HTTPConnection:
         if not unix_socket.AVAILABLE:

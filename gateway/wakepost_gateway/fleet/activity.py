@@ -14,9 +14,14 @@ from wakepost_gateway.runtime.sliced_job import SlicedJob
 
 MAX_READING_BYTES: Final = 2048
 MAX_ALARMS: Final = 64
-FLEET_HISTORY_BYTES: Final = 32_000_000  # Divided equally among the devices.
+FLEET_HISTORY_BYTES: Final = (
+    32_000_000  # Divided equally among the devices. It is less under a small memory budget.
+)
 MAX_HISTORY_BYTES_PER_DEVICE: Final = 64_000
 READING_OVERHEAD_BYTES: Final = 75  # Roughly what a reading costs in memory, beyond its own size.
+DEVICE_BYTES: Final = 700  # The same for a device's `Activity`, without its name and payloads,
+ALARM_BYTES: Final = 300  # and for each of its alarms.
+USUAL_BYTES: Final = 1000  # A device may keep this much in payloads and alarms, however short memory is.
 SAVE_AFTER_S: Final = 300
 SAVES_PER_SLICE: Final = 2000
 SLICE_PAUSE_S: Final = 0.01
@@ -30,17 +35,17 @@ class History:
     def __init__(self) -> None:
         self.payloads: list[bytes] = []
         self.times: list[float] = []
-        self._size_bytes = 0
+        self.size_bytes = 0
 
     def add(self, now: float, payload: bytes, max_bytes: int) -> None:
         """If the history has outgrown `max_bytes`, its older half is dropped first."""
-        if self._size_bytes > max_bytes:
+        if self.size_bytes > max_bytes:
             older = len(self.payloads) // 2 + 1
             del self.payloads[:older], self.times[:older]
-            self._size_bytes = sum([len(each) + READING_OVERHEAD_BYTES for each in self.payloads])
+            self.size_bytes = sum([len(each) + READING_OVERHEAD_BYTES for each in self.payloads])
         self.payloads.append(payload)
         self.times.append(now)
-        self._size_bytes += len(payload) + READING_OVERHEAD_BYTES
+        self.size_bytes += len(payload) + READING_OVERHEAD_BYTES
 
 
 class Activity:
@@ -52,6 +57,12 @@ class Activity:
         self.state = b""  # The latest `state`, unless the broker retains it for good.
         self.alarms: dict[str, str] | None = None  # Alarm levels by field, reported since the last `state`.
         self.history = History()
+
+    @property
+    def size_bytes(self) -> int:
+        """The memory that its payloads and alarms take."""
+        payload_bytes = len(self.telemetry) + len(self.count) + len(self.diagnostics) + len(self.state)
+        return payload_bytes + (0 if self.alarms is None else ALARM_BYTES * len(self.alarms))
 
     def record(self) -> ActivityRecord:
         return ActivityRecord(
@@ -78,12 +89,15 @@ class ActivityTracker:
 
     def __init__(self, broker: Broker) -> None:
         self._clock, self._journal = broker.services.clock, broker.services.journal
+        self._memory, self._authenticator = broker.services.memory, broker.authenticator
         self._max_devices: int = broker.limits.sessions
         self._name_start = len(broker.types.site) + 1
         self.by_device: dict[str, Activity] = {}
         self._history_bytes = 0
         for name, record in ACTIVITY.scan(self._journal):
-            self._add(name).restore(record)
+            activity = self._add(name)
+            activity.restore(record)
+            self._memory.devices += activity.size_bytes
         self._unsaved: dict[str, Activity] = {}
         self._saving: list[str] = []  # The devices that the current round of saving has yet to write.
         self._save_job = SlicedJob(broker.services.timers, self._clock, self._save_slice, SLICE_PAUSE_S)
@@ -98,7 +112,9 @@ class ActivityTracker:
 
     def forget(self, name: str) -> None:
         self._unsaved.pop(name, None)
-        if self.by_device.pop(name, None) is not None:
+        if (activity := self.by_device.pop(name, None)) is not None:
+            self._memory.devices -= _fixed_bytes(name) + activity.size_bytes
+            self._memory.charts -= activity.history.size_bytes
             ACTIVITY.delete(self._journal, name)
 
     def save(self) -> None:
@@ -108,20 +124,25 @@ class ActivityTracker:
     def _on_telemetry(self, message: Message) -> None:
         name, payload = message.topic[self._name_start : -_TELEMETRY_LENGTH], message.payload
         if 0 < len(payload) <= MAX_READING_BYTES and (activity := self._touch(name)) is not None:
+            if not self._resize(activity, len(payload) - len(activity.telemetry)):
+                return
             activity.telemetry, activity.telemetry_at = payload, activity.heard_at
-            activity.history.add(activity.heard_at, payload, self._history_bytes)
+            self._add_to_history(activity, payload)
 
     def _on_count(self, message: Message) -> None:
         name, payload = self._name(message), message.payload
         if 0 < len(payload) <= MAX_READING_BYTES and (activity := self._touch(name)) is not None:
+            if not self._resize(activity, len(payload) - len(activity.count)):
+                return
             activity.count = payload
-            activity.history.add(activity.heard_at, payload, self._history_bytes)
+            self._add_to_history(activity, payload)
 
     def _on_diagnostics(self, message: Message) -> None:
         payload = message.payload
         if (
             0 < len(payload) <= MAX_READING_BYTES
             and (activity := self._touch(self._name(message))) is not None
+            and self._resize(activity, len(payload) - len(activity.diagnostics))
         ):
             activity.diagnostics, activity.diagnostics_at = payload, activity.heard_at
 
@@ -129,13 +150,15 @@ class ActivityTracker:
         name = self._name(message)
         if not message.payload:
             if (activity := self.by_device.get(name)) is not None and activity.state:
+                self._resize(activity, -len(activity.state))
                 activity.state, self._unsaved[name] = b"", activity
                 self._save(name)
         elif (activity := self._touch(name)) is not None:
             activity.state_at = activity.heard_at
             is_kept = message.retain and message.expires_at == NEVER
             state = b"" if is_kept else message.payload[: MAX_PAYLOAD_BYTES + 1]
-            if activity.alarms or state != activity.state:
+            growth = len(state) - len(activity.state) - ALARM_BYTES * len(activity.alarms or {})
+            if (activity.alarms or state != activity.state) and self._resize(activity, growth):
                 activity.alarms, activity.state = None, state
                 self._save(name)
 
@@ -143,8 +166,35 @@ class ActivityTracker:
         name, alarm = self._name(message), read_alarm(message.payload)
         if alarm is not None and (activity := self._touch(name)) is not None:
             alarms = {**(activity.alarms or {}), alarm.field: alarm.level}
-            activity.alarms = dict(list(alarms.items())[-MAX_ALARMS:])
+            count = len(activity.alarms or {})
+            if count < min(len(alarms), MAX_ALARMS) and self._resize(activity, ALARM_BYTES):
+                count += 1
+            activity.alarms = dict(list(alarms.items())[len(alarms) - count :])
             self._save(name)
+
+    def _resize(self, activity: Activity, growth: int) -> bool:
+        """Counts a change in the memory budget, or returns False if there is no room for it."""
+        memory = self._memory
+        if growth > 0 and activity.size_bytes + growth > USUAL_BYTES and memory.stored > memory.stored_limit:
+            return False
+        memory.devices += growth
+        return True
+
+    def _add_to_history(self, activity: Activity, payload: bytes) -> None:
+        """A silent device may hold more than today's share. If that fills the budget, the others hold less."""
+        memory, history = self._memory, activity.history
+        before = history.size_bytes
+        if before or memory.charts < memory.cache_limit:
+            max_bytes = self._history_bytes if memory.charts < memory.cache_limit else 0
+            history.add(activity.heard_at, payload, max_bytes)
+            memory.charts += history.size_bytes - before
+
+    def _may_add(self, name: str) -> bool:
+        """A device with a credential is tracked however short memory is."""
+        has_room = self._memory.stored < self._memory.payload_limit
+        return len(self.by_device) < self._max_devices and (
+            has_room or name in self._authenticator.accounts.devices
+        )
 
     def _name(self, message: Message) -> str:
         return message.topic[self._name_start : message.topic.rindex("/")]
@@ -153,7 +203,7 @@ class ActivityTracker:
         """Notes that a device has just published, and schedules a save. Returns None if it cannot be tracked."""
         activity = self._unsaved.get(name)
         if activity is None:
-            if not name or (name not in self.by_device and len(self.by_device) >= self._max_devices):
+            if not name or (name not in self.by_device and not self._may_add(name)):
                 return None
             self._save_job.run_by(self._clock.now + SAVE_AFTER_S)
             activity = self._unsaved[name] = self.by_device.get(name) or self._add(name)
@@ -162,7 +212,9 @@ class ActivityTracker:
 
     def _add(self, name: str) -> Activity:
         activity = self.by_device[name] = Activity()
-        self._history_bytes = min(MAX_HISTORY_BYTES_PER_DEVICE, FLEET_HISTORY_BYTES // len(self.by_device))
+        self._memory.devices += _fixed_bytes(name)
+        fleet_bytes = min(FLEET_HISTORY_BYTES, self._memory.cache_limit // 2)
+        self._history_bytes = min(MAX_HISTORY_BYTES_PER_DEVICE, fleet_bytes // len(self.by_device))
         return activity
 
     def _save(self, name: str) -> None:
@@ -178,3 +230,7 @@ class ActivityTracker:
         if self._unsaved and not self._saving:
             self._save_job.run_by(self._clock.now + SAVE_AFTER_S)
         return bool(self._saving)
+
+
+def _fixed_bytes(name: str) -> int:
+    return DEVICE_BYTES + 2 * len(name)

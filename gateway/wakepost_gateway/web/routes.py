@@ -6,6 +6,7 @@ from functools import partial
 from wakepost_gateway.web.api import accounts, devices, events, metrics, overview, topics, uplink
 from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
+from wakepost_gateway.web.api.transfers import Transfers
 from wakepost_gateway.web.guard import Guard
 
 # An endpoint returns either an aiohttp response, or a value that is sent as JSON.
@@ -23,24 +24,25 @@ def public_routes(guard: Guard) -> dict[str, Endpoint]:
 
 def user_routes(guard: Guard, snapshots: SnapshotCache) -> dict[str, Endpoint]:
     """These need a login, if the listener requires one."""
+    transfers = Transfers()
     return {
         "GET /metrics": partial(metrics.scrape, snapshots),
         "GET /api/status": partial(overview.status, snapshots),
         "POST /api/problems/dismiss": overview.dismiss,
         "GET /api/events": events.list_events,
-        "GET /api/devices": partial(devices.list_devices, snapshots),
+        "GET /api/devices": partial(devices.list_devices, snapshots, transfers),
         "GET /api/device": devices.show_device,
-        "GET /api/commands": devices.list_commands,
+        "GET /api/commands": partial(devices.list_commands, transfers),
         "POST /api/commands": devices.send_command,
         "POST /api/config": devices.configure,
         "GET /api/uplink": uplink.show,
-        "GET /api/refused": uplink.list_refused,
+        "GET /api/refused": partial(uplink.list_refused, transfers),
         "POST /api/refused/retry": uplink.retry,
         "POST /api/refused/discard": uplink.discard,
-        "GET /api/topics": topics.list_children,
-        "GET /api/retained": topics.list_retained,
+        "GET /api/topics": partial(topics.list_children, transfers),
+        "GET /api/retained": partial(topics.list_retained, transfers),
         "DELETE /api/retained": topics.clear_retained,
-        "POST /api/publish": topics.publish,
+        "POST /api/publish": partial(topics.publish, transfers),
         "GET /api/messages": topics.MessageStreams(guard).subscribe,
     }
 

@@ -1,7 +1,8 @@
 """Prints the API's responses. Control characters in clients' text are escaped, so it cannot control the terminal."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.process.logs import printable
 
 MAX_COLUMN_WIDTH = 60
+LAYOUT_ROWS = 1000  # A table's first rows decide its layout, and the rest are printed as they come.
 
 
 def print_line(text: str, colour: str | None = None, to_stderr: bool = False) -> None:
@@ -20,18 +22,31 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value))
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def print_json_list(items: Iterable[object], before: str = "", after: str = "") -> None:
+    """Prints a JSON array an item at a time, between two pieces of JSON text."""
+    click.echo(f"{before}[", nl=False)
+    for number, item in enumerate(items):
+        click.echo(f"{', ' if number else ''}{json.dumps(item)}", nl=False)
+    click.echo(f"]{after}")
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Prints rows under headings, without the empty columns. No row is cut or wrapped, so `grep` works on it."""
-    columns = [
-        [heading, *map(printable, cells)]
-        for heading, cells in zip(headings, zip(*rows, strict=True), strict=False)
-        if any(cells)
-    ]
-    if columns:
-        layout = "  ".join(f"%-{min(MAX_COLUMN_WIDTH, max(map(len, column)))}s" for column in columns)
-        head, *lines = [(layout % row).rstrip() for row in zip(*columns, strict=True)]
-        click.secho(head, bold=True)
-        click.echo("\n".join(lines))
+    rest = ([printable(cell) for cell in row] for row in rows)
+    first = list(islice(rest, LAYOUT_ROWS))
+    widths = {
+        index: min(MAX_COLUMN_WIDTH, max(map(len, [headings[index], *cells])))
+        for index, cells in enumerate(zip(*first, strict=True))
+        if any(cells) or len(first) == LAYOUT_ROWS
+    }
+
+    def line(row: Sequence[str]) -> str:
+        return "  ".join(row[index].ljust(width) for index, width in widths.items()).rstrip()
+
+    if widths:
+        click.secho(line(headings), bold=True)
+        for row in chain(first, rest):
+            click.echo(line(row))
 
 
 def rounded_duration(seconds: float) -> str:

@@ -7,7 +7,7 @@ from wakepost_tools.api import Api
 from wakepost_tools.operate.output import (
     payload_text,
     plural,
-    print_json,
+    print_json_list,
     print_line,
     print_table,
     rounded_duration,
@@ -20,16 +20,16 @@ MAX_TOPICS_SHOWN = 10
 
 def show(api: Api, topic_filter: str, as_json: bool) -> None:
     payload_bytes = MAX_PAYLOAD_BYTES if as_json else PREVIEW_BYTES
-    messages = api.get("retained", filter=topic_filter, payload_bytes=payload_bytes)["messages"]
+    found, messages = api.get_list("retained", filter=topic_filter, payload_bytes=payload_bytes)
     if as_json:
-        print_json(messages)
-    elif not messages:
+        print_json_list(messages)
+    elif not found["total"]:
         print_line(f"No retained message matches {topic_filter}.", to_stderr=True)
     else:
-        rows = [
+        rows = (
             (each["topic"], str(each["qos"]), _expiry(each["expiry_s"]), payload_text(each))
             for each in messages
-        ]
+        )
         print_table(("TOPIC", "QOS", "EXPIRES", "PAYLOAD"), rows)
 
 

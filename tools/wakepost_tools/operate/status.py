@@ -1,6 +1,7 @@
 """`wakepost status`: prints the state of the gateway, its devices and its uplink."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from wakepost_tools.operate.output import (
     payload_text,
     plural,
     print_json,
+    print_json_list,
     print_line,
     print_table,
     rounded_duration,
@@ -23,14 +25,17 @@ NO_LIMIT = 10**9
 
 def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
     status = api.get("status")
-    listing = api.get("devices", limit=NO_LIMIT if show_all or as_json else MAX_DEVICES_SHOWN)
-    counts, devices = listing["counts"], listing["devices"]
+    listing, devices = api.get_list("devices", limit=NO_LIMIT if show_all or as_json else MAX_DEVICES_SHOWN)
+    counts = listing["counts"]
     if as_json:
-        print_json(status | {"counts": counts, "devices": devices})
+        del status["devices"]  # These counts make way for the list.
+        print_json_list(devices, json.dumps(status | {"counts": counts})[:-1] + ', "devices": ', "}")
         return
     print_line(
         f"{status['site']}: up {rounded_duration(status['uptime_s'])}, {plural(status['clients'], 'client')} connected"
     )
+    memory = status["memory"]
+    print_line(f"Memory: {format_size(memory['used'])} of {format_size(memory['limit'])}")
     for problem in status["problems"]:
         print_line(f"! {problem['text']}", "red" if problem["level"] == "critical" else "yellow")
     if not status["problems"]:
@@ -42,10 +47,12 @@ def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
         for name in ("awake", "asleep", "overdue", "offline", "new")
         if counts[name]
     ]
-    print_line(f"{plural(counts['all'], 'device')}: {', '.join(statuses)}" if devices else "No devices yet.")
+    print_line(
+        f"{plural(counts['all'], 'device')}: {', '.join(statuses)}" if counts["all"] else "No devices yet."
+    )
     _print_devices(devices)
-    if len(devices) < counts["all"]:
-        print_line(f"... and {counts['all'] - len(devices):,} more, which --all lists.")
+    if not show_all and counts["all"] > MAX_DEVICES_SHOWN:
+        print_line(f"... and {counts['all'] - MAX_DEVICES_SHOWN:,} more, which --all lists.")
     if status["uplink"] is not None:
         click.echo()
         _print_uplink(status["uplink"])
@@ -83,9 +90,9 @@ def show_device(api: Api, name: str, as_json: bool) -> None:
             print_table(headings.split(), rows)
 
 
-def _print_devices(devices: list[dict[str, Any]]) -> None:
+def _print_devices(devices: Iterable[dict[str, Any]]) -> None:
     headings = ("DEVICE", "STATUS", "SEEN", "NEXT WAKE", "BATTERY", "SIGNAL", "TROUBLE", "READINGS")
-    print_table(headings, [_device_row(device) for device in devices])
+    print_table(headings, map(_device_row, devices))
 
 
 def _device_row(device: dict[str, Any]) -> tuple[str, ...]:

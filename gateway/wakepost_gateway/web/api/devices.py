@@ -1,10 +1,12 @@
 """Endpoints for devices: the list, one device's details, its commands and its settings."""
 
 import heapq
+from collections.abc import Iterator
 from http import HTTPStatus
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
+from aiohttp import web
 from msgspec import Meta, field, json
 
 from wakepost_gateway.config.units import format_duration
@@ -18,7 +20,8 @@ from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, Properties
 from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
 from wakepost_gateway.web.api.messages import payload_json
-from wakepost_gateway.web.api.request import ApiRequest, Arguments, in_slices
+from wakepost_gateway.web.api.request import ApiRequest, Arguments
+from wakepost_gateway.web.api.transfers import Transfers
 from wakepost_gateway.web.errors import ApiError
 
 MAX_COMMANDS_SHOWN = 50
@@ -63,17 +66,19 @@ class ConfigChanges(Arguments):
     changes: dict[str, Any]
 
 
-async def list_devices(snapshots: SnapshotCache, request: ApiRequest) -> object:
+async def list_devices(
+    snapshots: SnapshotCache, transfers: Transfers, request: ApiRequest
+) -> web.StreamResponse:
     query = await request.arguments(DeviceQuery)
     snapshot = await snapshots.visible_to(request)
     found = snapshot.only(query.only)
     if search := query.search.strip().casefold():
         found = [each for each in found if search in each.name.casefold()]
     page = _first_sorted(found, query, query.offset + query.limit)[query.offset :]
-    rows = [
-        _summary_json(request, each.name) async for part in in_slices(request.gateway, page) for each in part
-    ]
-    return {"counts": snapshot.counts, "found": len(found), "devices": rows}
+    rows = (_summary_json(request, each.name) for each in page)
+    return await transfers.send_list(
+        request, {"counts": snapshot.counts, "found": len(found)}, "devices", rows
+    )
 
 
 async def show_device(request: ApiRequest) -> object:
@@ -100,13 +105,16 @@ async def remove_device(request: ApiRequest) -> object:
     return {"known": await request.gateway.remove_device((await request.arguments(DeviceName)).name)}
 
 
-async def list_commands(request: ApiRequest) -> object:
+async def list_commands(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
     query = await request.arguments(CommandQuery)
     _check_device(request, query.device)
-    entries = request.fleet.commands.of(query.device)
-    return {
-        "commands": [_command_json(request, each) for each in entries if query.id in (None, each.id.hex())]
-    }
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for entry in request.fleet.commands.of(query.device):
+            if query.id in (None, entry.id.hex()):
+                yield _command_json(request, entry)
+
+    return await transfers.send_list(request, {}, "commands", rows())
 
 
 async def send_command(request: ApiRequest) -> object:

@@ -44,6 +44,7 @@ async def status(snapshots: SnapshotCache, request: ApiRequest) -> object:
     snapshot, broker = await snapshots.visible_to(request), request.broker
     sees_site = request.identity.may_subscribe(f"{request.fleet.site}/#")
     uplink = request.bridge.status() if request.bridge is not None and sees_site else None
+    usage = broker.services.memory.usage()
     problems = [
         *_stored_problems(request),
         *_gateway_problems(request),
@@ -60,6 +61,7 @@ async def status(snapshots: SnapshotCache, request: ApiRequest) -> object:
         "clients": broker.statistics.connected,
         "messages": sum(traffic.messages for traffic in broker.router.traffic.values()),
         "retained": broker.retained.count,
+        "memory": {"used": sum(usage.values()), "limit": broker.services.memory.limit, "by": usage},
         "uplink": uplink,
     }
 

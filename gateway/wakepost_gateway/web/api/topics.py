@@ -18,15 +18,18 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.topics import SHARE, check_filter, check_topic
 from wakepost_gateway.mqtt.tree import Node
+from wakepost_gateway.runtime.clock import Clock
 from wakepost_gateway.store.accounts import User
 from wakepost_gateway.web.api.messages import PREVIEW_BYTES, message_json
 from wakepost_gateway.web.api.request import ApiRequest, Arguments, in_slices
+from wakepost_gateway.web.api.transfers import Transfers, start_response
 from wakepost_gateway.web.errors import ApiError
 from wakepost_gateway.web.guard import Guard
 
 SAMPLE_INTERVAL_S = 0.25
 OVERLOADED_SAMPLE_INTERVAL_S = 1.0  # Used while messages are being skipped, to spare the broker.
 SAMPLE_MESSAGES = 100
+SAMPLE_BYTES = 400_000
 MAX_IDLE_SAMPLES = 20  # After this many with no messages, an empty line of JSON detects a closed connection.
 WRITE_TIMEOUT_S = 10
 MAX_STREAMS = 32
@@ -58,7 +61,7 @@ class NewMessage(Arguments):
     expiry_s: Annotated[float, Meta(ge=1, lt=2**32)] | None = None
 
 
-async def list_children(request: ApiRequest) -> object:
+async def list_children(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
     """Lists the levels directly below one node of the tree of retained topics."""
     query, tree = await request.arguments(ChildrenQuery), request.broker.retained.tree
     node = tree.root if query.parent is None else tree.node(query.parent)
@@ -72,28 +75,18 @@ async def list_children(request: ApiRequest) -> object:
             for level, child in part
             if _has_readable_topic(prefix + level, child, account.read)
         }
-    levels = heapq.nsmallest(query.limit, children)
-    return {
-        "total": len(children),
-        "levels": [_level_json(request, prefix, each, children[each]) for each in levels],
-    }
+    first = [(level, children[level]) for level in heapq.nsmallest(query.limit, children)]
+    levels = (_level_json(request, prefix, level, child) for level, child in first)
+    return await transfers.send_list(request, {"total": len(children)}, "levels", levels)
 
 
-async def list_retained(request: ApiRequest) -> web.StreamResponse:
-    """The response can be as large as all retained messages together, so it is streamed a slice at a time."""
+async def list_retained(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
     query = await request.arguments(RetainedQuery)
     found = await _readable_retained(request, query.filter)
     count = len(found) if query.limit is None else query.limit
     first = heapq.nsmallest(count, found, attrgetter("topic"))
-    response = await _start_response(request, "application/json")
-    await response.write(b'{"total":%d,"messages":[' % len(found))
-    separator = b""
-    async for part in in_slices(request.gateway, first):
-        messages = [message_json(each, request.clock.now, query.payload_bytes) for each in part]
-        await response.write(separator + json.encode(messages)[1:-1])
-        separator = b","
-    await response.write(b"]}")
-    return response
+    messages = (message_json(each, request.clock.now, query.payload_bytes) for each in first)
+    return await transfers.send_list(request, {"total": len(found)}, "messages", messages)
 
 
 async def clear_retained(request: ApiRequest) -> object:
@@ -110,10 +103,10 @@ async def clear_retained(request: ApiRequest) -> object:
     return {"cleared": len(found)}
 
 
-async def publish(request: ApiRequest) -> object:
+async def publish(transfers: Transfers, request: ApiRequest) -> object:
     max_packet_bytes = request.broker.limits.maximum_packet_size
     request.http = request.http.clone(client_max_size=2 * max_packet_bytes + 100_000)
-    new = await request.arguments(NewMessage)
+    new = await transfers.read_arguments(request, NewMessage)
     _check_length(new.topic)
     check_topic(new.topic)
     try:
@@ -129,9 +122,37 @@ async def publish(request: ApiRequest) -> object:
     check_message(message, request.broker.limits)
     request.check_write(new.topic)
     has_subscribers = request.broker.publish(message, request.identity) == 0
-    if message.batch or message.retain:
+    if message.batch or message.retain or request.broker.services.memory.must_commit:
         await request.wait_for_commit()
     return {"heard": has_subscribers}
+
+
+class Sample:
+    """The newest messages on a stream. Of a large one it keeps only the preview."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.newest: deque[tuple[int, Message | dict[str, Any]]] = deque()  # Each with its size.
+        self._size = 0
+        self.skipped = False
+
+    def add(self, message: Message) -> None:
+        size = min(message.size, len(message.topic) + 2 * PREVIEW_BYTES)
+        self.newest.append(
+            (size, message if size == message.size else message_json(message, self._clock.now))
+        )
+        self._size += size
+        while len(self.newest) > SAMPLE_MESSAGES or self._size > SAMPLE_BYTES:
+            self._size -= self.newest.popleft()[0]
+            self.skipped = True
+
+    def take_json(self) -> bytes:
+        now = self._clock.now
+        messages = [message_json(each, now) if isinstance(each, Message) else each for _, each in self.newest]
+        line = json.encode({"messages": messages, "skipped": self.skipped})
+        self.newest.clear()
+        self._size, self.skipped = 0, False
+        return line
 
 
 class MessageStreams:
@@ -150,15 +171,13 @@ class MessageStreams:
         request.check_read(topic_filter)
         if self._open_count >= MAX_STREAMS:
             raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_STREAMS} subscriptions are open. Close one.")
-        newest: deque[Message] = deque(
-            maxlen=SAMPLE_MESSAGES + 1
-        )  # The extra one shows that some were skipped.
-        unsubscribe = request.broker.watch(topic_filter, newest.append)
+        sample = Sample(request.clock)
+        unsubscribe = request.broker.watch(topic_filter, sample.add)
         self._open_count += 1
         try:
-            response = await _start_response(request, "application/x-ndjson")
+            response = await start_response(request, "application/x-ndjson")
             try:
-                await self._send_samples(request, newest, response)
+                await self._send_samples(request, sample, response)
             except TimeoutError:
                 if request.http.transport is not None:
                     request.http.transport.abort()
@@ -168,28 +187,18 @@ class MessageStreams:
             request.gateway.driver.turn()
             unsubscribe()
 
-    async def _send_samples(
-        self, request: ApiRequest, newest: deque[Message], response: web.StreamResponse
-    ) -> None:
+    async def _send_samples(self, request: ApiRequest, sample: Sample, response: web.StreamResponse) -> None:
         idle_samples = MAX_IDLE_SAMPLES
         while self._guard.is_still_valid(request.identity):
-            skipped = len(newest) > SAMPLE_MESSAGES
-            if newest or idle_samples >= MAX_IDLE_SAMPLES:
+            skipped = sample.skipped
+            if sample.newest or idle_samples >= MAX_IDLE_SAMPLES:
                 request.gateway.driver.turn()
-                messages = [message_json(each, request.clock.now) for each in list(newest)[-SAMPLE_MESSAGES:]]
-                line = json.encode({"messages": messages, "skipped": skipped})
-                newest.clear()
+                line = sample.take_json()
                 idle_samples = 0
                 async with asyncio.timeout(WRITE_TIMEOUT_S):
                     await response.write(line + b"\n")
             idle_samples += 1
             await asyncio.sleep(OVERLOADED_SAMPLE_INTERVAL_S if skipped else SAMPLE_INTERVAL_S)
-
-
-async def _start_response(request: ApiRequest, content_type: str) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": content_type, "X-Accel-Buffering": "no"})
-    await response.prepare(request.http)
-    return response
 
 
 async def _readable_retained(request: ApiRequest, topic_filter: str) -> list[Message]:

@@ -1,14 +1,19 @@
 """Endpoints for the bridge: its status, and listing, retrying or discarding the messages that the cloud refused."""
 
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
+from itertools import islice
 from typing import Annotated
 
+from aiohttp import web
 from msgspec import Meta
 
 from wakepost_gateway.bridge.bridge import Bridge
+from wakepost_gateway.bridge.status import RefusedMessage
 from wakepost_gateway.mqtt.topics import matches
 from wakepost_gateway.store.accounts import User
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
+from wakepost_gateway.web.api.transfers import Transfers, paced
 from wakepost_gateway.web.errors import ApiError
 
 
@@ -25,23 +30,38 @@ async def show(request: ApiRequest) -> object:
     return _bridge(request).status()
 
 
-async def list_refused(request: ApiRequest) -> object:
+async def list_refused(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
     page, bridge = await request.arguments(Page), _bridge(request)
-    messages = bridge.refused.page(page.after, page.limit)
-    readable = [each for each in messages if request.identity.may_subscribe(each.topic)]
-    return {"total": bridge.refused.count, "messages": readable}
+    messages = islice(_refused_after(bridge, page.after), page.limit)
+    readable = (each for each in messages if request.identity.may_subscribe(each.topic))
+    return await transfers.send_list(request, {"total": bridge.refused.count}, "messages", readable)
 
 
 async def retry(request: ApiRequest) -> object:
     numbers = await _selected_numbers(request)
-    count = _bridge(request).refused.retry(numbers)
-    await request.wait_for_commit()
-    return {"count": count}
+    return await _remove(request, numbers, _bridge(request).refused.retry)
 
 
 async def discard(request: ApiRequest) -> object:
     numbers = await _selected_numbers(request)
-    count = _bridge(request).refused.discard(numbers)
+    return await _remove(request, numbers, _bridge(request).refused.discard)
+
+
+def _refused_after(bridge: Bridge, number: int) -> Iterator[RefusedMessage]:
+    """Reads them one at a time, since each may be large and the list may change in between."""
+    while page := bridge.refused.page(number, 1):
+        yield page[0]
+        number = page[0].number
+
+
+async def _remove(
+    request: ApiRequest, numbers: list[int] | None, remove: Callable[[list[int] | None], int]
+) -> object:
+    count = remove(None) if numbers is None else 0
+    async for number in paced(request, sorted(set(numbers or ()))):
+        count += remove([number])
+        if request.broker.services.memory.must_commit:
+            await request.wait_for_commit()
     await request.wait_for_commit()
     return {"count": count}
 

@@ -94,6 +94,7 @@ function drawLayout(status) {
     h("span", `up ${format.duration(status.uptime_s)}`),
     h("span", `${format.plural(status.clients, "client")} connected`),
     h("span", `${format.plural(status.messages, "message")} received`),
+    h("span", `memory ${format.size(status.memory.used)} of ${format.size(status.memory.limit)}`),
   );
 }
 

@@ -1,0 +1,81 @@
+"""Large requests and answers, which take turns so that their memory is bounded and MQTT clients are still served."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
+from typing import TypeVar
+
+from aiohttp import web
+from msgspec import json
+
+from wakepost_gateway.web.api.request import ApiRequest
+
+MAX_TRANSFERS = 4
+STALLED_S = 3  # A transfer that waits this long for its client is ended, but only if all places are taken.
+CHUNK_BYTES = 65_536
+SLICE_S = 0.005
+
+T = TypeVar("T")
+
+
+class Transfers:
+    def __init__(self) -> None:
+        self._places = asyncio.Semaphore(MAX_TRANSFERS)
+
+    async def send_list(
+        self, request: ApiRequest, fields: Mapping[str, object], name: str, items: Iterable[object]
+    ) -> web.StreamResponse:
+        """Streams a JSON object of `fields` and, under `name`, the list of `items`, which are made one at a time.
+
+        Each item has a line to itself, so that a client can read them one at a time too.
+        """
+        async with self._places:
+            response = await start_response(request, "application/json")
+            chunk, separator = bytearray(json.encode({**fields, name: []}).removesuffix(b"]}")), b"\n"
+            async for item in paced(request, items):
+                chunk += separator
+                chunk += json.encode(item)
+                separator = b",\n"
+                if len(chunk) >= CHUNK_BYTES:
+                    await self._unless_stalled(request, response.write(chunk))
+                    chunk = bytearray()
+            await response.write(chunk + b"\n]}\n")
+            return response
+
+    async def read_arguments(self, request: ApiRequest, schema: type[T]) -> T:
+        """Like `ApiRequest.arguments`, for a body that may be large."""
+        async with self._places:
+            arguments = await self._unless_stalled(request, request.arguments(schema))
+        request.gateway.driver.turn()
+        return arguments
+
+    async def _unless_stalled(self, request: ApiRequest, step: Awaitable[T]) -> T:
+        watch = asyncio.create_task(self._abort_when_stalled(request))
+        try:
+            return await step
+        finally:
+            watch.cancel()
+
+    async def _abort_when_stalled(self, request: ApiRequest) -> None:
+        while (transport := request.http.transport) is not None:
+            await asyncio.sleep(STALLED_S)
+            if self._places.locked():
+                transport.abort()
+
+
+async def paced(request: ApiRequest, items: Iterable[T]) -> AsyncIterator[T]:
+    """Takes each item within a turn, and lets the event loop run every few milliseconds, however large they are."""
+    driver, pause_at = request.gateway.driver, time.monotonic() + SLICE_S
+    driver.turn()
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + SLICE_S
+        driver.turn()
+
+
+async def start_response(request: ApiRequest, content_type: str) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": content_type, "X-Accel-Buffering": "no"})
+    await response.prepare(request.http)
+    return response
