@@ -99,6 +99,9 @@ class Board(Protocol):
     def ticks_ms(self) -> int:
         """A clock for deadlines. It may start from any value, and neither wraps nor steps during a wake."""
 
+    def startup_ticks(self) -> tuple[int, int, int]:
+        """`ticks_ms` at the reset, at the firmware's first line, and when the code of every wake had been loaded."""
+
     def time_ms(self) -> int:
         """Unix time by the board's clock, which runs through sleep and says 2000 after power-on."""
 

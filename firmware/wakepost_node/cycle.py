@@ -32,9 +32,10 @@ async def wake(board: "Board") -> int:
             backoff.clamp()
             await sampler.run_due()
             if backoff.may_connect(sampler.urgent, sampler.report_due or sampler.moved):
+                sampled_ms = board.ticks_ms()
                 from wakepost_node.reporting.online import go_online
 
-                reboot_requested = await go_online(board, store, schedule, sampler, backoff)
+                reboot_requested = await go_online(board, store, schedule, sampler, backoff, sampled_ms)
                 if reboot_requested:
                     from wakepost_node.recovery import reboot
 

@@ -152,6 +152,18 @@ def test_disconnect_leaves_before_the_radio_stops(bench):
     assert sent.endswith(b"\xe0\x01\x04")
 
 
+def test_diagnostics_time_each_phase_of_the_last_report(bench):
+    board = settled(bench, shed(), diagnostics=True)
+    awake_ms = board.world["awake_ms"]
+    join(board), join(board)
+    first, full, quick = bench.received("diagnostics", 3)
+    assert "phases_ms" not in first
+    assert sum(full["phases_ms"].values()) == pytest.approx(awake_ms, abs=200)
+    assert full["phases_ms"]["boot"] >= 2000 > quick["phases_ms"]["boot"]  # the wait for Ctrl-C
+    assert full["phases_ms"]["join"] >= 5000 > 1000 > quick["phases_ms"]["join"]
+    assert quick["phases_ms"]["import"] > 0 and quick["phases_ms"]["sample"] >= 10
+
+
 def test_a_wake_pin_reads_true_on_a_c6_after_sleep(bench):
     door = {"driver": "digital", "name": "door", "pin": 4, "pull": "up", "wake": True}
     board = bench.board({"chip": "esp32c6"}, sensors=[door])

@@ -1,6 +1,9 @@
 """The ESP32 as a `Board`, and the two functions that `main.py` calls. No update replaces it, so they must stay."""
 
+# ruff: noqa: E402
 import time
+
+_BOOTED_MS: "Any" = time.ticks_ms()  # before the rest is loaded
 
 import machine
 
@@ -36,6 +39,9 @@ class Esp32(Host):
             raise ValueError("the settings have neither 'wifi' nor 'cellular'")
         # The link feeds the watchdog, since its waits all have deadlines. A user's code that hangs is still reset.
         self.link.feed = feed_watchdog
+
+    def startup_ticks(self) -> tuple[int, int, int]:
+        return 0, _BOOTED_MS, self.loaded_ms
 
     def time_ms(self) -> int:
         return time.time_ns() // 1000000 + _EPOCH_MS

@@ -79,6 +79,7 @@ class Host:
 
     def __init__(self, root: str, from_sleep: bool) -> None:
         """`root` ends in a slash."""
+        self.loaded_ms: Any = time.ticks_ms()
         with open(root + FILE) as file:
             self.settings = Settings(json.load(file), check=not from_sleep)
         if not _exists(root + DATA_FOLDER):
@@ -88,6 +89,9 @@ class Host:
 
     def ticks_ms(self) -> int:
         return self.link.ticks_ms()
+
+    def startup_ticks(self) -> tuple[int, int, int]:
+        return self.loaded_ms, self.loaded_ms, self.loaded_ms
 
     async def sleep_ms(self, duration_ms: int) -> None:
         time.sleep_ms(duration_ms)

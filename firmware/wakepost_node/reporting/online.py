@@ -20,16 +20,23 @@ _NOT_AUTHORIZED = const(0x87)
 
 
 async def go_online(
-    board: "Board", store: "Store", schedule: "Schedule", sampler: "Sampler", backoff: "Backoff"
+    board: "Board",
+    store: "Store",
+    schedule: "Schedule",
+    sampler: "Sampler",
+    backoff: "Backoff",
+    sampled_ms: int,
 ) -> bool:
-    """Returns whether a command asked for a reboot."""
+    """Returns whether a command asked for a reboot. `sampled_ms` is the ticks before this module was loaded."""
     rtc, settings, link = store.rtc, board.settings, board.link
     link.hint = rtc.link_hint
     started_ms = board.ticks_ms()
     report: Report | None = None
+    ticks = None
     try:
         await link.join(settings.join_s * 1000)
-        deadline_ms = board.ticks_ms() + settings.wake_s * 1000
+        joined_ms = board.ticks_ms()
+        deadline_ms = joined_ms + settings.wake_s * 1000
         # A new interval takes effect only with a connection that sets the will delay to match.
         while (
             report is None
@@ -43,6 +50,7 @@ async def go_online(
             reboot_requested = report is not None and report.reboot_requested
             report = Report(board, store, schedule, sampler, backoff, reboot_requested)
             await report.run(deadline_ms)
+            ticks = (sampled_ms, started_ms, joined_ms, report.connack_ms, board.ticks_ms())
             link.close()
     except MQTTError as error:
         reason = error.args[0]
@@ -60,6 +68,11 @@ async def go_online(
     await link.leave()
     rtc.link_hint = link.hint
     rtc.wake_ms = min(board.ticks_ms() - started_ms, _HOUR_MS)
+    rtc.extra.pop("phases", None)
+    if ticks and store.flash_state.config["diagnostics"]:
+        from wakepost_node.reporting.state import phases_ms
+
+        rtc.extra.update(phases=phases_ms(board, ticks))
     return report is not None and report.reboot_requested
 
 

@@ -58,6 +58,7 @@ class Report:
             board.settings.keep_alive_s if self._stay_connected else 3 * self._interval_s + 10
         )
         self._state = _UNCHECKED
+        self.connack_ms = 0  # the ticks at which CONNACK came
         self._clock_due_at = 0  # set at CONNACK, for a connection that is kept
         self.must_reconnect = False
         self.reboot_requested = reboot_requested  # by a command, on this connection or earlier in the wake
@@ -134,6 +135,7 @@ class Report:
 
     def _on_connack(self, session_in_doubt: bool) -> None:
         rtc, session, flash_state = self._rtc, self.session, self._store.flash_state
+        self.connack_ms = self._board.ticks_ms()
         self._backoff.clear_rejection()
         rtc.connack_missed = False
         rtc.will_interval_s = self._interval_s

@@ -48,7 +48,24 @@ def state(board: "Board", store: "Store", battery_v: float | None) -> str:
 def diagnostics(board: "Board", store: "Store", battery_v: float | None) -> str:
     rtc = store.rtc
     message = {"backlog": store.telemetry.count(), "failures": rtc.failures}
-    return _encode(board, battery_v, message, {"wake_ms": rtc.wake_ms, "error": rtc.last_error.decode()})
+    phases = dict(zip("boot import sample join connect exchange leave".split(), rtc.extra.get("phases", ())))  # noqa: SIM905
+    optional = {"wake_ms": rtc.wake_ms, "phases_ms": phases, "error": rtc.last_error.decode()}
+    return _encode(board, battery_v, message, optional)
+
+
+def phases_ms(board: "Board", ticks: tuple[int, int, int, int, int]) -> list[int]:
+    """How long each phase took, in a wake whose radio has just stopped. The next `diagnostics` message has them."""
+    reset, booted, loaded = board.startup_ticks()
+    sampled, started, joined, connected, exchanged = ticks
+    return [
+        booted - reset,
+        loaded - booted + started - sampled,  # the code that reports is loaded after sampling
+        sampled - loaded,
+        joined - started,
+        connected - joined,
+        exchanged - connected,
+        board.ticks_ms() - exchanged,
+    ]
 
 
 def _encode(

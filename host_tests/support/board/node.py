@@ -276,6 +276,9 @@ class Node:
     def ticks_ms(self):
         return int(self.rig.machine.uptime * 1000)
 
+    def startup_ticks(self):
+        return 0, 0, 0
+
     def time_ms(self):
         return round((self.rig.machine.unix + self._offset_s) * 1000)
 
