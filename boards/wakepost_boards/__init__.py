@@ -15,7 +15,10 @@ from wakepost_gateway.errors import UserError
 Chip = Literal["esp32", "esp32c2", "esp32c3", "esp32c5", "esp32c6", "esp32s2", "esp32s3"]
 Pin = Annotated[int, Meta(ge=0, le=63)]
 Current = Annotated[float, Meta(gt=0, le=100_000)]
+Milliseconds = Annotated[int, Meta(ge=0, le=60_000)]
 
+_IMPORT_READS = 800  # littlefs reads in a routine wake, rounded from `wakepost bench device`
+_READ_US = 300  # for each, with the loading of what it read; a guess
 _FOLDER = Path(__file__).parent
 _BOOTLOADER_OFFSETS = {"esp32": 0x1000, "esp32s2": 0x1000, "esp32c5": 0x2000}
 
@@ -94,9 +97,12 @@ class Profile(Table):
     battery: Battery | None = None
     led: Led | None = None
     modem: Modem | None = None
-    # For the simulator. The two times are guesses until someone measures a board.
-    boot_ms: Annotated[int, Meta(ge=0, le=60_000)] = 500  # from deep sleep to the firmware's first line
-    tls_ms: Annotated[int, Meta(ge=0, le=60_000)] = 700  # the processor's share of a P-256 handshake
+    # For the simulator. The times are guesses until someone measures a board.
+    boot_ms: Milliseconds = 500  # from deep sleep to the firmware's first line
+    import_ms: Milliseconds = _IMPORT_READS * _READ_US // 1000  # to load the firmware
+    work_ms: Milliseconds = 50  # to run the firmware's own code in a wake
+    tls_ms: Milliseconds = 700  # the processor's share of a handshake with a P-256 certificate
+    psk_ms: Milliseconds = 20  # and with a pre-shared key
     flash_kb: Annotated[int, Meta(ge=64)] = 2048  # the file system, over which littlefs spreads its erases
     flash_cycles: Annotated[int, Meta(ge=1)] = 100_000  # erases that a block is rated for
 

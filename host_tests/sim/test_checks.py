@@ -95,8 +95,14 @@ def test_a_replaced_board_that_counts_from_the_start_repeats_a_seq(with_bug):
     assert "seq: seq 1 was given to two messages" in found
 
 
-def test_a_board_that_hides_what_damage_took_is_caught(with_bug):
-    scenario = SITE + event("gateway-crash", duration="2h") + event("flash-damage", at="170m") * 10
+def test_a_board_that_hides_what_damage_took_is_caught(with_bug, monkeypatch):
+    def empty_the_backlog(flash, random):
+        name = min(name for name in flash.files if name.startswith("telemetry."))
+        flash.files[name] = b""
+        return name
+
+    monkeypatch.setattr(Flash, "damage", empty_the_backlog)
+    scenario = SITE + event("gateway-crash", duration="2h") + event("flash-damage", at="170m")
     assert "counted: its backlogs lost" in with_bug(scenario, Store, "on_damage", lambda *_: None)
 
 

@@ -88,7 +88,8 @@ def test_a_wakes_bytes_are_its_packets_and_the_stated_overheads(tmp_path):
 
     tcp = 128 + 160 + 3 * 80  # Opening, closing, and three segments with their acknowledgements.
     assert 200 < bytes_a_wake("false") - tcp < 300
-    assert bytes_a_wake("true") - bytes_a_wake("false") == pytest.approx(469 + 824 + 320 + 3 * 29, rel=0.02)
+    for tls, handshake in ("true", 154 + 109), ('"certificate"', 469 + 824):
+        assert bytes_a_wake(tls) - bytes_a_wake("false") == pytest.approx(handshake + 320 + 3 * 29, rel=0.02)
 
 
 def test_battery_life_follows_from_the_boards_currents_and_the_radio_time(tmp_path):
@@ -99,7 +100,7 @@ def test_battery_life_follows_from_the_boards_currents_and_the_radio_time(tmp_pa
     mah_a_day = (
         84 * group.radio_s_a_day + 21.5 * (group.awake_s_a_day - group.radio_s_a_day)
     ) / 3600 + 0.0048 * 24
-    assert group.radio_s_a_day == pytest.approx(96 * (1.2 + 0.7), rel=0.1)
+    assert group.radio_s_a_day == pytest.approx(96 * (0.4 + 1.5 + 0.1), rel=0.1)
     assert group.battery_life_days == pytest.approx(500 / mah_a_day, rel=0.03)
 
 

@@ -32,6 +32,16 @@ class Delivery(Struct):
     lost_to: dict[str, int]
 
 
+class Phase(Struct):
+    ms: float  # In the mean wake that has this phase.
+    charge_share: float
+
+
+class Advice(Struct):
+    setting: str
+    gain: float  # 0.5 means that the battery would last half as long again.
+
+
 class GroupResult(Struct):
     """One group of devices. The fields from `bytes_a_month` on are estimates for its average device."""
 
@@ -41,6 +51,7 @@ class GroupResult(Struct):
     link: str
     stopped: int
     bytes_a_month: int
+    wakes_a_day: float
     radio_s_a_day: float
     awake_s_a_day: float
     flash_erases_a_day: float
@@ -49,6 +60,8 @@ class GroupResult(Struct):
     charge_share: dict[str, float]
     battery_life_days: float | None
     shortest_battery_life_days: float | None
+    phases: dict[str, Phase]
+    advice: list[Advice] = []
 
 
 class UplinkResult(Struct):

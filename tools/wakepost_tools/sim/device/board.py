@@ -8,7 +8,7 @@ from wakepost_node.board import Link
 from wakepost_node.settings import Settings
 from wakepost_tools.sim.device.flash import Flash
 from wakepost_tools.sim.device.pins import Pins
-from wakepost_tools.sim.device.power import ASLEEP, AWAKE, PowerLost, PowerMeter, PowerSupply, battery_volts
+from wakepost_tools.sim.device.power import PowerLost, PowerMeter, PowerSupply, battery_volts
 from wakepost_tools.sim.device.signals import SignalGenerator
 from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES, Ledger
 from wakepost_tools.sim.observe.trace import Trace
@@ -36,6 +36,8 @@ Wake = Callable[["Board"], Awaitable[int]]
 
 RTC_BYTES = 2048
 YEAR_2000_MS = 946_684_800_000
+REPORTING_CODE_SHARE = 0.5  # Of the code, and so of `import_ms`. Only a wake that joins is charged for it.
+ERASE_S = 0.045  # To erase a block of flash; a guess.
 STEPS_IN_A_LONG_WAKE = 200
 # The share of the random cuts in a wake that are only brownouts. RTC memory and the clock survive those.
 RESET_SHARE = 0.25
@@ -78,6 +80,7 @@ class Board:
         self._clock_offset_ms = 0.0
         self._memory = b""
         self._battery_used = 0.0
+        self._startup_ticks = 0, 0, 0
         self.wakes = 0
         self.woke_at: float | None = None  # None while it sleeps.
         self.stopped_at: float | None = None
@@ -136,6 +139,9 @@ class Board:
     def ticks_ms(self) -> int:
         return int(self.runtime.now * 1000)
 
+    def startup_ticks(self) -> tuple[int, int, int]:
+        return self._startup_ticks
+
     def time_ms(self) -> int:
         return int(self.runtime.now * 1000 + self._clock_offset_ms)
 
@@ -186,13 +192,22 @@ class Board:
         self.check_power()
         self.wakes += 1
         self.woke_at = self.runtime.now
-        self.meter.switch(AWAKE, self.woke_at)
+        self.meter.switch("boot", self.woke_at)
         self.log("wakes")
         if self.draw_fault(self.faults.power_cut, "device power cut"):
             self.supply.steps_until_cut = int(log_uniform(self.fault_random, 1, STEPS_IN_A_LONG_WAKE))
+        profile, erases = self.setup.profile, self.flash.erases
+        reset_ms, import_ms = self.ticks_ms(), profile.import_ms
+        self._startup_ticks = reset_ms, reset_ms, reset_ms
         if boot_ms is not None:
-            await self.sleep_ms(boot_ms)
+            self._startup_ticks = reset_ms, reset_ms + boot_ms, reset_ms + boot_ms + import_ms
+            await self.sleep_ms(boot_ms + import_ms + profile.work_ms)
+            self.meter.move_time("boot", "import", import_ms / 1000 * (1 - REPORTING_CODE_SHARE))
+            self.meter.move_time("boot", "sleep", import_ms / 1000 * REPORTING_CODE_SHARE)
+            self.meter.move_time("boot", "sample", profile.work_ms / 1000)
+        self.meter.switch("sample", self.runtime.now)
         sleep_ms = await wake(self)
+        self.meter.move_time("sleep", "sample", (self.flash.erases - erases) * ERASE_S)
         if self.trace:
             self.trace.sleep(self.name, sleep_ms)
         return sleep_ms
@@ -200,7 +215,7 @@ class Board:
     async def _deep_sleep(self, duration_ms: int) -> None:
         began_at = self.runtime.now
         self.woke_at = None
-        self.meter.switch(ASLEEP, began_at)
+        self.meter.switch("sleep", began_at)
         # A cut was drawn for this wake, which ended before that step.
         if self.supply.steps_until_cut < math.inf:
             raise PowerLost
@@ -230,7 +245,7 @@ class Board:
         runtime, woke_at = self.runtime, self.woke_at
         now = runtime.now
         self.woke_at = None
-        self.meter.switch(ASLEEP, now)
+        self.meter.switch("sleep", now)
         restored_at = self.supply.restore(now)
         # A cut may take only what the interrupted wake made, and what a fast sampler gathered before it. The
         # board's clock may have been stepped back meanwhile, so allow twice the time for that.

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 
 from wakepost_gateway.mqtt.packets import Message, Packet
 from wakepost_tools.sim.device.board import Board
-from wakepost_tools.sim.device.power import AWAKE, RADIO
 
 SIGNAL_SPREAD_DB = 12
 
@@ -24,10 +23,10 @@ class SimulatedLink(ABC):
 
     async def join(self, timeout_ms: int) -> None:
         self.board.check_power()
-        self.board.meter.switch(RADIO, self.board.runtime.now)
+        self.board.meter.switch("join", self.board.runtime.now)
 
     async def leave(self) -> None:
-        self.board.meter.switch(AWAKE, self.board.runtime.now)
+        self.board.meter.switch("sample", self.board.runtime.now)
 
     async def network_time_ms(self, timeout_ms: int) -> int:
         """Returns the true time, without asking any NTP server."""

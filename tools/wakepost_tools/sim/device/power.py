@@ -8,7 +8,11 @@ from wakepost_boards import Currents
 from wakepost_tools.sim.scenario.schema import MONTH_S, Battery
 
 HOUR_S = 3600
-ASLEEP, AWAKE, RADIO = range(3)
+# What a board is doing. `diagnostics` messages time the same phases of a wake. In "idle", a device that stays
+# connected waits with its radio in power-save mode.
+PROCESSOR_PHASES = ("boot", "import", "sample", "idle")
+RADIO_PHASES = ("join", "connect", "exchange", "leave")
+PHASES = ("boot", "import", "sample", *RADIO_PHASES, "idle")
 # The discharge curve of a lithium-ion cell: its voltage at each share of the usable charge that has been used.
 _USED_SHARES = (0.0, 0.1, 0.4, 0.8, 0.95, 1.0)
 _VOLTS = (4.18, 4.04, 3.82, 3.68, 3.5, 3.3)
@@ -19,48 +23,51 @@ class PowerLost(BaseException):
 
 
 class PowerMeter:
-    """Adds up the time in each power state. `awake_s` includes `radio_s`, which includes `transmit_s`."""
+    """Adds up the time in each phase, and the charge that it draws."""
 
-    __slots__ = (
-        "_battery",
-        "_currents",
-        "_since",
-        "_state",
-        "awake_s",
-        "radio_s",
-        "stopped_at",
-        "transmit_s",
-    )
+    __slots__ = ("_battery", "_currents", "_extra_mas", "_phase", "_seconds", "_since", "stopped_at")
 
     def __init__(self, currents: Currents, battery: Battery | None) -> None:
         self._currents = currents
         self._battery = battery
-        self._state, self._since = ASLEEP, 0.0
+        self._phase, self._since = "sleep", 0.0
+        self._seconds = dict.fromkeys(("sleep", *PHASES), 0.0)
+        self._extra_mas = dict.fromkeys(PHASES, 0.0)
         self.stopped_at = math.inf
-        self.awake_s = self.radio_s = self.transmit_s = 0.0
 
-    def switch(self, state: int, now: float) -> None:
-        if self._state >= AWAKE:
-            self.awake_s += now - self._since
-        if self._state == RADIO:
-            self.radio_s += now - self._since
-        self._state, self._since = state, now
+    def switch(self, phase: str, now: float) -> None:
+        """`phase` is one of `PHASES`, or "sleep"."""
+        self._seconds[self._phase] += min(now, self.stopped_at) - min(self._since, self.stopped_at)
+        self._phase, self._since = phase, now
+
+    def add_charge(self, phase: str, seconds: float, current_ma: float) -> None:
+        """Counts a current that flows on top of the board's own."""
+        self._extra_mas[phase] += seconds * current_ma
+
+    def move_time(self, source: str, phase: str, seconds: float) -> None:
+        """Counts time that passes in `source` as time in `phase`."""
+        self._seconds[source] -= seconds
+        self._seconds[phase] += seconds
+
+    def seconds_in(self, phases: Iterable[str]) -> float:
+        return sum(self._seconds[phase] for phase in phases)
 
     def drawn_mah(self, elapsed_s: float) -> dict[str, float]:
-        """The charge drawn so far, by what drew it."""
-        self.switch(self._state, elapsed_s)
-        elapsed_s = min(elapsed_s, self.stopped_at)
-        currents, battery = self._currents, self._battery
-        leak_mah = battery.capacity_mah * battery.self_discharge_percent / 100 if battery else 0.0
-        return {
-            "sleep": currents.sleep_ua / 1000 * max(0.0, elapsed_s - self.awake_s) / HOUR_S,
-            "processor": currents.awake_ma * (self.awake_s - self.radio_s) / HOUR_S,
-            "radio": (
-                currents.radio_ma * (self.radio_s - self.transmit_s) + currents.transmit_ma * self.transmit_s
+        """The charge drawn so far: in each phase, in sleep, and by self-discharge."""
+        self.switch(self._phase, elapsed_s)
+        currents, seconds, extra_mas = self._currents, self._seconds, self._extra_mas
+        drawn = {
+            phase: (current_ma * seconds[phase] + extra_mas[phase]) / HOUR_S
+            for phases, current_ma in (
+                (PROCESSOR_PHASES, currents.awake_ma),
+                (RADIO_PHASES, currents.radio_ma),
             )
-            / HOUR_S,
-            "self_discharge": leak_mah * elapsed_s / MONTH_S,
+            for phase in phases
         }
+        drawn["sleep"] = currents.sleep_ua / 1000 * seconds["sleep"] / HOUR_S
+        leak_ma = self_discharge_ma(self._battery) if self._battery else 0.0
+        drawn["self_discharge"] = leak_ma * min(elapsed_s, self.stopped_at) / HOUR_S
+        return drawn
 
     def used_share(self, elapsed_s: float) -> float:
         """The share of the usable charge that has gone."""
@@ -68,6 +75,10 @@ class PowerMeter:
             return 0.0
         usable_mah = self._battery.capacity_mah * self._battery.usable_percent / 100
         return sum(self.drawn_mah(elapsed_s).values()) / usable_mah
+
+
+def self_discharge_ma(battery: Battery) -> float:
+    return battery.capacity_mah * battery.self_discharge_percent / 100 * HOUR_S / MONTH_S
 
 
 def battery_volts(used_share: float) -> float:

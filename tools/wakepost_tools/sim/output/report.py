@@ -38,7 +38,7 @@ def page(plan: Plan, outcome: Outcome) -> str:
     results, timeline = outcome.results, outcome.timeline
     title = escape(plan.scenario.title or "Simulated fleet")
     bands = _bands(plan)
-    tables = [*sections(results), _charge(results), _boards(plan), _links(plan)]
+    tables = [*sections(results), _boards(plan), _links(plan)]
     shading = "Shaded: the uplink, the gateway or its disk was out. " if bands else ""
     return f"""<!doctype html>
 <html lang="en">
@@ -115,14 +115,6 @@ def _bands(plan: Plan) -> list[Band]:
     ]
 
 
-def _charge(results: Results) -> Section:
-    rows = [["", "mean current", "sleep", "processor", "radio", "self-discharge"]]
-    for group in results.groups or ():
-        shares = [f"{share:.0%}" for share in group.charge_share.values()]
-        rows.append([group.name, f"{group.mean_current_ua:,.0f} µA", *shares])
-    return Section("Where the charge goes, estimated", rows, [])
-
-
 def _boards(plan: Plan) -> Section:
     rows = [["", "asleep", "awake", "radio", "sending", "usable charge"]]
     notes = []
@@ -132,7 +124,7 @@ def _boards(plan: Plan) -> Section:
         milliamps = [f"{each:g} mA" for each in (currents.awake_ma, currents.radio_ma, currents.transmit_ma)]
         charge = f"{battery.capacity_mah * battery.usable_percent / 100:,.0f} mAh" if battery else "mains"
         rows.append([name, f"{currents.sleep_ua:g} µA", *milliamps, charge])
-        notes.append(f"{name}: {profile.name}, {profile.boot_ms} ms to boot, {profile.tls_ms} ms for TLS.")
+        notes.append(f"{name}: {profile.name}, which computes for {setup.tls_ms} ms in a TLS handshake.")
     return Section("Board assumptions", rows, notes)
 
 
@@ -149,7 +141,8 @@ def _links(plan: Plan) -> Section:
 
     rows = [["", "link", "delay", "rate", "loss", "to join"]]
     for name, setup in plan.setups.items():
-        rows.append(row(name, link_name(setup.group.link), setup.link, format_seconds(setup.link.join)))
+        join = format_seconds(setup.group.routine_join_s(setup.link))
+        rows.append(row(name, link_name(setup.group.link), setup.link, join))
     rows.append(row("uplink", link_name(plan.scenario.uplink), link_profile(plan.scenario.uplink), "-"))
     return Section("Link assumptions", rows, [])
 

@@ -38,7 +38,7 @@ def headline(results: Results) -> str:
 def sections(results: Results) -> list[Section]:
     found = [_delivery(results), _latency(results)]
     if results.groups:
-        found += [_devices(results.groups), _uplink(results)]
+        found += [_devices(results.groups), _charge(results.groups), _uplink(results)]
     return [*found, _faults(results)]
 
 
@@ -130,7 +130,26 @@ def _devices(groups: list[GroupResult]) -> Section:
         for group in groups
         if group.stopped
     ]
+    notes += [
+        f"{group.name}: with {advice.setting}, the battery would last {advice.gain:.0%} longer."
+        for group in groups
+        for advice in group.advice
+    ]
     return Section("Each device, estimated", rows, notes)
+
+
+def _charge(groups: list[GroupResult]) -> Section:
+    phases = [phase for phase in groups[0].phases if any(group.phases[phase].ms for group in groups)]
+    rows = [["", *phases, "sleep", "leak"]]
+    for group in groups:
+        shares = [group.phases[phase].charge_share for phase in phases]
+        shares += [group.charge_share["sleep"], group.charge_share["self_discharge"]]
+        rows.append([group.name, *(f"{share:.0%}" for share in shares)])
+        rows.append(
+            ["  in a wake", *(format_seconds(group.phases[phase].ms / 1000) for phase in phases), "", ""]
+        )
+    note = "Leak is self-discharge. Most of the times are guesses: calibrate them from a board's diagnostics."
+    return Section("Where the charge goes", rows, [note])
 
 
 def _uplink(results: Results) -> Section:
@@ -156,4 +175,4 @@ def _faults(results: Results) -> Section:
         )
     for text, count in list(results.device_errors.items())[:MAX_ERRORS]:
         notes.append(f"Devices reported {pluralize(count, 'time')}: {text}")
-    return Section("FaultRates", [], notes)
+    return Section("Faults", [], notes)

@@ -42,6 +42,7 @@ class Terminal:
             sys.stdout.reconfigure(errors="replace")
 
     def run_virtual(self, report: Path | None) -> bool:
+        from wakepost_tools.sim.virtual.advice import advise
         from wakepost_tools.sim.virtual.run import replay, simulate
 
         if report is not None and not report.absolute().parent.is_dir():
@@ -50,6 +51,9 @@ class Terminal:
             raise UserError(f"Cannot write {report}: it is read-only, or not yours.")
         with self._progress() as progress:
             outcome = simulate(self.plan, self.engine, progress, self._trace([UPLINK]))
+            if not outcome.violations:
+                for group in outcome.results.groups or ():
+                    group.advice = advise(self.plan.scenario, self.plan.setups[group.name], group)
         self._show(outcome.results)
         if report is not None:
             from wakepost_tools.sim.output.report import write_report

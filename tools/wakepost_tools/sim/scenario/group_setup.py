@@ -9,15 +9,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from wakepost_boards import load_profile
 from wakepost_gateway.config.mistakes import suggest
 from wakepost_gateway.config.types import TypeTable
+from wakepost_gateway.config.units import Duration
 from wakepost_node import drivers
 from wakepost_node.config import check_config
 from wakepost_node.sensing.sensors import fields
 from wakepost_node.settings import FORMAT, Settings
 from wakepost_tools.provision.provisioning import device_types
-from wakepost_tools.sim.scenario.links import link_profile
+from wakepost_tools.sim.scenario.links import LinkChoice, LinkProfile, link_profile
 from wakepost_tools.sim.scenario.schema import Battery, Group, Sensor, Signal
 
 # No chip is wired to a simulated board, so pin numbers only need to be distinct.
@@ -61,7 +64,11 @@ class GroupSetup:
     def __init__(self, group: Group, types: TypeTable) -> None:
         self.group = group
         self.profile = load_profile(group.board)
-        self.link = link_profile(group.link)
+        self.link = _calibrated_link(group)
+        # The processor's share of a handshake.
+        self.tls_ms = (
+            self.profile.tls_ms if group.tls == "certificate" else self.profile.psk_ms * bool(group.tls)
+        )
         self.battery = group.battery if isinstance(group.battery, Battery) else None
         self.modules: dict[str, Any] = {}
         self.files: dict[str, Path] = {}  # The user's modules that run unreplaced, by name.
@@ -93,7 +100,11 @@ class GroupSetup:
 
     def settings(self, name: str, **overrides: object) -> dict[str, Any]:
         """The `wakepost.json` of one device."""
-        return self._settings | {"name": name, "host": "gateway.invalid", "tls": self.group.tls} | overrides
+        return (
+            self._settings
+            | {"name": name, "host": "gateway.invalid", "tls": bool(self.group.tls)}
+            | overrides
+        )
 
     def check_config(self, config: dict[str, Any]) -> None:
         check_config(config, self.fields + (["battery"] if self.battery else []))
@@ -159,6 +170,24 @@ class GroupSetup:
             raise ValueError("sensors: a device needs at least one")
         self.check_config({"thresholds": self.group.thresholds})
         Settings(self.settings(self.group.name))
+
+
+def _calibrated_link(group: Group) -> LinkProfile:
+    """The group's link. If the user gave a time to join, a routine join takes exactly that long."""
+    link = link_profile(group.link)
+    if group.lease and link.cellular:
+        raise ValueError("lease: it is for Wi-Fi, and this link is cellular")
+    if not isinstance(group.link, LinkChoice) or group.link.join is None:
+        return link
+    scale = group.link.join / group.routine_join_s(link)
+    # Nothing but a routine join was measured, so a search keeps its length unless it is part of one.
+    search_scale = scale if link.cellular and not group.uses_psm(link) else 1
+    return structs.replace(
+        link,
+        join=Duration(link.join * scale),
+        dhcp=Duration(link.dhcp * (scale if group.interval >= group.address_reuse_s else 1)),
+        search=Duration(link.search * search_scale),
+    )
 
 
 @cache

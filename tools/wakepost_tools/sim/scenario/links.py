@@ -19,8 +19,12 @@ class LinkProfile(Table):
     rate_kbps: Rate
     loss_percent: Loss
     join: Duration
+    search: Duration
+    leave: Duration
     signal_dbm: int
     cellular: bool
+    dhcp: Duration = Duration(0)
+    psm: bool = False
 
 
 class LinkChoice(Table):
@@ -30,7 +34,8 @@ class LinkChoice(Table):
     delay: Duration | None = None
     rate_kbps: Rate | None = None
     loss_percent: Loss | None = None
-    join: Duration | None = None
+    join: Duration | None = None  # The whole of a routine join, as `diagnostics` reports it.
+    leave: Duration | None = None
     signal_dbm: Annotated[int, Meta(ge=-140, le=0)] | None = None
 
     def __post_init__(self) -> None:
@@ -52,7 +57,9 @@ def link_name(link: str | LinkChoice) -> str:
 
 
 def link_profile(link: str | LinkChoice) -> LinkProfile:
+    """With the overrides of a `LinkChoice`, except `join`, whose meaning depends on a group's settings."""
     if isinstance(link, str):
         return profiles()[link]
     changes = {key: value for key, value in structs.asdict(link).items() if value is not None}
+    changes.pop("join", None)
     return structs.replace(profiles()[changes.pop("profile")], **changes)

@@ -14,7 +14,7 @@ from wakepost_gateway.config.units import Duration
 from wakepost_gateway.fleet.settings import with_seconds
 from wakepost_node.config import MAX_INTERVAL_S
 from wakepost_tools.sim.scenario.events import AnyEvent
-from wakepost_tools.sim.scenario.links import LinkChoice, check_link
+from wakepost_tools.sim.scenario.links import LinkChoice, LinkProfile, check_link
 
 DAY_S = 86_400
 MONTH_S = 30 * DAY_S
@@ -69,9 +69,11 @@ class Group(Table):
     devices: Annotated[int, Meta(ge=1, le=MAX_DEVICES)]
     board: str = "esp32c3"
     link: str | LinkChoice = "wifi"
-    tls: bool = True
+    tls: bool | Literal["certificate"] = True  # True means a pre-shared key.
     mode: Literal["sleep", "connected"] = "sleep"
     cautious: bool = False
+    lease: Duration | None = None
+    psm: bool = True
     interval: Duration = Duration(900)
     sample: Duration | None = None
     battery: Battery | Literal["mains"] = field(default_factory=Battery)
@@ -93,6 +95,19 @@ class Group(Table):
                 raise ValueError(f"{key} must be a whole number of seconds, from 1s to 7d")
         if self.sample is not None and self.sample > self.interval:
             raise ValueError("sample must not be longer than interval")
+
+    @property
+    def address_reuse_s(self) -> float:
+        """For how long a device reuses an address from DHCP."""
+        return (self.lease or 0) / 2 if self.mode == "sleep" else 0
+
+    def uses_psm(self, link: LinkProfile) -> bool:
+        return self.psm and link.psm and self.mode == "sleep"
+
+    def routine_join_s(self, link: LinkProfile) -> float:
+        """How long most of a device's joins take."""
+        searches = link.cellular and not self.uses_psm(link)
+        return link.join + searches * link.search + (self.interval >= self.address_reuse_s) * link.dhcp
 
     def name_of(self, number: int) -> str:
         return f"{self.name}-{number:0{len(str(self.devices))}}"

@@ -1,12 +1,13 @@
 """Estimates monthly data use, battery life and flash life from what a run counted."""
 
 from collections import Counter
+from collections.abc import Iterable
 from statistics import fmean
 
 from wakepost_tools.sim.device.board import Board
 from wakepost_tools.sim.device.flash import BLOCK_BYTES
-from wakepost_tools.sim.device.power import HOUR_S
-from wakepost_tools.sim.results import GroupResult, UplinkResult, rounded
+from wakepost_tools.sim.device.power import HOUR_S, PHASES, PROCESSOR_PHASES, RADIO_PHASES
+from wakepost_tools.sim.results import GroupResult, Phase, UplinkResult, rounded
 from wakepost_tools.sim.scenario.group_setup import GroupSetup
 from wakepost_tools.sim.scenario.links import link_name
 from wakepost_tools.sim.scenario.schema import DAY_S, MONTH_S, YEAR_S
@@ -24,6 +25,14 @@ def estimate_group(site: Site, setup: GroupSetup) -> GroupResult:
     erases_per_s = sum(board.flash.erases for board in boards) / running_s
     erases_in_life = setup.profile.flash_kb * 1024 / BLOCK_BYTES * setup.profile.flash_cycles
     battery_lives_s = [_battery_life_s(board) for board in boards if setup.battery and board.wakes]
+    wakes, joins = sum(board.wakes for board in boards), sum(link.joins for link in links)
+
+    def seconds_in(phases: Iterable[str]) -> float:
+        return sum(board.meter.seconds_in(phases) for board in boards)
+
+    def share(uses: Iterable[str]) -> float:
+        return round(sum(drawn_mah[use] for use in uses) / drawn_mah.total(), 3)
+
     return GroupResult(
         name=setup.group.name,
         devices=len(boards),
@@ -31,14 +40,27 @@ def estimate_group(site: Site, setup: GroupSetup) -> GroupResult:
         link=link_name(setup.group.link),
         stopped=sum(board.stopped_at is not None for board in boards),
         bytes_a_month=round(sum(map(_bytes, links)) / running_s * MONTH_S),
-        radio_s_a_day=rounded(sum(board.meter.radio_s for board in boards) / running_s * DAY_S),
-        awake_s_a_day=rounded(sum(board.meter.awake_s for board in boards) / running_s * DAY_S),
+        wakes_a_day=rounded(wakes / running_s * DAY_S),
+        radio_s_a_day=rounded(seconds_in(RADIO_PHASES) / running_s * DAY_S),
+        awake_s_a_day=rounded(seconds_in(PHASES) / running_s * DAY_S),
         flash_erases_a_day=rounded(erases_per_s * DAY_S),
         flash_life_years=rounded(erases_in_life / erases_per_s / YEAR_S) if erases_per_s else None,
         mean_current_ua=rounded(drawn_mah.total() * HOUR_S / running_s * 1000),
-        charge_share={use: round(mah / drawn_mah.total(), 3) for use, mah in drawn_mah.items()},
+        charge_share={
+            "sleep": share(["sleep"]),
+            "processor": share(PROCESSOR_PHASES),
+            "radio": share(RADIO_PHASES),
+            "self_discharge": share(["self_discharge"]),
+        },
         battery_life_days=rounded(fmean(battery_lives_s) / DAY_S) if battery_lives_s else None,
         shortest_battery_life_days=rounded(min(battery_lives_s) / DAY_S) if battery_lives_s else None,
+        phases={
+            phase: Phase(
+                rounded(seconds_in([phase]) * 1000 / max(joins if phase in RADIO_PHASES else wakes, 1)),
+                share([phase]),
+            )
+            for phase in PHASES
+        },
     )
 
 

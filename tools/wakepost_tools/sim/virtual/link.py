@@ -1,11 +1,11 @@
 """A simulated board's link to the simulated gateway."""
 
 import errno
+import math
 
 from wakepost_gateway.mqtt.packets import Message, Packet, Publish
-from wakepost_tools.sim.device.board import Board
+from wakepost_tools.sim.device.board import REPORTING_CODE_SHARE, Board
 from wakepost_tools.sim.device.link import SimulatedLink
-from wakepost_tools.sim.device.power import AWAKE
 from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES
 from wakepost_tools.sim.observe.reports import DeviceReports
 from wakepost_tools.sim.observe.tap import Tap
@@ -16,6 +16,10 @@ from wakepost_tools.sim.virtual.server import Server
 # A connection that is drawn to break does so within this many bytes: in sleep mode, and in connected mode.
 BREAKS_WITHIN_BYTES = 1000
 CONNECTED_BREAKS_WITHIN_BYTES = 20_000
+# What a modem draws by itself after a wake. The 4 s are the middle of a SIM7000's 1.8 to 6.9 s; the rest are guesses.
+POWER_DOWN_S = 4
+BEFORE_PSM_S = 12  # Until the network releases it, and then its active time.
+IDLE_MODEM_MA = 20
 
 
 class VirtualLink(SimulatedLink):
@@ -24,28 +28,67 @@ class VirtualLink(SimulatedLink):
         self._scheduler = scheduler
         self._gateway = gateway
         self._stays_connected = board.settings.mode == "connected"
-        self.path = NetworkPath(scheduler, board.setup.link, board.settings.tls, board.fault_random)
+        self.path = NetworkPath(
+            scheduler,
+            board.setup.link,
+            board.settings.tls,
+            board.fault_random,
+            psk=board.setup.group.tls is True,
+        )
         self._endpoint: Endpoint | None = None
         self._unread = b""
         self._reader: Task | None = None
         self._metered_bytes = 0
         self.last_received_at = -1.0  # From the gateway.
         self.reports = DeviceReports()
+        # What the firmware's link remembers in RTC memory: the access point or the registration, and the lease.
+        self._network_known = False
+        self._leased_at = -math.inf
+        self._joined_at = 0.0
+        self._awaits_connack = False
+        self.joins = 0
 
     async def join(self, timeout_ms: int) -> None:
-        board = self.board
+        board, now = self.board, self._scheduler.now
         await super().join(timeout_ms)
-        join_ms = board.setup.link.join * (700 + 600 * board.fault_random.random())
-        if join_ms > timeout_ms or board.draw_fault(board.faults.failed_join, "failed join"):
+        board.meter.move_time("sleep", "import", board.setup.profile.import_ms / 1000 * REPORTING_CODE_SHARE)
+        self.joins += 1
+        self._joined_at = now
+        link, group = board.setup.link, board.setup.group
+        join_s = float(link.join)
+        if not self._network_known:
+            join_s += link.search * (0.7 + 0.6 * board.fault_random.random())
+        if not (self._network_known and now - self._leased_at < group.address_reuse_s):
+            join_s += link.dhcp
+            self._leased_at = now
+        self._network_known = False
+        if join_s * 1000 > timeout_ms or board.draw_fault(board.faults.failed_join, "failed join"):
             await board.sleep_ms(timeout_ms)
             raise OSError(errno.ETIMEDOUT, "no network")
-        await board.sleep_ms(join_ms)
+        await board.sleep_ms(join_s * 1000)
+        self._network_known = True
+
+    async def leave(self) -> None:
+        board = self.board
+        link, answered = board.setup.link, self.last_received_at > self._joined_at
+        board.meter.switch("leave", self._scheduler.now)
+        # After DISCONNECT the firmware waits a round trip for the broker to close.
+        await board.sleep_ms((link.leave + answered * 2 * self.path.delay_s) * 1000)
+        if not answered:
+            self._leased_at = -math.inf
+        if link.cellular:
+            self._network_known = answered and board.setup.group.uses_psm(link)
+            board.meter.add_charge(
+                "leave", BEFORE_PSM_S if self._network_known else POWER_DOWN_S, IDLE_MODEM_MA
+            )
+        await super().leave()
 
     async def open(self, timeout_ms: int) -> None:
         board, gateway, path = self.board, self._gateway, self.path
         self.close()
+        board.meter.switch("connect", self._scheduler.now)
         if gateway.core is not None:
-            connect_ms = path.handshake() * 1000 + path.tls * board.setup.profile.tls_ms
+            connect_ms = path.handshake() * 1000 + board.setup.tls_ms
         else:  # A running machine refuses after one round trip. One without power never answers.
             connect_ms = 2000 * path.delay_s if gateway.powered else timeout_ms
         await board.sleep_ms(min(connect_ms, timeout_ms))
@@ -60,8 +103,7 @@ class VirtualLink(SimulatedLink):
         gateway.accept(tcp.server, board.name)
         self._endpoint, self._unread = tcp.client, b""
         self._endpoint.on_data, self._endpoint.on_peer_close = self._on_data, self._wake_reader
-        if self._stays_connected:  # The radio is in power-save mode between writes.
-            board.meter.switch(AWAKE, self._scheduler.now)
+        self._awaits_connack = True
 
     async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
         board, path = self.board, self.path
@@ -73,9 +115,11 @@ class VirtualLink(SimulatedLink):
             (path.bytes_up - self._metered_bytes) * path.seconds_per_byte,
             path.bytes_up,
         )
-        board.meter.transmit_s += transmit_s
-        if self._stays_connected:
-            board.meter.radio_s += transmit_s + 2 * path.delay_s
+        currents = board.setup.profile.currents
+        phase = "connect" if self._awaits_connack else "exchange"
+        board.meter.add_charge(phase, transmit_s, currents.transmit_ma - currents.radio_ma)
+        if self._stays_connected and not self._awaits_connack:
+            board.meter.move_time("idle", "exchange", transmit_s + 2 * path.delay_s)
 
     async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
         assert self._endpoint is not None
@@ -97,6 +141,7 @@ class VirtualLink(SimulatedLink):
             self._endpoint = None
 
     def abort(self) -> None:
+        self._network_known = False
         if self._endpoint is not None:
             self._endpoint.close_silently()
             self._endpoint = None
@@ -115,6 +160,9 @@ class VirtualLink(SimulatedLink):
 
     def _on_data(self, data: bytes) -> None:
         self._unread += data
+        if self._awaits_connack and self._endpoint is not None:
+            self._awaits_connack = False
+            self.board.meter.switch("idle" if self._stays_connected else "exchange", self._scheduler.now)
         self.last_received_at = self._scheduler.now
         self._wake_reader()
 

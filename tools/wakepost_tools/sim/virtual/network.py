@@ -16,6 +16,10 @@ HEADER_BYTES = 40  # IPv4 and TCP. Each segment is acknowledged by a packet of j
 TCP_OPEN_BYTES = (84, 44)
 TCP_CLOSE_BYTES = (80, 80)
 TLS_OPEN_BYTES = (469 + 4 * HEADER_BYTES, 824 + 4 * HEADER_BYTES)  # TLS 1.2 with P-256, in two round trips.
+PSK_OPEN_BYTES = (
+    154 + 4 * HEADER_BYTES,
+    109 + 4 * HEADER_BYTES,
+)  # With a pre-shared key and a 10-letter name.
 TLS_RECORD_BYTES = 29  # Added to each write.
 MIN_RETRANSMIT_S = 0.3
 JITTER = 0.4  # As a share of the delay.
@@ -34,10 +38,13 @@ class PathModel(Protocol):
 class NetworkPath:
     """The `PathModel` of a link profile. It counts the bytes of all its connections, with TCP/IP and TLS."""
 
-    def __init__(self, scheduler: Scheduler, profile: LinkProfile, tls: bool, random: Random) -> None:
+    def __init__(
+        self, scheduler: Scheduler, profile: LinkProfile, tls: bool, random: Random, psk: bool = False
+    ) -> None:
         self.scheduler = scheduler
         self.random = random
         self.tls = tls
+        self._tls_open_bytes = PSK_OPEN_BYTES if psk else TLS_OPEN_BYTES
         self.delay_s = float(profile.delay)
         self.seconds_per_byte = 8 / (profile.rate_kbps * 1000)
         self._loss = profile.loss_percent / 100
@@ -49,8 +56,8 @@ class NetworkPath:
 
     def handshake(self) -> float:
         """Counts the bytes that open a connection and later close it. Returns the seconds that opening takes."""
-        up = TCP_OPEN_BYTES[0] + self.tls * TLS_OPEN_BYTES[0]
-        down = TCP_OPEN_BYTES[1] + self.tls * TLS_OPEN_BYTES[1]
+        up = TCP_OPEN_BYTES[0] + self.tls * self._tls_open_bytes[0]
+        down = TCP_OPEN_BYTES[1] + self.tls * self._tls_open_bytes[1]
         self.bytes_up += up + TCP_CLOSE_BYTES[0]
         self.bytes_down += down + TCP_CLOSE_BYTES[1]
         delays_s = [self._draw_delay()[0] for _ in range(6 if self.tls else 2)]
