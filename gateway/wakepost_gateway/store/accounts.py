@@ -24,6 +24,10 @@ class Accounts(Struct, forbid_unknown_fields=True):
     format: int = FORMAT
     devices: dict[str, Device] = field(default_factory=dict)
     users: dict[str, User] = field(default_factory=dict)
+    has_had_users: bool = False  # It keeps the dashboard locked after the last user is removed.
+
+    def __post_init__(self) -> None:
+        self.has_had_users = self.has_had_users or bool(self.users)
 
 
 class UnreadableAccounts(Accounts):

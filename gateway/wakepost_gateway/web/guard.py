@@ -50,7 +50,11 @@ class Guard:
             return False
         if isinstance(self._authenticator.accounts, UnreadableAccounts):
             return True
-        return bool(self._authenticator.accounts.users or self._hosts) or not self._settings.address.loopback
+        return (
+            self._authenticator.accounts.has_had_users
+            or bool(self._hosts)
+            or not self._settings.address.loopback
+        )
 
     def check_host(self, request: web.Request) -> None:
         if self._settings is not None and self._settings.address.loopback:
