@@ -1,5 +1,6 @@
 """The parts of an open gateway, and the operator actions that involve several of them."""
 
+import asyncio
 from collections.abc import Callable
 
 from wakepost_gateway.config.urls import Address
@@ -9,6 +10,8 @@ from wakepost_gateway.net.commit_times import CommitTimes
 from wakepost_gateway.net.driver import Driver
 from wakepost_gateway.store.accounts import Accounts, UnreadableAccounts
 from wakepost_gateway.store.folder import DataFolder
+
+PURGE_POLL_S = 0.05
 
 
 class Gateway:
@@ -43,18 +46,26 @@ class Gateway:
         if damage:
             problems.add("accounts-damaged", "warning", 1, lambda _: damage)
 
-    async def remove_device(self, name: str) -> bool:
-        """Revokes a device's credential and deletes its stored state. Returns whether the device existed."""
+    async def remove_device(self, name: str, purge: bool = False) -> bool:
+        """Revokes a device's credential and deletes its stored state. Returns whether there was any trace of it.
+
+        With `purge`, its messages that wait for the cloud are deleted too, even if it was removed earlier.
+        """
         if not name or "/" in name or has_wildcard(name):
             raise UserError(f"{name!r} is not a device's name, which is one topic level with no + or #.")
         with self.folder.edit_accounts() as accounts:
             registered = accounts.devices.pop(name, None) is not None
         self.driver.turn()
-        broker = self.core.broker
+        broker, bridge = self.core.broker, self.core.bridge
         has_topics = bool(broker.retained.matching(f"{self.config.site}/{name}/#"))
-        if not (registered or has_topics or self.fleet.knows(name) or name in broker.commands.held):
-            return False  # Any client with this identifier is not a device, so its session is left alone.
-        broker.set_accounts(accounts)
-        self.fleet.forget(name)
-        await self.driver.durable()
-        return True
+        known = registered or has_topics or self.fleet.knows(name) or name in broker.commands.held
+        purged = purge and bridge is not None and bridge.purge(name)
+        if known:  # If not, any client with this identifier is not a device, so its session is left alone.
+            broker.set_accounts(accounts)
+            self.fleet.forget(name)
+        while bridge is not None and purged and bridge.refused.removing:
+            await asyncio.sleep(PURGE_POLL_S)
+            self.driver.turn()
+        if known or purged:
+            await self.driver.durable()
+        return known or purged

@@ -103,18 +103,21 @@ def reload_gateway(config: Config) -> bool:
     return True
 
 
-def remove_device(config: Config, name: str) -> bool:
+def remove_device(config: Config, name: str, purge: bool) -> bool:
     """Decommissions a device, whether or not the gateway runs. Returns whether it knew of the device."""
     try:
-        return bool(Api(config).delete("device", name=name)["known"])
+        return bool(Api(config).delete("device", name=name, purge=json.dumps(purge))["known"])
     except NotRunning:
-        import asyncio
-
-        return asyncio.run(_remove_while_stopped(config, name))
+        return any(remove_while_stopped(config, [name], purge))
 
 
-async def _remove_while_stopped(config: Config, name: str) -> bool:
+def remove_while_stopped(config: Config, names: list[str], purge: bool) -> list[bool]:
+    import asyncio
+
     from wakepost_gateway.process.app import open_gateway
 
-    async with open_gateway(config) as gateway:
-        return await gateway.remove_device(name)
+    async def remove() -> list[bool]:
+        async with open_gateway(config) as gateway:
+            return [await gateway.remove_device(name, purge) for name in names]
+
+    return asyncio.run(remove())

@@ -5,11 +5,15 @@ import json
 import os
 import subprocess
 import tomllib
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import pytest
 
 from host_tests.support.programs.processes import WAKEPOST
 from host_tests.support.programs.site import run, run_failing
+from wakepost_gateway.config.schema import load_config
+from wakepost_tools.api import Api
 
 BAD_LOGIN, NOT_AUTHORISED = 0x86, 0x87
 
@@ -41,6 +45,35 @@ def test_a_user_has_the_rights_given_and_is_disconnected_on_removal(site):
         assert user.publish("acme/izmir/shed/command") == NOT_AUTHORISED
         run("user", "remove", "grafana")
         user.wait_until(lambda: user.disconnect_reason)
+
+
+def test_the_dashboard_stays_locked_once_the_last_user_is_removed(site):
+    site.start()
+    assert "stays locked" in run("user", "remove", "admin")
+    for _ in "before a restart", "after it":
+        with pytest.raises(HTTPError, match="401") as refused:
+            urlopen(f"{load_config(site.config).web.url}/api/status")
+        refused.value.close()
+        site.stop()
+        site.start()
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_a_removed_devices_messages_wait_for_the_cloud_until_they_are_purged(site, running):
+    site.config.write_text(f'{site.config.read_text()}\n[bridge]\nurls = ["mqtt://127.0.0.1:1"]\n')
+    site.start()
+    with site.admin() as admin:
+        for name in ["greedy"] * 30 + ["shed"]:
+            admin.publish(f"acme/izmir/{name}/telemetry", bytes(1000))
+    assert "device remove greedy --purge" in run("device", "remove", "greedy")
+    assert Api.at(site.config).get("status")["uplink"]["waiting"] == 31
+    if not running:
+        site.stop()
+    run("device", "remove", "greedy", "--purge")
+    if not running:
+        site.start()
+    assert Api.at(site.config).get("status")["uplink"]["waiting"] == 1
+    assert "There is no device" in run_failing("device", "remove", "greedy", "--purge")
 
 
 def test_a_new_password_keeps_a_users_rights(site):

@@ -15,6 +15,7 @@ from host_tests.support.programs.site import contents, run, run_failing
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.store.accounts import Device, digest
 from wakepost_gateway.store.folder import DataFolder
+from wakepost_tools.api import Api
 from wakepost_tools.provision.renewal import renew
 
 
@@ -59,7 +60,7 @@ def test_restoring_needs_a_stopped_gateway_and_keeps_what_it_replaces(site):
         admin.publish("later", retain=True)
     assert "Stop it" in run_failing("restore", "old.zip")
     site.kill()
-    run("restore", "old.zip")
+    run("restore", "old.zip", "--accounts")
     assert "shed" not in run("device", "list")
     assert "shed" in next(site.folder.glob("data/accounts.json.before-*")).read_text()
     assert any(b"later" in path.read_bytes() for path in site.folder.glob("data/wakepost.db.before-*"))
@@ -67,6 +68,32 @@ def test_restoring_needs_a_stopped_gateway_and_keeps_what_it_replaces(site):
         admin.subscribe("later")
         admin.publish("later", b"first")
         assert admin.payloads() == [b"first"]
+
+
+def test_restoring_an_old_backup_keeps_todays_accounts_and_certificate(site):
+    site.start()
+    run("device", "add", "stolen")
+    with site.admin() as admin:
+        admin.publish("acme/izmir/stolen/state", b"{}")
+    run("backup", "old.zip")
+    run("device", "remove", "stolen")
+    run("device", "add", "newer")
+    run("renew", "--host", "gateway.example")
+    site.stop()
+    assert "Today's devices and users stay" in run("restore", "old.zip")
+    site.start()
+    assert run("device", "list") == "newer\n"
+    assert [each["name"] for each in Api.at(site.config).get("devices")["devices"]] == ["newer"]
+    assert served_certificate(site, "gateway.example")
+
+
+def test_restoring_over_a_gateway_that_was_set_up_afresh_brings_back_the_accounts(site):
+    run("device", "add", "shed")
+    run("backup", "old.zip")
+    run("init", "-c", "new/wakepost.toml")
+    run("restore", "old.zip", "-c", "new/wakepost.toml")
+    assert run("device", "list", "-c", "new/wakepost.toml") == "shed\n"
+    assert contents(site.folder / "certs").items() <= contents(site.folder / "new/certs").items()
 
 
 @pytest.mark.parametrize("target", ["media/usb", "usb/", "usb/site.zip"])

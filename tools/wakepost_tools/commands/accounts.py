@@ -79,7 +79,12 @@ def list_devices(config_path: Path, as_json: bool) -> None:
 @device.command("remove")
 @config_option
 @click.argument("name")
-def remove_device(config_path: Path, name: str) -> None:
+@click.option(
+    "--purge/--no-purge",
+    default=None,
+    help="Also delete its messages that wait for the cloud.  [default: ask, or with no terminal keep them]",
+)
+def remove_device(config_path: Path, name: str, purge: bool | None) -> None:
     """Revoke a device, and delete its data.
 
     Its session and its retained topics are cleared, in the cloud too.
@@ -90,9 +95,15 @@ def remove_device(config_path: Path, name: str) -> None:
 
     config = _load(config_path)
     check_owner(config.data_dir)
-    if not api.remove_device(config, name):
+    if purge is None and config.bridge is not None and has_terminal():
+        purge = click.confirm(f"Also delete any messages from {name} that still wait for the cloud?")
+    if not api.remove_device(config, name, bool(purge)):
         raise no_such_account("device", name, list(read_accounts(config).devices))
-    click.echo(f"Removed {name}.")
+    click.echo(f"Removed {name}{', and its messages that waited for the cloud' if purge else ''}.")
+    if purge is None and config.bridge is not None:
+        click.echo(
+            f"Any messages that it left still go to the cloud. `wakepost device remove {name} --purge` deletes them."
+        )
 
 
 @wakepost.group()
@@ -166,6 +177,10 @@ def remove_user(config_path: Path, name: str) -> None:
         if edited.users.pop(name, None) is None:
             raise no_such_account("user", name, list(edited.users))
     click.echo(f"Removed {name}.")
+    if not edited.users:
+        click.echo(
+            "That was the last user. The dashboard stays locked until `wakepost user add NAME` makes another."
+        )
 
 
 def _describe_rights(read: tuple[str, ...], write: tuple[str, ...]) -> str:

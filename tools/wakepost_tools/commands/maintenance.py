@@ -58,15 +58,28 @@ def backup(config_path: Path, file: Path) -> None:
 @wakepost.command()
 @config_option
 @click.argument("file", type=FILE)
-def restore(config_path: Path, file: Path) -> None:
+@click.option(
+    "--accounts", is_flag=True, help="Also go back to the backup's devices, users and certificates."
+)
+def restore(config_path: Path, file: Path, accounts: bool) -> None:
     """Restore a backup.
 
     It goes into an empty folder, or over a stopped gateway. Each file that it replaces is kept under another name.
+    Over the same gateway, today's devices, users and certificates stay.
     """
+    from wakepost_gateway.config.schema import load_config
+    from wakepost_tools.api import remove_while_stopped
     from wakepost_tools.provision import backup
 
-    for path in backup.restore(file, config_path):
+    restored = backup.restore(file, config_path, accounts)
+    for path in restored.renamed:
         click.echo(f"Kept the replaced file as {path}.")
+    if restored.removed_devices:  # The backup's database still holds their sessions and retained topics.
+        remove_while_stopped(load_config(config_path), restored.removed_devices, purge=False)
+    if restored.kept_accounts:
+        click.echo(
+            "Today's devices and users stay. To go back to the backup's, restore it again with --accounts."
+        )
     click.echo(f"Restored {file}. Start the gateway.")
 
 

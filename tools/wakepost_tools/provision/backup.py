@@ -1,28 +1,31 @@
 """A whole gateway in one zip file: configuration, certificates, accounts and a snapshot of the database."""
 
 import sqlite3
+import ssl
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from filecmp import cmp
 from os.path import normpath
 from pathlib import Path
 from shutil import copyfileobj
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import msgspec
 
-from wakepost_gateway.config.schema import load_config, rsa_file_beside
+from wakepost_gateway.config.schema import Config, load_config, rsa_file_beside
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.checksum import CorruptRecord
 from wakepost_gateway.store.database import check
 from wakepost_gateway.store.disk import schema
 from wakepost_gateway.store.disk.last_commit import LastCommit
 from wakepost_gateway.store.files import atomic_write
 from wakepost_gateway.store.folder import DataFolder
-from wakepost_tools.provision.certificates import Authority, served_certificates
+from wakepost_tools.provision.certificates import Authority, read_certificate, served_certificates
 from wakepost_tools.provision.files import (
     check_owner,
     read_bytes,
@@ -36,6 +39,12 @@ FILES = "files/"  # Followed by the path from the configuration's folder.
 
 class Manifest(msgspec.Struct):
     format: int
+
+
+class Restored(NamedTuple):
+    renamed: list[Path]  # The new names of the files that were replaced.
+    kept_accounts: bool
+    removed_devices: list[str]  # These are in the backup, and have been removed since.
 
 
 def back_up(config_path: Path, target: Path) -> list[Path]:
@@ -70,8 +79,12 @@ def back_up(config_path: Path, target: Path) -> list[Path]:
     return sorted(files - inside)
 
 
-def restore(source: Path, config_path: Path) -> list[Path]:
-    """Unpacks and checks everything before it changes anything. Returns the new names of the files replaced."""
+def restore(source: Path, config_path: Path, with_accounts: bool = False) -> Restored:
+    """Unpacks and checks everything before it changes anything.
+
+    Over the same gateway, today's accounts and certificates stay unless `with_accounts` is set. The backup's would let
+    removed devices in again, and lock newer ones out.
+    """
     config_dir = config_path.absolute().parent
     check_owner(config_path)
     try:
@@ -87,7 +100,8 @@ def restore(source: Path, config_path: Path) -> list[Path]:
                     copyfileobj(entry, file)
                 return temporary
 
-            data = DataFolder(load_config(unpack(CONFIG, config_path)).data_dir)
+            config = load_config(unpack(CONFIG, config_path))
+            data = DataFolder(config.data_dir)
             check_owner(data.path)
             stack.enter_context(data.locked())
             unpack(ACCOUNTS, data.accounts)
@@ -96,11 +110,52 @@ def restore(source: Path, config_path: Path) -> list[Path]:
                     unpack(name, data.database)
                 elif name.startswith(FILES):
                     unpack(name, _safe_path(config_dir, name.removeprefix(FILES)))
-            return _move_into_place(staged, data)
+            old = msgspec.json.decode(archive.read(ACCOUNTS), type=Accounts)
+            current = None if with_accounts else _current_accounts(config, data, staged)
+            if current is None:
+                return Restored(_move_into_place(staged, data), False, [])
+            for path in data.accounts, *_working_certificates(config):
+                staged.pop(path, None)
+            return Restored(
+                _move_into_place(staged, data), True, sorted(old.devices.keys() - current.devices.keys())
+            )
     except OSError as error:
         raise UserError(f"Cannot restore {source}: {error.strerror}.") from None
     except (BadZipFile, KeyError, EOFError, zlib.error, msgspec.DecodeError):
         raise UserError(f"{source} is damaged, or is not a Wakepost backup. Nothing was changed.") from None
+
+
+def _current_accounts(config: Config, data: DataFolder, staged: dict[Path, Path]) -> Accounts | None:
+    """None if there are none that can be read, or if the folder holds another gateway, with another authority."""
+    for cert in served_certificates(config):
+        authority = Path(normpath(Authority(cert.parent).cert))
+        if (
+            authority in staged
+            and _is_certificate(authority)
+            and not cmp(authority, staged[authority], shallow=False)
+        ):
+            return None
+    try:
+        return data.read_accounts() if data.accounts.exists() or data.accounts_file.copy.exists() else None
+    except UserError:
+        return None
+
+
+def _is_certificate(path: Path) -> bool:
+    try:
+        read_certificate(path)
+    except UserError:
+        return False
+    return True
+
+
+def _working_certificates(config: Config) -> Iterator[Path]:
+    """The gateway's certificates and keys that it could serve now. A renewal may have given them new host names."""
+    for cert, key in served_certificates(config).items():
+        for pair in (cert, key), (rsa_file_beside(cert), rsa_file_beside(key)):
+            with suppress(OSError):
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*pair, password="")
+                yield from (Path(normpath(path)) for path in pair)
 
 
 def _paths_in(value: object) -> Iterator[Path]:

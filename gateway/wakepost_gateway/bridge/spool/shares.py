@@ -41,16 +41,16 @@ class SpoolShares:
 
     def refusal(self, device: str) -> Refusal:
         """Names the device in the problems, and returns the error with which to refuse its message."""
+        name = device or "traffic on topics that name no device"
         if device not in self._named:
             self._named.add(device)
-            text = (
-                f"{device} holds {format_size(self._held_bytes(device))} of the spool, which is all of its share, "
-                "so its new messages are refused. If it is in a loop, repair it, or delete what it left "
-                f"with `wakepost device remove {device} --purge`"
-            )
+            held = format_size(self._held_bytes(device))
+            text = f"{name} holds {held} of the spool, which is all of its share, so its new messages are refused"
+            if device:
+                text += f". If it is in a loop, repair it, or run `wakepost device remove {device} --purge`"
             self._problems.report(SPOOL_PROBLEM + device, "warning", text, device)
             self._job.run_by(self._clock.now + RECHECK_S)
-        return Refusal(reasons.QUOTA_EXCEEDED, f"{device} has filled its share of the spool")
+        return Refusal(reasons.QUOTA_EXCEEDED, f"{name} has filled its share of the spool")
 
     def resolve_problems(self) -> bool:
         """Ends the problems of the devices that hold little now. Returns whether others remain."""

@@ -49,6 +49,10 @@ class DeviceName(Arguments):
     name: str
 
 
+class Removal(DeviceName):
+    purge: bool = False
+
+
 class NewCommand(Arguments):
     device: str
     command: Annotated[str, Meta(min_length=1)]
@@ -102,7 +106,8 @@ async def show_device(request: ApiRequest) -> object:
 
 
 async def remove_device(request: ApiRequest) -> object:
-    return {"known": await request.gateway.remove_device((await request.arguments(DeviceName)).name)}
+    removal = await request.arguments(Removal)
+    return {"known": await request.gateway.remove_device(removal.name, removal.purge)}
 
 
 async def list_commands(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
