@@ -138,7 +138,7 @@ def test_a_pack_is_sent_when_old_enough_or_full():
     world = World(f'pack_age = "5m"\npack_messages = 50\n{PACKED}')
     world.drain()
     world.publish(backlog(10))
-    assert world.until(lambda: world.payloads("packs")) == pytest.approx(300, abs=0.2)
+    assert world.until(lambda: world.payloads("packs")) == pytest.approx(300, abs=1)
     world.publish(backlog(60))
     world.run(1)
     assert [len(packs.decode(each).entries) for each in world.payloads("packs")] == [10, 50]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from host_tests.support.gateway.cloud import SLOW, World, backlog, reading, topic
+from host_tests.support.gateway.cloud import SLOW, UplinkConnection, World, backlog, reading, topic
 from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
@@ -244,3 +244,16 @@ def test_what_was_spooled_under_other_settings_still_drains(before, after):
     world.restart(after)
     world.drain()
     assert world.payloads("photo") == [b"jpeg"]
+
+
+def test_an_alarm_does_not_share_a_write_and_so_a_tls_record_with_the_backlog_behind_it(monkeypatch):
+    writes, write = [], UplinkConnection.write
+    monkeypatch.setattr(
+        UplinkConnection, "write", lambda line, data: writes.append(data) or write(line, data)
+    )
+    world = World(reachable=False)
+    world.bytes_per_second = SLOW
+    world.fill([*backlog(500), (topic("alarm"), b"fire")])
+    world.drain()
+    urgent = [data for data in writes if b"fire" in data or data[0] >> 4 == packets.PUBREL]
+    assert len(urgent) == 2 and max(map(len, urgent)) < 200

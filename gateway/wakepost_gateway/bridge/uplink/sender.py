@@ -157,7 +157,7 @@ class Sender:
         if self._meter.budget is not None:
             connection.ping_postponed_until = self._meter.budget.due_at()
         held_until, room = self.next_round()
-        ready = self._ready_queues(connection, held_until)
+        ready, after_urgent = self._ready_queues(connection, held_until), bool(self._urgent_sizes)
         for _ in range(MESSAGES_PER_SLICE):
             if not ready or not in_flight.outbound.idle:
                 break
@@ -167,6 +167,11 @@ class Sender:
             chosen = self._scheduler.choose(ready)
             if not self._has_room(connection, chosen):
                 break
+            # One write is one TLS record, which the cloud cannot read until all of it has arrived. So an urgent
+            # PUBLISH or PUBREL is written before the backlog can join it.
+            if after_urgent and not chosen.urgent and not connection.channel.has_room(1):
+                break
+            after_urgent = chosen.urgent
             size = self._send_next(connection, chosen, UNPACED.max_bytes if chosen.urgent else room)
             self._scheduler.on_sent(chosen, size, ready)
             if self.pacer is not None and not chosen.urgent:
