@@ -35,6 +35,7 @@ class Core:
                 self.services, config, self.broker.types, publish, self.broker.retained.matching
             )
             self.broker.publisher.uplink = self.bridge
+            self.broker.queue_limits.spool_bytes = self.bridge.spool_bytes
         self.fleet = Fleet(self.broker, config.home_assistant)
         self._commit_at = NEVER
 

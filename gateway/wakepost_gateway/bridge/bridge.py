@@ -148,6 +148,9 @@ class Bridge:
             self._retained_resync.start()
         self._sender.attach(connection, session_kept)
 
+    def spool_bytes(self) -> int:
+        return self._spool.size
+
     def _has_room(self, message: Message) -> bool:
         """Whether the spool can hold a message from the cloud that the local broker has refused."""
         self._spool.invalidate_size()

@@ -103,7 +103,8 @@ class Publisher:
                 return False  # This asks to delete a retained command, but commands are never retained.
             self._apply_type(message, message_type, route)
         is_stored = message.retain or route.is_command or (route.durable and message.qos > 0)
-        if is_stored and not use_reserve:
+        may_overflow = message.qos > 0 and has_recipient and self._services.memory.messages_tight
+        if (is_stored or may_overflow) and not use_reserve:
             self._check_disk(message, message_type)
         if message.retain:
             self._retained.check_room(message, use_reserve)

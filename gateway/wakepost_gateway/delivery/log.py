@@ -113,10 +113,6 @@ class Log:
         for name in self.unclaimed(TEMPORARY):
             self.queue(name).discard()
 
-    @property
-    def unsaved_bytes(self) -> int:
-        return self.memory.unsaved
-
     def queue(self, name: str) -> "DurableQueue":
         """The stored queue of that name, or a new one. Call it once for each name, and again only after a discard."""
         queue = DurableQueue(self, name, QUEUE.get(self.journal, name) if name in self._unclaimed else None)

@@ -13,9 +13,8 @@ class OverflowQueue(Queue):
         self._log = log
         self._memory = log.memory
         self._memory_bytes = 0
-        self._overflow: Queue | None = (
-            None  # While there is one, all new deliveries join it, to keep their order.
-        )
+        # While there is an overflow, all new deliveries join it, to keep their order.
+        self._overflow: Queue | None = None
 
     def discard(self) -> None:
         self._hold(-self._memory_bytes)

@@ -116,6 +116,18 @@ def test_stalled_subscribers_stay_within_the_budget_and_miss_nothing(expiry_s, s
     assert usage(rig)["messages"] == rig.broker.queue_limits.total_bytes == 0
 
 
+def test_when_neither_memory_nor_disk_has_room_the_publisher_is_refused():
+    rig, payloads = rig_with(), numbered(200, 5000)
+    stalled, publisher = rig.subscriber("t", 1), rig.connect("publisher")
+    stalled.stop_reading()
+    rig.disk = "full"
+    rig.publish("retained", retain=True)
+    reasons = publisher.flood("t", payloads)
+    assert set(reasons) == {0, 0x97}
+    stalled.resume_reading()
+    assert stalled.payloads() == payloads[: reasons.count(0)]
+
+
 def test_a_restart_deletes_what_overflowed_to_disk():
     rig = rig_with()
     rig.subscriber("t", 1).stop_reading()

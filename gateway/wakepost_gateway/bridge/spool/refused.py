@@ -113,6 +113,8 @@ class RefusedStore:
     def _remove_slice(self) -> bool:
         if not self._bulk_removals:
             return False
+        if self._services.memory.must_commit:
+            return True  # Retried messages stay in memory until they are committed.
         removal, size = self._bulk_removals[0], 0
         for number, record in self._scan(removal.next, removal.end):
             removal.next = number + 1
