@@ -5,6 +5,7 @@ import random
 import pytest
 
 from host_tests.support.gateway.cloud import SLOW, World, backlog, reading, topic
+from host_tests.support.gateway.rig import will_of
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.mqtt import reasons
 
@@ -52,6 +53,17 @@ def test_a_device_that_loops_on_telemetry_can_still_raise_an_alarm():
     world = World('spool_size = "300 kB"', reachable=False)
     world.publish(loop("telemetry", 3000))
     assert world.publish(loop("alarm", 1)) == [0]
+
+
+@pytest.mark.parametrize("kind", ["status", "alarm"])
+def test_a_device_over_its_share_still_has_its_state_and_its_will_sent(kind):
+    world = World('spool_size = "300 kB"', reachable=False)
+    world.publish(loop("telemetry", 3000))
+    world.publish(backlog(1500))
+    world.publish([(topic("state", "greedy"), b"state")])
+    world.gateway.connect("greedy", will=will_of(topic(kind, "greedy"))).drop()
+    world.drain()
+    assert (world.payloads("state"), b"gone" in world.payloads(kind)) == ([b"state"], True)
 
 
 def test_messages_that_the_cloud_refuses_count_against_their_devices_share():

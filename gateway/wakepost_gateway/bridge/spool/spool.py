@@ -166,10 +166,14 @@ class Spool:
         growth, priority = type_queue.intake.growth(message), type_queue.type.priority
         room = self.limit if reserved else FULL_AT[priority] * self.limit
         device, free = type_queue.device_of(message.topic), room - self._size_upper_bound
-        if growth > free or not self._shares.allows(device, growth, free):
+        # A latest value cannot pile up, so it needs no share. A will may go beyond its device's, up to half the spool.
+        exempt = type_queue.intake is type_queue.latest or (
+            reserved and self._held_bytes(device) + growth <= self.limit / 2
+        )
+        if growth > free or not (exempt or self._shares.allows(device, growth, free)):
             self._size_upper_bound = self.size
             free = room - self._size_upper_bound
-            if growth > 0 and not self._shares.allows(device, growth, free):
+            if growth > 0 and not (exempt or self._shares.allows(device, growth, free)):
                 raise self._shares.refusal(device)
             if growth > 0 and growth > free:
                 text = f"the spool of {format_size(self.limit)} has no room for {priority} priority"
