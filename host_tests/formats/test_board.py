@@ -1,6 +1,7 @@
 """Released firmware works with today's gateway, and today's firmware reads what released firmware stored."""
 
 import json
+import shutil
 import ssl
 import tomllib
 
@@ -126,3 +127,29 @@ def test_a_unix_folder_delivers_the_readings_in_its_rtc_file(start_gateway, tmp_
         readings = [json.loads(payload) for payload in consumer.payloads(4)]
     assert [json.loads(note)[0] for note in notes] == ["telemetry", "sleep"]
     assert [(each["seq"], each["level"]) for each in readings[:3]] == [(1, 1.25), (2, 1.25), (3, 1.25)]
+
+
+def test_going_back_to_the_released_firmware_and_forward_again_loses_and_repeats_nothing(site, tmp_path):
+    run("renew", "--host", "pi.local")
+    run("device", "add", "shed")
+    folder = extract("board-flashed", tmp_path / "board")
+    secret = tomllib.loads((site.folder / "shed.provisioning.toml").read_text())["secret"]
+    change_settings(folder, port=site.tls_port, secret=secret)
+    (folder / "ca.der").write_bytes(ssl.PEM_cert_to_DER_cert(site.ca.read_text()))
+    released, today = (shutil.copytree(folder, tmp_path / name) for name in ("released", "today"))
+    run("flash", "--output", today)
+    board, taken = board_in(folder), 0
+
+    with site.start().admin() as admin:
+        admin.subscribe(f"{SHED}/#", 2)
+        for firmware in (today, released, today):
+            shutil.copytree(firmware, folder, dirs_exist_ok=True)
+            # Each firmware leaves a reading unsent for the next. RTC memory is kept, as in a reset by software.
+            for access_points in ([], [], [["another network", "", "aa" * 6, -50]]):
+                assert board.boot(access_points=access_points) == "deep sleep"
+                taken += board.output.count("wakepost: telemetry")
+        wake(board)
+        wait_for_queued(admin)
+        seqs = [each["seq"] for each in received(admin, f"{SHED}/telemetry")]
+        assert len(set(seqs)) == len(seqs) == taken + board.output.count("wakepost: telemetry") >= 9
+        assert [state["dropped"] for state in received(admin, f"{SHED}/state")] == [0, 0, 0]
