@@ -44,7 +44,7 @@ def test_the_phases_sleep_and_self_discharge_account_for_all_of_the_charge(tmp_p
 
 
 def test_a_wake_that_only_samples_loads_less_code(tmp_path):
-    assert forecast(tmp_path, 'sample = "1m"').phases["import"].ms < 0.6 * PROFILE.import_ms
+    assert forecast(tmp_path, 'sample = "1m"').phases["import"].ms < 0.75 * PROFILE.import_ms
 
 
 @pytest.mark.parametrize(

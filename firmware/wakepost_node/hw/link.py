@@ -39,13 +39,12 @@ class Link(Tcp):
 
     @property
     def hint(self) -> bytes:
-        return bytes((self._psk_skips,)) + self._address.encode() + b" " + self.radio_hint
+        return self._address.encode() + b" " + bytes((self._psk_skips,)) + self.radio_hint
 
     @hint.setter
     def hint(self, hint: bytes) -> None:
-        self._psk_skips = hint[0] if hint else 0
-        address, self.radio_hint = (hint[1:] or b" ").split(b" ", 1)
-        self._address = address.decode()
+        address, rest = (hint or b" ").split(b" ", 1)  # version 0.1.0 stored the address in the same way
+        self._address, self._psk_skips, self.radio_hint = address.decode(), sum(rest[:1]), rest[1:]
 
     async def join(self, timeout_ms: int) -> None:
         pass

@@ -36,7 +36,9 @@ Wake = Callable[["Board"], Awaitable[int]]
 
 RTC_BYTES = 2048
 YEAR_2000_MS = 946_684_800_000
-REPORTING_CODE_SHARE = 0.5  # Of the code, and so of `import_ms`. Only a wake that joins is charged for it.
+REPORTING_CODE_SHARE = (
+    1 / 3
+)  # Of the bytecode, and so of `import_ms`. Only a wake that joins is charged for it.
 ERASE_S = 0.045  # To erase a block of flash; a guess.
 STEPS_IN_A_LONG_WAKE = 200
 # The share of the random cuts in a wake that are only brownouts. RTC memory and the clock survive those.

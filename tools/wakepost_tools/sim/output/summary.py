@@ -15,6 +15,9 @@ from wakepost_tools.sim.scenario.schema import DAY_S
 MAX_ERRORS = 3
 LOSS_CAUSES = {
     "overflow": "a full backlog on the device",
+    "damage": "damage to a device's flash",
+    "replaced": "a board that was replaced",
+    "card": "damage to the gateway's card",
     "expiry": "their expiry",
     "type": "a type that does not promise delivery",
     "unknown": "no known cause",
