@@ -2,6 +2,9 @@
 
 from zlib import crc32
 
+# zlib gives up the GIL for more than this. Unless the value is large, getting it back takes longer than the sum.
+PIECE_BYTES = 5120
+
 
 class CorruptRecord(Exception):
     """What was read from the disk is not what was written to it."""
@@ -9,7 +12,14 @@ class CorruptRecord(Exception):
 
 def checksum(key: bytes, value: bytes | None) -> int:
     """It covers the key too, so that a record cannot pass for another. None stands for a deletion."""
-    return crc32(key) ^ 0xFFFFFFFF if value is None else crc32(value, crc32(key))
+    crc = crc32(key)
+    if value is None:
+        return crc ^ 0xFFFFFFFF
+    if not PIECE_BYTES < len(value) <= 8 * PIECE_BYTES:
+        return crc32(value, crc)
+    for start in range(0, len(value), PIECE_BYTES):
+        crc = crc32(value[start : start + PIECE_BYTES], crc)
+    return crc
 
 
 def seal(data: bytes, key: bytes = b"") -> bytes:

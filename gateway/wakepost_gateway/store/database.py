@@ -43,6 +43,7 @@ TIGHT_BYTES = (
     64_000_000  # With less room than this, all work is done in small steps, and nothing is kept spare.
 )
 TIGHT_STEP_BYTES = 128_000
+MEASURE_EVERY_S = 0.1  # And after each fold, and after each commit when room is tight.
 
 MAX_CHECKED_BYTES = 32_000_000  # Checking a larger database at each start would be too slow on an SD card.
 READ_BYTES = 500_000  # How much a scan, or a step of the background check, reads at once.
@@ -77,7 +78,7 @@ class Database:
         self._unfolded: Changes = {}  # The rows of `batches`, merged.
         self._unfolded_bytes = 0
         self._position = Position()
-        self._verified_at = -math.inf
+        self._verified_at = self._measured_at = -math.inf
         self._checked_key = b""  # How far the background check has come in this pass.
         self._check_steps = 0
         self._rest_until = 0.0
@@ -107,6 +108,15 @@ class Database:
         if key in unfolded:
             return unfolded[key]
         return self._read(lambda reader: schema.read_record(reader, key))
+
+    def size(self, key: str) -> int:
+        """The length of a record, or 0 if there is none. It is not read, and so not verified."""
+        unfolded = self._unfolded
+        if key in unfolded:
+            return len(unfolded[key] or b"")
+        query = "SELECT length(value) FROM records WHERE key = ?"
+        rows = self._read(lambda reader: reader.execute(query, (key,)).fetchall())
+        return rows[0][0] or 0 if rows else 0
 
     def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]:
         unfolded = {key: value for key, value in self._unfolded.copy().items() if key.startswith(prefix)}
@@ -271,7 +281,7 @@ class Database:
             self._empty_log()
 
     def _tidy(self) -> None:
-        """Returns free pages to the file system after a fold, and measures the room."""
+        """Returns free pages to the file system after a fold, and keeps `room` up to date."""
         with suppress(*schema.ERRORS):  # The commit has succeeded, even if the file cannot shrink.
             spare, step = (0, TIGHT_STEP_BYTES // schema.PAGE_BYTES) if self._tight else (SPARE_PAGES,) * 2
             if not self._unfolded and (free := schema.pragma(self._writer, "freelist_count")) > 2 * spare:
@@ -280,7 +290,8 @@ class Database:
                     self._empty_log()
             elif self._tight:
                 self._empty_log()
-        self._measure()
+        if self._tight or not self._unfolded or time.monotonic() > self._measured_at + MEASURE_EVERY_S:
+            self._measure()
 
     def _empty_log(self) -> None:
         """Copies the write-ahead log into the database, so that the next write reuses the log's room."""
@@ -288,6 +299,7 @@ class Database:
             self._writer.execute("PRAGMA wal_checkpoint").fetchall()
 
     def _measure(self) -> None:
+        self._measured_at = time.monotonic()
         if self._space is not None:
             with suppress(OSError):
                 self.room = self._space.measure()

@@ -25,6 +25,8 @@ class StoreReader(Protocol):
 
     def get(self, key: str) -> bytes | None: ...
 
+    def size(self, key: str) -> int: ...
+
     def scan(self, prefix: str) -> Iterable[tuple[str, bytes]]: ...
 
 
@@ -78,6 +80,12 @@ class Journal:
         if self.sealed is not None and key in self.sealed.changes:
             return self.sealed.changes[key]
         return self._reader.get(key)
+
+    def size(self, key: str) -> int:
+        """The length of a record, or 0 if there is none. This is quicker than reading it."""
+        if key in self._changes or (self.sealed is not None and key in self.sealed.changes):
+            return len(self.get(key) or b"")
+        return self._reader.size(key)
 
     def scan(self, prefix: str) -> Iterable[tuple[str, bytes]]:
         """Every record under a prefix, in no order, for use at start-up: it sees only what is committed."""

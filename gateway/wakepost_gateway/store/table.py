@@ -59,7 +59,7 @@ class Table(Generic[R]):
         return len(data)
 
     def size(self, journal: Journal, key: str) -> int:
-        return len(journal.get(self.prefix + key) or b"")
+        return journal.size(self.prefix + key)
 
     def delete(self, journal: Journal, key: str = "") -> None:
         journal.delete(self.prefix + key)

@@ -7,6 +7,7 @@ intact database. The note itself is not synced, so after a power cut it may be s
 
 import os
 import struct
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,8 +35,12 @@ class LastCommit:
                 self._descriptor = os.open(
                     self.path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600
                 )
-            os.lseek(self._descriptor, 0, os.SEEK_SET)
-            os.write(self._descriptor, seal(_LAYOUT.pack(*position)))
+            note = seal(_LAYOUT.pack(*position))
+            if sys.platform == "win32":
+                os.lseek(self._descriptor, 0, os.SEEK_SET)
+                os.write(self._descriptor, note)
+            else:
+                os.pwrite(self._descriptor, note, 0)
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -111,12 +111,21 @@ function healthyBanner({ devices, uplink }) {
   return banner("good", "All is well", h("span", fleet, uplink && ", and the uplink is connected", "."));
 }
 
+let notDismissed; // The last problem that could not be dismissed, and why.
+
 function problemBanner(level, problems) {
-  const item = ({ level, text, view, query }) =>
+  const dismiss = (key) =>
+    api.post("problems/dismiss", { keys: [key] }).then(refresh, (error) => {
+      notDismissed = { key, reason: error.message };
+      refresh();
+    });
+  const item = ({ level, text, view, query, key }) =>
     h(
       "li",
-      { key: JSON.stringify([view, query, text.replace(/\d/g, "")]) },
+      { key: key ?? JSON.stringify([view, query, text.replace(/\d/g, "")]) },
       h("a", { href: viewUrl(view, query) }, h("span.dot", { class: level }), text),
+      key && h("button.quiet", { onclick: () => dismiss(key) }, "Dismiss"),
+      key && key === notDismissed?.key && h("span", { role: "alert" }, notDismissed.reason),
     );
   return banner(level, "Needs attention", h("ul", problems.map(item)));
 }
