@@ -1,6 +1,7 @@
 """The whole firmware on unix MicroPython: a wake as a process, its flash, and its targets."""
 
 import json
+import shutil
 import socket
 import struct
 import threading
@@ -42,6 +43,42 @@ def test_wakes_as_fresh_processes_report_raise_an_alarm_and_run_a_command(broker
     assert received["answers"].payload == b'{"command":"read","ok":true,"result":{"level":0.33}}'
     assert received["answers"].properties.CorrelationData == b"7"
     assert json.loads(received["acme/izmir/d1/alarm"].payload)["level"] == "low"
+
+
+def tank_in(folder, server, level=1.0, **values):
+    (folder / "user").mkdir(parents=True, exist_ok=True)
+    (folder / "user" / "tank.py").write_text(SENSOR.replace("1 / 3", str(level)), encoding="utf-8")
+    values = settings(port=server.port, sensors=[{"driver": "tank"}], **values)
+    (folder / "wakepost.json").write_text(json.dumps(values))
+    return folder
+
+
+def test_copies_of_a_board_never_share_a_seq_on_mosquitto(start_mosquitto, tmp_path):
+    server = start_mosquitto()
+    new = tank_in(tmp_path / "new", server)
+    with Paho(server.url) as consumer:
+        consumer.subscribe("acme/izmir/d1/telemetry")
+        for name, original in [("a", new), ("b", new), ("c", tmp_path / "a"), ("d", tmp_path / "a")]:
+            shutil.copytree(original, tmp_path / name, ignore=shutil.ignore_patterns("rtc"))
+            # A different skip for each, as boards are not swapped within a second.
+            for _ in range(1 if original == new else 2):
+                micropython("-m", "wakepost_node.hw.unix", tmp_path / name, ord(name) * 900_000)
+        assert len({json.loads(payload)["seq"] for payload in consumer.payloads(4)}) == 4
+
+
+def test_calibration_a_change_and_a_delayed_alarm_last_from_process_to_process(start_gateway, tmp_path):
+    server = start_gateway()
+    rule = {"above": 32.1, "hysteresis": 1, "for": 120, "change": 5, "scale": 2, "offset": 0.1}
+    with Paho(server.url) as consumer:
+        consumer.subscribe("acme/izmir/d1/alarm", qos=2)
+        sent = []
+        for level in (10, 12, 12.5, 17, 17, 17, 15.51, 15.5):
+            tank_in(tmp_path, server, level, interval_s=21_600, sample_s=60, thresholds={"level": rule})
+            micropython("-m", "wakepost_node.hw.unix", tmp_path, 60_000)
+            sent.append(not any(tmp_path.glob("data/telemetry*")))
+        alarms = [json.loads(payload) for payload in consumer.payloads(2)]
+    assert sent == [True, False, True, True, False, True, False, True]
+    assert [(each["level"], each["value"]) for each in alarms] == [("high", 34.1), ("ok", 31.1)]
 
 
 def relay(listener, port, cut_at):

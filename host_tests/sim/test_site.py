@@ -54,6 +54,15 @@ def test_a_power_cut_between_wakes_loses_no_reading(tmp_path):
     assert (results.delivered, results.violations) == (results.readings, [])
 
 
+def test_a_scenario_can_delay_an_alarm_past_a_short_heat_wave(tmp_path):
+    def alarms(delay):
+        rule = f'sample = "1m"\nthresholds.temperature = {{ above = 60, for = "{delay}", offset = 5 }}\n'
+        heat = '[[events]]\nkind = "heat-wave"\nat = "1h"\nduration = "30m"\nrise = 80'
+        return "alarm" in run_scenario(tmp_path, probes("3h", 1) + rule + heat).messages
+
+    assert alarms("2m") and not alarms("1h")
+
+
 def test_a_backlog_that_overflows_is_a_loss_with_its_cause_and_no_violation(tmp_path):
     scenario = probes("6h", 1) + 'interval = "10m"\nsample = "1m"\nbacklog = 100\n'
     results = run_scenario(
