@@ -108,6 +108,12 @@ def test_configure_takes_a_delay_a_change_and_a_calibration(gateway):
     assert saved["config"] == {"thresholds": {"temperature": rule}}
 
 
+def test_status_explains_a_config_that_is_too_new_for_the_firmware(gateway):
+    report(gateway, "cellar", "config", {"thresholds": {"temperature": {"offset": 1}}})
+    report(gateway, "cellar", "state", STATE | {"firmware": "0.1.0", "errors": {"config": "needs 'above'"}})
+    assert "too old for temperature.offset" in " ".join(run("status", "cellar").split())
+
+
 def test_configure_replaces_a_config_that_the_device_refused(gateway):
     report(gateway, "dairy", "state", STATE | {"sample_s": 60, "diagnostics": False})
     report(gateway, "dairy", "config", {"interval": 2})

@@ -206,7 +206,9 @@ def _summary_json(request: ApiRequest, name: str) -> dict[str, Any]:
         "battery": condition.battery,
         "signal": condition.signal,
         "alarms": condition.alarms or {},
-        "errors": condition.errors or {},
+        "errors": settings.explained_errors(
+            condition.errors or {}, request.fleet.retained(name, "config"), state
+        ),
         "readings": latest.values,
         "readings_age_s": request.age_s(latest.at) if latest.values else None,
         "units": (state.sensors or {}) | (state.counters or {}),
