@@ -5,9 +5,11 @@ import threading
 
 import pytest
 
-from host_tests.support.board.workbench import CELLULAR, WIFI, Workbench, calls
+from host_tests.support.board.esp32 import Esp32
+from host_tests.support.board.workbench import CELLULAR, SENSIRION, WIFI, Workbench, calls
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port
+from host_tests.support.programs.site import run
 
 KEY = "5e" * 32
 QUICK = {**WIFI, "wpa2_key": KEY, "lease_s": 6000}
@@ -238,3 +240,32 @@ def test_a_modem_that_ignored_its_key_is_pressed_again_in_the_same_wake(bench):
     board = cellular_board(bench, ready_at_ms=8000)
     join(board)
     assert board.world["modem"]["early_presses"] == 1
+
+
+def flashed_board(bench, network, *options, **world):
+    """A board that runs the compiled files that `flash` writes."""
+    broker = f'[broker]\nurl = "{bench.broker.url}"\nsite = "acme/izmir"\nntp = ""\n'
+    (device_file := bench.folder.with_suffix(".toml")).write_text(broker + network)
+    run(
+        "flash", bench.folder.name, "-d", device_file, "--sensor", "sht4x", "--output", bench.folder, *options
+    )
+    return Esp32(bench.folder, i2c=SENSIRION, **world)
+
+
+def test_a_flashed_board_joins_quickly_with_the_key_that_flash_derived(bench):
+    key = (
+        "f42c6fc52df0ebef9ebb4b90b38a5f902e83fe1b135a70e23aed762e9710a12e"  # The test vector of IEEE 802.11i.
+    )
+    access_point = ["IEEE", "password", "aaaaaaaaaaaa", -50, {"key": key}]
+    network = '[wifi]\nssid = "IEEE"\npassword = "password"'
+    board = flashed_board(bench, network, "--wifi-lease", "1d", access_points=[access_point])
+    assert [join(board), join(board)] == [FULL_JOIN, []]
+
+
+def test_a_flashed_t_sim7000g_keeps_its_registration_and_leaves_its_modem_off_under_3_5_volts(bench):
+    network = '[cellular]\napn = "iot"'
+    board = flashed_board(bench, network, "--board", "t-sim7000g", modem={"active_time": TWO_SECONDS})
+    join(board), join(board)
+    assert (board.world["modem"]["woke_in"], board.world["modem"]["attaches"]) == ("psm", 1)
+    board.boot(microvolts={35: 1_700_000})
+    assert "the battery is flat" in board.output and not calls(board, "at")

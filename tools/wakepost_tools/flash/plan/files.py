@@ -56,6 +56,10 @@ class Plan:
         security = "TLS with a pre-shared key" if device.psk else "TLS" if device.tls else "no TLS"
         broker = f"{device.host}:{device.port} ({security})"
         lines = [f"{values['site']}/{device.name} reports every {interval} to {broker}, over {network}."]
+        wifi = device.wifi or {}
+        if "lease_s" in wifi:
+            lines.append(f"  DHCP lease {format_duration(wifi['lease_s'])}")
+        lines += [f"  fallback Wi-Fi {network['ssid']}" for network in wifi.get("fallbacks", [])]
         for sensor in device.sensors:
             wiring = "".join(
                 f", {key} {sensor[key]}" for key in ("name", "pin", "sda", "scl") if key in sensor
