@@ -10,6 +10,8 @@ from host_tests.support.programs.processes import free_port, program, wakepost
 from host_tests.support.programs.sim import LiveFleet
 from host_tests.support.programs.site import run, site, workdir  # noqa: F401
 
+# ruff: noqa: F811
+
 
 def live(url, *flags, devices=2):
     return wakepost(
@@ -36,16 +38,51 @@ def test_a_fleet_reports_to_mosquitto_with_the_time_until_ctrl_c(start_mosquitto
 
 
 @pytest.mark.parametrize("engine", ["cpython", "micropython"])
-def test_devices_log_in_over_tls_with_the_files_that_device_add_saves(site, engine):  # noqa: F811
+def test_devices_log_in_over_tls_with_the_files_that_device_add_saves(site, engine):
     program("micropython")
     run("device", "add", "north")
     run("device", "add", "south")
     site.start()
-    trust = ["--ca", site.ca] if engine == "micropython" else []
     with site.admin() as admin:
         admin.subscribe("acme/izmir/+/telemetry")
-        assert delivered_all(live(site.tls_url, "--logins", site.folder, "--engine", engine, *trust))
+        assert delivered_all(live(site.tls_url, "--logins", site.folder, "--engine", engine))
         admin.wait_until(lambda: {each.topic.split("/")[2] for each in admin.messages} == {"north", "south"})
+    assert "PSK" not in site.log and "pre-shared" not in site.log
+    run("device", "remove", "north")
+    live(site.tls_url, "--logins", site.folder, "--engine", engine)
+    assert "no device has the PSK identity 'north'" in site.log
+
+
+@pytest.mark.parametrize("engine", ["cpython", "micropython"])
+def test_logins_use_their_authority_on_a_broker_without_keys(site, start_mosquitto, engine):
+    program("micropython")
+    run("device", "add", "north")
+    broker = start_mosquitto(
+        f"certfile {site.folder}/certs/server.pem\nkeyfile {site.folder}/certs/server.key"
+    )
+    assert delivered_all(
+        live(f"mqtts://localhost:{broker.port}", "--logins", ".", "--engine", engine, devices=1)
+    )
+
+
+def test_a_login_named_like_a_groups_device_runs_that_group(site):
+    groups = {"air": "sht4x", "soil": "ds18b20", "vent": "dht22", "weather": "bme280", "yard": "sht3x"}
+    (site.folder / "farm.toml").write_text(
+        "".join(
+            f'[[groups]]\nname = "{name}"\ndevices = 10\nsensors = ["{sensor}"]\n'
+            for name, sensor in groups.items()
+        )
+    )
+    for name in ("weather-07", "soil-1", "soil-2", "spare"):
+        run("device", "add", name)
+    site.start()
+    with site.admin() as admin:
+        admin.subscribe("acme/izmir/+/telemetry")
+        assert delivered_all(live(site.tls_url, "farm.toml", "--logins", ".", devices=4))
+        admin.wait_until(lambda: len({each.topic for each in admin.messages}) == 4)
+    fields = {each.topic.split("/")[2]: json.loads(each.payload).keys() for each in admin.messages}
+    assert [name for name in fields if "pressure" in fields[name]] == ["weather-07"]
+    assert {name for name in fields if "humidity" not in fields[name]} == {"soil-1", "soil-2"}
 
 
 def test_one_login_or_one_certificate_can_serve_the_fleet_and_a_wrong_one_is_named(tmp_path):

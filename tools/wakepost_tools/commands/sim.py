@@ -75,7 +75,7 @@ def sim(
     if only_print:
         click.echo(read_text(find_scenario(scenario or "greenhouse")), nl=False)
         return
-    target = None if url is None else Target(url, **login)
+    target = None if url is None else Target(url, **login, max_logins=devices)
     if target is None:
         if live_only := [name for name, value in login.items() if value and name != "password"]:
             raise click.UsageError(f"--{live_only[0]} needs --url.")
@@ -90,7 +90,8 @@ def sim(
         interval = LIVE_INTERVAL_S if interval is None and scenario is None else interval
 
     overrides = {"duration": duration, "seed": seed, "faults": faults, "gateway": config}
-    plan = load_plan(scenario, site, devices, interval, target is not None, **overrides)
+    has_logins = bool(target and target.provisioned)
+    plan = load_plan(scenario, site, devices, interval, target is not None, has_logins, **overrides)
     terminal = Terminal(plan, engine, as_json, trace)
     if not (terminal.run_virtual(report) if target is None else terminal.run_live(target)):
         raise click.exceptions.Exit(1)

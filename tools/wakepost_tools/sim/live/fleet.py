@@ -9,13 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
 from wakepost_gateway.errors import UserError
+from wakepost_tools.provision.provisioning import Provisioning
 from wakepost_tools.sim.device.board import Board, Wake
 from wakepost_tools.sim.device.engines import MAX_MICROPYTHON_DEVICES, Engine, choose_engine
 from wakepost_tools.sim.live.link import LiveLink
+from wakepost_tools.sim.live.logins import assign_logins
 from wakepost_tools.sim.live.target import Target
 from wakepost_tools.sim.observe.ledger import DeviceLedger, Entry, Ledger
 from wakepost_tools.sim.observe.trace import Trace, TraceSink
 from wakepost_tools.sim.results import Results, count_results
+from wakepost_tools.sim.scenario.group_setup import GroupSetup
 from wakepost_tools.sim.scenario.plan import Plan
 
 STOP_TIMEOUT_S = 5  # How long wakes that are under way at the end may take to finish.
@@ -48,24 +51,18 @@ class RealTimeFleet:
     """The boards of a live run. `failure` resolves with the first unexpected exception in any of them."""
 
     def __init__(self, plan: Plan, target: Target, engine: Engine = "cpython") -> None:
-        self._scenario = scenario = plan.scenario
-        if target.tls and engine == "micropython" and not target.ca:
+        self._scenario = plan.scenario
+        if target.tls and engine == "micropython" and not target.authority:
             raise UserError("MicroPython trusts no authority of its own. Name the broker's with --ca.")
-        if 0 < len(target.provisioned) < scenario.devices:
-            raise UserError(
-                f"{target.logins} has {len(target.provisioned)} logins, for {scenario.devices} devices."
-            )
-        self._wake: Wake = choose_engine(engine, scenario.devices, sockets=True)
-        _allow_open_files(FILES_PER_DEVICE * scenario.devices + SPARE_FILES)
+        devices = _devices(plan, target)
+        self._wake: Wake = choose_engine(engine, len(devices), sockets=True)
+        _allow_open_files(FILES_PER_DEVICE * len(devices) + SPARE_FILES)
         self.runtime = RealTime()
         self.ledger = Ledger(self.runtime, math.inf)
         self._links: list[LiveLink] = []
-        for setup in plan.setups.values():
-            for name in setup.group.names():
-                board = Board(
-                    plan, setup, setup.settings(**target.settings(len(self._links), name)), self.ledger
-                )
-                self._links.append(LiveLink(board, target))
+        for setup, name, login in devices:
+            settings = setup.settings(**target.settings(name, login, setup.group.tls != "certificate"))
+            self._links.append(LiveLink(Board(plan, setup, settings, self.ledger), target))
         self.boards = [link.board for link in self._links]
         self._tasks: list[asyncio.Task[None]] = []
         self._stopping = False
@@ -122,6 +119,17 @@ class RealTimeFleet:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+def _devices(plan: Plan, target: Target) -> list[tuple[GroupSetup, str, Provisioning | None]]:
+    """The group, name and login of each device."""
+    logins = target.provisioned
+    if not logins:
+        return [(setup, name, None) for setup in plan.setups.values() for name in setup.group.names()]
+    count = target.max_logins or len(logins)
+    if len(logins) < count:
+        raise UserError(f"{target.logins} has {len(logins)} logins, for {count} devices.")
+    return [(setup, login.name, login) for setup, login in assign_logins(plan.setups, logins, count)]
 
 
 def _is_busy(board: Board, task: asyncio.Task[None]) -> bool:

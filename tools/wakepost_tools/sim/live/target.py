@@ -4,6 +4,7 @@ import ssl
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from wakepost_gateway.config.reader import read_toml
@@ -22,6 +23,7 @@ class Target:
     user: str | None = None
     password: str | None = None
     logins: Path | None = None  # A folder of the files that `wakepost device add` saves.
+    max_logins: int | None = None  # How many of them to use.
 
     @cached_property
     def address(self) -> Address:
@@ -37,10 +39,16 @@ class Target:
     def tls(self) -> ssl.SSLContext | None:
         if not self.address.tls:
             return None
-        context = tls_context(self.ca, self.cert, self.key)
-        if self.provisioned and self.provisioned[0].ca and not self.ca:
-            context.load_verify_locations(cadata=self.provisioned[0].ca)
-        return context
+        return tls_context(self.authority, self.cert, self.key)
+
+    @cached_property
+    def authority(self) -> Path | None:
+        """The file from `--ca`, or else a temporary one with the logins' authority, since MicroPython needs a file."""
+        if self.ca or not (self.provisioned and (pem := self.provisioned[0].ca)):
+            return self.ca
+        self._folder = TemporaryDirectory(prefix="wakepost-")  # It is deleted with this object.
+        (path := Path(self._folder.name, "ca.pem")).write_text(pem, encoding="utf-8")
+        return path
 
     @cached_property
     def provisioned(self) -> list[Provisioning]:
@@ -52,13 +60,10 @@ class Target:
             )
         return [read_toml(path, Provisioning) for path in paths]
 
-    def settings(self, index: int, name: str) -> dict[str, Any]:
-        """The connection settings and login for the `wakepost.json` of the fleet's device at `index`."""
-        user, secret = self.user, self.password
-        if self.provisioned:
-            login = self.provisioned[index]
-            name, user, secret = login.name, login.user, login.secret
-        files = {"ca": self.ca, "certificate": self.cert, "key": self.key or self.cert}
+    def settings(self, name: str, login: Provisioning | None, may_use_psk: bool) -> dict[str, Any]:
+        """The connection settings and login for the `wakepost.json` of one device."""
+        user, secret = (login.user, login.secret) if login else (self.user, self.password)
+        files = {"ca": self.authority, "certificate": self.cert, "key": self.key or self.cert}
         values = {key: str(path.absolute()) for key, path in files.items() if path}
         values |= {key: text for key, text in (("user", user), ("secret", secret)) if text}
         _, host, port, _ = self.address
@@ -68,5 +73,7 @@ class Target:
             "host": host,
             "port": port,
             "tls": self.address.tls,
+            "psk": login.pre_shared_key() if login and may_use_psk else None,
+            "psk_identity": login and login.psk_identity,
             "ntp": "ntp.invalid",
         }

@@ -125,6 +125,7 @@ def load_plan(
     devices: int | None = None,
     interval: float | None = None,
     live: bool = False,
+    has_logins: bool = False,
     **overrides: Any,
 ) -> Plan:
     """`source` is a file or the name of an example. Every other argument that is not None overrides the scenario."""
@@ -132,6 +133,8 @@ def load_plan(
     try:
         scenario = default_scenario() if path is None else _read(path)
         try:
+            if devices and has_logins:  # A group that no login runs stays, since events may name it.
+                devices = max(devices, len(scenario.groups))
             groups = _scale_groups(scenario.groups, devices) if devices else scenario.groups
             groups = (
                 [_with_interval(group, Duration(interval)) for group in groups]
