@@ -20,6 +20,9 @@ class Link(Stream, Protocol):
     hint: bytes
     """Up to 64 bytes, such as the broker's address, that speed up the next wake. They are kept in RTC memory."""
 
+    uses_psk: bool
+    """Whether the connection uses the pre-shared key. A `write` that finds the key refused clears this, and raises."""
+
     async def join(self, timeout_ms: int) -> None:
         """Powers the radio and joins the network."""
 

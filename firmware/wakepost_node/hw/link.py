@@ -34,12 +34,16 @@ class Link(Tcp):
         self.radio_hint = b""  # up to 32 bytes that a subclass wants to remember until the next wake
         self._wrote_last = False  # whether nothing has been read since the last write
         self._psk_skips = 0  # how many more connections go straight to the certificate
+        self.uses_psk = False
         self._trying_psk = False  # whether a handshake with the pre-shared key has yet to succeed
         self.feed: Callable[[], None] = lambda: None  # feeds the watchdog, if there is one
 
     @property
     def hint(self) -> bytes:
-        return self._address.encode() + b" " + bytes((self._psk_skips,)) + self.radio_hint
+        skips = (
+            self._psk_skips if self._address else 0
+        )  # a refusal counts only if the broker has answered since
+        return self._address.encode() + b" " + bytes((skips,)) + self.radio_hint
 
     @hint.setter
     def hint(self, hint: bytes) -> None:
@@ -58,7 +62,8 @@ class Link(Tcp):
     async def open(self, timeout_ms: int) -> None:
         # The address is kept only if the broker answers there, since another host may have taken it.
         cached, self._address = self._address, ""
-        context = self._tls_context(not self._psk_skips) if self.settings.tls else None
+        context = self._tls_context() if self.settings.tls else None
+        self._trying_psk = self.uses_psk
         self._psk_skips = max(self._psk_skips - 1, 0)
         if cached:
             try:
@@ -75,13 +80,10 @@ class Link(Tcp):
         try:
             self.send(data, timeout_ms)
         except OSError as error:
-            if not (self._trying_psk and self.settings.ca) or error.errno == errno.ETIMEDOUT:
-                raise
-            # The first write does the handshake, so the broker has refused the key and has received no data.
-            self.close()
-            self._dial(self._dialled, timeout_ms, self._tls_context(False))
-            self.send(data, timeout_ms)
-            self._psk_skips = _CERTIFICATE_CONNECTIONS
+            # The first write does the handshake, so any failure of it but a timeout is taken as a refusal.
+            if self._trying_psk and self.settings.ca and error.errno != errno.ETIMEDOUT:
+                self._psk_skips, self.uses_psk = _CERTIFICATE_CONNECTIONS, False
+            raise
         self._trying_psk = False
         self._wrote_last = True
 
@@ -138,22 +140,22 @@ class Link(Tcp):
         self._dialled = address
         settings = self.settings
         # TLS must name a server. With a key of our gateway's the name goes unread, so one letter saves bytes.
-        name = "w" if self._trying_psk and not settings.psk_identity else settings.server_name
+        name = "w" if self.uses_psk and not settings.psk_identity else settings.server_name
         self.dial(address, settings.port, timeout_ms, context, name)
 
-    def _tls_context(self, try_psk: bool) -> "Any":
+    def _tls_context(self) -> "Any":
         gc.collect()  # the handshake needs memory that the heap would otherwise grow into
         settings = self.settings
-        if try_psk and settings.psk:
+        if settings.psk and not self._psk_skips:
             from wakepost_node.hw.psk import psk_context
 
             try:
                 context = psk_context(settings.psk_identity or settings.name, bytes.fromhex(settings.psk))
-                self._trying_psk = True
+                self.uses_psk = True
                 return context
             except AttributeError:  # MicroPython before 1.29
                 pass
         from wakepost_node.hw.tls_context import from_certificate_files
 
-        self._trying_psk = False
+        self.uses_psk = False
         return from_certificate_files(settings, self._root)

@@ -72,6 +72,7 @@ class Report:
         # A CONNACK that never came may have said that the session was gone.
         session_in_doubt = bool(self._rtc.connack_missed)
         await link.open(session.timeout_ms)
+        tries_psk = link.uses_psk
         try:
             self._connect(session_in_doubt)
             message = None
@@ -96,6 +97,11 @@ class Report:
         except MQTTError:
             self._take_results()  # those that came just ahead of a DISCONNECT
             raise
+        except OSError:
+            if not tries_psk or link.uses_psk:
+                raise
+            self.must_reconnect = True  # the key was refused, so the next connection verifies the certificate
+            return
         finally:
             self._rtc.limits = session.limits
             if self._announcements:
@@ -116,10 +122,12 @@ class Report:
         qos, retain, _ = settings.types["status"]
         delay = None if settings.cautious else {_WILL_DELAY: self._will_delay_s}
         early = not settings.cautious and session.limits[0] > 0
+        # Our gateway takes the user name from the key's identity.
+        needs_user = not self._board.link.uses_psk or settings.psk_identity
         session.connect(
             session.clean_start,
             settings.keep_alive_s,
-            settings.user.encode() if settings.user else None,
+            settings.user.encode() if settings.user and needs_user else None,
             settings.secret.encode() if settings.secret else None,
             (settings.prefix + b"status", b'{"online":false}', qos, retain, delay),
             {_SESSION_EXPIRY: max(10 * self._interval_s, _WEEK_S)},

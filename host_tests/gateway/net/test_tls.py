@@ -49,8 +49,9 @@ def test_a_pre_shared_key_admits_only_its_own_device_until_that_is_removed(site)
     (secret, key), (other_secret, _) = add_device(site, "shed"), add_device(site, "barn")
     site.start()
     assert connect_with_key(site, "shed", key, "shed", secret) == 0
+    assert connect_with_key(site, "shed", key, None, secret) == 0
     assert connect_with_key(site, "shed", key, "shed", b"wrong") == 0x86
-    assert connect_with_key(site, "shed", key) == 0x87  # What the gateway stores logs nobody in.
+    assert connect_with_key(site, "shed", key) == 0x86  # What the gateway stores logs nobody in.
     assert connect_with_key(site, "shed", key, "barn", other_secret) == 0x87
     run("device", "remove", "shed")
     assert connect_with_key(site, "shed", key, "shed", secret) == "alert 20"

@@ -93,6 +93,7 @@ class Link:
     """`to_broker` and `to_device` see each packet, and return it, another, or None to lose it."""
 
     hint = b""
+    uses_psk = False
 
     def __init__(self, node):
         self._node, self.rig = node, node.rig

@@ -286,6 +286,8 @@ class Connection:
             self._use_aliases(FirstComeAliases(alias_maximum))
         handshake.check_connect(connect, channel.version, self._context.limits)
         name = connect.username
+        if self._psk_identity and name is None:  # A device saves bytes by giving only its password.
+            name = self._psk_identity
         if self._psk_identity and name != self._psk_identity:
             detail = f"the user name must be {self._psk_identity!r}, the identity of the pre-shared key"
             raise ProtocolError(reasons.NOT_AUTHORIZED, detail)

@@ -49,6 +49,7 @@ class Proxy:
 
 class ProxyLink(Proxy):
     hint = b""
+    uses_psk = False
 
     async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
         data = call("receive", len(buffer), timeout_ms)

@@ -17,6 +17,7 @@ class SimulatedLink(ABC):
         self.board = board
         board.link = self
         self.hint = b""
+        self.uses_psk = False
         self._signal_dbm = board.setup.link.signal_dbm + board.sensor_random.randint(
             -SIGNAL_SPREAD_DB, SIGNAL_SPREAD_DB
         )
