@@ -32,11 +32,8 @@ class Delivery:
         self.position = 0  # Its sequence number in its queue.
         self.released = False  # QoS 2: the receiver has it, and only PUBREL is left to send.
         self.sent_on = 0  # The number of the connection on which it was last sent.
-
-    @property
-    def memory_bytes(self) -> int:
-        """What it counts as in the memory budget. A message that several deliveries share counts in each."""
-        return self.message.size + DELIVERY_BYTES
+        # What it counts as in the memory budget. A message that several deliveries share counts in each.
+        self.memory_bytes = message.size + DELIVERY_BYTES
 
 
 class Queue:

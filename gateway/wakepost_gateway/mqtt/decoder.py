@@ -79,7 +79,7 @@ class Decoder:
     def trim(self) -> None:
         """Frees the bytes that have been decoded, if they are most of the buffer."""
         reader = self._reader
-        if self.buffered and 2 * reader.at > len(reader.data):
+        if 2 * reader.at > len(reader.data):
             reader.data, reader.at = reader.data[reader.at :], 0
 
     def clear(self) -> None:

@@ -38,7 +38,7 @@ class MemoryGuard:
     def _close_largest(self) -> None:
         """A stored session loses nothing by this: its messages are on disk."""
         for connection in self._connections.largest_first():
-            if not self._memory.messages_full:
+            if not self._memory.messages_full or not connection.memory_bytes:
                 return
             size = format_size(connection.memory_bytes)
             connection.channel.abandon()
