@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
+from wakepost_gateway.bridge.spool.shares import BUDGET_PROBLEM
 from wakepost_gateway.config.types import MessageType
 from wakepost_tools.sim.observe.ledger import DeviceLedger, Entry
 from wakepost_tools.sim.scenario.events import Configure
@@ -50,7 +51,7 @@ class Checks:
             scheduler.run(scheduler.now + max(step_s, (scheduler.now - ledger.ends_at) / 8))
             status = site.bridge_status()
             if status is not None and status.pacing is not None:
-                self._budget_short |= status.pacing.falls_short
+                self._budget_short |= status.pacing.falls_short or self._holds_a_device()
             failing = [link for link in failing if next(self._failures(link), None)]
             before, progress = progress, (len(failing), ledger.arrived.total())
             if progress != before:
@@ -82,6 +83,13 @@ class Checks:
             return "pending"
         stranded = entry.on_device and self._site.links[device_ledger.device].board.stopped_at is not None
         return "pending" if stranded else "unknown"
+
+    def _holds_a_device(self) -> bool:
+        """Whether the gateway holds some device's messages because it has spent its share of the budget."""
+        core = self._site.gateway.core
+        return core is not None and any(
+            each.key.startswith(BUDGET_PROBLEM) for each in core.services.problems.current()
+        )
 
     def _failures(self, link: VirtualLink) -> Iterator[Failure]:
         board, ends_at = link.board, self._ledger.ends_at
