@@ -55,6 +55,15 @@ class Budget:
         return self._meter.month_bytes > self.allowance
 
     @property
+    def reserve_overdrawn(self) -> bool:
+        """Whether what is never held has spent more than the reserve, and put the month ahead of an even pace."""
+        meter = self._meter
+        progress = (self._clock.now - meter.counted_from) / (meter.month_ends_at - meter.counted_from)
+        return self._never_held_bytes > self.reserve and meter.month_bytes > self.allowance * (
+            progress + RESERVE
+        )
+
+    @property
     def borrowing(self) -> bool:
         """Whether spending is further ahead of the schedule than holding alone would leave it."""
         return self.due_at() > self._clock.now + HOUR_S
@@ -118,9 +127,12 @@ class Budget:
     @property
     def _paced_bytes(self) -> int:
         """The month's bytes, less those that the reserve has paid for. Half of it is kept until the rest is spent."""
+        return self._meter.month_bytes - min(self._never_held_bytes, self.reserve // 2)
+
+    @property
+    def _never_held_bytes(self) -> int:
         types = self._meter.types
-        never_held = sum(types[name].month_bytes for name in self._never_held if name in types)
-        return self._meter.month_bytes - min(never_held, self.reserve // 2)
+        return sum(types[name].month_bytes for name in self._never_held if name in types)
 
     @property
     def _origin(self) -> tuple[float, int]:

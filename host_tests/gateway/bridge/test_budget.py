@@ -123,6 +123,13 @@ def test_a_burst_of_alarms_is_paid_from_the_reserve_and_holds_nothing_else_up():
     assert world.drain() < 1
 
 
+def test_alarms_that_overdraw_the_reserve_still_go_and_are_reported():
+    world = metered("1 MB")
+    world.fill([(topic("alarm", f"d{number}"), bytes(1000)) for number in range(80)])
+    world.run(61)
+    assert len(world.payloads("alarm")) == 80 and "have spent the reserve" in problems(world)[0][1]
+
+
 def test_a_lower_budget_is_spread_over_the_rest_of_the_month():
     world = metered("100 MB")
     world.fill([(topic("telemetry", f"d{number}"), bytes(10_000)) for number in range(200)])

@@ -127,6 +127,9 @@ class Pacer:
                 f"This month's {format_size(budget.allowance)} is spent, {reserve}. "
                 f"Alarms, replies and commands still go, and all else waits until {self._next_month()}{advice}"
             )
+        if budget.reserve_overdrawn:
+            text = "Alarms, replies and commands have spent the reserve. They still go, and leave less for the rest"
+            return "short", text + advice
         if needed is not None:
             text = f"The traffic does not fit the budget of {format_size(budget.monthly_bytes)}, so it falls behind"
             return "short", text + advice

@@ -85,7 +85,7 @@ class Checks:
         return "pending" if stranded else "unknown"
 
     def _holds_a_device(self) -> bool:
-        """Whether the gateway holds some device's messages because it has spent its share of the budget."""
+        """Whether some device's messages are held because it has spent its share of the budget."""
         core = self._site.gateway.core
         return core is not None and any(
             each.key.startswith(BUDGET_PROBLEM) for each in core.services.problems.current()
