@@ -164,6 +164,20 @@ def test_large_packets_take_turns():
         assert client.take()[0].kind == packets.PUBACK
 
 
+def test_large_packets_that_end_together_do_not_all_join_one_commit():
+    rig, packet = rig_with(), encode(publish_packet("t", bytes(300_000)))
+    rig.subscriber("t", 1, "away", expiry_s=600).disconnect()
+    clients = [rig.connect(f"{number}") for number in range(4)]
+    rig.disk = "stalled"
+    for part in (packet[:1000], packet[1000:]):
+        for client in clients:
+            client.send(part)
+    assert rig.core.services.memory.unsaved < 310_000
+    rig.disk = "ok"
+    rig.settle()
+    assert [client.take()[0].reason for client in clients] == [0] * 4
+
+
 def test_clients_that_keep_the_budget_full_are_closed_largest_first():
     rig = rig_with()
     subscriber, small, large = rig.subscriber("t"), rig.connect("small"), rig.connect("large")

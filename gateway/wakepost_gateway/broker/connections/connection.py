@@ -149,6 +149,8 @@ class Connection:
         if not self.channel.closed:
             self._context.statistics.count_bytes(len(data))
             self._decoder.feed(data)
+            if self._granted_bytes > SMALL_BYTES and self._memory.must_commit and not self.waiting:
+                self._wait_for_commit()  # Or all large packets that end together would join one commit.
             self._handle_packets()
 
     def note_buffered(self, size: int) -> None:
@@ -164,6 +166,10 @@ class Connection:
         if resume is not None and not self.waiting:
             self.on_resume = None
             resume()
+
+    def _wait_for_commit(self) -> None:
+        self.waiting = True
+        self._memory.wait_for_commit(self)
 
     def _count_input(self) -> None:
         """Counts the buffered input in the memory budget, and waits if there is no room for a large packet.
@@ -244,8 +250,7 @@ class Connection:
                 unsaved = memory.unsaved
                 self._handle(packet)
                 if memory.unsaved > unsaved and memory.must_commit and not self.channel.closed:
-                    self.waiting = True  # This client publishes faster than the disk can commit.
-                    memory.wait_for_commit(self)
+                    self._wait_for_commit()  # This client publishes faster than the disk can commit.
             if handled:
                 self._decoder.trim()
                 self._granted_bytes = SMALL_BYTES
