@@ -105,6 +105,7 @@ class Log:
         self._cache_limit = min(memory.cache_limit, CACHE_BYTES) // 2  # For pages, and again for segments.
         self._temporary_queues = 0
         self._next_segment = NEXT_SEGMENT.get(journal) or 0
+        self._last_shared = self._next_segment - 1  # No later segment has a stored count, which saves a read.
         # By queue name, the ranges of positions to free, as a flat list: start, end, start, end and so on.
         self._pending_deletes = dict(PENDING_DELETES.scan(journal))
         self._deleter = SlicedJob(timers, clock, self._free_pending, FREE_PAUSE_S)
@@ -201,6 +202,7 @@ class Log:
             self.size += SEGMENT.put(self.journal, str(segment.number), segment.messages)
             if segment.refcount > 1:
                 REFCOUNT.put(self.journal, str(segment.number), segment.refcount)
+                self._last_shared = segment.number
         if segments:
             NEXT_SEGMENT.put(self.journal, "", self._next_segment)
         LOG_BYTES.put(self.journal, "", self.size)
@@ -261,7 +263,7 @@ class Log:
     def _release(self, number: int) -> None:
         """Drops one reference to a segment, and deletes it with the last. A count of 1 is not stored."""
         key = str(number)
-        refcount = REFCOUNT.get(self.journal, key)
+        refcount = REFCOUNT.get(self.journal, key) if number <= self._last_shared else None
         if refcount is None:
             if not self.journal.was_lost(REFCOUNT.prefix + key):  # The next start counts its pages again.
                 self._delete(SEGMENT, key)

@@ -79,6 +79,8 @@ class Driver:
         journal = self.core.services.journal
         batch = journal.require()
         while journal.committed < batch:
+            if self.crashed.done():
+                raise UserError("The gateway has stopped before the change was stored.")
             ended = asyncio.Event()
             self.after_commit.append(ended.set)
             await ended.wait()
@@ -89,6 +91,7 @@ class Driver:
         """Stops all further output and commits, because after `error` the core's state cannot be trusted."""
         if not self.crashed.done():
             self.crashed.set_result(error)
+            self._run_after_commit()
 
     def stop(self) -> None:
         self.crashed.cancel()
@@ -172,6 +175,9 @@ class Driver:
                 listener(seconds)
         else:
             self.core.commit_failed(batch, str(failure))
+        self._run_after_commit()
+
+    def _run_after_commit(self) -> None:
         callbacks, self.after_commit = self.after_commit, []
         for callback in callbacks:
             callback()

@@ -258,6 +258,27 @@ def test_a_latest_value_goes_up_again_after_its_entry_or_record_is_lost(prefix):
     assert world.status.spool_bytes == 0
 
 
+def test_a_device_whose_whole_queue_in_the_spool_is_lost_does_not_stop_the_start():
+    world = World(reachable=False)
+    world.publish([(topic("telemetry"), bytes(20_000))])
+    world.restart()
+    world.run(1)
+    lose(world.gateway, "segment/")
+    world.restart()
+    world.drain()
+    assert (counted(world.gateway), world.status.spool_bytes) == (1, 0)
+
+
+def test_a_command_does_not_outlive_its_expiry_when_the_clock_is_lost(rig):
+    rig.wait(10_000)
+    rig.publish(topic("command"))
+    lose(rig, "clock")
+    rig.crash()
+    assert rig.broker.commands.held
+    rig.wait(3601)
+    assert not rig.broker.commands.held
+
+
 def test_a_shared_subscription_steps_over_what_is_lost(rig):
     rig.subscriber("$share/g/t", 1, "away", expiry_s=WEEK_S).disconnect()
     rig.connect("sender").flood("t", READINGS[:100])

@@ -71,6 +71,8 @@ class FairQueue:
         for stored in services.log.unclaimed(f"{name}/") if name else []:
             own = self._add_queue(stored[len(name) + 1 :])
             self._count(own, own.queue.size, own.queue.length)
+            if not own.queue.length:  # Damage has destroyed all that it held.
+                self._discard(own)
 
     @property
     def ready(self) -> bool:
@@ -191,7 +193,7 @@ class FairQueue:
         """
         purge, common, moved_bytes = self._purge, self.common, 0
         while purge.devices and moved_bytes < PURGED_BYTES_PER_SLICE:
-            if common.oldest >= purge.end:
+            if common.oldest >= purge.end or not common.length:
                 del purge.devices[0]
                 purge.end = common.tail
                 self._common_bytes.clear()

@@ -38,6 +38,12 @@ class RefusedStore:
         )
         self._bulk_removals: list[BulkRemoval] = []
         self._bulk_job = SlicedJob(services.timers, services.clock, self._remove_slice)
+        if services.log.repaired:  # The index, or some of the messages that it counts, may have been lost.
+            self._index = RefusedIndex(next=self._index.next)
+            for number, record in REFUSED.scan(services.journal):
+                self._index.next = max(self._index.next, int(number) + 1)
+                self._update_index(record, 1)
+            services.journal.touch(self)
 
     @property
     def count(self) -> int:

@@ -75,7 +75,11 @@ class Commands:
         self._clock_retry = services.timers.new(self._dispatch_all)
         for number, record in sorted(COMMAND.scan(services.journal)):
             self._last_number = max(self._last_number, int(number))  # In case the counter was damaged.
-            self._hold(COMMAND.prefix + number, record, message_from(record.message))
+            message = message_from(record.message)
+            if record.accepted_at > services.clock.now + 1:  # Damage has reset the gateway's clock.
+                left_s = _wall_time_left_s(record, services.clock.unix())
+                message.expires_at = services.clock.now + (left_s or 0)
+            self._hold(COMMAND.prefix + number, record, message)
 
     def accept(self, message: Message, route: Route, sender: Identity) -> None:
         """Stores a new command and sends it if its device is ready, or raises `Refusal`.

@@ -46,6 +46,8 @@ _BATCH_ROW = msgpack.Decoder(tuple[Position, int, list[Entry]])
 
 
 def is_damage(error: Exception) -> bool:
+    if isinstance(error, sqlite3.ProgrammingError):  # Such as a read after the database has been closed.
+        return False
     name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
     return name in _UNREADABLE or not name.startswith(_NOT_DAMAGE)
 
