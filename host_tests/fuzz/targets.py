@@ -4,7 +4,6 @@ from random import Random
 
 from host_tests.support.gateway.codec import contents
 from host_tests.support.gateway.rig import SITE, Rig, publish_packet, will_of
-from wakepost_gateway.delivery.log import PENDING_DELETES, REFCOUNTS
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.decoder import Decoder
@@ -12,6 +11,7 @@ from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import V5, V311, Ack, Subscribe, Subscription, Unsubscribe
 from wakepost_gateway.mqtt.properties import Properties
 from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.store.records import PENDING_DELETES, REFCOUNT
 
 VERSIONS = [0, V311, V5]  # The decoder's initial version. With 0, it learns the version from CONNECT.
 LIMITS = (
@@ -34,8 +34,8 @@ SESSION_KEY_PREFIXES = [
     "queue/",
     "page/",
     "segment/",
-    REFCOUNTS,
-    PENDING_DELETES,
+    REFCOUNT.prefix,
+    PENDING_DELETES.prefix,
 ]
 
 
