@@ -11,6 +11,7 @@ from msgspec import Struct
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.config.home_assistant import HomeAssistantSettings
 from wakepost_gateway.fleet.activity import Activity, ActivityTracker
+from wakepost_gateway.fleet.alarm_log import AlarmLog
 from wakepost_gateway.fleet.commands import CommandLog
 from wakepost_gateway.fleet.discovery import Discovery
 from wakepost_gateway.fleet.payloads import (
@@ -69,6 +70,7 @@ class Fleet:
         last_commit = CLOCK.get(broker.services.journal)
         self._stopped_at = last_commit.now if last_commit else self._started_at
         self.activity = ActivityTracker(broker)
+        self.alarms = AlarmLog(broker, self.knows)
         self.commands = CommandLog(broker, self.knows)
         self._discovery = Discovery(broker, home_assistant)
 
@@ -135,6 +137,7 @@ class Fleet:
         self._broker.forget_device(name)
         self.activity.forget(name)
         self.commands.forget(name)
+        self.alarms.forget(name)
 
     def _status(
         self, name: str, state: State, activity: Activity

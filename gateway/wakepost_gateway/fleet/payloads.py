@@ -32,7 +32,7 @@ class State(Struct, frozen=True, gc=False):
     errors: dict[str, str] | None = None
 
 
-class Alarm(Struct):
+class AlarmMessage(Struct):
     field: Annotated[str, Meta(max_length=100)]
     level: Literal["high", "low", "ok"]
 
@@ -57,7 +57,7 @@ def reader(kind: type[T], max_bytes: int = MAX_PAYLOAD_BYTES) -> Callable[[bytes
 
 read_status = reader(Status)
 read_state = reader(State)
-read_alarm = reader(Alarm)
+read_alarm = reader(AlarmMessage)
 _read_object = reader(dict[str, Any])
 
 
