@@ -3,8 +3,9 @@
 // A view is a function of the URL's query and the gateway's status. It returns `{element, refresh}`, and optionally
 // `close`. Each poll starts only after the previous one has ended, so requests never pile up on a slow connection.
 
+import { actionGroup, afterEachAction, form } from "./shared/actions.js";
 import * as api from "./shared/api.js";
-import { emptyState, field, form, icon, viewUrl } from "./shared/components.js";
+import { emptyState, field, icon, viewUrl } from "./shared/components.js";
 import { h, render } from "./shared/dom.js";
 import * as format from "./shared/format.js";
 import { deviceView } from "./views/device.js";
@@ -26,6 +27,8 @@ const MAX_POLL_PAUSE_MS = 5000;
 
 const byId = (id) => document.getElementById(id);
 const tabOf = (name) => (name === "device" ? "fleet" : name);
+const bannerBox = h("div");
+const bannerActions = actionGroup();
 
 // The view on screen. If `isCurrent`, it matches the URL and each poll refreshes it.
 // Otherwise it stays only until the view for the URL has loaded.
@@ -63,7 +66,7 @@ async function refresh() {
     document.body.className = "";
   } catch (error) {
     if (thisPoll !== latestPoll) return;
-    if (error.status === 401) return askForLogin(error);
+    if (error.status === 401) return askForLogin(error.message);
     if (error.status >= 400 && error.status < 500) showError(error);
     else drawUnreachable(error);
   }
@@ -87,7 +90,7 @@ function drawLayout(status) {
     byId("account"),
     status.user && [h("span", status.user), h("button.quiet", { onclick: logOut }, "Log out")],
   );
-  render(byId("health"), problems.length ? problemBanner(worst(problems), problems) : healthyBanner(status));
+  render(bannerBox, problems.length ? problemBanner(worst(problems), problems) : healthyBanner(status));
   render(
     byId("footer"),
     h("span", `Wakepost ${status.version}`),
@@ -111,21 +114,14 @@ function healthyBanner({ devices, uplink }) {
   return banner("good", "All is well", h("span", fleet, uplink && ", and the uplink is connected", "."));
 }
 
-let notDismissed; // The last problem that could not be dismissed, and why.
-
 function problemBanner(level, problems) {
-  const dismiss = (key) =>
-    api.post("problems/dismiss", { keys: [key] }).then(refresh, (error) => {
-      notDismissed = { key, reason: error.message };
-      refresh();
-    });
+  const dismiss = (key) => async () => void (await api.post("problems/dismiss", { keys: [key] }));
   const item = ({ level, text, view, query, key }) =>
     h(
       "li",
       { key: key ?? JSON.stringify([view, query, text.replace(/\d/g, "")]) },
       h("a", { href: viewUrl(view, query) }, h("span.dot", { class: level }), text),
-      key && h("button.quiet", { onclick: () => dismiss(key) }, "Dismiss"),
-      key && key === notDismissed?.key && h("span", { role: "alert" }, notDismissed.reason),
+      key && bannerActions.button("Dismiss", dismiss(key), { class: "quiet" }),
     );
   return banner(level, "Needs attention", h("ul", problems.map(item)));
 }
@@ -138,20 +134,15 @@ function showError({ message }) {
 }
 
 function drawUnreachable(error) {
+  if (view?.isLogin) return;
   const since = format.ago((Date.now() - lastResponseAt) / 1000);
   document.body.className = "unreachable";
   document.title = "(!) Wakepost";
-  render(
-    byId("health"),
-    banner("critical", error.message, h("span", `Last updated ${since}. Trying again.`)),
-  );
+  render(bannerBox, banner("critical", error.message, h("span", `Last updated ${since}. Trying again.`)));
 }
 
-function askForLogin(error) {
-  async function submit({ name, password }) {
-    await api.logIn(name, password);
-    refresh();
-  }
+function askForLogin(reason) {
+  const submit = ({ name, password }) => api.logIn(name, password);
   document.body.className = "logged-out";
   document.title = "Wakepost";
   if (view?.isLogin) return;
@@ -168,14 +159,16 @@ function askForLogin(error) {
     field("Password", password),
     h("button.primary", "Log in"),
   );
-  const element = h("section.card.login", h("h1", "Log in"), h("p.faint", error.message), fields);
+  const element = h("section.card.login", h("h1", "Log in"), h("p.faint", reason), fields);
   show({ element, isLogin: true });
   name.focus();
 }
 
-async function logOut() {
-  await api.logOut();
-  refresh();
+function logOut() {
+  api.logOut();
+  clearTimeout(timer);
+  latestPoll += 1;
+  askForLogin("You have logged out.");
 }
 
 addEventListener("hashchange", async () => {
@@ -191,4 +184,6 @@ addEventListener("keydown", (event) => {
   search.focus();
 });
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
+afterEachAction(refresh);
+byId("health").append(bannerBox, bannerActions.note);
 refresh();

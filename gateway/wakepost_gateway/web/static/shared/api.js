@@ -11,22 +11,28 @@ export class ApiError extends Error {
   }
 }
 
-export const get = (path, query) => requestJson("GET", path, query);
-export const post = (path, body = {}) => requestJson("POST", path, {}, JSON.stringify(body));
-export const remove = (path, query) => requestJson("DELETE", path, query);
+// For each change that has not been seen to succeed, its Idempotency-Key. Sending it again reuses the key.
+const pendingKeys = new Map();
+
+export const get = (path, query) => requestJson("GET", path, { query });
+export const post = (path, body = {}) => change("POST", path, { body: JSON.stringify(body) });
+export const remove = (path, query) => change("DELETE", path, { query });
 
 export async function logIn(name, password) {
-  localStorage.setItem(TOKEN_KEY, (await post("login", { name, password })).token);
+  const { token } = await requestJson("POST", "login", { body: JSON.stringify({ name, password }) });
+  localStorage.setItem(TOKEN_KEY, token);
 }
 
-export async function logOut() {
-  await post("logout");
+/** Forgets the token at once, whether or not the gateway can be told to revoke it. */
+export function logOut() {
+  requestJson("POST", "logout").catch(() => {});
   localStorage.removeItem(TOKEN_KEY);
+  pendingKeys.clear();
 }
 
 /** Yields each line of a stream, parsed, until the gateway ends it or the signal aborts. */
 export async function* streamLines(path, query, signal) {
-  const response = await send("GET", path, query, undefined, signal);
+  const response = await send("GET", path, { query, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let partialLine = "";
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
@@ -53,19 +59,36 @@ export function queryString(query) {
   return new URLSearchParams(Object.entries(query).filter(([, value]) => value != null)).toString();
 }
 
-async function requestJson(method, path, query, body) {
-  return (await send(method, path, query, body, AbortSignal.timeout(TIMEOUT_MS))).json();
+/** Sends a request that must happen only once. If the gateway had already carried it out, the answer has `repeated`. */
+async function change(method, path, options) {
+  const request = JSON.stringify([method, path, options]);
+  const key = pendingKeys.get(request) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  pendingKeys.set(request, key);
+  try {
+    const answer = await requestJson(method, path, { ...options, headers: { "Idempotency-Key": key } });
+    pendingKeys.delete(request);
+    return answer;
+  } catch (error) {
+    if (error.status) throw error;
+    throw new ApiError(0, "No answer came, so this may or may not have happened. It is safe to try again.");
+  }
 }
 
-async function send(method, path, query = {}, body, signal) {
-  const headers = { "Content-Type": "application/json" };
+async function requestJson(method, path, options) {
+  const response = await send(method, path, { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  return response.json().catch(noAnswer);
+}
+
+async function send(method, path, { query = {}, headers = {}, body, signal }) {
+  headers["Content-Type"] = "application/json";
   if (localStorage.getItem(TOKEN_KEY)) headers.Authorization = `Bearer ${localStorage.getItem(TOKEN_KEY)}`;
-  const response = await fetch(`api/${path}?${queryString(query)}`, { method, headers, body, signal }).catch(
-    () => {
-      throw new ApiError(0, "The gateway does not answer.");
-    },
-  );
+  const url = `api/${path}?${queryString(query)}`;
+  const response = await fetch(url, { method, headers, body, signal }).catch(noAnswer);
   if (response.ok) return response;
   const answer = await response.json().catch(() => ({ error: `The gateway answered ${response.status}.` }));
   throw new ApiError(response.status, answer.error);
+}
+
+function noAnswer() {
+  throw new ApiError(0, "The gateway does not answer.");
 }

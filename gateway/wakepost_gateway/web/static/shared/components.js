@@ -1,7 +1,7 @@
-// UI components that several views use: icons, tags, cards, forms and dialogs.
+// UI components that several views use: icons, tags, cards, fields and pagers.
 
 import { queryString } from "./api.js";
-import { h, render } from "./dom.js";
+import { h } from "./dom.js";
 import * as format from "./format.js";
 
 const RING = "M8 2.5a5.5 5.5 0 1 0 0 11a5.5 5.5 0 1 0 0-11";
@@ -73,54 +73,22 @@ export function payload({ payload, encoding, size, truncated }) {
   ];
 }
 
-/** A form that shows what `submit` returns, or the error that it throws. `submit` gets the values by name. */
-export function form(submit, ...content) {
-  const outcome = h("p.outcome", { role: "status" });
-  let busy = false;
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (busy) return;
-    busy = true;
-    await showOutcome(outcome, () => submit(Object.fromEntries(new FormData(event.target))));
-    busy = false;
-  }
-  return h("form", { onsubmit }, ...content, outcome);
+/** The contents of a `div.pager`, for a page that starts at `offset`. `goTo` gets the offset of another page. */
+export function pageControls({ offset, pageSize, found, noun, goTo }) {
+  if (found <= pageSize) return found > 0 && h("span", format.plural(found, noun));
+  const button = (label, to) => h("button", { disabled: to < 0 || to >= found, onclick: () => goTo(to) }, label);
+  const [first, last] = [offset + 1, Math.min(found, offset + pageSize)].map((each) => format.number(each));
+  return [
+    h("span", `${first}–${last} of ${format.number(found)}`),
+    button("Previous", offset - pageSize),
+    button("Next", offset + pageSize),
+  ];
 }
 
-/** Runs `action`, and shows its result or its error in the element `outcome`. */
-export async function showOutcome(outcome, action) {
-  try {
-    render(outcome, await action());
-  } catch (error) {
-    render(outcome, h("span.failure", error.message));
-  }
-}
+/** The offset of the page that a URL's `page` names. The first page is 1. */
+export const pageOffset = (page, pageSize) => pageSize * Math.max(0, (parseInt(page) || 1) - 1);
 
-/** Asks before a destructive action. Resolves to whether the user confirmed it. */
-export function confirmDialog(question, detail, verb) {
-  const answer = (value) => () => dialog.close(value);
-  const dialog = h(
-    "dialog",
-    { "aria-label": question },
-    h("h2", question),
-    h("p", detail),
-    h(
-      "div.row.end",
-      h("button", { onclick: answer("") }, "Cancel"),
-      h("button.danger", { onclick: answer("yes") }, verb),
-    ),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "yes");
-    };
-  });
-}
-
-/** Puts a view's search, filter and sort order in the URL, so that they survive a reload and the Back button. */
+/** Puts a view's search, filter, order and page in the URL, so that they survive a reload and the Back button. */
 export function saveInUrl(view, choices) {
   const nonEmpty = Object.entries(choices).filter(([, value]) => value);
   history.replaceState(null, "", viewUrl(view, Object.fromEntries(nonEmpty)));

@@ -1,7 +1,8 @@
 // The form for a device's settings. It sends only the edited values, which the gateway merges into the device's config.
 
+import { form } from "../shared/actions.js";
 import * as api from "../shared/api.js";
-import { field, form, select } from "../shared/components.js";
+import { field, select } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 
@@ -18,7 +19,7 @@ const TABLES = [
 
 const numeric = (value) => (Number.isFinite(value) ? value : null); // Devices can report any JSON.
 
-export function settingsForm(device, refresh) {
+export function settingsForm(device) {
   const controls = h("div.stack");
   const waiting = h("span");
   let shownSettings; // As JSON. The form is redrawn when these change, unless the user has unsaved edits.
@@ -33,7 +34,6 @@ export function settingsForm(device, refresh) {
     if (!Object.keys(changes).length) return "Nothing has been changed.";
     const answer = await api.post("config", { device, changes });
     [inputs, shownSettings] = [[], null];
-    await refresh();
     return `Saved. ${deliveryEstimate(answer)}`;
   }
 

@@ -1,5 +1,6 @@
 // The Device view: one device's readings, state, commands, settings and events.
 
+import { form } from "../shared/actions.js";
 import * as api from "../shared/api.js";
 import {
   card,
@@ -7,7 +8,6 @@ import {
   factList,
   field,
   figure,
-  form,
   icon,
   payload,
   select,
@@ -46,8 +46,8 @@ export function deviceView({ name = "" }) {
   const load = () =>
     Promise.all([api.get("device", { name }), api.get("events", { client: name, limit: 5 })]);
   const refresh = api.refresher(load, draw);
-  const commandSender = commandForm(name, refresh);
-  const settings = settingsForm(name, refresh);
+  const commandSender = commandForm(name);
+  const settings = settingsForm(name);
 
   function draw([device, recent]) {
     render(head, heading(device), figures(device));
@@ -162,7 +162,7 @@ function commandList(commands) {
   return commands.length > 0 && h("ul.commands", commands.map(item));
 }
 
-function commandForm(device, refresh) {
+function commandForm(device) {
   const choice = h("span.choice");
   const args = h("input.mono", {
     name: "args",
@@ -179,7 +179,6 @@ function commandForm(device, refresh) {
       arguments: parseArguments(args),
       expiry_s: Number(expiry) || null,
     });
-    await refresh();
     return answer.warning ? h("span.caution", answer.warning) : `Queued. ${deliveryEstimate(answer)}`;
   }
 

@@ -4,6 +4,8 @@ import * as api from "../shared/api.js";
 import {
   emptyState,
   icon,
+  pageControls,
+  pageOffset,
   saveInUrl,
   searchBox,
   select,
@@ -29,7 +31,7 @@ const COLUMNS = [
 
 export function fleetView(query) {
   const choices = { search: query.search ?? "", only: query.only, sort: query.sort, reverse: query.reverse };
-  let offset = 0;
+  let offset = pageOffset(query.page, PAGE_SIZE);
 
   const tiles = h("div.tiles", { role: "group", "aria-label": "Show only" });
   const list = h("div");
@@ -51,7 +53,7 @@ export function fleetView(query) {
     Object.assign(choices, changes);
     offset = newOffset;
     order.value = choices.sort ?? "trouble";
-    saveInUrl("fleet", choices);
+    saveInUrl("fleet", { ...choices, page: offset && offset / PAGE_SIZE + 1 });
     refresh().catch(() => {}); // If the gateway is down, the next poll says so.
   }
 
@@ -64,7 +66,8 @@ export function fleetView(query) {
       shown.map((name) => tile(name, counts[name])),
     );
     render(list, devices.length ? table(devices) : noDevices(counts.all));
-    render(pager, found > 0 && pages(found, devices.length));
+    const goTo = (newOffset) => choose({}, newOffset);
+    render(pager, pageControls({ offset, pageSize: PAGE_SIZE, found, noun: "device", goTo }));
   }
 
   function tile(name, count) {
@@ -91,18 +94,6 @@ export function fleetView(query) {
       "aria-sort": sorted && (descending ? "descending" : "ascending"),
     };
     return h("th", attributes, h("button", { onclick }, label, icon("chevron")));
-  }
-
-  function pages(found, count) {
-    const pageButton = (label, to) =>
-      h("button", { disabled: to < 0 || to >= found, onclick: () => choose({}, to) }, label);
-    if (found <= PAGE_SIZE) return h("span", format.plural(found, "device"));
-    const range = `${format.number(offset + 1)}–${format.number(offset + count)} of ${format.number(found)}`;
-    return [
-      h("span", range),
-      pageButton("Previous", offset - PAGE_SIZE),
-      pageButton("Next", offset + PAGE_SIZE),
-    ];
   }
 
   const toolbar = h("div.toolbar", h("h1", "Fleet"), search, order);

@@ -1,7 +1,8 @@
 // The parts of the Topics view that subscribe to a filter, publish a message and list a message's properties.
 
+import { form } from "../shared/actions.js";
 import * as api from "../shared/api.js";
-import { factList, field, form, payload, select, tag } from "../shared/components.js";
+import { factList, field, payload, select, tag } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 
@@ -67,7 +68,7 @@ function entry(message) {
   return h("li", h("div.row", h("code.topic.grow", message.topic), marks), payload(message), properties);
 }
 
-export function publishForm(refresh) {
+export function publishForm() {
   async function submit({ topic, payload, encoding, qos, retain }) {
     const { heard } = await api.post("publish", {
       topic,
@@ -76,7 +77,6 @@ export function publishForm(refresh) {
       qos: Number(qos),
       retain: Boolean(retain),
     });
-    await refresh();
     return heard || retain ? "Published." : "Published. No MQTT client subscribes to it.";
   }
   return form(

@@ -1,7 +1,8 @@
 // The Topics view: the tree of retained messages. Only the expanded branches are loaded.
 
+import { actionGroup, confirmDialog } from "../shared/actions.js";
 import * as api from "../shared/api.js";
-import { card, confirmDialog, emptyState, icon, payload, showOutcome, tag } from "../shared/components.js";
+import { card, emptyState, icon, payload, tag } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 import { messageFacts, publishForm, subscribeForm } from "./topics-messages.js";
@@ -19,7 +20,7 @@ export function topicsView(query, { site }) {
 
   const tree = h("div.tree");
   const detail = h("div.stack");
-  const outcome = h("p.outcome", { role: "status" });
+  const actions = actionGroup();
   const search = h("input.mono", {
     type: "search",
     placeholder: `Find: ${site}/+/state`,
@@ -27,9 +28,9 @@ export function topicsView(query, { site }) {
   });
   const onsubmit = (event) => {
     event.preventDefault();
-    showOutcome(outcome, find);
+    actions.run(find);
   };
-  search.oninput = () => search.value || showOutcome(outcome, find);
+  search.oninput = () => search.value || actions.run(find);
 
   const refresh = api.refresher(() => Promise.all([found ? null : loadBranch(null), loadSelected()]), draw);
 
@@ -52,18 +53,18 @@ export function topicsView(query, { site }) {
     await refresh();
   }
 
-  const change = (action) => () => showOutcome(outcome, () => (action(), refresh()));
+  const change = (action) => () => (action(), refresh().catch(() => {}));
   const select = (topic) => async () => {
     await change(() => (selected = topic))();
     detail.scrollIntoView({ block: "nearest" });
   };
 
   const clear = (filter) => () =>
-    showOutcome(outcome, async () => {
+    actions.run(async () => {
       const { total } = await api.get("retained", { filter, limit: 0 });
       const what = format.plural(total, "retained message");
       const advice = `This clears ${filter}. A device's retained messages are cleared in the cloud too.`;
-      if (!(await confirmDialog(`Clear ${what}?`, advice, "Clear"))) return "";
+      if (!(await confirmDialog({ question: `Clear ${what}?`, detail: advice, verb: "Clear" }))) return "";
       const { cleared } = await api.remove("retained", { filter });
       await find();
       return `Cleared ${format.plural(cleared, "retained message")}.`;
@@ -167,14 +168,14 @@ export function topicsView(query, { site }) {
   const left = h(
     "section.card.flush",
     h("form.toolbar", { onsubmit }, h("h1", "Retained"), search),
-    outcome,
+    actions.note,
     tree,
   );
   const right = h(
     "div.stack",
     card("Message", detail),
     card("Subscribe", subscriber.element),
-    card("Publish", publishForm(refresh)),
+    card("Publish", publishForm()),
   );
   return { element: h("div.columns", left, right), refresh, close: subscriber.stop };
 }

@@ -1,14 +1,13 @@
 // The Uplink view: the bridge's connection to the cloud, its backlog and data usage, and the messages that were refused.
 
+import { actionGroup, confirmDialog } from "../shared/actions.js";
 import * as api from "../shared/api.js";
 import {
   card,
-  confirmDialog,
   emptyState,
   factList,
   figure,
   icon,
-  showOutcome,
   tag,
 } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
@@ -33,13 +32,13 @@ const BUDGET_TROUBLE = {
 export function uplinkView() {
   const page = h("div.stack");
   const refusedList = h("div");
-  const outcome = h("p.outcome", { role: "status" });
+  const group = actionGroup();
   const actions = h("div.row");
   const refusedCard = h(
     "section.card.flush",
     { "aria-label": "Refused" },
     h("div.toolbar", h("h2", "Refused by the cloud"), actions),
-    outcome,
+    group.note,
     refusedList,
   );
   const refresh = api.refresher(
@@ -48,20 +47,19 @@ export function uplinkView() {
   );
 
   const act = (verb, numbers, count) => () =>
-    showOutcome(outcome, async () => {
+    group.run(async () => {
       const what = format.plural(count, "message");
       if (
         verb === "discard" &&
-        !(await confirmDialog(`Discard ${what}?`, "Discarded messages never reach the cloud.", "Discard"))
+        !(await confirmDialog({ question: `Discard ${what}?`, detail: "They never reach the cloud.", verb: "Discard" }))
       )
         return "";
       const answer = await api.post(`refused/${verb}`, { numbers });
-      await refresh();
       return `${format.plural(answer.count, "message")} ${verb === "retry" ? "queued again" : "discarded"}.`;
     });
   const buttons = (numbers, count, suffix = "") => [
-    h("button", { onclick: act("retry", numbers, count) }, `Retry${suffix}`),
-    h("button", { onclick: act("discard", numbers, count) }, `Discard${suffix}`),
+    h("button.action", { onclick: act("retry", numbers, count) }, `Retry${suffix}`),
+    h("button.action", { onclick: act("discard", numbers, count) }, `Discard${suffix}`),
   ];
 
   function refusedItem({ number, topic, preview, text, size, ago_s }) {
