@@ -36,8 +36,9 @@ def bridged(database, cloud, tmp_path):
 
 
 def publishes(cloud):
-    """All but the gateway's own status."""
-    return [each for each in cloud.of_kind(packets.PUBLISH) if each.topic != f"{SITE}/status"]
+    """All but the gateway's own status and dictionary."""
+    own = f"{SITE}/status", f"{SITE}/dictionary"
+    return [each for each in cloud.of_kind(packets.PUBLISH) if each.topic not in own]
 
 
 def payloads(cloud, topic=None):
@@ -70,7 +71,9 @@ def test_refused_messages_are_listed_with_their_reasons(gateway):
 
 
 def test_the_session_resumes_and_the_backlog_goes_up(bridged, cloud):
-    assert not cloud.received[0].clean_start and not cloud.of_kind(packets.SUBSCRIBE)
+    (subscribe,) = cloud.of_kind(packets.SUBSCRIBE)
+    assert [each.topic_filter for each in subscribe.subscriptions] == [f"{SITE}/receipts"]
+    assert not cloud.received[0].clean_start
     assert cloud.of_kind(packets.PUBREL)[0].packet_id == 16
     pack, alarm, state = resent = [each for each in publishes(cloud) if each.duplicate]
     assert [(each.packet_id, each.qos) for each in resent] == [(15, 1), (17, 2), (18, 1)]

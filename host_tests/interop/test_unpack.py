@@ -3,6 +3,8 @@
 import signal
 import subprocess
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from itertools import count
 
 import pytest
@@ -13,6 +15,8 @@ from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import WAKEPOST, eventually, wakepost
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.packs import Entry, Pack
+from wakepost_tools.api import Api
+from wakepost_tools.bench.servers import free_port
 
 PACKS = f"{SITE}/packs"
 READINGS = f"{SITE}/+/telemetry"
@@ -100,7 +104,7 @@ def test_a_bad_pack_is_refused_whole_and_kept(start_mosquitto, start_unpack, tmp
     bad = [
         b"",
         pack_of_one(1)[:-1],
-        b"WP\x02" + pack_of_one(1)[3:],
+        b"WP\x03" + pack_of_one(1)[3:],
         pack(2, good, (f"{SITE}2/d1/telemetry", b"")),
         pack(3, good, (PACKS, pack_of_one(1))),
         pack(4, good, (f"{SITE}/#", b"")),
@@ -152,6 +156,7 @@ def test_a_pack_with_a_property_that_mosquitto_rejects_is_kept_and_published_wit
             client.publish(PACKS, payload)
         first, second = client.receive(2)
     assert (first.properties.UserProperty, second.payload) == ([("fw", "1.0\\n")], b"2")
+    eventually(lambda: "a pack is kept" in unpack.log())
     assert [path.read_bytes() for path in (tmp_path / "state/refused").iterdir()] == [poison]
     assert unpack.log().count("connected to") == 1
 
@@ -168,6 +173,7 @@ def test_a_pack_that_gets_unpack_disconnected_is_set_aside_and_the_rest_goes_on(
         for payload in poison, pack_of_one(2):
             client.publish(PACKS, payload)
         client.wait_until(lambda: b"2" in [each.payload for each in client.messages])
+    eventually(lambda: "a pack is kept" in unpack.log())
     assert list(dict.fromkeys(each.payload for each in client.messages)) == [b"0", b"1", b"2"]
     assert [path.read_bytes() for path in (tmp_path / "state/refused").iterdir()] == [poison]
     assert "ends the connection" in unpack.log()
@@ -192,3 +198,78 @@ def test_unpack_exits_with_the_cause_if_its_login_is_refused(start_mosquitto, tm
     cloud = start_mosquitto("allow_anonymous false")
     result = wakepost("unpack", "--url", cloud.url, "--site", SITE, "--state", tmp_path)
     assert result.returncode == 1 and "not authorized" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_each_site_is_served_and_confined_to_its_own_topics(start_mosquitto, start_unpack):
+    cloud = start_mosquitto()
+    unpack = start_unpack(cloud, "--site", "b", "--site", "farms/+", "--site", "farms/1")
+    sites = SITE, "b", "farms/1", "farms/2"
+    with Paho(cloud.url) as client:
+        client.subscribe("#")
+        client.publish("farms/1/packs", pack(9, ("farms/2/d1/telemetry", b"forged")))
+        client.publish("farms/1/packs", pack(8, ("farms/1/receipts", b"forged")))
+        for site in sites:  # The same id in each.
+            client.publish(f"{site}/packs", pack(1, (f"{site}/d1/telemetry", b"real")))
+        receipts = {f"{site}/receipts" for site in sites}
+        client.wait_until(
+            lambda: receipts <= {each.topic for each in client.messages if b"done" in each.payload}
+        )
+    published = [
+        (each.topic, each.payload) for each in client.messages if each.payload in (b"real", b"forged")
+    ]
+    assert published == [(f"{site}/d1/telemetry", b"real") for site in sites]
+    assert unpack.log().count("a pack is kept") == 2
+
+
+def test_a_site_that_unpack_may_not_publish_does_not_hold_up_the_others(
+    start_mosquitto, start_unpack, tmp_path
+):
+    rights = tmp_path / "rights"
+    rights.write_text(f"topic readwrite {SITE}/#\ntopic readwrite b/+\n")
+    cloud = start_mosquitto(f"acl_file {rights}")
+    start_unpack(cloud, "--site", "b")
+    with Paho(cloud.url) as client:
+        client.subscribe("#")
+        client.publish("b/packs", pack(1, ("b/d1/telemetry", b"1")))
+        client.publish(PACKS, pack_of_one(2))
+        client.wait_until(lambda: any(b"done" in each.payload for each in client.messages))
+    assert [each.topic for each in client.messages if b"done" in each.payload] == [f"{SITE}/receipts"]
+
+
+def test_packs_that_only_a_logger_received_arrive_once_unpack_starts(
+    start_mosquitto, start_gateway, start_unpack
+):
+    cloud = start_mosquitto()
+    gateway = start_gateway(
+        f'[bridge]\nurls = ["{cloud.url}"]\npack_age = "0.1s"\n[types.telemetry]\npack = true'
+    )
+    api = Api.at(gateway.config)
+    with Paho(cloud.url) as logger, Paho(gateway.url) as device:
+        logger.subscribe("#")
+        for message in (messages := backlog(20)):
+            device.publish(*message)
+        eventually(lambda: api.get("uplink")["unconfirmed"] == 20)
+        start_unpack(cloud, "--site", "acme/+")
+        eventually(lambda: api.get("uplink")["waiting"] == 0, 10)
+    assert [
+        (each.topic, each.payload) for each in logger.messages if each.topic.endswith("/telemetry")
+    ] == messages
+
+
+def test_health_and_metrics_follow_the_broker(start_mosquitto, start_unpack):
+    def get(path):
+        with closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    cloud, port = start_mosquitto(), free_port()
+    start_unpack(cloud, "--http", str(port))
+    assert get("/health") == (200, '{"ok": true}')
+    with Paho(cloud.url) as client:
+        client.publish(PACKS, pack(1, *backlog(7)))
+    eventually(lambda: "\nwakepost_unpack_messages_total 7.0\n" in get("/metrics")[1])
+    assert "Cannot listen" in start_unpack(cloud, "--group", "g", "--http", str(port)).log()
+    cloud.process.kill()
+    eventually(lambda: get("/health")[0] == 503)
+    assert "\nwakepost_unpack_healthy 0.0\n" in get("/metrics")[1]

@@ -10,8 +10,7 @@ def test_a_damaged_page_costs_some_ids_and_the_state_goes_on(tmp_path, caplog):
     random = Random(0)
     ids = [random.randbytes(8) for _ in range(600)]
     with closing(State(tmp_path)) as state:
-        for pack_id in ids:
-            state.mark_seen(pack_id)
+        state.mark_seen(ids)
     path = tmp_path / "seen-1.sqlite"
     intact, remembered = path.read_bytes(), []
     for start in range(0, len(intact), 4096):
@@ -19,7 +18,7 @@ def test_a_damaged_page_costs_some_ids_and_the_state_goes_on(tmp_path, caplog):
         with closing(State(tmp_path)) as state:
             remembered.append(sum(map(state.has_seen, ids)))
             assert not state.has_seen(b"new pack")
-            state.mark_seen(b"new pack")
+            state.mark_seen([b"new pack"])
             assert state.has_seen(b"new pack")
     assert sorted(remembered)[len(remembered) // 2] == len(ids)
     assert "was damaged" in caplog.text

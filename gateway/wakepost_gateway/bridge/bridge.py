@@ -48,7 +48,9 @@ class Bridge:
         self.refused = RefusedStore(services, self._resubmit)
         self._sender = Sender(services, settings, types, self._meter, self.refused)
         self._spool = self._sender.spool
-        self._session = Session(services, settings, types, self._on_session_ready)
+        self._session = Session(
+            services, settings, types, self._sender.receipts_topic, self._on_session_ready
+        )
         self._downlink = Downlink(
             services, types, Remap(settings.remap), self._meter, self.refused, publish, self._has_room
         )
@@ -119,6 +121,8 @@ class Bridge:
             if packet.message.topic == self._session.status_topic and packet.message.payload == OFFLINE:
                 # The cloud has published the will of an earlier connection after this one opened.
                 self._session.publish_status(connection, ONLINE)
+            elif packet.message.topic == self._sender.receipts_topic:
+                self._sender.on_receipt(packet.message.payload)
             self._downlink.receive(connection, packet)
 
     def on_room(self) -> None:

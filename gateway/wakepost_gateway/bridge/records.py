@@ -34,6 +34,13 @@ class UplinkMetadata(Record):
     latest_only: bool = False  # Whether a later message on its topic supersedes it.
     local_topic: str = ""  # Empty unless the topic was remapped.
     saved_bytes: int = 0  # By packing. They are counted once the pack has arrived.
+    pack_id: str = ""  # In hexadecimal, once the pack is stored as an `UnconfirmedRecord`.
+    is_dictionary: bool = False
+
+    @property
+    def own_count(self) -> int:
+        """How many messages it stands for, apart from those that an `UnconfirmedRecord` holds."""
+        return 0 if self.pack_id or self.is_dictionary else self.pack_count or 1
 
     def to_origin(self) -> FromUplink:
         return FromUplink(json.encode(self).decode())
@@ -42,6 +49,15 @@ class UplinkMetadata(Record):
     def from_origin(origin: Origin | None) -> "UplinkMetadata":
         assert isinstance(origin, FromUplink)
         return json.decode(origin.metadata, type=UplinkMetadata)
+
+
+class UnconfirmedRecord(Record):
+    """`bridge/unconfirmed/ID`: a pack in format 1, which is kept until `unpack` confirms it."""
+
+    metadata: UplinkMetadata
+    topic: str
+    payload: bytes
+    qos: int
 
 
 class LatestRecord(Record):
@@ -159,3 +175,4 @@ REFUSED = Table("bridge/refused/", RefusedRecord, "refused message")
 REFUSED_INDEX = Table("bridge/refused", RefusedIndex)
 SESSION = Table("bridge/session", SessionRecord)
 SHARES = Table("bridge/shares", SharesRecord)
+UNCONFIRMED = Table("bridge/unconfirmed/", UnconfirmedRecord, "pack of messages", named=False)

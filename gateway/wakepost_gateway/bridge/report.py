@@ -3,11 +3,13 @@
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.records import TypeCounters
 from wakepost_gateway.bridge.spool.backlogs import arrived_at
-from wakepost_gateway.bridge.spool.spool import TypeQueue, UplinkMessage
+from wakepost_gateway.bridge.spool.spool import TypeQueue
 from wakepost_gateway.bridge.status import BridgeStatus, TypeStatus
 from wakepost_gateway.bridge.uplink.sender import Sender
 from wakepost_gateway.client.reconnector import Reconnector
 from wakepost_gateway.mqtt.packets import NEVER
+
+Group = tuple[int, int, float]  # A number of messages, their bytes, and when the oldest arrived.
 
 
 def build_status(
@@ -17,9 +19,13 @@ def build_status(
     spool, totals = sender.spool, meter.record
     if reconnector.failure is not None:
         reconnector.failure.ago_s = now - reconnector.failed_at
-    sent = {name: list(type_queue.retries) for name, type_queue in spool.type_queues.items()}
-    for outgoing in sender.in_flight.messages.values():
-        sent[outgoing.metadata.type].append(outgoing)
+    sent: dict[str, list[Group]] = {name: [] for name in spool.type_queues}
+    retries = [each for type_queue in spool.type_queues.values() for each in type_queue.retries]
+    for delivery, metadata in [*retries, *sender.in_flight.messages.values()]:
+        if metadata.own_count:
+            sent[metadata.type].append((metadata.own_count, delivery.message.size, metadata.arrived_at))
+    for kept in sender.unconfirmed.packs.values():
+        sent[kept.metadata.type].append((kept.metadata.pack_count, kept.size, kept.metadata.arrived_at))
     types = [
         _type_status(type_queue, sent[name], totals.types.get(name) or TypeCounters(), now)
         for name, type_queue in spool.type_queues.items()
@@ -33,6 +39,7 @@ def build_status(
         connections=reconnector.connection_count,
         types=types,
         waiting=sum(each.waiting for each in types),
+        unconfirmed=sum(each.metadata.pack_count for each in sender.unconfirmed.packs.values()),
         spool_bytes=spool.size,
         spool_limit=spool.limit,
         refusing=spool.refusing,
@@ -48,15 +55,9 @@ def build_status(
     )
 
 
-def _type_status(
-    type_queue: TypeQueue, sent: list[UplinkMessage], counters: TypeCounters, now: float
-) -> TypeStatus:
-    """`sent` holds the type's messages that are in flight or wait to be retried."""
-    # For each of those, and for each backlog: the number of messages, their bytes, and when the oldest arrived.
-    groups = [
-        (each.metadata.pack_count or 1, each.delivery.message.size, each.metadata.arrived_at) for each in sent
-    ]
-    groups += [
+def _type_status(type_queue: TypeQueue, sent: list[Group], counters: TypeCounters, now: float) -> TypeStatus:
+    """`sent` holds the type's messages that are in flight, or wait for a retry or a receipt."""
+    groups = sent + [
         (each.queue.length, each.size, min(map(arrived_at, each.heads())))
         for each in type_queue.backlogs
         if each.size

@@ -53,11 +53,13 @@ class Session:
         services: Services,
         settings: BridgeSettings,
         types: TypeTable,
+        receipts_topic: str | None,
         on_ready: Callable[[ClientConnection, bool], None],
     ) -> None:
         """`on_ready(connection, session_kept)` is called each time that the state becomes READY."""
         self._services = services
         self._types = types
+        self._receipts_topic = receipts_topic
         self._on_ready = on_ready
         self._remap = Remap(settings.remap)
         self.record = SESSION.get(services.journal) or SessionRecord()
@@ -159,10 +161,11 @@ class Session:
 
     def _wanted_subscriptions(self, connection: ClientConnection) -> list[Subscription]:
         """Avoids QoS 0: RabbitMQ ties such a subscription to one node, and stalls CONNECT while that node is down."""
-        wanted = []
-        if self.status_topic:
-            qos = min(1, connection.maximum_qos)
-            wanted.append(Subscription(self.status_topic, qos, False, False, REPLAY_NEVER))
+        wanted = [
+            Subscription(topic, min(1, connection.maximum_qos), False, False, REPLAY_NEVER)
+            for topic in (self.status_topic, self._receipts_topic)
+            if topic
+        ]
         for message_type in self._types:
             if message_type.way != "down":
                 continue

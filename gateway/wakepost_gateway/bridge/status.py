@@ -23,7 +23,7 @@ class TypeStatus(Struct):
     name: str
     way: Direction
     priority: Priority
-    waiting: int  # Messages that the cloud has not acknowledged.
+    waiting: int  # Messages that the cloud has not acknowledged or, if packed, confirmed.
     waiting_bytes: int
     oldest_s: float | None
     month_bytes: int
@@ -61,6 +61,7 @@ class BridgeStatus(Struct):
     connections: int  # Since the gateway started.
     types: list[TypeStatus]
     waiting: int
+    unconfirmed: int  # Those of them that have been sent in packs, for which no receipt has come yet.
     spool_bytes: int
     spool_limit: int
     refusing: list[Priority]  # The priorities for which the spool is full.

@@ -150,6 +150,7 @@ class BridgeSettings(LinkSettings):
     budget_day: Annotated[int, Meta(ge=1, le=28)] = 1
     pack_messages: Annotated[int, Meta(ge=1, le=MAX_PACK_MESSAGES)] = 4000
     pack_age: Duration = Duration(30)
+    pack_receipts: bool = True  # Keep each pack until `unpack` confirms it.
 
     def __post_init__(self) -> None:
         super().__post_init__()

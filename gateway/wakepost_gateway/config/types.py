@@ -17,6 +17,9 @@ Qos = Annotated[int, Meta(ge=0, le=2)]
 Direction = Literal["up", "down"]
 Priority = Literal["first", "normal", "last"]
 
+# In the cloud, these topics directly under the site belong to the bridge and to `unpack`.
+BRIDGE_TOPICS = ("status", "packs", "dictionary", "receipts")
+
 
 class MessageType(Struct, frozen=True):
     """One row of the table: how the messages of one type, such as telemetry, are handled."""
@@ -116,8 +119,8 @@ class TypeTable:
             row = self._rows.get(topic[len(self.site) + len(device) + 2 :])
             if row is not None and row.topic is None:
                 return row
-        elif topic in (f"{self.site}/status", f"{self.site}/packs"):
-            return None  # The bridge itself publishes on these two in the cloud.
+        elif topic.startswith(self.site + "/") and topic[len(self.site) + 1 :] in BRIDGE_TOPICS:
+            return None
         for row in self._filtered:
             if matches(self.topic_filter(row), topic):
                 return row

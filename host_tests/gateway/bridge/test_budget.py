@@ -177,7 +177,9 @@ def test_a_waiting_pack_goes_in_place_of_a_ping():
     world = World(f'pack_age = "1h"\n{PACKED}')
     world.drain()
     report(world, 18, HOUR_S)
-    assert not world.sent(packets.PINGREQ) and len(world.sent()) == pytest.approx(HOUR_S / 300, abs=1)
+    assert not world.sent(packets.PINGREQ) and len(world.payloads("packs")) == pytest.approx(
+        HOUR_S / 300, abs=1
+    )
 
 
 def test_packing_is_counted_as_a_saving_only_once_the_pack_has_arrived():

@@ -6,17 +6,10 @@ from random import Random
 import pytest
 
 from host_tests.support.gateway.cloud import SLOW, World, topic
-from wakepost_gateway.bridge import packs
 from wakepost_gateway.mqtt import reasons
 
 SETTINGS = ["", 'pack_age = "2s"\n[types.telemetry]\npack = true', 'profile = "aws"']
 CLOUDS = ["", "receive_maximum = 2", "topic_alias_maximum = 2", "maximum_packet_size = 400"]
-
-
-def arrivals(world):
-    packs_by_id = {pack.id: pack for pack in map(packs.decode, world.payloads("packs"))}
-    entries = [entry for pack in packs_by_id.values() for entry in pack.entries]
-    return Counter((each.topic, each.payload) for each in [*world.received, *entries])
 
 
 @pytest.mark.parametrize(
@@ -44,8 +37,14 @@ def test_nothing_is_lost_and_the_spool_ends_empty(seed):
         reason, share = random.choice([reasons.QUOTA_EXCEEDED, reasons.NOT_AUTHORIZED]), random.random()
         world.refuse(reason, lambda message: random.random() < share)
 
+    def restart_unpack():
+        if world.unpack is not None:
+            world.unpack.kill(lose_state=random.random() < 0.5)
+            world.scheduler.at(world.now + random.choice([0.1, 10]), world.unpack.restart)
+
     faults = [
         world.cut,
+        restart_unpack,
         lambda: world.restart(random.choice(settings)),
         lambda: world.lose(random.randint(1, 9), random.random() < 0.5, random.randint(1, 2)),
         lambda: world.new_cloud(random.choice([*CLOUDS, "maximum_qos = 1"])) if cloud_loses_session else None,
@@ -60,11 +59,15 @@ def test_nothing_is_lost_and_the_spool_ends_empty(seed):
     world.bridge.refused.retry(None)
     world.drain()
 
-    counts = arrivals(world)
+    counts = Counter((each.topic, each.payload) for each in world.received)
     assert all(counts[message] for message in sent)
     assert cloud_loses_session or all(
         counts[message] == 1 for message in sent if "/telemetry" not in message[0]
     )
     assert {name: world.cloud.broker.retained.get(name).payload for name in states} == states
     assert world.status.spool_bytes == 0
-    assert not [key for prefix in ("page/", "segment/") for key, _ in world.gateway.database.scan(prefix)]
+    assert not [
+        key
+        for prefix in ("page/", "segment/", "bridge/unconfirmed/")
+        for key, _ in world.gateway.database.scan(prefix)
+    ]

@@ -5,8 +5,7 @@ import random
 import pytest
 
 from host_tests.support.gateway.cloud import SLOW, World, backlog, reading, topic
-from host_tests.support.gateway.rig import will_of
-from wakepost_gateway.bridge import packs
+from host_tests.support.gateway.rig import SITE, will_of
 from wakepost_gateway.mqtt import reasons
 
 DAY_S = 86_400
@@ -20,11 +19,8 @@ def loop(kind, count, size=100):
 
 def arrived(world, device=None):
     """The topics and payloads that have reached the cloud, in packs or not."""
-    messages = [
-        (each.topic, each.payload)
-        for message in world.received
-        for each in (packs.decode(message.payload).entries if message.topic.endswith("/packs") else [message])
-    ]
+    own = f"{SITE}/packs", f"{SITE}/dictionary", f"{SITE}/receipts"
+    messages = [(each.topic, each.payload) for each in world.received if each.topic not in own]
     return [each for each in messages if device is None or f"/{device}/" in each[0]]
 
 

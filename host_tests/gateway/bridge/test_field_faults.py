@@ -56,14 +56,14 @@ def test_a_link_that_drops_every_packet_is_noticed_within_a_minute(pack):
     world = World(f"pack_messages = 100\n[types.telemetry]\npack = {pack}", reachable=False)
     world.fill(backlog(2000))
     world.reachable = True
-    world.until(lambda: world.of_type("telemetry").delivered > 200)
+    world.until(lambda: world.of_type("telemetry").delivered + world.status.unconfirmed > 200)
     world.drops_packets = True
     assert world.until(lambda: world.status.state != "connected") < 60
     assert "no answer" in world.status.failure.text
     world.drops_packets = False
     world.drain()
     assert (world.of_type("telemetry").delivered, world.status.refused) == (2000, 0)
-    assert pack == "true" or arrived(world, backlog(2000))
+    assert arrived(world, backlog(2000))
 
 
 def test_an_idle_link_that_dies_is_noticed_by_its_keep_alive():

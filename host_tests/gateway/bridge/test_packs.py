@@ -11,7 +11,7 @@ from msgspec import msgpack
 from host_tests.support.gateway.cloud import SLOW, World, backlog, reading, topic
 from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.bridge import packs
-from wakepost_gateway.bridge.packs.format import BadPack, Entry, Pack, zstd
+from wakepost_gateway.bridge.packs.standalone import BadPack, Entry, Pack, zstd
 from wakepost_gateway.mqtt import packets, reasons
 
 PACKED = "[types.telemetry]\npack = true"
@@ -44,8 +44,7 @@ def entries(draw):
 
 
 def unpacked(world):
-    found = {pack.id: pack for pack in map(packs.decode, world.payloads("packs"))}
-    return [(entry.topic, entry.payload) for pack in found.values() for entry in pack.entries]
+    return [(each.topic, each.payload) for each in world.received if each.topic.endswith("/telemetry")]
 
 
 def pack_bytes(body):
@@ -144,21 +143,6 @@ def test_a_pack_is_sent_when_old_enough_or_full():
     assert [len(packs.decode(each).entries) for each in world.payloads("packs")] == [10, 50]
 
 
-def test_packs_that_nothing_subscribes_to_are_kept_until_something_does():
-    world = World(PACKED)
-    world.unpacker.disconnect()
-    world.publish(backlog(10))
-    world.run(86_400)
-    assert ["wakepost unpack" in alert.text for alert in world.gateway.logged("alert")] == [True]
-    assert world.status.waiting == 10
-    assert len(world.payloads("packs")) < 40
-
-    unpacker = world.cloud.connect("unpack")
-    unpacker.subscribe(f"{SITE}/packs", 0)
-    world.drain(within_s=5000)
-    assert [len(packs.decode(each).entries) for each in unpacker.payloads()] == [10]
-
-
 def test_a_backlog_goes_in_large_packs_at_once():
     world = World(PACKED, reachable=False)
     world.fill(messages := backlog(8000))
@@ -217,12 +201,16 @@ def test_a_message_that_unpack_would_refuse_is_sent_unpacked():
     world = World('[types.any]\ntopic = "+/+/+/any"\npack = true')
     world.publish([(topic("any"), b"1"), ("other/site/d1/any", b"2"), (topic("any"), b"3")])
     world.drain()
-    assert (unpacked(world), world.payloads("any")) == ([(topic("any"), b"1"), (topic("any"), b"3")], [b"2"])
+    entries = [entry for payload in world.payloads("packs") for entry in packs.decode(payload).entries]
+    assert [entry.payload for entry in entries] == [b"1", b"3"]
+    assert sorted(world.payloads("any")) == [b"1", b"2", b"3"]
 
 
 def test_a_wildcard_type_cannot_publish_on_the_bridge_s_own_topics():
     world = World('[types.all]\ntopic = "#"')
     world.drain()
-    world.publish([(f"{SITE}/{name}", b"forged") for name in ("status", "packs", "other")])
+    world.publish(
+        [(f"{SITE}/{name}", b"forged") for name in ("status", "packs", "receipts", "dictionary", "other")]
+    )
     world.drain()
     assert [each.topic for each in world.received if each.payload == b"forged"] == [f"{SITE}/other"]

@@ -3,6 +3,8 @@
 The cloud is our own broker. `tamper` makes it behave like others.
 """
 
+from functools import partial
+from random import Random
 from types import SimpleNamespace
 
 from host_tests.support.gateway.rig import EPOCH, SITE, Machine, Rig, publish_packet
@@ -13,6 +15,7 @@ from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import NEVER, Ack, Publish
 from wakepost_tools.sim.virtual.network import endpoint_pair, ignore
 from wakepost_tools.sim.virtual.scheduler import Scheduler
+from wakepost_tools.sim.virtual.unpack import VirtualUnpack
 
 URLS = 'urls = ["mqtt://127.0.0.1:1"]'
 SLOW = 8000  # Bytes a second: 64 kbit/s.
@@ -48,6 +51,8 @@ class World:
         self.received = []  # By a subscriber in the cloud.
         self.scheduler = cloud.machine.scheduler if cloud else Scheduler(EPOCH)
         self.cloud = cloud
+        self.unpack = None  # The real one, which runs once a type is packed.
+        self._unpack_endpoints = []
         if cloud is None:
             self.new_cloud(limits)
         self.gateway = Rig(f"[bridge]\n{urls}\n{bridge}", machine=Machine(self.scheduler))
@@ -89,13 +94,16 @@ class World:
     def new_cloud(self, limits=""):
         """Replaces the cloud with one that has no sessions and no retained messages."""
         self.cut()
+        for endpoint in self._unpack_endpoints:
+            endpoint.close()
         self.cloud = Rig(f"[limits]\n{limits}", machine=Machine(self.scheduler))
         self.cloud.config.site = "elsewhere"  # So that it gives our topics no special treatment.
         self.cloud.start()
         self.cloud.broker.watch("#", self.received.append)
-        self.unpacker = self.cloud.connect("unpack")  # A watcher does not count as a subscriber.
-        for topic_filter in f"{SITE}/packs", "far/packs":
-            self.unpacker.subscribe(topic_filter, 0)
+
+    def start_unpack(self, *sites, group=None):
+        random = Random(len(self._unpack_endpoints))
+        return VirtualUnpack(self.scheduler, random, self._accept_unpack, sites, group)
 
     def restart(self, bridge=None, down_s=0.0):
         """Cuts the gateway's power, and starts it again, perhaps with other settings."""
@@ -181,7 +189,21 @@ class World:
         """The simulator's `PathModel`, with no headers, jitter or loss. Only the upward rate is limited."""
         return size / self.bytes_per_second if up else 0.0, self.delay_s
 
+    def _accept_unpack(self, endpoint):
+        def turn(action, *arguments):
+            self.cloud.core.begin_turn()
+            return action(*arguments)
+
+        connection = turn(self.cloud.broker.new_connection, endpoint, "unpack", True)
+        endpoint.on_data, endpoint.on_peer_close = (
+            partial(turn, connection.receive),
+            partial(turn, connection.lost),
+        )
+        self._unpack_endpoints.append(endpoint)
+
     def _start_bridge(self):
+        if self.unpack is None and any(each.pack for each in self.gateway.config.types.values()):
+            self.unpack = self.start_unpack(SITE, "far")
         self.bridge.reconnector.start(lambda client: UplinkConnection(self, client))
 
 

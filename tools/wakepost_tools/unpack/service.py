@@ -5,14 +5,17 @@ import signal
 import socket
 import sqlite3
 import time
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_state_path
 
 from wakepost_gateway.config.bridge import LinkSettings
+from wakepost_gateway.config.urls import Address, parse_url
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.net.outgoing import OutgoingTransport, check_credentials
@@ -20,6 +23,7 @@ from wakepost_gateway.net.system import System
 from wakepost_gateway.process.logs import EventLog, log, log_to_stderr
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.database import Database
+from wakepost_tools.unpack.sites import SiteFilters
 from wakepost_tools.unpack.state import State
 from wakepost_tools.unpack.unpacker import Unpacker
 
@@ -55,13 +59,30 @@ class UnpackDriver:
             timer.cancel()
 
 
-def serve(settings: LinkSettings, site: str, group: str | None, folder: Path | None) -> None:
+def parse_options(
+    urls: Sequence[str], sites: Sequence[str], group: str | None, http: str | None, link: dict[str, Any]
+) -> tuple[LinkSettings, SiteFilters, Address | None]:
+    """Checks the options of `wakepost unpack`."""
+    if group is not None and (not group or set(group) & set("/+#")):
+        raise UserError(f"The group {group!r} must be a name with no /, + or #.")
+    if http is not None and "://" not in http:
+        http = "http://" + (f"127.0.0.1:{http.lstrip(':')}" if http.lstrip(":").isdigit() else http)
+    try:
+        address = None if http is None else parse_url(http, ["http"])
+        return LinkSettings(urls=list(urls), **link), SiteFilters(sites), address
+    except ValueError as error:
+        raise UserError(f"Cannot unpack: {str(error).removeprefix('urls: ')}.") from None
+
+
+def serve(
+    settings: LinkSettings, sites: SiteFilters, group: str | None, folder: Path | None, http: Address | None
+) -> None:
     check_credentials(settings)
     log_to_stderr()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs ignoring it.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    name = sha256(f"{settings.urls[0]} {site}".encode()).hexdigest()[:12]
-    folder = folder or user_state_path("wakepost") / "unpack" / name
+    filters = " ".join(sites.filters)
+    folder = folder or user_state_path("wakepost") / "unpack" / _short_hash(f"{settings.urls[0]} {filters}")
     try:
         with closing(State(folder)) as state, suppress(KeyboardInterrupt):
             if settings.client_id is None:
@@ -70,27 +91,37 @@ def serve(settings: LinkSettings, site: str, group: str | None, folder: Path | N
                         f"Another unpack runs on {folder}. To share the work, give each a --group."
                     )
                 member = "" if group is None else f"-{socket.gethostname()}-{state.slot}"
-                settings.client_id = f"wakepost-unpack-{site.replace('/', '-')}{member}"
-            asyncio.run(_serve(settings, site, group, state))
+                name = _short_hash(filters) if sites.many else filters.replace("/", "-")
+                settings.client_id = f"wakepost-unpack-{name}{member}"
+            asyncio.run(_serve(settings, sites, group, state, http))
     except (OSError, sqlite3.Error) as error:
         raise UserError(f"Cannot keep state in {folder}: {error}. Choose a folder with --state.") from None
 
 
-async def _serve(settings: LinkSettings, site: str, group: str | None, state: State) -> None:
+async def _serve(
+    settings: LinkSettings, sites: SiteFilters, group: str | None, state: State, http: Address | None
+) -> None:
     services = Services(System("trusted"), Database())
     EventLog(services)
-    unpacker = Unpacker(services, settings, site, group, state)
+    unpacker = Unpacker(services, settings, sites, group, state)
     driver = UnpackDriver(services, unpacker)
-    unpacker.reconnector.start(partial(OutgoingTransport, settings, driver.turn))
-    try:
-        await driver.run()
-    finally:
-        unpacker.reconnector.stop()
-        services.flush_queue.flush(0)
-        await asyncio.sleep(DISCONNECT_WAIT_S)
-        if unpacker.subscribed:
-            counts = [
-                f"{name}={unpacker.counts[name]}"
-                for name in ("packs", "messages", "repeats", "expired", "refused")
-            ]
-            log.info("stopped: %s", " ".join(counts))
+    async with AsyncExitStack() as stack:
+        if http is not None:
+            from wakepost_tools.unpack.monitor import monitoring  # aiohttp is slow to import.
+
+            await stack.enter_async_context(monitoring(http, unpacker))
+        unpacker.reconnector.start(partial(OutgoingTransport, settings, driver.turn))
+        try:
+            await driver.run()
+        finally:
+            unpacker.stop()
+            services.flush_queue.flush(0)
+            await asyncio.sleep(DISCONNECT_WAIT_S)
+            if unpacker.subscribed:
+                log.info(
+                    "stopped: %s", " ".join(f"{name}={count}" for name, count in unpacker.counts.items())
+                )
+
+
+def _short_hash(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:12]

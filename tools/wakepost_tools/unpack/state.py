@@ -48,15 +48,19 @@ class State:
             except Timeout:
                 continue
 
-    def has_seen(self, pack_id: bytes) -> bool:
+    def has_seen(self, key: bytes) -> bool:
         """Damage can make this miss a pack, which is then published twice. It cannot make it drop a new one."""
         query = "SELECT id FROM seen WHERE id = ?"
-        return self._run(lambda database: database.execute(query, (pack_id,)).fetchall()) == [(pack_id,)]
+        return self._run(lambda database: database.execute(query, (key,)).fetchall()) == [(key,)]
 
-    def mark_seen(self, pack_id: bytes) -> None:
+    def mark_seen(self, keys: list[bytes]) -> None:
         def mark(database: sqlite3.Connection) -> None:
-            number = database.execute("REPLACE INTO seen (id) VALUES (?)", (pack_id,)).lastrowid or 0
-            database.execute("DELETE FROM seen WHERE number <= ?", (number - MAX_SEEN_PACKS,))
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                database.executemany("REPLACE INTO seen (id) VALUES (?)", [(key,) for key in keys])
+                database.execute(
+                    "DELETE FROM seen WHERE number <= last_insert_rowid() - ?", (MAX_SEEN_PACKS,)
+                )
 
         self._run(mark)
 

@@ -1,20 +1,21 @@
-"""Publishes the messages of one pack at a time, and acknowledges the pack once the broker has accepted them all."""
+"""Takes packs from the broker, has their messages published, and only then acknowledges and confirms them."""
 
 from collections import Counter, deque
+from functools import partial
 from typing import Protocol
 
+from msgspec import json
+
 from wakepost_gateway.bridge import packs
-from wakepost_gateway.bridge.packs import BadPack, Entry, Pack
+from wakepost_gateway.bridge.packs import BadPack, Dictionary, Pack, UnknownDictionary
+from wakepost_gateway.bridge.session import MAX_FILTERS_PER_PACKET, REPLAY_NEVER
 from wakepost_gateway.client.connection import ClientConnection, explain
 from wakepost_gateway.client.rate_limiter import RateLimiter
 from wakepost_gateway.client.reconnector import Reconnector
 from wakepost_gateway.client.status import Failure
 from wakepost_gateway.config.bridge import LinkSettings
-from wakepost_gateway.delivery.outbound import EXPIRED, Outbound
-from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.mqtt.forwarding import check_properties, forwardable
 from wakepost_gateway.mqtt.packets import (
     NEVER,
     PUBACK,
@@ -27,76 +28,83 @@ from wakepost_gateway.mqtt.packets import (
     Subscribe,
     Subscription,
 )
-from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal
-from wakepost_gateway.mqtt.topics import has_control_character, has_wildcard
+from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.mqtt.topics import has_wildcard
+from wakepost_gateway.runtime.sliced_job import SlicedJob
+from wakepost_gateway.runtime.timers import Timer
 from wakepost_gateway.services import Services
+from wakepost_tools.unpack.publisher import Job, Publisher
+from wakepost_tools.unpack.sites import Site, SiteFilters
 
-PACKS_IN_FLIGHT = 8
-MAX_PAUSE_S = 60
-CLOSES_TO_SKIP = (
-    4  # A message is skipped once this many connections in a row have ended with only it in flight.
+PACKS_IN_FLIGHT = 32
+# Waiting packs are published together, up to these sizes, so that small ones need not each wait for a round trip.
+BATCH_MESSAGES, BATCH_BYTES = 2000, 1_000_000
+RECEIPT_DELAY_S = 0.5  # Even a prompt receipt waits this long, so that a run of packs shares one.
+MAX_SITES = (
+    20_000  # Beyond this, the site that has been silent for longest is forgotten until it sends again.
 )
-SKIPS_TO_BLOCK_TOPIC = 2  # After this many on one topic, the pack's other messages to it are not tried.
-REPLAY_NEVER = 2  # A value of the subscription option Retain Handling.
-
-# A message that the broker refuses with one of these is not retried, since it can never succeed.
-PERMANENT_ERRORS = (reasons.TOPIC_NAME_INVALID, reasons.PACKET_TOO_LARGE, reasons.PAYLOAD_FORMAT_INVALID)
-ALLOWED_PROPERTIES = (
-    props.PAYLOAD_FORMAT,
-    props.CONTENT_TYPE,
-    props.RESPONSE_TOPIC,
-    props.CORRELATION_DATA,
-    props.USER_PROPERTY,
-)
+COUNTS = ("packs", "messages", "repeats", "expired", "refused", "unreadable", "receipts")
 
 
 class PackStore(Protocol):
     """What the unpacker needs to store on disk. `State` implements it."""
 
-    def has_seen(self, pack_id: bytes) -> bool: ...
+    def has_seen(self, key: bytes) -> bool: ...
 
-    def mark_seen(self, pack_id: bytes) -> None: ...
+    def mark_seen(self, keys: list[bytes]) -> None: ...
 
     def save_refused(self, payload: bytes) -> str:
         """Saves a refused pack. Returns a phrase for the log, such as "is kept as PATH"."""
 
 
-class Job:
-    """A pack whose messages are being published. The job continues after a reconnect."""
-
-    def __init__(self, publish: Publish, pack: Pack, deliveries: list[Delivery]) -> None:
-        self.publish = publish
-        self.id = pack.id
-        self.unsent = deque(deliveries)
-        self.refused: list[Delivery] = []  # To be retried after a pause.
-        self.retries = 0
-        self.paused_until = 0.0
-        self.permanent_error = ""
-        # After a connection has ended with messages in flight, the oldest is the suspect and is sent alone.
-        self.suspect: Delivery | None = None
-        self.closes = 0
-        self.skipped_topics: Counter[str] = Counter()  # How many messages have been skipped, by topic.
-
-
 class Unpacker:
-    """The connection's `Handler`. It subscribes to one site's packs."""
+    """The connection's `Handler`."""
 
     def __init__(
-        self, services: Services, settings: LinkSettings, site: str, group: str | None, store: PackStore
+        self,
+        services: Services,
+        settings: LinkSettings,
+        filters: SiteFilters,
+        group: str | None,
+        store: PackStore,
     ) -> None:
         self._services = services
-        self._site = site
-        self._topic = f"{site}/packs"
-        self._filter = self._topic if group is None else f"$share/{group}/{self._topic}"
+        self._filters = filters
+        self._share = "" if group is None else f"$share/{group}/"
         self._store = store
-        self._rate_limiter = RateLimiter(services.clock, settings.limits)
-        self._outbound = Outbound(services.clock, None, Queue(), self._on_failed)
-        self._inbox: deque[Publish] = deque()  # Packs, which are acknowledged in this order [MQTT-4.6.0-2].
-        self._job: Job | None = None
-        self._timer = services.timers.new(self._process_inbox)
+        self._inbox_job = SlicedJob(services.timers, services.clock, self._process_inbox)
+        limits = settings.limits
+        self._rate_limiter = RateLimiter(services.clock, limits) if limits.publishes_a_second else None
+        # One site's missing rights must not hold up the others.
+        self._publisher = Publisher(services, self._rate_limiter, not filters.many, self._inbox_job.run_by)
+        self._inbox: deque[Publish] = deque()
+        self._acks: list[Ack] = []  # Sent when the batch is done, in the order of arrival [MQTT-4.6.0-2].
+        self._subscribing: dict[int, list[Subscription]] = {}  # By packet identifier.
+        self._receipt_timers: dict[str, Timer] = {}
+        self._busy: Counter[str] = Counter()  # By site, its messages in the inbox and its packs in the batch.
+        self._counts: Counter[str] = Counter()
+        self.sites: dict[str, Site] = {}  # The one that sent last is last.
         self.reconnector = Reconnector(services, settings, self, "wakepost-unpack", packs.MAX_BYTES + 100_000)
-        self.subscribed = False  # Whether a subscription has succeeded on any connection so far.
-        self.counts: Counter[str] = Counter()
+        self.subscribed = False  # Whether subscribing has succeeded on any connection so far.
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: self._counts[name] for name in COUNTS} | {"expired": self._publisher.expired}
+
+    @property
+    def problem(self) -> str:
+        """Why packs are not being unpacked, or "" if they are."""
+        if self.reconnector.state != "connected" or self._subscribing:
+            return "not connected to the broker"
+        return "the broker refuses the messages of a pack" if self._publisher.retries else ""
+
+    def stop(self) -> None:
+        """Sends the receipts that were waiting, and disconnects."""
+        for site in self.sites.values():
+            if site.receipt_at != NEVER:
+                site.wants_resend = False
+                self._send_receipt(site)
+        self.reconnector.stop()
 
     def prepare_connect(self, connection: ClientConnection, connect: Connect) -> None:
         connect.properties.add(props.RECEIVE_MAXIMUM, PACKS_IN_FLIGHT)
@@ -105,184 +113,212 @@ class Unpacker:
         pass
 
     def on_open(self, connection: ClientConnection, session_present: bool) -> None:
-        connection.request(
-            "subscribe", Subscribe(1, [Subscription(self._filter, 1, False, False, REPLAY_NEVER)])
-        )
-        self._outbound.attach(connection.channel)
-        if self._job is not None and self._job.suspect is not None:
+        """Every member of a group needs every dictionary. The retained ones also tell which sites match a filter."""
+        wanted, self._subscribing = [], {}
+        for each in self._filters.filters:
+            wanted.append(Subscription(f"{each}/dictionary", 1))
+            wanted.append(Subscription(f"{self._share}{each}/packs", 1, False, False, REPLAY_NEVER))
+        for packet_id, start in enumerate(range(0, len(wanted), MAX_FILTERS_PER_PACKET), 1):
+            self._subscribing[packet_id] = subscriptions = wanted[start : start + MAX_FILTERS_PER_PACKET]
+            connection.request(("subscribe", packet_id), Subscribe(packet_id, subscriptions))
+        self._publisher.outbound.attach(connection.channel)
+        if self._publisher.suspect is not None:
             connection.channel.receive_maximum = 0  # Until SUBACK shows that the connection works.
 
     def on_packet(self, connection: ClientConnection, packet: Packet) -> None:
         if isinstance(packet, Ack) and packet.kind == PUBACK:
             connection.window.discard("publishes")
-            self._outbound.acknowledge(packet)
-            _widen(connection)
+            self._publisher.outbound.acknowledge(packet)
+            if connection.channel.receive_maximum < connection.receive_maximum:
+                connection.channel.receive_maximum += 1
         elif isinstance(packet, Publish) and packet.qos < 2:
             self._inbox.append(packet)
-        elif not isinstance(packet, Suback) or not packet.reasons:
-            raise ProtocolError(reasons.PROTOCOL_ERROR, f"packet type {packet.kind} was not expected")
-        elif (reason := packet.reasons[0]) >= reasons.FAILURE:
-            text = f"the broker denies the subscription to {self._filter!r}: {explain(reason, packet.detail)}"
-            connection.end(Failure("credentials", text, reason))
+            self._busy[packet.topic.rpartition("/")[0]] += 1
+        elif isinstance(packet, Suback) and packet.packet_id in self._subscribing:
+            self._on_suback(connection, packet)
         else:
-            connection.window.acknowledge("subscribe")
-            _widen(connection)
-            self.subscribed = True
-            self._services.events.emit("notice", f"unpacking {self._filter}")
+            raise ProtocolError(reasons.PROTOCOL_ERROR, f"packet type {packet.kind} was not expected")
 
     def on_room(self) -> None:
-        self._timer.set(self._services.clock.now)
+        self._inbox_job.run_soon()
 
     def on_close(self, connection: ClientConnection, failure: Failure | None) -> None:
-        self._outbound.detach()
+        """The batch goes on after a reconnect. Its packs are acknowledged when the broker resends them."""
+        self._publisher.outbound.detach()
         self._inbox.clear()
-        interrupted = connection.opened_at != NEVER and self._outbound.in_flight > 0
-        if interrupted and self._job is not None and failure is not None and failure.kind != "busy":
-            self._blame_oldest(connection, self._job, failure)
+        self._acks.clear()
+        self._busy = Counter(job.site for job in self._publisher.jobs)
+        interrupted = connection.opened_at != NEVER and self._publisher.outbound.in_flight > 0
+        if interrupted and failure is not None and failure.kind != "busy":
+            self._publisher.blame_oldest(connection, failure)
 
-    def _blame_oldest(self, connection: ClientConnection, job: Job, failure: Failure) -> None:
-        """Some brokers close the connection on a message that they dislike. Resending it would stop all packs."""
-        queue = self._outbound.queue
-        oldest = queue.open[queue.oldest]
-        if oldest is not job.suspect:
-            job.suspect, job.closes = oldest, 0
-        elif self._outbound.in_flight == 1:
-            job.closes += 1
-            connection.made_progress = True  # While evidence builds up, reconnect without backoff.
-        if job.closes >= CLOSES_TO_SKIP:
-            self._outbound.withdraw(oldest)
-            self.counts["messages"] -= 1
-            job.skipped_topics[oldest.message.topic] += 1
-            job.permanent_error = (
-                f"its message to {oldest.message.topic[:100]!r} ends the connection ({failure.text})"
-            )
-
-    def _process_inbox(self) -> None:
-        connection = self.reconnector.connection
-        if connection is None or not connection.open:
+    def _on_suback(self, connection: ClientConnection, suback: Suback) -> None:
+        connection.window.acknowledge(("subscribe", suback.packet_id))
+        for subscription, reason in zip(
+            self._subscribing.pop(suback.packet_id), suback.reasons, strict=False
+        ):
+            if reason >= reasons.FAILURE:
+                name = subscription.topic_filter
+                text = f"the broker denies the subscription to {name!r}: {explain(reason, suback.detail)}"
+                if name.endswith("/packs"):
+                    connection.end(Failure("credentials", text, reason))
+                    return
+                self._services.events.emit("alert", f"{text}. Packs will be larger", "", reason)
+        if self._subscribing:
             return
-        while self._job is not None or self._inbox:
-            if self._job is None:
-                self._start_job(connection, self._inbox[0])
-            elif self._publish_job(connection, self._job):
-                self._finish_job(connection, self._job)
-            else:
+        connection.channel.receive_maximum = max(connection.channel.receive_maximum, 1)
+        self.subscribed = True
+        names = ", ".join(f"{self._share}{each}/packs" for each in self._filters.filters)
+        self._services.events.emit("notice", f"unpacking {names}")
+        # Packs may have gone astray while we were not subscribed.
+        for name in [*self.sites, *[each for each in self._filters.filters if not has_wildcard(each)]]:
+            self._request_resend(self._site(name))
+
+    def _process_inbox(self) -> bool:
+        connection, publisher = self.reconnector.connection, self._publisher
+        if connection is None or not connection.open:
+            return False
+        while publisher.jobs or self._inbox:
+            if not publisher.jobs:
+                self._start_batch()
+            if not publisher.publish(connection):
                 break
-        if self._outbound.in_flight and "publishes" not in connection.window:
+            self._finish_batch(connection)
+        if publisher.outbound.in_flight and "publishes" not in connection.window:
             connection.window.add("publishes", 0)  # One timeout for all of them, which each PUBACK restarts.
             connection.update_timer()
+        return False
 
-    def _start_job(self, connection: ClientConnection, publish: Publish) -> None:
-        try:
-            pack = packs.decode(publish.message.payload)
-            self._validate(pack)
-        except BadPack as error:
-            self._refuse(connection, publish, str(error))
-            return
-        if self._store.has_seen(pack.id):
-            self.counts["repeats"] += 1
-            self._acknowledge(connection, publish, reasons.SUCCESS)
-            return
-        unix = self._services.clock.unix()
-        made_at = self._services.clock.now - (max(0, unix - pack.time) if unix and pack.time else 0)
-        self._job = job = Job(publish, pack, [_delivery(entry, made_at) for entry in pack.entries])
-        for delivery in job.unsent:
+    def _start_batch(self) -> None:
+        count = size = 0
+        while self._inbox and count < BATCH_MESSAGES and size < BATCH_BYTES:
+            publish = self._inbox.popleft()
+            name, _, kind = publish.topic.rpartition("/")
+            job, reason = None, reasons.SUCCESS
             try:
-                check_properties(delivery.message)
-            except Refusal as refusal:
-                delivery.message = forwardable(delivery.message)
-                job.permanent_error = f"{refusal.detail}, so that property was escaped or left out"
-
-    def _publish_job(self, connection: ClientConnection, job: Job) -> bool:
-        """Publishes as much as the broker has room for. Returns whether the job is done."""
-        outbound, now = self._outbound, self._services.clock.now
-        outbound.pump()
-        while job.unsent and outbound.idle and not job.refused:
-            if (at := max(self._rate_limiter.next_at, job.paused_until)) > now + 0.001:
-                self._timer.set(at)
-                return False
-            delivery = job.unsent.popleft()
-            if job.skipped_topics.get(delivery.message.topic, 0) >= SKIPS_TO_BLOCK_TOPIC:
-                continue
-            delivery.retain = delivery.retain and connection.retain_available
-            delivery.qos = min(delivery.qos, connection.maximum_qos)
-            self._rate_limiter.count(delivery.message.size)
-            self.counts["messages"] += 1
-            outbound.push(delivery)
-        if job.refused and not outbound.queue.length:
-            job.unsent.extendleft(sorted(job.refused, key=lambda delivery: -delivery.position))
-            job.refused.clear()
-            job.paused_until = now + min(2.0 ** min(job.retries, 16), MAX_PAUSE_S)
-            job.retries += 1
-            self._timer.set(job.paused_until)
-        return not job.unsent and not outbound.queue.length
-
-    def _finish_job(self, connection: ClientConnection, job: Job) -> None:
-        self._job, connection.made_progress = None, True
-        self._store.mark_seen(job.id)
-        if job.permanent_error:
-            self._refuse(connection, job.publish, f"{job.permanent_error}. The rest of it was published")
-        else:
-            self.counts["packs"] += 1
-            self._acknowledge(connection, job.publish, reasons.SUCCESS)
-
-    def _on_failed(self, delivery: Delivery, reason: int, detail: str) -> None:
-        """`Outbound` reports a message that the broker refused, or that expired before it was sent."""
-        job = self._job
-        assert job is not None
-        self.counts["messages"] -= 1
-        text = f"the broker refuses {delivery.message.topic!r}: {explain(reason, detail)}"
-        if reason == EXPIRED:
-            self.counts["expired"] += 1
-        elif reason in PERMANENT_ERRORS:
-            job.permanent_error = text
-        else:
-            if not job.refused:
-                self._services.events.emit("alert", f"{text}. Its pack waits, and is tried again", "", reason)
-            job.refused.append(Delivery(delivery.message, delivery.qos, delivery.retain))
-            job.refused[-1].position = delivery.position
-
-    def _refuse(self, connection: ClientConnection, publish: Publish, cause: str) -> None:
-        self.counts["refused"] += 1
-        outcome = self._store.save_refused(publish.message.payload)
-        self._services.events.emit("refusal", f"a pack {outcome}: {cause}")
-        negative_ack_allowed = self.reconnector.settings.limits.accepts_negative_puback
-        self._acknowledge(
-            connection, publish, reasons.PAYLOAD_FORMAT_INVALID if negative_ack_allowed else reasons.SUCCESS
-        )
-
-    def _acknowledge(self, connection: ClientConnection, publish: Publish, reason: int) -> None:
-        """Skips a pack that arrived on an earlier connection. That one is acknowledged when the broker resends it."""
-        if self._inbox and self._inbox[0] is publish:
-            self._inbox.popleft()
+                job = self._open(name, kind, publish.message.payload)
+            except BadPack as error:
+                reason = self._refuse(publish.message.payload, str(error))
+            if job is None:
+                self._busy[name] -= 1
+            else:
+                self._publisher.add(job)
+                count += len(job.deliveries)
+                size += sum([each.message.size for each in job.deliveries])
             if publish.qos:
-                connection.channel.send(Ack(PUBACK, publish.packet_id, reason))
+                self._acks.append(Ack(PUBACK, publish.packet_id, reason))
 
-    def _validate(self, pack: Pack) -> None:
-        """Raises `BadPack` unless every message is valid MQTT, on a topic of this site."""
-        for topic in {entry.topic for entry in pack.entries}:
-            if not topic.startswith(self._site + "/") or topic == self._topic:
-                raise BadPack(f"it names {topic[:200]!r}, which is not a device's topic under {self._site}/")
-            if has_wildcard(topic) or has_control_character(topic) or len(topic.encode()) > 65_535:
-                raise BadPack(f"it names {topic[:200]!r}, which is not a valid topic")
-        for encoded in {entry.properties for entry in pack.entries}:
-            try:
-                properties = props.decode_properties(encoded, props.IN_PUBLISH)
-            except ProtocolError as error:
-                raise BadPack(f"it holds bad properties: {error.detail}") from None
-            if properties.without(*ALLOWED_PROPERTIES).items:
-                raise BadPack("it holds properties that no message may have")
+    def _open(self, name: str, kind: str, payload: bytes) -> Job | None:
+        """Returns None if there is nothing to publish. Raises `BadPack` for what cannot be read at all."""
+        if name not in self.sites and name not in self._filters:
+            raise BadPack(f"it came from {name[:200]!r}, through a subscription that an earlier run made")
+        site = self._site(name)
+        if kind == "dictionary":
+            if payload:  # An empty one only deletes the retained message.
+                self._take_dictionary(site, Dictionary(payload))
+            return None
+        try:
+            pack = packs.decode(payload, site.dictionaries)
+        except UnknownDictionary:
+            self._counts["unreadable"] += 1
+            self._request_resend(site)
+            return None
+        try:
+            self._filters.check(name, pack)
+        except BadPack as error:
+            self._refuse(packs.encode(pack), str(error))
+            self._confirm(site, pack, 0)
+            return None
+        if any(job.pack.id == pack.id and job.site == name for job in self._publisher.jobs):
+            self._counts["repeats"] += 1
+        # The released `unpack` served one site, and stored the id alone.
+        elif self._store.has_seen(_key(name, pack)) or self._store.has_seen(pack.id):
+            self._counts["repeats"] += 1
+            self._confirm(site, pack, 0)
+        else:
+            is_small = payload.startswith(packs.SMALL_MAGIC)
+            return Job(name, pack, site.dictionaries[0].receipt_wait_s if is_small else 0)
+        return None
+
+    def _take_dictionary(self, site: Site, dictionary: Dictionary) -> None:
+        site.add_dictionary(dictionary)
+        site.wants_resend |= dictionary.empty  # With this, a gateway asks whether we have missed anything.
+        self._schedule_receipt(site, 0)
+
+    def _finish_batch(self, connection: ClientConnection) -> None:
+        jobs, connection.made_progress = self._publisher.take_jobs(), True
+        if keys := [_key(job.site, job.pack) for job in jobs if not job.forbidden]:
+            self._store.mark_seen(keys)
+        for job in jobs:
+            site = self._site(job.site)
+            self._busy[job.site] -= 1
+            self._counts["messages"] += len(job.deliveries) - job.failures
+            site.forbidden = bool(job.forbidden)
+            if job.forbidden:
+                self._refuse(packs.encode(job.pack), f"{job.forbidden}. Its gateway keeps it too")
+                continue
+            if job.permanent_error:
+                self._refuse(packs.encode(job.pack), f"{job.permanent_error}. The rest of it was published")
+            else:
+                self._counts["packs"] += 1
+            self._confirm(site, job.pack, job.receipt_wait_s)
+        for ack in self._acks:
+            connection.channel.send(ack)
+        self._acks.clear()
+        self._busy = +self._busy  # Drops the counts that have reached zero.
+
+    def _refuse(self, payload: bytes, cause: str) -> int:
+        """Keeps a copy, and returns the reason code with which to refuse it."""
+        self._counts["refused"] += 1
+        self._services.events.emit("refusal", f"a pack {self._store.save_refused(payload)}: {cause}")
+        may_refuse = self.reconnector.settings.limits.accepts_negative_puback
+        return reasons.PAYLOAD_FORMAT_INVALID if may_refuse else reasons.SUCCESS
+
+    def _site(self, name: str) -> Site:
+        if name in self.sites:
+            site = self.sites[name] = self.sites.pop(name)
+        else:
+            site = self.sites[name] = Site(name)
+            self._receipt_timers[name] = self._services.timers.new(partial(self._send_receipt, site))
+            self._request_resend(site)
+        if len(self.sites) > MAX_SITES:
+            self._receipt_timers.pop(self.sites.pop(next(iter(self.sites))).name).discard()
+        return site
+
+    def _confirm(self, site: Site, pack: Pack, wait_s: float) -> None:
+        site.add_done(pack.id)
+        self._schedule_receipt(site, 0 if site.wants_resend else wait_s)
+        if site.receipt_is_full:
+            self._send_receipt(site)
+
+    def _request_resend(self, site: Site) -> None:
+        site.wants_resend = True
+        self._schedule_receipt(site, 0)
+
+    def _schedule_receipt(self, site: Site, wait_s: float) -> None:
+        site.receipt_at = min(site.receipt_at, self._services.clock.now + wait_s + RECEIPT_DELAY_S)
+        self._receipt_timers[site.name].set(site.receipt_at)
+
+    def _send_receipt(self, site: Site) -> None:
+        """Receipts use QoS 0, which costs the gateway fewer bytes. It asks again if one is lost."""
+        connection, limiter = self.reconnector.connection, self._rate_limiter
+        if connection is None or not connection.open:
+            return  # Subscribing again schedules a receipt for every site.
+        now, timer = self._services.clock.now, self._receipt_timers[site.name]
+        # If a receipt ended the connection, a message that is being tested would get the blame.
+        if self._publisher.suspect is not None or (
+            limiter is not None and limiter.next_at > now + RECEIPT_DELAY_S
+        ):
+            timer.set(now + RECEIPT_DELAY_S)
+            return
+        timer.cancel()
+        payload = json.encode(site.take_receipt(self._busy[site.name] > 0))
+        connection.channel.send(Publish(Message(f"{site.name}/receipts", payload), 0, False))
+        self._counts["receipts"] += 1
+        if limiter is not None:
+            limiter.count(len(payload))
 
 
-def _widen(connection: ClientConnection) -> None:
-    """Allows one more message in flight, up to the broker's Receive Maximum."""
-    connection.channel.receive_maximum = min(
-        connection.channel.receive_maximum + 1, connection.receive_maximum
-    )
-
-
-def _delivery(entry: Entry, made_at: float) -> Delivery:
-    """QoS 2 is lowered to 1, since `unpack` does not store packet identifiers across a restart."""
-    expires_at = NEVER if entry.expiry_s is None else made_at + entry.expiry_s
-    message = Message(entry.topic, entry.payload, 1, entry.retain, entry.properties, expires_at)
-    return Delivery(message, min(entry.qos, 1), entry.retain)
+def _key(site: str, pack: Pack) -> bytes:
+    """Includes the site, so that no site can make another's packs look like repeats."""
+    return pack.id + site.encode()

@@ -1,5 +1,19 @@
-"""Packs: many messages in one compressed payload. `docs/packs.md` specifies the format."""
+"""Packs: many messages in one compressed payload. `docs/pack-protocol.md` specifies the formats and the receipts."""
 
-from wakepost_gateway.bridge.packs.format import MAX_BYTES, BadPack, Entry, Pack, decode, encode
+from wakepost_gateway.bridge.packs.dictionary import Dictionary
+from wakepost_gateway.bridge.packs.small import SMALL_MAGIC, UnknownDictionary, decode, encode_small
+from wakepost_gateway.bridge.packs.standalone import MAX_BYTES, BadPack, Entry, Pack, encode, id_of
 
-__all__ = ["MAX_BYTES", "BadPack", "Entry", "Pack", "decode", "encode"]
+__all__ = [
+    "MAX_BYTES",
+    "SMALL_MAGIC",
+    "BadPack",
+    "Dictionary",
+    "Entry",
+    "Pack",
+    "UnknownDictionary",
+    "decode",
+    "encode",
+    "encode_small",
+    "id_of",
+]

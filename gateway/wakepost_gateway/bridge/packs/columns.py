@@ -14,6 +14,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 NUMBER = re.compile(rb"(-?[0-9]{1,13}(?:\.[0-9]{1,5})?)")  # With 5 decimals, 18 digits still fit in 63 bits.
+MAX_DECIMALS = 5
 MAX_SPLIT_BYTES = 4000  # A larger payload is stored whole.
 MIN_SHAPE_ROWS = 4  # For fewer payloads than this, a shape costs more than it saves.
 
@@ -27,7 +28,7 @@ MINUS_ZERO = 128
 
 class Column(Struct, array_like=True):
     base: Annotated[int, Meta(ge=0, le=2)]
-    scale: Annotated[int, Meta(ge=0, le=5)]  # The values are the numbers times 10 to this power.
+    scale: Annotated[int, Meta(ge=0, le=MAX_DECIMALS)]  # The values are the numbers times 10 to this power.
     forms: bytes
     planes: Annotated[list[bytes], Meta(max_length=8)]  # The lowest byte of each difference, then the next...
 
@@ -81,7 +82,7 @@ def join(shape_numbers: list[int], shapes: list[Shape], topics: list[int], bytes
             bytes_left -= sum(map(len, numbers[-1]))
         if bytes_left < 0:
             raise OverflowError
-        template = b"%b".join([text.replace(b"%", b"%%") for text in shape.texts])
+        template = template_of(shape.texts)
         for row, row_numbers in zip(
             rows, zip(*numbers, strict=True) if numbers else [()] * len(rows), strict=True
         ):
@@ -101,10 +102,10 @@ def _same_topic_rows(topics: list[int]) -> list[int]:
 
 def _encode_column(numbers: Sequence[bytes], same_topic_rows: list[int]) -> Column:
     """Tries each base, and keeps the one that compresses best."""
-    forms = {text: _form_of(text) for text in set(numbers)}
+    forms = {text: form_of(text) for text in set(numbers)}
     scale = max(form & 7 for form in forms.values())
-    scaled = {text: int(text.replace(b".", b"")) * 10 ** (scale - (form & 7)) for text, form in forms.items()}
-    values = [scaled[text] for text in numbers]
+    value_of = {text: scaled(text, form, scale) for text, form in forms.items()}
+    values = [value_of[text] for text in numbers]
     padded = [*values, 0]  # Row -1 counts as 0.
     planes_by_base = [
         _byte_planes(values),
@@ -127,11 +128,7 @@ def _decode_column(column: Column, same_topic_rows: list[int]) -> list[bytes]:
         bases = range(-1, count - 1) if column.base == FROM_PREVIOUS else same_topic_rows
         for row in range(1, count):
             values[row] += values[bases[row]]
-    if not column.scale and not any(column.forms):
-        return [b"%d" % value for value in values]
-    pairs = list(zip(values, column.forms, strict=True))
-    texts = {pair: _format_number(*pair, column.scale) for pair in set(pairs)}
-    return [texts[pair] for pair in pairs]
+    return format_numbers(values, column.forms, column.scale)
 
 
 def _byte_planes(differences: list[int]) -> list[bytes]:
@@ -141,13 +138,32 @@ def _byte_planes(differences: list[int]) -> list[bytes]:
     return [data[byte::8] for byte in range((max(words).bit_length() + 7) // 8)]
 
 
-def _form_of(text: bytes) -> int:
+def form_of(text: bytes) -> int:
     whole, _, decimals = text.partition(b".")
     if whole[0] > 48:  # It starts with a digit from 1 to 9, as most do.
         return len(decimals)
     digits = whole.removeprefix(b"-")
     width = len(digits) if len(digits) > 1 and digits.startswith(b"0") else 0
     return len(decimals) + 8 * width + (MINUS_ZERO if digits != whole and not float(text) else 0)
+
+
+def scaled(text: bytes, form: int, scale: int) -> int:
+    """A number times 10 to the power of `scale`, which is at least its count of decimals."""
+    return int(text.replace(b".", b"") + b"0" * (scale - (form & 7)))
+
+
+def template_of(texts: Sequence[bytes]) -> bytes:
+    """The format string that puts numbers between the texts."""
+    return b"%b".join([text.replace(b"%", b"%%") for text in texts])
+
+
+def format_numbers(values: list[int], forms: Sequence[int], scale: int) -> list[bytes]:
+    """Reverses `form_of` and `scaled`."""
+    if not scale and not any(forms):
+        return [b"%d" % value for value in values]
+    pairs = list(zip(values, forms, strict=True))
+    texts = {pair: _format_number(*pair, scale) for pair in set(pairs)}
+    return [texts[pair] for pair in pairs]
 
 
 def _format_number(value: int, form: int, scale: int) -> bytes:

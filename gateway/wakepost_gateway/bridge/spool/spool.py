@@ -121,6 +121,7 @@ class Spool:
         self._refused = refused
         self._on_ready = on_ready
         self.limit = limit
+        self.unconfirmed_bytes = 0  # Of the packs that wait for a receipt.
         self._device_bytes: dict[str, int] = {}  # In each device's own queues.
         self.type_queues = {each.name: self._new_type_queue(each) for each in types}
         for name in services.log.unclaimed("bridge/spool/") + services.log.unclaimed("bridge/latest/"):
@@ -143,7 +144,13 @@ class Spool:
     @property
     def size(self) -> int:
         stored = sum(each.ordered.size + each.latest.size for each in self.type_queues.values())
-        return stored + self._retry_queue.size + self._in_flight.size + self._refused.size
+        return (
+            stored
+            + self._retry_queue.size
+            + self._in_flight.size
+            + self._refused.size
+            + self.unconfirmed_bytes
+        )
 
     @property
     def refusing(self) -> list[Priority]:

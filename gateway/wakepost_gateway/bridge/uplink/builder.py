@@ -13,7 +13,7 @@ from wakepost_gateway.bridge.uplink.aliases import Aliases, LookAhead
 from wakepost_gateway.bridge.uplink.pacer import instead_of_ping_at
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.config.bridge import BridgeSettings
-from wakepost_gateway.config.types import TypeTable
+from wakepost_gateway.config.types import BRIDGE_TOPICS, TypeTable
 from wakepost_gateway.delivery.queue import LOST, Delivery
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.properties import RESPONSE_TOPIC, Properties, decode_properties
@@ -44,6 +44,8 @@ class MessageBuilder:
         self._remap = Remap(settings.remap)
         self._site_prefix = self._remap.up(types.site) + "/"
         self._packs_topic = self._site_prefix + "packs"
+        # Ids are consecutive, so that a receipt can name many. A random start keeps a restored backup from reusing any.
+        self._next_pack_id = services.host.random.getrandbits(63)
         self._look_aheads: dict[str, LookAhead] = {}  # By type.
         self._bytes_per_entry: dict[str, float] = {}  # By type, as measured in its last full pack.
         self._max_pack_bytes = packs.MAX_BYTES  # Lowered when the cloud refuses a pack as too large.
@@ -171,6 +173,7 @@ class MessageBuilder:
             size = len(pack.message.payload)
             if size <= min(1.2 * target_bytes, max_bytes) or len(entries) == 1:
                 break
+            self._next_pack_id -= 1
             del entries[max(1, int(0.9 * len(entries) * target_bytes / size)) :]
         # A pack that empties the backlog may be small and compress badly, so it is no guide to a full one.
         if len(entries) < type_queue.ordered.queue.length:
@@ -215,7 +218,10 @@ class MessageBuilder:
             )
             topic = message.topic
             if topic not in packable:
-                in_site = topic.startswith(self._site_prefix) and topic != self._packs_topic
+                in_site = (
+                    topic.startswith(self._site_prefix)
+                    and topic[len(self._site_prefix) :] not in BRIDGE_TOPICS
+                )
                 packable[topic] = in_site and not self.topic_error(topic)
             if not packable[topic] or message.size > MAX_ENTRY_BYTES:
                 break
@@ -226,7 +232,8 @@ class MessageBuilder:
         return entries
 
     def _encode_pack(self, entries: list[Entry], time: int | None, qos: int) -> Delivery:
-        payload = packs.encode(Pack(self._services.host.random.randbytes(8), entries, time))
+        payload = packs.encode(Pack(self._next_pack_id.to_bytes(8, "big"), entries, time))
+        self._next_pack_id += 1
         message = Message(self._packs_topic, payload, qos)
         # Commit before sending. After a crash the same pack is then resent, and `unpack` knows it by its id.
         message.batch = self._services.journal.require()

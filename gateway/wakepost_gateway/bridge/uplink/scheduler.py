@@ -56,6 +56,11 @@ class Scheduler:
             self.paused_until[name] = now + pause_s * self._services.host.random.uniform(1, 1.25)
             self.pauses[name] += 1
 
+    def resume(self, type_queue: TypeQueue) -> None:
+        """Ends a type's pause now."""
+        if type_queue.name in self.pauses:
+            self.paused_until[type_queue.name] = self._services.clock.now
+
     def relax(self, type_queue: TypeQueue) -> None:
         """Resets a type's backoff after a final answer from the cloud. Once it has no retries left, throttling ends."""
         name = type_queue.name

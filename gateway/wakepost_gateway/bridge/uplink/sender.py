@@ -2,6 +2,7 @@
 
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.records import RefusedRecord
+from wakepost_gateway.bridge.remap import Remap
 from wakepost_gateway.bridge.spool.refused import RefusedStore
 from wakepost_gateway.bridge.spool.spool import Spool, TypeQueue, UplinkMessage
 from wakepost_gateway.bridge.uplink.builder import MessageBuilder, copy_with
@@ -9,6 +10,7 @@ from wakepost_gateway.bridge.uplink.in_flight import InFlight
 from wakepost_gateway.bridge.uplink.pacer import ROUND_TIMEOUT_S, UNPACED, Pacer, Round
 from wakepost_gateway.bridge.uplink.poison_detector import BLOCK_S, MAX_PROBE_BYTES, PoisonDetector
 from wakepost_gateway.bridge.uplink.scheduler import Scheduler
+from wakepost_gateway.bridge.uplink.unconfirmed import UnconfirmedPacks
 from wakepost_gateway.client.connection import ClientConnection, explain
 from wakepost_gateway.client.rate_limiter import RateLimiter
 from wakepost_gateway.client.status import Failure
@@ -65,6 +67,16 @@ class Sender:
         self.builder = MessageBuilder(
             services, settings, types, meter, self.in_flight.aliases, self.spool.budget_shares
         )
+        site, in_flight = Remap(settings.remap).up(types.site), list(self.in_flight.messages.values())
+        self.unconfirmed = UnconfirmedPacks(
+            services, settings, site, meter, self.spool, in_flight, self.send_soon
+        )
+        retries = [each for type_queue in self.spool.type_queues.values() for each in type_queue.retries]
+        has_packs = any(each.pack for each in types) or any(
+            each.metadata.pack_count for each in in_flight + retries
+        )
+        needs_receipts = settings.pack_receipts and (has_packs or len(self.unconfirmed.packs) > 0)
+        self.receipts_topic = f"{site}/receipts" if needs_receipts else None
         self.pacer = None if meter.budget is None else Pacer(services, meter, meter.budget, self.spool)
         self.poison_detector = PoisonDetector(services, types.site)
         self._urgent_sizes: dict[int, int] = {}  # Of the first-priority messages in flight, by position.
@@ -83,6 +95,13 @@ class Sender:
         """Sends at the end of this turn, so that all the messages that arrive in it go in order of priority."""
         if self._connection is not None:
             self._job.run_soon()
+
+    def on_receipt(self, payload: bytes) -> None:
+        """Any receipt shows that `unpack` runs, so packs that had no subscriber need wait no longer."""
+        self.unconfirmed.on_receipt(payload)
+        for type_queue in self.spool.type_queues.values():
+            if any(each.metadata.pack_count for each in type_queue.retries):
+                self._scheduler.resume(type_queue)
 
     def count_bytes(self, connection: ClientConnection) -> None:
         self._meter.add_bytes(connection.take_byte_count(), exchange_ended=not connection.window.used_bytes)
@@ -130,6 +149,7 @@ class Sender:
         self._connection, self._urgent_sizes, self._paused_for = connection, {}, None
         self.in_flight.attach(connection)
         self.poison_detector.on_open(connection)
+        self.unconfirmed.attach(session_kept)
         self.send_soon()
 
     def detach(self, failure: Failure | None) -> None:
@@ -137,6 +157,7 @@ class Sender:
         if connection is None:
             return
         self.spool.drop_unspooled()
+        self.unconfirmed.detach()
         sent = self.in_flight.detach()
         if failure is None or self._services.journal.failure:
             failure = Failure("busy", "")  # We closed it ourselves, and "busy" counts against no message.
@@ -200,7 +221,7 @@ class Sender:
             name, backlog = type_queue.name, type_queue.next_backlog()
             if type_queue.retries:
                 due_at = self._allowed_at(type_queue.retries[0])
-            elif backlog is not None:
+            elif backlog is not None and not (type_queue.is_packed(backlog) and self.unconfirmed.full):
                 due_at = self.builder.due_at(type_queue, backlog, connection)
             else:
                 continue
@@ -251,6 +272,8 @@ class Sender:
         if self._allowed_at(outgoing) > self._services.clock.now + NEXT_TURN_S:
             self.spool.add_retry(outgoing)
             return 0
+        if outgoing.metadata.pack_count and not outgoing.metadata.pack_id:
+            outgoing = self.unconfirmed.keep(outgoing)
         position = self.in_flight.queue.tail
         size = self.in_flight.send(connection, outgoing)
         if not type_queue.urgent:
@@ -267,6 +290,9 @@ class Sender:
         self.in_flight.aliases.topic_repeats = False
         if type_queue.retries:
             outgoing = self.spool.take_retry(type_queue)
+            self.unconfirmed.load_resends()
+            if outgoing.metadata.pack_id and outgoing.metadata.pack_id not in self.unconfirmed.packs:
+                return None  # An earlier copy has been confirmed.
             payload = outgoing.delivery.message.payload
             if outgoing.metadata.latest_only and not type_queue.latest.is_current(
                 outgoing.local_topic, payload
@@ -297,10 +323,12 @@ class Sender:
         if metadata.pack_count and reason == reasons.NO_MATCHING_SUBSCRIBERS:
             self._retry_unsubscribed_pack(type_queue, outgoing)
             return
-        self._scheduler.relax(type_queue)
-        if reason < reasons.FAILURE:
-            self._meter.counters(metadata.type).delivered += metadata.pack_count or 1
-            self._meter.record.saved_by_packing += metadata.saved_bytes
+        if not (metadata.is_dictionary and type_queue.retries):  # It says nothing about the packs behind it.
+            self._scheduler.relax(type_queue)
+        if reason < reasons.FAILURE and metadata.pack_count:
+            self.unconfirmed.on_accepted(outgoing)
+        elif reason < reasons.FAILURE:
+            self._meter.counters(metadata.type).delivered += metadata.own_count
             if metadata.latest_only:
                 type_queue.latest.mark_delivered(outgoing.local_topic, delivery.message.payload)
         elif reason == EXPIRED:
@@ -329,16 +357,14 @@ class Sender:
 
     def _retry_unsubscribed_pack(self, type_queue: TypeQueue, pack: UplinkMessage) -> None:
         """The cloud discarded a pack that had no subscriber, so the messages in it have reached nobody."""
-        if not self._scheduler.pauses[type_queue.name]:
-            text = "nothing in the cloud subscribes to packs, so they wait here. Start `wakepost unpack`"
-            self._services.events.emit("alert", text, "", reasons.NO_MATCHING_SUBSCRIBERS)
+        self.unconfirmed.report_problem()
         self._scheduler.throttle(type_queue, MAX_NO_SUBSCRIBER_PAUSE_S)
         self.spool.add_retry(pack)
 
     def _retry_in_halves(self, pack: UplinkMessage) -> None:
-        for half in reversed(
-            self.builder.split_pack(pack)
-        ):  # Of equal serials, the last one added goes first.
+        original = self.unconfirmed.take_back(pack)
+        halves = [] if original is None else self.builder.split_pack(original)
+        for half in reversed(halves):  # Of equal serials, the last one added goes first.
             self.spool.add_retry(half)
 
     def _withdraw(self, outgoing: UplinkMessage, release_id: bool) -> None:
@@ -346,8 +372,13 @@ class Sender:
         self.poison_detector.on_withdrawn(outgoing.delivery)
 
     def _set_aside(self, outgoing: UplinkMessage, reason: int, text: str) -> None:
-        delivery, metadata = outgoing
-        message = copy_with(delivery.message, outgoing.local_topic, delivery.message.properties)
+        if outgoing.metadata.is_dictionary:
+            self._services.events.emit("alert", f"packs must do without a dictionary: {text}", "", reason)
+            return
+        if (original := self.unconfirmed.take_back(outgoing)) is None:
+            return
+        delivery, metadata = original
+        message = copy_with(delivery.message, original.local_topic, delivery.message.properties)
         message.qos = delivery.qos
         device = "" if metadata.pack_count else self.spool.type_queue(metadata.type).device_of(message.topic)
         self._refused.add(

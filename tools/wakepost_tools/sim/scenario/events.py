@@ -45,6 +45,12 @@ class CardDamage(TemporaryFault, tag="card-damage", kw_only=True):
     """The gateway is killed, and one bit of its queued messages flips before it starts again."""
 
 
+class UnpackCrash(TemporaryFault, tag="unpack-crash", kw_only=True):
+    """`wakepost unpack` is killed. It matters only if a type is packed."""
+
+    lose_state: bool = False  # If true, it starts again with an empty state folder.
+
+
 class ClockStep(TemporaryFault, tag="clock-step", kw_only=True):
     """The gateway's wall clock is wrong for a while."""
 
@@ -120,6 +126,7 @@ AnyEvent = (
     | GatewayPowerCut
     | DiskFull
     | CardDamage
+    | UnpackCrash
     | ClockStep
     | GreedyDevice
     | PowerCut

@@ -117,6 +117,7 @@ def draw_faults(scenario: Scenario) -> list[events.AnyEvent]:
         kind: Literal["alarm", "telemetry"] = "alarm" if coin_flip() else "telemetry"
         drawn.append(events.GreedyDevice(at=at, duration=lasts, type=kind, rate=GREEDY_MESSAGES / lasts))
     drawn += [events.CardDamage(at=at, duration=duration()) for at in times(0.25)]
+    drawn += [events.UnpackCrash(at=at, duration=duration(), lose_state=coin_flip()) for at in times(1)]
     return drawn
 
 

@@ -1,11 +1,11 @@
-"""The simulated cloud: a second instance of the broker, a consumer of all its messages, and an operator."""
+"""The simulated cloud: a second instance of the broker, `unpack`, a consumer of all messages, and an operator."""
 
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
-from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.remap import Remap
 from wakepost_gateway.config.schema import Config, Limits
 from wakepost_gateway.mqtt.encoder import encode
@@ -19,6 +19,7 @@ from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.server import Disk, Server
+from wakepost_tools.sim.virtual.unpack import VirtualUnpack
 
 RESPONSE_TOPIC_NAME = "operator/answers"
 OFFLINE = b'{"online":false}'
@@ -69,8 +70,11 @@ class Cloud:
         ] = []  # Each gets every device, type and payload.
         self._last_timed: dict[tuple[str, str], float] = {}  # By device and type, to time each message once.
         self.trace: Trace | None = None
-        self._seen_pack_ids: set[bytes] = set()
         self._start()
+        self.unpack: VirtualUnpack | None = None
+        if any(each.pack for each in plan.types):
+            accept = partial(self.server.accept, address="unpack")
+            self.unpack = VirtualUnpack(scheduler, random, accept, [self._remap.up(plan.config.site)])
 
     def retained(self, device: str, kind: str) -> bytes | None:
         message = self._core.broker.retained.get(self._topic(device, kind))
@@ -131,21 +135,13 @@ class Cloud:
         self.server.turn(self._core.broker.publish, message)
 
     def _receive(self, message: Message) -> None:
-        if not message.topic.endswith("/packs"):
-            self._consume(message.topic, message.payload, message.properties)
-        # As `wakepost unpack` does.
-        elif (pack := packs.decode(message.payload)).id not in self._seen_pack_ids:
-            self._seen_pack_ids.add(pack.id)
-            for entry in pack.entries:
-                self._consume(entry.topic, entry.payload, entry.properties)
-
-    def _consume(self, topic: str, payload: bytes, properties: bytes) -> None:
         """Records the arrival of one message, which may have come out of a pack."""
+        topic, payload = message.topic, message.payload
         device, _, kind = (self._remap.down(topic) or "").removeprefix(self._prefix).partition("/")
         for listener in self.listeners:
             listener(device, kind, payload)
         if kind == "reply" or topic == RESPONSE_TOPIC_NAME:
-            self._answered(properties)
+            self._answered(message.properties)
         if (link := self._links.get(device)) is None or kind in ("command", "config"):
             return
         if self.trace and self.trace.subject == device:

@@ -108,7 +108,7 @@ class Site:
         if isinstance(event, events.DeviceEvent):
             self._apply(event)
         else:
-            at_cloud = isinstance(event, events.Outage | events.SessionLoss)
+            at_cloud = isinstance(event, events.Outage | events.SessionLoss | events.UnpackCrash)
             (self.cloud.server if at_cloud else self.gateway).inject_when_busy(partial(self._apply, event))
 
     def _apply(self, event: events.AnyEvent) -> None:
@@ -125,6 +125,8 @@ class Site:
                 pass  # Each board applies this itself, as it does power cuts and failures.
             case events.PowerCut() | events.Failure() | events.Replacement() | events.FlashDamage():
                 self.ledger.faults[events.kind_of(event).replace("-", " ")] += 1
+            case events.UnpackCrash() if self.cloud.unpack is None:
+                pass
             case events.SessionLoss():
                 self._record_fault(event, "with the retained messages" * event.retained)
                 self.cloud.lose_session(event.retained)
@@ -141,6 +143,9 @@ class Site:
                 self.uplink.outages.append(event.silent)
                 self.uplink.cut(event.silent)
                 return partial(self.uplink.outages.remove, event.silent)
+            case events.UnpackCrash() if self.cloud.unpack is not None:
+                self.cloud.unpack.kill(event.lose_state)
+                return self.cloud.unpack.restart
             case events.DiskFull():
                 gateway.disk.full_faults += 1
                 return self._free_disk
@@ -206,8 +211,8 @@ class Site:
 
 
 def _exactly_once(plan: Plan) -> frozenset[str]:
-    """The types that use QoS 2 on every hop. Retained types are left out: the bridge resends them if the cloud may
-    lack them.
+    """The types that use QoS 2 on every hop. Retained and packed types are left out: the bridge resends them if the
+    cloud may lack them.
     """
     assert plan.config.bridge is not None
     hops = (
@@ -215,7 +220,9 @@ def _exactly_once(plan: Plan) -> frozenset[str]:
         plan.config.bridge.limits.maximum_qos,
         plan.config.limits.maximum_qos,
     )
-    types = [plan.types[kind] for kind in SEQUENCED_TYPES if not plan.types[kind].retain]
+    types = [
+        plan.types[kind] for kind in SEQUENCED_TYPES if not (plan.types[kind].retain or plan.types[kind].pack)
+    ]
     return frozenset(
         message_type.name
         for message_type in types

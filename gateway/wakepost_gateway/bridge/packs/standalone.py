@@ -1,4 +1,4 @@
-"""The pack format, which `docs/packs.md` specifies: many messages in one compressed payload."""
+"""Format 1: a pack that decodes alone. Its messages are arranged in columns, and compressed with zstd."""
 
 import sys
 from itertools import accumulate, pairwise
@@ -44,6 +44,12 @@ class Pack(NamedTuple):
     id: bytes
     entries: list[Entry]
     time: int | None = None  # Unix time when it was made, if that was known and an entry expires.
+
+
+class Header(Struct, array_like=True):
+    """The start of `Body`."""
+
+    id: bytes
 
 
 class Body(Struct, array_like=True):
@@ -109,6 +115,11 @@ def decode(data: bytes) -> Pack:
     except (zstd.ZstdError, MsgspecError, ValueError, IndexError, RecursionError) as error:
         raise BadPack(f"it is corrupt: {error}") from None
     return Pack(body.id, entries, body.time)
+
+
+def id_of(data: bytes) -> bytes:
+    """The id of a valid pack, without the work of decoding its messages."""
+    return msgpack.decode(_decompress(data), type=Header).id
 
 
 def _decompress(data: bytes) -> bytes:
