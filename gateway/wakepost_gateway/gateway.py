@@ -55,6 +55,8 @@ class Gateway:
             raise UserError(f"{name!r} is not a device's name, which is one topic level with no + or #.")
         with self.folder.edit_accounts() as accounts:
             registered = accounts.devices.pop(name, None) is not None
+            for group in accounts.groups_of(name):
+                accounts.leave_group(group, {name})
         self.driver.turn()
         broker, bridge = self.core.broker, self.core.bridge
         has_topics = bool(broker.retained.matching(f"{self.config.site}/{name}/#"))

@@ -1,13 +1,13 @@
 """The entry point of `wakepost`."""
 
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 
 from wakepost_tools import commands
 
 
 def main() -> None:
-    for module in iter_modules(commands.__path__, f"{commands.__name__}."):
+    for module in walk_packages(commands.__path__, f"{commands.__name__}."):
         import_module(module.name)
     commands.wakepost(prog_name="wakepost")
 

@@ -13,6 +13,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.web import unix_socket
 
 TIMEOUT_S = 120
+NO_LIMIT = 10**9  # As the `limit` of a list.
 
 
 class NoAnswer(UserError):
@@ -103,7 +104,7 @@ def reload_gateway(config: Config) -> bool:
     return True
 
 
-def remove_device(config: Config, name: str, purge: bool) -> bool:
+def remove_device(config: Config, name: str, purge: bool = False) -> bool:
     """Decommissions a device, whether or not the gateway runs. Returns whether it knew of the device."""
     try:
         return bool(Api(config).delete("device", name=name, purge=json.dumps(purge))["known"])

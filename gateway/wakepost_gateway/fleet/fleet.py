@@ -52,6 +52,7 @@ class Condition(Struct, gc=False):
     signal: float | None
     alarms: dict[str, str] | None
     errors: dict[str, str] | None
+    config_waits: bool  # Whether it may not have received its latest config.
 
     @property
     def urgency(self) -> int:
@@ -114,8 +115,19 @@ class Fleet:
             levels = (alarms or {}) | activity.alarms
             alarms = {field: level for field, level in levels.items() if level != "ok"}
         status, seen_at, due_at = self._status(name, state, activity)
+        session = self._broker.sessions.by_client.get(name)
+        config_waits = (session is None or session.queued > 0) and bool(self.retained(name, "config"))
         return Condition(
-            name, status, seen_at, due_at, state.interval_s, battery, signal, alarms, state.errors
+            name,
+            status,
+            seen_at,
+            due_at,
+            state.interval_s,
+            battery,
+            signal,
+            alarms,
+            state.errors,
+            config_waits,
         )
 
     def latest(self, name: str) -> Reading:

@@ -25,9 +25,18 @@ class Accounts(Struct, forbid_unknown_fields=True):
     devices: dict[str, Device] = field(default_factory=dict)
     users: dict[str, User] = field(default_factory=dict)
     has_had_users: bool = False  # It keeps the dashboard locked after the last user is removed.
+    groups: dict[str, set[str]] = field(default_factory=dict)  # Each group's devices. None is empty.
 
     def __post_init__(self) -> None:
         self.has_had_users = self.has_had_users or bool(self.users)
+
+    def groups_of(self, device: str) -> list[str]:
+        return sorted(group for group, members in self.groups.items() if device in members)
+
+    def leave_group(self, group: str, devices: set[str]) -> None:
+        self.groups[group] -= devices
+        if not self.groups[group]:
+            del self.groups[group]
 
 
 class UnreadableAccounts(Accounts):

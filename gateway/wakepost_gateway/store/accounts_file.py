@@ -40,7 +40,7 @@ class AccountsFile:
 
     def write(self, accounts: Accounts) -> None:
         """The copy goes first, so that it is never the older: it must not bring back a login that was removed."""
-        body = json.format(json.encode(accounts)).removesuffix(b"\n}")
+        body = json.format(json.encode(accounts, order="deterministic")).removesuffix(b"\n}")
         content = body + b',\n  "checksum": "%08x"\n}\n' % checksum(b"", body)
         for path in (self.copy, self.path):
             old = _content(path)

@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from wakepost_gateway.web.api import accounts, devices, events, metrics, overview, topics, uplink
-from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
+from wakepost_gateway.web.api import accounts, events, metrics, overview, topics, uplink
+from wakepost_gateway.web.api.devices import commands, config, listing
+from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
 from wakepost_gateway.web.api.transfers import Transfers
 from wakepost_gateway.web.guard import Guard
@@ -30,11 +31,11 @@ def user_routes(guard: Guard, snapshots: SnapshotCache) -> dict[str, Endpoint]:
         "GET /api/status": partial(overview.status, snapshots),
         "POST /api/problems/dismiss": overview.dismiss,
         "GET /api/events": events.list_events,
-        "GET /api/devices": partial(devices.list_devices, snapshots, transfers),
-        "GET /api/device": devices.show_device,
-        "GET /api/commands": partial(devices.list_commands, transfers),
-        "POST /api/commands": devices.send_command,
-        "POST /api/config": devices.configure,
+        "GET /api/devices": partial(listing.list_devices, snapshots, transfers),
+        "GET /api/device": listing.show_device,
+        "GET /api/commands": partial(commands.list_commands, transfers),
+        "POST /api/commands": commands.send_command,
+        "POST /api/config": config.configure,
         "GET /api/uplink": uplink.show,
         "GET /api/refused": partial(uplink.list_refused, transfers),
         "POST /api/refused/retry": uplink.retry,
@@ -51,5 +52,5 @@ def owner_routes() -> dict[str, Endpoint]:
     """These are served only on the Unix socket, which only the gateway's own system user can open."""
     return {
         "POST /api/reload": accounts.reload,
-        "DELETE /api/device": devices.remove_device,
+        "DELETE /api/device": listing.remove_device,
     }

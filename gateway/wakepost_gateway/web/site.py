@@ -15,11 +15,12 @@ from msgspec import json
 from wakepost_gateway.broker.auth.identity import ANONYMOUS
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.selector import NoSuchDevices
 from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.net.driver import raised_in_core
-from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
+from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
 from wakepost_gateway.web.errors import ApiError
 from wakepost_gateway.web.guard import Guard
@@ -76,6 +77,8 @@ class Site:
         try:
             self._guard.check_host(request)
             return await handler(request)
+        except NoSuchDevices as error:
+            return _json_response({"error": str(error)}, HTTPStatus.NOT_FOUND)
         except UserError as error:
             return _json_response({"error": str(error)}, error.status if isinstance(error, ApiError) else 400)
         except ProtocolError as error:

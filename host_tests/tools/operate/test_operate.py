@@ -12,7 +12,6 @@ from host_tests.support.programs.site import run, run_failing
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.errors import UserError
 from wakepost_tools.api import Api, remove_device
-from wakepost_tools.commands import operate  # noqa: F401
 
 
 @pytest.fixture

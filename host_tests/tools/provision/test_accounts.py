@@ -37,6 +37,21 @@ def test_a_device_is_added_replaced_and_removed_on_a_running_gateway(site):
     assert first not in site.log and second not in site.log
 
 
+def test_many_devices_are_added_at_once_or_none_is(site):
+    run("device", "add", "a-1", "a-2", "--group", "north", "-g", "cold", "-o", "keys")
+    assert "already a device called a-2" in run_failing("device", "add", "a-3", "a-2", "-o", "keys")
+    assert "name 'a 4' must be" in run_failing("device", "add", "a-3", "a 4", "-o", "keys")
+    files = {path.name: tomllib.loads(path.read_text()) for path in (site.folder / "keys").iterdir()}
+    assert files.keys() == {"a-1.provisioning.toml", "a-2.provisioning.toml"}
+    assert run("group", "add", "south", "a-*") == "south has 2 devices.\n"  # The gateway is stopped.
+    site.start()
+    for each in files.values():
+        with site.login(each["name"], each["secret"]) as device:
+            run("group", "remove", "north", each["name"])
+            assert device.publish(f"acme/izmir/{each['name']}/state") < 0x80
+    assert json.loads(run("status", "a-1", "--json"))["groups"] == ["cold", "south"]
+
+
 def test_a_user_has_the_rights_given_and_is_disconnected_on_removal(site):
     site.start()
     run("user", "add", "grafana", "--password-file", "-", stdin="long enough\n")

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from wakepost_gateway.config.units import format_size
-from wakepost_tools.api import Api
+from wakepost_gateway.fleet.selector import Selector
+from wakepost_tools.api import NO_LIMIT, Api
 from wakepost_tools.operate.output import (
     ago,
     payload_text,
@@ -20,7 +21,6 @@ from wakepost_tools.operate.output import (
 )
 
 MAX_DEVICES_SHOWN = 50
-NO_LIMIT = 10**9
 
 
 def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
@@ -42,20 +42,22 @@ def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
         print_line("All is well.", "green")
 
     click.echo()
-    statuses = [
-        f"{counts[name]:,} {name}"
-        for name in ("awake", "asleep", "overdue", "offline", "new")
-        if counts[name]
-    ]
-    print_line(
-        f"{plural(counts['all'], 'device')}: {', '.join(statuses)}" if counts["all"] else "No devices yet."
-    )
+    _print_counts(counts)
     _print_devices(devices)
     if not show_all and counts["all"] > MAX_DEVICES_SHOWN:
         print_line(f"... and {counts['all'] - MAX_DEVICES_SHOWN:,} more, which --all lists.")
     if status["uplink"] is not None:
         click.echo()
         _print_uplink(status["uplink"])
+
+
+def show_devices(api: Api, selector: Selector, as_json: bool) -> None:
+    listing, devices = api.get_list("devices", limit=NO_LIMIT, fresh=True, **selector.as_arguments())
+    if as_json:
+        print_json_list(devices, json.dumps({"counts": listing["counts"]})[:-1] + ', "devices": ', "}")
+    else:
+        _print_counts(listing["counts"])
+        _print_devices(devices)
 
 
 def show_device(api: Api, name: str, as_json: bool) -> None:
@@ -90,9 +92,30 @@ def show_device(api: Api, name: str, as_json: bool) -> None:
             print_table(headings.split(), rows)
 
 
+def _print_counts(counts: dict[str, int]) -> None:
+    statuses = [
+        f"{counts[name]:,} {name}"
+        for name in ("awake", "asleep", "overdue", "offline", "new")
+        if counts[name]
+    ]
+    print_line(
+        f"{plural(counts['all'], 'device')}: {', '.join(statuses)}" if counts["all"] else "No devices yet."
+    )
+
+
 def _print_devices(devices: Iterable[dict[str, Any]]) -> None:
-    headings = ("DEVICE", "STATUS", "SEEN", "NEXT WAKE", "BATTERY", "SIGNAL", "TROUBLE", "READINGS")
-    print_table(headings, map(_device_row, devices))
+    headings = (
+        "DEVICE",
+        "GROUPS",
+        "STATUS",
+        "SEEN",
+        "NEXT WAKE",
+        "BATTERY",
+        "SIGNAL",
+        "WAITS FOR",
+        "TROUBLE",
+    )
+    print_table((*headings, "READINGS"), map(_device_row, devices))
 
 
 def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
@@ -100,6 +123,7 @@ def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
     alarms = [f"{field} {level}" for field, level in device["alarms"].items()]
     return (
         device["name"],
+        ",".join(device["groups"]),
         device["status"],
         ago(device["seen_age_s"]),
         ""
@@ -109,6 +133,7 @@ def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
         else f"{rounded_duration(wake_s)} late",
         "" if device["battery"] is None else f"{device['battery']:.2f} V",
         "" if device["signal"] is None else f"{device['signal']:g} dBm",
+        "settings" if device["config_waits"] else "",
         ", ".join([*alarms, *[f"{part} error" for part in device["errors"]]]),
         ", ".join(
             f"{name} {value} {units.get(name, '')}".strip() for name, value in device["readings"].items()

@@ -1,20 +1,22 @@
-"""Adding and removing devices and users. Each change reaches a running gateway at once."""
+"""Adding and removing devices, groups and users. Each change reaches a running gateway at once."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from wakepost_gateway.config.mistakes import suggest
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.mqtt.topics import check_filter
 from wakepost_gateway.store.accounts import Accounts, Device, User, digest
 from wakepost_gateway.store.folder import DataFolder
-from wakepost_tools.api import reload_gateway
+from wakepost_tools.api import NO_LIMIT, Api, NotRunning, reload_gateway
 from wakepost_tools.provision.files import check_owner
 from wakepost_tools.provision.provisioning import check_name
 
 MIN_PASSWORD_LENGTH = 8
+MAX_GROUPS = 500
 MAX_NAMES_SUGGESTED = 10
 
 
@@ -45,6 +47,32 @@ def check_device(accounts: Accounts, name: str, secret: str, replace: bool) -> N
 def add_device(accounts: Accounts, name: str, secret: str, replace: bool) -> None:
     check_device(accounts, name, secret, replace)
     accounts.devices[name] = _device(secret)
+
+
+def join_groups(accounts: Accounts, devices: Collection[str], groups: Iterable[str]) -> None:
+    for group in groups:
+        check_group(group)
+        if devices:
+            accounts.groups.setdefault(group, set()).update(devices)
+    if len(accounts.groups) > MAX_GROUPS:
+        raise UserError(f"There may be at most {MAX_GROUPS} groups.")
+
+
+def check_group(name: str) -> None:
+    try:
+        check_name(name)
+    except ValueError as error:
+        raise UserError(f"The group's {error}.") from None
+
+
+def select(config: Config, selector: Selector) -> set[str]:
+    """The selected devices. If the gateway is stopped, only those that have a credential or a group are known."""
+    try:
+        _, devices = Api(config).get_list("devices", limit=NO_LIMIT, fresh=True, **selector.as_arguments())
+        return {each["name"] for each in devices}
+    except NotRunning:
+        accounts = read_accounts(config)
+        return selector.pick(set(accounts.devices).union(*accounts.groups.values()), accounts.groups)
 
 
 def check_user(accounts: Accounts, name: str, filters: tuple[str, ...], replace: bool) -> None:
@@ -79,7 +107,7 @@ def add_user(accounts: Accounts, name: str, user: User, replace: bool) -> None:
 
 
 def no_such_account(kind: str, name: str, names: list[str]) -> UserError:
-    """The error for a name that does not exist, with a suggestion. `kind` is "device" or "user"."""
+    """The error for a name that does not exist, with a suggestion. `kind` is "device", "group" or "user"."""
     advice = suggest(name, names)
     if not names or (len(names) > MAX_NAMES_SUGGESTED and not advice.endswith("?")):
         advice = f"`wakepost {kind} list` shows them all."

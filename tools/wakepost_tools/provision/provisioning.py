@@ -55,6 +55,14 @@ class Provisioning(Table, omit_defaults=True):
             return self.psk
         return psk_for_gateway(self.secret)
 
+    def for_device(self, name: str, secret: str) -> "Provisioning":
+        """The same gateway, for another device."""
+        try:
+            check_name(name)
+            return msgspec.structs.replace(self, name=name, secret=secret)
+        except ValueError as error:
+            raise UserError(f"The device's {error}.") from None
+
     def to_toml(self) -> str:
         values = msgspec.to_builtins(self)
         if self.ca:

@@ -13,7 +13,7 @@ from wakepost_gateway.broker.queues.drops import ALL_QUEUES_FULL, SESSION_ENDED
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.fleet.fleet import STATUSES
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.web.api.fleet_snapshot import SnapshotCache
+from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
 
 DROP_CAUSES = {

@@ -10,8 +10,8 @@ from msgspec import Struct, field
 from wakepost_gateway import VERSION
 from wakepost_gateway.bridge.status import BUDGET_PROBLEM, BridgeStatus
 from wakepost_gateway.fleet.fleet import Condition
+from wakepost_gateway.web.api.devices.snapshot import FleetSnapshot, SnapshotCache
 from wakepost_gateway.web.api.events import visible_events
-from wakepost_gateway.web.api.fleet_snapshot import FleetSnapshot, SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.errors import ApiError
 from wakepost_gateway.web.guard import user_name

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from wakepost_gateway.broker.auth.identity import Identity
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.selector import NoSuchDevices, Selector, natural_sort_key
 from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.web.errors import ApiError
 
@@ -65,6 +66,25 @@ class ApiRequest:
     def may_see(self, device: str) -> bool:
         """A user may see a device if they may subscribe to all its topics. Pass `+` to ask about every device."""
         return self.identity.may_subscribe(f"{self.fleet.site}/{device}/+")
+
+    def check_device(self, name: str) -> str:
+        """Returns `name`, if the user may see that device and it exists."""
+        self.check_read(f"{self.fleet.site}/{name}/+")
+        if not self.fleet.knows(name):
+            raise NoSuchDevices(f"There is no device {name!r}. `wakepost status` lists them.")
+        return name
+
+    async def select(self, selector: Selector) -> list[str]:
+        """The names that `selector` picks among the devices that the user may see, in their natural order."""
+        names = list(self.fleet.names())
+        if not self.may_see("+"):
+            parts = in_slices(self.gateway, names)
+            names = [name async for part in parts for name in part if self.may_see(name)]
+        chosen = list(selector.pick(names, self.broker.authenticator.accounts.groups))
+        keys = {
+            name: natural_sort_key(name) async for part in in_slices(self.gateway, chosen) for name in part
+        }
+        return sorted(chosen, key=keys.__getitem__)
 
     def check_read(self, topic_filter: str) -> None:
         if not self.identity.may_subscribe(topic_filter):

@@ -1,49 +1,53 @@
 """`wakepost status`, `send`, `configure` and `retained`: operating a running gateway and its devices."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from wakepost_tools.commands import config_option, json_option, wakepost
+from wakepost_tools.commands.devices import DEVICES_HELP, devices_argument
 from wakepost_tools.options import DURATION
 
+if TYPE_CHECKING:
+    from wakepost_gateway.fleet.selector import Selector
 
-@wakepost.command()
+
+@wakepost.command(epilog=DEVICES_HELP)
 @config_option
-@click.argument("device", required=False)
-@click.option("--all", "show_all", is_flag=True, help="List every device, and not only the first 50.")
+@devices_argument(required=False)
 @json_option
-def status(config_path: Path, device: str | None, show_all: bool, as_json: bool) -> None:
+def status(config_path: Path, selector: "Selector", as_json: bool) -> None:
     """Show the devices, the uplink and the backlog.
 
-    With DEVICE, show that one in full. Devices with a problem come first.
+    Devices with a problem come first, and without --all only 50 are listed. One that is named is shown in full.
     """
     from wakepost_tools.api import Api
     from wakepost_tools.operate import status
 
-    if device is None:
-        status.show_gateway(Api.at(config_path), show_all, as_json)
+    if selector.single_name:
+        status.show_device(Api.at(config_path), selector.single_name, as_json)
+    elif selector.devices or selector.group:
+        status.show_devices(Api.at(config_path), selector, as_json)
     else:
-        status.show_device(Api.at(config_path), device, as_json)
+        status.show_gateway(Api.at(config_path), selector.all, as_json)
 
 
-@wakepost.command()
+@wakepost.command(epilog=DEVICES_HELP)
 @config_option
-@click.argument("device")
-@click.argument("command")
-@click.argument("arguments", nargs=-1, metavar="[KEY=VALUE]...")
+@devices_argument()
+@click.argument("words", nargs=-1, metavar="COMMAND [KEY=VALUE]...")
 @click.option(
     "--expiry", type=DURATION, help="How long the command stays queued.  [default: long enough for two wakes]"
 )
 @click.option(
-    "--wait", is_flag=True, help="Wait for the reply and print it. Fails unless it reports success."
+    "--wait", is_flag=True, help="Wait for the replies and print them. Fails unless all report success."
 )
 @json_option
 def send(
     config_path: Path,
-    device: str,
-    command: str,
-    arguments: tuple[str, ...],
+    selector: "Selector",
+    words: tuple[str, ...],
     expiry: float | None,
     wait: bool,
     as_json: bool,
@@ -54,21 +58,26 @@ def send(
 
     \b
       wakepost send shed read --wait
-      wakepost send shed set output=valve value=true --expiry 30m
+      wakepost send --group valves set output=valve value=true --expiry 30m
     """
     from wakepost_tools.api import Api
-    from wakepost_tools.operate import devices
+    from wakepost_tools.operate import send
 
-    devices.send(Api.at(config_path), device, command, arguments, expiry, wait, as_json)
+    if not words:
+        raise click.UsageError("Missing argument 'COMMAND'.")
+    send.send(Api.at(config_path), selector, words[0], words[1:], expiry, wait, as_json)
 
 
-@wakepost.command()
+@wakepost.command(epilog=DEVICES_HELP)
 @config_option
-@click.argument("device")
-@click.argument("settings", nargs=-1, required=True, metavar="KEY=VALUE...")
+@devices_argument()
+@click.argument("words", nargs=-1, metavar="KEY=VALUE...")
+@click.option("--wait", is_flag=True, help="Wait until every device has received the settings.")
 @json_option
-def configure(config_path: Path, device: str, settings: tuple[str, ...], as_json: bool) -> None:
-    """Change a device's settings.
+def configure(
+    config_path: Path, selector: "Selector", words: tuple[str, ...], wait: bool, as_json: bool
+) -> None:
+    """Change devices' settings.
 
     The keys are interval, sample and diagnostics; FIELD.above, FIELD.below, FIELD.hysteresis and FIELD.for for an
     alarm; FIELD.change to report early when a value moves that far; and FIELD.scale and FIELD.offset to calibrate.
@@ -76,11 +85,14 @@ def configure(config_path: Path, device: str, settings: tuple[str, ...], as_json
 
     \b
       wakepost configure shed interval=10m temperature.above=30 temperature.for=10m
+      wakepost configure 'freezer-*' interval=5m
     """
     from wakepost_tools.api import Api
-    from wakepost_tools.operate import devices
+    from wakepost_tools.operate import configure
 
-    devices.configure(Api.at(config_path), device, settings, as_json)
+    if not words:
+        raise click.UsageError("Missing argument 'KEY=VALUE...'.")
+    configure.configure(Api.at(config_path), selector, words, wait, as_json)
 
 
 @wakepost.group()

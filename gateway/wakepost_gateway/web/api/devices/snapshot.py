@@ -1,10 +1,10 @@
 """A snapshot of every device's condition, cached so that many open dashboards cost little on a large fleet."""
 
 import asyncio
-import re
 import time
 
 from wakepost_gateway.fleet.fleet import STATUSES, Condition
+from wakepost_gateway.fleet.selector import natural_sort_key
 from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.web.api.request import ApiRequest, in_slices
 
@@ -23,6 +23,7 @@ class FleetSnapshot:
         self._groups["alarm"] = [each for each in conditions if each.alarms]
         self._groups["error"] = [each for each in conditions if each.errors]
         self._groups["trouble"] = [each for each in conditions if each.urgency]
+        self._groups["config_waits"] = [each for each in conditions if each.config_waits]
         self._groups["all"] = conditions
         self.counts = {kind: len(group) for kind, group in self._groups.items()}
 
@@ -45,8 +46,11 @@ class SnapshotCache:
         self._gateway.driver.turn()
         return snapshot
 
-    async def visible_to(self, request: ApiRequest) -> FleetSnapshot:
-        """A snapshot of the devices that the request's user may see."""
+    async def visible_to(self, request: ApiRequest, fresh: bool = False) -> FleetSnapshot:
+        """A snapshot of the devices that the request's user may see. If `fresh`, it is no older than the request."""
+        if fresh:
+            async with self._lock:
+                self._expire()
         snapshot = await self.of_all_devices()
         if request.may_see("+"):
             return snapshot
@@ -80,8 +84,3 @@ class SnapshotCache:
 
     def _expire(self) -> None:
         self._cached = None
-
-
-def natural_sort_key(name: str) -> str:
-    """Sorts sensor-2 before sensor-10."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold()) + "\0" + name

@@ -27,39 +27,69 @@ def device() -> None:
 
 @device.command("add")
 @config_option
-@click.argument("name")
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.option("-g", "--group", "groups", metavar="G", multiple=True, help="Put the devices in this group.")
 @click.option(
-    "-o", "--output", type=FILE, help="The file to write, or - for stdout.  [default: NAME.provisioning.toml]"
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="The file or folder to write to, or - for stdout.  [default: NAME.provisioning.toml]",
 )
 @click.option(
     "--host",
     help="The host name that the device connects to.  [default: the first in the gateway's certificate]",
 )
 @click.option("--replace", is_flag=True, help="Give an existing device a new secret.")
-def add_device(config_path: Path, name: str, output: Path | None, host: str | None, replace: bool) -> None:
-    """Register a device, and write its provisioning file.
+def add_device(
+    config_path: Path,
+    names: tuple[str, ...],
+    groups: tuple[str, ...],
+    output: Path | None,
+    host: str | None,
+    replace: bool,
+) -> None:
+    """Register devices, and write a provisioning file for each.
 
-    `wakepost flash` takes that file on another machine.
+    `wakepost flash` takes those files on another machine.
     """
     from wakepost_tools.provision import accounts
     from wakepost_tools.provision.files import refuse_to_overwrite, write_private
     from wakepost_tools.provision.provisioning import new_secret, provisioning_for
 
-    config, secret = _load(config_path), new_secret()
-    text = provisioning_for(config, name, secret, host).to_toml()
-    path = output or Path(f"{name}.provisioning.toml")
+    config, secrets = _load(config_path), {name: new_secret() for name in names}
+    first = provisioning_for(config, names[0], secrets[names[0]], host)
+    texts = {name: first.for_device(name, secret).to_toml() for name, secret in secrets.items()}
+    paths = _provisioning_paths(list(secrets), output)
     with accounts.editing(config) as edited:
-        accounts.add_device(edited, name, secret, replace)
-        # Write the secret before the account is saved, so that a failed write registers nothing.
-        if str(path) == "-":
-            click.echo(text, nl=False)
-        else:
-            if output or not replace:
+        for name, secret in secrets.items():
+            accounts.add_device(edited, name, secret, replace)
+        accounts.join_groups(edited, names, groups)
+        for path in paths.values():
+            if path == output or not replace:
                 refuse_to_overwrite(path, "Delete it, or choose another with --output.")
-            write_private(path, text.encode())
-    if str(path) != "-":
-        click.echo(f"Added {name}. Take {path} to the computer with the board, and run:")
-        click.echo(f"  wakepost flash --provisioning {path.name}")
+        # Write the secrets before the accounts are saved, so that a failed write registers nothing.
+        for name, path in paths.items():
+            write_private(path, texts[name].encode())
+        if not paths:
+            click.echo(texts[names[0]], nl=False)
+    if len(paths) == 1:
+        click.echo(f"Added {names[0]}. Take {paths[names[0]]} to the computer with the board, and run:")
+        click.echo(f"  wakepost flash --provisioning {paths[names[0]].name}")
+    elif paths:
+        files = (output or Path()) / "*.provisioning.toml"
+        click.echo(f"Added {len(paths):,} devices. Take {files} to the computer with the boards, and run:")
+        click.echo("  wakepost flash *.provisioning.toml")
+
+
+def _provisioning_paths(names: list[str], output: Path | None) -> dict[str, Path]:
+    """The file to write for each device. There are none if the output is standard output."""
+    if str(output) == "-":
+        if len(names) > 1:
+            raise UserError("Each device needs a file of its own. Give --output a folder.")
+        return {}
+    if output and len(names) == 1 and not output.is_dir():
+        return {names[0]: output}
+    return {name: (output or Path()) / f"{name}.provisioning.toml" for name in names}
 
 
 @device.command("list")

@@ -1,0 +1,104 @@
+"""Endpoints that send commands to devices, and list their outcomes."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Any
+
+from aiohttp import web
+from msgspec import Meta, field, json
+
+from wakepost_gateway.config.units import format_duration
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.commands import MAX_PAYLOAD_BYTES
+from wakepost_gateway.fleet.fleet import Condition, grace_s
+from wakepost_gateway.fleet.records import CommandEntry
+from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.mqtt.properties import CORRELATION_DATA, Properties
+from wakepost_gateway.web.api.devices.targets import Targets, next_wake, send_to_many, send_to_one
+from wakepost_gateway.web.api.messages import payload_json
+from wakepost_gateway.web.api.request import ApiRequest
+from wakepost_gateway.web.api.transfers import Transfers
+
+
+class NewCommand(Targets, kw_only=True):
+    command: Annotated[str, Meta(min_length=1)]
+    arguments: dict[str, Any] = field(default_factory=dict)
+    expiry_s: Annotated[float, Meta(ge=1, lt=2**32)] | None = None
+
+
+class CommandQuery(Targets, kw_only=True):
+    id: str | None = None
+
+
+async def list_commands(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
+    query = await request.arguments(CommandQuery)
+    names = await request.select(query) if query.device is None else [request.check_device(query.device)]
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for name in names:
+            for entry in request.fleet.commands.of(name):
+                if query.id in (None, entry.id.hex()):
+                    yield {"device": name, **command_json(request, entry)}
+
+    return await transfers.send_list(request, {}, "commands", rows())
+
+
+async def send_command(request: ApiRequest) -> object:
+    new = await request.arguments(NewCommand)
+    if "command" in new.arguments:
+        raise UserError("An argument cannot be named 'command'.")
+    command_id = request.broker.services.host.random.randbytes(8)
+    payload = json.encode({"command": new.command, **new.arguments})
+    prepare = partial(_prepare, request, new, command_id, payload)
+    if new.device is None:
+        return {"id": command_id.hex(), **await send_to_many(request, new, prepare)}
+    return {"id": command_id.hex(), **await send_to_one(request, new.device, prepare)}
+
+
+def command_json(request: ApiRequest, entry: CommandEntry) -> dict[str, Any]:
+    readable = entry.reply_topic and request.identity.may_subscribe(entry.reply_topic)
+    return {
+        "id": entry.id.hex(),
+        **payload_json(entry.payload, MAX_PAYLOAD_BYTES),
+        "from_cloud": entry.from_cloud,
+        "age_s": request.age_s(entry.sent_at),
+        "outcome": entry.outcome,
+        "expires_in_s": request.remaining_s(entry.expires_at) if entry.outcome == "queued" else None,
+        "reply": payload_json(entry.reply, MAX_PAYLOAD_BYTES) if readable else None,
+    }
+
+
+def _prepare(
+    request: ApiRequest, new: NewCommand, command_id: bytes, payload: bytes, name: str
+) -> tuple[Message, dict[str, Any]]:
+    supported = request.fleet.state(name).commands
+    if supported is not None and new.command not in supported:
+        raise UserError(f"{name} has no command {new.command!r}. It takes: {', '.join(supported)}.")
+    condition, command_type = request.fleet.condition(name), request.broker.types["command"]
+    expiry_s = new.expiry_s or max(command_type.expiry or 0, _expiry_needed_s(request, condition, wakes=2))
+    message = Message(
+        f"{request.fleet.site}/{name}/command",
+        payload,
+        command_type.qos,
+        False,
+        Properties([(CORRELATION_DATA, command_id)]).encode(),
+        float(request.clock.now + expiry_s),
+    )
+    result = {"expires_in_s": round(expiry_s, 3), **next_wake(request, condition)}
+    if expiry_s < (needed_s := _expiry_needed_s(request, condition, wakes=1)):
+        result["warning"] = (
+            f"The command expires in {format_duration(round(expiry_s))}, but {name} may sleep for "
+            f"another {format_duration(round(needed_s))}, so it may never arrive."
+        )
+    request.check_write(message.topic)
+    return message, result
+
+
+def _expiry_needed_s(request: ApiRequest, condition: Condition, wakes: int) -> float:
+    """The expiry that lets a command last for the device's next `wakes` wakes, or 0 if its schedule is unknown."""
+    interval_s = condition.interval_s
+    if interval_s is None or (condition.status == "awake" and wakes == 1):
+        return 0
+    remaining_s = -1 if condition.due_at is None else condition.due_at - request.clock.now
+    first_s = max(remaining_s, 0) if condition.status == "asleep" else interval_s
+    return first_s + (wakes - 1) * interval_s + grace_s(interval_s)

@@ -1,0 +1,129 @@
+"""Endpoints for devices: the list, and one device's details."""
+
+import heapq
+from operator import attrgetter
+from typing import Annotated, Any, Literal
+
+from aiohttp import web
+from msgspec import Meta
+
+from wakepost_gateway.fleet import settings
+from wakepost_gateway.fleet.fleet import Condition, Status
+from wakepost_gateway.fleet.payloads import read_object
+from wakepost_gateway.fleet.selector import Selector
+from wakepost_gateway.web.api.devices.commands import command_json
+from wakepost_gateway.web.api.devices.snapshot import FleetSnapshot, SnapshotCache
+from wakepost_gateway.web.api.devices.targets import next_wake
+from wakepost_gateway.web.api.request import ApiRequest, Arguments
+from wakepost_gateway.web.api.transfers import Transfers
+
+MAX_COMMANDS_SHOWN = 50
+
+_SORT_FIELDS = {
+    "status": "status",
+    "seen": "seen_at",
+    "wake": "due_at",
+    "battery": "battery",
+    "signal": "signal",
+}
+
+
+class DeviceQuery(Selector, kw_only=True):
+    search: str = ""
+    only: Literal["all", "trouble", "alarm", "error", "config_waits"] | Status = "all"
+    sort: Literal["trouble", "name", "status", "seen", "wake", "battery", "signal"] = "trouble"
+    reverse: bool = False
+    fresh: bool = False
+    offset: Annotated[int, Meta(ge=0)] = 0
+    limit: Annotated[int, Meta(ge=0)] = 100
+
+
+class DeviceName(Arguments):
+    name: str
+
+
+class Removal(DeviceName):
+    purge: bool = False
+
+
+async def list_devices(
+    snapshots: SnapshotCache, transfers: Transfers, request: ApiRequest
+) -> web.StreamResponse:
+    query = await request.arguments(DeviceQuery)
+    snapshot = await snapshots.visible_to(request, query.fresh)
+    visible = {each.name for each in snapshot.only("all")}
+    groups = request.broker.authenticator.accounts.groups
+    sizes = {group: size for group, names in groups.items() if (size := len(visible & names))}
+    if query.devices or query.group:
+        chosen = query.pick(visible, groups)
+        snapshot = FleetSnapshot([each for each in snapshot.only("all") if each.name in chosen])
+    found = snapshot.only(query.only)
+    if search := query.search.strip().casefold():
+        found = [each for each in found if search in each.name.casefold()]
+    page = _first_sorted(found, query, query.offset + query.limit)[query.offset :]
+    rows = (_summary_json(request, each.name) for each in page)
+    return await transfers.send_list(
+        request, {"counts": snapshot.counts, "groups": sizes, "found": len(found)}, "devices", rows
+    )
+
+
+async def show_device(request: ApiRequest) -> object:
+    name = (await request.arguments(DeviceName)).name
+    request.check_device(name)
+    fleet = request.fleet
+    config = read_object(fleet.retained(name, "config"))
+    series: dict[str, list[tuple[float | None, float]]] = {}
+    for reading in fleet.history(name) or [fleet.latest(name)]:
+        for key, value in reading.values.items():
+            series.setdefault(key, []).append((request.age_s(reading.at), value))
+    return _summary_json(request, name) | {
+        "registered": name in request.broker.authenticator.accounts.devices,
+        "state": read_object(fleet.retained(name, "state")),
+        "diagnostics": read_object(fleet.activity_of(name).diagnostics),
+        "config": config,
+        "history": series,
+        "commands": [command_json(request, entry) for entry in fleet.commands.of(name)[:MAX_COMMANDS_SHOWN]],
+    }
+
+
+async def remove_device(request: ApiRequest) -> object:
+    removal = await request.arguments(Removal)
+    return {"known": await request.gateway.remove_device(removal.name, removal.purge)}
+
+
+def _first_sorted(found: list[Condition], query: DeviceQuery, count: int) -> list[Condition]:
+    """The first `count` devices in the requested order. Ties stay sorted by name, and missing values come last."""
+    if query.sort == "name":
+        return (found[::-1] if query.reverse else found)[:count]
+    if query.sort == "trouble":
+        return (heapq.nsmallest if query.reverse else heapq.nlargest)(count, found, attrgetter("urgency"))
+    key = attrgetter(_SORT_FIELDS[query.sort])
+    with_value = [each for each in found if key(each) is not None]
+    first = (heapq.nlargest if query.reverse else heapq.nsmallest)(count, with_value, key)
+    return first if len(first) == count else (first + [each for each in found if key(each) is None])[:count]
+
+
+def _summary_json(request: ApiRequest, name: str) -> dict[str, Any]:
+    condition, state, latest = (
+        request.fleet.condition(name),
+        request.fleet.state(name),
+        request.fleet.latest(name),
+    )
+    return {
+        "name": name,
+        "groups": request.broker.authenticator.accounts.groups_of(name),
+        **next_wake(request, condition),
+        "seen_age_s": request.age_s(condition.seen_at),
+        "interval_s": condition.interval_s,
+        "battery": condition.battery,
+        "signal": condition.signal,
+        "alarms": condition.alarms or {},
+        "errors": settings.explained_errors(
+            condition.errors or {}, request.fleet.retained(name, "config"), state
+        ),
+        "readings": latest.values,
+        "readings_age_s": request.age_s(latest.at) if latest.values else None,
+        "units": (state.sensors or {}) | (state.counters or {}),
+        "config_waits": condition.config_waits,
+        "commands_queued": len(request.broker.commands.held.get(name, ())),
+    }

@@ -1,0 +1,73 @@
+"""What the endpoints that send something to devices share: choosing them, checking them all, and then sending."""
+
+from collections.abc import Callable
+from typing import Any
+
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.fleet import Condition
+from wakepost_gateway.fleet.selector import Selector
+from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.mqtt.reasons import Refusal
+from wakepost_gateway.web.api.request import ApiRequest
+from wakepost_gateway.web.api.transfers import paced
+
+MAX_REASONS_SHOWN = 5
+
+# Given a device's name, returns its message and the fields of its answer. Raises `UserError` if it cannot take it.
+Prepare = Callable[[str], tuple[Message, dict[str, Any]]]
+
+
+class Targets(Selector, kw_only=True):
+    """Either one `device`, or a selector. There is no default, so that nothing goes to every device by mistake."""
+
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.device is None) == self.is_empty:
+            raise ValueError("give either device, or one of devices, group and all")
+
+
+async def send_to_one(request: ApiRequest, name: str, prepare: Prepare) -> dict[str, Any]:
+    request.check_device(name)
+    message, answer = prepare(name)
+    request.broker.publish(message, request.identity)
+    await request.wait_for_commit()
+    return answer
+
+
+async def send_to_many(request: ApiRequest, selector: Selector, prepare: Prepare) -> dict[str, Any]:
+    """Sends to none unless all can take it. After that only a full quota can refuse one, and the answer lists those."""
+    names = await request.select(selector)
+    reasons = {}
+    async for name in paced(request, names):
+        try:
+            prepare(name)
+        except UserError as error:
+            reasons[name] = str(error)
+    if reasons:
+        raise UserError(f"Nothing was sent, because {describe_refusals(reasons, len(names))}")
+    answers = []
+    async for name in paced(request, names):
+        try:  # It is prepared afresh, since other clients have been served meanwhile.
+            message, answer = prepare(name)
+            request.broker.publish(message, request.identity)
+            answers.append(answer)
+        except (UserError, Refusal) as error:
+            reasons[name] = error.detail if isinstance(error, Refusal) else str(error)
+    await request.wait_for_commit()
+    return {
+        "queued": len(answers),
+        "refused": reasons,
+        "last_wake_in_s": max((each["wake_in_s"] or 0 for each in answers), default=0),
+        "expires_in_s": max((each.get("expires_in_s", 0) for each in answers), default=0) or None,
+        "may_expire": sum("warning" in each for each in answers),
+    }
+
+
+def describe_refusals(reasons: dict[str, str], total: int) -> str:
+    shown = [f"{name}: {reason}" for name, reason in list(reasons.items())[:MAX_REASONS_SHOWN]]
+    return f"{len(reasons):,} of {total:,} devices cannot take it.\n" + "\n".join(shown)
+
+
+def next_wake(request: ApiRequest, condition: Condition) -> dict[str, Any]:
+    return {"status": condition.status, "wake_in_s": request.remaining_s(condition.due_at)}
