@@ -155,7 +155,8 @@ def test_a_full_disk_acknowledges_nothing_falsely_and_service_resumes_when_it_ha
     resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (500_000, hard))
     reasons = [publish_one() for _ in range(50)]
     assert reasons[0] == 0 and reasons[-1] == 0x97
-    assert "alert: The disk is full" in gateway.log
+    # The gateway sees the limit coming if it measures the room in time, and otherwise meets it in a commit.
+    assert "alert: The disk is full" in gateway.log or "alert: cannot write to the disk" in gateway.log
 
     resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (hard, hard))
     eventually(lambda: publish_one() == 0)

@@ -169,7 +169,7 @@ def test_a_device_is_removed_whether_or_not_the_gateway_runs_in_a_deep_folder(tm
             report(server, name, "state", STATE)
             server.api.post("commands", device=name, command="read")
         with pytest.raises(UserError, match="not a device's name"):
-            remove_device(config, "+")
+            remove_device(config, "+", purge=False)
         assert [remove_device(config, name) for name in ("shed", "shed")] == [True, False]
         server.kill()
         assert "No gateway is running" in run_failing("status", "-c", server.config)
@@ -190,7 +190,7 @@ def test_removing_a_device_while_stopped_clears_it_in_the_cloud_too(start_web, s
         watcher.receive()
         assert f"Uplink to {cloud.url}: connected" in run("status", "-c", server.config)
         server.stop()
-        remove_device(load_config(server.config), "shed")
+        remove_device(load_config(server.config), "shed", purge=False)
         server.start()
         watcher.wait_until(lambda: any(message.payload == b"" for message in watcher.messages))
     with Paho(cloud.url) as late_subscriber:
