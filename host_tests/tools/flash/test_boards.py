@@ -134,3 +134,35 @@ def test_a_board_leaves_a_bootloader_that_was_entered_by_hand(site, monkeypatch,
         )
         run("flash", "shed", "--wifi", "home", "--port", board.port, "--image", "image.bin")
     assert len(taps) == needs_a_tap and (board.folder / "main.py").exists()
+
+
+def test_boards_are_flashed_one_after_another_and_none_gets_two_names(site, monkeypatch):
+    with (
+        closing(SerialBoard(site.folder / "1", "awake")) as one,
+        closing(SerialBoard(site.folder / "2", "awake")) as two,
+    ):
+        plugged_in, flash = iter([one, one, two]), flashing.flash  # The user forgets to change boards, once.
+
+        def flash_the_next(request, options):
+            options.port = flashing.Port(next(plugged_in).port)
+            flash(request, options)
+
+        monkeypatch.setattr(flashing, "flash", flash_the_next)
+        shown = run_failing("flash", "a", "b", "c", "--wifi", "home", "--group", "new", stdin="\n\n\ns\n")
+    assert "This board is a" in shown and "These are left: c" in shown
+    settings = [json.loads((board.folder / "wakepost.json").read_text()) for board in (one, two)]
+    assert [each["name"] for each in settings] == ["a", "b"] and settings[0]["secret"] != settings[1][
+        "secret"
+    ]
+    assert json.loads(run("group", "list", "--json")) == [{"name": "new", "devices": ["a", "b"]}]
+
+
+def test_several_provisioning_files_share_one_password_from_standard_input(site):
+    run("device", "add", "a", "b")
+    files = sorted(site.folder.glob("*.provisioning.toml"))
+    run(
+        "flash", *files, "--wifi", "home", "--wifi-password-file", "-", "--output", "out", stdin="one for all"
+    )
+    for name in "ab":
+        settings = json.loads((site.folder / "out" / name / "wakepost.json").read_text())
+        assert (settings["name"], settings["wifi"]["password"]) == (name, "one for all")

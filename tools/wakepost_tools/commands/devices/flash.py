@@ -1,64 +1,25 @@
 """`wakepost flash`: its options. The `flash` package does the work."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, wakepost
+from wakepost_tools.commands.devices.device_options import device_options, require_modules
 from wakepost_tools.options import DURATION
 from wakepost_tools.prompts import FILE
 
 
 @wakepost.command()
-@click.argument("name", required=False)
+@click.argument("names", nargs=-1, metavar="[NAME]...")
 @config_option
 @click.option(
     "-p", "--provisioning", type=FILE, help="The file that `wakepost device add` wrote on the gateway."
 )
-@click.option("-d", "--device", "device_file", type=FILE, help="A device file. Options override it.")
-@click.option(
-    "--board", help="esp32, esp32c3, esp32c6, esp32s3, t-sim7000g or a .toml file.  [default: by chip]"
-)
-@click.option("--wifi", metavar="NETWORK", help="The Wi-Fi network's name.")
-@click.option(
-    "--wifi-password-file",
-    type=FILE,
-    help="A file with the password, or - for stdin. Or set WAKEPOST_WIFI_PASSWORD.",
-)
-@click.option(
-    "--wifi-lease",
-    metavar="DURATION",
-    help="The router's DHCP lease time. Within it the device reuses its address, which shortens each wake.",
-)
-@click.option("--apn", help="The SIM card's access point name.")
-@click.option(
-    "--sensor", "sensors", multiple=True, help="A sensor, such as sht4x, ds18b20:pin=4,name=soil or mine.py."
-)
-@click.option(
-    "--threshold",
-    "thresholds",
-    multiple=True,
-    help="Such as temperature:above=30,for=10m. Also below, hysteresis, change, scale and offset.",
-)
-@click.option("--command", "commands", metavar="FILE", multiple=True, help="A command of your own.")
-@click.option("--interval", metavar="DURATION", help="Time between reports.  [default: 15m]")
-@click.option("--sample", metavar="DURATION", help="Time between readings.  [default: the interval]")
-@click.option(
-    "--mode", type=click.Choice(["sleep", "connected"]), help="What to do between reports.  [default: sleep]"
-)
-@click.option(
-    "--tls",
-    type=click.Choice(["psk", "certificate"]),
-    help="A pre-shared key is cheaper, and a certificate gives forward secrecy.  [default: psk]",
-)
-@click.option(
-    "--host",
-    help="The host name that the device connects to.  [default: the first in the gateway's certificate]",
-)
+@device_options
+@click.option("-g", "--group", "groups", metavar="G", multiple=True, help="Put the device in this group.")
 @click.option(
     "--replace", is_flag=True, help="Reuse another board's name. That board can then no longer log in."
 )
@@ -86,24 +47,31 @@ from wakepost_tools.prompts import FILE
 )
 @click.option("--dry-run", is_flag=True, help="Check and compile everything, and change nothing.")
 def flash(
-    port: str | None, image: Path | None, wait: float, reset: bool, erase: bool, **options: Any
+    names: tuple[str, ...],
+    port: str | None,
+    image: Path | None,
+    wait: float,
+    reset: bool,
+    erase: bool,
+    **options: Any,
 ) -> None:
-    """Make a board into the sensor NAME, or update one."""
-    if not all(map(find_spec, ("esptool", "mpremote", "mpy_cross", "serial"))):
-        raise UserError(
-            "The flashing tools are not installed. Install Wakepost with its extra: wakepost[flash]"
-        )
-    from wakepost_tools.flash import flashing
+    """Make a board into the sensor NAME, or update one over USB.
+
+    A NAME may also be a provisioning file. With several, it does one board after another.
+    """
+    require_modules("esptool", "mpremote", "mpy_cross", "serial")
+    from wakepost_tools.flash import batch, flashing
     from wakepost_tools.flash.board.port import Port
-    from wakepost_tools.flash.plan.request import build_request
 
     config_given = (
         click.get_current_context().get_parameter_source("config_path") is not ParameterSource.DEFAULT
     )
-    request = build_request(options, use_local_gateway=config_given or options["config_path"].exists())
+    requests = batch.requests_for(names, options, config_given or options["config_path"].exists())
     if options["dry_run"]:
-        flashing.dry_run(request, image)
-    elif options["output"]:
-        flashing.write_folder(request, options["output"])
+        for request in requests:
+            flashing.dry_run(request, image)
+    elif folder := options["output"]:
+        for request in requests:
+            flashing.write_folder(request, folder / str(request.name) if len(requests) > 1 else folder)
     else:
-        flashing.flash(request, flashing.BoardOptions(Port(port), image, erase, reset, wait))
+        batch.flash_each(requests, flashing.BoardOptions(Port(port), image, erase, reset, wait))

@@ -36,6 +36,7 @@ class Plan:
     files: dict[str, bytes]  # By path from the board's root.
     old_credentials: set[str]  # Certificate and key files that the new settings no longer use.
     replace: bool  # Whether `register` may overwrite an account of the same name.
+    groups: tuple[str, ...]
 
     def is_stale(self, path: str) -> bool:
         """Whether a file on the board is one that an earlier run put there, and is no longer wanted."""
@@ -47,6 +48,7 @@ class Plan:
         if gateway := self.identity.register_at:
             with accounts.editing(gateway) as edited:
                 accounts.add_device(edited, self.values["name"], self.values["secret"], self.replace)
+                accounts.join_groups(edited, [self.values["name"]], self.groups)
 
     def describe(self) -> str:
         """A summary for the user. It holds no secret."""
@@ -109,7 +111,7 @@ def make_plan(request: Request, profile: Profile, previous: dict[str, Any], code
     old_credentials = {
         previous[key] for key in CREDENTIAL_KEYS if previous.get(key) not in (None, values.get(key))
     }
-    return Plan(identity, values, files, old_credentials, request.replace)
+    return Plan(identity, values, files, old_credentials, request.replace, request.groups)
 
 
 def make_bundle(code: dict[str, bytes], values: dict[str, Any]) -> bytes:

@@ -34,6 +34,7 @@ class Request:
     replace: bool
     wifi_lease: str | None
     thresholds: list[tuple[str, Threshold]]  # The device file's, and then each option's, by field.
+    groups: tuple[str, ...] = ()
 
     def add(self, table: dict[str, Any]) -> None:
         """Overrides `device` with options or answers, which are given in the shape of a device file."""
