@@ -19,6 +19,8 @@ class Status(Struct):
 
 class State(Struct, frozen=True, gc=False):
     firmware: str | None = None
+    build: str | None = None  # A device that has none cannot be updated over the air.
+    revision: int = 0
     config_version: int = 1
     mode: str | None = None
     interval_s: Annotated[float, Meta(gt=0, le=1e9)] | None = None

@@ -63,6 +63,38 @@ class Alarm(Record):
     acknowledged: Acknowledgement | None = None
 
 
+Phase = Literal[
+    "held", "waiting", "downloading", "low battery", "trial", "retrying",
+    "confirmed", "rolled back", "failed", "cancelled",
+]  # fmt: skip
+
+
+class Progress(Record):
+    """How far one device is with one update."""
+
+    serial: int
+    update_id: str  # Of its package. A revert has no package, and gives the id of the update that it undoes.
+    size: int  # Of its package, or 0 for a revert.
+    before: str  # The ids of the board's description before it, and of the one expected after it.
+    after: str
+    phase: Phase
+    cause: str = ""
+    received: int = 0
+
+
+class BoardRecord(Record):
+    """A board's updates, under the key `fleet/board/DEVICE`."""
+
+    queue: list[Progress]
+    last: Progress | None = None  # The latest that has ended.
+    confirmed: Progress | None = None  # The one that can be reverted.
+    description: str = ""  # Its id.
+    revision: int = 0  # As in the device's `state`, when that description was last known to be right.
+    serial: int = 0  # The highest that the board has had or been given.
+
+
+BOARDS = Table("fleet/board/", BoardRecord, "device's queue of updates")
+UPDATE_FILES = BytesTable("fleet/update-file/")  # Packages and descriptions, by the start of their SHA-256.
 ALARMS = Table("fleet/alarm/", Alarm, "entry in the alarm log", named=False)
 LAST_ALARM_ID = Table("last-alarm-id", int)
 COMMAND_ENTRIES = Table("fleet/commands/", list[CommandEntry], "command history")
