@@ -127,6 +127,9 @@ class Board(Protocol):
         A command has `async def run(board, request) -> result`.
         """
 
+    def unload_overlays(self) -> None:
+        """Frees the heap of code that the wake has probably finished with. It loads again if it is called."""
+
     def note(self, event: str, detail: object) -> None:
         """Logs an event, for the serial port, the LED or the simulator.
 

@@ -33,6 +33,7 @@ async def wake(board: "Board") -> int:
             await sampler.run_due()
             if backoff.may_connect(sampler.urgent, sampler.report_due or sampler.moved):
                 sampled_ms = board.ticks_ms()
+                board.unload_overlays()
                 from wakepost_node.reporting.online import go_online
 
                 reboot_requested = await go_online(board, store, schedule, sampler, backoff, sampled_ms)

@@ -99,6 +99,12 @@ class Host:
     def random(self, below: int) -> int:
         return int.from_bytes(os.urandom(4), "big") % below
 
+    def unload_overlays(self) -> None:
+        """Only a bundle has overlays."""
+        for name in list(sys.modules):
+            if name.startswith("wpo_"):
+                del sys.modules[name]
+
     def load(self, name: str) -> "Any":
         if self._unsearched and not _exists("/fw/wakepost_node/drivers/%s.mpy" % name):
             _add_to_path(self._unsearched)

@@ -133,6 +133,7 @@ class Report:
             {_SESSION_EXPIRY: max(10 * self._interval_s, _WEEK_S)},
             early,
         )
+        self._board.unload_overlays()
         # After an outage with the clock unset, or of more than a day, readings wait for CONNACK to give the time.
         drifted = rtc.synced_at and self._board.time_ms() - rtc.synced_at > _DAY_MS
         needs_time = rtc.failures and (drifted or not clock.is_set(self._board))
@@ -219,6 +220,7 @@ class Report:
                 self._announcements = announcements.Announcements(self._board, store, self.session, outbox)
             if self._announcements.queue(battery_v):
                 self._state = _MORE_POSSIBLE
+            self._board.unload_overlays()
         if (
             self._sampler.take_report_due()
             and store.flash_state.config["diagnostics"]

@@ -20,11 +20,11 @@ PENDING_ALL = 15
 
 # The stored order: these numbers, the lists, the lengths of `link_hint` and `last_error`, and the bytes fields.
 # If `extra` is not empty, it follows as JSON between two zero bytes. No record in `tail` ends in one.
-_NUMBERS = (
-    "awake", "reading_sensor", "suspect_sensor", "hung_sensors", "failures", "rejected", "pending",
-    "connack_missed", "battery_mv", "seq", "reserved_seq", "synced_seq", "will_interval_s", "wake_ms",
-    "sample_at", "report_at", "retry_at", "state_at", "online_until", "synced_at", "ntp_at", "hung_until",
-)  # fmt: skip
+_NUMBERS = (  # one string takes a third of the heap that a tuple of them would
+    "awake reading_sensor suspect_sensor hung_sensors failures rejected pending "
+    "connack_missed battery_mv seq reserved_seq synced_seq will_interval_s wake_ms "
+    "sample_at report_at retry_at state_at online_until synced_at ntp_at hung_until"
+)
 _LAYOUT = ">BBBHBBBBHIIIII8qHBBIH3I3I2I2BBB"
 # The CRC's starting value. Change it with the layout, so that another layout's memory reads as lost.
 _LAYOUT_ID = const(0xBD28DB47)
@@ -100,9 +100,10 @@ class RtcState:
         self.lost = not data  # empty after a power cut, damaged, or of another layout
         size = struct.calcsize(_LAYOUT)
         values = struct.unpack_from(_LAYOUT, data or bytes(size))
-        for name, value in zip(_NUMBERS, values):
+        names = _NUMBERS.split()
+        for name, value in zip(names, values):
             setattr(self, name, value)
-        rest = list(values[len(_NUMBERS) :])
+        rest = list(values[len(names) :])
         self.limits, self.in_flash, self.released = rest[:5], rest[5:8], rest[8:11]
         self.pulses, self.levels = rest[11:13], rest[13:15]
         hint_end = size + rest[15]
@@ -116,7 +117,7 @@ class RtcState:
         self.tail = data[error_end:tail_end]
 
     def save(self) -> None:
-        values = [getattr(self, name) for name in _NUMBERS]
+        values = [getattr(self, name) for name in _NUMBERS.split()]
         values += self.limits + self.in_flash + self.released + self.pulses + self.levels
         values += (len(self.link_hint), len(self.last_error))
         data = struct.pack(_LAYOUT, *values) + self.link_hint + self.last_error + self.tail
@@ -153,7 +154,7 @@ class RtcState:
 
     def shift_times(self, step_ms: int) -> None:
         """When the clock is stepped, moves every time that is set by the same amount."""
-        for name in _NUMBERS[-8:]:
+        for name in _NUMBERS.split()[-8:]:
             if at := getattr(self, name):
                 setattr(self, name, at + step_ms)
         for timer in self.extra.get("timers", {}).values():  # each is a list that starts with a time

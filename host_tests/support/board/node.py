@@ -294,6 +294,9 @@ class Node:
         assert len(data) <= RTC_BYTES
         self.memory = data
 
+    def unload_overlays(self):
+        pass
+
     def load(self, name):
         return self.modules[name]
 

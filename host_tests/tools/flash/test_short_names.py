@@ -1,6 +1,8 @@
 """Shortening names must not change what the code does. The ESP32's tests also run on the shortened firmware."""
 
-from wakepost_tools.flash.plan.short_names import shorten_names
+import ast
+
+from wakepost_tools.flash.plan.linking.short_names import shorten_names
 
 SOURCES = {
     "base": """
@@ -25,7 +27,9 @@ result = Derived(1, step=2).run()
 
 
 def test_only_names_that_nothing_else_can_refer_to_are_shortened():
-    shortened, scope = "\n".join(shorten_names(SOURCES, ("public",)).values()), {}
+    trees = {module: ast.parse(source) for module, source in SOURCES.items()}
+    shorten_names(trees, ("public",))
+    shortened, scope = "\n".join(map(ast.unparse, trees.values())), {}
     exec(shortened, scope)
     assert scope["result"] == 16 and scope["read"](pin=4) == 4
     assert not any(name in shortened for name in ("_total", "_capped", "start", "extra", "value"))

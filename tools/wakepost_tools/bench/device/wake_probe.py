@@ -101,7 +101,7 @@ class Board:
 
     def skip_sleep(self) -> None:
         """Makes the next report due, leaving the clock true."""
-        from wakepost_node.storage.rtc_state import RtcState
+        RtcState: Any = sys.modules["wp_wake"].RtcState
 
         memory: Any = self._hardware.memory
         rtc = RtcState(memory(), memory)

@@ -10,13 +10,16 @@ import mpy_cross  # type: ignore[import-untyped]
 import wakepost_node
 from wakepost_gateway.config.reader import read_text
 from wakepost_gateway.errors import UserError
-from wakepost_tools.flash.plan.short_names import shorten_names
+from wakepost_tools.flash.plan.linking import layout, overlays
+from wakepost_tools.flash.plan.linking.linker import link
+from wakepost_tools.flash.plan.linking.short_names import shorten_names
 
 MAIN = "main.py"
 _FIRMWARE = Path(wakepost_node.__file__).parent
 _NO_LINE_NUMBERS = "-O3"  # Line numbers would take kilobytes of heap. Users' own files keep theirs.
-_CALLED_BY_USERS = ("board.py", "drivers/", "hw/pins.py", "mqtt/")
-_NOT_FOR_BOARDS = ("board.py", "hw/main.py", "hw/unix/__main__.py", "mqtt/stream.py", "simple.py")
+_CALLED_BY_USERS = ("board", "drivers.", "hw.pins", "mqtt.")
+_IMPORTED_BY_USERS = ("mqtt.", "hw.tcp")
+_NOT_FOR_BOARDS = ("board", "hw.main", "hw.unix.__main__", "mqtt.stream", "simple")
 
 
 def loader() -> bytes:
@@ -26,15 +29,21 @@ def loader() -> bytes:
 
 def firmware_sources() -> dict[str, str]:
     """The source that is compiled for a board, with every driver, by path from the folder that holds the package."""
-    sources = {
-        path.relative_to(_FIRMWARE).as_posix(): _without_typing(path.read_text(encoding="utf-8"))
-        for path in sorted(_FIRMWARE.rglob("*.py"))
+    trees = {}
+    for path in sorted(_FIRMWARE.rglob("*.py")):
+        module = ".".join(path.relative_to(_FIRMWARE.parent).with_suffix("").parts)
+        trees[module] = _without_typing(ast.parse(path.read_text(encoding="utf-8")))
+    in_overlays = overlays.select(trees, layout.OVERLAYS)
+    shorten_names(trees, _in_package(_CALLED_BY_USERS))
+    trees = {
+        module: tree
+        for module, tree in trees.items()
+        if module not in _in_package(_NOT_FOR_BOARDS) and _has_code(tree)
     }
-    return {
-        f"wakepost_node/{path}": source
-        for path, source in shorten_names(sources, _CALLED_BY_USERS).items()
-        if path not in _NOT_FOR_BOARDS and _has_code(source)
-    }
+    units = {unit: _in_package(roots) for unit, roots in layout.UNITS.items()}
+    trees = link(trees, units, _in_package(_IMPORTED_BY_USERS))
+    trees |= overlays.move(trees, in_overlays)
+    return {f"{module.replace('.', '/')}.py": ast.unparse(tree) for module, tree in trees.items()}
 
 
 def compile_firmware() -> dict[str, bytes]:
@@ -52,24 +61,29 @@ def bytecode_version(firmware: dict[str, bytes]) -> int:
     return firmware["wakepost_node/__init__.mpy"][1]
 
 
-def _without_typing(source: str) -> str:
+def _in_package(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"wakepost_node.{name}" for name in names)
+
+
+def _without_typing(tree: ast.Module) -> ast.Module:
     """Drops `TYPE_CHECKING`, what it guards, and the import of `const`, which mpy-cross recognises by name.
 
     Each would take a place among the globals of nearly every module.
     """
-    tree = ast.parse(source)
     for node in list(tree.body):
         match node:
-            case ast.Assign([ast.Name("TYPE_CHECKING")]) | ast.If(ast.Name("TYPE_CHECKING"), _, []):
+            case ast.Assign([ast.Name("TYPE_CHECKING" | "const")]) | ast.If(ast.Name("TYPE_CHECKING"), _, []):
                 tree.body.remove(node)
-            case ast.ImportFrom("wakepost_node", [ast.alias("const")]):
-                tree.body.remove(node)
-    return ast.unparse(tree)
+            case ast.ImportFrom("wakepost_node"):
+                node.names = [alias for alias in node.names if alias.name != "const"]
+                if not node.names:
+                    tree.body.remove(node)
+    return tree
 
 
-def _has_code(source: str) -> bool:
+def _has_code(tree: ast.Module) -> bool:
     """False for an `__init__.py` that holds only a docstring, which a board need not load."""
-    return any(not isinstance(node, ast.Expr) for node in ast.parse(source).body)
+    return any(not isinstance(node, ast.Expr) for node in tree.body)
 
 
 def compile_file(path: Path, name: str) -> bytes:

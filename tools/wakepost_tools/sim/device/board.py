@@ -167,6 +167,9 @@ class Board:
     def random(self, below: int) -> int:
         return int(self.sensor_random.random() * below)
 
+    def unload_overlays(self) -> None:
+        pass
+
     def load(self, name: str) -> Any:
         return self.setup.modules[name]
 

@@ -102,6 +102,9 @@ class Board(Proxy):
         self.pins = Proxy("pins.")
         self.link = SocketLink(self.settings, "") if sockets else ProxyLink("link.", ASYNC_METHODS)
 
+    def unload_overlays(self) -> None:
+        pass
+
     def load(self, name: str) -> "Any":
         if name in self._simulated_drivers:
             return SimulatedDriver(*self._simulated_drivers[name])

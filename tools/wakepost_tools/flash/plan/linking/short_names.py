@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Iterator
 from types import UnionType
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
+from wakepost_tools.flash.plan.linking.linker import Function, Trees
+
 # The field that holds the name, for each kind of node that has one.
 _NAME_FIELDS: dict[type, str] = {
     ast.Name: "id",
@@ -22,20 +23,18 @@ _NAME_FIELDS: dict[type, str] = {
 }
 
 
-def shorten_names(sources: dict[str, str], public: tuple[str, ...]) -> dict[str, str]:
-    """Users call the modules whose paths start with one of `public`, and may pass any parameter there by name."""
-    trees = {path: ast.parse(source) for path, source in sources.items()}
+def shorten_names(trees: Trees, public: tuple[str, ...]) -> None:
+    """Users call the modules whose names start with one of `public`, and may pass any parameter there by name."""
     modules_using = Counter(name for tree in trees.values() for name in set(_names(tree)))
     fixed = set(dir(builtins))
-    for path, tree in trees.items():
+    for module, tree in trees.items():
         fixed.update(_names_that_cannot_change(tree))
-        if path.startswith(public):
+        if module.startswith(public):
             fixed.update(node.arg for node in ast.walk(tree) if isinstance(node, ast.arg))
     for tree in trees.values():
         _shorten_parameters(tree, fixed)
         private = [name for name in _private_names(tree) if modules_using[name] == 1 and name not in fixed]
         _rename(tree, {name: f"_{number}" for number, name in enumerate(dict.fromkeys(private))})
-    return {path: ast.unparse(tree) for path, tree in trees.items()}
 
 
 def _shorten_parameters(tree: ast.Module, fixed: set[str]) -> None:
@@ -43,10 +42,10 @@ def _shorten_parameters(tree: ast.Module, fixed: set[str]) -> None:
     for statement in tree.body:
         outer += statement.body if isinstance(statement, ast.ClassDef) else [statement]
     for function in outer:
-        if isinstance(function, _Function):
+        if isinstance(function, Function):
             # A default is evaluated outside the function, where the same name means something else.
             in_defaults = {name for default in function.args.defaults for name in _names(default)}
-            nested = {node.name for node in ast.walk(function) if isinstance(node, _Function)}
+            nested = {node.name for node in ast.walk(function) if isinstance(node, Function)}
             names = [each.arg for each in function.args.args if each.arg not in fixed | in_defaults | nested]
             _rename(function, {name: f"_p{number}" for number, name in enumerate(names)}, ast.Name | ast.arg)
 
@@ -60,7 +59,7 @@ def _private_names(tree: ast.Module) -> Iterator[str]:
         return
     for node in ast.walk(tree):
         is_stored_attribute = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-        if isinstance(node, _Function) or is_stored_attribute:
+        if isinstance(node, Function) or is_stored_attribute:
             name = getattr(node, _NAME_FIELDS[type(node)])
             if name.startswith("_") and not name.startswith("__"):
                 yield name
