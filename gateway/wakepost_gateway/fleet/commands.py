@@ -31,6 +31,11 @@ class CommandLog:
         queued = [entry for entry in self._queued(device) if not _is_among(entry, finished)]
         return sorted(finished + queued, key=lambda entry: entry.sent_at)[::-1]
 
+    def held(self, device: str, command_id: str | None = None) -> list[Command]:
+        """The commands that a device has yet to acknowledge, or only those with this hexadecimal identifier."""
+        held = self._broker.commands.held.get(device, {}).values()
+        return [each for each in held if command_id in (None, _correlation_id(each.message).hex())]
+
     def forget(self, device: str) -> None:
         COMMAND_ENTRIES.delete(self._journal, device)
 
@@ -49,17 +54,15 @@ class CommandLog:
         finished = self._read(device)
         entry = next((each for each in reversed(finished) if each.id == correlation_id), None)
         if entry is None:
-            held = self._broker.commands.held.get(device, {}).values()
-            command = next((each for each in held if _correlation_id(each.message) == correlation_id), None)
-            if command is None:
+            if not (held := self.held(device, correlation_id.hex())):
                 return
-            finished.append(entry := _entry(command, "queued"))
+            finished.append(entry := _entry(held[0], "queued"))
         entry.outcome = "answered"
         entry.reply_topic, entry.reply = message.topic, message.payload[:MAX_PAYLOAD_BYTES]
         self._write(device, finished)
 
     def _queued(self, device: str) -> list[CommandEntry]:
-        return [_entry(each, "queued") for each in self._broker.commands.held.get(device, {}).values()]
+        return [_entry(each, "queued") for each in self.held(device)]
 
     def _read(self, device: str) -> list[CommandEntry]:
         return COMMAND_ENTRIES.get(self._journal, device) or []

@@ -74,6 +74,7 @@ class CommandRecord(Record):
     expires_unix: float | None
     answer_topic: str
     from_cloud: bool
+    sent: bool = False  # Whether it has gone to its device at least once, and so may have run.
 
 
 class GrantRecord(Record):

@@ -35,6 +35,7 @@ def user_routes(guard: Guard, snapshots: SnapshotCache) -> dict[str, Endpoint]:
         "GET /api/device": listing.show_device,
         "GET /api/commands": partial(commands.list_commands, transfers),
         "POST /api/commands": commands.send_command,
+        "POST /api/commands/withdraw": commands.withdraw_commands,
         "POST /api/config": config.configure,
         "GET /api/uplink": uplink.show,
         "GET /api/refused": partial(uplink.list_refused, transfers),

@@ -49,6 +49,14 @@ def test_a_reply_that_arrives_before_the_acknowledgement_is_kept(rig, operator):
     assert outcomes(rig) == [("answered", b"done")]
 
 
+def test_a_command_that_went_out_unacknowledged_is_known_as_sent_after_a_crash(rig, operator):
+    operator.publish(COMMAND, b"reboot")
+    assert not rig.fleet.commands.held("shed")[0].record.sent
+    subscribed_device(rig)
+    rig.crash()
+    assert rig.fleet.commands.held("shed")[0].record.sent
+
+
 def test_an_answer_on_a_response_topic_is_found(rig, operator):
     operator.publish(COMMAND, b"read", properties=[ID, (RESPONSE_TOPIC, "desk/answers")])
     device = subscribed_device(rig)

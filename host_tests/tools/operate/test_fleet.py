@@ -98,7 +98,7 @@ def test_send_to_a_group_lists_every_reply_and_fails_if_one_does(gateway):
                     f"{SITE}/{name}/reply", reply, CorrelationData=message.properties.CorrelationData
                 )
         rows = [line.split() for line in sender.communicate(timeout=20)[0].splitlines()[1:]]
-    assert rows == [["valve-1", "answered", '{"ok":true}'], ["valve-2", "answered", '{"ok":false}']]
+    assert rows == [["valve-1", "answered", '{"ok":true}'], ["valve-2", "failed", '{"ok":false}']]
     assert sender.returncode == 1
     run("group", "remove", "valves", "--all")
 

@@ -64,6 +64,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def outcome_text(command: dict[str, Any]) -> str:
+    return "failed" if command["failed"] else str(command["outcome"])
+
+
 def payload_text(message: dict[str, Any]) -> str:
     prefix = "hex:" if message["encoding"] == "hex" else ""
     return f"{prefix}{message['payload']}{'...' if message['truncated'] else ''}"

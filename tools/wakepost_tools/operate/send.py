@@ -1,4 +1,4 @@
-"""`wakepost send`: sends devices a command, and waits for their replies."""
+"""`wakepost send` and `withdraw`: sends devices a command and waits for their replies, or takes it back."""
 
 import time
 from collections import deque
@@ -56,6 +56,17 @@ def send(
     raise_refusals(sent)
 
 
+def withdraw(api: Api, selector: Selector, command_id: str | None) -> None:
+    answer = api.post("commands/withdraw", **target(selector), id=command_id)
+    print_line(f"Withdrew {plural(answer['withdrawn'], 'command')}.")
+    if sent := answer["already_sent"]:
+        raise UserError(f"It is too late for {plural(sent, 'command')}, already sent but not acknowledged.")
+    if command_id and not answer["withdrawn"]:
+        raise UserError(
+            f"The command {command_id} is not queued. `wakepost status DEVICE` shows its outcome."
+        )
+
+
 def _outcomes(api: Api, selector: Selector, sent: dict[str, Any]) -> Iterator[list[dict[str, Any]]]:
     """Yields the command's records until all have ended, or for one expiry period after the last delivery."""
     deadline = None
@@ -90,16 +101,16 @@ def _print_outcomes(commands: list[dict[str, Any]], total: int, as_json: bool) -
         print_json({"commands": commands})
     else:
         rows = [
-            (each["device"], each["outcome"], payload_text(each["reply"]) if each["reply"] else "")
+            (
+                each["device"],
+                outcome_text(each),
+                payload_text(each["reply"]) if each["reply"] else "",
+            )
             for each in commands
         ]
         print_table(("DEVICE", "OUTCOME", "REPLY"), rows)
-    if failed := total - sum(each["outcome"] == "answered" and not _says_failed(each) for each in commands):
+    if failed := total - sum(each["outcome"] == "answered" and not each["failed"] for each in commands):
         raise UserError(f"{failed:,} of {plural(total, 'device')} did not report success.")
-
-
-def _says_failed(command: dict[str, Any]) -> bool:
-    return bool(command["reply"]) and read_object(command["reply"]["payload"].encode()).get("ok") is False
 
 
 def _print_outcome(command: dict[str, Any], device: str, as_json: bool) -> None:
@@ -115,5 +126,5 @@ def _print_outcome(command: dict[str, Any], device: str, as_json: bool) -> None:
         raise UserError(f"The command expired before {device} received it.")
     if outcome != "answered":
         raise UserError(f"The command was {outcome}. `wakepost status {device}` says more.")
-    if _says_failed(command):
+    if command["failed"]:
         raise UserError(f"{device} answered that the command failed.")

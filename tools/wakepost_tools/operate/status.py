@@ -11,6 +11,7 @@ from wakepost_gateway.fleet.selector import Selector
 from wakepost_tools.api import NO_LIMIT, Api
 from wakepost_tools.operate.output import (
     ago,
+    outcome_text,
     payload_text,
     plural,
     print_json,
@@ -76,7 +77,7 @@ def show_device(api: Api, name: str, as_json: bool) -> None:
     commands = [
         (
             ago(each["age_s"]),
-            each["outcome"],
+            outcome_text(each),
             payload_text(each),
             payload_text(each["reply"]) if each["reply"] else "",
         )

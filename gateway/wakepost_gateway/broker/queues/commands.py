@@ -122,6 +122,9 @@ class Commands:
                 delivery = options.new_delivery(command.message)
                 delivery.origin = FromCommand(command.key)
                 record = command.record
+                if not record.sent:
+                    record.sent = True
+                    COMMAND.put(self._services.journal, command.key.removeprefix(COMMAND.prefix), record)
                 self._response_grants.grant(command.device, record.answer_topic, record.from_cloud)
                 consumer.flow.outbound.push(delivery)
 
@@ -153,8 +156,11 @@ class Commands:
 
     def cancel(self, device: str) -> None:
         for command in list(self.held.get(device, {}).values()):
-            self._remove(command)
-            self._notify_listeners(command, "cancelled")
+            self.withdraw(command)
+
+    def withdraw(self, command: Command) -> None:
+        self._remove(command)
+        self._notify_listeners(command, "cancelled")
 
     def _check_limits(self, message: Message, route: Route) -> None:
         device, target = route.device, route.command_target

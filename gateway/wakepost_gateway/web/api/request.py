@@ -1,6 +1,7 @@
 """The request object that every endpoint receives, with its argument parsing and permission checks."""
 
 import asyncio
+import hashlib
 from collections.abc import AsyncIterator, Sequence
 from http import HTTPStatus
 from typing import TypeVar
@@ -38,6 +39,7 @@ class ApiRequest:
         self.broker = gateway.core.broker
         self.bridge = gateway.core.bridge
         self.clock = gateway.core.services.clock
+        self.idempotency_key = http.headers.get("Idempotency-Key", "")
         self.gateway.driver.turn()
 
     async def arguments(self, schema: type[T]) -> T:
@@ -55,6 +57,14 @@ class ApiRequest:
             await self.gateway.driver.durable()
         except UserError as error:
             raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
+
+    def unique_id(self, *subject: object) -> bytes:
+        """An identifier for something that this request creates. A repeat of the request gets the same one."""
+        if not self.idempotency_key:
+            return self.broker.services.host.random.randbytes(8)
+        return hashlib.sha256(ascii((self.identity.owner, self.idempotency_key, subject)).encode()).digest()[
+            :8
+        ]
 
     def age_s(self, at: float | None) -> float | None:
         """Responses give times relative to now rather than dates, since a Pi's date may be wrong."""
@@ -86,6 +96,9 @@ class ApiRequest:
         }
         return sorted(chosen, key=keys.__getitem__)
 
+    def may_write(self, topic: str) -> bool:
+        return self.identity.may_publish(self.broker.router.route(topic))
+
     def check_read(self, topic_filter: str) -> None:
         if not self.identity.may_subscribe(topic_filter):
             raise ApiError(
@@ -93,7 +106,7 @@ class ApiRequest:
             )
 
     def check_write(self, topic: str) -> None:
-        if not self.identity.may_publish(self.broker.router.route(topic)):
+        if not self.may_write(topic):
             raise ApiError(
                 HTTPStatus.FORBIDDEN, f"You may not write to {topic}: {self.identity.describe_rights()}."
             )

@@ -1,4 +1,4 @@
-"""`wakepost status`, `send`, `configure` and `retained`: operating a running gateway and its devices."""
+"""`wakepost status`, `send`, `withdraw`, `configure` and `retained`: operating a running gateway and its devices."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -66,6 +66,18 @@ def send(
     if not words:
         raise click.UsageError("Missing argument 'COMMAND'.")
     send.send(Api.at(config_path), selector, words[0], words[1:], expiry, wait, as_json)
+
+
+@wakepost.command(epilog=DEVICES_HELP)
+@config_option
+@devices_argument()
+@click.option("--id", "command_id", help="Only the command with this id, which `send --json` prints.")
+def withdraw(config_path: Path, selector: "Selector", command_id: str | None) -> None:
+    """Take back the commands that are still queued for devices."""
+    from wakepost_tools.api import Api
+    from wakepost_tools.operate import send
+
+    send.withdraw(Api.at(config_path), selector, command_id)
 
 
 @wakepost.command(epilog=DEVICES_HELP)

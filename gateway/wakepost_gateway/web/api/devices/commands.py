@@ -11,13 +11,14 @@ from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.commands import MAX_PAYLOAD_BYTES
 from wakepost_gateway.fleet.fleet import Condition, grace_s
+from wakepost_gateway.fleet.payloads import read_object
 from wakepost_gateway.fleet.records import CommandEntry
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, Properties
 from wakepost_gateway.web.api.devices.targets import Targets, next_wake, send_to_many, send_to_one
 from wakepost_gateway.web.api.messages import payload_json
 from wakepost_gateway.web.api.request import ApiRequest
-from wakepost_gateway.web.api.transfers import Transfers
+from wakepost_gateway.web.api.transfers import Transfers, paced
 
 
 class NewCommand(Targets, kw_only=True):
@@ -32,13 +33,13 @@ class CommandQuery(Targets, kw_only=True):
 
 async def list_commands(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
     query = await request.arguments(CommandQuery)
-    names = await request.select(query) if query.device is None else [request.check_device(query.device)]
+    names = await _selected_names(request, query)
 
     def rows() -> Iterator[dict[str, Any]]:
         for name in names:
             for entry in request.fleet.commands.of(name):
                 if query.id in (None, entry.id.hex()):
-                    yield {"device": name, **command_json(request, entry)}
+                    yield {"device": name, **command_json(request, name, entry)}
 
     return await transfers.send_list(request, {}, "commands", rows())
 
@@ -47,15 +48,35 @@ async def send_command(request: ApiRequest) -> object:
     new = await request.arguments(NewCommand)
     if "command" in new.arguments:
         raise UserError("An argument cannot be named 'command'.")
-    command_id = request.broker.services.host.random.randbytes(8)
     payload = json.encode({"command": new.command, **new.arguments})
+    command_id = request.unique_id(payload)
     prepare = partial(_prepare, request, new, command_id, payload)
     if new.device is None:
         return {"id": command_id.hex(), **await send_to_many(request, new, prepare)}
     return {"id": command_id.hex(), **await send_to_one(request, new.device, prepare)}
 
 
-def command_json(request: ApiRequest, entry: CommandEntry) -> dict[str, Any]:
+async def withdraw_commands(request: ApiRequest) -> object:
+    """A command that has gone to its device is left alone, since it may have run."""
+    query = await request.arguments(CommandQuery)
+    names = await _selected_names(request, query)
+    async for name in paced(request, names):
+        request.check_write(f"{request.fleet.site}/{name}/command")
+    request.broker.check_disk()
+    withdrawn = already_sent = 0
+    async for name in paced(request, names):
+        for command in request.fleet.commands.held(name, query.id):
+            if command.record.sent:
+                already_sent += 1
+            else:
+                request.broker.commands.withdraw(command)
+                withdrawn += 1
+    await request.wait_for_commit()
+    return {"withdrawn": withdrawn, "already_sent": already_sent}
+
+
+def command_json(request: ApiRequest, device: str, entry: CommandEntry) -> dict[str, Any]:
+    held = request.fleet.commands.held(device, entry.id.hex()) if entry.outcome == "queued" else []
     readable = entry.reply_topic and request.identity.may_subscribe(entry.reply_topic)
     return {
         "id": entry.id.hex(),
@@ -63,14 +84,20 @@ def command_json(request: ApiRequest, entry: CommandEntry) -> dict[str, Any]:
         "from_cloud": entry.from_cloud,
         "age_s": request.age_s(entry.sent_at),
         "outcome": entry.outcome,
+        "failed": read_object(entry.reply).get("ok") is False,
+        "unacknowledged": any(each.record.sent for each in held),
         "expires_in_s": request.remaining_s(entry.expires_at) if entry.outcome == "queued" else None,
         "reply": payload_json(entry.reply, MAX_PAYLOAD_BYTES) if readable else None,
     }
 
 
+async def _selected_names(request: ApiRequest, query: Targets) -> list[str]:
+    return await request.select(query) if query.device is None else [request.check_device(query.device)]
+
+
 def _prepare(
     request: ApiRequest, new: NewCommand, command_id: bytes, payload: bytes, name: str
-) -> tuple[Message, dict[str, Any]]:
+) -> tuple[Message | None, dict[str, Any]]:
     supported = request.fleet.state(name).commands
     if supported is not None and new.command not in supported:
         raise UserError(f"{name} has no command {new.command!r}. It takes: {', '.join(supported)}.")
@@ -91,6 +118,8 @@ def _prepare(
             f"another {format_duration(round(needed_s))}, so it may never arrive."
         )
     request.check_write(message.topic)
+    if request.idempotency_key and any(each.id == command_id for each in request.fleet.commands.of(name)):
+        return None, result | {"repeated": True}
     return message, result
 
 

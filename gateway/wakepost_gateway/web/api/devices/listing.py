@@ -81,8 +81,13 @@ async def show_device(request: ApiRequest) -> object:
         "state": read_object(fleet.retained(name, "state")),
         "diagnostics": read_object(fleet.activity_of(name).diagnostics),
         "config": config,
+        "settings": settings.base_config(fleet.retained(name, "config"), fleet.retained(name, "state")),
+        "may_command": request.may_write(f"{fleet.site}/{name}/command"),
+        "may_configure": request.may_write(f"{fleet.site}/{name}/config"),
         "history": series,
-        "commands": [command_json(request, entry) for entry in fleet.commands.of(name)[:MAX_COMMANDS_SHOWN]],
+        "commands": [
+            command_json(request, name, entry) for entry in fleet.commands.of(name)[:MAX_COMMANDS_SHOWN]
+        ],
     }
 
 

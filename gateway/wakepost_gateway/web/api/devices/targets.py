@@ -14,7 +14,8 @@ from wakepost_gateway.web.api.transfers import paced
 MAX_REASONS_SHOWN = 5
 
 # Given a device's name, returns its message and the fields of its answer. Raises `UserError` if it cannot take it.
-Prepare = Callable[[str], tuple[Message, dict[str, Any]]]
+# The message is None if an earlier copy of the same request has already sent it.
+Prepare = Callable[[str], tuple[Message | None, dict[str, Any]]]
 
 
 class Targets(Selector, kw_only=True):
@@ -30,7 +31,8 @@ class Targets(Selector, kw_only=True):
 async def send_to_one(request: ApiRequest, name: str, prepare: Prepare) -> dict[str, Any]:
     request.check_device(name)
     message, answer = prepare(name)
-    request.broker.publish(message, request.identity)
+    if message is not None:
+        request.broker.publish(message, request.identity)
     await request.wait_for_commit()
     return answer
 
@@ -50,7 +52,8 @@ async def send_to_many(request: ApiRequest, selector: Selector, prepare: Prepare
     async for name in paced(request, names):
         try:  # It is prepared afresh, since other clients have been served meanwhile.
             message, answer = prepare(name)
-            request.broker.publish(message, request.identity)
+            if message is not None:
+                request.broker.publish(message, request.identity)
             answers.append(answer)
         except (UserError, Refusal) as error:
             reasons[name] = error.detail if isinstance(error, Refusal) else str(error)
