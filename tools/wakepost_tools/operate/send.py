@@ -10,6 +10,7 @@ from wakepost_gateway.fleet.payloads import read_object
 from wakepost_gateway.fleet.selector import Selector
 from wakepost_tools.api import Api
 from wakepost_tools.operate.output import (
+    outcome_text,
     payload_text,
     plural,
     print_json,
