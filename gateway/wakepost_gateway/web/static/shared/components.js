@@ -92,4 +92,8 @@ export const pageOffset = (page, pageSize) => pageSize * Math.max(0, (parseInt(p
 export function saveInUrl(view, choices) {
   const nonEmpty = Object.entries(choices).filter(([, value]) => value);
   history.replaceState(null, "", viewUrl(view, Object.fromEntries(nonEmpty)));
+  sessionStorage.setItem(`wakepost-${view}`, location.hash);
 }
+
+/** The URL of a view with the choices that it last saved. */
+export const lastUrlOf = (view) => sessionStorage.getItem(`wakepost-${view}`) ?? viewUrl(view);

@@ -46,3 +46,12 @@ export function nextWake({ status, wake_in_s }) {
   if (status === "overdue") return `${duration(wake_in_s)} late`;
   return wake_in_s < 0.5 ? "due now" : `wakes in ${duration(wake_in_s)}`;
 }
+
+/** A sentence on when a command or setting that was just sent should reach the device. */
+export function deliveryEstimate({ status, wake_in_s }) {
+  if (status === "awake") return "The device is connected.";
+  if (status !== "asleep") return `The device is ${status}, and will receive it when it connects.`;
+  return wake_in_s >= 1
+    ? `The device wakes in about ${duration(wake_in_s)}.`
+    : "The device will receive it at its next wake.";
+}
