@@ -1,5 +1,7 @@
 """`wakepost unpack`, as a process, on real Mosquitto."""
 
+import re
+import shlex
 import signal
 import subprocess
 import time
@@ -12,7 +14,7 @@ import pytest
 from host_tests.support.gateway.cloud import backlog, topic
 from host_tests.support.gateway.rig import SITE
 from host_tests.support.programs.paho import Paho
-from host_tests.support.programs.processes import WAKEPOST, eventually, wakepost
+from host_tests.support.programs.processes import WAKEPOST, eventually, program, wakepost
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.packs import Entry, Pack
 from wakepost_tools.api import Api
@@ -273,3 +275,18 @@ def test_health_and_metrics_follow_the_broker(start_mosquitto, start_unpack):
     cloud.process.kill()
     eventually(lambda: get("/health")[0] == 503)
     assert "\nwakepost_unpack_healthy 0.0\n" in get("/metrics")[1]
+
+
+def test_the_unit_passes_systemds_checks_and_its_command_unpacks(start_mosquitto, tmp_path):
+    cloud, unit = start_mosquitto(), tmp_path / "wakepost-unpack.service"
+    options = "--url", cloud.url, "--site", "a", "--site", "b/+", "--group", "g", "-o", unit
+    assert wakepost("systemd", "unpack", *options).returncode == 0
+    assert "StateDirectory=wakepost-unpack\n" in unit.read_text()
+    for check in ["verify"], ["security", "--offline=true", "--threshold=30"]:
+        assert subprocess.run([program("systemd-analyze"), *check, unit], capture_output=True).returncode == 0
+    assert wakepost("systemd", "unpack", *options, "--state", tmp_path).returncode == 0
+    (command,) = re.findall("^ExecStart=(.*)", unit.read_text(), re.MULTILINE)
+    with subprocess.Popen(shlex.split(command), stderr=subprocess.PIPE, text=True) as process:
+        line = next(line for line in process.stderr if "unpacking" in line)
+        process.terminate()
+    assert "$share/g/a/packs, $share/g/b/+/packs" in line

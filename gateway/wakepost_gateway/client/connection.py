@@ -128,7 +128,7 @@ class ClientConnection:
         self.maximum_qos = limits.maximum_qos
         self.receive_maximum = limits.receive_maximum
         self.alias_maximum = 0
-        self.retain_available = self.wildcards_available = True
+        self.retain_available = self.wildcards_available = self.sharing_available = True
 
         self.window.add("transport", 0)  # Opening the transport times out as a request does.
         self.update_timer()
@@ -265,6 +265,7 @@ class ClientConnection:
         self.alias_maximum = offered.number(props.TOPIC_ALIAS_MAXIMUM, 0)
         self.retain_available = offered.number(props.RETAIN_AVAILABLE, 1) == 1
         self.wildcards_available = offered.number(props.WILDCARD_SUBSCRIPTION_AVAILABLE, 1) == 1
+        self.sharing_available = offered.number(props.SHARED_SUBSCRIPTION_AVAILABLE, 1) == 1
         self.channel.receive_maximum = self.receive_maximum
         self.channel.maximum_packet_size = min(
             limits.maximum_packet_size, offered.number(props.MAXIMUM_PACKET_SIZE, MAX_PACKET_SIZE)

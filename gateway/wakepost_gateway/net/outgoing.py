@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import ssl
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
@@ -24,6 +25,7 @@ from wakepost_gateway.net.outgoing_stream import CERTIFICATE_ERRORS, OutgoingStr
 if TYPE_CHECKING:
     from wakepost_gateway.net.driver import Driver
 
+UNACKNOWLEDGED_TIMEOUT_MS = 120_000
 ADDRESS_TIMEOUT_S = 8  # If a host name has several IP addresses, each but the last gets this long to connect.
 # Estimates of what no socket's counters show.
 DNS_LOOKUP_BYTES = 400  # Queries and answers for IPv4 and IPv6.
@@ -93,6 +95,8 @@ class Dialer:
         self.socket = opened = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
         opened.setblocking(False)
         opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if sys.platform == "linux":  # So that a dead link is noticed even if all that is sent has QoS 0.
+            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNACKNOWLEDGED_TIMEOUT_MS)
         await loop.sock_connect(opened, (host, port))
         self._other_bytes += CLOSING_BYTES
         await loop.create_connection(lambda: stream, sock=opened.dup(), **options)

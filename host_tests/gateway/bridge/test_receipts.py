@@ -16,6 +16,7 @@ from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.packs import BadPack, Dictionary, Entry, Pack, UnknownDictionary, small
 from wakepost_gateway.bridge.uplink import unconfirmed
 from wakepost_gateway.mqtt import packets, reasons
+from wakepost_tools.unpack.unpacker import Unpacker
 
 STEADY = f'pack_age = "5m"\n{PACKED}'
 
@@ -78,7 +79,7 @@ def test_steady_packs_become_small_and_share_their_receipts():
     sent = report(world, 33)
     assert formats(world) == [1, 1] + [2] * 31 and len(world.payloads("dictionary")) == 2
     assert len(world.payloads("packs")[-1]) < len(world.payloads("packs")[0]) / 3
-    assert len(world.payloads("receipts")) <= 10
+    assert len(world.payloads("receipts")) <= 10 and world.sent()[-1].qos == 0
     world.drain(within_s=1300)
     assert unpacked(world) == sent and world.of_type("telemetry").delivered == len(sent)
     assert not world.gateway.logged("alert")
@@ -141,6 +142,16 @@ def test_a_pack_that_the_broker_acknowledges_and_drops_is_resent():
     assert sorted(unpacked(world)) == sorted(sent)
 
 
+def test_a_small_pack_that_is_lost_with_its_connection_is_resent_on_the_next():
+    world = World(STEADY)
+    sent = report(world, 4)
+    world.drops_packets = True
+    sent += report(world, 1, start=4)
+    world.drops_packets = False
+    world.cut()
+    assert world.drain() < 5 and unpacked(world) == sent
+
+
 def test_lost_receipts_cause_no_repeats():
     world = World(STEADY)
     sent = report(world, 4)
@@ -163,6 +174,25 @@ def test_a_group_shares_small_packs_and_the_others_take_over_from_a_dead_member(
     sent += report(world, 9, start=9)
     world.drain(within_s=4000)
     assert set(unpacked(world)) == set(sent)
+
+
+def test_without_shared_subscriptions_a_group_divides_the_sites_and_takes_over_within_seconds(monkeypatch):
+    def on_open(unpacker, connection, session_present, original=Unpacker.on_open):
+        connection.sharing_available = False
+        original(unpacker, connection, session_present)
+
+    monkeypatch.setattr(Unpacker, "on_open", on_open)
+    world = World(f'pack_age = "1s"\n{PACKED}')
+    world.unpack.kill()
+    world.new_cloud()
+    members = [world.start_unpack("acme/+", group="g") for _ in range(3)]
+    world.run(5)
+    world.publish(backlog(20)[:10])
+    world.drain()
+    (owner,) = [each for each in members if each.unpacker.counts["packs"]]
+    owner.kill()
+    world.publish(backlog(20)[10:])
+    assert world.drain() < 15 and unpacked(world) == backlog(20)
 
 
 def test_a_decoder_of_ones_own_confirms_by_id_and_gets_only_format_1():

@@ -3,32 +3,66 @@
 import time
 from pathlib import Path
 from shlex import quote
+from typing import Any
 
 import click
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, wakepost
+from wakepost_tools.commands.unpack import unpack
 from wakepost_tools.prompts import FILE
 
+output_option = click.option("-o", "--output", type=FILE, help="The file to write, or - for stdout.")
 
-@wakepost.command()
+
+@wakepost.group(invoke_without_command=True)
 @config_option
-@click.option(
-    "-o", "--output", type=FILE, default="wakepost.service", help="The file to write, or - for stdout."
-)
-def systemd(config_path: Path, output: Path) -> None:
+@output_option
+@click.pass_context
+def systemd(context: click.Context, config_path: Path, output: Path | None) -> None:
     """Write a hardened systemd unit that runs the gateway."""
-    from wakepost_tools.provision.unit import unit_for, write_unit
+    from wakepost_tools.provision.unit import unit_for
+
+    if context.invoked_subcommand is None:
+        _save_unit("wakepost", unit_for(config_path), output)
+
+
+@systemd.command("unpack", params=list(unpack.params))
+@output_option
+@click.pass_context
+def systemd_unpack(
+    context: click.Context, /, output: Path | None, state: Path | None, **options: Any
+) -> None:
+    """Write a unit that runs `wakepost unpack` with these options."""
+    from wakepost_tools.provision.unit import unpack_unit_for
+    from wakepost_tools.unpack.service import parse_options
+
+    *_, address = parse_options(**options)
+    if options["password_env"]:
+        raise UserError("A service does not see your variables. Give --password-file instead.")
+    given = [
+        (param.opts[0], value)
+        for param in unpack.params
+        if (values := options.get(param.name or "")) not in (None, param.default)
+        for value in (values if isinstance(values, tuple) else [values])
+    ]
+    assert context.parent is not None
+    text = unpack_unit_for(given, state, [address.port] if address else [])
+    _save_unit("wakepost-unpack", text, output or context.parent.params["output"])
+
+
+def _save_unit(name: str, text: str, output: Path | None) -> None:
+    from wakepost_tools.provision.unit import write_unit
 
     if str(output) == "-":
-        click.echo(unit_for(config_path), nl=False)
+        click.echo(text, nl=False)
         return
-    write_unit(config_path, output)
+    write_unit(text, output := output or Path(f"{name}.service"))
     click.echo(
-        f"Wrote {output}. To run the gateway now and at every boot:\n"
-        f"  sudo install -m 644 {quote(str(output))} /etc/systemd/system/wakepost.service\n"
+        f"Wrote {output}. To run it now and at every boot:\n"
+        f"  sudo install -m 644 {quote(str(output))} /etc/systemd/system/{name}.service\n"
         "  sudo systemctl daemon-reload\n"
-        "  sudo systemctl enable --now wakepost"
+        f"  sudo systemctl enable --now {name}"
     )
 
 

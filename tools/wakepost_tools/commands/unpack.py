@@ -21,7 +21,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
     required=True,
     help="A site's topic prefix in the cloud, or a filter such as acme/+. Repeat it for each.",
 )
-@click.option("--group", help="Share the work with others of this name, through a shared subscription.")
+@click.option("--group", help="Share the work with others of this name.")
 @click.option(
     "--state",
     type=click.Path(file_okay=False, path_type=Path),
@@ -41,19 +41,12 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--alpn")
 @click.option("--profile", type=click.Choice(["standard", "aws", "azure"]), default="standard")
 @click.option("--protocol", type=click.Choice(["5", "3.1.1"]), default="5")
-def unpack(
-    urls: tuple[str, ...],
-    sites: tuple[str, ...],
-    group: str | None,
-    state: Path | None,
-    http: str | None,
-    **link: Any,
-) -> None:
+def unpack(state: Path | None, **options: Any) -> None:
     """In the cloud, turn packs back into messages.
 
     Each gateway keeps its packs until this has confirmed them, so it may start at any time.
     """
     from wakepost_tools.unpack.service import parse_options, serve
 
-    settings, filters, address = parse_options(urls, sites, group, http, link)
-    serve(settings, filters, group, state, address)
+    settings, filters, address = parse_options(**options)
+    serve(settings, filters, options["group"], state, address)

@@ -1,5 +1,6 @@
-"""The systemd unit that runs a gateway."""
+"""The systemd unit that runs a gateway, and the one that runs `unpack`."""
 
+import getpass
 import sys
 from pathlib import Path
 
@@ -11,6 +12,25 @@ from wakepost_tools.provision.files import read_bytes, refuse_to_overwrite, writ
 _HEADING = (
     "# Written by `wakepost systemd`, which replaces it. Make your changes with `systemctl edit wakepost`.\n"
 )
+_HARDENING = """\
+PrivateTmp=yes
+PrivateDevices=yes
+ProtectProc=invisible
+ProtectHostname=yes
+ProtectControlGroups=yes
+ProtectKernelLogs=yes
+ProtectKernelModules=yes
+ProtectKernelTunables=yes
+
+NoNewPrivileges=yes
+CapabilityBoundingSet={capabilities}
+AmbientCapabilities={capabilities}
+LockPersonality=yes
+RestrictNamespaces=yes
+RestrictRealtime=yes
+RestrictSUIDSGID=yes
+RestrictAddressFamilies=AF_INET AF_INET6 AF_UNIX AF_NETLINK
+"""
 _UNIT = """\
 [Unit]
 Description=Wakepost gateway
@@ -37,24 +57,7 @@ ProtectSystem=strict
 ProtectHome=read-only
 ReadWritePaths={data}
 InaccessiblePaths={hidden}
-PrivateTmp=yes
-PrivateDevices=yes
-ProtectProc=invisible
-ProtectHostname=yes
-ProtectControlGroups=yes
-ProtectKernelLogs=yes
-ProtectKernelModules=yes
-ProtectKernelTunables=yes
-
-NoNewPrivileges=yes
-CapabilityBoundingSet={capabilities}
-AmbientCapabilities={capabilities}
-LockPersonality=yes
-RestrictNamespaces=yes
-RestrictRealtime=yes
-RestrictSUIDSGID=yes
-RestrictAddressFamilies=AF_INET AF_INET6 AF_UNIX AF_NETLINK
-
+{hardening}
 # The gateway asks adjtimex whether the clock is synchronised, which ProtectClock would forbid.
 # With no CAP_SYS_TIME it cannot set the clock.
 SystemCallArchitectures=native
@@ -64,6 +67,35 @@ SystemCallErrorNumber=EPERM
 [Install]
 WantedBy=multi-user.target
 """
+_UNPACK_UNIT = """\
+[Unit]
+Description=Wakepost unpack
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={python} -P -m wakepost_tools unpack {arguments}
+SyslogIdentifier=wakepost-unpack
+Restart=always
+RestartSec=5
+User={user}
+UMask=0077
+
+# It can write only its state folder.
+ProtectSystem=strict
+ProtectHome=read-only
+{state}
+{hardening}
+ProtectClock=yes
+SystemCallArchitectures=native
+SystemCallFilter=@system-service
+SystemCallErrorNumber=EPERM
+
+[Install]
+WantedBy=multi-user.target
+"""
+UNPACK_STATE = Path("/var/lib/wakepost-unpack")
 
 
 def unit_for(config_path: Path) -> str:
@@ -81,16 +113,42 @@ def unit_for(config_path: Path) -> str:
         hidden=" ".join(_quoted(f"-{key.resolve()}") for key in sorted(keys)),
         user=config_path.owner(),
         files=config.limits.connections + 10_000,
-        capabilities="CAP_NET_BIND_SERVICE" if min(ports) < 1024 else "",
+        hardening=_hardening(ports),
     )
 
 
-def write_unit(config_path: Path, target: Path) -> None:
+def unpack_unit_for(options: list[tuple[str, object]], state: Path | None, ports: list[int]) -> str:
+    """The unit's text. `unpack` runs as this user, who can read the files that `options` name."""
+    options = [*options, ("--state", state or UNPACK_STATE)]
+    arguments = [
+        f"{name} {_quoted(value.absolute() if isinstance(value, Path) else str(value))}"
+        for name, value in options
+    ]
+    if state is not None and not state.is_dir():
+        raise UserError(
+            f"The state folder {state} must exist first. Or leave out --state, to use {UNPACK_STATE}."
+        )
+    return _HEADING.replace("edit wakepost", "edit wakepost-unpack") + _UNPACK_UNIT.format(
+        python=_quoted(sys.executable),
+        arguments=" ".join(arguments).replace("$", "$$"),
+        user=getpass.getuser(),
+        state=f"ReadWritePaths={_quoted(state.resolve())}"
+        if state
+        else f"StateDirectory={UNPACK_STATE.name}",
+        hardening=_hardening(ports),
+    )
+
+
+def write_unit(text: str, target: Path) -> None:
     """Writes the unit. It overwrites only a unit that an earlier run wrote."""
-    if not (target.is_file() and read_bytes(target).startswith(_HEADING.encode())):
+    if not (target.is_file() and read_bytes(target).startswith(_HEADING.partition(",")[0].encode())):
         refuse_to_overwrite(target, "Choose another name with --output.")
-    write_private(target, unit_for(config_path).encode())
+    write_private(target, text.encode())
     target.chmod(0o644)
+
+
+def _hardening(ports: list[int]) -> str:
+    return _HARDENING.format(capabilities="CAP_NET_BIND_SERVICE" * any(port < 1024 for port in ports))
 
 
 def _quoted(path: Path | str) -> str:

@@ -60,7 +60,7 @@ class UnpackDriver:
 
 
 def parse_options(
-    urls: Sequence[str], sites: Sequence[str], group: str | None, http: str | None, link: dict[str, Any]
+    urls: Sequence[str], sites: Sequence[str], group: str | None, http: str | None, **link: Any
 ) -> tuple[LinkSettings, SiteFilters, Address | None]:
     """Checks the options of `wakepost unpack`."""
     if group is not None and (not group or set(group) & set("/+#")):

@@ -73,6 +73,7 @@ class Site:
         self.receipt_at = NEVER
         self.wants_resend = True
         self.forbidden = False  # Whether the broker did not let us publish its last pack.
+        self.has_news = False  # Whether a pack has been done since the last receipt.
         self._done: list[range] = []  # Of pack ids.
 
     @property
@@ -84,7 +85,7 @@ class Site:
         self.dictionaries = [dictionary, *earlier][:DICTIONARIES_PER_SITE]
 
     def add_done(self, pack_id: bytes) -> None:
-        number = int.from_bytes(pack_id)
+        number, self.has_news = int.from_bytes(pack_id), True
         if self._done and number == self._done[-1].stop:
             self._done[-1] = range(self._done[-1].start, number + 1)
         elif not any(number in each for each in self._done):
@@ -99,6 +100,6 @@ class Site:
             self.dictionaries[0].id if self.dictionaries else None,
         )
         self.wants_resend &= not receipt.resend
-        self.receipt_at = NEVER
+        self.has_news = False
         del self._done[:-1]  # The next receipt repeats the last range, in case this one is lost.
         return receipt

@@ -33,10 +33,12 @@ from wakepost_gateway.mqtt.topics import has_wildcard
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.runtime.timers import Timer
 from wakepost_gateway.services import Services
+from wakepost_tools.unpack.members import Members
 from wakepost_tools.unpack.publisher import Job, Publisher
 from wakepost_tools.unpack.sites import Site, SiteFilters
 
 PACKS_IN_FLIGHT = 32
+MAX_INBOX_AT_QOS_0 = 2000  # Flow control does not limit these. A gateway resends one that is dropped.
 # Waiting packs are published together, up to these sizes, so that small ones need not each wait for a round trip.
 BATCH_MESSAGES, BATCH_BYTES = 2000, 1_000_000
 RECEIPT_DELAY_S = 0.5  # Even a prompt receipt waits this long, so that a run of packs shares one.
@@ -70,7 +72,9 @@ class Unpacker:
     ) -> None:
         self._services = services
         self._filters = filters
-        self._share = "" if group is None else f"$share/{group}/"
+        self._group = group
+        self._share = ""  # What the filters of packs begin with.
+        self._members: Members | None = None
         self._store = store
         self._inbox_job = SlicedJob(services.timers, services.clock, self._process_inbox)
         limits = settings.limits
@@ -101,7 +105,7 @@ class Unpacker:
     def stop(self) -> None:
         """Sends the receipts that were waiting, and disconnects."""
         for site in self.sites.values():
-            if site.receipt_at != NEVER:
+            if site.has_news:
                 site.wants_resend = False
                 self._send_receipt(site)
         self.reconnector.stop()
@@ -115,6 +119,15 @@ class Unpacker:
     def on_open(self, connection: ClientConnection, session_present: bool) -> None:
         """Every member of a group needs every dictionary. The retained ones also tell which sites match a filter."""
         wanted, self._subscribing = [], {}
+        if self._group is not None and connection.sharing_available:
+            self._share, self._members = f"$share/{self._group}/", None
+        elif self._group is not None:
+            topic, own_id = f"wakepost-unpack/{self._group}", self.reconnector.client_id
+            self._share, self._members = (
+                "",
+                self._members or Members(self._services, topic, own_id, self._catch_up),
+            )
+            wanted.append(Subscription(topic, 1, False, False, REPLAY_NEVER))
         for each in self._filters.filters:
             wanted.append(Subscription(f"{each}/dictionary", 1))
             wanted.append(Subscription(f"{self._share}{each}/packs", 1, False, False, REPLAY_NEVER))
@@ -131,9 +144,17 @@ class Unpacker:
             self._publisher.outbound.acknowledge(packet)
             if connection.channel.receive_maximum < connection.receive_maximum:
                 connection.channel.receive_maximum += 1
+        elif (
+            isinstance(packet, Publish)
+            and self._members
+            and packet.topic == self._members.topic
+            and not packet.qos
+        ):
+            self._members.on_heartbeat(packet.message.payload)
         elif isinstance(packet, Publish) and packet.qos < 2:
-            self._inbox.append(packet)
-            self._busy[packet.topic.rpartition("/")[0]] += 1
+            if packet.qos or len(self._inbox) < MAX_INBOX_AT_QOS_0:
+                self._inbox.append(packet)
+                self._busy[packet.topic.rpartition("/")[0]] += 1
         elif isinstance(packet, Suback) and packet.packet_id in self._subscribing:
             self._on_suback(connection, packet)
         else:
@@ -160,7 +181,7 @@ class Unpacker:
             if reason >= reasons.FAILURE:
                 name = subscription.topic_filter
                 text = f"the broker denies the subscription to {name!r}: {explain(reason, suback.detail)}"
-                if name.endswith("/packs"):
+                if not name.endswith("/dictionary"):
                     connection.end(Failure("credentials", text, reason))
                     return
                 self._services.events.emit("alert", f"{text}. Packs will be larger", "", reason)
@@ -170,7 +191,12 @@ class Unpacker:
         self.subscribed = True
         names = ", ".join(f"{self._share}{each}/packs" for each in self._filters.filters)
         self._services.events.emit("notice", f"unpacking {names}")
-        # Packs may have gone astray while we were not subscribed.
+        if self._members is not None:
+            self._members.start(connection)
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Asks for the packs that went astray while we were not subscribed, or while another member had their site."""
         for name in [*self.sites, *[each for each in self._filters.filters if not has_wildcard(each)]]:
             self._request_resend(self._site(name))
 
@@ -216,6 +242,8 @@ class Unpacker:
         if kind == "dictionary":
             if payload:  # An empty one only deletes the retained message.
                 self._take_dictionary(site, Dictionary(payload))
+            return None
+        if not self._owns(site):
             return None
         try:
             pack = packs.decode(payload, site.dictionaries)
@@ -285,6 +313,9 @@ class Unpacker:
             self._receipt_timers.pop(self.sites.pop(next(iter(self.sites))).name).discard()
         return site
 
+    def _owns(self, site: Site) -> bool:
+        return self._members is None or self._members.owns(site.name)
+
     def _confirm(self, site: Site, pack: Pack, wait_s: float) -> None:
         site.add_done(pack.id)
         self._schedule_receipt(site, 0 if site.wants_resend else wait_s)
@@ -312,7 +343,10 @@ class Unpacker:
             timer.set(now + RECEIPT_DELAY_S)
             return
         timer.cancel()
-        payload = json.encode(site.take_receipt(self._busy[site.name] > 0))
+        site.receipt_at = NEVER
+        if not self._owns(site) and not site.has_news:
+            return
+        payload = json.encode(site.take_receipt(self._busy[site.name] > 0 or not self._owns(site)))
         connection.channel.send(Publish(Message(f"{site.name}/receipts", payload), 0, False))
         self._counts["receipts"] += 1
         if limiter is not None:

@@ -10,6 +10,7 @@ from wakepost_gateway.bridge.uplink.aliases import Aliases
 from wakepost_gateway.bridge.uplink.builder import copy_with
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.client.rate_limiter import RateLimiter
+from wakepost_gateway.client.window import MIN_BYTES
 from wakepost_gateway.delivery.outbound import Outbound
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import PUBREC, V5, Ack
@@ -17,6 +18,7 @@ from wakepost_gateway.mqtt.properties import USER_PROPERTY, Properties
 from wakepost_gateway.services import Services
 
 ID_PROPERTY = "wakepost-id"
+IDLE_S = 1
 ACK_BYTES = 4  # The size of PUBACK, PUBREC, PUBREL or PUBCOMP.
 ACKS_BY_QOS = (0, 1, 3)  # How many of those follow a PUBLISH.
 
@@ -135,6 +137,10 @@ class InFlight:
             self.rate_limiter.count_retained(delivery.message.topic)
         if delivery.qos:
             connection.window.add(delivery.position, size)
+            return
+        window, now = connection.window, self._services.clock.now
+        if outgoing.metadata.pack_id and size < MIN_BYTES and now >= window.last_sent_at + IDLE_S:
+            window.last_sent_at = now  # Its receipt will show that the link works, so no ping need follow.
             return
         # QoS 0 has no acknowledgement. So after each half window of it, a ping's response serves as one.
         self._qos_0_bytes += size

@@ -38,6 +38,7 @@ TIMEOUT_S, MAX_TIMEOUT_S = (
 )  # It doubles with each resend of a pack, and with each unanswered question.
 GROUP_WAIT_S = 1.5  # Before resending on request, wait for the receipts of the group's other members.
 SENDS_TO_ALERT = 3
+MAX_QOS_0_BYTES = 1000
 RESENDS_IN_MEMORY = 8
 
 
@@ -75,6 +76,9 @@ class UnconfirmedPacks:
         )  # For `unpack` to publish.
         self._receipt_wait_s = round(min(RECEIPT_WAIT_PACK_AGES * settings.pack_age, MAX_RECEIPT_WAIT_S))
         self._dictionaries = Dictionaries(self._receipt_wait_s)
+        self._steady_gap_s = max(1, settings.pack_age / 2)
+        self._last_pack_at = -NEVER
+        self._unacknowledged: set[str] = set()  # The packs sent at QoS 0 since the cloud last answered one.
         self._resends: deque[str] = deque()  # Ids. The packs are read from the disk a few at a time.
         self._connected = False
         self._announced = False  # Whether the cloud has been sent a dictionary, as far as we know.
@@ -112,6 +116,7 @@ class UnconfirmedPacks:
 
     def detach(self) -> None:
         self._connected = False
+        self._resend([self.packs[each] for each in self._unacknowledged])
 
     def keep(self, pack: UplinkMessage) -> UplinkMessage:
         """Stores a new pack, and returns the form in which to send it first."""
@@ -130,9 +135,14 @@ class UnconfirmedPacks:
         record = UnconfirmedRecord(metadata, message.topic, message.payload, delivery.qos)
         UNCONFIRMED.put(self._services.journal, metadata.pack_id, record)
         self._add(record)
-        smaller = Message(message.topic, payload, delivery.qos)
+        # A PUBACK would be a quarter of a small pack's cost, and its receipt says more. But a backlog needs
+        # acknowledgements for flow control.
+        is_steady = self._clock.now - self._last_pack_at >= self._steady_gap_s
+        qos = 0 if is_steady and len(payload) < min(len(message.payload), MAX_QOS_0_BYTES) else delivery.qos
+        self._last_pack_at = self._clock.now
+        smaller = Message(message.topic, payload, qos)
         smaller.batch = message.batch
-        return UplinkMessage(Delivery(smaller, delivery.qos), metadata)
+        return UplinkMessage(Delivery(smaller, qos), metadata)
 
     def take_back(self, pack: UplinkMessage) -> UplinkMessage | None:
         """Stops keeping a pack that the cloud refuses, and returns it in format 1. None means that it is gone."""
@@ -144,13 +154,17 @@ class UnconfirmedPacks:
         return UplinkMessage(original.delivery, structs.replace(original.metadata, pack_id=""))
 
     def on_accepted(self, pack: UplinkMessage) -> None:
-        """The broker has acknowledged a pack. One that an earlier version sent is only now stored."""
+        """The pack was acknowledged, or has left at QoS 0. One that an earlier version sent is only now stored."""
         metadata = pack.metadata if pack.metadata.pack_id else self.keep(pack).metadata
         if (kept := self.packs.get(metadata.pack_id)) is None:
             return
         if not self._needs_receipts:
             self._confirm(kept)
             return
+        if pack.delivery.qos:
+            self._unacknowledged.clear()
+        else:
+            self._unacknowledged.add(metadata.pack_id)
         is_small = pack.delivery.message.payload.startswith(packs.SMALL_MAGIC)
         wait_s = self._receipt_wait_s * is_small + 2 * self._seconds_a_message * metadata.pack_count
         kept.sent_at, kept.due_at = self._clock.now, self._clock.now + wait_s + _timeout_s(kept.sends)
@@ -212,8 +226,9 @@ class UnconfirmedPacks:
         return False
 
     def _resend(self, lost: list[KeptPack]) -> None:
-        for kept in sorted(lost, key=lambda each: each.metadata.serial):
+        for kept in sorted(lost, key=lambda each: (each.metadata.serial, each.metadata.pack_id)):
             kept.sent_at = kept.due_at = NEVER
+            self._unacknowledged.discard(kept.metadata.pack_id)
             self._resends.append(kept.metadata.pack_id)
         self.load_resends()
         if lost:
@@ -271,6 +286,7 @@ class UnconfirmedPacks:
 
     def _remove(self, pack_id: str) -> None:
         self._spool.unconfirmed_bytes -= self.packs.pop(pack_id).size
+        self._unacknowledged.discard(pack_id)
         UNCONFIRMED.delete(self._services.journal, pack_id)
 
 

@@ -3,7 +3,7 @@
 from random import Random
 
 from wakepost_gateway.client.connection import ClientConnection
-from wakepost_gateway.mqtt.packets import Message, Packet
+from wakepost_gateway.mqtt.packets import Message, Packet, Publish
 from wakepost_tools.sim.observe.ledger import UPLINK, Ledger
 from wakepost_tools.sim.observe.tap import Tap
 from wakepost_tools.sim.observe.trace import Trace
@@ -79,6 +79,10 @@ class Uplink:
 
     def packet(self, up: bool, packet: Packet) -> None:
         self.path.cloud_packets += not up
+        if (
+            up and isinstance(packet, Publish) and not packet.qos
+        ):  # No response carries its TCP acknowledgement.
+            self.path.bytes_down += self.path.HEADER_BYTES
         if self.trace:
             self.trace.packet(UPLINK, up, packet)
 
