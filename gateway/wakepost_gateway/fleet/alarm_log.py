@@ -47,6 +47,9 @@ class AlarmLog:
         broker.watch(f"{broker.types.site}/+/alarm", self._on_alarm)
         broker.watch(f"{broker.types.site}/+/state", self._on_state)
 
+    def devices(self) -> list[str]:
+        return list(self._by_device)
+
     def of(self, device: str) -> list[Alarm]:
         return self._by_device.get(device, [])
 

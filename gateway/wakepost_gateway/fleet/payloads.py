@@ -33,6 +33,9 @@ class State(Struct, frozen=True, gc=False):
     alarms: dict[str, str] | None = None
     errors: dict[str, str] | None = None
 
+    def unit_of(self, field: str) -> str:
+        return (self.sensors or {}).get(field, "V" if field == "battery" else "")
+
 
 class AlarmMessage(Struct):
     field: Annotated[str, Meta(max_length=100)]

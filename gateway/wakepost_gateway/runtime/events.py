@@ -20,6 +20,7 @@ class Event(NamedTuple):
     reason: int  # An MQTT reason code, or 0.
     text: str
     is_problem: bool = False  # Whether it announces a stored problem: see `problems.py`.
+    unix: float | None = None  # Its date, for one from before the last restart: see `event_store.py`.
 
 
 class Events:

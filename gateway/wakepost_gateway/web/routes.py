@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from wakepost_gateway.web.api import accounts, events, metrics, overview, topics, uplink
+from wakepost_gateway.web.api import accounts, alarms, events, metrics, overview, topics, uplink
 from wakepost_gateway.web.api.devices import commands, config, listing
 from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
@@ -30,6 +30,8 @@ def user_routes(guard: Guard, snapshots: SnapshotCache) -> dict[str, Endpoint]:
         "GET /metrics": partial(metrics.scrape, snapshots),
         "GET /api/status": partial(overview.status, snapshots),
         "POST /api/problems/dismiss": overview.dismiss,
+        "GET /api/alarms": partial(alarms.list_alarms, transfers),
+        "POST /api/alarms/acknowledge": alarms.acknowledge,
         "GET /api/events": events.list_events,
         "GET /api/devices": partial(listing.list_devices, snapshots, transfers),
         "GET /api/device": listing.show_device,

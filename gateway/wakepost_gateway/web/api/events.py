@@ -75,9 +75,10 @@ def _reason(event: Event) -> str:
 
 
 def _event_json(request: ApiRequest, event: Event) -> dict[str, Any]:
+    unix = request.clock.unix()
     return {
         "number": event.number,
-        "age_s": request.age_s(event.at),
+        "age_s": round(unix - event.unix, 3) if unix and event.unix else request.age_s(event.at),
         "kind": event.kind,
         "client": event.client,
         "is_device": request.fleet.knows(event.client),
