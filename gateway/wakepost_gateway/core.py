@@ -27,7 +27,7 @@ class Core:
     def __init__(self, config: Config, accounts: Accounts, host: Host, reader: StoreReader) -> None:
         self.config = config
         self.services = Services(host, reader, int(config.limits.memory or host.memory_bytes // 2))
-        self.broker = Broker(self.services, config.type_table(), config.limits, accounts)
+        self.broker = Broker(self.services, config, accounts)
         self.bridge: Bridge | None = None
         if config.bridge is not None:
             publish = partial(self.broker.publish, identity=CLOUD)

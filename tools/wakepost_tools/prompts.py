@@ -1,6 +1,7 @@
 """Asks questions at the terminal, and reads secrets without exposing them in the process list."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -30,6 +31,11 @@ def read_secret(file: Path | None, variable: str) -> str | None:
     if file is None:
         return os.environ.get(variable)
     secret = (sys.stdin.read() if str(file) == "-" else read_text(file)).rstrip("\r\n")
+    if re.search(r"^[^:\n]+:\s*\$(6|7|argon2id)\$", secret, re.MULTILINE):
+        raise UserError(
+            f"{file} is a Mosquitto password file, which holds hashes and no password. "
+            "`wakepost import mosquitto.conf` carries its logins over."
+        )
     if not secret or "\n" in secret:
         raise UserError(f"{file} must hold the password alone, on one line.")
     return secret

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from wakepost_gateway.broker.auth.authenticator import Authenticator
+from wakepost_gateway.broker.auth.authenticator import Authenticator, Peer
 from wakepost_gateway.broker.auth.identity import ANONYMOUS, Identity
 from wakepost_gateway.broker.auth.response_grants import ResponseGrants
 from wakepost_gateway.broker.checks import check_disk
@@ -23,8 +23,7 @@ from wakepost_gateway.broker.sessions.session import Session, SessionContext
 from wakepost_gateway.broker.sessions.subscriptions import SubscriptionRegistry
 from wakepost_gateway.broker.sessions.will_quota import WillQuota
 from wakepost_gateway.broker.statistics import Statistics
-from wakepost_gateway.config.schema import Limits
-from wakepost_gateway.config.types import TypeTable
+from wakepost_gateway.config.schema import Config
 from wakepost_gateway.delivery.channel import Transport
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Message, Subscription
@@ -33,7 +32,8 @@ from wakepost_gateway.store.accounts import Accounts, UnreadableAccounts
 
 
 class Broker:
-    def __init__(self, services: Services, types: TypeTable, limits: Limits, accounts: Accounts) -> None:
+    def __init__(self, services: Services, config: Config, accounts: Accounts) -> None:
+        types, limits = config.type_table(), config.limits
         self.services = services
         self.types = types
         self.limits = limits
@@ -43,7 +43,7 @@ class Broker:
         self.retained = retained = RetainedMessages(services, int(limits.retained_size))
         self._sys_topics = SysTopics(services, router, retained, self.statistics, self.sys_counters)
 
-        self.authenticator = Authenticator(services, types, limits.failed_logins)
+        self.authenticator = Authenticator(services, types, limits.failed_logins, config.listeners)
         self.response_grants = grants = ResponseGrants(services, router)
 
         sessions_by_client: dict[str, Session] = {}
@@ -86,16 +86,16 @@ class Broker:
         anonymous: bool,
         certified_name: str = "",
         psk_identity: str = "",
+        listener: str = "",
     ) -> Connection:
         """Starts serving a transport that a listener has accepted.
 
         `anonymous` is whether that listener allows clients with no login. `certified_name` is the Common Name
         of the client's verified certificate, if it gave one. `psk_identity` names the device whose pre-shared key
-        the client has used, if any.
+        the client has used, if any. `listener` is the label of the configured listener, if the client came through one.
         """
-        return Connection(
-            self._connection_context, transport, address, anonymous, certified_name, psk_identity
-        )
+        peer = Peer(address, listener, anonymous, certified_name, psk_identity)
+        return Connection(self._connection_context, transport, peer)
 
     def publish(self, message: Message, identity: Identity = ANONYMOUS) -> int:
         """Publishes a message that does not come from an MQTT client. See `Publisher.publish`."""
@@ -112,6 +112,7 @@ class Broker:
         self.authenticator.set_accounts(accounts)
         if not isinstance(accounts, UnreadableAccounts):
             self.sessions.apply_account_changes()
+            self.router.clear_cache()  # Routes leave out the subscribers that may not read them.
 
     def clear_retained(self, topic: str) -> None:
         self.publisher.clear_retained(topic)

@@ -8,7 +8,8 @@ from msgspec import Meta, field, structs
 
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.home_assistant import HomeAssistantSettings
-from wakepost_gateway.config.reader import Table, read_toml
+from wakepost_gateway.config.reader import Table, matching, read_toml
+from wakepost_gateway.config.rights import Rights
 from wakepost_gateway.config.types import Qos, TypeSettings, TypeTable
 from wakepost_gateway.config.units import Duration, Size, format_size
 from wakepost_gateway.config.urls import Address, parse_url
@@ -22,10 +23,13 @@ Count = Annotated[int, Meta(ge=1)]
 
 class Listener(Table):
     url: str
-    anonymous: bool = False
+    name: Annotated[str, matching(r"[\w-]{1,64}", "up to 64 letters, digits, - and _")] | None = None
+    anonymous: bool | Rights = False
+    guests: bool | Rights | None = None  # Clients whose name has no account. By default they are anonymous.
     cert: Path | None = None
     key: Path | None = None
     client_ca: Path | None = None  # A client with a certificate from this authority needs no password.
+    client_cert: Literal["optional", "login", "required"] = "optional"
     origins: list[str] = field(default_factory=list)  # Web pages that may open a WebSocket.
 
     def __post_init__(self) -> None:
@@ -33,12 +37,21 @@ class Listener(Table):
             raise ValueError(f"url {self.url} needs cert and key. `wakepost init` makes both")
         if not self.address.tls and (self.cert or self.key or self.client_ca):
             raise ValueError(f"url {self.url} has no TLS, so takes no certificates. Use mqtts:// or wss://")
+        if self.client_cert != "optional" and not self.client_ca:
+            raise ValueError(
+                "client_cert needs client_ca, the authority that issued the clients' certificates"
+            )
         if self.origins and not self.address.websocket:
             raise ValueError("origins applies only to ws:// and wss://")
 
     @property
     def address(self) -> Address:
         return parse_url(self.url)
+
+    @property
+    def label(self) -> str:
+        """Accounts and stored sessions refer to the listener by this."""
+        return self.name or self.url.strip()
 
 
 def rsa_file_beside(path: Path) -> Path:
@@ -109,6 +122,9 @@ class Config(Table):
         for first, second in combinations(bound, 2):
             if (first.host, first.port) == (second.host, second.port):
                 raise ValueError(f"listeners: {first} and {second} need the same port. Change one of them")
+        names = [listener.name for listener in self.listeners if listener.name]
+        if len(set(names)) < len(names):
+            raise ValueError("listeners: two have the same name. Change one of them")
         for prefix in self.bridge.remap if self.bridge else ():
             if not types.has_topics_under(prefix):
                 raise ValueError(

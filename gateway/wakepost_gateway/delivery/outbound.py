@@ -41,6 +41,8 @@ class Outbound:
         self._in_flight_bytes = 0  # As counted in the memory budget.
         # If set, it is called before each resend of a delivery that has an origin, and may `withdraw` it.
         self.before_resend: Callable[[Delivery], None] | None = None
+        self._is_allowed: Callable[[str], bool] | None = None  # See `screen_backlog`.
+        self._screened_end = 0
         self._connection_number = 0
         self._resends: list[Delivery] = []  # In reverse order, so that `pop` gives the next.
         self._oldest = 0  # No open position is below this.
@@ -52,6 +54,10 @@ class Outbound:
         self._connection_number += 1
         if self.queue.open:
             self._resends = list(self.queue.open.values())[::-1]
+
+    def screen_backlog(self, is_allowed: Callable[[str], bool]) -> None:
+        """Of the deliveries now in the queue, only those whose topic `is_allowed` will be sent."""
+        self._is_allowed, self._screened_end = is_allowed, self.queue.tail
 
     def detach(self) -> None:
         self._hold(-self._in_flight_bytes)
@@ -75,8 +81,8 @@ class Outbound:
             self._resend(self._resends.pop())
         while self.queue.waiting and self._may_send() and self._may_take():
             delivery = self.queue.take()
-            if delivery.message is LOST:
-                self._skip_lost(delivery)
+            if delivery.message is LOST or self._is_screened_out(delivery):
+                self._skip(delivery)
             elif delivery.position < self.queue.resend_end:
                 self._resend(delivery)
             elif delivery.message.expires_at < self._clock.now:  # [MQTT-3.3.2-5]
@@ -147,7 +153,13 @@ class Outbound:
             self._oldest = self.queue.oldest
         return self.queue.taken - self._oldest < PACKET_IDS and self.queue.open_size < MAX_BYTES_IN_FLIGHT
 
-    def _skip_lost(self, delivery: Delivery) -> None:
+    def _is_screened_out(self, delivery: Delivery) -> bool:
+        is_allowed = self._is_allowed
+        if is_allowed is None or delivery.position >= self._screened_end:
+            return False
+        return not is_allowed(delivery.message.topic)
+
+    def _skip(self, delivery: Delivery) -> None:
         if delivery.position < self.queue.resend_end and (delivery.qos == 2 or delivery.released):
             delivery.qos, delivery.released = (
                 2,
@@ -159,7 +171,9 @@ class Outbound:
             self.queue.settle(delivery)
 
     def _resend(self, delivery: Delivery) -> None:
-        if delivery.origin is not None and self.before_resend is not None:
+        if self._is_screened_out(delivery):
+            self.withdraw(delivery)
+        elif delivery.origin is not None and self.before_resend is not None:
             self.before_resend(delivery)
         if delivery.position in self.queue.open:
             self._send(delivery, True)

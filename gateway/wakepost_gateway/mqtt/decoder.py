@@ -9,6 +9,7 @@ from wakepost_gateway.mqtt.packets import (
     MAX_PACKET_SIZE,
     NO_EXPIRY,
     V5,
+    V31,
     V311,
     Ack,
     Connack,
@@ -102,7 +103,7 @@ class Decoder:
         )
         if size > limit:
             if not self.version:
-                if self.buffered < reader.at - start + 7:  # The protocol name and version are incomplete.
+                if self.buffered < reader.at - start + 9:  # The protocol name and version are incomplete.
                     return self.buffered + 1
                 self._protocol(reader)  # The refusal must be in the client's version.
             detail = f"a packet of {size} bytes is over the limit of {limit}"
@@ -113,7 +114,9 @@ class Decoder:
         kind, flags = first >> 4, first & 15
         if kind == packets.PUBLISH:
             return self._publish(reader, flags)
-        if flags != packets.fixed_flags(kind):
+        if (
+            flags != packets.fixed_flags(kind) and self.version != V31
+        ):  # In 3.1, any resent packet has DUP set.
             raise malformed(f"packet type {kind} has the wrong flags")
         if packets.PUBACK <= kind <= packets.PUBCOMP:
             return self._ack(reader, kind)
@@ -140,32 +143,42 @@ class Decoder:
             decode_properties(reader.take(reader.varint()), context) if self.version == V5 else Properties()
         )
 
-    def _protocol(self, reader: Reader) -> None:
+    def _protocol(self, reader: Reader) -> bool:
+        """Reads the protocol's name and version. Returns whether the client is a bridge."""
         if self.version:  # [MQTT-3.1.0-2]
             raise ProtocolError(PROTOCOL_ERROR, "CONNECT was sent twice")
         name = reader.binary()
         if name not in (b"MQTT", b"MQIsdp"):
             raise malformed("the protocol name is not MQTT")
         level = reader.byte()
-        self.version = V5 if level == V5 else V311
-        if level != self.version or name != b"MQTT":
-            raise ProtocolError(reasons.UNSUPPORTED_PROTOCOL_VERSION, "only MQTT 5 and 3.1.1 are supported")
+        version = level & ~packets.BRIDGE_FLAG
+        is_known = version == V31 if name == b"MQIsdp" else version in (V311, V5)
+        self.version = version if is_known else V311
+        if not is_known:
+            raise ProtocolError(
+                reasons.UNSUPPORTED_PROTOCOL_VERSION, "only MQTT 5, 3.1.1 and 3.1 are supported"
+            )
+        return version != level and version != V5
 
     def _connect(self, reader: Reader) -> Connect:
-        self._protocol(reader)
+        is_bridge = self._protocol(reader)
         flags = reader.byte()
         has_will, will_qos, will_retain = bool(flags & 4), flags >> 3 & 3, bool(flags & 32)
-        if flags & 1 or will_qos == 3 or (not has_will and (will_qos or will_retain)):
+        has_unused_flags = bool(flags & 1) or (not has_will and (will_qos > 0 or will_retain))
+        if will_qos == 3 or (has_unused_flags and self.version != V31):
             raise malformed(f"the connect flags 0x{flags:02X} are not valid")
-        if self.version == V311 and flags >> 6 == 1:
-            raise malformed("MQTT 3.1.1 allows no password without a user name")
+        if self.version != V5 and flags >> 6 == 1:
+            raise malformed("only MQTT 5 allows a password without a user name")
         keep_alive_s = reader.u16()
         properties = self._properties(reader, props.IN_CONNECT)
         client_id = reader.text()
         will = self._will(reader, will_qos, will_retain) if has_will else None
-        username = reader.text() if flags & 128 else None
-        password = reader.binary() if flags & 64 else None
-        return Connect(client_id, bool(flags & 2), keep_alive_s, properties, will, username, password)
+        # In MQTT 3.1, the packet may end before the user name or password that its flags announce.
+        username = reader.text() if flags & 128 and (reader.more() or self.version != V31) else None
+        password = reader.binary() if flags & 64 and (reader.more() or self.version != V31) else None
+        connect = Connect(client_id, bool(flags & 2), keep_alive_s, properties, will, username, password)
+        connect.is_bridge = is_bridge
+        return connect
 
     def _will(self, reader: Reader, qos: int, retain: bool) -> Will:
         properties = self._properties(reader, props.IN_WILL)

@@ -82,7 +82,7 @@ def _publish(out: BytesWriter, publish: Publish, version: int) -> None:
 
 def _body(out: BytesWriter, packet: Packet, version: int) -> None:
     if isinstance(packet, Connack):
-        out.append(int(packet.session_present))
+        out.append(int(packet.session_present and version != packets.V31))  # In 3.1 the byte is reserved.
         out.append(packet.reason if version == V5 else _return_code(packet.reason))
         _properties(out, packet.properties.encode(), version)
     elif isinstance(packet, Connect):
@@ -133,8 +133,8 @@ def _connect(out: BytesWriter, connect: Connect, version: int) -> None:
     )
     if will is not None:
         flags += 32 * will.message.retain + 8 * will.message.qos + 4
-    write_text(out, "MQTT")
-    out.append(version)
+    write_text(out, "MQIsdp" if version == packets.V31 else "MQTT")
+    out.append(version + (packets.BRIDGE_FLAG if connect.is_bridge else 0))
     out.append(flags)
     write_u16(out, connect.keep_alive_s)
     _properties(out, connect.properties.encode(), version)

@@ -1,6 +1,6 @@
 """The control packets (section 3), and the application message that PUBLISH carries.
 
-MQTT 3.1.1 uses the same classes, with no properties and with its return codes turned into reason codes.
+MQTT 3.1 and 3.1.1 use the same classes, with no properties and with their return codes turned into reason codes.
 """
 
 import math
@@ -9,8 +9,10 @@ from typing import Final
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.properties import Properties
 
+V31: Final = 3
 V311: Final = 4
 V5: Final = 5
+BRIDGE_FLAG: Final = 0x80  # Mosquitto's bridges add this to the protocol version.
 
 CONNECT: Final = 1
 CONNACK: Final = 2
@@ -112,6 +114,7 @@ class Connect(Packet):
         self.will = will
         self.username = username
         self.password = password
+        self.is_bridge = False  # Mosquitto's bridges say so, in versions before MQTT 5.
 
 
 class Connack(Packet):

@@ -69,3 +69,21 @@ def matches(topic_filter: str, topic: str) -> bool:
         ):
             return False
     return len(filter_levels) == len(topic_levels)
+
+
+def overlaps(first: str, second: str) -> bool:
+    """Whether some topic matches both filters. An empty filter matches nothing."""
+    if not first or not second:
+        return False
+    if first.startswith("$") != second.startswith("$"):  # [MQTT-4.7.2-1]
+        return False
+    shorter, longer = first.split("/"), second.split("/")
+    if len(shorter) > len(longer):
+        shorter, longer = longer, shorter
+    for depth, level in enumerate(shorter):
+        other = longer[depth]
+        if level == "#" or other == "#":
+            return True
+        if level != other and level != "+" and other != "+":
+            return False
+    return len(shorter) == len(longer) or longer[len(shorter)] == "#"

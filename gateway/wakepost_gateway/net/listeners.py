@@ -94,7 +94,7 @@ async def listen(
 ) -> asyncio.Server:
     """WebSocket and TLS are imported only for a listener that uses them, to save memory."""
     address = listener.address
-    protocol: Callable[[], SocketReader] = partial(Stream, driver, listener.anonymous)
+    protocol: Callable[[], SocketReader] = partial(Stream, driver, listener)
     if address.websocket:
         from wakepost_gateway.net.websocket import WebSocketStream
 

@@ -3,6 +3,7 @@
 import asyncio
 from typing import cast
 
+from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.net.driver import Driver
 from wakepost_gateway.net.reader import SocketReader
 from wakepost_gateway.runtime.memory import SMALL_BYTES
@@ -13,10 +14,10 @@ LINGER_S = 2
 class Stream(SocketReader):
     """The asyncio protocol that feeds a `Connection`, and also the transport that the connection writes to."""
 
-    def __init__(self, driver: Driver, anonymous: bool) -> None:
+    def __init__(self, driver: Driver, listener: Listener) -> None:
         super().__init__(driver.core.services.memory)
         self._driver = driver
-        self._anonymous = anonymous
+        self._listener = listener
         self._closing = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -29,7 +30,7 @@ class Stream(SocketReader):
         psk_identity = transport.get_extra_info("psk_identity", "")
         self._driver.turn()
         self._connection = self._driver.core.broker.new_connection(
-            self, address, self._anonymous, common_name, psk_identity
+            self, address, bool(self._listener.anonymous), common_name, psk_identity, self._listener.label
         )
 
     def data_received(self, data: bytes) -> None:

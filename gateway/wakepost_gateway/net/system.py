@@ -14,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from wakepost_gateway.net.passwords import verify_password
 from wakepost_gateway.runtime.memory import UNLIMITED
 
 SYNC_CHECK_INTERVAL_S = 1.0
@@ -56,15 +57,6 @@ class System:
 
     def close(self) -> None:
         self._hasher.shutdown(cancel_futures=True)
-
-
-def verify_password(hashed: str, password: bytes) -> bool:
-    import argon2
-
-    try:
-        return argon2.PasswordHasher().verify(hashed, password)
-    except (argon2.exceptions.VerificationError, ValueError):
-        return False
 
 
 def usable_memory_bytes(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:

@@ -25,8 +25,7 @@ SPARE_BYTES = (
 
 class WebSocketStream(Stream):
     def __init__(self, driver: Driver, listener: Listener) -> None:
-        super().__init__(driver, listener.anonymous)
-        self._listener = listener
+        super().__init__(driver, listener)
         max_frame_bytes = driver.core.config.limits.maximum_packet_size + SPARE_BYTES
         self._max_unread_bytes = driver.core.config.limits.memory_queue_size + 2 * max_frame_bytes
         self._undecoded_bytes = 0

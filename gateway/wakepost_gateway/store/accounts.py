@@ -5,7 +5,13 @@ import hmac
 
 from msgspec import Struct, field
 
+from wakepost_gateway.config.rights import Rights, Rules
+
 FORMAT = 1
+
+# These stand in for a hash, for users that Mosquitto knew only from its ACL file.
+ANY_PASSWORD = "any"
+NO_PASSWORD = "none"  # The user logs in with a certificate.
 
 
 class Device(Struct, frozen=True):
@@ -13,9 +19,21 @@ class Device(Struct, frozen=True):
 
 
 class User(Struct, frozen=True):
-    password_argon2: str
-    read: tuple[str, ...] = ()  # Filters for the topics that the user may subscribe to.
-    write: tuple[str, ...] = ()  # Filters for the topics that the user may publish to.
+    password_hash: str = field(
+        name="password_argon2"
+    )  # An imported one may be in any of Mosquitto's formats.
+    # `Rights` explains these four.
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    patterns: Rules | None = None
+    listeners: tuple[
+        str, ...
+    ] = ()  # If any are named, the user exists only on those, and not on the dashboard.
+
+    @property
+    def rights(self) -> Rights:
+        return Rights(read=self.read, write=self.write, deny=self.deny, patterns=self.patterns)
 
 
 class Accounts(Struct, forbid_unknown_fields=True):

@@ -43,7 +43,10 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
     [
         ("anonymus = true", "line 9: listeners[1].anonymus: unknown key. Did you mean anonymous?"),
         ('clock = "trusted"', "Or move it, since a key belongs to the [table] above it."),
-        ('anonymous = "true"', "line 9: listeners[1].anonymous: must be true or false, without quotes."),
+        (
+            'anonymous = "true"',
+            "line 9: listeners[1].anonymous: must be true or false or a table, without quotes.",
+        ),
         ("anonymous = True", "Write true or false, in small letters."),
         ("[[listeners]]\nanonymous = true", "line 9: listeners[2]: url is missing."),
         ("[types.telemetry]\nqos = 3", "line 10: types.telemetry.qos: must be at most 2."),

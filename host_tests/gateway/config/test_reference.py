@@ -35,8 +35,8 @@ def table_in(shape):
 def schema_keys(struct, table=""):
     for field in struct.fields:
         yield table, field.encode_name
-        # The limits are listed in `docs/broker.md`, which has its own test.
-        if field.name != "limits" and (inner := table_in(field.type)):
+        # The limits and the access rules are listed in `docs/broker.md`.
+        if field.name not in ("limits", "anonymous", "guests") and (inner := table_in(field.type)):
             yield from schema_keys(inner, field.name)
 
 

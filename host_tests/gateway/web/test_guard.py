@@ -121,7 +121,11 @@ def test_a_user_sees_only_what_their_topic_rights_allow(secured):
     assert levels(parent=SITE) == [("shed", 1)]
     assert levels(parent="rooms") == [("hall", None)]
     assert levels(parent="rooms/hall") == [("public", None)]
-    refused = [get("device", name="vault"), get("commands", device="vault"), get("messages", filter="#")]
+    refused = [
+        get("device", name="vault"),
+        get("commands", device="vault"),
+        get("messages", filter="vault/#"),
+    ]
     assert [each.status for each in refused] == [403] * 3
 
 

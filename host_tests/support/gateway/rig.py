@@ -25,7 +25,7 @@ from wakepost_gateway.mqtt.packets import (
     Subscription,
 )
 from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
-from wakepost_gateway.net.system import verify_password
+from wakepost_gateway.net.passwords import verify_password
 from wakepost_gateway.store.accounts import Accounts, Device, User, digest
 from wakepost_gateway.store.journal import Batch
 from wakepost_tools.sim.virtual import server

@@ -62,6 +62,25 @@ def test_a_user_has_the_rights_given_and_is_disconnected_on_removal(site):
         user.wait_until(lambda: user.disconnect_reason)
 
 
+def test_a_login_that_a_device_cannot_change_can_be_had_with_patterns_and_denials(site):
+    add = ["user", "add", "DVES USER", "--write", "tele/%c/#", "--deny", "+/+/key", "--password-file", "-"]
+    assert "--fixed" in run_failing(*add, stdin="long enough")
+    assert "--fixed" in run_failing("user", "add", "plug", "--password-file", "-", stdin="1234")
+    assert "except +/+/key" in run(*add, "--fixed", stdin="1234")
+    with site.start().login("DVES USER", "1234") as plug:
+        reasons = [
+            plug.publish(f"tele/{rest}") for rest in ("DVES USER/state", "DVES USER/key", "other/state")
+        ]
+    assert reasons == [0x10, NOT_AUTHORISED, NOT_AUTHORISED]
+
+
+@pytest.mark.parametrize(
+    "lines", ["ada:$6$c2FsdA==$aGFzaA==", "# Ours\r\nada:$7$101$c2$aG\r\nbo:$argon2id$v=19$m"]
+)
+def test_a_mosquitto_password_file_is_not_taken_for_a_password(site, lines):
+    assert "wakepost import" in run_failing("user", "add", "ada", "--password-file", "-", stdin=lines)
+
+
 def test_the_dashboard_stays_locked_once_the_last_user_is_removed(site):
     site.start()
     assert "stays locked" in run("user", "remove", "admin")

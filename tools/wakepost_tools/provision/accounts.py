@@ -7,8 +7,6 @@ from wakepost_gateway.config.mistakes import suggest
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.selector import Selector
-from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.mqtt.topics import check_filter
 from wakepost_gateway.store.accounts import Accounts, Device, User, digest
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.api import NO_LIMIT, Api, NotRunning, reload_gateway
@@ -18,6 +16,8 @@ from wakepost_tools.provision.provisioning import check_name
 MIN_PASSWORD_LENGTH = 8
 MAX_GROUPS = 500
 MAX_NAMES_SUGGESTED = 10
+
+_FIXED_ADVICE = "For a login that a device cannot change, add --fixed."
 
 
 @contextmanager
@@ -75,16 +75,21 @@ def select(config: Config, selector: Selector) -> set[str]:
         return selector.pick(set(accounts.devices).union(*accounts.groups.values()), accounts.groups)
 
 
-def check_user(accounts: Accounts, name: str, filters: tuple[str, ...], replace: bool) -> None:
+def check_user_name(name: str) -> None:
+    """The rule for a name that can be chosen freely."""
     try:
         check_name(name)
     except ValueError as error:
-        raise UserError(f"The user's {error}.") from None
-    for topic_filter in filters:
-        try:
-            check_filter(topic_filter)
-        except ProtocolError as error:
-            raise UserError(f"{topic_filter!r} is not a topic filter: {error.detail}.") from None
+        raise UserError(f"The user's {error}. {_FIXED_ADVICE}") from None
+
+
+def check_user(accounts: Accounts, name: str, user: User, replace: bool) -> None:
+    if not name or not name.isprintable():
+        raise UserError(f"{name!r} cannot be a user's name: it is empty, or holds a control character.")
+    try:
+        _ = user.rights  # Building them checks each filter.
+    except ValueError as error:
+        raise UserError(f"{error}.") from None
     if name in accounts.devices:
         raise UserError(f"{name} is the name of a device. Choose another for the user.")
     if name in accounts.users and not replace:
@@ -93,16 +98,17 @@ def check_user(accounts: Accounts, name: str, filters: tuple[str, ...], replace:
         )
 
 
-def new_user(password: str, read: tuple[str, ...], write: tuple[str, ...]) -> User:
+def hash_password(password: str, fixed: bool = False) -> str:
+    """A `fixed` password is built into a device, so it is taken however short it is."""
     from argon2 import PasswordHasher
 
-    if len(password) < MIN_PASSWORD_LENGTH:
-        raise UserError(f"A password needs at least {MIN_PASSWORD_LENGTH} characters.")
-    return User(PasswordHasher().hash(password), read, write)
+    if len(password) < MIN_PASSWORD_LENGTH and not fixed:
+        raise UserError(f"A password needs at least {MIN_PASSWORD_LENGTH} characters. {_FIXED_ADVICE}")
+    return PasswordHasher().hash(password)
 
 
 def add_user(accounts: Accounts, name: str, user: User, replace: bool) -> None:
-    check_user(accounts, name, (*user.read, *user.write), replace)
+    check_user(accounts, name, user, replace)
     accounts.users[name] = user
 
 

@@ -12,8 +12,9 @@ from wakepost_gateway.config.reader import read_table
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.units import parse_size
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.store.accounts import User
 from wakepost_gateway.store.folder import DataFolder
-from wakepost_tools.provision.accounts import new_user
+from wakepost_tools.provision.accounts import hash_password
 from wakepost_tools.provision.certificates import Authority, check_host, own_hosts
 from wakepost_tools.provision.files import read_bytes, refuse_to_overwrite, write_private
 
@@ -91,7 +92,7 @@ def initialise(config_path: Path, site: str, hosts: list[str], cloud: CloudOptio
     authority.issue(cert, key, hosts)
     authority.issue_rsa_beside(cert, key)
     with DataFolder(config.data_dir).edit_accounts() as accounts:
-        accounts.users[FIRST_USER] = new_user(password, ("#", "$SYS/#"), ("#",))
+        accounts.users[FIRST_USER] = User(hash_password(password), ("#", "$SYS/#"), ("#",))
     files |= {PASSWORD_FILE: f"{password}\n".encode(), config_path.name: text.encode()}
     for name, content in files.items():
         write_private(folder / name, content)

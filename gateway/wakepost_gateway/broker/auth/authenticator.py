@@ -5,28 +5,49 @@ from functools import partial
 from hmac import compare_digest
 from typing import Final
 
-from wakepost_gateway.broker.auth.identity import DeviceIdentity, Identity, UserIdentity
+from wakepost_gateway.broker.auth.identity import ANONYMOUS, DeviceIdentity, Identity, UserIdentity
+from wakepost_gateway.broker.auth.listener_access import ListenerAccess
+from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.runtime.report_limiter import ReportLimiter
 from wakepost_gateway.services import Services
-from wakepost_gateway.store.accounts import Accounts, digest, pre_shared_key
+from wakepost_gateway.store.accounts import ANY_PASSWORD, Accounts, digest, pre_shared_key
 
 FAILURE_WINDOW_S: Final = 60
 MAX_PENDING_PASSWORD_CHECKS: Final = 200
+
+DEFAULT_LISTENER: Final = Listener(url="mqtt://localhost")  # For a client that came through no socket.
 
 LoginCallback = Callable[[Identity | ProtocolError], None]
 LoginSource = tuple[str, str]  # An account's name and a client's address. Failures are counted for each pair.
 
 
+class Peer:
+    """What is known of a client before its CONNECT. `Broker.new_connection` explains the fields."""
+
+    def __init__(
+        self, address: str, listener: str, anonymous: bool, certified_name: str, psk_identity: str
+    ) -> None:
+        self.address = address
+        self.listener = listener
+        self.anonymous = anonymous
+        self.certified_name = certified_name
+        self.psk_identity = psk_identity
+
+
 class Authenticator:
     """A device's secret is random, so SHA-256 checks it at once. A user's password needs argon2, which is slow."""
 
-    def __init__(self, services: Services, types: TypeTable, max_failures: int) -> None:
+    def __init__(
+        self, services: Services, types: TypeTable, max_failures: int, listeners: list[Listener]
+    ) -> None:
         self._services = services
         self._types = types
         self._max_failures = max_failures
+        self._listeners = {each.label: ListenerAccess(each, listeners) for each in listeners}
+        self._default_access = ListenerAccess(DEFAULT_LISTENER, [])
         self._identities: dict[str, Identity] = {}
         self._failures: dict[LoginSource, int] = {}
         self._failure_reset = services.timers.new(self._failures.clear)
@@ -59,6 +80,53 @@ class Authenticator:
     def identity_of(self, name: str) -> Identity | None:
         return self._identities.get(name)
 
+    def identity_of_owner(self, owner: str) -> Identity | None:
+        """The identity of a session's owner, such as "user ayse", or None if it may no longer log in."""
+        if not owner:
+            return ANONYMOUS
+        kind, _, name = owner.partition(" ")
+        identity = self._identities.get(name)
+        if kind in ("anonymous", "guest"):
+            label, _, name = name.partition(" ")
+            access = self._listeners.get(label, self._default_access)
+            identity = access.anonymous if kind == "anonymous" else access.guest(name)
+        return identity if identity is not None and identity.owner == owner else None
+
+    def without_password(self, peer: Peer, name: str | None) -> Identity | None:
+        """The identity of a client that needs no password, or None if it must `log_in`. May raise `ProtocolError`."""
+        access = self._listeners.get(peer.listener, self._default_access)
+        if access.needs_certificate and not (peer.certified_name or peer.psk_identity):
+            raise ProtocolError(
+                reasons.NOT_AUTHORIZED, "this listener needs a client certificate with a Common Name"
+            )
+        if peer.certified_name and access.certificate_logs_in:
+            identity = self._account_on(peer.listener, peer.certified_name)
+            if identity is None and access.certificate_is_name:
+                identity = access.guest(peer.certified_name)
+                if identity is None:
+                    raise ProtocolError(
+                        reasons.NOT_AUTHORIZED, f"no account is named {peer.certified_name!r}"
+                    )
+            if identity is not None:
+                return identity
+        anonymous = (access.anonymous or ANONYMOUS) if peer.anonymous else None
+        if name is None:
+            if anonymous is None:
+                raise ProtocolError(reasons.NOT_AUTHORIZED, "this listener needs a user name and password")
+            return anonymous
+        account = self._account_on(peer.listener, name)
+        if account is None:
+            return anonymous if access.guests_are_anonymous else access.guest(name)
+        return (
+            account if isinstance(account, UserIdentity) and account.password_hash == ANY_PASSWORD else None
+        )
+
+    def _account_on(self, listener: str, name: str) -> Identity | None:
+        identity = self._identities.get(name)
+        if isinstance(identity, UserIdentity) and identity.listeners and listener not in identity.listeners:
+            return None
+        return identity
+
     def pre_shared_key(self, name: str) -> bytes:
         """A device's TLS key. Any other name gets a key that nobody holds, so that it fails as a wrong key does."""
         identity = self._identities.get(name)
@@ -80,9 +148,11 @@ class Authenticator:
         self._services.events.emit("refusal", text, name, reasons.BAD_USER_NAME_OR_PASSWORD)
         return False
 
-    def log_in(self, name: str, password: bytes, address: str, on_result: LoginCallback) -> None:
+    def log_in(
+        self, name: str, password: bytes, address: str, on_result: LoginCallback, listener: str = ""
+    ) -> None:
         """Calls `on_result` with the identity or an error: at once, or in a later turn if argon2 must run."""
-        identity = self._identities.get(name)
+        identity = self._account_on(listener, name)
         if isinstance(identity, UserIdentity):
             self._log_in_user(identity, name, password, address, on_result)
         elif isinstance(identity, DeviceIdentity) and compare_digest(
@@ -112,7 +182,7 @@ class Authenticator:
             self._count_failure(source)
             self._pending_checks[user, password_digest] = [on_result]
             done = partial(self._on_password_checked, user, password_digest, name, address)
-            self._services.host.check_password(user.password_argon2, password, done)
+            self._services.host.check_password(user.password_hash, password, done)
 
     def _on_password_checked(
         self, user: UserIdentity, password_digest: str, name: str, address: str, correct: bool

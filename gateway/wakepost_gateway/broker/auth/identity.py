@@ -1,26 +1,41 @@
 """Authorization: which topics each kind of client may publish and subscribe to."""
 
+from wakepost_gateway.broker.auth.rules import Permission, read_and_write
 from wakepost_gateway.broker.routing.router import Route
+from wakepost_gateway.config.rights import Rights
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import Refusal
-from wakepost_gateway.mqtt.topics import matches
+from wakepost_gateway.mqtt.topics import overlaps
 from wakepost_gateway.store.accounts import Device, User
 
 
 class Identity:
     """Who a client is. This base class allows every topic, and serves anonymous clients and the gateway itself."""
 
-    def __init__(self, owner: str, account: Device | User | None = None) -> None:
+    def __init__(self, owner: str, account: Device | User | Rights | None = None) -> None:
         # Such as "user ayse". It is stored with each session, to keep other logins out of it.
         self.owner = owner
         self.account = account
+
+    @property
+    def has_account(self) -> bool:
+        return self.owner.startswith(("user ", "device "))
 
     def may_publish(self, route: Route) -> bool:
         return True
 
     def may_subscribe(self, topic_filter: str) -> bool:
+        """Whether it may read a topic or, given a filter, every topic that the filter matches."""
         return True
+
+    def may_write(self, topic_filter: str) -> bool:
+        """The same for writing. `may_publish` is quicker for one topic."""
+        return True
+
+    def for_client(self, client_id: str) -> "Identity":
+        """This identity as it applies to one session, whose client identifier the rules may refer to."""
+        return self
 
     def describe_rights(self) -> str:
         """Says what is allowed, for the reason string of a refusal."""
@@ -29,7 +44,9 @@ class Identity:
     def check_publish(self, route: Route) -> None:
         """Raises `Refusal` unless this identity may publish to the route's topic."""
         if route.is_reserved:
-            raise Refusal(reasons.NOT_AUTHORIZED, "no client may publish under $SYS or $share")
+            raise Refusal(
+                reasons.NOT_AUTHORIZED, "under $SYS and $share, only a bridge's state may be published"
+            )
         if not self.may_publish(route):
             detail = f"may not publish to {route.topic!r}: {self.describe_rights()}"
             raise Refusal(reasons.NOT_AUTHORIZED, detail)
@@ -52,6 +69,11 @@ class DeviceIdentity(Identity):
         is_downward = message_type is not None and message_type.way == "down"
         return is_downward and self._types.device_of(topic_filter) == self.name
 
+    def may_write(self, topic_filter: str) -> bool:
+        message_type = self._types.type_of(topic_filter)
+        is_upward = message_type is not None and message_type.way == "up"
+        return is_upward and self._types.device_of(topic_filter) == self.name
+
     def describe_rights(self) -> str:
         prefix = f"{self._types.site}/{self.name}/"
         return (
@@ -59,28 +81,80 @@ class DeviceIdentity(Identity):
         )
 
 
-class UserIdentity(Identity):
-    """A user may use the topics that its account's read and write filters match."""
+class RuledIdentity(Identity):
+    """A client under access rules. It may subscribe to any filter, and gets the topics that it may read."""
 
-    def __init__(self, name: str, account: User) -> None:
-        super().__init__(f"user {name}", account)
-        self.password_argon2: str = account.password_argon2
-        self._read_filters: tuple[str, ...] = account.read
-        self._write_filters: tuple[str, ...] = account.write
+    def __init__(
+        self,
+        owner: str,
+        account: User | Rights,
+        name: str,
+        permissions: tuple[Permission, Permission],
+        client_id: str = "",
+    ) -> None:
+        super().__init__(owner, account)
+        self.name = name
+        self._source = account
+        self._client_id = client_id  # Empty outside MQTT, where no rule with %c applies.
+        self._read, self._write = permissions
+
+    @property
+    def rights(self) -> Rights:
+        return self._source.rights if isinstance(self._source, User) else self._source
+
+    def for_client(self, client_id: str) -> Identity:
+        return RuledIdentity(self.owner, self._source, self.name, (self._read, self._write), client_id)
 
     def may_publish(self, route: Route) -> bool:
         if route.authorized_user is self:
             return True
-        if any(matches(allowed, route.topic) for allowed in self._write_filters):
+        if self.may_write(route.topic) or self._is_own_bridge_state(route):
             route.authorized_user = self
         return route.authorized_user is self
 
     def may_subscribe(self, topic_filter: str) -> bool:
-        return any(matches(allowed, topic_filter) for allowed in self._read_filters)
+        return self._read.covers(topic_filter, self._client_id, self.name)
+
+    def may_write(self, topic_filter: str) -> bool:
+        return self._write.covers(topic_filter, self._client_id, self.name)
+
+    def read_filters(self) -> list[str]:
+        """Every topic that it may read matches one of these. A denial may still exclude some of those topics."""
+        return self._read.filters(self._client_id, self.name)
+
+    def may_read_some(self, topic_filter: str) -> bool:
+        return any(overlaps(each, topic_filter) for each in self.read_filters())
 
     def describe_rights(self) -> str:
-        read, write = ", ".join(self._read_filters) or "nothing", ", ".join(self._write_filters) or "nothing"
-        return f"{self.owner} may read {read}, and write {write}"
+        return f"{self.owner} {self.rights.describe()}"
+
+    def _is_own_bridge_state(self, route: Route) -> bool:
+        """A Mosquitto bridge reports its state under `$SYS`, which the rule `#` does not match.
+
+        So whoever may write anything may also write that, unless the rules are an ACL file's, which must say so.
+        """
+        if not self._client_id or route.topic != f"$SYS/broker/connection/{self._client_id}/state":
+            return False
+        rights = self.rights
+        is_denied = any(overlaps(each, route.topic) for each in rights.deny)
+        return bool(rights.write) and rights.patterns is None and not is_denied
+
+
+class UserIdentity(RuledIdentity):
+    def __init__(self, name: str, account: User) -> None:
+        super().__init__(f"user {name}", account, name, read_and_write(account.rights))
+        self.password_hash: str = account.password_hash
+        self.listeners: tuple[str, ...] = account.listeners
+
+
+class GuestIdentity(RuledIdentity):
+    """A client with no account, on a listener that limits such clients."""
+
+    def __init__(self, owner: str, rights: Rights) -> None:
+        super().__init__(owner, rights, "", read_and_write(rights))
+
+    def named(self, name: str) -> Identity:
+        return RuledIdentity(f"{self.owner} {name}", self._source, name, (self._read, self._write))
 
 
 ANONYMOUS = Identity("")

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Final
 
-from wakepost_gateway.broker.auth.authenticator import Authenticator
-from wakepost_gateway.broker.auth.identity import ANONYMOUS, Identity
+from wakepost_gateway.broker.auth.authenticator import Authenticator, Peer
+from wakepost_gateway.broker.auth.identity import DeviceIdentity, Identity
 from wakepost_gateway.broker.connections import handshake
 from wakepost_gateway.broker.connections.packet_handler import PacketHandler
 from wakepost_gateway.broker.publisher import Publisher
@@ -21,7 +21,7 @@ from wakepost_gateway.mqtt.aliases import FirstComeAliases
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import reason_string
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Connack, Connect, Disconnect, Packet, Will
-from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal
 from wakepost_gateway.runtime.memory import SMALL_BYTES
 from wakepost_gateway.services import Services
 
@@ -102,17 +102,12 @@ class Connection:
         self,
         context: ConnectionContext,
         transport: Transport,
-        address: str,
-        anonymous: bool,
-        certified_name: str,
-        psk_identity: str,
+        peer: Peer,
     ) -> None:
         services, limits = context.services, context.limits
         self._context = context
-        self._allows_anonymous = anonymous
-        self._certified_name = certified_name
-        self._psk_identity = psk_identity
-        self.address = address
+        self._peer = peer
+        self.address = peer.address
         self._memory = services.memory
         self._own_bytes = CONNECTION_BYTES  # What it has added to the budget's `connections`.
         self._input_bytes = 0  # What it has added to the budget's `messages`, apart from its channel.
@@ -290,21 +285,18 @@ class Connection:
         if alias_maximum := connect.properties.number(props.TOPIC_ALIAS_MAXIMUM, 0):
             self._use_aliases(FirstComeAliases(alias_maximum))
         handshake.check_connect(connect, channel.version, self._context.limits)
-        name = connect.username
-        if self._psk_identity and name is None:  # A device saves bytes by giving only its password.
-            name = self._psk_identity
-        if self._psk_identity and name != self._psk_identity:
-            detail = f"the user name must be {self._psk_identity!r}, the identity of the pre-shared key"
+        name, peer = connect.username, self._peer
+        if peer.psk_identity and name is None:  # A device saves bytes by giving only its password.
+            name = peer.psk_identity
+        if peer.psk_identity and name != peer.psk_identity:
+            detail = f"the user name must be {peer.psk_identity!r}, the identity of the pre-shared key"
             raise ProtocolError(reasons.NOT_AUTHORIZED, detail)
-        if self._certified_name and (identity := authenticator.identity_of(self._certified_name)) is not None:
+        if (identity := authenticator.without_password(peer, name)) is not None:
             self._accept(connect, identity)
-        elif self._allows_anonymous and (name is None or authenticator.identity_of(name) is None):
-            self._accept(connect, ANONYMOUS)
-        elif name is None:
-            raise ProtocolError(reasons.NOT_AUTHORIZED, "this listener needs a user name and password")
         else:  # Packets sent after CONNECT stay in the decoder until the login succeeds [MQTT-3.1.4-6].
             self._pending_connect = connect
-            authenticator.log_in(name, connect.password or b"", self.address, self._on_login_result)
+            password = connect.password or b""
+            authenticator.log_in(name or "", password, self.address, self._on_login_result, peer.listener)
 
     def _use_aliases(self, aliases: FirstComeAliases) -> None:
         """Aliases only save bytes, so they are not used once connections fill half of their room."""
@@ -335,17 +327,20 @@ class Connection:
         client_id = connect.client_id or handshake.assign_client_id(
             identity, services.host.random, properties
         )
+        identity = identity.for_client(client_id)
         handshake.check_connack_fits(properties, channel.maximum_packet_size)
         if (unix_time := services.clock.unix()) is not None:
             properties.add(props.USER_PROPERTY, ("time", str(int(unix_time))))
         if connect.will is not None:
-            identity.check_publish(context.router.route(connect.will.message.topic))
+            self._check_will_topic(connect.will, identity)
             context.will_quota.check_room(connect.will)
 
         session, session_present = self._open_session(connect, client_id, identity, expiry_s)
         self._send_trimmed(Connack(reasons.SUCCESS, session_present, properties))
         wants_reasons = connect.properties.number(props.REQUEST_PROBLEM_INFORMATION, 1) == 1
-        self._handler = PacketHandler(services, limits, context.publisher, session, channel, wants_reasons)
+        self._handler = PacketHandler(
+            services, limits, context.publisher, session, channel, wants_reasons, connect.is_bridge
+        )
         context.statistics.count_connect()
         context.open_connections.mark_accepted(self)
         self._client_id, self._idle_timeout_s = client_id, 1.5 * keep_alive_s  # [MQTT-3.1.2-22]
@@ -353,6 +348,17 @@ class Connection:
         if self._idle_timeout_s:
             self._timer.set(services.clock.now + self._idle_timeout_s)
         session.attach(channel, self.close, expiry_s, connect.will)
+
+    def _check_will_topic(self, will: Will, identity: Identity) -> None:
+        """Only a device is refused for a will outside its rights. Any other such will is dropped when it is due."""
+        route = self._context.router.route(will.message.topic)
+        try:
+            identity.check_publish(route)
+        except Refusal as refusal:
+            if isinstance(identity, DeviceIdentity):
+                raise
+            text = f"its will is going to be dropped: {refusal.detail}"
+            self._context.services.events.emit("refusal", text, self._client_id, refusal.reason_code)
 
     def _open_session(
         self, connect: Connect, client_id: str, identity: Identity, expiry_s: int

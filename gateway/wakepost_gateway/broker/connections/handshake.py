@@ -10,7 +10,7 @@ from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.forwarding import check_properties
-from wakepost_gateway.mqtt.packets import V5, V311, Connack, Connect
+from wakepost_gateway.mqtt.packets import V5, Connack, Connect
 from wakepost_gateway.mqtt.properties import Properties
 from wakepost_gateway.mqtt.reasons import ProtocolError
 
@@ -106,4 +106,4 @@ def connack_can_carry(reason: int, version: int) -> bool:
         reasons.TOPIC_NAME_INVALID,
         reasons.PACKET_TOO_LARGE,
     )
-    return version == V311 and reason not in bad_packet_reasons
+    return version != 0 and reason not in bad_packet_reasons

@@ -1,5 +1,6 @@
 """Handles the packets that a client sends once it has been accepted, from PUBLISH to DISCONNECT."""
 
+from wakepost_gateway.broker.auth.identity import DeviceIdentity
 from wakepost_gateway.broker.checks import check_filter_supported, check_message
 from wakepost_gateway.broker.publisher import Publisher
 from wakepost_gateway.broker.sessions.session import Session
@@ -25,6 +26,7 @@ class PacketHandler:
         session: Session,
         channel: Channel,
         wants_reason_strings: bool,
+        is_bridge: bool,
     ) -> None:
         self._services = services
         self._limits = limits
@@ -32,6 +34,7 @@ class PacketHandler:
         self.session = session
         self._channel = channel
         self._wants_reason_strings = wants_reason_strings  # Request Problem Information [MQTT-3.1.2-29].
+        self._is_bridge = is_bridge
         self._aliases = IncomingAliases(limits.topic_alias_maximum)
         self._qos_or_retain_limited: bool = limits.maximum_qos < 2 or not limits.retain_available
         self._receive_maximum: int = limits.receive_maximum
@@ -102,8 +105,8 @@ class PacketHandler:
                 session.flow.inbound.hold_until_committed(publish)
                 reason = self._publisher.publish(message, session.identity, session)
             except Refusal as refusal:
-                if publish.qos and self._channel.version != packets.V5:
-                    raise  # MQTT 3.1.1 can refuse a message only by closing the connection.
+                if self._channel.version != packets.V5:
+                    self._refuse_without_reason_code(publish, refusal)
                 reason, detail = refusal.reason_code, self._log_refusal(refusal)
             if publish.qos == 2 and reason < reasons.FAILURE:
                 self._unreleased += 1
@@ -111,6 +114,28 @@ class PacketHandler:
                 self._unacknowledged += 1
         if publish.qos:
             session.flow.inbound.acknowledge(self._channel, publish, reason, detail)
+
+    def _refuse_without_reason_code(self, publish: Publish, refusal: Refusal) -> None:
+        """Before MQTT 5, only closing the connection refuses a message, and the client then resends it.
+
+        That suits a refusal that will pass. Any other would block the client's later messages for ever, so such a
+        message is acknowledged, and the operator is told instead.
+        """
+        if refusal.reason_code == reasons.QUOTA_EXCEEDED:
+            if publish.qos:
+                raise refusal
+            return
+        identity, client_id = self.session.identity, self.session.client_id
+        login = identity.owner if identity.has_account else "a client with no account"
+
+        def describe(total: int) -> str:
+            return (
+                f"Dropped {total:,} message{'s' * (total > 1)} from {login}, whose MQTT version cannot be told so. "
+                f"The latest, from {client_id[:100]!r}: {refusal.detail}"
+            )
+
+        device = identity.name if isinstance(identity, DeviceIdentity) else ""
+        self._services.problems.add(f"refused/{login}", "warning", 1, describe, device)
 
     def _check_receive_maximum(self) -> None:
         if self._bytes_written != self._channel.written:  # Assume that this output held the acknowledgements.
@@ -133,6 +158,10 @@ class PacketHandler:
                 raise ProtocolError(reasons.SUBSCRIPTION_IDENTIFIERS_NOT_SUPPORTED, detail)
         suback = Suback(packets.SUBACK, subscribe.packet_id, [])
         for each in subscribe.subscriptions:
+            if (
+                self._is_bridge
+            ):  # Before MQTT 5 it cannot ask for these, which stop loops and keep messages retained.
+                each.no_local, each.retain_as_published = not each.topic_filter.startswith(SHARE), True
             try:
                 self.session.subscriptions.subscribe(each, self.session.identity)
                 suback.reasons.append(each.qos)

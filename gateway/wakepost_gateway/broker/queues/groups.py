@@ -22,6 +22,7 @@ class Group(Subscriber):
         self._origin = FromGroup(shared_filter)
         self._options: dict[Consumer, DeliveryOptions] = {}
         self._members: list[Consumer] = []
+        self._limited: set[Consumer] = set()  # The members that may not read all of the filter.
         self._next_index = 0
         self._queue: Queue = OverflowQueue(services.log)
         # A member that is not durable would lose its QoS 1 messages in a crash. So each stays in a durable group's
@@ -40,12 +41,23 @@ class Group(Subscriber):
         if member not in self._options:
             self._members.append(member)
         self._options[member] = options
+        self.note_rights(member)
         if member.durable and not self.durable:
             self._move_queue_to_disk()
 
     def remove_member(self, member: Consumer) -> None:
         del self._options[member]
         self._members.remove(member)
+        self._limited.discard(member)
+
+    def note_rights(self, member: Consumer) -> None:
+        if member.may_read(unshared(self.client_id)):
+            self._limited.discard(member)
+        else:
+            self._limited.add(member)
+
+    def may_read(self, topic: str) -> bool:
+        return len(self._limited) < len(self._members) or any(each.may_read(topic) for each in self._members)
 
     def deliver(self, message: Message, options: DeliveryOptions) -> None:
         should_queue = message.qos > 0 or any(member.connected for member in self._members)
@@ -63,6 +75,11 @@ class Group(Subscriber):
             if queued.message is LOST:
                 self._queue.settle(queued)
                 continue
+            if member in self._limited and not member.may_read(queued.message.topic):
+                member = self._best_reader(queued.message.topic)
+                if member is None or not member.ready:
+                    self._pass_on(queued, member)
+                    continue
             delivery = self._options[member].new_delivery(queued.message)
             # Only QoS 1 may pass to another member later. QoS 2 stays with this one [MQTT-4.8.2-4], [MQTT-4.8.2-5].
             if delivery.qos == 1:
@@ -101,6 +118,18 @@ class Group(Subscriber):
         while in_memory.waiting:
             if (delivery := in_memory.take()).message is not LOST:
                 self._queue.append(delivery)
+
+    def _best_reader(self, topic: str) -> Consumer | None:
+        """The member that may read a topic and is likeliest to get it soon, if there is any."""
+        start = self._next_index % len(self._members)
+        readers = [each for each in self._members[start:] + self._members[:start] if each.may_read(topic)]
+        return max(readers, key=lambda each: (each.ready, each.connected, each.durable), default=None)
+
+    def _pass_on(self, queued: Delivery, reader: Consumer | None) -> None:
+        """Moves a message that no ready member may read to its reader's own queue, where it holds up no other."""
+        self._queue.settle(queued)
+        if reader is not None:
+            reader.deliver(queued.message, self._options[reader])
 
     def _next_ready_member(self) -> Consumer | None:
         for _ in range(len(self._members)):

@@ -7,7 +7,7 @@ from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.reasons import Refusal
-from wakepost_gateway.mqtt.topics import SHARE, has_control_character, has_wildcard, is_too_long
+from wakepost_gateway.mqtt.topics import SHARE, has_control_character, has_wildcard, is_too_long, matches
 from wakepost_gateway.mqtt.tree import TopicTree
 from wakepost_gateway.runtime.memory import MemoryBudget
 
@@ -41,7 +41,7 @@ class Route:
         # An upward type goes from a device toward the cloud.
         self.upward = message_type is not None and message_type.way == "up"
         self.is_command = message_type is not None and message_type.name == "command"
-        self.is_reserved = topic == "$SYS" or topic.startswith(("$SYS/", SHARE))
+        self.is_reserved = topic.startswith("$") and _is_reserved(topic)
         self.targets: list[DeliveryOptions] = []
         # On a command topic, the device's own subscription. It is not in `targets`, because `Commands` serves it.
         self.command_target: DeliveryOptions | None = None
@@ -117,7 +117,7 @@ class Router:
         if route is None:
             route = self._build(topic)
             if self._memory.routes > self._cache_limit:
-                self._invalidate("#")
+                self.clear_cache()
             self._cache[topic] = route
             self._memory.routes += ROUTE_OVERHEAD_BYTES + 2 * len(topic) + 8 * len(route.targets)
         return route
@@ -126,11 +126,14 @@ class Router:
         if topic.count("/") >= self._max_topic_levels:
             raise Refusal(reason, f"a topic may have at most {self._max_topic_levels} levels")
 
+    def clear_cache(self) -> None:
+        self._cache.clear()
+        self._memory.routes = 0
+
     def _invalidate(self, topic_filter: str) -> None:
         """Drops the cached routes that a filter could match. For a wildcard filter, it drops them all."""
         if has_wildcard(topic_filter):
-            self._cache.clear()
-            self._memory.routes = 0
+            self.clear_cache()
         else:
             self._cache.pop(topic_filter, None)
 
@@ -148,6 +151,8 @@ class Router:
             matching.append(self._by_filter[topic])
         for options in matching[0].targets() if len(matching) == 1 else _merged_targets(matching):
             subscriber = options.subscriber
+            if not subscriber.may_read(topic):  # Rights are checked here, once, and not for each message.
+                continue
             if options.is_merged:
                 self._memory.routes += MERGED_OPTIONS_BYTES
             if route.is_command and subscriber.client_id == route.device:
@@ -157,6 +162,12 @@ class Router:
                 route.durable = route.durable or (subscriber.durable and options.qos > 0)
                 route.has_subscribers = route.has_subscribers or not isinstance(subscriber, Watcher)
         return route
+
+
+def _is_reserved(topic: str) -> bool:
+    """Clients may not publish under `$share`, nor under `$SYS`, except where Mosquitto's bridges report their state."""
+    is_own = topic == "$SYS" or topic.startswith(("$SYS/", SHARE))
+    return is_own and not matches("$SYS/broker/connection/+/state", topic)
 
 
 def _merged_targets(matching: list[FilterSubscribers]) -> list[DeliveryOptions]:

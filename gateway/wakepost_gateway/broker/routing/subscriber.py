@@ -19,6 +19,10 @@ class Subscriber:
         """Whether a delivery would be sent at once, instead of waiting in a queue."""
         return True
 
+    def may_read(self, topic: str) -> bool:
+        """Whether its rights let it have a topic that it has subscribed to. Given a filter, all its topics."""
+        return True
+
     def deliver(self, message: Message, options: "DeliveryOptions") -> None:
         raise NotImplementedError
 

@@ -49,7 +49,11 @@ class SessionRegistry:
         """
         session = self.by_client.get(client_id)
         has_other_owner = session is not None and session.identity.owner != identity.owner
-        self._check_client_id(client_id, identity, has_other_owner)
+        # Clients with no account may replace each other's sessions, even if they came through different listeners.
+        is_taken = (
+            session is not None and has_other_owner and (identity.has_account or session.identity.has_account)
+        )
+        self._check_client_id(client_id, identity, is_taken)
         takes_over = session is not None and session.connected
         if connected_clients >= self._limits.connections and not takes_over:
             raise ProtocolError(reasons.SERVER_BUSY, "the gateway has reached limits.connections")
@@ -90,12 +94,12 @@ class SessionRegistry:
     def apply_account_changes(self) -> None:
         """Ends the sessions of removed accounts, and gives those of changed accounts their new rights."""
         for session in list(self.by_client.values()):
-            identity = self._current_identity(session.identity.owner)
+            identity = self._authenticator.identity_of_owner(session.identity.owner)
             if identity is None:
                 self.revoke(session)
-            elif identity is not session.identity:
-                session.identity = identity
-                session.subscriptions.drop_forbidden(identity)
+            elif identity.account != session.identity.account:
+                session.identity = identity.for_client(session.client_id)
+                session.subscriptions.apply_rights(session.identity)
                 session.disconnect(reasons.ADMINISTRATIVE_ACTION, "this login has been changed")
 
     def restore(self) -> None:
@@ -126,13 +130,13 @@ class SessionRegistry:
             else:
                 session.flow.inbound.restore(packet_ids)
 
-    def _check_client_id(self, client_id: str, identity: Identity, has_other_owner: bool) -> None:
+    def _check_client_id(self, client_id: str, identity: Identity, is_taken: bool) -> None:
         """A device must use its name, and always may. Other clients may not use a device's or another login's."""
         if isinstance(identity, DeviceIdentity):
             if client_id != identity.name:
                 detail = f"a device's client identifier must be its name, {identity.name!r}"
                 raise ProtocolError(reasons.CLIENT_IDENTIFIER_NOT_VALID, detail)
-        elif has_other_owner or isinstance(self._authenticator.identity_of(client_id), DeviceIdentity):
+        elif is_taken or isinstance(self._authenticator.identity_of(client_id), DeviceIdentity):
             raise ProtocolError(reasons.NOT_AUTHORIZED, "this client identifier belongs to another login")
 
     def _remove(self, client_id: str, expired: bool) -> None:
@@ -151,10 +155,3 @@ class SessionRegistry:
         """Stands in for a session whose own record is lost, so that its queue and subscriptions are kept."""
         now = self._services.clock.now
         self._restore(client_id, SessionRecord(owner, True, LOST_EXPIRY_S, True, now, MAX_PACKET_SIZE, None))
-
-    def _current_identity(self, owner: str) -> Identity | None:
-        """Returns the identity of an owner such as "user ayse", or None if that account no longer exists."""
-        if not owner:
-            return ANONYMOUS
-        identity = self._authenticator.identity_of(owner.partition(" ")[2])
-        return identity if identity is not None and identity.owner == owner else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from wakepost_gateway.broker.auth.identity import Identity
+from wakepost_gateway.broker.auth.identity import Identity, RuledIdentity
 from wakepost_gateway.broker.publisher import Publisher
 from wakepost_gateway.broker.queues.commands import Commands
 from wakepost_gateway.broker.queues.consumer import Consumer
@@ -82,6 +82,11 @@ class Session(Consumer):
         self._context.will_quota.replace(self._will, will)
         self._will = will
 
+    def may_read(self, topic: str) -> bool:
+        """A device's subscriptions lie wholly within its rights, so only access rules need checking."""
+        identity = self.identity
+        return not isinstance(identity, RuledIdentity) or identity.may_subscribe(topic)
+
     def attach(self, channel: Channel, close: CloseConnection, expiry_s: int, will: Will | None) -> None:
         """Starts using a new connection. A will that was waiting for its delay is cancelled [MQTT-3.1.3-9]."""
         self._channel, self._close_connection = channel, close
@@ -92,6 +97,10 @@ class Session(Consumer):
         self._mark_seen()
         if self.queued:
             self.flow.outbound.before_resend = self._withdraw_stale
+            if isinstance(
+                self.identity, RuledIdentity
+            ):  # Its rights may have changed since they were queued.
+                self.flow.outbound.screen_backlog(self.may_read)
         self.flow.outbound.attach(channel)
         self.send_pending()
 

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from wakepost_gateway.broker.auth.identity import Identity
+from wakepost_gateway.broker.auth.identity import Identity, RuledIdentity
 from wakepost_gateway.broker.checks import check_disk, check_filter_supported
 from wakepost_gateway.broker.queues.consumer import Consumer
 from wakepost_gateway.broker.queues.groups import Group, Groups
@@ -52,11 +52,18 @@ class SubscriptionRegistry:
         self._sys_topics = sys_topics
         self.count = 0  # A long filter counts as several: see `_weight`.
 
-    def check_allowed(self, topic_filter: str, identity: Identity) -> None:
+    def check_allowed(self, client_id: str, topic_filter: str, identity: Identity) -> None:
         check_filter_supported(topic_filter, self.limits)
         plain_filter = unshared(topic_filter)
         self._router.check_depth(plain_filter, reasons.TOPIC_FILTER_INVALID)
-        if not identity.may_subscribe(plain_filter):
+        if isinstance(identity, RuledIdentity):
+            # Many clients give up on a refused subscription, so even one that can deliver nothing is granted.
+            if not identity.may_subscribe(plain_filter) and not identity.may_read_some(plain_filter):
+                text = (
+                    f"the subscription to {plain_filter!r} will deliver nothing: {identity.describe_rights()}"
+                )
+                self.services.events.emit("refusal", text, client_id, reasons.NOT_AUTHORIZED)
+        elif not identity.may_subscribe(plain_filter):
             detail = f"may not subscribe to {plain_filter!r}: {identity.describe_rights()}"
             raise Refusal(reasons.NOT_AUTHORIZED, detail)
 
@@ -102,7 +109,7 @@ class Subscriptions:
         """Raises `Refusal`. A subscription replaces any with the same filter [MQTT-3.8.4-3]."""
         topic_filter = subscription.topic_filter
         is_new = topic_filter not in self._by_filter
-        self._registry.check_allowed(topic_filter, identity)
+        self._registry.check_allowed(self._consumer.client_id, topic_filter, identity)
         if is_new:
             self._check_room(topic_filter)
         if is_new and self._consumer.durable:
@@ -145,11 +152,14 @@ class Subscriptions:
         for topic_filter in list(self._by_filter):
             self.unsubscribe(topic_filter)
 
-    def drop_forbidden(self, identity: Identity) -> None:
-        """Removes the subscriptions that the session's owner may no longer have, after its rights have changed."""
-        for topic_filter in list(self._by_filter):
-            if not identity.may_subscribe(unshared(topic_filter)):
-                self.unsubscribe(topic_filter)
+    def apply_rights(self, identity: Identity) -> None:
+        """For a session's new identity. Under access rules, subscriptions stay and deliver what they may."""
+        if not isinstance(identity, RuledIdentity):
+            for topic_filter in list(self._by_filter):
+                if not identity.may_subscribe(unshared(topic_filter)):
+                    self.unsubscribe(topic_filter)
+        for group in self.groups:
+            group.note_rights(self._consumer)
 
     def unload(self) -> None:
         """For an offline client, frees the list of a long replay. That replay starts again when it returns."""
@@ -198,10 +208,12 @@ class Subscriptions:
             and channel.has_room(REPLAY_PAUSE_BYTES)
         ):
             message = slots.pop().message
-            if message is not None and message.expires_at >= now:
+            if message is not None and message.expires_at >= now and consumer.may_read(message.topic):
                 delivery = options.new_delivery(message)
                 delivery.retain = True
                 consumer.send(delivery)
+            elif not channel.spend_work_budget(1):  # Skipping fills no buffer, so it needs its own limit.
+                break
         return not slots
 
     def _check_room(self, topic_filter: str) -> None:

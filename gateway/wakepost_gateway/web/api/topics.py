@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 from collections import deque
+from collections.abc import Iterator
 from http import HTTPStatus
 from operator import attrgetter
 from typing import Annotated, Any, Literal
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Literal
 from aiohttp import web
 from msgspec import Meta, json
 
+from wakepost_gateway.broker.auth.identity import RuledIdentity
 from wakepost_gateway.broker.checks import check_message
 from wakepost_gateway.broker.routing.retained import Slot
 from wakepost_gateway.config.types import Qos
@@ -19,7 +21,6 @@ from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.topics import SHARE, check_filter, check_topic
 from wakepost_gateway.mqtt.tree import Node
 from wakepost_gateway.runtime.clock import Clock
-from wakepost_gateway.store.accounts import User
 from wakepost_gateway.web.api.messages import PREVIEW_BYTES, message_json
 from wakepost_gateway.web.api.request import ApiRequest, Arguments, in_slices
 from wakepost_gateway.web.api.transfers import Transfers, start_response
@@ -67,13 +68,13 @@ async def list_children(transfers: Transfers, request: ApiRequest) -> web.Stream
     node = tree.root if query.parent is None else tree.node(query.parent)
     children = {} if node is None else node.children
     prefix = "" if query.parent is None else query.parent + "/"
-    account = request.identity.account
-    if isinstance(account, User) and not (prefix and request.identity.may_subscribe(prefix + "#")):
+    identity = request.identity
+    if isinstance(identity, RuledIdentity) and not (prefix and identity.may_subscribe(prefix + "#")):
         children = {
             level: child
             async for part in in_slices(request.gateway, list(children.items()))
             for level, child in part
-            if _has_readable_topic(prefix + level, child, account.read)
+            if _has_readable_topic(prefix + level, child, identity)
         }
     first = [(level, children[level]) for level in heapq.nsmallest(query.limit, children)]
     levels = (_level_json(request, prefix, level, child) for level, child in first)
@@ -168,11 +169,19 @@ class MessageStreams:
     async def subscribe(self, request: ApiRequest) -> web.StreamResponse:
         topic_filter = (await request.arguments(FilterQuery)).filter
         _check_filter(request, topic_filter)
-        request.check_read(topic_filter)
+        identity = request.identity
+        reads_all = identity.may_subscribe(topic_filter)
+        if not (isinstance(identity, RuledIdentity) and identity.may_read_some(topic_filter)):
+            request.check_read(topic_filter)
         if self._open_count >= MAX_STREAMS:
             raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, f"{MAX_STREAMS} subscriptions are open. Close one.")
         sample = Sample(request.clock)
-        unsubscribe = request.broker.watch(topic_filter, sample.add)
+
+        def add_if_readable(message: Message) -> None:
+            if identity.may_subscribe(message.topic):
+                sample.add(message)
+
+        unsubscribe = request.broker.watch(topic_filter, sample.add if reads_all else add_if_readable)
         self._open_count += 1
         try:
             response = await start_response(request, "application/x-ndjson")
@@ -235,22 +244,29 @@ def _level_json(request: ApiRequest, prefix: str, level: str, node: Node[Slot]) 
     }
 
 
-def _has_readable_topic(topic: str, node: Node[Slot], filters: tuple[str, ...]) -> bool:
-    """Whether one of the filters matches a retained topic at or below this node."""
+def _has_readable_topic(topic: str, node: Node[Slot], identity: RuledIdentity) -> bool:
+    """Whether the user may read a retained topic at or below this node."""
     levels = topic.split("/")
-    usable = [each for each in filters if not (topic.startswith("$") and each[0] in "+#")]  # [MQTT-4.7.2-1]
-    return any(_matches_below(levels, node, each.split("/")) for each in usable)
+    return any(
+        identity.may_subscribe(slot.topic)
+        for each in identity.read_filters()
+        for slot in _matching_below(levels, node, each.split("/"))
+    )
 
 
-def _matches_below(levels: list[str], node: Node[Slot], filter_levels: list[str]) -> bool:
+def _matching_below(levels: list[str], node: Node[Slot], filter_levels: list[str]) -> Iterator[Slot]:
     """Matches a filter's levels first against `levels`, the path to `node`, and then against the tree below it."""
-    if not filter_levels:
-        return not levels and node.value is not None
-    first, *rest = filter_levels
+    first, rest = filter_levels[0] if filter_levels else None, filter_levels[1:]
+    if node.value is not None and (first == "#" or (first is None and not levels)):
+        yield node.value
     if first == "#":
-        return True
-    if levels:
-        return first in ("+", levels[0]) and _matches_below(levels[1:], node, rest)
-    if first == "+":
-        return any(_matches_below([], child, rest) for child in node.children.values())
-    return first in node.children and _matches_below([], node.children[first], rest)
+        for child in node.children.values():
+            yield from _matching_below([], child, filter_levels)
+    elif levels:
+        if first in ("+", levels[0]):
+            yield from _matching_below(levels[1:], node, rest)
+    elif first == "+":
+        for child in node.children.values():
+            yield from _matching_below([], child, rest)
+    elif first in node.children:
+        yield from _matching_below([], node.children[first], rest)

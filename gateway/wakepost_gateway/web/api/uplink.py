@@ -10,8 +10,6 @@ from msgspec import Meta
 
 from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.bridge.status import RefusedMessage
-from wakepost_gateway.mqtt.topics import matches
-from wakepost_gateway.store.accounts import User
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers, paced
 from wakepost_gateway.web.errors import ApiError
@@ -68,8 +66,8 @@ async def _remove(
 
 async def _selected_numbers(request: ApiRequest) -> list[int] | None:
     """Also checks that the user may write to the whole site, as retrying and discarding require."""
-    account, site = request.identity.account, f"{request.fleet.site}/#"
-    if isinstance(account, User) and not any(matches(allowed, site) for allowed in account.write):
+    site = f"{request.fleet.site}/#"
+    if not request.identity.may_write(site):
         raise ApiError(
             HTTPStatus.FORBIDDEN, f"You may not write to {site}: {request.identity.describe_rights()}."
         )

@@ -4,7 +4,7 @@ import pytest
 
 from host_tests.support.gateway.rig import SECRET, SITE, Rig, accounts_of, will_of
 from wakepost_gateway.mqtt import properties as props
-from wakepost_gateway.mqtt.packets import V311, Connect
+from wakepost_gateway.mqtt.packets import Connect
 
 USERS = {"admin": (["#", "$SYS/#"], ["#"]), "viewer": ([f"{SITE}/+/telemetry", "news/#"], ["notes/+"])}
 UPWARD = ["alarm", "reply", "count", "status", "state", "telemetry", "diagnostics"]
@@ -104,22 +104,6 @@ def test_a_custom_message_type_extends_what_a_device_may_do():
     assert device.subscribe(f"{SITE}/+/update/#") == 0x87
 
 
-def test_in_311_a_refused_message_closes_the_connection_unacknowledged(rig):
-    device = rig.log_in("sensor", version=V311)
-    assert device.subscribe("#") == 0x80
-    assert device.publish("anything") is None
-    assert device.closed
-
-
-@pytest.mark.parametrize("share", ["", "$share/group/"])
-def test_a_user_may_subscribe_within_its_read_filters(rig, share):
-    viewer = rig.log_in("viewer")
-    for allowed in (f"{SITE}/+/telemetry", f"{SITE}/sensor/telemetry", "news", "news/+/#"):
-        assert viewer.subscribe(share + allowed) == 1
-    for forbidden in ("#", f"{SITE}/#", f"{SITE}/+/+", "+/today", "notes/a", "$SYS/#"):
-        assert viewer.subscribe(share + forbidden) == 0x87
-
-
 def test_a_user_may_publish_within_its_write_filters_whoever_used_the_topic_last(rig):
     admin, viewer = rig.log_in("admin"), rig.log_in("viewer")
     for topic, reason in [("notes/a", 0x10), ("notes/a/b", 0x87), ("news/today", 0x87)]:
@@ -171,7 +155,7 @@ def test_a_change_to_one_account_leaves_the_others_connected(rig):
 
 
 @pytest.mark.parametrize("while_stopped", [False, True])
-def test_narrowed_rights_end_the_subscriptions_that_they_no_longer_cover(rig, while_stopped):
+def test_narrowed_rights_stop_the_messages_that_they_no_longer_cover(rig, while_stopped):
     client = rig.log_in("admin", expiry_s=60)
     for topic_filter in ("secrets", "$share/group/secrets", "news"):
         client.subscribe(topic_filter)

@@ -84,7 +84,7 @@ def test_identifiers_are_free_text(rig, version, client_id):
     assert rig.connect(client_id, version, expiry_s=60).connack.session_present
 
 
-@pytest.mark.parametrize("protocol", [b"\0\4MQTT\3", b"\0\4MQTT\6", b"\0\6MQIsdp\3", b"\0\4MQTT\x84"])
+@pytest.mark.parametrize("protocol", [b"\0\4MQTT\3", b"\0\4MQTT\6", b"\0\6MQIsdp\4", b"\0\4MQTT\x86"])
 def test_an_unsupported_protocol_version_is_refused(rig, protocol):
     body = protocol + b"\2\0\0\0\1a"
     client = rig.open(V311)

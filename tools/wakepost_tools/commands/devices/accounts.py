@@ -1,4 +1,4 @@
-"""`wakepost device` and `wakepost user`: manage who may log in to the gateway."""
+"""`wakepost device`: manage which devices may log in to the gateway."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ import click
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, json_option, wakepost
-from wakepost_tools.prompts import FILE, has_terminal, read_secret
+from wakepost_tools.prompts import has_terminal
 
 if TYPE_CHECKING:
     from wakepost_gateway.config.schema import Config
@@ -134,84 +134,3 @@ def remove_device(config_path: Path, name: str, purge: bool | None) -> None:
         click.echo(
             f"Any messages that it left still go to the cloud. `wakepost device remove {name} --purge` deletes them."
         )
-
-
-@wakepost.group()
-def user() -> None:
-    """Add, list and remove the logins of people and programs."""
-
-
-@user.command("add")
-@config_option
-@click.argument("name")
-@click.option("--read", metavar="FILTER", multiple=True, help="Topics to subscribe to.  [default: SITE/#]")
-@click.option("--write", metavar="FILTER", multiple=True, help="Topics to publish to.  [default: none]")
-@click.option(
-    "--password-file", type=FILE, help="A file with the password, or - for stdin. Or set WAKEPOST_PASSWORD."
-)
-@click.option(
-    "--replace", is_flag=True, help="Give an existing user a new password, and new rights if any are given."
-)
-def add_user(
-    config_path: Path,
-    name: str,
-    read: tuple[str, ...],
-    write: tuple[str, ...],
-    password_file: Path | None,
-    replace: bool,
-) -> None:
-    """Add a user. With neither --read nor --write, it may read the whole site and write nothing."""
-    from wakepost_tools.provision import accounts
-
-    config = _load(config_path)
-    existing = accounts.read_accounts(config)
-    accounts.check_user(existing, name, (*read, *write), replace)  # Fail before asking for the password.
-    if not read and not write:
-        old = existing.users.get(name)
-        read, write = (old.read, old.write) if old else ((f"{config.site}/#",), ())
-    if (password := read_secret(password_file, "WAKEPOST_PASSWORD")) is None:
-        if not has_terminal():
-            raise UserError("There is no terminal to ask for the password. Use --password-file.")
-        password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
-    account = accounts.new_user(password, read, write)
-    with accounts.editing(config) as edited:
-        accounts.add_user(edited, name, account, replace)
-    click.echo(f"{name} {_describe_rights(read, write)}.")
-
-
-@user.command("list")
-@config_option
-@json_option
-def list_users(config_path: Path, as_json: bool) -> None:
-    """List the users and their rights."""
-    from wakepost_tools.provision.accounts import read_accounts
-
-    users = sorted(read_accounts(_load(config_path)).users.items())
-    if as_json:
-        click.echo(
-            json.dumps([{"name": name, "read": each.read, "write": each.write} for name, each in users])
-        )
-        return
-    for name, each in users:
-        click.echo(f"{name} {_describe_rights(each.read, each.write)}")
-
-
-@user.command("remove")
-@config_option
-@click.argument("name")
-def remove_user(config_path: Path, name: str) -> None:
-    """Remove a user, and disconnect its clients."""
-    from wakepost_tools.provision.accounts import editing, no_such_account
-
-    with editing(_load(config_path)) as edited:
-        if edited.users.pop(name, None) is None:
-            raise no_such_account("user", name, list(edited.users))
-    click.echo(f"Removed {name}.")
-    if not edited.users:
-        click.echo(
-            "That was the last user. The dashboard stays locked until `wakepost user add NAME` makes another."
-        )
-
-
-def _describe_rights(read: tuple[str, ...], write: tuple[str, ...]) -> str:
-    return f"may read {', '.join(read) or 'nothing'} and write {', '.join(write) or 'nothing'}"

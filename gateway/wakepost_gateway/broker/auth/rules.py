@@ -1,0 +1,85 @@
+"""Matches topics and filters against a login's access rules, with `%c` and `%u` filled in for one client."""
+
+import re
+from typing import Final
+
+from wakepost_gateway.config.rights import Rights, Rules
+from wakepost_gateway.mqtt.topics import has_wildcard, matches, overlaps
+
+_PLACEHOLDER: Final = re.compile(r"%(%?)([cu])")  # With a second %, it stands for the plain text %c or %u.
+
+
+class Permission:
+    """One kind of access, reading or writing. All clients of a login share it."""
+
+    def __init__(
+        self, allowed: tuple[str, ...], denied: tuple[str, ...], patterns: "Permission | None" = None
+    ) -> None:
+        self._allowed = list(allowed)
+        self._denied = list(denied)
+        self._patterns = patterns
+        # Most rules end in their only wildcard, #. Unless something is denied, a prefix then settles the matter.
+        stems = [] if denied else [rule[:-1] for rule in allowed if rule.endswith("#")]
+        self._prefixes = [stem for stem in stems if "+" not in stem and "%" not in stem]
+
+    def covers(self, topic: str, client_id: str, name: str) -> bool:
+        """Whether a topic is allowed. `topic` may also be a filter, and then all its topics must be."""
+        for prefix in self._prefixes:
+            if topic.startswith(prefix) and (prefix or not topic.startswith("$")):
+                return True
+        for rule in self._denied:
+            if overlaps(_fill(rule, client_id, name), topic):
+                return False
+        for rule in self._allowed:
+            filled = _fill_safely(rule, client_id, name)
+            if filled and matches(filled, topic):
+                return True
+        patterns = self._patterns_for(client_id, name)
+        return patterns is not None and patterns.covers(topic, client_id, name)
+
+    def filters(self, client_id: str, name: str) -> list[str]:
+        """The filters that this client is allowed, before any denials."""
+        own = [filled for rule in self._allowed if (filled := _fill_safely(rule, client_id, name))]
+        patterns = self._patterns_for(client_id, name)
+        return own if patterns is None else own + patterns.filters(client_id, name)
+
+    def _patterns_for(self, client_id: str, name: str) -> "Permission | None":
+        """As in Mosquitto, no pattern at all applies to a client whose identifier or name holds + or #."""
+        return None if has_wildcard(client_id) or has_wildcard(name) else self._patterns
+
+
+def read_and_write(rights: Rights) -> tuple[Permission, Permission]:
+    patterns = rights.patterns or Rules()
+    return (
+        Permission(rights.read, rights.deny, Permission(patterns.read, patterns.deny)),
+        Permission(rights.write, rights.deny, Permission(patterns.write, patterns.deny)),
+    )
+
+
+def literal(topic_filter: str) -> str:
+    """The rule that matches this filter as it stands, even if it holds `%c` or `%u`."""
+    return re.sub(r"%([cu])", r"%%\1", topic_filter)
+
+
+def _fill(rule: str, client_id: str, name: str) -> str:
+    """Returns "" if the rule needs an identifier or a name, and the client has none."""
+    if "%" not in rule:
+        return rule
+    parts: list[str] = _PLACEHOLDER.split(rule)  # Text, and then an escape, a letter and text for each match.
+    filled = parts[0]
+    for index in range(1, len(parts), 3):
+        letter = parts[index + 1]
+        value = f"%{letter}" if parts[index] else client_id if letter == "c" else name
+        if not value:
+            return ""
+        filled += value + parts[index + 2]
+    return filled
+
+
+def _fill_safely(rule: str, client_id: str, name: str) -> str:
+    """Like `_fill`, but also returns "" if the identifier or the name would make the rule allow more than it says."""
+    if "%" not in rule:
+        return rule
+    is_one_level = "/" not in client_id and not has_wildcard(client_id)
+    filled = _fill(rule, client_id if is_one_level else "", "" if has_wildcard(name) else name)
+    return "" if filled.startswith("$") and not rule.startswith("$") else filled
