@@ -29,6 +29,10 @@ class Identity:
         """Whether it may read a topic or, given a filter, every topic that the filter matches."""
         return True
 
+    def grants_subscription(self, topic_filter: str) -> bool:
+        """Whether SUBSCRIBE succeeds. The subscription delivers only the topics that `may_subscribe` allows."""
+        return self.may_subscribe(topic_filter)
+
     def may_write(self, topic_filter: str) -> bool:
         """The same for writing. `may_publish` is quicker for one topic."""
         return True
@@ -82,7 +86,7 @@ class DeviceIdentity(Identity):
 
 
 class RuledIdentity(Identity):
-    """A client under access rules. It may subscribe to any filter, and gets the topics that it may read."""
+    """A client under access rules. Its subscriptions may be wider than its rights, and deliver what it may read."""
 
     def __init__(
         self,
@@ -95,6 +99,7 @@ class RuledIdentity(Identity):
         super().__init__(owner, account)
         self.name = name
         self._source = account
+        self._is_from_acl_file: bool = account.patterns is not None
         self._client_id = client_id  # Empty outside MQTT, where no rule with %c applies.
         self._read, self._write = permissions
 
@@ -118,6 +123,12 @@ class RuledIdentity(Identity):
     def may_write(self, topic_filter: str) -> bool:
         return self._write.covers(topic_filter, self._client_id, self.name)
 
+    def grants_subscription(self, topic_filter: str) -> bool:
+        """Tools ask for `#` and `$SYS/#` by themselves, and Mosquitto grants every filter, so clients rely on both."""
+        if self._is_from_acl_file or topic_filter == "#" or topic_filter.startswith("$SYS/"):
+            return True
+        return self.may_subscribe(topic_filter) or self.may_read_some(topic_filter)
+
     def read_filters(self) -> list[str]:
         """Every topic that it may read matches one of these. A denial may still exclude some of those topics."""
         return self._read.filters(self._client_id, self.name)
@@ -137,7 +148,7 @@ class RuledIdentity(Identity):
             return False
         rights = self.rights
         is_denied = any(overlaps(each, route.topic) for each in rights.deny)
-        return bool(rights.write) and rights.patterns is None and not is_denied
+        return bool(rights.write) and not self._is_from_acl_file and not is_denied
 
 
 class UserIdentity(RuledIdentity):

@@ -52,18 +52,11 @@ class SubscriptionRegistry:
         self._sys_topics = sys_topics
         self.count = 0  # A long filter counts as several: see `_weight`.
 
-    def check_allowed(self, client_id: str, topic_filter: str, identity: Identity) -> None:
+    def check_allowed(self, topic_filter: str, identity: Identity) -> None:
         check_filter_supported(topic_filter, self.limits)
         plain_filter = unshared(topic_filter)
         self._router.check_depth(plain_filter, reasons.TOPIC_FILTER_INVALID)
-        if isinstance(identity, RuledIdentity):
-            # Many clients give up on a refused subscription, so even one that can deliver nothing is granted.
-            if not identity.may_subscribe(plain_filter) and not identity.may_read_some(plain_filter):
-                text = (
-                    f"the subscription to {plain_filter!r} will deliver nothing: {identity.describe_rights()}"
-                )
-                self.services.events.emit("refusal", text, client_id, reasons.NOT_AUTHORIZED)
-        elif not identity.may_subscribe(plain_filter):
+        if not identity.grants_subscription(plain_filter):
             detail = f"may not subscribe to {plain_filter!r}: {identity.describe_rights()}"
             raise Refusal(reasons.NOT_AUTHORIZED, detail)
 
@@ -109,7 +102,7 @@ class Subscriptions:
         """Raises `Refusal`. A subscription replaces any with the same filter [MQTT-3.8.4-3]."""
         topic_filter = subscription.topic_filter
         is_new = topic_filter not in self._by_filter
-        self._registry.check_allowed(self._consumer.client_id, topic_filter, identity)
+        self._registry.check_allowed(topic_filter, identity)
         if is_new:
             self._check_room(topic_filter)
         if is_new and self._consumer.durable:

@@ -76,7 +76,7 @@ def test_a_wide_subscription_delivers_just_what_the_user_may_read(version, share
         rig.publish(topic)
     rig.wait(11)
     assert topics(viewer) == readable
-    assert "'$SYS/#' will deliver nothing" in rig.logged("refusal")[0].text
+    assert viewer.subscribe(f"{share}lamp/key") >= 0x80  # It could deliver nothing.
 
 
 def test_a_few_readable_retained_messages_are_found_among_very_many():
