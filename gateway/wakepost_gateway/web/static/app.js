@@ -8,6 +8,7 @@ import * as api from "./shared/api.js";
 import { emptyState, field, icon, viewUrl } from "./shared/components.js";
 import { h, render } from "./shared/dom.js";
 import * as format from "./shared/format.js";
+import { alarmsView } from "./views/alarms.js";
 import { deviceView } from "./views/device.js";
 import { eventsView } from "./views/events.js";
 import { fleetView } from "./views/fleet.js";
@@ -17,11 +18,12 @@ import { uplinkView } from "./views/uplink.js";
 const VIEWS = {
   fleet: fleetView,
   device: deviceView,
+  alarms: alarmsView,
   uplink: uplinkView,
   topics: topicsView,
   events: eventsView,
 };
-const TABS = ["fleet", "uplink", "topics", "events"];
+const TABS = ["fleet", "alarms", "uplink", "topics", "events"];
 const MIN_POLL_PAUSE_MS = 1000;
 const MAX_POLL_PAUSE_MS = 5000;
 

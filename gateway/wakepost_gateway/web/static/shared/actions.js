@@ -85,8 +85,9 @@ export function form(submit, ...content) {
 /**
  * Asks before a destructive action, and resolves to whether the user confirmed it. `items` names the first of the
  * `total` things affected. The request that follows must select exactly those, and not whatever matches by then.
+ * `fields` are controls for anything more that the action needs.
  */
-export function confirmDialog({ question, detail, verb, items = [], total = items.length }) {
+export function confirmDialog({ question, detail, verb, items = [], total = items.length, fields }) {
   const answer = (value) => unlessRepeated(() => dialog.close(value));
   const listed = items.slice(0, MAX_ITEMS_LISTED).map((item) => h("li", item));
   const rest = total > listed.length && h("li.faint", `and ${format.number(total - listed.length)} more`);
@@ -96,6 +97,7 @@ export function confirmDialog({ question, detail, verb, items = [], total = item
     h("h2", question),
     h("p", detail),
     listed.length > 0 && h("ul", listed, rest),
+    fields,
     h(
       "div.row.end",
       h("button", { onclick: answer("") }, "Cancel"),

@@ -12,6 +12,7 @@ const ICONS = {
   offline: `${RING}M4.2 11.8l7.6-7.6`,
   new: `${RING}M8 5.8v4.4M5.8 8h4.4`,
   alarm: "M8 2.5l6 10.5H2zM8 6.7v2.6M8 11.2v.01",
+  alarms: "M4 7a4 4 0 0 1 8 0v2.5l1.5 2h-11l1.5-2zM6.7 13.8h2.6",
   check: "M3 8.5l3.3 3.3L13 4.8",
   chevron: "M6 3.5L10.5 8L6 12.5",
   fleet: "M2.5 2.5h4v4h-4zM9.5 2.5h4v4h-4zM2.5 9.5h4v4h-4zM9.5 9.5h4v4h-4z",

@@ -13,6 +13,7 @@ import {
 } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
+import { deviceAlarms } from "./alarms.js";
 import { chart } from "./device-chart.js";
 import { commandsCard } from "./device-commands.js";
 import { settingsForm } from "./device-settings.js";
@@ -25,19 +26,21 @@ export function deviceView({ name = "" }) {
     (each) => h(each),
   );
   const cursors = new Map();
+  const alarms = deviceAlarms(name);
   const load = () =>
-    Promise.all([api.get("device", { name }), api.get("events", { client: name, limit: 5 })]);
+    Promise.all([api.get("device", { name }), api.get("events", { client: name, limit: 5 }), alarms.load()]);
   const refresh = api.refresher(load, draw);
   const commands = commandsCard(name);
   const settings = settingsForm(name);
 
-  function draw([device, recent]) {
+  function draw([device, recent, alarmLog]) {
+    alarms.update(device, alarmLog);
     render(head, heading(device), figures(device));
     drawCharts(device);
     render(state, stateFacts(device));
     render(
       events,
-      recent.events.length ? eventList(recent.events) : h("p.faint", "Nothing has gone wrong lately."),
+      recent.events.length ? eventList(recent.events) : h("p.faint", "No refusals, disconnects or drops lately."),
     );
     commands.update(device);
     settings.update(device);
@@ -74,7 +77,7 @@ export function deviceView({ name = "" }) {
 
   const left = h("div.stack", commands.element, card("State", state));
   const right = h("div.stack", card("Settings", settings.element), card("Events", events));
-  return { element: h("div.stack", head, charts, h("div.columns", left, right)), refresh };
+  return { element: h("div.stack", head, alarms.element, charts, h("div.columns", left, right)), refresh };
 }
 
 function heading(device) {
