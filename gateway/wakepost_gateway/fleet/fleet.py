@@ -28,6 +28,7 @@ from wakepost_gateway.store.records import CLOCK
 Status = Literal["offline", "overdue", "new", "asleep", "awake"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
+MAX_BUILD_LENGTH = 40
 MAX_INTERVAL_S = 7 * 86_400
 
 _NO_STATE = State()
@@ -53,6 +54,8 @@ class Condition(Struct, gc=False):
     alarms: dict[str, str] | None
     errors: dict[str, str] | None
     config_waits: bool  # Whether it may not have received its latest config.
+    build: str | None
+    needs_usb: bool  # Whether its firmware is from before updates over the air.
 
     @property
     def urgency(self) -> int:
@@ -128,6 +131,8 @@ class Fleet:
             alarms,
             state.errors,
             config_waits,
+            state.build and state.build[:MAX_BUILD_LENGTH],
+            bool(state.firmware) and not state.build,
         )
 
     def latest(self, name: str) -> Reading:

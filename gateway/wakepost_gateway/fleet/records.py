@@ -93,6 +93,31 @@ class BoardRecord(Record):
     serial: int = 0  # The highest that the board has had or been given.
 
 
+Stage = Literal["queuing", "running", "stopped", "cancelled"]
+
+
+class RolloutRecord(Record):
+    """One update for many devices, under the key `fleet/rollout/NUMBER`."""
+
+    summary: str
+    started_at: float
+    canary: int  # How many devices must confirm it before the rest may have it.
+    stage: Stage
+    reverts: int = 0  # The number of the rollout that this one undoes.
+
+
+class RolloutMember(Record):
+    """One device's part in a rollout, under the key `fleet/rollout-member/NUMBER/DEVICE`."""
+
+    position: int
+    serial: int
+    phase: Phase
+    cause: str = ""
+    is_behind: bool = False  # Whether the update failed, and the device has confirmed none since.
+
+
+ROLLOUT = Table("fleet/rollout/", RolloutRecord, "rollout")
+ROLLOUT_MEMBER = Table("fleet/rollout-member/", RolloutMember, "device's part in a rollout")
 BOARDS = Table("fleet/board/", BoardRecord, "device's queue of updates")
 UPDATE_FILES = BytesTable("fleet/update-file/")  # Packages and descriptions, by the start of their SHA-256.
 ALARMS = Table("fleet/alarm/", Alarm, "entry in the alarm log", named=False)

@@ -1,8 +1,8 @@
 """`DEVICES`: how the command line, the API and the dashboard choose devices, by name, by pattern or by group."""
 
+import fnmatch
 import re
-from collections.abc import Collection, Mapping
-from fnmatch import filter as matching
+from collections.abc import Callable, Collection, Mapping
 
 from msgspec import Struct
 
@@ -57,6 +57,14 @@ class Selector(Struct, kw_only=True, forbid_unknown_fields=True):
         return chosen
 
 
+def searcher(text: str) -> Callable[[str], object]:
+    """A test of a name against what is typed in a search box: a pattern, or else any part of the name."""
+    if not WILDCARDS & set(text):
+        return lambda name: text in name
+    _check_patterns([text])
+    return re.compile(fnmatch.translate(text)).match
+
+
 def natural_sort_key(name: str) -> str:
     """Sorts sensor-2 before sensor-10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold()) + "\0" + name
@@ -74,13 +82,17 @@ def _named(text: str, known: set[str]) -> set[str]:
     for name in patterns:
         if not WILDCARDS & set(name):
             raise NoSuchDevices(f"There is no device {name!r}. `wakepost status` lists them.")
-    if len(patterns) > MAX_PATTERNS or any(len(each) > MAX_PATTERN_LENGTH for each in patterns):
-        raise UserError(f"Give at most {MAX_PATTERNS} patterns, of at most {MAX_PATTERN_LENGTH} characters.")
+    _check_patterns(patterns)
     for pattern in patterns:
-        if not (found := matching(known, pattern)):
+        if not (found := fnmatch.filter(known, pattern)):
             raise NoSuchDevices(f"No device matches {pattern!r}. `wakepost status` lists them.")
         chosen.update(found)
     return chosen
+
+
+def _check_patterns(patterns: list[str]) -> None:
+    if len(patterns) > MAX_PATTERNS or any(len(each) > MAX_PATTERN_LENGTH for each in patterns):
+        raise UserError(f"Give at most {MAX_PATTERNS} patterns, of at most {MAX_PATTERN_LENGTH} characters.")
 
 
 def _members(group: str, groups: Mapping[str, Collection[str]], known: set[str]) -> set[str]:

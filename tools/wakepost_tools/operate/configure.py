@@ -13,9 +13,7 @@ from wakepost_tools.operate.output import (
     print_line,
 )
 from wakepost_tools.operate.sending import describe_delivery, parse_value, raise_refusals, split_pair, target
-from wakepost_tools.operate.waiting import poll, progress_bar
-
-PATIENCE_S = 3600  # How long `--wait` waits for a gateway that has stopped.
+from wakepost_tools.operate.waiting import PATIENCE_S, poll, progress_bar
 
 _DURATION_KEYS = {
     "interval": "interval_s",

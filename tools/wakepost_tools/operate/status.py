@@ -22,6 +22,7 @@ from wakepost_tools.operate.output import (
 )
 
 MAX_DEVICES_SHOWN = 50
+_HEADINGS = "DEVICE GROUPS STATUS SEEN NEXT_WAKE BATTERY SIGNAL BUILD WAITS_FOR TROUBLE READINGS"
 
 
 def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
@@ -105,18 +106,7 @@ def _print_counts(counts: dict[str, int]) -> None:
 
 
 def _print_devices(devices: Iterable[dict[str, Any]]) -> None:
-    headings = (
-        "DEVICE",
-        "GROUPS",
-        "STATUS",
-        "SEEN",
-        "NEXT WAKE",
-        "BATTERY",
-        "SIGNAL",
-        "WAITS FOR",
-        "TROUBLE",
-    )
-    print_table((*headings, "READINGS"), map(_device_row, devices))
+    print_table([each.replace("_", " ") for each in _HEADINGS.split()], map(_device_row, devices))
 
 
 def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
@@ -134,12 +124,18 @@ def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
         else f"{rounded_duration(wake_s)} late",
         "" if device["battery"] is None else f"{device['battery']:.2f} V",
         "" if device["signal"] is None else f"{device['signal']:g} dBm",
-        "settings" if device["config_waits"] else "",
+        device["build"] or "",
+        _waits_for(device),
         ", ".join([*alarms, *[f"{part} error" for part in device["errors"]]]),
         ", ".join(
             f"{name} {value} {units.get(name, '')}".strip() for name, value in device["readings"].items()
         ),
     )
+
+
+def _waits_for(device: dict[str, Any]) -> str:
+    waits = {"settings": device["config_waits"], "USB, once": device["needs_usb"]}
+    return "; ".join(what for what, is_waiting in waits.items() if is_waiting)
 
 
 def _print_uplink(uplink: dict[str, Any]) -> None:

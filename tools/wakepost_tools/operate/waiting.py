@@ -9,6 +9,7 @@ from wakepost_tools.api import NoAnswer
 from wakepost_tools.operate.output import print_line
 from wakepost_tools.prompts import has_terminal
 
+PATIENCE_S = 3600  # How long `--wait` waits for a gateway that has stopped.
 MIN_PAUSE_S = 0.1
 MAX_PAUSE_S = 1.0
 PAUSE_FACTOR = (

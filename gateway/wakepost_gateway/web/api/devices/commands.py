@@ -15,7 +15,13 @@ from wakepost_gateway.fleet.payloads import read_object
 from wakepost_gateway.fleet.records import CommandEntry
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, Properties
-from wakepost_gateway.web.api.devices.targets import Targets, next_wake, send_to_many, send_to_one
+from wakepost_gateway.web.api.devices.targets import (
+    Targets,
+    next_wake,
+    read_targets,
+    send_to_many,
+    send_to_one,
+)
 from wakepost_gateway.web.api.messages import payload_json
 from wakepost_gateway.web.api.request import ApiRequest
 from wakepost_gateway.web.api.transfers import Transfers, paced
@@ -44,8 +50,8 @@ async def list_commands(transfers: Transfers, request: ApiRequest) -> web.Stream
     return await transfers.send_list(request, {}, "commands", rows())
 
 
-async def send_command(request: ApiRequest) -> object:
-    new = await request.arguments(NewCommand)
+async def send_command(transfers: Transfers, request: ApiRequest) -> object:
+    new = await read_targets(transfers, request, NewCommand)
     if "command" in new.arguments:
         raise UserError("An argument cannot be named 'command'.")
     payload = json.encode({"command": new.command, **new.arguments})

@@ -8,8 +8,15 @@ from msgspec import json
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet import settings
 from wakepost_gateway.mqtt.packets import Message
-from wakepost_gateway.web.api.devices.targets import Targets, next_wake, send_to_many, send_to_one
+from wakepost_gateway.web.api.devices.targets import (
+    Targets,
+    next_wake,
+    read_targets,
+    send_to_many,
+    send_to_one,
+)
 from wakepost_gateway.web.api.request import ApiRequest
+from wakepost_gateway.web.api.transfers import Transfers
 
 CONFIG_OVERHEAD_BYTES = 16  # What a PUBLISH packet adds to its topic and payload.
 
@@ -18,8 +25,8 @@ class ConfigChanges(Targets, kw_only=True):
     changes: dict[str, Any]
 
 
-async def configure(request: ApiRequest) -> object:
-    change = await request.arguments(ConfigChanges)
+async def configure(transfers: Transfers, request: ApiRequest) -> object:
+    change = await read_targets(transfers, request, ConfigChanges)
     prepare = partial(_prepare, request, change.changes)
     if change.device is None:
         return await send_to_many(request, change, prepare)

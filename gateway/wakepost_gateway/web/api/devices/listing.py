@@ -10,7 +10,7 @@ from msgspec import Meta
 from wakepost_gateway.fleet import settings
 from wakepost_gateway.fleet.fleet import Condition, Status
 from wakepost_gateway.fleet.payloads import read_object
-from wakepost_gateway.fleet.selector import Selector
+from wakepost_gateway.fleet.selector import Selector, searcher
 from wakepost_gateway.web.api.devices.commands import command_json
 from wakepost_gateway.web.api.devices.snapshot import FleetSnapshot, SnapshotCache
 from wakepost_gateway.web.api.devices.targets import next_wake
@@ -30,7 +30,8 @@ _SORT_FIELDS = {
 
 class DeviceQuery(Selector, kw_only=True):
     search: str = ""
-    only: Literal["all", "trouble", "alarm", "error", "config_waits"] | Status = "all"
+    build: str | None = None
+    only: Literal["all", "trouble", "alarm", "error", "config_waits", "needs_usb"] | Status = "all"
     sort: Literal["trouble", "name", "status", "seen", "wake", "battery", "signal"] = "trouble"
     reverse: bool = False
     fresh: bool = False
@@ -59,12 +60,14 @@ async def list_devices(
         snapshot = FleetSnapshot([each for each in snapshot.only("all") if each.name in chosen])
     found = snapshot.only(query.only)
     if search := query.search.strip().casefold():
-        found = [each for each in found if search in each.name.casefold()]
+        matches = searcher(search)
+        found = [each for each in found if matches(each.name.casefold())]
+    if query.build:
+        found = [each for each in found if each.build == query.build]
     page = _first_sorted(found, query, query.offset + query.limit)[query.offset :]
     rows = (_summary_json(request, each.name) for each in page)
-    return await transfers.send_list(
-        request, {"counts": snapshot.counts, "groups": sizes, "found": len(found)}, "devices", rows
-    )
+    fields = {"counts": snapshot.counts, "groups": sizes, "builds": snapshot.builds, "found": len(found)}
+    return await transfers.send_list(request, fields, "devices", rows)
 
 
 async def show_device(request: ApiRequest) -> object:
@@ -129,6 +132,8 @@ def _summary_json(request: ApiRequest, name: str) -> dict[str, Any]:
         "readings": latest.values,
         "readings_age_s": request.age_s(latest.at) if latest.values else None,
         "units": (state.sensors or {}) | (state.counters or {}),
+        "build": condition.build,
+        "needs_usb": condition.needs_usb,
         "config_waits": condition.config_waits,
         "commands_queued": len(request.broker.commands.held.get(name, ())),
     }

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 
 from wakepost_gateway.fleet.fleet import STATUSES, Condition
 from wakepost_gateway.fleet.selector import natural_sort_key
@@ -10,6 +11,7 @@ from wakepost_gateway.web.api.request import ApiRequest, in_slices
 
 # A snapshot is cached for this many times the CPU time that it took, so snapshots use at most 2.5% of a core.
 CACHE_FACTOR = 40
+MAX_BUILDS = 50  # Only the commonest builds are counted.
 MIN_CACHED_DEVICES = 200  # A smaller fleet gets a new snapshot for each request.
 
 
@@ -24,8 +26,10 @@ class FleetSnapshot:
         self._groups["error"] = [each for each in conditions if each.errors]
         self._groups["trouble"] = [each for each in conditions if each.urgency]
         self._groups["config_waits"] = [each for each in conditions if each.config_waits]
+        self._groups["needs_usb"] = [each for each in conditions if each.needs_usb]
         self._groups["all"] = conditions
         self.counts = {kind: len(group) for kind, group in self._groups.items()}
+        self.builds = dict(Counter(each.build for each in conditions if each.build).most_common(MAX_BUILDS))
 
     def only(self, kind: str) -> list[Condition]:
         """The devices in one group, sorted by name."""

@@ -1,7 +1,7 @@
 """What the endpoints that send something to devices share: choosing them, checking them all, and then sending."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.fleet import Condition
@@ -9,9 +9,12 @@ from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.web.api.request import ApiRequest
-from wakepost_gateway.web.api.transfers import paced
+from wakepost_gateway.web.api.transfers import Transfers, paced
 
 MAX_REASONS_SHOWN = 5
+MAX_REQUEST_BYTES = 1_000_000  # The dashboard names each of the devices that the user has confirmed.
+
+T = TypeVar("T")
 
 # Given a device's name, returns its message and the fields of its answer. Raises `UserError` if it cannot take it.
 # The message is None if an earlier copy of the same request has already sent it.
@@ -26,6 +29,11 @@ class Targets(Selector, kw_only=True):
     def __post_init__(self) -> None:
         if (self.device is None) == self.is_empty:
             raise ValueError("give either device, or one of devices, group and all")
+
+
+async def read_targets(transfers: Transfers, request: ApiRequest, schema: type[T]) -> T:
+    request.http = request.http.clone(client_max_size=MAX_REQUEST_BYTES)
+    return await transfers.read_arguments(request, schema)
 
 
 async def send_to_one(request: ApiRequest, name: str, prepare: Prepare) -> dict[str, Any]:
@@ -47,7 +55,7 @@ async def send_to_many(request: ApiRequest, selector: Selector, prepare: Prepare
         except UserError as error:
             reasons[name] = str(error)
     if reasons:
-        raise UserError(f"Nothing was sent, because {describe_refusals(reasons, len(names))}")
+        raise UserError(f"Nothing was sent, because {_describe_refusals(reasons, len(names))}")
     answers = []
     async for name in paced(request, names):
         try:  # It is prepared afresh, since other clients have been served meanwhile.
@@ -67,7 +75,7 @@ async def send_to_many(request: ApiRequest, selector: Selector, prepare: Prepare
     }
 
 
-def describe_refusals(reasons: dict[str, str], total: int) -> str:
+def _describe_refusals(reasons: dict[str, str], total: int) -> str:
     shown = [f"{name}: {reason}" for name, reason in list(reasons.items())[:MAX_REASONS_SHOWN]]
     return f"{len(reasons):,} of {total:,} devices cannot take it.\n" + "\n".join(shown)
 

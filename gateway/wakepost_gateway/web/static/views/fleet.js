@@ -15,6 +15,7 @@ import {
 } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
+import { fleetActions } from "./fleet-actions.js";
 
 const PAGE_SIZE = 50;
 const READINGS_SHOWN = 3;
@@ -30,7 +31,8 @@ const COLUMNS = [
 ];
 
 export function fleetView(query) {
-  const choices = { search: query.search ?? "", only: query.only, sort: query.sort, reverse: query.reverse };
+  const { group, build, only, sort, reverse } = query;
+  const choices = { search: query.search ?? "", group, build, only, sort, reverse };
   let offset = pageOffset(query.page, PAGE_SIZE);
 
   const tiles = h("div.tiles", { role: "group", "aria-label": "Show only" });
@@ -38,6 +40,11 @@ export function fleetView(query) {
   const pager = h("div.pager");
   const search = searchBox("Search devices", choices.search);
   search.oninput = () => choose({ search: search.value });
+  search.title = "Part of a name, or a pattern such as freezer-*";
+  const groupChoice = h("select", { "aria-label": "Group" });
+  groupChoice.onchange = () => choose({ group: groupChoice.value || null });
+  const buildChoice = h("span");
+  const actions = fleetActions(choices);
   const sorts = [
     ["trouble", "Trouble first"],
     ...COLUMNS.slice(0, -1).filter(([key]) => key),
@@ -57,7 +64,7 @@ export function fleetView(query) {
     refresh().catch(() => {}); // If the gateway is down, the next poll says so.
   }
 
-  function draw({ counts, found, devices }) {
+  function draw({ counts, groups, found, devices }) {
     if (offset && offset >= found) return choose({});
     const shown = ["all", "alarm", ...STATUSES].filter((name) => name !== "new" || counts.new);
     if (choices.only && !shown.includes(choices.only)) shown.push(choices.only);
@@ -65,9 +72,19 @@ export function fleetView(query) {
       tiles,
       shown.map((name) => tile(name, counts[name])),
     );
+    drawFilters(Object.keys(groups).sort());
+    actions.update(found);
     render(list, devices.length ? table(devices) : noDevices(counts.all));
     const goTo = (newOffset) => choose({}, newOffset);
     render(pager, pageControls({ offset, pageSize: PAGE_SIZE, found, noun: "device", goTo }));
+  }
+
+  function drawFilters(groups) {
+    const option = (value) => h("option", { key: value, value }, value || "All groups");
+    render(groupChoice, ["", ...groups].map(option));
+    [groupChoice.hidden, groupChoice.value] = [!groups.length, choices.group ?? ""];
+    const clear = { onclick: () => choose({ build: null }), title: "Show every build" };
+    render(buildChoice, choices.build && h("button", clear, `Build ${choices.build} ×`));
   }
 
   function tile(name, count) {
@@ -96,8 +113,9 @@ export function fleetView(query) {
     return h("th", attributes, h("button", { onclick }, label, icon("chevron")));
   }
 
-  const toolbar = h("div.toolbar", h("h1", "Fleet"), search, order);
-  return { element: h("div.stack", tiles, h("section.card.flush", toolbar, list, pager)), refresh };
+  const toolbar = h("div.toolbar", h("h1", "Fleet"), search, buildChoice, groupChoice, order);
+  const listCard = h("section.card.flush", toolbar, list, pager);
+  return { element: h("div.stack", tiles, listCard, actions.element), refresh };
 }
 
 function noDevices(total) {
