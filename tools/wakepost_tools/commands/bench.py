@@ -8,7 +8,7 @@ import click
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import wakepost
 
-UPLINK_TRIALS = ["steady", "size", "alarm", "reconnect", "drain", "spool"]
+UPLINK_TRIALS = ["steady", "size", "alarm", "reconnect", "drain", "unpack", "spool"]
 
 folder_option = click.option(
     "--folder",
@@ -60,8 +60,8 @@ def device() -> None:
 def uplink(trials: tuple[str, ...], trace: Path | None, folder: Path) -> None:
     """Run the bridge and Mosquitto's in turns, on loopback.
 
-    The trials are steady, size, alarm and reconnect, which are the default; drain; and spool. Bytes are counted as
-    a carrier bills them: with IP, TCP and TLS, in both directions.
+    The trials are steady, size, alarm and reconnect, which are the default; drain; unpack; and spool. Bytes are
+    counted as a carrier bills them: with IP, TCP and TLS, in both directions.
     """
     _require_linux()
     from wakepost_tools.bench.uplink.readings import read_trace

@@ -124,7 +124,7 @@ def running_testbed(scratch: Path, site: str, setup: Setup) -> Iterator[Testbed]
         unpack = None
         if setup.pack_messages:
             unpack = BrokerProcess(
-                stack.enter_context(_unpack(scratch, site, cloud_port)).pid, cloud_port, None
+                stack.enter_context(running_unpack(scratch, site, cloud_port)).pid, cloud_port, None
             )
         edge = stack.enter_context(edge_starter(scratch, site, setup, port, relay.port)())
         stack.callback(relay.close)
@@ -176,7 +176,7 @@ def _mosquitto_settings(port: int) -> str:
 
 
 @contextmanager
-def _unpack(scratch: Path, site: str, port: int) -> Iterator[servers.Process]:
+def running_unpack(scratch: Path, site: str, port: int) -> Iterator[servers.Process]:
     folder = Path(mkdtemp(dir=scratch))
     options = ["--url", f"mqtt://127.0.0.1:{port}", "--site", site, "--state", "."]
     with servers.running(

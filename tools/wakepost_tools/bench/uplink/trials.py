@@ -6,10 +6,12 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import click
 
+from wakepost_gateway.bridge import packs
+from wakepost_gateway.bridge.packs import Entry, Pack
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker.brokers import BrokerProcess
@@ -20,6 +22,7 @@ from wakepost_tools.bench.uplink.testbed import (
     edge_starter,
     issue_certificates,
     running_testbed,
+    running_unpack,
     wait_for,
 )
 
@@ -28,6 +31,7 @@ SLOW_BYTES_PER_S = 8000
 ALARM_BACKLOG = 5000
 ALARM_AFTER_S = 1.0
 STATES = 200
+UNPACKED = 200_000
 SPOOLED = 1_000_000
 
 # Steady traffic runs this many times faster than life, with the gateway's timers and budget to match. Readings are
@@ -153,6 +157,40 @@ class Trials:
             _row("  packed and unpacked", packed[0], digits=0)
             _row("  CPU us each, to pack", packed[1], digits=1)
             _row("  CPU us each, to unpack", packed[2], digits=1)
+
+    def unpack(self) -> None:
+        def speed(per_pack: int, in_flight: int) -> tuple[float, float]:
+            """Readings a second, and the microseconds of CPU for each. The last one tells that all are done."""
+            last = f"{self._site}/last/telemetry", b""
+            entries = [Entry(*each) for each in [*islice(cycle(self._readings), UNPACKED - 1), last]]
+            payloads = [
+                packs.encode(Pack(start.to_bytes(8), entries[start : start + per_pack]))
+                for start in range(0, UNPACKED, per_pack)
+            ]
+            port = servers.free_port()
+            settings = (
+                f'site = "cloud"\n[limits]\nreceive_maximum = {in_flight}\n'
+                f'[[listeners]]\nurl = "mqtt://127.0.0.1:{port}"\nanonymous = true\n'
+            )
+            with (
+                servers.gateway(Path(mkdtemp(dir=self._scratch)), port, settings),
+                running_unpack(self._scratch, self._site, port) as process,
+                closing(Client(port)) as sender,
+                closing(Client(port)) as consumer,
+            ):
+                consumer.subscribe(last[0])
+                worker = BrokerProcess(process.pid, port, None)
+                cpu_before, started_at = worker.cpu_s(), time.monotonic()
+                sender.publish([(f"{self._site}/packs", payload) for payload in payloads])
+                consumer.receive()
+                return UNPACKED / (time.monotonic() - started_at), 1e6 * (
+                    worker.cpu_s() - cpu_before
+                ) / UNPACKED
+
+        for per_pack, in_flight in (4000, 4096), (200, 4096), (4000, 20):
+            rate, cpu_us = speed(per_pack, in_flight)
+            _row(f"Unpacked a second: packs of {per_pack}, {in_flight} in flight", rate, digits=0)
+            _row("  CPU us each", cpu_us, digits=1)
 
     def spool(self) -> None:
         def restart(setup: Setup, count: int) -> tuple[float, float]:
