@@ -187,7 +187,7 @@ class Trials:
                     worker.cpu_s() - cpu_before
                 ) / UNPACKED
 
-        for per_pack, in_flight in (4000, 4096), (200, 4096), (4000, 20):
+        for per_pack, in_flight in (4000, 4096), (200, 4096), (4000, 100):
             rate, cpu_us = speed(per_pack, in_flight)
             _row(f"Unpacked a second: packs of {per_pack}, {in_flight} in flight", rate, digits=0)
             _row("  CPU us each", cpu_us, digits=1)
