@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).parent
 
 # The modules that every message passes through. mypyc cannot compile a module that defines a msgspec struct.
 HOT = """
-    broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/activity store/journal store/room services
+    broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/activity history/inbox store/journal store/room services
     runtime/clock runtime/memory runtime/report_limiter runtime/sliced_job runtime/timers
     client/connection client/rate_limiter client/reconnector client/window
     bridge/bridge bridge/meter bridge/spool/backlogs bridge/spool/fair_queue bridge/spool/shares bridge/spool/spool

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.history.history import History
 from wakepost_gateway.mqtt.topics import has_wildcard
 from wakepost_gateway.net.commit_times import CommitTimes
 from wakepost_gateway.net.driver import Driver
@@ -17,12 +18,13 @@ PURGE_POLL_S = 0.05
 class Gateway:
     """What `open_gateway` yields, and what the dashboard and the commands work on."""
 
-    def __init__(self, folder: DataFolder, driver: Driver) -> None:
+    def __init__(self, folder: DataFolder, driver: Driver, history: History) -> None:
         self.folder = folder
         self.driver = driver
         self.core = driver.core
         self.config = driver.core.config
         self.fleet = driver.core.fleet
+        self.history = history
         self.commit_times = CommitTimes()
         driver.commit_listeners.append(self.commit_times.observe)
         self.addresses: list[Address] = []  # The listeners' addresses, with port 0 replaced by the real port.

@@ -13,6 +13,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.web import unix_socket
 
 TIMEOUT_S = 120
+CHUNK_BYTES = 65_536
 NO_LIMIT = 10**9  # As the `limit` of a list.
 
 
@@ -41,6 +42,12 @@ class Api:
         """For an answer that ends in a long list: its other fields, and an iterator that reads the list's items."""
         parts = self._read_list(path, query)
         return next(parts), parts
+
+    def download(self, path: str, **query: object) -> Iterator[bytes]:
+        """For an answer that is a file."""
+        with self._request("GET", path, query) as response:
+            while chunk := response.read(CHUNK_BYTES):
+                yield chunk
 
     def post(self, path: str, **body: object) -> Any:
         return self._call("POST", path, {}, json.dumps(body))
@@ -71,7 +78,8 @@ class Api:
             with closing(self._connect()) as connection:
                 connection.request(method, target, body, {"Content-Type": "application/json"})
                 response = connection.getresponse()
-                if response.headers.get_content_type() != "application/json":
+                is_file = "Content-Disposition" in response.headers
+                if response.headers.get_content_type() != "application/json" and not is_file:
                     raise UserError(f"The gateway answered {response.status} {response.reason}. See its log.")
                 if response.status >= 400:
                     raise UserError(json.loads(response.read())["error"])

@@ -1,6 +1,7 @@
 """The path of every published message: authorize it, apply its type, store it, and deliver it."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Final, Protocol
 
 from wakepost_gateway.broker.auth.identity import ANONYMOUS, Identity
 from wakepost_gateway.broker.auth.response_grants import ResponseGrants
@@ -16,6 +17,8 @@ from wakepost_gateway.mqtt.forwarding import check_properties, forwardable
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.services import Services
+
+READING_TYPES: Final = ("telemetry", "count", "alarm")
 
 
 class Uplink(Protocol):
@@ -42,6 +45,7 @@ class Publisher:
         self._response_grants = response_grants
         self._commands = commands
         self.uplink: Uplink | None = None  # Set if a bridge is configured.
+        self.record_reading: Callable[[Message], None] | None = None  # Set if the history is on.
 
     def publish(
         self,
@@ -102,7 +106,9 @@ class Publisher:
             if route.is_command and message.retain and not message.payload:
                 return False  # This asks to delete a retained command, but commands are never retained.
             self._apply_type(message, message_type, route)
-        is_stored = message.retain or route.is_command or (route.durable and message.qos > 0)
+        record = self.record_reading if _is_reading(message, message_type) else None
+        is_durable = (route.durable or record is not None) and message.qos > 0
+        is_stored = message.retain or route.is_command or is_durable
         may_overflow = message.qos > 0 and has_recipient and self._services.memory.messages_tight
         if (is_stored or may_overflow) and not use_reserve:
             self._check_disk(message, message_type)
@@ -114,6 +120,8 @@ class Publisher:
         elif route.upward and message_type is not None and self.uplink is not None:
             self._send_to_cloud(message, message_type, use_reserve)
             has_recipient = True
+        if record is not None:
+            record(message)
         if is_stored and message.qos:
             message.batch = self._services.journal.require()
         if message.retain:
@@ -141,3 +149,12 @@ class Publisher:
         self.uplink.offer(message, message_type, use_reserve)
         if message_type.spool and message.qos:
             message.batch = self._services.journal.require()
+
+
+def _is_reading(message: Message, message_type: MessageType | None) -> bool:
+    """Whether the history keeps it. Only a JSON object has fields to keep."""
+    return (
+        message_type is not None
+        and message.payload.lstrip().startswith(b"{")
+        and message_type.name in READING_TYPES
+    )

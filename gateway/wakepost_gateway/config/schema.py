@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field, structs
 
 from wakepost_gateway.config.bridge import BridgeSettings
+from wakepost_gateway.config.history import HistorySettings
 from wakepost_gateway.config.home_assistant import HomeAssistantSettings
 from wakepost_gateway.config.reader import Table, matching, read_toml
 from wakepost_gateway.config.rights import Rights
@@ -108,6 +109,7 @@ class Config(Table):
     clock: Literal["auto", "trusted", "untrusted"] = "auto"
     listeners: list[Listener] = field(default_factory=lambda: [Listener(url="mqtt://127.0.0.1:1883")])
     limits: Limits = field(default_factory=Limits)
+    history: HistorySettings = field(default_factory=HistorySettings)
     web: WebSettings | None = None
     bridge: BridgeSettings | None = None
     home_assistant: HomeAssistantSettings | None = None

@@ -1,7 +1,7 @@
 """Records the latest readings, diagnostics and alarms of each device, since the broker does not retain those.
 
 This runs for every reading, so payloads are stored unparsed and saved to disk only every few minutes. After a crash
-a device may therefore show an older reading, with that reading's true age. Alarms are saved at once.
+a device may therefore show an older reading, with that reading's true age. Counts and alarms are saved at once.
 """
 
 from typing import Final
@@ -14,12 +14,7 @@ from wakepost_gateway.runtime.sliced_job import SlicedJob
 
 MAX_READING_BYTES: Final = 2048
 MAX_ALARMS: Final = 64
-FLEET_HISTORY_BYTES: Final = (
-    32_000_000  # Divided equally among the devices. It is less under a small memory budget.
-)
-MAX_HISTORY_BYTES_PER_DEVICE: Final = 64_000
-READING_OVERHEAD_BYTES: Final = 75  # Roughly what a reading costs in memory, beyond its own size.
-DEVICE_BYTES: Final = 700  # The same for a device's `Activity`, without its name and payloads,
+DEVICE_BYTES: Final = 700  # Roughly what an `Activity` costs in memory, without its name and payloads,
 ALARM_BYTES: Final = 300  # and for each of its alarms.
 USUAL_BYTES: Final = 1000  # A device may keep this much in payloads and alarms, however short memory is.
 SAVE_AFTER_S: Final = 300
@@ -27,25 +22,6 @@ SAVES_PER_SLICE: Final = 2000
 SLICE_PAUSE_S: Final = 0.01
 
 _TELEMETRY_LENGTH: Final = len("/telemetry")
-
-
-class History:
-    """A device's recent payloads and their arrival times, for the charts. It is never saved to disk."""
-
-    def __init__(self) -> None:
-        self.payloads: list[bytes] = []
-        self.times: list[float] = []
-        self.size_bytes = 0
-
-    def add(self, now: float, payload: bytes, max_bytes: int) -> None:
-        """If the history has outgrown `max_bytes`, its older half is dropped first."""
-        if self.size_bytes > max_bytes:
-            older = len(self.payloads) // 2 + 1
-            del self.payloads[:older], self.times[:older]
-            self.size_bytes = sum([len(each) + READING_OVERHEAD_BYTES for each in self.payloads])
-        self.payloads.append(payload)
-        self.times.append(now)
-        self.size_bytes += len(payload) + READING_OVERHEAD_BYTES
 
 
 class Activity:
@@ -56,7 +32,6 @@ class Activity:
         self.telemetry = self.count = self.diagnostics = b""
         self.state = b""  # The latest `state`, unless the broker retains it for good.
         self.alarms: dict[str, str] | None = None  # Alarm levels by field, reported since the last `state`.
-        self.history = History()
 
     @property
     def size_bytes(self) -> int:
@@ -93,7 +68,6 @@ class ActivityTracker:
         self._max_devices: int = broker.limits.sessions
         self._name_start = len(broker.types.site) + 1
         self.by_device: dict[str, Activity] = {}
-        self._history_bytes = 0
         for name, record in ACTIVITY.scan(self._journal):
             activity = self._add(name)
             activity.restore(record)
@@ -114,7 +88,6 @@ class ActivityTracker:
         self._unsaved.pop(name, None)
         if (activity := self.by_device.pop(name, None)) is not None:
             self._memory.devices -= _fixed_bytes(name) + activity.size_bytes
-            self._memory.charts -= activity.history.size_bytes
             ACTIVITY.delete(self._journal, name)
 
     def save(self) -> None:
@@ -127,7 +100,6 @@ class ActivityTracker:
             if not self._resize(activity, len(payload) - len(activity.telemetry)):
                 return
             activity.telemetry, activity.telemetry_at = payload, activity.heard_at
-            self._add_to_history(activity, payload)
 
     def _on_count(self, message: Message) -> None:
         name, payload = self._name(message), message.payload
@@ -135,7 +107,7 @@ class ActivityTracker:
             if not self._resize(activity, len(payload) - len(activity.count)):
                 return
             activity.count = payload
-            self._add_to_history(activity, payload)
+            self._save(name)
 
     def _on_diagnostics(self, message: Message) -> None:
         payload = message.payload
@@ -180,15 +152,6 @@ class ActivityTracker:
         memory.devices += growth
         return True
 
-    def _add_to_history(self, activity: Activity, payload: bytes) -> None:
-        """A silent device may hold more than today's share. If that fills the budget, the others hold less."""
-        memory, history = self._memory, activity.history
-        before = history.size_bytes
-        if before or memory.charts < memory.cache_limit:
-            max_bytes = self._history_bytes if memory.charts < memory.cache_limit else 0
-            history.add(activity.heard_at, payload, max_bytes)
-            memory.charts += history.size_bytes - before
-
     def _may_add(self, name: str) -> bool:
         """A device with a credential is tracked however short memory is."""
         has_room = self._memory.stored < self._memory.payload_limit
@@ -213,8 +176,6 @@ class ActivityTracker:
     def _add(self, name: str) -> Activity:
         activity = self.by_device[name] = Activity()
         self._memory.devices += _fixed_bytes(name)
-        fleet_bytes = min(FLEET_HISTORY_BYTES, self._memory.cache_limit // 2)
-        self._history_bytes = min(MAX_HISTORY_BYTES_PER_DEVICE, fleet_bytes // len(self.by_device))
         return activity
 
     def _save(self, name: str) -> None:

@@ -141,13 +141,6 @@ class Fleet:
         at, values = reading_from(activity.telemetry, activity.telemetry_at, self._clock)
         return Reading(at, values | reading_from(activity.count, at, self._clock).values)
 
-    def history(self, name: str) -> list[Reading]:
-        """A device's recent readings, oldest first."""
-        history = self.activity_of(name).history
-        entries = zip(history.payloads, history.times, strict=True)
-        readings = [reading_from(payload, arrived_at, self._clock) for payload, arrived_at in entries]
-        return sorted(readings, key=lambda reading: reading.at)
-
     def forget(self, name: str) -> None:
         """Deletes all that the gateway and the cloud store for a device, except its credential."""
         self._discovery.withdraw(name)  # First, or Home Assistant would try to parse the cleared topics.

@@ -24,6 +24,7 @@ class State(Struct, frozen=True, gc=False):
     config_version: int = 1
     mode: str | None = None
     interval_s: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    sample_s: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     battery: float | None = None
     signal: float | None = None
     commands: list[str] | None = None
@@ -87,7 +88,8 @@ def reading_from(payload: bytes, arrived_at: float, clock: Clock) -> Reading:
     """
     values = read_numbers(payload)
     values.pop("seq", None)
+    age_s = max(0, values.pop("age_s", 0))
     taken_unix, now_unix = values.pop("time", None), clock.unix()
     if taken_unix is None or now_unix is None:
-        return Reading(arrived_at, values)
+        return Reading(arrived_at - age_s, values)
     return Reading(min(arrived_at, clock.now - (now_unix - taken_unix)), values)

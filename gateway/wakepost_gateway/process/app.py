@@ -9,6 +9,7 @@ from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway as Gateway
+from wakepost_gateway.history.history import History
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.net.driver import Driver, raised_in_core
 from wakepost_gateway.net.listeners import WebCertificates, bind, certificates_of, listen
@@ -38,7 +39,8 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
         system.turn = driver.turn
         driver.turn()
         EventLog(core.services)
-        gateway = Gateway(folder, driver)
+        history = stack.enter_context(closing(History(driver, folder.history)))
+        gateway = Gateway(folder, driver, history)
         gateway.report_accounts(accounts, accounts_damage)
         try:
             yield gateway
@@ -77,6 +79,7 @@ async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
             stack.callback(server.close)
             gateway.addresses.append(listener.address._replace(port=server.sockets[0].getsockname()[1]))
             gateway.certificate_reloaders += [certificates.reload] if certificates else []
+        await stack.enter_async_context(gateway.history.archiving())
         await stack.enter_async_context(keep_bridge_connected(gateway.driver))
         yield gateway
 

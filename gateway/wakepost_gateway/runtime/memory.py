@@ -53,7 +53,7 @@ class MemoryBudget:
         # The caches.
         self.routes = 0
         self.log = 0
-        self.charts = 0
+        self.history = 0  # Readings that the history has yet to write to its file.
 
         self.cache_limit = self._share(CACHE_PERCENT)
         self.unsaved_limit = min(self._share(UNSAVED_PERCENT), MAX_UNSAVED_BYTES)
@@ -126,7 +126,7 @@ class MemoryBudget:
             "devices": self.devices,
             "connections": self.connections,
             "messages": self.messages + self.unsaved,
-            "caches": self.routes + self.log + self.charts,
+            "caches": self.routes + self.log + self.history,
         }
 
     def wait(self, waiter: Waiter) -> None:

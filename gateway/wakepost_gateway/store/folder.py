@@ -1,4 +1,4 @@
-"""The data folder: its lock, its database and its accounts file."""
+"""The data folder: its lock, its databases and its accounts file."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -18,6 +18,7 @@ class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.database = path / "wakepost.db"
+        self.history = path / "history.db"
         self.accounts = path / "accounts.json"
         self.accounts_file = AccountsFile(self.accounts)
 

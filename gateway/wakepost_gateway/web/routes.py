@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from wakepost_gateway.web.api import accounts, alarms, events, metrics, overview, topics, uplink
+from wakepost_gateway.web.api import accounts, alarms, events, history, metrics, overview, topics, uplink
 from wakepost_gateway.web.api.devices import commands, config, listing
 from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
@@ -39,6 +39,8 @@ def user_routes(guard: Guard, snapshots: SnapshotCache) -> dict[str, Endpoint]:
         "POST /api/commands": partial(commands.send_command, transfers),
         "POST /api/commands/withdraw": commands.withdraw_commands,
         "POST /api/config": partial(config.configure, transfers),
+        "GET /api/history": history.show_chart,
+        "GET /api/export": partial(history.download, guard, transfers),
         "GET /api/uplink": uplink.show,
         "GET /api/refused": partial(uplink.list_refused, transfers),
         "POST /api/refused/retry": uplink.retry,

@@ -136,28 +136,16 @@ def test_readings_are_saved_after_a_delay_and_no_timer_is_left_running(rig):
     assert all(rig.fleet.latest(f"shed-{n}").values == {"level": count + n} for n in range(count))
 
 
-def test_a_reading_from_a_backlog_is_placed_at_its_own_time(rig):
-    rig.report("shed", telemetry={"level": 2})
+def test_a_reading_from_a_backlog_has_its_own_age(rig):
     rig.report("shed", telemetry={"time": rig.machine.unix - 3600, "level": 1})
-    now = rig.core.services.clock.now
-    assert [(round(now - at), values) for at, values in rig.fleet.history("shed")] == [
-        (3600, {"level": 1}),
-        (0, {"level": 2}),
-    ]
+    assert round(rig.core.services.clock.now - rig.fleet.latest("shed").at) == 3600
 
 
-def test_history_keeps_the_newest_within_the_fleets_budget(rig):
-    def history_length():
-        for number in range(2000):
-            rig.broker.publish(Message(f"{SITE}/shed/telemetry", b'{"level":%d}' % number))
-        levels = [reading.values["level"] for reading in rig.fleet.history("shed")]
-        assert levels == list(range(2000))[-len(levels) :]
-        return len(levels)
-
-    assert 300 < history_length() < 800
-    for number in range(10_000):
-        rig.broker.publish(Message(f"{SITE}/shed-{number}/telemetry", b"{}"))
-    assert 15 < history_length() < 40
+def test_a_counters_total_survives_a_crash(rig):
+    rig.report("shed", count={"rain": 1284})
+    rig.wait(1)
+    rig.crash()
+    assert rig.fleet.latest("shed").values == {"rain": 1284}
 
 
 def test_a_forgotten_device_leaves_nothing_behind(rig):
@@ -194,4 +182,3 @@ def test_any_bytes_on_any_type_leave_a_condition_that_can_be_shown(make_rig, pay
     rig.restart_cleanly(down_s=1)
     assert rig.status("shed") in ("asleep", "offline")
     assert all(abs(value) < 1e15 for value in rig.fleet.latest("shed").values.values())
-    assert len(rig.fleet.history("shed")) <= 2

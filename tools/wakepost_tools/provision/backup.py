@@ -1,4 +1,4 @@
-"""A whole gateway in one zip file: configuration, certificates, accounts and a snapshot of the database."""
+"""A whole gateway in one zip file: configuration, certificates, accounts and a snapshot of each database."""
 
 import sqlite3
 import ssl
@@ -33,7 +33,7 @@ from wakepost_tools.provision.files import (
 )
 
 FORMAT = 1
-MANIFEST, CONFIG, ACCOUNTS, DATABASE = "backup.json", "wakepost.toml", "accounts.json", "wakepost.db"
+MANIFEST, CONFIG, ACCOUNTS = "backup.json", "wakepost.toml", "accounts.json"
 FILES = "files/"  # Followed by the path from the configuration's folder.
 
 
@@ -68,14 +68,15 @@ def back_up(config_path: Path, target: Path) -> list[Path]:
         archive.writestr(ACCOUNTS, msgspec.json.format(msgspec.json.encode(data.read_accounts())))
         for path in sorted(inside):
             archive.writestr(FILES + path.relative_to(normpath(config_dir)).as_posix(), read_bytes(path))
-        if data.database.exists():
-            with TemporaryDirectory(
-                dir=target.parent
-            ) as temporary_dir:  # Not in /tmp, which on a Pi may be in RAM.
-                snapshot = Path(temporary_dir, DATABASE)
-                _copy_database(data.database, snapshot)
-                with snapshot.open("rb") as source, archive.open(DATABASE, "w", force_zip64=True) as entry:
-                    copyfileobj(source, entry)
+        # The history is copied last. A reading that moves there meanwhile is then in both copies, and not in neither.
+        for name, database in _databases(data).items():
+            if database.exists():
+                with TemporaryDirectory(
+                    dir=target.parent
+                ) as folder:  # Not in /tmp, which on a Pi may be in RAM.
+                    _copy_database(database, snapshot := Path(folder, name))
+                    with snapshot.open("rb") as source, archive.open(name, "w", force_zip64=True) as entry:
+                        copyfileobj(source, entry)
     return sorted(files - inside)
 
 
@@ -106,8 +107,8 @@ def restore(source: Path, config_path: Path, with_accounts: bool = False) -> Res
             stack.enter_context(data.locked())
             unpack(ACCOUNTS, data.accounts)
             for name in archive.namelist():
-                if name == DATABASE:
-                    unpack(name, data.database)
+                if name in _databases(data):
+                    unpack(name, _databases(data)[name])
                 elif name.startswith(FILES):
                     unpack(name, _safe_path(config_dir, name.removeprefix(FILES)))
             old = msgspec.json.decode(archive.read(ACCOUNTS), type=Accounts)
@@ -123,6 +124,11 @@ def restore(source: Path, config_path: Path, with_accounts: bool = False) -> Res
         raise UserError(f"Cannot restore {source}: {error.strerror}.") from None
     except (BadZipFile, KeyError, EOFError, zlib.error, msgspec.DecodeError):
         raise UserError(f"{source} is damaged, or is not a Wakepost backup. Nothing was changed.") from None
+
+
+def _databases(data: DataFolder) -> dict[str, Path]:
+    """By their names in a backup."""
+    return {database.name: database for database in (data.database, data.history)}
 
 
 def _current_accounts(config: Config, data: DataFolder, staged: dict[Path, Path]) -> Accounts | None:
@@ -200,10 +206,16 @@ def _move_into_place(staged: dict[Path, Path], data: DataFolder) -> list[Path]:
     """Moves the unpacked files into place. Renames the files that they replace, and returns the new names."""
     suffix = datetime.now().strftime(".before-%Y%m%d-%H%M%S.%f")
     renamed = []
-    for part in ("-wal", "-shm", ""):  # The WAL first: SQLite must never apply it to another database.
-        if (old := Path(f"{data.database}{part}")).exists():
-            renamed.append(old.rename(f"{data.database}{suffix}{part}"))
-    LastCommit(data.database).path.unlink(missing_ok=True)
+    for database in _databases(data).values():
+        if database == data.database or database in staged:  # A backup with no history leaves today's.
+            for part in (
+                "-wal",
+                "-shm",
+                "",
+            ):  # The WAL first: SQLite must never apply it to another database.
+                if (old := Path(f"{database}{part}")).exists():
+                    renamed.append(old.rename(f"{database}{suffix}{part}"))
+            LastCommit(database).path.unlink(missing_ok=True)
     for path, temporary in staged.items():
         if path == data.accounts:
             data.accounts_file.copy.unlink(missing_ok=True)

@@ -100,6 +100,10 @@ def _store_metrics(request: ApiRequest) -> Iterator[Metric]:
         "store_writable", "Whether the last commit succeeded", not request.broker.services.journal.failure
     )
     services = request.broker.services
+    history = request.gateway.history
+    yield _metric("history_bytes", "The size of the history", history.size_bytes)
+    yield _metric("history_waiting_bytes", "Readings that are not yet in its file", history.waiting_bytes)
+    yield _metric("history_saves_total", "Times that its file was brought up to date", history.saves)
     yield _metric("store_free_bytes", "The room on the database's disk", services.journal.room.free)
     yield _metric(
         "problems", "Stored problems that have not been dismissed", len(services.problems.current())

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import TypeVar
 
 from aiohttp import web
 from msgspec import json
 
+from wakepost_gateway.errors import UserError
 from wakepost_gateway.web.api.request import ApiRequest
 
 MAX_TRANSFERS = 4
@@ -40,6 +41,33 @@ class Transfers:
                     await self._unless_stalled(request, response.write(chunk))
                     chunk = bytearray()
             await response.write(chunk + b"\n]}\n")
+            return response
+
+    async def send_file(
+        self,
+        request: ApiRequest,
+        headers: dict[str, str],
+        chunks: AsyncIterator[bytes],
+        check: Callable[[], None],
+    ) -> web.StreamResponse:
+        """Streams `chunks`, and calls `check` before each.
+
+        An error before the first byte is answered as usual. A later one breaks the connection, so that the client
+        cannot take a part of the file for the whole.
+        """
+        async with self._places:
+            request.gateway.driver.turn()
+            response = web.StreamResponse(headers={**headers, "X-Accel-Buffering": "no"})
+            try:
+                async for chunk in chunks:
+                    check()
+                    if chunk:
+                        await response.prepare(request.http)
+                        await self._unless_stalled(request, response.write(chunk))
+            except UserError:
+                if not response.prepared or request.http.transport is None:
+                    raise
+                request.http.transport.abort()
             return response
 
     async def read_arguments(self, request: ApiRequest, schema: type[T]) -> T:

@@ -14,6 +14,7 @@ from wakepost_gateway.fleet.selector import Selector, searcher
 from wakepost_gateway.web.api.devices.commands import command_json
 from wakepost_gateway.web.api.devices.snapshot import FleetSnapshot, SnapshotCache
 from wakepost_gateway.web.api.devices.targets import next_wake
+from wakepost_gateway.web.api.history import recent_series
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers
 
@@ -73,12 +74,8 @@ async def list_devices(
 async def show_device(request: ApiRequest) -> object:
     name = (await request.arguments(DeviceName)).name
     request.check_device(name)
-    fleet = request.fleet
+    fleet, series = request.fleet, await recent_series(request, name)
     config = read_object(fleet.retained(name, "config"))
-    series: dict[str, list[tuple[float | None, float]]] = {}
-    for reading in fleet.history(name) or [fleet.latest(name)]:
-        for key, value in reading.values.items():
-            series.setdefault(key, []).append((request.age_s(reading.at), value))
     return _summary_json(request, name) | {
         "registered": name in request.broker.authenticator.accounts.devices,
         "state": read_object(fleet.retained(name, "state")),

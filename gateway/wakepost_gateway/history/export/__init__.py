@@ -1,0 +1,1 @@
+"""Exports the history as CSV, JSON Lines or a workbook. Start with `export.py`."""

@@ -1,0 +1,62 @@
+"""A table to be exported, which the formats write a batch of rows at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime, tzinfo
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+BATCH_ROWS = 200
+STEADY_OFFSET_S = 2 * 86_400  # No time zone changes its offset and changes it back within this time.
+
+
+class Column(NamedTuple):
+    name: str
+    unit: str = ""
+    kind: Literal["value", "time", "day"] = "value"  # A time is in Unix seconds, and a day is a `date`.
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+
+Batch = dict[
+    Column, Sequence[Any]
+]  # The cells of some rows. A column whose cells are all empty may be left out.
+
+
+class Sheet(NamedTuple):
+    name: str
+    columns: list[Column]
+    batches: Iterator[Batch]
+
+
+def sheet_of_rows(name: str, columns: list[Column], rows: Iterable[Sequence[object]]) -> Sheet:
+    def batches(remaining: Iterator[Sequence[object]]) -> Iterator[Batch]:
+        while some := list(islice(remaining, BATCH_ROWS)):
+            yield dict(zip(columns, zip(*some, strict=True), strict=True))
+
+    return Sheet(name, columns, batches(iter(rows)))
+
+
+def convert_cells(cells: Sequence[Any], convert: Callable[[Any], str]) -> list[str]:
+    """Converts each distinct value once, since readings repeat."""
+    texts = {cell: convert(cell) for cell in set(cells)}
+    return list(map(texts.__getitem__, cells))
+
+
+def local_time(time: float, zone: tzinfo | None) -> datetime:
+    return datetime.fromtimestamp(time, zone) if zone else datetime.fromtimestamp(time).astimezone()
+
+
+def shared_offset(times: Sequence[Any], zone: tzinfo | None) -> tuple[int, str] | None:
+    """The offset from UTC, in seconds and as text, if these are whole seconds that all have the same one."""
+    if set(map(type, times)) != {int} or max(times) - min(times) > STEADY_OFFSET_S:
+        return None
+    first, last = utc_offset(min(times), zone), utc_offset(max(times), zone)
+    return first if first == last else None
+
+
+def utc_offset(time: float, zone: tzinfo | None) -> tuple[int, str]:
+    moment = local_time(int(time), zone)
+    offset = moment.utcoffset()
+    return (round(offset.total_seconds()) if offset else 0), moment.isoformat()[19:]

@@ -1,0 +1,82 @@
+"""The history's records: those in `wakepost.db` that wait to be archived, and those in `history.db`."""
+
+from typing import Final
+
+from msgspec import field
+
+from wakepost_gateway.store.table import Record, Table
+
+FORMAT: Final = 1  # Of the records in `history.db`.
+
+# A row's time source says which clock dated it. Any higher number stands for one period in which the gateway's clock
+# was not trusted. That period's rows are moved together once the true time is known.
+DEVICE_CLOCK: Final = 0
+GATEWAY_CLOCK: Final = 1
+
+
+class InboxPage(Record):
+    """`history/page/NUMBER`: messages as they arrived."""
+
+    unix_offset: float  # Unix time minus the gateway's clock.
+    time_source: int
+    messages: list[tuple[str, bytes, float]]  # Topic, payload, and the arrival on the gateway's clock.
+
+
+class InboxState(Record):
+    """`history/inbox`"""
+
+    first_page: int = 0
+    unix_offset: float = 0.0
+    time_source: int = GATEWAY_CLOCK
+    unmeasured_gap_at: float = -1.0  # The clock's, when `unix_offset` was chosen.
+    corrections: dict[int, int] = field(
+        default_factory=dict
+    )  # The seconds to add to the rows of each time source.
+
+
+INBOX_PAGE = Table("history/page/", InboxPage, "block of readings for the history", named=False)
+INBOX_STATE = Table("history/inbox", InboxState)
+
+
+class ArchiveState(Record):
+    """`state`"""
+
+    format: int = FORMAT
+    next_page: int = 0  # Every earlier page of the inbox is in the archive.
+    expired_at: float = 0.0  # The date by which old rows were last deleted.
+
+
+class DeviceRecord(Record):
+    """`device/NAME/info`"""
+
+    units: dict[str, str] = field(default_factory=dict)  # Every field that it has sent.
+    recent: list[tuple[int, int]] = field(
+        default_factory=list
+    )  # The `seq` and a checksum of its latest messages.
+    newest: float = 0.0  # The time of the reading that arrived last.
+
+
+class FieldSummary(Record):
+    """One field of a block. `count` and the figures after it cover only the values that are numbers."""
+
+    unit: str
+    count: int = 0
+    lowest: float = 0.0
+    highest: float = 0.0
+    total: float = 0.0
+
+
+class Block(Record):
+    """`device/NAME/SERIES/DAY/NUMBER`: consecutive rows of one device, within one UTC day."""
+
+    first: float  # The times of its first and last rows.
+    last: float
+    sample_s: float | None  # How often the device said that it samples.
+    time_sources: list[int]
+    fields: dict[str, FieldSummary]
+    data: bytes  # The compressed columns: see `blocks.py`.
+
+
+ARCHIVE_STATE = Table("state", ArchiveState)
+DEVICE = Table("device/", DeviceRecord)
+BLOCK = Table("device/", Block)
