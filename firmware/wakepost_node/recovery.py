@@ -9,6 +9,7 @@ from wakepost_node.storage.rtc_state import PENDING_ALL
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from wakepost_node.board import Board
+    from wakepost_node.storage.backlog import Backlog
     from wakepost_node.storage.store import Store
 
 _MAX_START_JITTER_MS = const(120000)
@@ -69,8 +70,7 @@ def _reload_from_flash(store: "Store") -> None:
     last_seq = flash_state.seq_offsets[-1][0]
     for backlog in store.backlogs:
         # Firmware 0.1.0 does not update the count of what waits.
-        waiting = None if flash_state.from_first_release else store.files.load("waiting." + backlog.kind)
-        expected, after_seq = waiting or (0, 0)
+        expected, after_seq = (0, 0) if flash_state.from_first_release else _load_waiting(store, backlog)
         released_seq = max(rtc.released[backlog.index], released[backlog.index], after_seq)
         last_seq = max(last_seq, store.recount(backlog, expected, after_seq, released_seq))
     store.skip_seqs(last_seq)
@@ -79,6 +79,16 @@ def _reload_from_flash(store: "Store") -> None:
 
         clock.on_power_up(rtc)
     rtc.distrust_session()
+
+
+def _load_waiting(store: "Store", backlog: "Backlog") -> tuple[int, int]:
+    """How many records the backlog should hold, and after which `seq`."""
+    for name in backlog.waiting_names():
+        if waiting := store.files.load(name):
+            return waiting[0], waiting[1]
+        if store.files.read(name):
+            store.on_damage(name)
+    return 0, 0
 
 
 def _adopt_settings(device: Device) -> None:

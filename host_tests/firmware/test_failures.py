@@ -126,7 +126,7 @@ def test_a_fleet_that_loses_power_together_does_not_reconnect_together():
 def test_the_backlog_holds_over_5000_readings_and_drains_oldest_first_behind_alarms():
     node = started(sample_s=10, thresholds=HOT)
     sample_offline(node, 5100)
-    assert node.flash.writes < 5100 / 6 * 2.1  # an append and its count, once a minute
+    assert node.flash.writes < 5100 / 6 * 3.1  # an append and both copies of its count, once a minute
     node.temperature = 31.0
     node.wake()
     published = [each for each in node.link.connections[-1].sent(PUBLISH) if b"seq" in each.message.payload]
@@ -211,8 +211,9 @@ def test_after_a_power_cut_qos_2_resumes_and_reuses_no_identifier(lost):
 def test_with_no_record_of_its_session_it_starts_clean_until_that_is_answered():
     node = started()
     del node.flash.files["session"]
+    node.power_cut()
     node.link.lose(CONNECT)
-    node.wake()
+    node.wake(2)
     node.link.heal()
     node.wake(2)
     assert [connection.up[0].clean_start for connection in node.link.connections] == [True, True, True, False]

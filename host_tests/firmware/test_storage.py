@@ -170,6 +170,17 @@ def test_state_counts_exactly_what_a_damaged_backlog_lost(which, damage, power_c
     assert not segments(node)
 
 
+@pytest.mark.parametrize("waiting", ["waiting.telemetry", "waiting.telemetry.copy"])
+def test_a_loss_is_counted_even_if_a_count_of_what_waits_is_damaged_too(waiting):
+    node = started(sample_s=60)
+    offline_for(node, 300 * 60)
+    del node.flash.files[segments(node)[0]]
+    node.flash.files[waiting] = b"junk"
+    node.power_cut()
+    node.run(HOUR)
+    assert node.received("state")[-1]["dropped"] == len([seq for seq in missing(node) if seq < 300]) > 0
+
+
 @pytest.mark.parametrize("interruption", ["power_cut", "reset"])
 def test_an_interrupted_drain_loses_nothing_and_counts_no_loss(interruption):
     for step in itertools.count():
@@ -201,6 +212,16 @@ def test_a_damaged_session_runs_no_command_again():
         node.wake()
         flip_a_byte(node, "session")
     assert node.logged("command") == [b"one"] and node.received("state")[-1]["damaged"] == 1
+
+
+def test_a_routine_wake_does_not_read_the_session(monkeypatch):
+    node = started()
+    node.send_to_device("command", b"status", b"one")
+    node.wake()
+    names, read = set(), node.flash.read
+    monkeypatch.setattr(node.flash, "read", lambda name, *part: names.add(name) or read(name, *part))
+    node.wake(3)
+    assert names == {"notes"} and not missing(node)
 
 
 def test_keys_from_a_later_firmware_are_kept():

@@ -1,5 +1,6 @@
 """What the ESP32 and unix MicroPython have in common as a `Board`."""
 
+import gc
 import json
 import os
 import sys
@@ -82,7 +83,7 @@ class Host:
         self.loaded_ms: Any = time.ticks_ms()
         with open(root + FILE) as file:
             self.settings = Settings(json.load(file), check=not from_sleep)
-        if not _exists(root + DATA_FOLDER):
+        if not (from_sleep or _exists(root + DATA_FOLDER)):  # each look-up costs littlefs many reads
             os.mkdir(root + DATA_FOLDER)
         self.flash = Folder(root + DATA_FOLDER)
         self._unsearched = root  # until it has been searched for the user's own code
@@ -104,6 +105,7 @@ class Host:
         for name in list(sys.modules):
             if name.startswith("wpo_"):
                 del sys.modules[name]
+        gc.collect()  # now, so that what loads next takes their place
 
     def load(self, name: str) -> "Any":
         if self._unsearched and not _exists("/fw/wakepost_node/drivers/%s.mpy" % name):

@@ -71,7 +71,7 @@ class Inbox:
         correlation = message.properties.get(CORRELATION_DATA)
         # With no correlation data, only the broker's own redelivery can be recognised.
         identity = crc32(correlation) if correlation else crc32(message.payload, message.packet_id)
-        if (correlation or message.dup) and identity in session.executed_commands:
+        if (correlation or message.dup) and session.has_executed(identity):
             return
         request = _parse_request(message.payload)
         name = request.get("command")

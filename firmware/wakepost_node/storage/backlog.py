@@ -3,8 +3,8 @@
 They are stored in segments: files of up to one flash block, each named after its first `seq`. New telemetry
 waits in RTC memory first (the tail), so a reading that is acknowledged in its own wake never reaches flash.
 
-Each record has its own CRC, so damage loses only the records that it touches. The file `waiting.<type>` says how
-many records the segments should hold, so that such a loss is counted even after a power cut.
+Each record has its own CRC, so damage loses only the records that it touches. The file `waiting.<type>` and
+its copy say how many records the segments should hold, so that such a loss is counted even after a power cut.
 """
 
 import struct
@@ -161,7 +161,8 @@ class Backlog:
 
     def remove(self, first_seqs: list[int]) -> None:
         """Deletes finished segments. In this order, a power cut cannot make them look lost."""
-        self.files.remove("waiting." + self.kind)
+        for name in reversed(self.waiting_names()):
+            self.files.remove(name)
         for first_seq in first_seqs:
             self.files.remove(self.name(first_seq))
         self.save_waiting()
@@ -170,7 +171,12 @@ class Backlog:
         saved = 0
         while saved != self._rtc.in_flash[self.index]:  # a write to full flash drops records
             saved = self._rtc.in_flash[self.index]
-            self.files.save("waiting." + self.kind, (saved, self._rtc.released[self.index]))
+            waiting = (saved, self._rtc.released[self.index])
+            for name in self.waiting_names():
+                self.files.save(name, waiting)
+
+    def waiting_names(self) -> tuple[str, str]:
+        return "waiting." + self.kind, "waiting.%s.copy" % self.kind
 
     def _untaken(self) -> "Iterator[Record]":
         after_seq = max(self._taken_seq, self._rtc.released[self.index])

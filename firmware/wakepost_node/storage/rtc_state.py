@@ -145,6 +145,7 @@ class RtcState:
         """After a reset the device cannot know what it last sent, or whether the broker still has its session."""
         self.pending = PENDING_ALL
         self.connack_missed = True
+        self.extra.pop("idle", None)  # see `reporting.session`
 
     def forget_link_hint(self) -> None:
         self.link_hint = b""

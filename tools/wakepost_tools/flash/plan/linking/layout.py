@@ -42,7 +42,7 @@ OVERLAYS = {
         "Client.__init__ Client.connect Session.__init__ Report.__init__ Outbox.__init__"
     ),
     "wpo_rare": (
-        "Link.network_time_ms Client._deliver Session.record_command Session.save Session.restart_qos_2 "
+        "Link.network_time_ms Client._deliver Session.record_command Session.save Session._load Session.restart_qos_2 "
         "Sampler.on_new_thresholds Store.skip_seqs Report._receive"
     ),
 }
