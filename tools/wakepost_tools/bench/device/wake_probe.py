@@ -18,6 +18,7 @@ tls: "Any" = __import__("tls")
 
 _BLOCK_BYTES, _BLOCKS = 4096, 512  # the file system of a 4 MB board
 _POWER_ON, _DEEP_SLEEP = 1, 4
+_OUTAGES = 25
 
 
 class Flash:
@@ -46,6 +47,7 @@ class Hardware:
 
     def __init__(self) -> None:
         self.stored = b""
+        self.is_offline = False
 
     def __getattr__(self, name: str) -> "Any":
         return self
@@ -70,6 +72,8 @@ class Hardware:
         return ("127.0.0.1",) * 4
 
     def config(self, *what: str, **options: "Any") -> int:
+        if self.is_offline:
+            raise OSError("an outage")
         return 6  # the channel
 
     def readfrom(self, address: int, count: int) -> bytes:
@@ -81,7 +85,7 @@ class Board:
 
     def __init__(self, folder: str) -> None:
         files = {name: _read(folder + "/" + name) for name in os.listdir(folder)}
-        self.flash, self._hardware = Flash(), Hardware()
+        self.flash, self.hardware = Flash(), Hardware()
         vfs.VfsLfs2.mkfs(self.flash)
         self._mount()
         for name, data in files.items():
@@ -92,21 +96,21 @@ class Board:
         """Counts from the mounting of the file system to deep sleep."""
         modules: Any = sys.modules
         modules.clear()
-        modules.update(machine=self._hardware, network=self._hardware, esp32=self._hardware)
+        modules.update(machine=self.hardware, network=self.hardware, esp32=self.hardware)
         sockets = CountingSocketModule()
         self.flash.reads = 0
         self._mount()
         exec(_read("main.py"), {"__name__": "__main__"})
-        return dict(sockets.totals(), flash_reads=self.flash.reads)
+        return dict({} if self.hardware.is_offline else sockets.totals(), flash_reads=self.flash.reads)
 
     def skip_sleep(self) -> None:
         """Makes the next report due, leaving the clock true."""
         RtcState: Any = sys.modules["wp_wake"].RtcState
 
-        memory: Any = self._hardware.memory
+        memory: Any = self.hardware.memory
         rtc = RtcState(memory(), memory)
-        assert not (rtc.failures or rtc.tail), rtc.last_error
-        rtc.sample_at = rtc.report_at = 0
+        assert bool(rtc.failures or any(rtc.in_flash)) == self.hardware.is_offline, rtc.last_error
+        rtc.sample_at = rtc.report_at = rtc.retry_at = 0
         rtc.save()
 
     def _mount(self) -> None:
@@ -122,6 +126,18 @@ def routine(folder: str) -> object:
         counts = board.wake()
         board.skip_sleep()
     return counts
+
+
+def after_outages(folder: str) -> object:
+    """The most reads in a routine wake, over outages that fill the log of the data folder many times."""
+    board, most = Board(folder), 0
+    for outage in range(_OUTAGES):
+        for is_offline in [True] * (outage % 5 + 1) + [False] * 3:
+            board.hardware.is_offline = is_offline
+            reads = board.wake()["flash_reads"]
+            board.skip_sleep()
+        most = max(most, reads)
+    return most
 
 
 def umqtt(folder: str, psk: str) -> object:

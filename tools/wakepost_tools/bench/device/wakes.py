@@ -51,6 +51,7 @@ def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
     with servers.gateway(folder, tls_port, config):
         wakes = [micropython.probe("wake_probe", "routine", board)]
         wakes += [micropython.probe("wake_probe", "umqtt", board, psk) for psk in ("", _psk(board).hex())]
+        most_reads = micropython.probe("wake_probe", "after_outages", board)
         heap_kb, tls_heap_kb = (_least_heap_kb(micropython, each) for each in (without_tls, with_tls))
 
     def row(measure: str, figure: Callable[[Any], int], target: int | None = None) -> WakeRow:
@@ -59,6 +60,7 @@ def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
 
     return [
         WakeRow("littlefs reads", wakes[0]["flash_reads"], target=1000),
+        WakeRow("  at most, after outages", most_reads, target=1000),
         row("TCP payload, both ways", lambda wake: wake["bytes_up"] + wake["bytes_down"], 650),
         row("Public-key operations", _public_key_operations, 0),
         row("Round trips", lambda wake: 1 + len(wake["replies"])),
