@@ -1,4 +1,4 @@
-"""`wakepost bench broker`, `device` and `uplink`."""
+"""`wakepost bench broker`, `device`, `history` and `uplink`."""
 
 import sys
 from pathlib import Path
@@ -68,6 +68,18 @@ def uplink(trials: tuple[str, ...], trace: Path | None, folder: Path) -> None:
     from wakepost_tools.bench.uplink.trials import run
 
     run(trials or UPLINK_TRIALS[:4], None if trace is None else read_trace(trace), folder)
+
+
+@bench.command()
+@click.option("--devices", type=click.IntRange(2, 2000), default=200, help="Each sends two fields every 5 minutes.")
+@click.option("--days", type=click.IntRange(1, 400), default=365, help="How much history they have.")
+@folder_option
+def history(devices: int, days: int, folder: Path) -> None:
+    """Store, chart and export a year of readings, in the history and in a plain SQLite table. It needs 1 GB of disk."""
+    _require_linux()
+    from wakepost_tools.bench.history import run
+
+    run(devices, days, folder)
 
 
 def _require_linux() -> None:
