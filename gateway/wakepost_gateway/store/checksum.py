@@ -17,8 +17,9 @@ def checksum(key: bytes, value: bytes | None) -> int:
         return crc ^ 0xFFFFFFFF
     if not PIECE_BYTES < len(value) <= 8 * PIECE_BYTES:
         return crc32(value, crc)
+    view = memoryview(value)
     for start in range(0, len(value), PIECE_BYTES):
-        crc = crc32(value[start : start + PIECE_BYTES], crc)
+        crc = crc32(view[start : start + PIECE_BYTES], crc)
     return crc
 
 

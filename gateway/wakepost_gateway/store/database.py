@@ -37,11 +37,9 @@ from wakepost_gateway.store.room import Room
 T = TypeVar("T")
 
 FOLD_BYTES = 4_000_000
-DELETION_BYTES = 65_536  # The space that deleting a folded record may free. Counting it hastens the fold.
+DELETION_BYTES = 8192  # The space that deleting a folded record may free. Counting it hastens the fold.
 SPARE_PAGES = 2048  # Free pages that are kept for reuse, rather than returned to the file system.
-TIGHT_BYTES = (
-    64_000_000  # With less room than this, all work is done in small steps, and nothing is kept spare.
-)
+TIGHT_BYTES = 64_000_000  # With less room, all work is done in small steps, and nothing is kept spare.
 TIGHT_STEP_BYTES = 128_000
 MEASURE_EVERY_S = 0.1  # And after each fold, and after each commit when room is tight.
 
@@ -51,8 +49,13 @@ STEP_S, IDLE_S = 1.0, 30.0  # How often `maintain` runs while it has work, and o
 CHECK_REST_FACTOR = 20  # After a pass, the background check rests this many times as long as the pass took.
 VERIFIED_FOR_S = 3600
 
-_SETTINGS = """
+# Folds reuse the same pages, so a write-ahead log that spans several folds copies each page only once for them all.
+# Damage to that log costs more than damage to the database, so `maintain` also empties it.
+LOG_PAGES = 3500
+
+_SETTINGS = f"""
     PRAGMA journal_mode = WAL;
+    PRAGMA wal_autocheckpoint = {LOG_PAGES};
     PRAGMA synchronous = FULL;
     PRAGMA secure_delete = OFF;
     PRAGMA cell_size_check = ON;
@@ -166,6 +169,7 @@ class Database:
             self._measure()
             if self._tight and self._unfolded_bytes >= DELETION_BYTES:
                 self.fold()
+            self._empty_log()
             if time.monotonic() >= self._rest_until:
                 if self.unsalvaged:
                     self._salvage(running=True)
@@ -217,7 +221,7 @@ class Database:
     def _connect_writer(self) -> sqlite3.Connection:
         writer = schema.connect(self._path)
         writer.executescript(_SETTINGS)
-        writer.execute(f"PRAGMA journal_size_limit = {self.room.reserve // 2}")
+        writer.execute(f"PRAGMA journal_size_limit = {self.room.reserve}")
         return writer
 
     def _read(self, read: Callable[[sqlite3.Connection], T]) -> T | None:
@@ -312,9 +316,8 @@ class Database:
         return size + len(deleted) * DELETION_BYTES
 
     def _check_step(self) -> None:
-        if (
-            not self._checked_key and self._path is not None
-        ):  # Drop the caches, so that the disk itself is read.
+        if not self._checked_key and self._path is not None:
+            # Drop the caches, so that the disk itself is read.
             self._writer.execute("PRAGMA shrink_memory")
             if sys.platform == "linux":
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
