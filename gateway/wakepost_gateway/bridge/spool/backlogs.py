@@ -116,7 +116,8 @@ class LatestBacklog(Backlog):
 
     def _requeue_after_damage(self) -> None:
         """Once the queue is empty, queues each record that the cloud may lack, since its entry may have been lost."""
-        if self._damaged and not self.queue.length:
+        # Bytes that are left over show damage from before the last restart.
+        if (self._damaged or self._message_bytes) and not self.queue.length:
             self._damaged, self._message_bytes = False, 0
             for _, stored in list(LATEST.scan(self._journal, f"{self._name}/")):
                 record = self._get(topic := stored.message[0])
