@@ -22,7 +22,7 @@ def run(line, **options):
     return subprocess.run(line, capture_output=True, text=True, timeout=30, check=True, **options).stdout
 
 
-@pytest.mark.parametrize("version", ["mqttv5", "mqttv311"])
+@pytest.mark.parametrize("version", ["mqttv5", "mqttv311", "mqttv31"])
 @pytest.mark.parametrize(("scheme", "qos"), [("mqtt", "2"), ("mqtts", "1")])
 def test_sub_collects_what_pub_sent_while_it_was_away(command, topic, version, scheme, qos):
     common = ["-V", version, "-t", topic, "-q", qos]
@@ -67,6 +67,16 @@ def test_sub_is_not_thrown_off_by_another_clients_properties(gateway, command, t
         assert client.publish(topic, b"poison", retain=True, **values) == 0x83
         client.publish(topic, b"good", UserProperty=("fw", "1.0 é"))
     assert run([*subscriber, "-C", "1", "-F", "%p %P"]) == "good fw:1.0 é\n"
+
+
+def test_pub_gets_past_a_message_outside_its_rights(gateway, command, topic):
+    subscriber = command("sub", "-t", topic, "-q", "1", "-c", "-i", topic)
+    run([*subscriber, "-E"])
+    publisher = command("pub", "-V", "311", "-q", "1", "-c", "-i", f"{topic} sender")
+    run([*publisher, "-t", "$forbidden", "-m", "dropped"])
+    run([*publisher, "-t", topic, "-l"], input="kept\n" * 10)
+    assert run([*subscriber, "-C", "10"]) == "kept\n" * 10
+    assert "Dropped 1 message from user ayse" in gateway.server.log
 
 
 def test_sub_reads_the_sys_figures(command):

@@ -71,7 +71,9 @@ def uplink(trials: tuple[str, ...], trace: Path | None, folder: Path) -> None:
 
 
 @bench.command()
-@click.option("--devices", type=click.IntRange(2, 2000), default=200, help="Each sends two fields every 5 minutes.")
+@click.option(
+    "--devices", type=click.IntRange(2, 2000), default=200, help="Each sends two fields every 5 minutes."
+)
 @click.option("--days", type=click.IntRange(1, 400), default=365, help="How much history they have.")
 @folder_option
 def history(devices: int, days: int, folder: Path) -> None:

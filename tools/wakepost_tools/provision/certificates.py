@@ -57,6 +57,13 @@ class Authority:
         )
         write_private(self.cert, builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM))
 
+    def create_with_server(self, site: str, hosts: list[str]) -> None:
+        """Writes all that a new gateway needs: the authority, and `server.pem` in EC and in RSA."""
+        self.create(site)
+        cert, key = self.folder / "server.pem", self.folder / "server.key"
+        self.issue(cert, key, hosts)
+        self.issue_rsa_beside(cert, key)
+
     def issue(self, cert: Path, key: Path, hosts: list[str]) -> x509.Certificate:
         """Writes a server certificate for `hosts`. An existing key is reused, so a renewal replaces one file."""
         authority, signer = read_certificate(self.cert), _read_key(self.key)

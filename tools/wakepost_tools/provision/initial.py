@@ -62,10 +62,10 @@ class CloudOptions:
     budget_day: int | None = None
 
 
-def check_unused(config_path: Path) -> None:
+def check_unused(config_path: Path, command: str = "init") -> None:
     """Raises `UserError` if any file that `initialise` would write exists."""
     folder = config_path.parent
-    advice = "Run `wakepost init` in another folder, or move this out of the way."
+    advice = f"Run `wakepost {command}` in another folder, or move this out of the way."
     for path in (
         config_path,
         folder / "certs",
@@ -86,11 +86,7 @@ def initialise(config_path: Path, site: str, hosts: list[str], cloud: CloudOptio
     password = secrets.token_urlsafe(15)
     check_unused(config_path)
 
-    authority = Authority(folder / "certs")
-    authority.create(site)
-    cert, key = authority.folder / "server.pem", authority.folder / "server.key"
-    authority.issue(cert, key, hosts)
-    authority.issue_rsa_beside(cert, key)
+    Authority(folder / "certs").create_with_server(site, hosts)
     with DataFolder(config.data_dir).edit_accounts() as accounts:
         accounts.users[FIRST_USER] = User(hash_password(password), ("#", "$SYS/#"), ("#",))
     files |= {PASSWORD_FILE: f"{password}\n".encode(), config_path.name: text.encode()}

@@ -1,0 +1,1 @@
+"""`wakepost import`: reads a Mosquitto's files and retained messages, and sets up a gateway that does the same."""
