@@ -9,6 +9,7 @@ from wakepost_gateway.history.history import History
 from wakepost_gateway.mqtt.topics import has_wildcard
 from wakepost_gateway.net.commit_times import CommitTimes
 from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.notify.notifier import Notifier
 from wakepost_gateway.store.accounts import Accounts, UnreadableAccounts
 from wakepost_gateway.store.folder import DataFolder
 
@@ -29,6 +30,7 @@ class Gateway:
         driver.commit_listeners.append(self.commit_times.observe)
         self.addresses: list[Address] = []  # The listeners' addresses, with port 0 replaced by the real port.
         self.web_address: Address | None = None
+        self.notifier: Notifier | None = None  # Set while it sends notifications.
         self.certificate_reloaders: list[Callable[[], None]] = []
 
     def reload(self) -> None:

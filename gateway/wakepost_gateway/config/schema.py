@@ -9,6 +9,7 @@ from msgspec import Meta, field, structs
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.history import HistorySettings
 from wakepost_gateway.config.home_assistant import HomeAssistantSettings
+from wakepost_gateway.config.notify import MAX_RECIPIENTS, NotifySettings, by_name
 from wakepost_gateway.config.reader import Table, matching, read_toml
 from wakepost_gateway.config.rights import Rights
 from wakepost_gateway.config.types import Qos, TypeSettings, TypeTable
@@ -113,10 +114,12 @@ class Config(Table):
     web: WebSettings | None = None
     bridge: BridgeSettings | None = None
     home_assistant: HomeAssistantSettings | None = None
+    notify: Annotated[list[NotifySettings], Meta(max_length=MAX_RECIPIENTS)] = field(default_factory=list)
     types: dict[str, TypeSettings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_site(self.site)
+        by_name(self.notify)
         types = self.type_table()
         if not self.listeners:
             raise ValueError("listeners is empty, so nothing could connect. Add a [[listeners]] table")

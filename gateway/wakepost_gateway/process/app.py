@@ -15,8 +15,11 @@ from wakepost_gateway.net.driver import Driver, raised_in_core
 from wakepost_gateway.net.listeners import WebCertificates, bind, certificates_of, listen
 from wakepost_gateway.net.outgoing import check_credentials, keep_bridge_connected
 from wakepost_gateway.net.system import System
+from wakepost_gateway.process.certificate_expiry import CertificateExpiry
 from wakepost_gateway.process.logs import EventLog
+from wakepost_gateway.process.notifications import check_urls, notifying
 from wakepost_gateway.process.systemd import BusyNotifier
+from wakepost_gateway.runtime.event_store import EventStore
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_gateway.web import unix_socket
 from wakepost_gateway.web.server import serving
@@ -38,7 +41,8 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
         stack.callback(driver.stop)
         system.turn = driver.turn
         driver.turn()
-        EventLog(core.services)
+        EventLog(services := core.services)
+        event_store = EventStore(services.events, services.journal, services.clock, services.timers)
         history = stack.enter_context(closing(History(driver, folder.history)))
         gateway = Gateway(folder, driver, history)
         gateway.report_accounts(accounts, accounts_damage)
@@ -54,6 +58,7 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
             if not driver.crashed.done():
                 driver.turn()
                 core.shut_down()
+                event_store.save()
                 with suppress(UserError):  # A failed commit has already raised an alert.
                     await driver.durable()
                 await asyncio.sleep(SHUTDOWN_FLUSH_S)
@@ -63,6 +68,7 @@ async def open_gateway(config: Config) -> AsyncIterator[Gateway]:
 async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
     """Opens the gateway with its listeners, dashboard and cloud connection, and serves until the block ends."""
     async with open_gateway(config) as gateway, AsyncExitStack() as stack:
+        await stack.enter_async_context(notifying(gateway))
         if unix_socket.AVAILABLE:
             socket = stack.enter_context(unix_socket.listening(config.data_dir))
             await stack.enter_async_context(serving(gateway, socket))
@@ -80,6 +86,8 @@ async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
             gateway.addresses.append(listener.address._replace(port=server.sockets[0].getsockname()[1]))
             gateway.certificate_reloaders += [certificates.reload] if certificates else []
         await stack.enter_async_context(gateway.history.archiving())
+        gateway.driver.turn()
+        gateway.certificate_reloaders.append(CertificateExpiry(gateway.core.services, config).reload)
         await stack.enter_async_context(keep_bridge_connected(gateway.driver))
         yield gateway
 
@@ -93,6 +101,7 @@ def check_files(config: Config) -> None:
         _web_certificates(config.web)
     if config.bridge is not None:
         check_credentials(config.bridge)
+    check_urls(config.notify)
 
 
 def _web_certificates(web: WebSettings) -> WebCertificates | None:

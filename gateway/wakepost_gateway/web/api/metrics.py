@@ -44,6 +44,7 @@ async def scrape(snapshots: SnapshotCache, request: ApiRequest) -> web.Response:
         _metric("devices_in_alarm", "Devices with an active alarm", devices["alarm"]),
         _metric("devices_with_errors", "Devices that report an error", devices["error"]),
         *(_uplink_metrics(request.bridge.status()) if request.bridge else ()),
+        *_notification_metrics(request),
         *ProcessCollector(namespace="wakepost", registry=None).collect(),
     ]
     return web.Response(
@@ -108,6 +109,14 @@ def _store_metrics(request: ApiRequest) -> Iterator[Metric]:
     yield _metric(
         "problems", "Stored problems that have not been dismissed", len(services.problems.current())
     )
+
+
+def _notification_metrics(request: ApiRequest) -> Iterator[Metric]:
+    recipients = request.gateway.notifier.recipients if request.gateway.notifier else {}
+    sent = {name: each.sent for name, each in recipients.items()}
+    yield _metric("notifications_sent_total", "Notifications sent", sent, "notify")
+    failed = {name: each.failed for name, each in recipients.items()}
+    yield _metric("notifications_failed_total", "Attempts to send one that failed", failed, "notify")
 
 
 def _uplink_metrics(uplink: BridgeStatus) -> Iterator[Metric]:

@@ -1,0 +1,1 @@
+"""Decides whom to tell of what, and when. `process/notifications.py` does the sending."""
