@@ -40,6 +40,10 @@ url = "mqtt://127.0.0.1:1883"
 [web]
 url = "http://127.0.0.1:8080"
 
+# Who is told of alarms and faults, by any Apprise URL. Try it with `wakepost notify test`.
+# [[notify]]
+# url = "ntfys://a-topic-that-nobody-can-guess"
+
 # The cloud broker. Readings wait on disk while it is out of reach.
 {bridge}"""
 _NO_BRIDGE = """\
