@@ -45,8 +45,15 @@ async def show_chart(request: ApiRequest) -> object:
     drawn = await history.read(
         lambda archive: chart(archive, query.name, max(start, kept_since), end, width_s)
     )
-    clock_trusted = request.clock.unix() is not None
-    return {"from": start, "to": end, "now": now, "clock_trusted": clock_trusted, **structs.asdict(drawn)}
+    latest = request.fleet.latest(query.name)
+    return {
+        "from": start,
+        "to": end,
+        "now": now,
+        "clock_trusted": request.clock.unix() is not None,
+        "latest": {"time": history.now() - (request.clock.now - latest.at), "values": latest.values},
+        **structs.asdict(drawn),
+    }
 
 
 async def recent_series(request: ApiRequest, name: str) -> dict[str, list[tuple[float | None, float]]]:

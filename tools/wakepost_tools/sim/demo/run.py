@@ -21,6 +21,7 @@ from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.process.app import Gateway, run_gateway
 from wakepost_gateway.process.logs import log
 from wakepost_tools.relay import Relay
+from wakepost_tools.sim.demo.past import write_past
 from wakepost_tools.sim.demo.state import DemoState, SensorView
 from wakepost_tools.sim.demo.views import open_view
 from wakepost_tools.sim.live.fleet import RealTimeFleet
@@ -29,6 +30,7 @@ from wakepost_tools.sim.scenario.events import HeatWave
 from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.scenario.schema import MAX_RUN_S, SITE, Scenario
 
+FLEET = Path(__file__).with_name("fleet.toml")
 HOST = "127.0.0.1"
 MQTT_PORT, WEB_PORT = 1883, 8080
 UPLINK_BYTES_PER_SECOND = 2000  # Slow enough to watch a backlog drain.
@@ -59,6 +61,8 @@ async def run_demo(duration_s: float | None) -> bool:
             web=WebSettings(url=f"http://{HOST}:{_port_if_free(WEB_PORT)}"),
             bridge=BridgeSettings(urls=[f"mqtt://{HOST}:{relay.port}"]),
         )
+        setups = Plan(read_toml(FLEET, Scenario), live=True).setups.values()
+        write_past(config.data_dir, {name: each.signals for each in setups for name in each.group.names()})
         gateway = await stack.enter_async_context(run_gateway(config))
         demo = Demo(gateway, cloud, relay, duration_s or MAX_RUN_S)
         await demo.play()
@@ -123,7 +127,7 @@ class Demo:
         return f"{text}\n{NEXT_STEPS}"
 
     def _plan(self) -> Plan:
-        scenario = read_toml(Path(__file__).with_name("fleet.toml"), Scenario)
+        scenario = read_toml(FLEET, Scenario)
         scenario.duration = Duration(self._duration_s)
         scenario.events = [
             HeatWave(at=Duration(at + self._cut_at_s), duration=Duration(22), rise=11, devices="freezer-1")

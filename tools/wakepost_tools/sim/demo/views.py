@@ -15,6 +15,7 @@ from wakepost_tools.sim.demo.state import MAX_NORMAL_WAITING, DemoState, LogLine
 
 MAX_WIDTH = 96
 FIXED_ROWS = 13  # The rows of the screen that show neither a device nor the log.
+CHARTS_PATH = "/#/device?name=freezer-1"
 STATUS_EVERY_S = 2
 STALE_S = 3.5
 BARS = "▁▂▃▄▅▆▇█"
@@ -44,6 +45,7 @@ class PlainView:
         self._status_at = STATUS_EVERY_S
         print(f"Wakepost demo: {len(state.sensors)} sensors, a gateway and a cloud. Ctrl-C stops it.")
         print(f"Dashboard  {state.dashboard}")
+        print(f"Charts     {state.dashboard}{CHARTS_PATH}")
         print(f"Broker     {state.broker}  (topics {state.site}/#)\n", flush=True)
 
     def update(self) -> None:
@@ -66,7 +68,7 @@ def screen(state: DemoState, width: int, height: int) -> RenderableType:
     lines = [_line(line) for line in list(state.lines)[-log_rows:]]
     addresses = Text.assemble(
         ("Dashboard ", "dim"),
-        (str(state.dashboard), f"bold cyan link {state.dashboard}"),
+        (str(state.dashboard), f"bold cyan link {state.dashboard}{CHARTS_PATH}"),
         ("   Broker ", "dim"),
         str(state.broker),
         no_wrap=True,
