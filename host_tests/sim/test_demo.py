@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+import threading
 import urllib.request
 from contextlib import ExitStack, suppress
 
@@ -44,7 +45,10 @@ def test_it_serves_its_dashboard_and_stops_cleanly_on_ctrl_c_with_no_uvloop(tmp_
                 assert b"<title>" in page.read()
         finally:
             demo.send_signal(signal.SIGINT)
+            watchdog = threading.Timer(60, demo.kill)  # Leaving the block waits for it, with no time limit.
+            watchdog.start()
         rest = demo.stdout.read()
+    watchdog.cancel()
     assert demo.returncode == 0 and "None was lost" in rest and "Traceback" not in rest
 
 

@@ -104,7 +104,8 @@ def hash_password(password: str, fixed: bool = False) -> str:
 
     if len(password) < MIN_PASSWORD_LENGTH and not fixed:
         raise UserError(f"A password needs at least {MIN_PASSWORD_LENGTH} characters. {_FIXED_ADVICE}")
-    return PasswordHasher().hash(password)
+    # A check then takes 19 MB, where the library's default of 64 MB is too much for a busy gateway of 256 MB.
+    return PasswordHasher(time_cost=4, memory_cost=19_456, parallelism=1).hash(password)
 
 
 def add_user(accounts: Accounts, name: str, user: User, replace: bool) -> None:
