@@ -9,6 +9,7 @@ from wakepost_gateway.broker.auth.response_grants import ResponseGrants
 from wakepost_gateway.broker.checks import check_disk
 from wakepost_gateway.broker.connections.connection import Connection, ConnectionContext
 from wakepost_gateway.broker.connections.memory_guard import MemoryGuard
+from wakepost_gateway.broker.connections.update_topic import UpdateTopic
 from wakepost_gateway.broker.publisher import Publisher
 from wakepost_gateway.broker.queues.commands import Commands
 from wakepost_gateway.broker.queues.drops import Drops
@@ -63,6 +64,7 @@ class Broker:
         )
         self.sessions = SessionRegistry(session_context, limits, self.authenticator, sessions_by_client)
 
+        self.update_topic = UpdateTopic()
         self._connection_context = ConnectionContext(
             services,
             limits,
@@ -72,6 +74,7 @@ class Broker:
             publisher,
             self.sessions,
             will_quota,
+            self.update_topic,
         )
         self.memory_guard = MemoryGuard(services, self._connection_context.open_connections)
 

@@ -22,6 +22,7 @@ from wakepost_gateway.fleet.payloads import (
     read_status,
     reading_from,
 )
+from wakepost_gateway.fleet.updates import Updates
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.store.records import CLOCK
 
@@ -76,6 +77,7 @@ class Fleet:
         self.activity = ActivityTracker(broker)
         self.alarms = AlarmLog(broker, self.knows)
         self.commands = CommandLog(broker, self.knows)
+        self.updates = Updates(broker)
         self._discovery = Discovery(broker, home_assistant)
 
     def names(self) -> set[str]:
@@ -147,6 +149,7 @@ class Fleet:
         self._broker.forget_device(name)
         self.activity.forget(name)
         self.commands.forget(name)
+        self.updates.forget(name)
         self.alarms.forget(name)
 
     def _status(

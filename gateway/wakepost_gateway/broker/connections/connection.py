@@ -7,6 +7,7 @@ from wakepost_gateway.broker.auth.authenticator import Authenticator, Peer
 from wakepost_gateway.broker.auth.identity import DeviceIdentity, Identity
 from wakepost_gateway.broker.connections import handshake
 from wakepost_gateway.broker.connections.packet_handler import PacketHandler
+from wakepost_gateway.broker.connections.update_topic import UpdateTopic
 from wakepost_gateway.broker.publisher import Publisher
 from wakepost_gateway.broker.routing.router import Router
 from wakepost_gateway.broker.sessions.registry import SessionRegistry
@@ -82,6 +83,7 @@ class ConnectionContext:
         publisher: Publisher,
         sessions: SessionRegistry,
         will_quota: WillQuota,
+        update_topic: UpdateTopic,
     ) -> None:
         self.services = services
         self.limits = limits
@@ -91,6 +93,7 @@ class ConnectionContext:
         self.publisher = publisher
         self.sessions = sessions
         self.will_quota = will_quota
+        self.update_topic = update_topic
         self.open_connections = OpenConnections()
         self.max_unread_bytes = 2 * int(limits.memory_queue_size) + MAX_UNREAD_ACK_BYTES
 
@@ -339,7 +342,14 @@ class Connection:
         self._send_trimmed(Connack(reasons.SUCCESS, session_present, properties))
         wants_reasons = connect.properties.number(props.REQUEST_PROBLEM_INFORMATION, 1) == 1
         self._handler = PacketHandler(
-            services, limits, context.publisher, session, channel, wants_reasons, connect.is_bridge
+            services,
+            limits,
+            context.publisher,
+            context.update_topic,
+            session,
+            channel,
+            wants_reasons,
+            connect.is_bridge,
         )
         context.statistics.count_connect()
         context.open_connections.mark_accepted(self)
@@ -348,6 +358,7 @@ class Connection:
         if self._idle_timeout_s:
             self._timer.set(services.clock.now + self._idle_timeout_s)
         session.attach(channel, self.close, expiry_s, connect.will)
+        context.update_topic.prompt(session)
 
     def _check_will_topic(self, will: Will, identity: Identity) -> None:
         """Only a device is refused for a will outside its rights. Any other such will is dropped when it is due."""

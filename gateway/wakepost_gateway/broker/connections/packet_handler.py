@@ -1,7 +1,10 @@
 """Handles the packets that a client sends once it has been accepted, from PUBLISH to DISCONNECT."""
 
+from typing import Final
+
 from wakepost_gateway.broker.auth.identity import DeviceIdentity
 from wakepost_gateway.broker.checks import check_filter_supported, check_message
+from wakepost_gateway.broker.connections.update_topic import UPDATE_TOPIC, UpdateTopic
 from wakepost_gateway.broker.publisher import Publisher
 from wakepost_gateway.broker.sessions.session import Session
 from wakepost_gateway.config.schema import Limits
@@ -14,6 +17,8 @@ from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, ProtocolError, Refusal
 from wakepost_gateway.mqtt.topics import SHARE, check_filter
 from wakepost_gateway.services import Services
 
+MAX_ATTACHMENT_BYTES: Final = 32_768
+
 
 class PacketHandler:
     """Its methods raise `ProtocolError` when the connection must close."""
@@ -23,6 +28,7 @@ class PacketHandler:
         services: Services,
         limits: Limits,
         publisher: Publisher,
+        update_topic: UpdateTopic,
         session: Session,
         channel: Channel,
         wants_reason_strings: bool,
@@ -31,6 +37,8 @@ class PacketHandler:
         self._services = services
         self._limits = limits
         self._publisher = publisher
+        self._update_topic = update_topic
+        self._attachment = b""  # See `_on_update_message`.
         self.session = session
         self._channel = channel
         self._wants_reason_strings = wants_reason_strings  # Request Problem Information [MQTT-3.1.2-29].
@@ -45,7 +53,7 @@ class PacketHandler:
 
     @property
     def memory_bytes(self) -> int:
-        return self._aliases.memory_bytes
+        return self._aliases.memory_bytes + len(self._attachment)
 
     def handle(self, packet: Packet) -> None:
         if isinstance(packet, Publish):
@@ -91,6 +99,9 @@ class PacketHandler:
             raise ProtocolError(PROTOCOL_ERROR, "a client's PUBLISH cannot carry a subscription identifier")
         if publish.alias:
             self._aliases.resolve(publish)
+        if not publish.qos and message.topic == UPDATE_TOPIC and isinstance(session.identity, DeviceIdentity):
+            self._on_update_message(message.payload)
+            return
         if self._qos_or_retain_limited:
             check_message(message, self._limits)
         if publish.expiry_s != packets.NO_EXPIRY:
@@ -136,6 +147,17 @@ class PacketHandler:
 
         device = identity.name if isinstance(identity, DeviceIdentity) else ""
         self._services.problems.add(f"refused/{login}", "warning", 1, describe, device)
+
+    def _on_update_message(self, payload: bytes) -> None:
+        """A device sends what is too large for its buffer in pieces, each behind a `+`, ahead of its next message."""
+        if payload.startswith(b"+"):
+            self._attachment += payload[1:]
+            if len(self._attachment) > MAX_ATTACHMENT_BYTES:
+                detail = f"a device's description may have at most {MAX_ATTACHMENT_BYTES} bytes"
+                raise ProtocolError(reasons.QUOTA_EXCEEDED, detail)
+        else:
+            attachment, self._attachment = self._attachment, b""
+            self._update_topic.answer(self.session, attachment, payload)
 
     def _check_receive_maximum(self) -> None:
         if self._bytes_written != self._channel.written:  # Assume that this output held the acknowledgements.

@@ -15,7 +15,7 @@ from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromCommand, FromGroup
 from wakepost_gateway.delivery.queue import Delivery
-from wakepost_gateway.mqtt.packets import NEVER, NO_EXPIRY, Will
+from wakepost_gateway.mqtt.packets import NEVER, NO_EXPIRY, Publish, Will
 from wakepost_gateway.runtime.timers import SLACK_S
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.records import SESSION, SessionRecord, WillRecord
@@ -136,6 +136,11 @@ class Session(Consumer):
         self._context.commands.dispatch(self)
         for group in self.subscriptions.groups:
             group.dispatch()
+
+    def send_unqueued(self, packet: Publish) -> None:
+        """Sends a message at QoS 0 that no subscription asked for, if the client is connected."""
+        if self._channel is not None:
+            self._channel.publish(packet)
 
     def end(self, expired: bool = False) -> None:
         """Deletes the session, and publishes its will if that is still waiting [MQTT-3.1.2-8]."""

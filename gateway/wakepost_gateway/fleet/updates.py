@@ -1,0 +1,271 @@
+"""Each device's queue of over-the-air updates, and the gateway's side of the exchange that delivers them.
+
+An update's package, and a board's description of itself, are bytes that only the `wakepost` command and the firmware
+read. Each is stored once however many devices have it. A package may hold a password, so only its devices get it.
+`docs/firmware.md` gives the exchange.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, json, structs
+
+from wakepost_gateway.broker.broker import Broker
+from wakepost_gateway.broker.connections.update_topic import UPDATE_TOPIC
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.payloads import read_state, reader
+from wakepost_gateway.fleet.records import BOARDS, UPDATE_FILES, BoardRecord, Phase, Progress
+from wakepost_gateway.mqtt.packets import Message
+
+MAX_PACKAGE_BYTES = 512_000
+MAX_QUEUED = 8
+MAX_CAUSE_LENGTH = 200
+CHUNK_BYTES = 1000  # A device takes packets of up to 1,024 bytes.
+CHUNKS_PER_ANSWER = 16
+REFERENCE_BYTES = 250  # Roughly what a board costs in memory, for each file that it refers to.
+ENDED = ("confirmed", "rolled back", "failed", "cancelled")
+
+_Count = Annotated[int, Meta(ge=0, le=2**40)]
+
+
+class _Status(Struct):
+    """What a device says of itself, and of the last update that it was offered."""
+
+    revision: _Count
+    description: str
+    serial: _Count = 0
+    id: str = ""
+    phase: Literal["downloading", "retrying", "confirmed", "rolled back", "failed"] = "downloading"
+    cause: str = ""
+    received: _Count = 0
+    low_battery: bool = False
+    busy: bool = False  # It has just confirmed an update, and takes no other until it has restarted.
+
+
+_read_status = reader(_Status)
+
+
+def file_id(data: bytes) -> str:
+    return sha256(data).hexdigest()[:32]
+
+
+class Updates:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._journal = broker.services.journal
+        self._boards: dict[str, BoardRecord] = {}
+        self._files_of: dict[str, tuple[str, ...]] = {}  # By device: the ids of the files that it needs.
+        self._references = Counter[str]()  # By file id: how often it is in `_files_of`.
+        self._changed: set[str] = set()  # The devices whose `state` shows a revision that is not on record.
+        self._cached = ("", b"")  # The last file that was read, with its id.
+        # Each is called with a device's name and one of its updates, whenever that enters a new phase.
+        self.listeners: list[Callable[[str, Progress], None]] = []
+        for name, board in BOARDS.scan(self._journal):
+            self._boards[name] = board
+            self._count(name)
+        for unused in [key for key, _ in UPDATE_FILES.scan(self._journal) if key not in self._references]:
+            UPDATE_FILES.delete(self._journal, unused)
+        broker.update_topic.service = self
+        broker.watch(f"{broker.types.site}/+/state", self._on_state)
+
+    def description(self, name: str) -> bytes | None:
+        """The board as it will be after its queued updates, or None if it has not described itself."""
+        board = self._boards.get(name)
+        return None if board is None else self._read(_expected_description(board)) or None
+
+    def queued(self, name: str) -> list[Progress]:
+        return list(self._boards[name].queue) if name in self._boards else []
+
+    def last(self, name: str) -> Progress | None:
+        """The latest of the device's updates that has ended."""
+        return self._boards[name].last if name in self._boards else None
+
+    def add(self, package: bytes) -> str:
+        """Stores a package, and returns its id. It is deleted once no queue holds it."""
+        if len(package) > MAX_PACKAGE_BYTES:
+            raise UserError(f"The update has {len(package):,} bytes, and the limit is {MAX_PACKAGE_BYTES:,}.")
+        return self._store(package)
+
+    def offer(self, name: str, update_id: str, after: bytes, held: bool = False) -> int:
+        """Queues a package for a device, and returns its serial. One that is `held` waits for `release`."""
+        size = len(self._read(update_id))
+        return self._queue(name, update_id, size, self._store(after), "held" if held else "waiting")
+
+    def revert(self, name: str, serial: int) -> int:
+        """Queues a return to what the device ran before the update `serial`, and returns the new serial."""
+        update = self._boards[name].confirmed if name in self._boards else None
+        if update is None or update.serial != serial:
+            raise UserError(f"{name} can revert only the last update that it confirmed.")
+        return self._queue(name, update.update_id, 0, update.before, "waiting")
+
+    def release(self, name: str, serial: int) -> None:
+        if (update := self._find(name, serial)) and update.phase == "held":
+            self._set_phase(name, update, "waiting")
+            self._prompt(name)
+
+    def cancel(self, name: str, serial: int) -> bool:
+        """Returns False if it is too late, since the update has ended or is on trial."""
+        if not (update := self._find(name, serial)) or update.phase == "trial":
+            return False
+        self._set_phase(name, update, "cancelled")
+        return True
+
+    def forget(self, name: str) -> None:
+        for update in reversed(self.queued(name)):
+            self._set_phase(name, update, "cancelled", "the device was removed")
+        self._changed.discard(name)
+        if self._boards.pop(name, None):
+            BOARDS.delete(self._journal, name)
+            self._count(name)
+
+    def has_news(self, device: str) -> bool:
+        return device in self._changed or self._current(device) is not None
+
+    def answer(self, device: str, attachment: bytes, message: bytes) -> list[Message]:
+        """Records a device's status, and returns what it needs next. `attachment` is its description, if asked for."""
+        if (status := _read_status(message)) is None:
+            return []
+        board = self._boards.setdefault(device, BoardRecord([]))
+        board.serial = max(board.serial, status.serial)
+        if attachment:
+            board.description = self._store(attachment)
+        elif status.description in self._files_of.get(device, ()):
+            board.description = status.description
+        payloads = []
+        if attachment or (board.description == status.description and self._read(board.description)):
+            board.revision = status.revision
+            self._changed.discard(device)
+        else:
+            payloads.append(b"D")
+        self._save(device)
+        payloads += self._advance(device, status)
+        answers = [Message(UPDATE_TOPIC, payload) for payload in payloads]
+        if (
+            b"T" in payloads
+        ):  # Commit first, or after a restart an update that is on trial could be cancelled.
+            answers[0].batch = self._journal.require()
+        return answers
+
+    def _advance(self, name: str, status: _Status) -> list[bytes]:
+        """Ends each update that the status shows to be over, and returns the messages for the next."""
+        cause = status.cause[:MAX_CAUSE_LENGTH]
+        while update := self._current(name):
+            has_offer = (status.serial, status.id) == (update.serial, update.update_id)
+            if has_offer and status.phase in ENDED:
+                self._set_phase(name, update, status.phase, cause)
+            elif not has_offer and status.serial >= update.serial:
+                self._set_phase(name, update, "failed", "the board has had a later update")
+            elif update.size and not self._read(update.update_id):
+                self._set_phase(name, update, "failed", "the gateway's copy of the update is damaged")
+            elif has_offer and status.phase == "retrying" and update.phase == "trial":
+                self._set_phase(name, update, "retrying", cause)  # The next trial waits for the next wake.
+                break
+            elif status.busy:
+                break
+            elif status.low_battery:
+                self._set_phase(name, update, "low battery")
+                break
+            else:
+                return self._deliver(name, update, status.received if has_offer else None)
+        return []
+
+    def _deliver(self, name: str, update: Progress, received: int | None) -> list[bytes]:
+        """`received` is None if the device has yet to get the offer."""
+        update.received = start = min(received or 0, update.size)
+        if received == update.size:
+            self._set_phase(name, update, "trial")
+            return [b"T"]
+        self._set_phase(name, update, "downloading")
+        offer = {"serial": update.serial, "id": update.update_id, "size": update.size}
+        payloads = [b"O" + json.encode(offer)] if received is None else []
+        for at in range(start, update.size, CHUNK_BYTES)[:CHUNKS_PER_ANSWER]:
+            payloads.append(b"C" + at.to_bytes(4) + self._read(update.update_id)[at : at + CHUNK_BYTES])
+        return payloads
+
+    def _queue(self, name: str, update_id: str, size: int, after: str, phase: Phase) -> int:
+        if (board := self._boards.get(name)) is None:
+            raise UserError(f"{name} has not yet told the gateway what it runs.")
+        if len(board.queue) >= MAX_QUEUED:
+            raise UserError(f"{name} already has {MAX_QUEUED} updates waiting, which is the limit.")
+        board.serial += 1
+        board.queue.append(
+            Progress(board.serial, update_id, size, _expected_description(board), after, phase)
+        )
+        self._save(name)
+        self._prompt(name)
+        return board.serial
+
+    def _set_phase(self, name: str, update: Progress, phase: Phase, cause: str = "") -> None:
+        if update.phase == phase:
+            return
+        board, update.phase, update.cause = self._boards[name], phase, cause
+        if phase in ENDED:
+            board.queue.remove(update)
+            board.last = update
+        if phase == "confirmed":
+            board.confirmed = update if update.size else None
+        if phase in ("rolled back", "failed"):
+            self._broker.services.events.emit("alert", f"the update {phase}: {cause}", name)
+        self._save(name)
+        for listener in self.listeners:
+            listener(name, structs.replace(update))
+
+    def _find(self, name: str, serial: int) -> Progress | None:
+        return next((update for update in self.queued(name) if update.serial == serial), None)
+
+    def _current(self, name: str) -> Progress | None:
+        """The first in the device's queue, unless that is held."""
+        board = self._boards.get(name)
+        return board.queue[0] if board and board.queue and board.queue[0].phase != "held" else None
+
+    def _on_state(self, message: Message) -> None:
+        name = message.topic.split("/")[-2]
+        if name in self._broker.authenticator.accounts.devices and (state := read_state(message.payload)):
+            board = self._boards.get(name)
+            if state.build and (board is None or board.revision != state.revision):
+                self._changed.add(name)
+                self._prompt(name)
+
+    def _prompt(self, name: str) -> None:
+        if (session := self._broker.sessions.by_client.get(name)) is not None:
+            self._broker.update_topic.prompt(session)
+
+    def _store(self, data: bytes) -> str:
+        if (key := file_id(data)) not in self._references or not UPDATE_FILES.size(self._journal, key):
+            UPDATE_FILES.put(self._journal, key, data)
+        return key
+
+    def _read(self, key: str) -> bytes:
+        """A file that has been lost reads as empty."""
+        if self._cached[0] != key or not self._cached[1]:
+            self._cached = key, UPDATE_FILES.get(self._journal, key) or b""
+        return self._cached[1]
+
+    def _save(self, name: str) -> None:
+        BOARDS.put(self._journal, name, self._boards[name])
+        self._count(name)
+
+    def _count(self, name: str) -> None:
+        """Notes which files the device needs now, deletes any that no device needs, and updates the memory budget."""
+        old = self._files_of.pop(name, ())
+        if name in self._boards:
+            self._files_of[name] = _needed_files(self._boards[name])
+        new = self._files_of.get(name, ())
+        self._broker.services.memory.devices += REFERENCE_BYTES * (len(new) - len(old))
+        self._references.update(new)
+        self._references.subtract(old)
+        for key in set(old):
+            if not self._references[key]:
+                del self._references[key]
+                UPDATE_FILES.delete(self._journal, key)
+
+
+def _expected_description(board: BoardRecord) -> str:
+    return board.queue[-1].after if board.queue else board.description
+
+
+def _needed_files(board: BoardRecord) -> tuple[str, ...]:
+    queued = [key for update in board.queue for key in (update.update_id, update.before, update.after)]
+    return board.description, board.confirmed.before if board.confirmed else "", *queued
