@@ -20,6 +20,9 @@ class Link(Stream, Protocol):
     hint: bytes
     """Up to 64 bytes, such as the broker's address, that speed up the next wake. They are kept in RTC memory."""
 
+    radio_hint: bytes
+    """The radio's part of `hint`. On Wi-Fi, its first byte is the index of the network that last worked."""
+
     uses_psk: bool
     """Whether the connection uses the pre-shared key. A `write` that finds the key refused clears this, and raises."""
 
@@ -54,6 +57,27 @@ class Flash(Protocol):
     def remove(self, name: str) -> None: ...
 
     def names(self) -> Iterable[str]: ...
+
+
+class Disk(Protocol):
+    """The whole file system, by paths from its root, for updates. `update.trial_boot.UpdateFiles` is most of one."""
+
+    def open(self, path: str, mode: str = "rb") -> Any: ...
+
+    def rename(self, source: str, target: str) -> None: ...
+
+    def remove(self, path: str) -> None:
+        """Does nothing if there is no such file."""
+
+    def load(self, path: str) -> dict[str, Any]: ...
+
+    def save(self, path: str, document: dict[str, Any]) -> None: ...
+
+    def decompress(self, file: Any) -> Any:
+        """A stream that reads an open file in zlib's format."""
+
+    def platform(self) -> dict[str, Any]:
+        """The `machine`, the versions of its `micropython` and `bytecode`, and the bytes of its `flash`."""
 
 
 class Pins(Protocol):
@@ -98,6 +122,15 @@ class Board(Protocol):
 
     @property
     def pins(self) -> Pins: ...
+
+    @property
+    def on_trial(self) -> bool:
+        """Whether the code and settings are those of an update that was not yet confirmed at this boot."""
+
+    def build(self) -> str | None:
+        """Names the bundle that is running, if the firmware is in one."""
+
+    def disk(self) -> Disk: ...
 
     def ticks_ms(self) -> int:
         """A clock for deadlines. It may start from any value, and neither wraps nor steps during a wake."""

@@ -47,7 +47,7 @@ def encode(value: object, decimals: int | None = None) -> str:
     if isinstance(value, dict):
         return "{%s}" % members({str(key): encode(value[key], decimals) for key in value})
     if isinstance(value, (list, tuple)):
-        return "[%s]" % ",".join([encode(item) for item in value])
+        return "[%s]" % ",".join([encode(item, decimals) for item in value])
     if value is None:
         return "null"
     raise ValueError("JSON cannot hold a " + type(value).__name__)

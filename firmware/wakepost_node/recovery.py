@@ -18,10 +18,13 @@ _MAX_START_JITTER_MS = const(120000)
 def recover(device: Device) -> bool:
     """Returns whether this wake may go on to sample and report. If not, the board sleeps first."""
     board, store, schedule = device.board, device.store, device.schedule
-    _reload_from_flash(store)
     reflashed = store.flash_state.fingerprint != board.settings.fingerprint
-    if reflashed or store.rtc.lost:
-        seq_offsets.renew(store)
+    if store.flash_state.fingerprint == 0 and not (store.rtc.awake or store.rtc.lost):
+        store.rtc.mark_pending(PENDING_ALL)  # an update or a rollback, across which `seq` simply goes on
+    else:
+        _reload_from_flash(store)
+        if reflashed or store.rtc.lost:
+            seq_offsets.renew(store)
     if reflashed:
         _adopt_settings(device)
     store.flash_state.save()
@@ -41,8 +44,16 @@ def recover(device: Device) -> bool:
 
 
 def reboot(device: Device) -> None:
-    """Deep sleep is already a reboot, so this only clears what can be learnt again, and wakes in a second."""
+    """Installs an update, if one is ready.
+
+    Deep sleep is already a reboot, so the rest only clears what can be learnt again, and wakes in a second.
+    """
     rtc = device.store.rtc
+    if device.board.build() and not device.board.on_trial:
+        from wakepost_node.update.install import install_if_accepted
+
+        device.sampler.count_pulses()  # an update may change the order of the inputs
+        install_if_accepted(device.board, device.store)
     rtc.forget_link_hint()
     rtc.mark_pending(PENDING_ALL)
     sensors.forget_hangs(rtc)
@@ -108,8 +119,11 @@ def _adopt_settings(device: Device) -> None:
     flash_state.errors = {}
     if flash_state.was_damaged and flash_state.fingerprint is None:
         flash_state.errors["notes"] = "both copies were damaged, so totals and outputs start again"
-    flash_state.broker_is_gateway = False
-    flash_state.fingerprint = board.settings.fingerprint
+    if flash_state.fingerprint != 0:  # an update comes from the gateway, and leaves the device with it
+        flash_state.broker_is_gateway = False
+    flash_state.fingerprint = 0 if board.on_trial else board.settings.fingerprint
+    if board.build():
+        flash_state.revision = 1 + board.random(1 << 29)
 
 
 def _restore_outputs(board: "Board", store: "Store") -> None:

@@ -22,8 +22,8 @@ _EPOCH_MS = 946684800000 if time.gmtime(0)[0] == 2000 else 0
 
 
 class Esp32(Host):
-    def __init__(self, feed_watchdog: "Callable[[], None]") -> None:
-        super().__init__("/", machine.reset_cause() == machine.DEEPSLEEP_RESET)
+    def __init__(self, feed_watchdog: "Callable[[], None]", on_trial: bool) -> None:
+        super().__init__("/", machine.reset_cause() == machine.DEEPSLEEP_RESET, on_trial)
         self.pins = Pins()
         self._rtc: Any = machine.RTC()
         # Only the one in use is imported, to spare the heap.
@@ -69,9 +69,9 @@ class Esp32(Host):
                 time.sleep_ms(150)
 
 
-def run_wake(feed_watchdog: "Callable[[], None]") -> int:
+def run_wake(feed_watchdog: "Callable[[], None]", on_trial: bool) -> int:
     """Returns the milliseconds to sleep."""
-    board = Esp32(feed_watchdog)
+    board = Esp32(feed_watchdog, on_trial)
     sleep_ms: int = run_to_end(wake(board))
     board.pins.sleep()
     return sleep_ms
@@ -81,4 +81,4 @@ def stop_for_developer() -> None:
     """After Ctrl-C."""
     from wakepost_node.recovery import prepare_for_repl
 
-    prepare_for_repl(Esp32(lambda: None))
+    prepare_for_repl(Esp32(lambda: None, False))

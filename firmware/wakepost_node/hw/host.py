@@ -78,10 +78,12 @@ class Host:
 
     link: "Link"
 
-    def __init__(self, root: str, from_sleep: bool) -> None:
+    def __init__(self, root: str, from_sleep: bool, on_trial: bool) -> None:
         """`root` ends in a slash."""
         self.loaded_ms: Any = time.ticks_ms()
-        with open(root + FILE) as file:
+        self.on_trial = on_trial
+        self._root = root
+        with open(root + ("update/settings.new" if on_trial else FILE)) as file:
             self.settings = Settings(json.load(file), check=not from_sleep)
         if not (from_sleep or _exists(root + DATA_FOLDER)):  # each look-up costs littlefs many reads
             os.mkdir(root + DATA_FOLDER)
@@ -106,6 +108,15 @@ class Host:
             if name.startswith("wpo_"):
                 del sys.modules[name]
         gc.collect()  # now, so that what loads next takes their place
+
+    def build(self) -> str | None:
+        bundle = Folder(self._root[:-1]).read("update/bundle.new" if self.on_trial else "bundle.a", 4, 6)
+        return bundle.hex() or None
+
+    def disk(self) -> "Any":
+        from wakepost_node.hw.disk import Disk
+
+        return Disk(self._root)
 
     def load(self, name: str) -> "Any":
         if self._unsearched and not _exists("/fw/wakepost_node/drivers/%s.mpy" % name):

@@ -20,6 +20,8 @@ import vfs
 
 SLEEP_AFTER_ERROR_MS = 600000
 
+trial = None  # a `trial_boot.TrialBoot`, if this boot found an update on trial
+
 
 class Bundle:
     """A bundle, as just enough of a file system for `import`. `docs/firmware.md` gives the format."""
@@ -59,13 +61,21 @@ def mount(root: str) -> Bundle:
     """Chooses the bundle in the folder `root`, which ends in a slash, and makes `import` use it."""
     # Collecting early keeps what is live packed together, and so leaves large blocks for the backlog and TLS.
     gc.threshold(8192)
-    bundle = Bundle(root + "bundle.a")
+    try:
+        bundle = Bundle(root + "bundle.a")
+    except OSError:  # it is moved aside for a trial, so that a routine wake has no other file to look up
+        global trial
+        sys.path.append(root + "update")
+        trial = __import__("wakepost_trial").TrialBoot(root, open, __import__("os").rename)
+        sys.path.pop()
+        bundle = Bundle(root + trial.choose())
     vfs.mount(bundle, "/fw")
     sys.path.insert(0, "/fw")
     return bundle
 
 
 def main() -> None:
+    failure = None
     try:
         if machine.reset_cause() != machine.DEEPSLEEP_RESET:
             print("wakepost: press Ctrl-C now for the REPL")
@@ -74,7 +84,7 @@ def main() -> None:
         mount("/")
         from wakepost_node.hw.esp32 import run_wake
 
-        sleep_ms = run_wake(watchdog.feed)
+        sleep_ms = run_wake(watchdog.feed, bool(trial and trial.running))
     except KeyboardInterrupt:
         micropython.kbd_intr(-1)  # ignore further Ctrl-Cs, since tools send several
         try:
@@ -90,7 +100,9 @@ def main() -> None:
         return
     except BaseException as error:  # `sys.exit()` in a user's file too
         sys.print_exception(error)
-        sleep_ms = SLEEP_AFTER_ERROR_MS
+        sleep_ms, failure = SLEEP_AFTER_ERROR_MS, error
+    if trial:
+        sleep_ms = trial.finish(sleep_ms, failure)
     print("wakepost: sleep", sleep_ms)
     machine.deepsleep(sleep_ms)
 

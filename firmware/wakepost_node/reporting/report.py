@@ -60,6 +60,8 @@ class Report:
         self._state = _UNCHECKED
         self.connack_ms = 0  # the ticks at which CONNACK came
         self._clock_due_at = 0  # set at CONNACK, for a connection that is kept
+        self._update_due = board.on_trial  # whether `update.exchange` has a turn once all else has been sent
+        self._gateway_asked = False  # for the status of updates
         self.must_reconnect = False
         self.reboot_requested = reboot_requested  # by a command, on this connection or earlier in the wake
         self.session = session = Session(board, store)
@@ -91,6 +93,8 @@ class Report:
                     await session.flush(link)
                     self._take_results()
                     self._queue()
+                if self._update_due and session.idle():
+                    await self._exchange_update()
                 if session.idle() and self._on_idle():
                     break
                 message = await session.poll(link, self._wait_ms(deadline_ms))
@@ -194,6 +198,13 @@ class Report:
         return min(due_ms, _PIN_POLL_MS) if board.settings.watched else due_ms
 
     async def _receive(self, message: "Message") -> None:
+        if message.topic == b"$SYS/update":
+            self._update_due = self._gateway_asked = True
+            if message.payload:
+                from wakepost_node.update.exchange import receive
+
+                self.reboot_requested |= await receive(self._board, self.session, message.payload)
+            return
         from wakepost_node.reporting.inbox import Inbox
 
         self._state = _MORE_POSSIBLE
@@ -202,6 +213,23 @@ class Report:
             await inbox.receive(message)
         finally:
             self.reboot_requested |= inbox.reboot_requested
+
+    async def _exchange_update(self) -> None:
+        from wakepost_node.update.exchange import send_status
+        from wakepost_node.update.trial import confirm
+
+        board, self._update_due = self._board, False
+        if board.on_trial:
+            kept = confirm(board, self._store, self._outbox.refusal)
+            self.reboot_requested |= self._stay_connected or not kept  # `main.py` ends the trial
+            if not kept:
+                return
+        elif self.reboot_requested:
+            return
+        if self._gateway_asked:
+            await send_status(board, self._store, self.session, self._sampler.battery_v)
+            self._queue()
+            self._ping()  # its response follows all of the gateway's answers
 
     def _queue(self) -> None:
         """Queues everything that waits, the most urgent first."""

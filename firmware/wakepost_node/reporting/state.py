@@ -35,6 +35,8 @@ def state(board: "Board", store: "Store", battery_v: float | None) -> str:
     }
     counters = [options for options in settings.watched if options["driver"] == "pulse"]
     optional = {
+        "build": board.build(),
+        "revision": flash_state.revision,
         "counters": {label(options): options.get("unit", "pulses") for options in counters},
         "thresholds": config["thresholds"],
         "alarms": flash_state.alarms,

@@ -22,7 +22,9 @@ class FlashState:
         get = document.get
         # Of the settings that the device last ran with. Firmware 0.1.0 keeps its own under another key, and drops
         # keys that it does not know, so each of the two notices when the other has run.
+        # It is 0 from an update's installation until that is confirmed or rolled back.
         self.fingerprint: int | None = get("settings")
+        self.revision: int = get("revision", 0)  # chosen anew with each change of the settings or the build
         self.from_first_release = "fingerprint" in document
         # See `storage.seq_offsets`. Firmware 0.1.0 published its messages with no offset.
         self.seq_offsets: list[list[Any]] = get("offsets", [[0, 0 if self.from_first_release else None]])
@@ -59,6 +61,7 @@ class FlashState:
         document.update(
             {
                 "settings": self.fingerprint,
+                "revision": self.revision,
                 "offsets": self.seq_offsets,
                 "config": self.overrides,
                 "alarms": self.alarms,

@@ -44,6 +44,8 @@ class Esp32:
         self.code = {path: source.encode() for path, source in _firmware_sources().items()}
         self.folder.mkdir(exist_ok=True)
         shutil.copy(FIRMWARE / "hw" / "main.py", self.folder)
+        (self.folder / compiler.TRIAL_LOADER).parent.mkdir(exist_ok=True)
+        (self.folder / compiler.TRIAL_LOADER).write_bytes(compiler.trial_loader())
         (self.folder / "wakepost.json").write_text(json.dumps(settings))
         return self.change_code({f"user/{name}.py": source for name, source in user_files.items()})
 

@@ -176,6 +176,8 @@ class Node:
     trips.
     """
 
+    on_trial = False
+
     def __init__(self, rig=None, seed=0, **values):
         self.rig = rig or Rig()
         self.settings = Settings(settings(**{"sensors": [{"driver": "thermometer"}], **values}))
@@ -273,6 +275,9 @@ class Node:
         return {"temperature": self.temperature}
 
     # What the firmware sees.
+
+    def build(self):
+        return None
 
     def ticks_ms(self):
         return int(self.rig.machine.uptime * 1000)

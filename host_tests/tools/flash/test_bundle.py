@@ -92,7 +92,7 @@ def test_a_released_board_works_after_each_step_of_its_move_to_a_bundle(workdir,
     assert bundle.unpack(after[bundle.FILE])["user/water.mpy"] == before["user/water.mpy"]
     assert not (folder / "lib").exists() and not (folder / "user").exists()
 
-    assert len(steps) == 4
+    assert len(steps) == 5
     for number, step in enumerate(steps):
         if isinstance(step, str):
             (staged / step).unlink()

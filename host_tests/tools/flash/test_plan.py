@@ -82,7 +82,13 @@ def test_one_device_file_serves_many_devices(site, kit):
         {"moisture": {"below": 20, "hysteresis": 2}},
         ["water"],
     )
-    assert set(contents(site.folder / "a")) == {"main.py", "bundle.a", "ca.der", "wakepost.json"}
+    assert set(contents(site.folder / "a")) == {
+        "main.py",
+        "bundle.a",
+        "ca.der",
+        "wakepost.json",
+        "update/wakepost_trial.py",
+    }
 
 
 def test_an_update_changes_what_it_names_and_keeps_the_rest(site, kit):

@@ -11,7 +11,7 @@ from typing import Any
 import click
 from rich.progress import Progress
 
-from wakepost_boards import Profile, load_profile, profile_names
+from wakepost_boards import Profile
 from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.errors import UserError
@@ -21,7 +21,7 @@ from wakepost_tools.flash.board.installer import Inventory
 from wakepost_tools.flash.board.port import POLL_INTERVAL_S, BoardState, Port
 from wakepost_tools.flash.plan import bundle
 from wakepost_tools.flash.plan.compiler import MAIN, bytecode_version, compile_firmware
-from wakepost_tools.flash.plan.files import Plan, make_plan, parse_settings, stored_user_code
+from wakepost_tools.flash.plan.files import Plan, choose_profile, make_plan, parse_settings, stored_user_code
 from wakepost_tools.flash.plan.request import Request
 from wakepost_tools.prompts import has_terminal
 from wakepost_tools.provision.files import read_bytes, write_private
@@ -51,7 +51,7 @@ def flash(request: Request, options: BoardOptions) -> None:
     inventory, chip = _connect(options)
     with _restarting_on_error(port, inventory):
         previous = _previous_settings(inventory)
-        profile = _choose_profile(request, chip, previous)
+        profile = choose_profile(request, chip, previous)
         stored = inventory.files if inventory else {}
         code = firmware | stored_user_code(
             previous, stored, lambda paths: installer.read_files(port.name, paths)
@@ -120,7 +120,7 @@ def dry_run(request: Request, image_file: Path | None) -> None:
         "wifi": {"ssid": "NETWORK", "password": ""},
     }
     previous = {} if request.name else placeholders | {"types": device_types(TypeTable("SITE", {}))}
-    plan, profile = _plan_with_no_board(request, previous, {}), _choose_profile(request, None, previous)
+    plan, profile = _plan_with_no_board(request, previous, {}), choose_profile(request, None, previous)
     if image_file:
         image.check_image(image_file, profile)
     click.echo(
@@ -132,7 +132,7 @@ def dry_run(request: Request, image_file: Path | None) -> None:
 
 def _plan_with_no_board(request: Request, previous: dict[str, Any], user_code: dict[str, bytes]) -> Plan:
     return make_plan(
-        request, _choose_profile(request, None, previous), previous, compile_firmware() | user_code
+        request, choose_profile(request, None, previous), previous, compile_firmware() | user_code
     )
 
 
@@ -171,24 +171,6 @@ def _restarting_on_error(port: Port, inventory: Inventory | None) -> Iterator[No
 
 def _previous_settings(inventory: Inventory | None) -> dict[str, Any]:
     return parse_settings(inventory.settings) if inventory and inventory.settings else {}
-
-
-def _choose_profile(request: Request, chip: str | None, previous: dict[str, Any]) -> Profile:
-    """The profile that the user named, else the built-in one that the board was flashed with, else its chip's."""
-    if profile := request.profile:
-        if chip not in (None, profile.chip):
-            raise UserError(
-                f"The board's chip is {chip}, but {profile.name} has {profile.chip}. "
-                "Check which board is plugged in, and correct the board option or leave it out."
-            )
-        return profile
-    if previous.get("board"):
-        return load_profile(previous["board"])
-    if (chip := chip or "esp32") in profile_names():
-        return load_profile(chip)
-    raise UserError(
-        f"There is no profile for the chip {chip}. For an ESP32, give your own with --board FILE.toml."
-    )
 
 
 def _image_file(profile: Profile, options: BoardOptions) -> Path:

@@ -6,10 +6,10 @@ import os
 import sys
 
 
-def wake(folder: str, skip_ms: int) -> int:
+def wake(folder: str, skip_ms: int, on_trial: bool = False) -> int:
     from wakepost_node.hw.unix.board import run_wake
 
-    return run_wake(folder, skip_ms)
+    return run_wake(folder, skip_ms, on_trial)
 
 
 def boot(folder: str, skip_ms: int) -> int:
@@ -17,14 +17,16 @@ def boot(folder: str, skip_ms: int) -> int:
     sys.modules.clear()
     sys.path[:] = [folder]
     loader = __import__("main")
+    failure = None
     try:
         loader.mount(folder + "/")
-        return wake(folder, skip_ms)
-    except Exception as error:
+        sleep_ms = wake(folder, skip_ms, bool(loader.trial and loader.trial.running))
+    except (Exception, SystemExit) as error:
         print(json.dumps(["error", repr(error)]))
-        return int(loader.SLEEP_AFTER_ERROR_MS)
+        sleep_ms, failure = loader.SLEEP_AFTER_ERROR_MS, error
+    return loader.trial.finish(sleep_ms, failure) if loader.trial else sleep_ms
 
 
 gc.threshold(8192)  # as in `main.py`
-run = boot if any(name.startswith("bundle.") for name in os.listdir(sys.argv[1])) else wake
+run = boot if any(name in ("bundle.a", "update") for name in os.listdir(sys.argv[1])) else wake
 print('["sleep", %d]' % run(sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 0))

@@ -25,10 +25,10 @@ class NoPins:
 class Unix(Host):
     """A `Board` whose flash, RTC memory and clock offset are files in one folder."""
 
-    def __init__(self, folder: str, skip_ms: int = 0) -> None:
+    def __init__(self, folder: str, skip_ms: int = 0, on_trial: bool = False) -> None:
         self._folder = Folder(folder)
         rtc = self._folder.read("rtc") or bytes(8)
-        super().__init__(folder + "/", len(rtc) > 8)
+        super().__init__(folder + "/", len(rtc) > 8, on_trial)
         self.link = Link(self.settings, folder + "/")
         self.pins: Any = NoPins()
         self._offset_ms: int = struct.unpack_from(">q", rtc)[0] + skip_ms
@@ -52,7 +52,7 @@ class Unix(Host):
             print(json.dumps([event, detail.hex() if isinstance(detail, bytes) else detail]))
 
 
-def run_wake(folder: str, skip_ms: int) -> int:
+def run_wake(folder: str, skip_ms: int, on_trial: bool) -> int:
     """Returns the milliseconds to sleep."""
-    sleep_ms: int = run_to_end(wake(Unix(folder, skip_ms)))
+    sleep_ms: int = run_to_end(wake(Unix(folder, skip_ms, on_trial)))
     return sleep_ms

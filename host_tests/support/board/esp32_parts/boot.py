@@ -4,6 +4,7 @@ import os
 import sys
 
 import fake_esp32
+import fake_flash
 import fake_machine
 import fake_network
 import fake_sensors
@@ -27,7 +28,7 @@ sys.modules.update(
 if world.state.get("tls_out_of_memory"):
     sys.modules["tls"] = fake_socket.OutOfMemoryTls()
 
-folder = vfs.VfsPosix(sys.argv[1])
+folder = fake_flash.mount(sys.argv[1]) if world.state.get("littlefs") else vfs.VfsPosix(sys.argv[1])
 vfs.umount("/")
 vfs.mount(folder, "/")
 os.chdir("/")

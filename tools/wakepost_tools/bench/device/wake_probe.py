@@ -84,10 +84,12 @@ class Board:
     """Boots the folder's own `main.py` from littlefs, as an ESP32 does."""
 
     def __init__(self, folder: str) -> None:
-        files = {name: _read(folder + "/" + name) for name in os.listdir(folder)}
+        names = [name for name in os.listdir(folder) if name != "update"] + ["update/wakepost_trial.py"]
+        files = {name: _read(folder + "/" + name) for name in names}
         self.flash, self.hardware = Flash(), Hardware()
         vfs.VfsLfs2.mkfs(self.flash)
         self._mount()
+        os.mkdir("update")
         for name, data in files.items():
             with open(name, "wb") as file:
                 file.write(data)

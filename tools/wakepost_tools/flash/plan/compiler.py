@@ -15,6 +15,9 @@ from wakepost_tools.flash.plan.linking.linker import link
 from wakepost_tools.flash.plan.linking.short_names import shorten_names
 
 MAIN = "main.py"
+TRIAL_LOADER = "update/wakepost_trial.py"
+# Earlier ones lack pre-shared keys, some chips' wake pins, and PPP that is safe with threads.
+MIN_MICROPYTHON = (1, 29)
 _FIRMWARE = Path(wakepost_node.__file__).parent
 _NO_LINE_NUMBERS = "-O3"  # Line numbers would take kilobytes of heap. Users' own files keep theirs.
 _CALLED_BY_USERS = ("board", "drivers.", "hw.pins", "mqtt.")
@@ -25,6 +28,11 @@ _NOT_FOR_BOARDS = ("board", "hw.main", "hw.unix.__main__", "mqtt.stream", "simpl
 def loader() -> bytes:
     """The board's `main.py`, which MicroPython runs only as source."""
     return (_FIRMWARE / "hw" / MAIN).read_bytes()
+
+
+def trial_loader() -> bytes:
+    """The copy of `update.trial_boot` that `main.py` loads."""
+    return (_FIRMWARE / "update" / "trial_boot.py").read_bytes()
 
 
 def firmware_sources() -> dict[str, str]:

@@ -1,21 +1,22 @@
 """Builds a `Plan`: the firmware, settings and credentials that a board should hold."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from wakepost_boards import Profile, is_file
+from wakepost_boards import Profile, is_file, load_profile, profile_names
 from wakepost_gateway.config.reader import Table
 from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
+from wakepost_node.update.trial_boot import SAFE_BUNDLE
 from wakepost_tools.flash.plan import bundle
-from wakepost_tools.flash.plan.compiler import MAIN, compile_file, loader
+from wakepost_tools.flash.plan.compiler import MAIN, TRIAL_LOADER, compile_file, loader, trial_loader
 from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, set_keys
 from wakepost_tools.flash.plan.identity import CREDENTIAL_KEYS, IDENTITY_KEYS, Identity, identity_for
 from wakepost_tools.flash.plan.networks import network_settings
@@ -24,6 +25,7 @@ from wakepost_tools.flash.plan.validation import check_settings
 from wakepost_tools.provision import accounts
 
 UNBUNDLED_FIRMWARE = "lib/wakepost_node"  # Where version 0.1.0 put the firmware, a file for each module.
+UPDATE_FOLDER = "update"
 _NETWORK_KEYS = ("wifi", "cellular")
 
 
@@ -41,6 +43,10 @@ class Plan:
     def is_stale(self, path: str) -> bool:
         """Whether a file on the board is one that an earlier run put there, and is no longer wanted."""
         compiled_user_file = path.rpartition("/")[0] == settings.USER_FOLDER and path.endswith(".mpy")
+        if path.startswith(
+            f"{UPDATE_FOLDER}/"
+        ):  # What an update has left, unless it is the authority in use.
+            return path not in (TRIAL_LOADER, self.values.get("ca"))
         return path in self.old_credentials or path.startswith(f"{UNBUNDLED_FIRMWARE}/") or compiled_user_file
 
     def register(self) -> None:
@@ -89,6 +95,26 @@ def make_plan(request: Request, profile: Profile, previous: dict[str, Any], code
 
     `code` is what the bundle may hold: the compiled firmware, and the user's files that the board already has.
     """
+    identity, values = plan_settings(request, profile, previous)
+    sensor_files = [sensor.file for sensor in request.device.sensors if sensor.file]
+    code = code | compile_user_files(sensor_files + request.device.commands)
+    check_settings(values, profile, sensor_files)
+    files = {
+        bundle.FILE: make_bundle(code, values),
+        MAIN: loader(),
+        TRIAL_LOADER: trial_loader(),
+    } | identity.files
+    files[settings.FILE] = msgspec.json.encode(values, order="sorted")
+    old_credentials = {
+        previous[key] for key in CREDENTIAL_KEYS if previous.get(key) not in (None, values.get(key))
+    }
+    return Plan(identity, values, files, old_credentials, request.replace, request.groups)
+
+
+def plan_settings(
+    request: Request, profile: Profile, previous: dict[str, Any]
+) -> tuple[Identity, dict[str, Any]]:
+    """The device's identity, and all its new settings, which are not yet checked."""
     identity = identity_for(request, previous)
     ask_for_missing_settings(request, profile, previous)
     device = request.device
@@ -102,16 +128,25 @@ def make_plan(request: Request, profile: Profile, previous: dict[str, Any], code
     if "cellular" in values and "battery" in values and profile.modem and profile.modem.min_v:
         cutoff_v = max(values["battery"].get("cutoff_v", 0), profile.modem.min_v)
         values["battery"] = values["battery"] | {"cutoff_v": cutoff_v}
+    return identity, values
 
-    sensor_files = [sensor.file for sensor in device.sensors if sensor.file]
-    code = code | _user_files(sensor_files + device.commands)
-    check_settings(values, profile, sensor_files)
-    files = {bundle.FILE: make_bundle(code, values), MAIN: loader()} | identity.files
-    files[settings.FILE] = msgspec.json.encode(values, order="sorted")
-    old_credentials = {
-        previous[key] for key in CREDENTIAL_KEYS if previous.get(key) not in (None, values.get(key))
-    }
-    return Plan(identity, values, files, old_credentials, request.replace, request.groups)
+
+def choose_profile(request: Request, chip: str | None, previous: dict[str, Any]) -> Profile:
+    """The profile that the user named, else the built-in one that the board was flashed with, else its chip's."""
+    if profile := request.profile:
+        if chip not in (None, profile.chip):
+            raise UserError(
+                f"The board's chip is {chip}, but {profile.name} has {profile.chip}. "
+                "Check which board is plugged in, and correct the board option or leave it out."
+            )
+        return profile
+    if previous.get("board"):
+        return load_profile(previous["board"])
+    if (chip := chip or "esp32") in profile_names():
+        return load_profile(chip)
+    raise UserError(
+        f"There is no profile for the chip {chip}. For an ESP32, give your own with --board FILE.toml."
+    )
 
 
 def make_bundle(code: dict[str, bytes], values: dict[str, Any]) -> bytes:
@@ -124,7 +159,11 @@ def make_bundle(code: dict[str, bytes], values: dict[str, Any]) -> bytes:
             f"The board has no intact copy of {min(missing)}.py. Give the file again, with --sensor, "
             "--command or --device."
         )
-    return bundle.pack(bundle.without_unused(code, names))
+    return bundle.pack(bundle.without_unused(code, names | {radio_unit(values)}))
+
+
+def radio_unit(values: dict[str, Any]) -> str:
+    return "wp_cellular" if values.get("cellular") else "wp_wifi"
 
 
 def module_names(values: dict[str, Any]) -> set[str]:
@@ -134,7 +173,7 @@ def module_names(values: dict[str, Any]) -> set[str]:
 
 
 def stored_user_code(
-    previous: dict[str, Any], paths: Iterable[str], read: Callable[[list[str]], dict[str, bytes]]
+    previous: dict[str, Any], paths: Collection[str], read: Callable[[list[str]], dict[str, bytes]]
 ) -> dict[str, bytes]:
     """The user's code that a board holds, in its bundle or its `user` folder, by path in a bundle.
 
@@ -142,8 +181,9 @@ def stored_user_code(
     """
     if module_names(previous) <= set(DRIVER_KEYS):
         return {}
-    files = read([path for path in paths if path == bundle.FILE or _is_user_code(path)])
-    files |= bundle.unpack(files.get(bundle.FILE, b""))
+    running = bundle.FILE if bundle.FILE in paths else SAFE_BUNDLE  # An update on trial is abandoned.
+    files = read([path for path in paths if path == running or _is_user_code(path)])
+    files |= bundle.unpack(files.get(running, b""))
     return {path: data for path, data in files.items() if _is_user_code(path)}
 
 
@@ -218,7 +258,7 @@ def _sensor(sensor: Sensor, profile: Profile) -> dict[str, Any]:
     return values
 
 
-def _user_files(paths: list[Path]) -> dict[str, bytes]:
+def compile_user_files(paths: list[Path]) -> dict[str, bytes]:
     """Compiles the user's own drivers and commands, keyed by their paths in a bundle."""
     by_name: dict[str, Path] = {}
     for path in paths:

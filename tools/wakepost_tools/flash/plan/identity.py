@@ -66,7 +66,7 @@ def _find_identity(request: Request, previous: dict[str, Any]) -> Identity:
             f"or add --erase to wipe it and make it {name}."
         )
     if request.provisioning:
-        return _from_provisioning(request.provisioning)
+        return from_provisioning(request.provisioning)
     if request.device.broker:
         return _from_broker(name, request.device.broker)
     if gateway := request.gateway:
@@ -84,7 +84,7 @@ def _find_identity(request: Request, previous: dict[str, Any]) -> Identity:
             secret = previous["secret"] if registered and not request.replace else new_secret()
             check_device(accounts, name, secret, request.replace)
             host = request.host or (previous["host"] if registered and previous["tls"] else None)
-            identity = _from_provisioning(provisioning_for(gateway, name, secret, host))
+            identity = from_provisioning(provisioning_for(gateway, name, secret, host))
             identity.register_at = gateway
             return identity
     if request.host:
@@ -99,7 +99,7 @@ def _find_identity(request: Request, previous: dict[str, Any]) -> Identity:
     return Identity({key: previous[key] for key in IDENTITY_KEYS + CREDENTIAL_KEYS if key in previous})
 
 
-def _from_provisioning(source: Provisioning) -> Identity:
+def from_provisioning(source: Provisioning) -> Identity:
     address = parse_url(source.url)
     values = {"site": source.site, "name": source.name, "types": msgspec.to_builtins(source.types)}
     identity = Identity(values | {"host": address.host, "port": address.port, "tls": address.tls})
@@ -122,7 +122,7 @@ def _from_broker(name: str, broker: Broker) -> Identity:
         "psk": broker.psk,
         "psk_identity": broker.psk_identity,
     }
-    identity = _from_provisioning(provisioning(types, name, broker.url, ca=ca, **login))
+    identity = from_provisioning(provisioning(types, name, broker.url, ca=ca, **login))
     identity.values |= {"ntp": broker.ntp or None, "cautious": broker.cautious}
     if broker.cert and broker.key:
         _add_certificates(identity, "certificate", read_bytes(broker.cert))

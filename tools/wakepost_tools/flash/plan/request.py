@@ -104,6 +104,11 @@ def ask_for_missing_settings(request: Request, profile: Profile, previous: dict[
             request.add({"interval": ask("Time between reports", "15m")})
 
 
+def ask_for_wifi_password(request: Request) -> None:
+    """Asks even if the board knows the network, since an update that names it is there to change the password."""
+    _complete_wifi(request, {})
+
+
 def _complete_wifi(request: Request, previous: dict[str, Any]) -> None:
     """Fills in the request's network from the board's own, if that is the same one, and applies `--wifi-lease`."""
     known = (

@@ -21,7 +21,15 @@ UNITS = {
     "wpo_config": ("config",),
     "wpo_offsets": ("storage.seq_offsets",),
     "wpo_state": ("reporting.state",),
+    "wpo_disk": ("hw.disk",),
+    "wpo_describe": ("update.description",),
+    "wpo_update": ("update.exchange",),
+    "wpo_trial": ("update.trial",),
+    "wpo_install": ("update.install",),
 }
+
+# A bundle holds the unit of the one radio that its settings use, and the overlays that only that unit loads.
+RADIO_UNITS = ("wp_wifi", "wp_cellular", "wpo_join", "wpo_scan")
 
 # Functions that move from their unit to an overlay, as patterns for `module.function` or `Class.method`.
 # One that makes a lambda which outlives it would keep its whole overlay loaded.
@@ -43,6 +51,6 @@ OVERLAYS = {
     ),
     "wpo_rare": (
         "Link.network_time_ms Client._deliver Session.record_command Session.save Session._load Session.restart_qos_2 "
-        "Sampler.on_new_thresholds Store.skip_seqs Report._receive"
+        "Sampler.on_new_thresholds Store.skip_seqs Report._receive Report._exchange_update Host.build Host.disk"
     ),
 }

@@ -1,0 +1,68 @@
+"""A board's description of itself, from which `wakepost update` builds an update of only what has changed.
+
+It is a line of JSON, and then the start of the bundle: its header, its index and its list of paths. It holds no name
+and no secret, so boards that are set up alike have the same one.
+"""
+
+import struct
+from hashlib import sha256
+
+from wakepost_node import const
+from wakepost_node.payload import AS_TYPED, encode
+from wakepost_node.update.trial_boot import BUNDLE, NEW_BUNDLE, NEW_SETTINGS, SETTINGS
+
+TYPE_CHECKING = const(False)
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from wakepost_node.board import Disk
+
+_PIECE_BYTES = const(512)
+_FIRST_OFFSET_AT = const(44)  # in a bundle: the offset and size of its first file, which lists the paths
+
+
+def public_settings(values: "dict[str, Any]") -> "dict[str, Any]":
+    """The settings without what is secret, or particular to one device. A secret is replaced by True."""
+    public = dict(values)
+    del public["name"]
+    for key in ("user", "secret", "psk", "psk_identity"):
+        if public.get(key):
+            public[key] = True
+    if wifi := values.get("wifi"):
+        public["wifi"] = {key: wifi[key] for key in ("ssid", "lease_s", "static") if key in wifi}
+    if cellular := values.get("cellular"):
+        public["cellular"] = {key: cellular[key] for key in cellular if key not in ("password", "sim_pin")}
+    return public
+
+
+def first_line(public: "dict[str, Any]", platform: "dict[str, Any]", credentials: dict[str, str]) -> bytes:
+    """`credentials` has the digest of each certificate and key file, by the setting that names it."""
+    document = {"settings": public, "platform": platform, "credentials": credentials}
+    return encode(document, AS_TYPED).encode() + b"\n"
+
+
+def short_digest(data: bytes) -> str:
+    return bytes(sha256(data).digest()[:6]).hex()
+
+
+def pieces(disk: "Disk", on_trial: bool) -> "Iterator[bytes]":
+    """The description, in pieces that fit in a packet."""
+    values = disk.load(NEW_SETTINGS if on_trial else SETTINGS)
+    credentials = {}
+    for key in ("ca", "certificate", "key"):
+        try:
+            if values.get(key):
+                with disk.open(values[key]) as file:
+                    credentials[key] = short_digest(file.read())
+        except OSError:  # left out, so that an update replaces it
+            pass
+    line = first_line(public_settings(values), disk.platform(), credentials)
+    for start in range(0, len(line), _PIECE_BYTES):
+        yield line[start : start + _PIECE_BYTES]
+    with disk.open(NEW_BUNDLE if on_trial else BUNDLE) as file:
+        file.seek(_FIRST_OFFSET_AT)
+        end = sum(struct.unpack(">II", file.read(8)))
+        file.seek(0)
+        for start in range(0, end, _PIECE_BYTES):
+            yield file.read(min(end - start, _PIECE_BYTES))
