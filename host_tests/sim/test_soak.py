@@ -12,6 +12,7 @@ SITES = sorted(SCENARIOS.glob("*.toml"))
 # The firmware survives any exception, so a bug in it may show only as an error of another kind.
 EXPECTED_ERRORS = re.compile(
     r"OSError|TimeoutError|MQTT reason code 0x(89|97)|the broker refused|damage in flash|.*(reset|hung)"
+    r"|update: rolled back|.*the update broke it"
 )
 
 
@@ -46,6 +47,7 @@ def test_a_few_harsh_seeds_cover_every_kind_of_fault_and_pass_all_checks():
         "session loss",
         "replacement",
         "flash damage",
+        "update",
     }
 
 

@@ -6,10 +6,12 @@ from typing import Any, cast
 
 from wakepost_node.board import Link
 from wakepost_node.settings import Settings
+from wakepost_tools.sim.device.disk import Disk
 from wakepost_tools.sim.device.flash import Flash
 from wakepost_tools.sim.device.pins import Pins
 from wakepost_tools.sim.device.power import PowerLost, PowerMeter, PowerSupply, battery_volts
 from wakepost_tools.sim.device.signals import SignalGenerator
+from wakepost_tools.sim.device.updates import Program
 from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES, Ledger
 from wakepost_tools.sim.observe.trace import Trace
 from wakepost_tools.sim.scenario.events import (
@@ -41,6 +43,7 @@ REPORTING_CODE_SHARE = (
 )  # Of the bytecode, and so of `import_ms`. Only a wake that joins is charged for it.
 ERASE_S = 0.045  # To erase a block of flash; a guess.
 STEPS_IN_A_LONG_WAKE = 200
+WATCHDOG_MS = 60_000
 # The share of the random cuts in a wake that are only brownouts. RTC memory and the clock survive those.
 RESET_SHARE = 0.25
 # A device that samples faster than this may gather readings in RTC memory for as long, by its own clock.
@@ -66,6 +69,8 @@ class Board:
         # The label is part of the seed: another word would change the results of every run.
         self.fault_random = seeded_random(scenario.seed, f"{self.name} luck")  # Also for its link.
         self.flash = Flash(self.check_power, self._store_file)
+        self.program = Program(values, self._change_program) if plan.updatable else None
+        self.on_trial = False
         self.pins = Pins(self.runtime, setup, self.sensor_random, lambda: battery_volts(self._battery_used))
         self.meter = PowerMeter(setup.profile.currents, setup.battery)
         self.supply = PowerSupply(_power_cuts(events, ledger.ends_at))
@@ -136,7 +141,23 @@ class Board:
         flash.files[name] = content
         self.device_ledger.file_written(name)
 
+    def _change_program(self, change: Callable[[], None]) -> None:
+        self.check_power()
+        is_cut = self.draw_fault(self.faults.cut_in_flash_write, "power cut in a flash write")
+        if not is_cut or self.fault_random.random() < 0.5:
+            change()
+        if is_cut:
+            self.supply.steps_until_cut = 0
+            raise PowerLost
+
     # The firmware's `Board` interface.
+
+    def build(self) -> str | None:
+        return self.program.build if self.program else None
+
+    def disk(self) -> Disk:
+        assert self.program
+        return self.program.disk
 
     def ticks_ms(self) -> int:
         return int(self.runtime.now * 1000)
@@ -171,6 +192,8 @@ class Board:
         pass
 
     def load(self, name: str) -> Any:
+        if self.program and self.program.behaviour == "broken-driver":
+            raise ValueError("the update broke it")
         return self.setup.modules[name]
 
     def note(self, event: str, detail: object) -> None:
@@ -211,11 +234,24 @@ class Board:
             self.meter.move_time("boot", "sleep", import_ms / 1000 * REPORTING_CODE_SHARE)
             self.meter.move_time("boot", "sample", profile.work_ms / 1000)
         self.meter.switch("sample", self.runtime.now)
-        sleep_ms = await wake(self)
+        sleep_ms = await (self._run_program(self.program, wake) if self.program else wake(self))
         self.meter.move_time("sleep", "sample", (self.flash.erases - erases) * ERASE_S)
         if self.trace:
             self.trace.sleep(self.name, sleep_ms)
         return sleep_ms
+
+    async def _run_program(self, program: Program, wake: Wake) -> int:
+        """What `main.py` does around a wake."""
+        program.boot()
+        self.on_trial = program.disk.running
+        if program.values != self.values:
+            self.values, self.settings = program.values, Settings(program.values)
+        if program.behaviour == "hang":
+            await self.sleep_ms(WATCHDOG_MS)
+            return 1
+        if program.behaviour == "crash":
+            return program.disk.finish(WATCHDOG_MS, ImportError("the update is broken"))
+        return program.disk.finish(await wake(self), None)
 
     async def _deep_sleep(self, duration_ms: int) -> None:
         began_at = self.runtime.now
@@ -270,6 +306,8 @@ class Board:
             del self._replacements_at[0]
             self.log("is replaced by a new board")
             self.flash.files.clear()
+            if self.program:
+                self.program.reset()
             self.device_ledger.replaced()
         self._memory = b""
         self._clock_offset_ms = YEAR_2000_MS - self.runtime.now * 1000

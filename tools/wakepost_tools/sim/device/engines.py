@@ -74,6 +74,7 @@ async def _serve_call(board: Board, path: str, arguments: tuple[Any, ...]) -> tu
             }
             return "", (
                 board.values,
+                board.on_trial,
                 simulated_drivers,
                 {name: str(file.parent) for name, file in setup.files.items()},
             )
@@ -81,6 +82,11 @@ async def _serve_call(board: Board, path: str, arguments: tuple[Any, ...]) -> tu
             buffer = bytearray(arguments[0])
             count = await board.link.readinto(memoryview(buffer), arguments[1])
             return "", bytes(buffer[:count])
+        if path == "load":  # The guest loads the module itself, unless an update has broken it.
+            board.load(*arguments)
+            return "", None
+        if path == "radio_hint":
+            return "", board.link.radio_hint
         result = attrgetter(path)(board)(*arguments)
         return "", await result if isawaitable(result) else result
     except (OSError, ValueError) as error:

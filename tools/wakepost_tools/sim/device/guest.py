@@ -51,6 +51,10 @@ class ProxyLink(Proxy):
     hint = b""
     uses_psk = False
 
+    @property
+    def radio_hint(self) -> "Any":
+        return call("radio_hint")
+
     async def readinto(self, buffer: memoryview, timeout_ms: int) -> int:
         data = call("receive", len(buffer), timeout_ms)
         buffer[: len(data)] = data
@@ -96,7 +100,7 @@ class SimulatedDriver:
 class Board(Proxy):
     def __init__(self, sockets: bool) -> None:
         super().__init__("", ASYNC_METHODS)
-        values, self._simulated_drivers, self._folders = call("begin")
+        values, self.on_trial, self._simulated_drivers, self._folders = call("begin")
         self.settings = Settings(values)
         self.flash = Proxy("flash.")
         self.pins = Proxy("pins.")
@@ -105,7 +109,11 @@ class Board(Proxy):
     def unload_overlays(self) -> None:
         pass
 
+    def disk(self) -> "Any":
+        return __import__("disk").Disk(Proxy("program."))
+
     def load(self, name: str) -> "Any":
+        call("load", name)
         if name in self._simulated_drivers:
             return SimulatedDriver(*self._simulated_drivers[name])
         if name not in self._folders:

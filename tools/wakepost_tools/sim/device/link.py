@@ -16,7 +16,7 @@ class SimulatedLink(ABC):
     def __init__(self, board: Board) -> None:
         self.board = board
         board.link = self
-        self.hint = b""
+        self.hint = self.radio_hint = b""
         self.uses_psk = False
         self._signal_dbm = board.setup.link.signal_dbm + board.sensor_random.randint(
             -SIGNAL_SPREAD_DB, SIGNAL_SPREAD_DB
@@ -25,6 +25,11 @@ class SimulatedLink(ABC):
     async def join(self, timeout_ms: int) -> None:
         self.board.check_power()
         self.board.meter.switch("join", self.board.runtime.now)
+        if program := self.board.program:
+            if (network := program.working_network()) is None or not program.finds_gateway:
+                await self.board.sleep_ms(timeout_ms)
+                raise OSError("wrong password" if network is None else "cannot find the gateway")
+            self.radio_hint = bytes([network])
 
     async def leave(self) -> None:
         self.board.meter.switch("sample", self.board.runtime.now)

@@ -119,6 +119,15 @@ class Configure(DeviceEvent, tag="config", kw_only=True):
         self.config = with_seconds(self.config)
 
 
+UpdateChange = Literal["good", "crash", "hang", "broken-driver", "wrong-address", "wrong-password"]
+
+
+class Update(DeviceEvent, tag="update", kw_only=True):
+    """An operator sends an update over the air, as soon as the gateway is running and knows the devices."""
+
+    change: UpdateChange = "good"
+
+
 AnyEvent = (
     Outage
     | SessionLoss
@@ -136,6 +145,7 @@ AnyEvent = (
     | HeatWave
     | Command
     | Configure
+    | Update
 )
 # A board simulates these itself, so they also happen in live mode.
 BOARD_EVENTS = (PowerCut, Failure, Replacement, FlashDamage, HeatWave)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from random import Random
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from wakepost_gateway.config.units import Duration
 from wakepost_node.config import MAX_INTERVAL_S
@@ -32,6 +32,7 @@ class FaultRates(NamedTuple):
     flash_damage: float = 0.0  # The chance that one of its files is damaged.
     # Occurrences per cycle.
     each_site_fault: float = 0.0
+    updates: float = 0.0  # Each goes to every device. Most are broken.
     # Occurrences per cycle and device. These are not faults, but traffic for the faults to disturb.
     commands: float = 0.0
     configs: float = 0.0  # Each changes the interval a little.
@@ -62,6 +63,7 @@ FAULT_LEVELS: dict[FaultLevel, FaultRates] = {
         replacement=0.2,
         flash_damage=0.5,
         each_site_fault=2,
+        updates=2,
         commands=8,
         configs=1,
     ),
@@ -118,6 +120,8 @@ def draw_faults(scenario: Scenario) -> list[events.AnyEvent]:
         drawn.append(events.GreedyDevice(at=at, duration=lasts, type=kind, rate=GREEDY_MESSAGES / lasts))
     drawn += [events.CardDamage(at=at, duration=duration()) for at in times(0.25)]
     drawn += [events.UnpackCrash(at=at, duration=duration(), lose_state=coin_flip()) for at in times(1)]
+    for at in _poisson_times(random, faults.updates, interval_s, scenario.duration):
+        drawn.append(events.Update(at=at, change=random.choice(["good", *get_args(events.UpdateChange)])))
     return drawn
 
 

@@ -10,7 +10,7 @@ from wakepost_gateway.config.mistakes import Mistake, Place, explain, suggest
 from wakepost_gateway.config.reader import read_text, read_toml
 from wakepost_gateway.config.units import Duration, format_duration
 from wakepost_gateway.errors import UserError
-from wakepost_tools.sim.scenario.events import AnyEvent, Configure, DeviceEvent, HeatWave
+from wakepost_tools.sim.scenario.events import AnyEvent, Configure, DeviceEvent, HeatWave, Update
 from wakepost_tools.sim.scenario.faults import draw_faults
 from wakepost_tools.sim.scenario.group_setup import GroupSetup
 from wakepost_tools.sim.scenario.schema import Group, Scenario, default_scenario
@@ -54,6 +54,8 @@ class Plan:
             self._check(event, ("events", index)) for index, event in enumerate(scenario.events)
         ]
         self.random_events = [] if live else draw_faults(scenario)
+        # Whether the boards have a bundle, which costs each of them time and memory.
+        self.updatable = any(isinstance(each, Update) for each in self.scripted_events + self.random_events)
         for event in self.scripted_events + self.random_events:
             if isinstance(event, DeviceEvent) and event.at < scenario.duration:
                 self._events[event.devices].append(event)

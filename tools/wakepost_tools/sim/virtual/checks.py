@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from wakepost_gateway.bridge.spool.shares import BUDGET_PROBLEM
 from wakepost_gateway.config.types import MessageType
+from wakepost_node.update.description import pieces
 from wakepost_tools.sim.observe.ledger import DeviceLedger, Entry
 from wakepost_tools.sim.scenario.events import Configure
 from wakepost_tools.sim.scenario.plan import Plan
@@ -102,10 +103,27 @@ class Checks:
                 how = "was never acknowledged" if entry.on_device else "was acknowledged, and never arrived"
                 published = board.device_ledger.published_seq(seq)
                 yield Failure("delivery", f"{entry.kind} {published} {how}", entry.last_hop_at)
+        yield from self._update_failures(link)
         if not self._budget_short:
             yield from self._card_failures(link)
             yield from self._presence_failures(link)
             yield from self._state_failures(link)
+
+    def _update_failures(self, link: VirtualLink) -> Iterator[Failure]:
+        """No device is stranded: every update has ended, on working code, and the gateway knows on which."""
+        board, core, since = link.board, self._site.gateway.core, link.last_received_at
+        if not (program := board.program) or core is None or board.stopped_at is not None:
+            return
+        if board.on_trial or program.behaviour != "good":
+            yield Failure(
+                "stranded", f"the device is still on trial, or kept {program.behaviour} code", since
+            )
+        elif queued := core.fleet.updates.queued(board.name):
+            yield Failure("stranded", f"update {queued[0].serial} is still {queued[0].phase}", since)
+        elif self._budget_short:
+            pass  # A device whose `state` is refused is not asked what it runs.
+        elif core.fleet.updates.description(board.name) != b"".join(pieces(program.disk, False)):
+            yield Failure("stranded", "the gateway does not know what the device runs", since)
 
     def _destroyed_by_card(self, device_ledger: DeviceLedger) -> list[Entry]:
         destroyed, name = self._site.destroyed_by_card, device_ledger.device

@@ -5,8 +5,10 @@ from functools import partial
 
 from wakepost_gateway.bridge.status import BridgeStatus
 from wakepost_gateway.config.units import format_duration
+from wakepost_gateway.fleet.updates import MAX_QUEUED
 from wakepost_gateway.store.accounts import Accounts, Device, digest
 from wakepost_tools.sim.device.board import Board, Wake
+from wakepost_tools.sim.device.updates import make_update
 from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES, UPLINK, Ledger
 from wakepost_tools.sim.observe.trace import Trace, TraceSink
 from wakepost_tools.sim.scenario import events
@@ -22,6 +24,7 @@ from wakepost_tools.sim.virtual.uplink import Uplink
 
 SECRET_BYTES = 11  # In hexadecimal, as long as a real one.
 CLOCK_SYNC_S = (5, 600)  # How long after a boot NTP sets the clock, if the uplink is up.
+UPDATE_RETRY_S = 60
 MAX_LOST_COMMITS = 16  # The most unsynced commits that a power cut rolls back.
 
 
@@ -121,6 +124,9 @@ class Site:
             case events.Configure():
                 for name in self.plan.names_in(event):
                     self.cloud.send_config(name, event)
+            case events.Update():
+                self._record_fault(event, event.change)
+                self._send_update(event, self.plan.names_in(event))
             case events.HeatWave():
                 pass  # Each board applies this itself, as it does power cuts and failures.
             case events.PowerCut() | events.Failure() | events.Replacement() | events.FlashDamage():
@@ -134,6 +140,27 @@ class Site:
                 self._record_fault(event, f"for {format_duration(event.duration)}")
                 ends_at = min(self.scheduler.now + event.duration, self.ledger.ends_at)
                 self.scheduler.at(ends_at, self._end_fault, event, self._begin_fault(event))
+
+    def _send_update(self, event: events.Update, names: list[str]) -> None:
+        """Tries again later for the devices that the gateway cannot take an update for yet."""
+        later = names if self.gateway.core is None else []
+        if self.gateway.core is not None:
+            self.gateway.turn(self._offer_update, event, names, later)
+        if later and self.scheduler.now + UPDATE_RETRY_S < self.ledger.ends_at:
+            self.scheduler.at(self.scheduler.now + UPDATE_RETRY_S, self._send_update, event, later)
+
+    def _offer_update(self, event: events.Update, names: list[str], later: list[str]) -> None:
+        assert self.gateway.core is not None
+        updates, built = self.gateway.core.fleet.updates, dict[bytes, tuple[bytes, bytes]]()
+        for name in names:
+            if (description := updates.description(name)) is None or len(updates.queued(name)) == MAX_QUEUED:
+                later.append(name)
+                continue
+            if description not in built:
+                random = seeded_random(self.plan.scenario.seed, f"update at {event.at}")
+                built[description] = make_update(description, event.change, random)
+            package, after = built[description]
+            updates.offer(name, updates.add(package), after)
 
     def _begin_fault(self, event: events.TemporaryFault) -> Callable[[], object]:
         """Starts a fault, and returns the function that ends it."""
