@@ -116,7 +116,7 @@ def test_refused_messages_can_be_retried_and_a_clouds_command_can_be_answered(br
             valve.ask(Ack(packets.PUBREC, packet_id))
             valve.send(Ack(packets.PUBCOMP, packet_id))
         assert valve.has_nothing_more()
-        assert bridged.api.post("refused/retry", numbers=None) == {"count": 3}
+        assert bridged.api.post("refused/retry", numbers=None)["count"] == 3
         assert valve.payloads(1) == [b"one too many"]
     with Client(bridged, "sensor", "sensor") as sensor:
         assert sensor.payloads(1) == [b"waiting"]

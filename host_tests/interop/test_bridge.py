@@ -172,7 +172,7 @@ def test_refused_messages_are_listed_retried_and_discarded(start_mosquitto, star
         consumer.subscribe(topic("alarm", "d2"))
         refused("retry", "--all")
         assert consumer.payloads(1) == [b"two"]
-    assert json.loads(refused("list", "--json").stdout) == {"total": 0, "messages": []}
+    assert json.loads(refused("list", "--json").stdout)["messages"] == []
 
 
 def test_local_traffic_is_unaffected_while_name_resolution_hangs(tmp_path, monkeypatch):

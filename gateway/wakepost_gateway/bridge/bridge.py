@@ -10,11 +10,11 @@ from collections.abc import Callable
 
 from wakepost_gateway.bridge.downlink import Downlink
 from wakepost_gateway.bridge.meter import Meter
-from wakepost_gateway.bridge.records import RefusedRecord
+from wakepost_gateway.bridge.records import DOWN_SINCE, RefusedRecord
 from wakepost_gateway.bridge.remap import Remap
 from wakepost_gateway.bridge.report import build_status
 from wakepost_gateway.bridge.session import OFFLINE, ONLINE, Session
-from wakepost_gateway.bridge.spool.refused import RefusedStore
+from wakepost_gateway.bridge.spool.refused import Outcome, RefusedStore
 from wakepost_gateway.bridge.spool.spool import FULL_AT
 from wakepost_gateway.bridge.status import BridgeStatus
 from wakepost_gateway.bridge.uplink.retained_resync import FindRetained, RetainedResync
@@ -26,7 +26,7 @@ from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.delivery.log import message_from
 from wakepost_gateway.mqtt import reasons
-from wakepost_gateway.mqtt.packets import PUBREL, Ack, Connect, Message, Packet, Publish, Suback
+from wakepost_gateway.mqtt.packets import NEVER, PUBREL, Ack, Connect, Message, Packet, Publish, Suback
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.services import Services
 
@@ -58,6 +58,8 @@ class Bridge:
         self.reconnector = Reconnector(
             services, settings, self, client_id, int(config.limits.maximum_packet_size)
         )
+        if (down_since := DOWN_SINCE.get(services.journal)) is not None:
+            self.reconnector.changed_at = min(down_since, services.clock.now)
         self._retained_resync = RetainedResync(services, types, find_retained, self._sender, self._session)
 
     def offer(self, message: Message, kind: MessageType, reserved: bool) -> None:
@@ -100,6 +102,7 @@ class Bridge:
         self._session.on_connect_refused(reason)
 
     def on_open(self, connection: ClientConnection, session_present: bool) -> None:
+        DOWN_SINCE.delete(self._services.journal, "")
         self._session.on_open(connection, session_present)
 
     def on_packet(self, connection: ClientConnection, packet: Packet) -> None:
@@ -133,6 +136,9 @@ class Bridge:
 
     def on_close(self, connection: ClientConnection, failure: Failure | None) -> None:
         self._meter.add_bytes(connection.take_byte_count(), exchange_ended=True)
+        if DOWN_SINCE.get(self._services.journal) is None:
+            since = self.reconnector.changed_at if connection.opened_at == NEVER else self._services.clock.now
+            DOWN_SINCE.put(self._services.journal, "", float(since))
         self._session.on_close()
         if (
             failure is not None
@@ -160,21 +166,26 @@ class Bridge:
         self._spool.invalidate_size()
         return self._spool.size + message.size <= FULL_AT["normal"] * self._spool.limit
 
-    def _resubmit(self, record: RefusedRecord) -> None:
-        """Retries a refused message, unless it has expired or been superseded meanwhile."""
-        message, type_queue = message_from(record.message), self._spool.type_queue(record.type)
-        if message.expires_at < self._services.clock.now:
-            self._meter.counters(record.type).expired += 1
-        elif record.downward:
-            self._downlink.deliver(message, record.type)
-        elif record.latest_only and not type_queue.latest.is_current(message.topic, message.payload):
-            self._meter.counters(record.type).superseded += 1
-        else:
-            builder = self._sender.builder
-            for each in (
-                builder.unpack(message.payload, record.refused_at) if record.pack_count else [message]
-            ):
-                self._spool.add(type_queue, each, each.qos)
+    def _resubmit(self, record: RefusedRecord) -> list[Outcome]:
+        """Retries a refused message, or each one of a pack, and returns what became of them."""
+        messages = [message_from(record.message)]
+        if record.pack_count:
+            messages = self._sender.builder.unpack(messages[0].payload, record.refused_at)
+        outcomes = [self._resubmit_message(record, message) for message in messages]
         self._spool.invalidate_size()
         self._sender.poison_detector.clear()
         self._sender.send_soon()
+        return outcomes
+
+    def _resubmit_message(self, record: RefusedRecord, message: Message) -> Outcome:
+        type_queue = self._spool.type_queue(record.type)
+        if message.expires_at < self._services.clock.now:
+            self._meter.counters(record.type).expired += 1
+            return "expired"
+        if record.downward:
+            return "queued" if self._downlink.deliver(message, record.type) else "refused"
+        if record.latest_only and not type_queue.latest.is_current(message.topic, message.payload):
+            self._meter.counters(record.type).superseded += 1
+            return "superseded"
+        self._spool.add(type_queue, message, message.qos)
+        return "queued"

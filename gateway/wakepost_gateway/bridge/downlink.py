@@ -81,8 +81,8 @@ class Downlink:
             message.batch = self._journal.require()
             self.inbound.acknowledge(connection.channel, publish)
 
-    def deliver(self, message: Message, type_name: str) -> None:
-        """Publishes a message locally, or sets it aside if the broker refuses it.
+    def deliver(self, message: Message, type_name: str) -> bool:
+        """Publishes a message locally. If the broker refuses it, this sets it aside and returns False.
 
         The refusal is not passed on: the cloud would discard the message, and some clouds would close the connection.
         """
@@ -108,8 +108,9 @@ class Downlink:
                     "drop", f"dropped a message to {message.topic!r}: {text}", "", reason
                 )
                 self._meter.counters(type_name).dropped += 1
-        else:
-            self._meter.counters(type_name).delivered += 1
+            return False
+        self._meter.counters(type_name).delivered += 1
+        return True
 
     def confirm_acks(self, connection: ClientConnection) -> None:
         """Sends a ping after the latest PUBACKs. Its response shows that they arrived, and deletes their receipts."""

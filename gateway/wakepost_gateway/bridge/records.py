@@ -95,6 +95,10 @@ class RefusedRecord(Record):
     refused_at: float
     device: str = ""  # Whose share of the spool it counts against.
 
+    @property
+    def message_count(self) -> int:
+        return self.pack_count or 1
+
 
 class RefusedIndex(Record):
     """`bridge/refused`: the refused records are numbered from `first` to below `next`, with gaps."""
@@ -104,6 +108,10 @@ class RefusedIndex(Record):
     count: int = 0
     size: int = 0
     device_sizes: dict[str, int] = field(default_factory=dict)
+    type_counts: dict[str, int] = field(default_factory=dict)  # Of records.
+    type_messages: dict[str, int] = field(
+        default_factory=dict
+    )  # The same, with a pack counted as its messages.
 
 
 class PurgeRecord(Record):
@@ -166,6 +174,9 @@ class BudgetRecord(Record):
 
 APPLIED = BytesTable("bridge/applied/")  # By topic, the digest of the last config that came down.
 BUDGET = Table("bridge/budget", BudgetRecord)
+DOWN_SINCE = Table(
+    "bridge/down", float
+)  # On the gateway's clock. It is absent while the bridge is connected.
 LATEST = Table("bridge/latest/", LatestRecord, "latest value for the cloud")
 LATEST_BYTES = Table("bridge/latest/", int)  # By type alone, the size of the `LatestRecord`s that wait.
 METER = Table("bridge/meter", MeterRecord, "count of the uplink's bytes")

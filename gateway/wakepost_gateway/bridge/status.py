@@ -85,3 +85,4 @@ class RefusedMessage(Struct):
     reason: int  # An MQTT reason code, or 0.
     text: str
     ago_s: float
+    messages: int  # More than 1 for a pack.

@@ -75,4 +75,4 @@ async def _replay(http: web.Request, answer: Answer) -> web.Response:
 
 
 def _request_line(http: web.Request) -> bytes:
-    return f"{http.method} {http.raw_path}\n".encode(errors="replace")
+    return f"{http.method} {http.path} {http.query_string}\n".encode(errors="replace")

@@ -74,10 +74,10 @@ def test_what_the_cloud_refuses_is_set_aside_and_can_be_retried_or_discarded(kin
     first, second = world.bridge.refused.page()
     assert (first.topic, first.reason, second.preview) == (topic(kind), reason, "bad \\xff")
     assert "says the test" in first.text
-    assert world.bridge.refused.page(first.number) == [second]
+    assert world.bridge.refused.page([second.number, 99]) == [second]
     world.refuse(reason, lambda message: False)
-    assert world.bridge.refused.discard([second.number, 99]) == 1
-    assert world.bridge.refused.retry([first.number, first.number]) == 1
+    assert world.bridge.refused.discard([second.number, 99]).count == 1
+    assert world.bridge.refused.retry([first.number, first.number]).count == 1
     world.drain()
     assert world.payloads(kind) == [b"good", b"bad 1"]
     assert (world.status.refused, world.status.spool_bytes) == (0, 0)
@@ -91,8 +91,9 @@ def test_thousands_of_refusals_are_logged_as_a_sum_and_retried_in_order():
     world.run(10)
     assert len(world.gateway.logged("refusal")) == 2
     world.refuse(0, lambda message: False)
-    assert world.bridge.refused.retry(None) == 3000
+    removal = world.bridge.refused.retry(None)
     world.run(1)
+    assert removal.is_done and removal.outcomes == {"queued": 3000}
     world.drain()
     assert world.payloads("telemetry") == [payload for _, payload in messages]
 
@@ -106,7 +107,7 @@ def test_a_refused_state_never_overwrites_a_later_one(reason):
         world.publish([(topic("state"), payload)])
     world.run(0.5)
     world.refuse(0, lambda message: False)
-    world.bridge.refused.retry(None)
+    assert set(world.bridge.refused.retry(None).outcomes) <= {"superseded"}
     world.drain()
     assert world.payloads("state") == [b"new"]
 

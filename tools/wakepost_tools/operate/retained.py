@@ -34,6 +34,7 @@ def show(api: Api, topic_filter: str, as_json: bool) -> None:
 
 
 def clear(api: Api, topic_filter: str, confirmed: bool) -> None:
+    version = None
     if not confirmed:
         found = api.get("retained", filter=topic_filter, limit=MAX_TOPICS_SHOWN, payload_bytes=0)
         for message in found["messages"]:
@@ -44,9 +45,10 @@ def clear(api: Api, topic_filter: str, confirmed: bool) -> None:
             print_line(f"No retained message matches {topic_filter}.")
             return
         _confirm(f"Clear {plural(found['total'], 'retained message')}?")
-    print_line(
-        f"Cleared {plural(api.delete('retained', filter=topic_filter)['cleared'], 'retained message')}."
-    )
+        version = found["version"]
+    answer = api.delete("retained", filter=topic_filter, version=version)
+    kept = f" Kept {answer['kept']:,} that arrived meanwhile." if answer["kept"] else ""
+    print_line(f"Cleared {plural(answer['cleared'], 'retained message')}.{kept}")
 
 
 def _confirm(question: str) -> None:

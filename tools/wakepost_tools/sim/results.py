@@ -80,6 +80,7 @@ class Commands(Struct):
     sent: int
     run: int
     answered: int
+    interrupted: int  # Answered but not run: the device was reset between noting the command and starting it.
 
 
 class ViolationResult(Struct):

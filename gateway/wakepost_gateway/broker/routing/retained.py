@@ -30,6 +30,7 @@ class Slot:
         self.topic = topic
         self.message: Message | None = None
         self.size = 0
+        self.version = 0  # That of `RetainedMessages` when this message was stored.
         self.expiry_timer: Timer | None = None
 
     def save(self) -> None:
@@ -46,6 +47,8 @@ class RetainedMessages:
         self.tree: TopicTree[Slot] = TopicTree()
         self._slot_bytes = 0
         self._topic_bytes = 0  # The tree holds a second copy of each topic.
+        # Rises with each message stored. It starts from the clock, so that it also rises across a restart.
+        self.version: int = int(services.clock.now * 1_000_000)
         for _, record in RETAINED.scan(services.journal):
             self.store_in_memory(message_from(record))
 
@@ -61,6 +64,10 @@ class RetainedMessages:
     def get(self, topic: str) -> Message | None:
         slot = self._slots.get(topic)
         return None if slot is None else slot.message
+
+    def is_unchanged_since(self, topic: str, version: int) -> bool:
+        slot = self._slots.get(topic)
+        return slot is not None and slot.version <= version
 
     def matching(self, topic_filter: str) -> list[Message]:
         return [slot.message for slot in self.tree.topics_matching(topic_filter) if slot.message is not None]
@@ -94,7 +101,8 @@ class RetainedMessages:
             self._topic_bytes += len(message.topic)
         size = message.size + SLOT_OVERHEAD_BYTES
         self._slot_bytes += size - slot.size
-        slot.message, slot.size = message, size
+        self.version += 1
+        slot.message, slot.size, slot.version = message, size, self.version
         self._services.memory.retained = self.size + self._topic_bytes
         if slot.expiry_timer is None and message.expires_at != NEVER:
             slot.expiry_timer = self._services.timers.new(partial(self._delete, message.topic))

@@ -8,8 +8,10 @@ from typing import Literal
 from msgspec import Struct, field
 
 from wakepost_gateway import VERSION
+from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.bridge.status import BUDGET_PROBLEM, BridgeStatus
 from wakepost_gateway.fleet.fleet import Condition
+from wakepost_gateway.store.accounts import User
 from wakepost_gateway.web.api.devices.snapshot import FleetSnapshot, SnapshotCache
 from wakepost_gateway.web.api.events import visible_events
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
@@ -28,10 +30,14 @@ class Problem(Struct):
     query: dict[str, str] = field(default_factory=dict)
     key: str | None = None  # Only a stored problem has one, with which it can be dismissed.
     age_s: float | None = None
+    count: int = 0  # What a stored problem has counted, such as lost messages.
 
 
 class Dismissal(Arguments):
     keys: list[str]
+    counts: dict[str, int] = field(
+        default_factory=dict
+    )  # As they were shown. One that has grown since stays.
 
 
 async def health(request: ApiRequest) -> object:
@@ -49,7 +55,7 @@ async def status(snapshots: SnapshotCache, request: ApiRequest) -> object:
         *_stored_problems(request),
         *_gateway_problems(request),
         *_fleet_problems(snapshot),
-        *(_uplink_problems(uplink) if uplink else ()),
+        *(_uplink_problems(request.bridge, uplink) if request.bridge and uplink else ()),
     ]
     return {
         "site": request.fleet.site,
@@ -63,30 +69,48 @@ async def status(snapshots: SnapshotCache, request: ApiRequest) -> object:
         "retained": broker.retained.count,
         "memory": {"used": sum(usage.values()), "limit": broker.services.memory.limit, "by": usage},
         "uplink": uplink,
+        "rights": _rights(request),
     }
 
 
 async def dismiss(request: ApiRequest) -> object:
     """Dismissing hides a problem from everybody, so it takes the right to publish to the whole site."""
-    keys = (await request.arguments(Dismissal)).keys
+    dismissal = await request.arguments(Dismissal)
     request.check_write(f"{request.fleet.site}/status")
-    visible = {problem.key for problem in _stored_problems(request)}
-    dismissed = sum(request.broker.services.problems.dismiss(key) for key in keys if key in visible)
+    counts = {problem.key: problem.count for problem in _stored_problems(request)}
+    keys = [
+        key
+        for key in dismissal.keys
+        if key in counts and dismissal.counts.get(key, counts[key]) == counts[key]
+    ]
+    dismissed = sum(map(request.broker.services.problems.dismiss, keys))
     if not request.broker.services.journal.failure:
         await request.wait_for_commit()
     return {"dismissed": dismissed}
 
 
+def _rights(request: ApiRequest) -> dict[str, bool]:
+    """The dashboard uses these to offer only what is allowed, and to say when it shows only a part of the site."""
+    account, site = request.identity.account, request.fleet.site
+    return {
+        "see_site": request.identity.may_subscribe(f"{site}/#"),
+        "see_all_devices": request.may_see("+"),
+        "see_all_topics": request.identity.may_subscribe("#"),
+        "publish": not isinstance(account, User) or bool(account.rights.write or account.patterns),
+        "dismiss": request.may_write(f"{site}/status"),
+    }
+
+
 def _stored_problems(request: ApiRequest) -> Iterator[Problem]:
     sees_site = request.identity.may_subscribe(f"{request.fleet.site}/#")
     for stored in request.broker.services.problems.current():
-        key, age_s = stored.key, request.age_s(stored.since)
+        key, details = stored.key, (stored.key, request.age_s(stored.since), stored.count)
         if request.fleet.knows(stored.device) and request.may_see(stored.device):
-            yield Problem(stored.level, stored.text, "device", {"name": stored.device}, key, age_s)
+            yield Problem(stored.level, stored.text, "device", {"name": stored.device}, *details)
         elif sees_site and key == BUDGET_PROBLEM:
-            yield Problem(stored.level, stored.text, "uplink", {}, key, age_s)
+            yield Problem(stored.level, stored.text, "uplink", {}, *details)
         elif sees_site:
-            yield Problem(stored.level, stored.text, "events", {"kind": "alert"}, key, age_s)
+            yield Problem(stored.level, stored.text, "events", {"kind": "alert"}, *details)
 
 
 def _gateway_problems(request: ApiRequest) -> Iterator[Problem]:
@@ -135,7 +159,7 @@ def _describe_problem(device: Condition, kind: str) -> str:
     return f"{device.name} is {kind}"
 
 
-def _uplink_problems(uplink: BridgeStatus) -> Iterator[Problem]:
+def _uplink_problems(bridge: Bridge, uplink: BridgeStatus) -> Iterator[Problem]:
     if uplink.state != "connected":
         needs_operator = uplink.failure is not None and uplink.failure.kind == "credentials"
         cause = f": {uplink.failure.text[:200]}" if uplink.failure else ""
@@ -144,8 +168,8 @@ def _uplink_problems(uplink: BridgeStatus) -> Iterator[Problem]:
         yield Problem("critical", "The spool is full, so devices must keep their readings", "uplink")
     elif (fill := uplink.spool_bytes / uplink.spool_limit) >= SPOOL_WARNING_FRACTION:
         yield Problem("warning", f"The spool is {fill:.0%} full", "uplink")
-    if uplink.refused:
-        yield Problem("warning", f"The cloud refused {_plural(uplink.refused, 'message')}", "uplink")
+    if refused := sum(bridge.refused.type_messages.values()):
+        yield Problem("warning", f"The cloud refused {_plural(refused, 'message')}", "uplink")
 
 
 def _plural(number: int, noun: str) -> str:

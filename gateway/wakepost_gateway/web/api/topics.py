@@ -47,8 +47,14 @@ class FilterQuery(Arguments):
     filter: TopicText
 
 
+class Clearing(FilterQuery):
+    search: str = ""
+    version: int | None = None  # From a listing, so that what was retained since then is left alone.
+
+
 class RetainedQuery(Arguments):
     filter: TopicText = "#"
+    search: str = ""
     limit: Annotated[int, Meta(ge=0)] | None = None
     payload_bytes: Annotated[int, Meta(ge=0)] = PREVIEW_BYTES
 
@@ -83,25 +89,40 @@ async def list_children(transfers: Transfers, request: ApiRequest) -> web.Stream
 
 async def list_retained(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
     query = await request.arguments(RetainedQuery)
-    found = await _readable_retained(request, query.filter)
+    version = request.broker.retained.version
+    found = await _readable_retained(request, query.filter, query.search)
     count = len(found) if query.limit is None else query.limit
     first = heapq.nsmallest(count, found, attrgetter("topic"))
     messages = (message_json(each, request.clock.now, query.payload_bytes) for each in first)
-    return await transfers.send_list(request, {"total": len(found)}, "messages", messages)
+    may_clear = request.identity.may_write(query.filter) or all(
+        [
+            request.identity.may_write(each.topic)
+            async for part in in_slices(request.gateway, found)
+            for each in part
+        ]
+    )
+    fields = {"total": len(found), "version": version, "may_clear": may_clear}
+    return await transfers.send_list(request, fields, "messages", messages)
 
 
 async def clear_retained(request: ApiRequest) -> object:
     """Clears the matching messages that the user may read, or none if the user may not write to all of them."""
-    found = await _readable_retained(request, (await request.arguments(FilterQuery)).filter)
+    query, retained = await request.arguments(Clearing), request.broker.retained
+    version = retained.version if query.version is None else query.version
+    found = await _readable_retained(request, query.filter, query.search)
     async for part in in_slices(request.gateway, found):
         for message in part:
-            request.identity.check_publish(request.broker.router.route(message.topic))
+            if retained.is_unchanged_since(message.topic, version):
+                request.identity.check_publish(request.broker.router.route(message.topic))
     request.broker.check_disk()
+    cleared = 0
     async for part in in_slices(request.gateway, found):
         for message in part:
-            request.broker.clear_retained(message.topic)
+            if retained.is_unchanged_since(message.topic, version):
+                request.broker.clear_retained(message.topic)
+                cleared += 1
     await request.wait_for_commit()
-    return {"cleared": len(found)}
+    return {"cleared": cleared, "kept": len(found) - cleared}
 
 
 async def publish(transfers: Transfers, request: ApiRequest) -> object:
@@ -210,9 +231,12 @@ class MessageStreams:
             await asyncio.sleep(OVERLOADED_SAMPLE_INTERVAL_S if skipped else SAMPLE_INTERVAL_S)
 
 
-async def _readable_retained(request: ApiRequest, topic_filter: str) -> list[Message]:
+async def _readable_retained(request: ApiRequest, topic_filter: str, search: str) -> list[Message]:
     _check_filter(request, topic_filter)
     found, may_read = request.broker.retained.matching(topic_filter), request.identity.may_subscribe
+    if text := search.strip().casefold():
+        parts = in_slices(request.gateway, found)
+        found = [each async for part in parts for each in part if text in each.topic.casefold()]
     if may_read(topic_filter):
         return found
     return [each async for part in in_slices(request.gateway, found) for each in part if may_read(each.topic)]
@@ -240,6 +264,7 @@ def _level_json(request: ApiRequest, prefix: str, level: str, node: Node[Slot]) 
         "topic": topic,
         "branches": bool(node.children),
         "count": node.count if may_read(topic + "/#") else None,
+        "may_clear": request.identity.may_write(topic + "/#"),
         "message": None if message is None else message_json(message, request.clock.now),
     }
 

@@ -63,7 +63,10 @@ async function refresh() {
     const next = view?.isCurrent ? view : { ...VIEWS[route().name](route().query, status), isCurrent: true };
     await next.refresh();
     if (thisPoll !== latestPoll) return;
-    if (next !== view) show(next);
+    if (next !== view) {
+      show(next);
+      scrollTo(0, history.state?.scrollY ?? 0);
+    }
     lastResponseAt = Date.now();
     document.body.className = "";
   } catch (error) {
@@ -87,12 +90,12 @@ function drawLayout(status) {
   };
   document.title = `${problems.length ? `(${problems.length}) ` : ""}${status.site} · Wakepost`;
   render(byId("site"), status.site);
-  render(byId("tabs"), TABS.map(tab));
+  render(byId("tabs"), TABS.filter((name) => name !== "uplink" || status.rights.see_site).map(tab));
   render(
     byId("account"),
     status.user && [h("span", status.user), h("button.quiet", { onclick: logOut }, "Log out")],
   );
-  render(bannerBox, problems.length ? problemBanner(worst(problems), problems) : healthyBanner(status));
+  render(bannerBox, problems.length ? problemBanner(worst(problems), status) : healthyBanner(status));
   render(
     byId("footer"),
     h("span", `Wakepost ${status.version}`),
@@ -104,26 +107,35 @@ function drawLayout(status) {
 }
 
 function banner(tone, title, ...content) {
-  const mark = h("span.mark", icon(tone === "good" ? "check" : "alarm"));
+  const mark = h("span.mark", icon({ good: "check", neutral: "limited" }[tone] ?? "alarm"));
   return h("div.banner", { class: tone }, mark, h("strong", { role: "status" }, title), ...content);
 }
 
-function healthyBanner({ devices, uplink }) {
+/** It speaks only for what the user may see. */
+function healthyBanner({ devices, uplink, rights }) {
   const reporting = devices.awake + devices.asleep;
-  const fleet = reporting
-    ? `${format.plural(reporting, "device")} on schedule`
-    : "No device has reported yet";
-  return banner("good", "All is well", h("span", fleet, uplink && ", and the uplink is connected", "."));
+  const facts = [
+    reporting > 0 && `${format.plural(reporting, "device")} on schedule.`,
+    devices.new > 0 && `${format.plural(devices.new, "device")} never connected.`,
+    !devices.all && (rights.see_all_devices ? "No device has reported yet." : "You may see no device."),
+    uplink && "The uplink is connected.",
+    !rights.see_site && "Your login shows only a part of this site.",
+  ];
+  const text = h("span", facts.filter(Boolean).join(" "));
+  return rights.see_site ? banner("good", "All is well", text) : banner("neutral", "Limited view", text);
 }
 
-function problemBanner(level, problems) {
-  const dismiss = (key) => async () => void (await api.post("problems/dismiss", { keys: [key] }));
-  const item = ({ level, text, view, query, key }) =>
+function problemBanner(level, { problems, rights }) {
+  const dismiss = (key, count) => async () => {
+    const { dismissed } = await api.post("problems/dismiss", { keys: [key], counts: { [key]: count } });
+    return !dismissed && "It was not dismissed, because it had changed meanwhile.";
+  };
+  const item = ({ level, text, view, query, key, count }) =>
     h(
       "li",
       { key: key ?? JSON.stringify([view, query, text.replace(/\d/g, "")]) },
       h("a", { href: viewUrl(view, query) }, h("span.dot", { class: level }), text),
-      key && bannerActions.button("Dismiss", dismiss(key), { class: "quiet" }),
+      key && rights.dismiss && bannerActions.button("Dismiss", dismiss(key, count), { class: "quiet" }),
     );
   return banner(level, "Needs attention", h("ul", problems.map(item)));
 }
@@ -173,10 +185,14 @@ function logOut() {
   askForLogin("You have logged out.");
 }
 
+// The browser would restore the scroll position before the view has loaded, so it is kept here instead.
+history.scrollRestoration = "manual";
+for (const type of ["scrollend", "click"]) {
+  addEventListener(type, () => view?.isCurrent && history.replaceState({ scrollY }, ""), { capture: true });
+}
 addEventListener("hashchange", async () => {
   if (view) view.isCurrent = false;
   await refresh();
-  scrollTo(0, 0);
   if (!view?.isLogin) byId("view").focus({ preventScroll: true });
 });
 addEventListener("keydown", (event) => {

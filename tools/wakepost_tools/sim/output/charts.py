@@ -9,7 +9,7 @@ from typing import NamedTuple
 from wakepost_gateway.config.units import format_duration
 
 WIDTH, HEIGHT = 560, 230
-LEFT, RIGHT, TOP, BOTTOM = 62, 16, 16, 26
+LEFT, RIGHT, TOP, BOTTOM = 84, 24, 16, 32  # Wide enough for the larger labels of a narrow screen.
 COLOURS = 6  # The report's style sheet has this many.
 TIME_STEPS_S = [
     count * unit
@@ -66,7 +66,7 @@ def draw(chart: Chart, times: Sequence[float], bands: Sequence[Band]) -> str:
         parts.append(
             f'<text x="{LEFT - 8}" y="{y(tick) + 4}" text-anchor="end">{escape(chart.label(tick))}</text>'
         )
-    step_s = next(step for step in TIME_STEPS_S if end / step <= 8)
+    step_s = next(step for step in TIME_STEPS_S if end / step <= 7)
     for at in range(0, int(end) + 1, step_s):
         parts.append(
             f'<text x="{x(at)}" y="{HEIGHT - 7}" text-anchor="middle">{format_duration(at) if at else 0}</text>'

@@ -70,10 +70,12 @@ def _check_results(results: Results) -> str:
 def _tiles(results: Results) -> Iterator[str]:
     assert results.groups and results.uplink
     share = results.delivered * 10_000 // max(results.readings, 1) / 100  # Never rounded up to 100.
-    others = {"cut by power": results.cut_by_power, "pending": results.pending}
-    rest = ", ".join(
-        [f"{results.lost:,} lost", *(f"{count:,} {outcome}" for outcome, count in others.items() if count)]
-    )
+    causes = {"cut by power on the device": results.cut_by_power, "for other reasons": results.lost}
+    rest = f"{results.delivered:,} arrived, {results.lost + results.cut_by_power:,} lost"
+    if results.cut_by_power:
+        rest += f" ({', '.join(f'{count:,} {cause}' for cause, count in causes.items() if count)})"
+    if results.pending:
+        rest += f", {results.pending:,} pending"
     latency = results.latency_s.get("telemetry")
     lives = [(group.battery_life_days, group.name) for group in results.groups if group.battery_life_days]
     days, shortest_group = min(lives, default=(None, ""))
@@ -150,10 +152,14 @@ def _links(plan: Plan) -> Section:
 def _section(section: Section) -> str:
     if len(section.rows) < 2 and not section.notes:
         return ""
-    rows = [
-        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-        for index, row in enumerate(section.rows)
-        for tag in ["td" if index else "th"]
+    rows = ["".join(f"<th>{escape(cell)}</th>" for cell in headings) for headings in section.rows[:1]]
+    rows += [
+        "".join(
+            f'<td data-heading="{escape(heading)}">{escape(cell)}</td>'
+            for heading, cell in zip(section.rows[0], row, strict=True)
+        )
+        for row in section.rows[1:]
     ]
+    table = "".join(f"<tr>{row}</tr>" for row in rows)
     notes = "".join(f'<p class="note">{escape(note)}</p>' for note in section.notes)
-    return f"<section><h2>{escape(section.title)}</h2><table>{''.join(rows)}</table>{notes}</section>"
+    return f"<section><h2>{escape(section.title)}</h2><table>{table}</table>{notes}</section>"

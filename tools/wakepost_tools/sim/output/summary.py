@@ -100,9 +100,11 @@ def _delivery(results: Results) -> Section:
             for cause, count in each.lost_to.items()
         ]
     if results.commands and (commands := results.commands).sent:
-        notes.append(
-            f"{pluralize(commands.sent, 'command')} sent, {commands.run:,} run, {commands.answered:,} answered."
-        )
+        note = f"{pluralize(commands.sent, 'command')} sent, {commands.run:,} run"
+        note += f", {commands.answered - commands.interrupted:,} answered."
+        if commands.interrupted:
+            note += f" {commands.interrupted:,} did not run because of a reset, and the device said so."
+        notes.append(note)
     return Section("Delivery", rows, notes)
 
 

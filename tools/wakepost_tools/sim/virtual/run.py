@@ -63,8 +63,9 @@ def simulate(
         results.timestamp_error_s = percentiles(ledger.time_error)
         results.offline_notices = site.cloud.offline_notices
         sent = site.cloud.commands.values()
-        run = sum(len(device_ledger.commands_run) for device_ledger in ledger.devices.values())
-        results.commands = Commands(len(sent), run, sum(each.answered for each in sent))
+        ran = {key for device_ledger in ledger.devices.values() for key, _ in device_ledger.commands_run}
+        answered = {key for key, each in site.cloud.commands.items() if each.answered}
+        results.commands = Commands(len(sent), len(ran), len(answered), len(answered - ran))
         return Outcome(results, timeline, ledger.violations)
 
 

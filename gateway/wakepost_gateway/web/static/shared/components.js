@@ -14,6 +14,7 @@ const ICONS = {
   alarm: "M8 2.5l6 10.5H2zM8 6.7v2.6M8 11.2v.01",
   alarms: "M4 7a4 4 0 0 1 8 0v2.5l1.5 2h-11l1.5-2zM6.7 13.8h2.6",
   check: "M3 8.5l3.3 3.3L13 4.8",
+  limited: `${RING}M8 7.5v3.2M8 5.3v.01`,
   chevron: "M6 3.5L10.5 8L6 12.5",
   fleet: "M2.5 2.5h4v4h-4zM9.5 2.5h4v4h-4zM2.5 9.5h4v4h-4zM9.5 9.5h4v4h-4z",
   uplink: "M8 11V2.5M4.5 6L8 2.5L11.5 6M2.5 13.5h11",
@@ -30,6 +31,9 @@ export const field = (label, ...controls) => h("label.field", h("span", label), 
 export const emptyState = (title, ...advice) => h("div.empty", h("strong", title), h("p", ...advice));
 export const figure = (label, value, note) =>
   h("div.figure", h("dt", label), h("dd", value, note && h("small", note)));
+
+/** A topic that may wrap after each slash. */
+export const breakable = (topic) => topic.split(/(?<=\/)/).map((level) => [level, h("wbr")]);
 
 export function card(title, ...content) {
   return h("section.card", { "aria-label": title }, h("h2", title), ...content);
@@ -92,7 +96,7 @@ export const pageOffset = (page, pageSize) => pageSize * Math.max(0, (parseInt(p
 /** Puts a view's search, filter, order and page in the URL, so that they survive a reload and the Back button. */
 export function saveInUrl(view, choices) {
   const nonEmpty = Object.entries(choices).filter(([, value]) => value);
-  history.replaceState(null, "", viewUrl(view, Object.fromEntries(nonEmpty)));
+  history.replaceState(history.state, "", viewUrl(view, Object.fromEntries(nonEmpty)));
   sessionStorage.setItem(`wakepost-${view}`, location.hash);
 }
 

@@ -2,7 +2,7 @@
 
 import { form } from "../shared/actions.js";
 import * as api from "../shared/api.js";
-import { factList, field, payload, select, tag } from "../shared/components.js";
+import { breakable, factList, field, payload, select, tag } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 
@@ -65,18 +65,19 @@ function entry(message) {
     h("small", `QoS\u00a0${message.qos}`),
     h("small", format.timeOfDay(0)),
   ];
-  return h("li", h("div.row", h("code.topic.grow", message.topic), marks), payload(message), properties);
+  return h("li", h("div.row", h("code.topic.grow", breakable(message.topic)), marks), payload(message), properties);
 }
 
 export function publishForm() {
   async function submit({ topic, payload, encoding, qos, retain }) {
-    const { heard } = await api.post("publish", {
+    const { heard, repeated } = await api.post("publish", {
       topic,
       payload,
       encoding,
       qos: Number(qos),
       retain: Boolean(retain),
     });
+    if (repeated) return "The first attempt had arrived, so it was not published again.";
     return heard || retain ? "Published." : "Published. No MQTT client subscribes to it.";
   }
   return form(

@@ -2,7 +2,7 @@
 
 import { actionGroup, confirmDialog } from "../shared/actions.js";
 import * as api from "../shared/api.js";
-import { card, emptyState, icon, payload, tag } from "../shared/components.js";
+import { breakable, card, emptyState, icon, payload, saveInUrl, searchBox, tag } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 import { messageFacts, publishForm, subscribeForm } from "./topics-messages.js";
@@ -11,28 +11,21 @@ const PAGE_SIZE = 50;
 const MAX_CHILDREN = 5000;
 const DETAIL_BYTES = 64_000;
 
-export function topicsView(query, { site }) {
+export function topicsView(query, { site, rights }) {
   const prefixes = site.split("/").map((_, index, levels) => levels.slice(0, index + 1).join("/"));
   // The expanded branches (null is the root), each with the number of children to show.
-  const open = new Map([null, ...prefixes].map((topic) => [topic, PAGE_SIZE]));
-  let selected = null;
-  let found = null; // The last search's result. A search is too costly to repeat at every poll.
+  const open = new Map(history.state?.open ?? [null, ...prefixes].map((topic) => [topic, PAGE_SIZE]));
+  let selected = query.topic;
+  let matchesShown = PAGE_SIZE;
 
   const tree = h("div.tree");
   const detail = h("div.stack");
   const actions = actionGroup();
-  const search = h("input.mono", {
-    type: "search",
-    placeholder: `Find: ${site}/+/state`,
-    "aria-label": "Find retained topics",
-  });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    actions.run(find);
-  };
-  search.oninput = () => search.value || actions.run(find);
+  const search = searchBox("Find by name or filter", query.search);
+  search.oninput = change(() => (matchesShown = PAGE_SIZE));
 
-  const refresh = api.refresher(() => Promise.all([found ? null : loadBranch(null), loadSelected()]), draw);
+  const load = () => Promise.all([search.value.trim() ? loadMatches() : loadBranch(null), loadSelected()]);
+  const refresh = api.refresher(load, draw);
 
   async function loadBranch(parent) {
     const branch = await api.get("topics", { parent, limit: open.get(parent) });
@@ -41,65 +34,80 @@ export function topicsView(query, { site }) {
     return { parent, ...branch };
   }
 
+  /** Text with a wildcard is a topic filter. Any other text is looked for anywhere in the topic. */
+  async function loadMatches() {
+    const text = search.value.trim();
+    const wanted = /[+#]/.test(text) ? { filter: text } : { filter: "#", search: text };
+    try {
+      return { wanted, ...(await api.get("retained", { ...wanted, limit: matchesShown })) };
+    } catch (error) {
+      if (error.status !== 400) throw error;
+      return { wanted, total: 0, mistake: error.message }; // The user may still be typing.
+    }
+  }
+
   async function loadSelected() {
-    return (
-      selected && (await api.get("retained", { filter: selected, payload_bytes: DETAIL_BYTES })).messages[0]
-    );
+    return selected && api.get("retained", { filter: selected, payload_bytes: DETAIL_BYTES });
   }
 
-  async function find() {
-    const filter = search.value;
-    found = filter ? { filter, ...(await api.get("retained", { filter, limit: PAGE_SIZE })) } : null;
-    await refresh();
+  /** Returns a handler that changes what is shown, and keeps that for a reload or the Back button. */
+  function change(action) {
+    return () => {
+      action();
+      history.replaceState({ ...history.state, open: [...open] }, "");
+      saveInUrl("topics", { search: search.value, topic: selected });
+      return refresh().catch(() => {}); // If the gateway is down, the next poll says so.
+    };
   }
 
-  const change = (action) => () => (action(), refresh().catch(() => {}));
   const select = (topic) => async () => {
     await change(() => (selected = topic))();
     detail.scrollIntoView({ block: "nearest" });
   };
 
-  const clear = (filter) => () =>
-    actions.run(async () => {
-      const { total } = await api.get("retained", { filter, limit: 0 });
-      const what = format.plural(total, "retained message");
-      const advice = `This clears ${filter}. A device's retained messages are cleared in the cloud too.`;
-      if (!(await confirmDialog({ question: `Clear ${what}?`, detail: advice, verb: "Clear" }))) return "";
-      const { cleared } = await api.remove("retained", { filter });
-      await find();
-      return `Cleared ${format.plural(cleared, "retained message")}.`;
-    });
+  const clear = (wanted) => async () => {
+    const { total, version, messages } = await api.get("retained", { ...wanted, limit: PAGE_SIZE, payload_bytes: 0 });
+    if (!total) return "It has already been cleared.";
+    const confirmation = {
+      question: `Clear ${format.plural(total, "retained message")}?`,
+      detail: "A device's retained messages are cleared in the cloud too.",
+      verb: "Clear",
+      items: messages.map(({ topic }) => h("code", breakable(topic))),
+      total,
+    };
+    if (!(await confirmDialog(confirmation))) return "";
+    const { cleared, kept } = await api.remove("retained", { ...wanted, version });
+    const rest = kept ? ` Kept ${format.number(kept)} that arrived meanwhile.` : "";
+    return `Cleared ${format.plural(cleared, "retained message")}.${rest}`;
+  };
 
-  function draw([root, message]) {
-    if (found) render(tree, matches());
-    else if (root)
-      render(
-        tree,
-        root.total
-          ? branch(root)
-          : emptyState("Nothing is retained", "A device's status and state appear here."),
-      );
+  function draw([listing, chosen]) {
+    const nothing = rights.see_all_topics
+      ? emptyState("Nothing is retained", "A device's status and state appear here.")
+      : emptyState("Nothing to show", "Your login may read no retained message.");
+    render(tree, listing.wanted ? matches(listing) : listing.total ? branch(listing) : nothing);
+    const message = chosen?.messages?.[0];
     if (!message) return render(detail, h("p.faint", "Choose a topic to see its payload and properties."));
-    const button = h("button", { onclick: clear(message.topic) }, "Clear");
+    const button = chosen.may_clear && actions.button("Clear", clear({ filter: message.topic }));
     render(
       detail,
-      h("div.row", h("code.topic.grow", message.topic), button),
+      h("div.row", h("code.topic.grow", breakable(message.topic)), button),
       h("div.block", payload(message)),
       messageFacts(message),
     );
   }
 
   function branch({ parent, total, levels }) {
-    const showMore = change(() => open.set(parent, Math.min(MAX_CHILDREN, 4 * levels.length)));
-    const hidden = total - levels.length;
-    const more =
-      levels.length < MAX_CHILDREN
-        ? h("button.quiet", { onclick: showMore }, `Show more of ${format.number(hidden)}`)
-        : "Find the rest by filter.";
-    return h("ul", levels.map(node), hidden > 0 && h("li.more", more));
+    return h("ul", levels.map(node), moreItem(levels.length, total, (count) => open.set(parent, count)));
   }
 
-  function node({ level, topic, branches, count, message, below }) {
+  function moreItem(shown, total, setShown) {
+    const onclick = change(() => setShown(Math.min(MAX_CHILDREN, 4 * shown)));
+    const button = h("button.quiet", { onclick }, `Show more of ${format.number(total - shown)}`);
+    return total > shown && h("li.more", shown < MAX_CHILDREN ? button : "Narrow the search to find the rest.");
+  }
+
+  function node({ level, topic, branches, count, may_clear, message, below }) {
     const name = h("span.level", level || h("i", "(empty)"));
     const toggle = change(() => open.delete(topic) || open.set(topic, PAGE_SIZE));
     const total = count != null && h("small", format.number(count));
@@ -110,11 +118,8 @@ export function topicsView(query, { site }) {
       name,
       total,
     );
-    const clearAll = h(
-      "button.quiet.clear",
-      { "aria-label": `Clear ${topic}/#`, onclick: clear(`${topic}/#`) },
-      "Clear",
-    );
+    const attributes = { class: "quiet clear", "aria-label": `Clear ${topic}/#` };
+    const clearAll = may_clear && actions.button("Clear", clear({ filter: `${topic}/#` }), attributes);
     return h(
       "li",
       { key: level },
@@ -133,49 +138,32 @@ export function topicsView(query, { site }) {
     return h(
       "button.node.leaf",
       attributes,
-      h("span.level", label || h("i", "(empty)")),
+      h("span.level", label ? breakable(label) : h("i", "(empty)")),
       h("span.preview", payload(message)),
       expiry,
       h("small", `QoS\u00a0${message.qos}`),
     );
   }
 
-  function matches() {
-    const { filter, total, messages } = found;
-    if (!total)
-      return emptyState(
-        "No retained topic matches",
-        "In a filter, + stands for one level and # for all the rest.",
-      );
-    const count =
-      format.plural(total, "topic") +
-      (total > messages.length ? `; the first ${messages.length} are shown` : "");
+  function matches({ wanted, total, messages, may_clear, mistake }) {
+    const advice = mistake ?? "Type any part of a topic, or a filter with + for one level and # for the rest.";
+    if (!total) return emptyState("No retained topic matches", advice);
     const head = h(
       "div.row.found",
-      h("small.grow", count),
-      h("button", { onclick: clear(filter) }, "Clear all"),
+      h("small.grow", format.plural(total, "topic")),
+      may_clear && actions.button("Clear all", clear(wanted)),
     );
-    return [
-      head,
-      h(
-        "ul",
-        messages.map((message) => h("li", { key: message.topic }, leaf(message.topic, message))),
-      ),
-    ];
+    const items = messages.map((message) => h("li", { key: message.topic }, leaf(message.topic, message)));
+    return [head, h("ul", items, moreItem(items.length, total, (count) => (matchesShown = count)))];
   }
 
   const subscriber = subscribeForm(`${site}/#`);
-  const left = h(
-    "section.card.flush",
-    h("form.toolbar", { onsubmit }, h("h1", "Retained"), search),
-    actions.note,
-    tree,
-  );
+  const left = h("section.card.flush", h("div.toolbar", h("h1", "Retained"), search), actions.note, tree);
   const right = h(
     "div.stack",
     card("Message", detail),
     card("Subscribe", subscriber.element),
-    card("Publish", publishForm()),
+    rights.publish && card("Publish", publishForm()),
   );
   return { element: h("div.columns", left, right), refresh, close: subscriber.stop };
 }

@@ -1,19 +1,11 @@
 // The Uplink view: the bridge's connection to the cloud, its backlog and data usage, and the messages that were refused.
 
-import { actionGroup, confirmDialog } from "../shared/actions.js";
 import * as api from "../shared/api.js";
-import {
-  card,
-  emptyState,
-  factList,
-  figure,
-  icon,
-  tag,
-} from "../shared/components.js";
+import { card, factList, figure, icon, tag } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
+import { refusedCard } from "./uplink-refused.js";
 
-const REFUSED_SHOWN = 50;
 const FAILURE_ADVICE = {
   network: "The cloud was not reached, or the link broke. Messages wait on disk meanwhile.",
   busy: "The cloud answered, but cannot serve the gateway now. Messages wait on disk meanwhile.",
@@ -29,69 +21,25 @@ const BUDGET_TROUBLE = {
   exceeded: ["critical", "Over budget"],
 };
 
-export function uplinkView() {
+export function uplinkView(query) {
   const page = h("div.stack");
-  const refusedList = h("div");
-  const group = actionGroup();
-  const actions = h("div.row");
-  const refusedCard = h(
-    "section.card.flush",
-    { "aria-label": "Refused" },
-    h("div.toolbar", h("h2", "Refused by the cloud"), actions),
-    group.note,
-    refusedList,
-  );
-  const refresh = api.refresher(
-    () => Promise.all([api.get("uplink"), api.get("refused", { limit: REFUSED_SHOWN })]),
-    draw,
-  );
+  const refused = refusedCard(query);
+  const refreshPage = api.refresher(() => api.get("uplink"), draw);
 
-  const act = (verb, numbers, count) => () =>
-    group.run(async () => {
-      const what = format.plural(count, "message");
-      if (
-        verb === "discard" &&
-        !(await confirmDialog({ question: `Discard ${what}?`, detail: "They never reach the cloud.", verb: "Discard" }))
-      )
-        return "";
-      const answer = await api.post(`refused/${verb}`, { numbers });
-      return `${format.plural(answer.count, "message")} ${verb === "retry" ? "queued again" : "discarded"}.`;
-    });
-  const buttons = (numbers, count, suffix = "") => [
-    h("button.action", { onclick: act("retry", numbers, count) }, `Retry${suffix}`),
-    h("button.action", { onclick: act("discard", numbers, count) }, `Discard${suffix}`),
-  ];
-
-  function refusedItem({ number, topic, preview, text, size, ago_s }) {
-    const title = h(
-      "div.row",
-      h("code.topic", topic),
-      h("small", `${format.size(size)}, ${format.ago(ago_s)}`),
-    );
-    const about = h("div", title, h("p", format.capitalize(text)), h("code.payload.faint", preview));
-    return h("li", { key: number }, about, h("div.row", buttons([number], 1)));
-  }
-
-  function draw([uplink, { total, messages }]) {
+  function draw(uplink) {
     render(
       page,
       connection(uplink),
       h("div.columns", backlog(uplink), h("div.stack", spool(uplink), bytes(uplink))),
     );
-    render(actions, total > 1 && buttons(null, total, " all"));
-    const rest =
-      total > messages.length && h("div.pager", `The first ${messages.length} of ${format.number(total)}`);
-    const none = emptyState(
-      "Nothing has been refused",
-      "A message that the cloud refuses is set aside here, so that it does not block the others.",
-    );
-    render(refusedList, total ? [h("ul.refused", messages.map(refusedItem)), rest] : none);
   }
 
-  return { element: h("div.stack", page, refusedCard), refresh };
+  const refresh = () => Promise.all([refreshPage(), refused.refresh()]);
+  return { element: h("div.stack", page, refused.element), refresh };
 }
 
-function connection({ state, url, since_s, retry_in_s, failure, waiting, types, connections, pacing }) {
+function connection(uplink) {
+  const { state, url, since_s, retry_in_s, failure, waiting, unconfirmed, types, connections, pacing } = uplink;
   const up = state === "connected";
   const trouble = up && BUDGET_TROUBLE[pacing?.state];
   const [tone, label] = trouble || (up ? ["good", "Connected"] : ["warning", "Down"]);
@@ -118,6 +66,7 @@ function connection({ state, url, since_s, retry_in_s, failure, waiting, types, 
     factList([
       ["Cloud", h("code", url)],
       ["Budget", pacing && budgetState(pacing)],
+      ["Packs", unconfirmed > 0 && `${format.number(unconfirmed)} of the waiting are sent, and await a receipt.`],
       ["Last failure", cause],
     ]),
   );
