@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, field
 
-from wakepost_gateway.config.reader import Table, matching, read_text
+from wakepost_gateway.config.reader import Table, read_text
 from wakepost_gateway.config.units import Duration
 from wakepost_gateway.errors import UserError
 
@@ -22,7 +22,7 @@ class NotifySettings(Table):
 
     url: str | None = None
     url_file: Path | None = None
-    name: Annotated[str, matching(r"[\w .-]{1,50}", "up to 50 letters, digits, spaces, dots, - and _")] = ""
+    name: Annotated[str, Meta(max_length=50)] = ""
     kinds: Annotated[list[Kind], Meta(min_length=1)] = field(default_factory=lambda: list(get_args(Kind)))
     devices: list[str] = field(default_factory=list)  # Names or patterns.
     groups: list[str] = field(default_factory=list)
@@ -34,6 +34,8 @@ class NotifySettings(Table):
             raise ValueError("give either url or url_file")
         if self.url is not None and not _URL.fullmatch(self.url.strip()):
             raise ValueError('url must be an Apprise URL, such as "ntfys://my-topic"')
+        if self.url_file is not None and re.search(r"\w\w:[/\\]", str(self.url_file)):
+            raise ValueError("url_file must name a file. Put the URL in that file, or give it as url")
         if self.repeat is not None and self.repeat < 1:
             raise ValueError("repeat must be at least 1s. Remove the line to send each notification once")
 

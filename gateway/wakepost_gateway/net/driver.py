@@ -26,7 +26,9 @@ GATHER_S = 0.003
 PAUSE_FRACTION = 0.15
 FIRST_MAINTENANCE_S = 1.0
 
-CORE_MODULE = re.compile(r"wakepost_gateway\.(core|broker|bridge|client|delivery|fleet|runtime|store)\b")
+CORE_MODULE = re.compile(
+    r"wakepost_gateway\.(core|broker|bridge|client|delivery|fleet|notify|runtime|store)\b"
+)
 
 
 def raised_in_core(error: BaseException) -> bool:

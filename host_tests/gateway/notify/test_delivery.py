@@ -16,6 +16,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from host_tests.support.gateway.web import MARKUP, SITE, report, request, web_gateway
 from host_tests.support.programs.processes import WAKEPOST, eventually, free_port
+from wakepost_gateway.config.schema import load_config
+from wakepost_gateway.errors import UserError
 
 SECRET = "s3cret-t0ken"
 ALARM = {"seq": 1, "field": "temperature", "level": "high", "value": -12.5, "limit": -15}
@@ -113,6 +115,16 @@ def test_notify_test_tries_each_table_without_a_gateway(tmp_path, hook):
     ]
     assert hook.received.get_nowait()["title"] == f"{SITE}: test"
     assert "[[notify]] 2: Apprise does not accept" in wakepost(gateway, "gateway", "--check").stderr
+
+
+@pytest.mark.parametrize(
+    "line", [f'url = "{SECRET}"', f'url_file = "ntfys://{SECRET}"', f"url = ntfys://{SECRET}"]
+)
+def test_a_mistake_in_a_table_is_explained_without_its_secret(tmp_path, line):
+    (path := tmp_path / "wakepost.toml").write_text(f'site = "acme"\n[[notify]]\n{line}')
+    with pytest.raises(UserError, match="line 3") as raised:
+        load_config(path)
+    assert SECRET not in str(raised.value)
 
 
 def write_certificate(folder, days):

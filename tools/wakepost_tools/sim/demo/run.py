@@ -24,6 +24,7 @@ from wakepost_tools.relay import Relay
 from wakepost_tools.sim.demo.past import write_past
 from wakepost_tools.sim.demo.state import DemoState, SensorView
 from wakepost_tools.sim.demo.views import open_view
+from wakepost_tools.sim.demo.webhook import Webhook
 from wakepost_tools.sim.live.fleet import RealTimeFleet
 from wakepost_tools.sim.live.target import Target
 from wakepost_tools.sim.scenario.events import HeatWave
@@ -56,15 +57,18 @@ async def run_demo(duration_s: float | None) -> bool:
         relay = Relay(cloud.addresses[0].port)
         relay.open(UPLINK_BYTES_PER_SECOND)
         stack.callback(relay.close)
+        webhook = Webhook()
         config = structs.replace(
             _config(SITE, folder / "gateway", _port_if_free(MQTT_PORT)),
             web=WebSettings(url=f"http://{HOST}:{_port_if_free(WEB_PORT)}"),
+            notify=[await stack.enter_async_context(webhook.listening(HOST))],
             bridge=BridgeSettings(urls=[f"mqtt://{HOST}:{relay.port}"]),
         )
         setups = Plan(read_toml(FLEET, Scenario), live=True).setups.values()
         write_past(config.data_dir, {name: each.signals for each in setups for name in each.group.names()})
         gateway = await stack.enter_async_context(run_gateway(config))
         demo = Demo(gateway, cloud, relay, duration_s or MAX_RUN_S)
+        webhook.on_title = demo.show_notification
         await demo.play()
     print(demo.summary())
     return not demo.missing
@@ -117,6 +121,9 @@ class Demo:
             finally:
                 script.cancel()
         self._observe(sample_backlog=False)
+
+    def show_notification(self, title: str) -> None:
+        self._state.log(f"Notified by webhook: {title.removeprefix(f'{SITE}: ')}", "alarm")
 
     def summary(self) -> str:
         state = self._state
