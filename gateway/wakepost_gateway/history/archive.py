@@ -44,7 +44,6 @@ SERIES: tuple[Series, ...] = ("readings", "alarms")
 
 class Archive:
     def __init__(self, path: Path) -> None:
-        self._path = path
         self.database = OrderedDatabase(path)
         self.discard_changes()
         if self.state.format > FORMAT:
@@ -52,10 +51,6 @@ class Archive:
             raise UserError(
                 f"{path} has format {self.state.format}, from a later Wakepost. Upgrade to open it."
             )
-
-    @property
-    def size_bytes(self) -> int:
-        return self._path.stat().st_size
 
     def discard_changes(self) -> None:
         self._changes: dict[str, Changes] = {}  # By device.

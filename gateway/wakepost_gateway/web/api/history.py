@@ -11,7 +11,7 @@ from wakepost_gateway.history.archive import DAY_S
 from wakepost_gateway.history.charts import chart, recent_readings
 from wakepost_gateway.history.export.dates import parse_range, parse_zone
 from wakepost_gateway.history.export.export import ExportOptions, export
-from wakepost_gateway.history.history import HistoryError
+from wakepost_gateway.history.worker import HistoryError
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers
 from wakepost_gateway.web.errors import ApiError
@@ -43,7 +43,7 @@ async def show_chart(request: ApiRequest) -> object:
     start = end - DAY_S if query.first is None else start
     width_s = (end - start) / query.points
     drawn = await history.read(
-        lambda archive: chart(archive, query.name, max(start, kept_since), end, width_s)
+        lambda archive: chart(archive, query.name, max(start, kept_since), end, width_s), may_lag=True
     )
     latest = request.fleet.latest(query.name)
     return {
@@ -63,7 +63,10 @@ async def recent_series(request: ApiRequest, name: str) -> dict[str, list[tuple[
     with suppress(
         HistoryError
     ):  # It shows as a problem, and the rest of the device's details are still good.
-        rows, now = await history.read(lambda archive: recent_readings(archive, name)), history.now()
+        rows, now = (
+            await history.read(lambda archive: recent_readings(archive, name), may_lag=True),
+            history.now(),
+        )
         for row in rows:
             for key, value in row.values.items():
                 if not isinstance(value, str):

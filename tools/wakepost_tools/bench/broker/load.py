@@ -2,7 +2,6 @@
 
 import select
 import ssl
-import struct
 import time
 from dataclasses import dataclass, field
 from itertools import count
@@ -16,7 +15,8 @@ from wakepost_tools.bench.broker.connection import TIMEOUT_S, Connection, Packet
 from wakepost_tools.bench.broker.workloads import SITE, Workload, device_name, topic_of
 
 SECRET = b"the same for every device"
-STAMP = b"<-time->"  # Ends each payload, and is replaced by the time of sending.
+STAMP = b"<-microseconds->}"  # Ends each payload, and is replaced by the time of sending.
+READING = b'{"humidity":48.2,"temperature":21.5,"sent":'
 MAX_UNDELIVERED = 5000  # Publishing pauses at this many undelivered messages, which any broker can queue.
 DRAIN_S = 5
 PACKET_ID_AT = 2 + len(topic_of(0))  # In the body of a PUBLISH, after the topic.
@@ -125,7 +125,8 @@ class Load:
 
     def _packet(self, number: int, packet_id: int) -> bytes:
         workload = self._workload
-        message = Message(topic_of(number), STAMP.rjust(workload.payload_bytes, b"x"))
+        payload = READING + STAMP if workload.readings else STAMP.rjust(workload.payload_bytes, b"x")
+        message = Message(topic_of(number), payload)
         return encode(Publish(message, workload.qos, workload.retain, packet_id))
 
     def _outstanding(self) -> int:
@@ -155,7 +156,9 @@ class Load:
         room = self._workload.window - client.in_flight
         if room and client.ready and (self._may_publish() or (self._wakes and self._running)):
             end = client.ring_offset + room * self._packet_bytes
-            prefix += client.ring[client.ring_offset : end].replace(STAMP, struct.pack("d", time.monotonic()))
+            prefix += client.ring[client.ring_offset : end].replace(
+                STAMP, b"%16d}" % (time.monotonic() * 1e6)
+            )
             client.ring_offset = end % (len(client.ring) // 2)
             client.in_flight += room if self._workload.qos else 0
             self._counts.sent += room
@@ -186,7 +189,7 @@ class Load:
         kind, packet_count = batch.data[0] >> 4, len(batch.data) // batch.size
         if kind == packets.PUBLISH:
             self._counts.delivered += packet_count
-            (sent_at,) = struct.unpack_from("d", batch.data, batch.size - len(STAMP))
+            sent_at = int(batch.data[batch.size - len(STAMP) : batch.size - 1]) / 1e6
             self._counts.latencies.append((time.monotonic() - sent_at, packet_count))
             qos = batch.data[0] >> 1 & 3  # PUBLISH + 1 is PUBACK, and PUBLISH + 2 is PUBREC.
             return batch.acknowledgements((packets.PUBLISH + qos) << 4, PACKET_ID_AT) if qos else b""

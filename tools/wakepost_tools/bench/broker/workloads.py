@@ -14,6 +14,7 @@ class Workload:
     window: int = 20  # Messages in flight for each publisher.
     subscribers: int = 1
     payload_bytes: int = 64
+    readings: bool = False  # The payloads are JSON, so the gateway also keeps them in its history.
     durable: bool = False  # Sessions outlive their connections, so the gateway syncs before it acknowledges.
     retain: bool = False
     topics: int = 0  # The total. By default, one for each publisher.
@@ -49,6 +50,8 @@ WIDE = {
     "filters-10k": Workload(idle_filters=10_000),
     "shared-4": Workload(subscribers=4, shared=True),
     "shared-40": Workload(subscribers=40, shared=True),
+    "readings": Workload(durable=True, readings=True),
+    "reading-wakes": Workload(publishers=50, window=1, devices=5000, durable=True, readings=True),
     "tls": Workload(scheme="mqtts"),
     "websocket": Workload(scheme="ws"),
     "login-wakes-500": Workload(publishers=50, window=1, devices=500, durable=True, login=True),
