@@ -18,6 +18,13 @@ export const get = (path, query) => requestJson("GET", path, { query });
 export const post = (path, body = {}) => change("POST", path, { body: JSON.stringify(body) });
 export const remove = (path, query) => change("DELETE", path, { query });
 
+/** Resolves to a `Blob`. It has no time limit, since a large export may take minutes. */
+export async function getFile(path, query) {
+  return (await send("GET", path, { query })).blob().catch(() => {
+    throw new ApiError(0, "The download was cut short, so nothing was saved.");
+  });
+}
+
 export async function logIn(name, password) {
   const { token } = await requestJson("POST", "login", { body: JSON.stringify({ name, password }) });
   localStorage.setItem(TOKEN_KEY, token);

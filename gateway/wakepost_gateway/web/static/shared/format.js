@@ -1,6 +1,10 @@
 // Formats numbers, sizes and times for display.
 
-const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
+const NUMBER = new Intl.NumberFormat("en", {
+  maximumFractionDigits: 3,
+  maximumSignificantDigits: 6,
+  roundingPriority: "morePrecision",
+});
 const DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const UNITS = [
   ["d", 86400],

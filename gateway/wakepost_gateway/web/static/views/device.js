@@ -3,7 +3,6 @@
 import * as api from "../shared/api.js";
 import {
   card,
-  emptyState,
   factList,
   figure,
   icon,
@@ -14,18 +13,15 @@ import {
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 import { deviceAlarms } from "./alarms.js";
-import { chart } from "./device-chart.js";
 import { commandsCard } from "./device-commands.js";
 import { settingsForm } from "./device-settings.js";
 import { eventList } from "./events.js";
+import { historyPanel } from "./history/panel.js";
 
-const MAX_CHARTS = 40;
 
-export function deviceView({ name = "" }) {
-  const [head, charts, state, events] = ["div.stack", "div.charts", "div", "div"].map(
-    (each) => h(each),
-  );
-  const cursors = new Map();
+export function deviceView({ name = "", ...query }) {
+  const [head, state, events] = ["div.stack", "div", "div"].map((each) => h(each));
+  const charts = historyPanel({ name, ...query });
   const alarms = deviceAlarms(name);
   const load = () =>
     Promise.all([api.get("device", { name }), api.get("events", { client: name, limit: 5 }), alarms.load()]);
@@ -36,7 +32,7 @@ export function deviceView({ name = "" }) {
   function draw([device, recent, alarmLog]) {
     alarms.update(device, alarmLog);
     render(head, heading(device), figures(device));
-    drawCharts(device);
+    charts.update(device);
     render(state, stateFacts(device));
     render(
       events,
@@ -46,38 +42,10 @@ export function deviceView({ name = "" }) {
     settings.update(device);
   }
 
-  function drawCharts(device) {
-    const elements = Object.entries(device.history)
-      .slice(0, MAX_CHARTS)
-      .map(([name, points]) => {
-        const rule = device.state.thresholds?.[name];
-        const limits = [rule?.above, rule?.below].filter(Number.isFinite);
-        const moveCursor = (index) => {
-          cursors.set(name, index);
-          drawCharts(device);
-        };
-        const alarmed = Object.hasOwn(device.alarms, name);
-        return chart({
-          name,
-          unit: format.unitOf(device, name),
-          points,
-          limits,
-          alarmed,
-          cursor: cursors.get(name),
-          moveCursor,
-        });
-      });
-    render(
-      charts,
-      elements.length
-        ? elements
-        : h("div.card", emptyState("No readings yet", "They appear with the next report.")),
-    );
-  }
-
   const left = h("div.stack", commands.element, card("State", state));
   const right = h("div.stack", card("Settings", settings.element), card("Events", events));
-  return { element: h("div.stack", head, alarms.element, charts, h("div.columns", left, right)), refresh };
+  const columns = h("div.columns", left, right);
+  return { element: h("div.stack", head, alarms.element, charts.element, columns), refresh };
 }
 
 function heading(device) {

@@ -16,6 +16,7 @@ import {
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 import { fleetActions } from "./fleet-actions.js";
+import { exportButton } from "./history/export.js";
 
 const PAGE_SIZE = 50;
 const READINGS_SHOWN = 3;
@@ -113,7 +114,7 @@ export function fleetView(query) {
     return h("th", attributes, h("button", { onclick }, label, icon("chevron")));
   }
 
-  const toolbar = h("div.toolbar", h("h1", "Fleet"), search, buildChoice, groupChoice, order);
+  const toolbar = h("div.toolbar", h("h1", "Fleet"), search, buildChoice, groupChoice, order, exportButton());
   const listCard = h("section.card.flush", toolbar, list, pager);
   return { element: h("div.stack", tiles, listCard, actions.element), refresh };
 }
