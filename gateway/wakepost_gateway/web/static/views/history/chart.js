@@ -25,7 +25,10 @@ export function chart({ name, unit, lines, limits, alarmed, from, to, cursor, se
   const across = (value) => `M0,${y(value)}H100`;
   const period = (start, end) => `M${x(start)},0H${Math.max(x(end), x(start) + 0.3)}V100H${x(start)}z`;
 
-  const selected = lines.map((line) => [line, (cursor === null && line.latest) || nearest(line.points, cursor ?? to)]);
+  const selected = lines.map((line) => [
+    line,
+    (cursor === null && line.latest) || nearest(line.points, cursor ?? to),
+  ]);
   const alarms = lines.flatMap((line) => line.alarms);
   const count = points.reduce((sum, point) => sum + point[4], 0);
   const range = `from ${format.quantity(lowest, unit)} to ${format.quantity(highest, unit)}`;
@@ -51,11 +54,18 @@ export function chart({ name, unit, lines, limits, alarmed, from, to, cursor, se
     ),
     h(
       "div.plot",
-      { tabindex: 0, role: "img", "data-field": name, "aria-label": `${name}: ${format.plural(count, "reading")}, ${range}` },
+      {
+        tabindex: 0,
+        role: "img",
+        "data-field": name,
+        "aria-label": `${name}: ${format.plural(count, "reading")}, ${range}`,
+      },
       h(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
-        h("path.grid", { d: ticks.map(across).join("") + dates.map(([time]) => `M${x(time)},100v3`).join("") }),
+        h("path.grid", {
+          d: ticks.map(across).join("") + dates.map(([time]) => `M${x(time)},100v3`).join(""),
+        }),
         h("path.alarm-periods", { d: alarms.map((each) => period(each.began, each.ended ?? to)).join("") }),
         h("path.selection", { d: selection ? period(...selection) : "" }),
         h("path.limit", { d: levels.map(across).join("") }),
@@ -80,7 +90,8 @@ export function nearest(points, time) {
 function readout(line, [time, mean, lowest, highest, count], unit, isNamed) {
   const decimals = highest > lowest ? Math.max(0, 1 - Math.floor(Math.log10(highest - lowest))) : null;
   const value = decimals === null ? mean : Number(mean.toFixed(Math.min(decimals, 20)));
-  const spread = count > 1 && ` · mean of ${format.number(count)}, ${format.number(lowest)} to ${format.number(highest)}`;
+  const spread =
+    count > 1 && ` · mean of ${format.number(count)}, ${format.number(lowest)} to ${format.number(highest)}`;
   return h(
     "div.readout",
     { class: `${line.color} ${isNamed ? "named" : ""}` },

@@ -30,12 +30,22 @@ function openDialog({ devices, from, to }) {
     "dialog.export",
     { "aria-label": "Export" },
     h("h2", "Export"),
-    h("p", `Days and times are those of ${TIME_ZONE}. A workbook of readings has the summary and the alarms too.`),
+    h(
+      "p",
+      `Days and times are those of ${TIME_ZONE}. A workbook of readings has the summary and the alarms too.`,
+    ),
     form(
       download,
-      field("Devices", h("input", { name: "devices", value: devices, placeholder: "All, or such as freezer-*" })),
+      field(
+        "Devices",
+        h("input", { name: "devices", value: devices, placeholder: "All, or such as freezer-*" }),
+      ),
       h("div.fields", field("First day", dateInput("from", from)), field("Last day", dateInput("to", to))),
-      h("div.fields", field("Contents", select("contents", CONTENTS)), field("Format", select("format", FORMATS))),
+      h(
+        "div.fields",
+        field("Contents", select("contents", CONTENTS)),
+        field("Format", select("format", FORMATS)),
+      ),
       h(
         "div.row.end",
         h("button", { type: "button", onclick: () => dialog.close() }, "Close"),

@@ -9,7 +9,14 @@ import { chart, nearest } from "./chart.js";
 import { exportButton } from "./export.js";
 import { dateAndTime } from "./ticks.js";
 
-const RANGES = { recent: null, hour: 3600, day: 86400, week: 7 * 86400, month: 30 * 86400, year: 365 * 86400 };
+const RANGES = {
+  recent: null,
+  hour: 3600,
+  day: 86400,
+  week: 7 * 86400,
+  month: 30 * 86400,
+  year: 365 * 86400,
+};
 const MAX_CHARTS = 40;
 const MAX_DEVICES = 6;
 const POINTS = 360;
@@ -39,7 +46,10 @@ export function historyPanel(query) {
     const span = zoomed ? zoomed[1] - zoomed[0] : (RANGES[range] ?? recentSpan(device));
     const limits = zoomed ? { from: zoomed[0], to: zoomed[1] } : { from: `${Math.ceil(span)}s ago` };
     reloadAt = Date.now() + 1000 * Math.min(MAX_RELOAD_S, span / POINTS / 10);
-    const get = async (name) => ({ name, ...(await api.get("history", { name, points: POINTS, ...limits })) });
+    const get = async (name) => ({
+      name,
+      ...(await api.get("history", { name, points: POINTS, ...limits })),
+    });
     try {
       return { histories: await Promise.all([query.name, ...others].map(get)) };
     } catch (error) {
@@ -82,7 +92,10 @@ export function historyPanel(query) {
     const rangeButton = (name) =>
       h(
         "button",
-        { "aria-pressed": String(!zoomed && name === range), onclick: () => change({ range: name, zoomed: null }) },
+        {
+          "aria-pressed": String(!zoomed && name === range),
+          onclick: () => change({ range: name, zoomed: null }),
+        },
         format.capitalize(name),
       );
     const removeButton = (name, index) =>
@@ -131,7 +144,9 @@ export function historyPanel(query) {
       const { unit, lines } = linesOf(name);
       if (!lines.length) return lastValue(name);
       const rule = device.state.thresholds?.[name];
-      const limits = ["above", "below"].map((side) => [side, rule?.[side]]).filter(([, limit]) => Number.isFinite(limit));
+      const limits = ["above", "below"]
+        .map((side) => [side, rule?.[side]])
+        .filter(([, limit]) => Number.isFinite(limit));
       const alarmed = Object.hasOwn(device.alarms, name) && !others.length;
       return chart({ name, unit, lines, limits, alarmed, from, to, cursor, selection, width });
     };
