@@ -9,6 +9,7 @@ import threading
 import urllib.request
 from contextlib import ExitStack, suppress
 
+import pytest
 from rich.console import Console
 
 from host_tests.support.programs.processes import WAKEPOST, wakepost
@@ -50,6 +51,13 @@ def test_it_serves_its_dashboard_and_stops_cleanly_on_ctrl_c_with_no_uvloop(tmp_
         rest = demo.stdout.read()
     watchdog.cancel()
     assert demo.returncode == 0 and "None was lost" in rest and "Traceback" not in rest
+
+
+@pytest.mark.soak
+def test_it_shows_an_alarm_being_notified():
+    assert (
+        "Notified by webhook: freezer-1: temperature is high" in wakepost("demo", "--duration", "14s").stdout
+    )
 
 
 def test_the_screen_fits_a_small_terminal_whatever_is_published():
