@@ -12,7 +12,8 @@ class Rules(Table, omit_defaults=True):
     write: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()  # These may be neither read nor written, whatever the other two allow.
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Raises `ValueError` if a rule is not a topic filter."""
         for topic_filter in (*self.read, *self.write, *self.deny):
             try:
                 check_filter(topic_filter)
@@ -23,6 +24,11 @@ class Rules(Table, omit_defaults=True):
 class Rights(Rules):
     # The `pattern` lines of an imported ACL file. They decide only what the rules above neither allow nor deny.
     patterns: Rules | None = None
+
+    def check(self) -> None:
+        super().check()
+        if self.patterns is not None:
+            self.patterns.check()
 
     def describe(self) -> str:
         text = _describe(self)

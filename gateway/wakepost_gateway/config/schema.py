@@ -39,6 +39,9 @@ class Listener(Table):
             raise ValueError(f"url {self.url} needs cert and key. `wakepost init` makes both")
         if not self.address.tls and (self.cert or self.key or self.client_ca):
             raise ValueError(f"url {self.url} has no TLS, so takes no certificates. Use mqtts:// or wss://")
+        for rights in self.anonymous, self.guests:
+            if isinstance(rights, Rights):
+                rights.check()
         if self.client_cert != "optional" and not self.client_ca:
             raise ValueError(
                 "client_cert needs client_ca, the authority that issued the clients' certificates"

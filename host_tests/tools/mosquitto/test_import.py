@@ -174,6 +174,20 @@ def test_a_listener_whose_restriction_cannot_be_kept_is_left_off(move, setting):
     assert "listeners" not in move.config and users()["ann"]["listeners"] == ["listener-1"]
 
 
+def test_the_file_plugins_of_mosquitto_2_1_apply_to_the_listeners_that_use_them(move):
+    move.write(
+        "plugin_load staff /lib/mosquitto_password_file.so\nplugin_opt_password_file passwords\n"
+        "listener 1998\nplugin_use staff\nlistener 1999\nlistener_allow_anonymous true\n"
+        "global_plugin /lib/mosquitto_acl_file.so\nplugin_opt_acl_file acl",
+        acl="topic read news\nuser ann\ntopic write news\n",
+    )
+    move.add_password("ann", "secret")
+    assert "ann has another password or other rights" in move.run_import()
+    assert users()["ann"] == {"read": [], "write": ["news"], "patterns": {}, "listeners": ["listener-1"]}
+    first, second = move.config["listeners"]
+    assert "anonymous" not in first and (second["anonymous"]["read"], second["guests"]) == (["news"], False)
+
+
 def test_the_bridge_carries_the_same_topics_under_the_same_names(move, start_mosquitto):
     remote = start_mosquitto()
     move.write(

@@ -45,6 +45,8 @@ class MosquittoConf:
         self.bridges: list[Section] = []
         self.lines: list[Line] = []
         self._default = Section()  # The listener that settings belong to until a file names one.
+        self._global_plugins = Section()
+        self._named_plugins: dict[str, Section] = {}
         self._read(path, True)
         if not self.lines:
             notes.add(None, f"{path} has no settings, so Mosquitto's defaults apply. Is it the right file?")
@@ -57,8 +59,16 @@ class MosquittoConf:
                 notes.add(line, f"{line.key} comes before any listener in its file, so it applied to none.")
 
     def security_of(self, listener: Section) -> Section:
-        """The section that holds a listener's password file, ACL file and plugins."""
-        return listener if self.general.flag("per_listener_settings") else self.general
+        """The password file, ACL file and plugins that apply to a listener, wherever they are set."""
+        sections = [self._security_scope(listener), self._global_plugins]
+        for line in listener.every("plugin_use"):
+            if line.word not in self._named_plugins:
+                raise line.error("no plugin_load line has this name")
+            sections.append(self._named_plugins[line.word])
+        security = Section()
+        for line in [line for section in sections for line in section.lines]:
+            security.add(line)
+        return security
 
     def file(self, line: Line) -> Path:
         """The file or folder that a setting names.
@@ -81,7 +91,7 @@ class MosquittoConf:
         raise line.error(f"there is no {line.value}. Copy it here, or correct the path")
 
     def _read(self, path: Path, is_main: bool) -> None:
-        listener, bridge = self._default, None
+        listener, bridge, plugin = self._default, None, None
         for line in read_lines(path):
             key = line.key
             _check_key(line)
@@ -100,8 +110,18 @@ class MosquittoConf:
                 self._default.add(line)
             elif key in LISTENER_KEYS:
                 listener.add(line)
-            elif key in SECURITY_KEYS or key in _FILE_OPTIONS:
-                self.security_of(listener).add(line)
+            elif key == "plugin_load":
+                plugin = self._named_plugins[line.word] = Section()
+                plugin.add(line)
+            elif key in ("plugin", "auth_plugin", "global_plugin"):
+                plugin = self._global_plugins if key == "global_plugin" else self._security_scope(listener)
+                plugin.add(line)
+            elif key in _FILE_OPTIONS:
+                if plugin is None:
+                    raise line.error(f"{key} must follow the line that loads its plugin")
+                plugin.add(line)
+            elif key in SECURITY_KEYS:
+                self._security_scope(listener).add(line)
             elif (
                 key == "per_listener_settings"
                 and line.flag()
@@ -110,6 +130,9 @@ class MosquittoConf:
                 raise line.error("per_listener_settings must come before the settings that it applies to")
             else:
                 self.general.add(line)
+
+    def _security_scope(self, listener: Section) -> Section:
+        return listener if self.general.flag("per_listener_settings") else self.general
 
     def _include(self, line: Line, is_main: bool) -> None:
         if not is_main:

@@ -122,14 +122,14 @@ def _origins(section: Section, notes: Notes) -> dict[str, Any]:
 def _obstacles(conf: MosquittoConf, section: Section, notes: Notes) -> dict[Line, str]:
     """The lines that keep a listener from being enabled, each with what to do about it."""
     obstacles = {}
-    for line in [*conf.general.lines, *section.lines]:
+    for line in [*conf.general.lines, *section.lines, *conf.security_of(section).lines]:
         if line.key in _PLUGIN_KEYS:
             plugin = PurePath(line.value.split()[-1]).stem
             if plugin == "mosquitto_persist_sqlite":
                 notes.add(
                     line, "the gateway always stores its sessions and messages, in data/. Nothing to do."
                 )
-            elif plugin not in _FILE_PLUGINS or line.key == "plugin_load":
+            elif plugin not in _FILE_PLUGINS:
                 obstacles[line] = _PLUGIN_ADVICE
         elif line.key in _OBSTACLES and line.word != "false":
             obstacles[line] = _OBSTACLES[line.key]

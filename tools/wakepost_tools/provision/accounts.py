@@ -87,7 +87,7 @@ def check_user(accounts: Accounts, name: str, user: User, replace: bool) -> None
     if not name or not name.isprintable():
         raise UserError(f"{name!r} cannot be a user's name: it is empty, or holds a control character.")
     try:
-        _ = user.rights  # Building them checks each filter.
+        user.rights.check()
     except ValueError as error:
         raise UserError(f"{error}.") from None
     if name in accounts.devices:

@@ -1,6 +1,6 @@
 """Authorization: which topics each kind of client may publish and subscribe to."""
 
-from wakepost_gateway.broker.auth.rules import Permission, read_and_write
+from wakepost_gateway.broker.auth.rules import AccessRules
 from wakepost_gateway.broker.routing.router import Route
 from wakepost_gateway.config.rights import Rights
 from wakepost_gateway.config.types import TypeTable
@@ -91,69 +91,54 @@ class RuledIdentity(Identity):
     def __init__(
         self,
         owner: str,
-        account: User | Rights,
+        account: Device | User | Rights | None,
         name: str,
-        permissions: tuple[Permission, Permission],
+        rules: AccessRules,
         client_id: str = "",
     ) -> None:
         super().__init__(owner, account)
         self.name = name
-        self._source = account
-        self._is_from_acl_file: bool = account.patterns is not None
+        self._rules = rules
         self._client_id = client_id  # Empty outside MQTT, where no rule with %c applies.
-        self._read, self._write = permissions
-
-    @property
-    def rights(self) -> Rights:
-        return self._source.rights if isinstance(self._source, User) else self._source
 
     def for_client(self, client_id: str) -> Identity:
-        return RuledIdentity(self.owner, self._source, self.name, (self._read, self._write), client_id)
+        return RuledIdentity(self.owner, self.account, self.name, self._rules, client_id)
 
     def may_publish(self, route: Route) -> bool:
         if route.authorized_user is self:
             return True
-        if self.may_write(route.topic) or self._is_own_bridge_state(route):
+        if self.may_write(route.topic) or self._rules.bridge_state.covers(
+            route.topic, self._client_id, self.name
+        ):
             route.authorized_user = self
         return route.authorized_user is self
 
     def may_subscribe(self, topic_filter: str) -> bool:
-        return self._read.covers(topic_filter, self._client_id, self.name)
+        return self._rules.read.covers(topic_filter, self._client_id, self.name)
 
     def may_write(self, topic_filter: str) -> bool:
-        return self._write.covers(topic_filter, self._client_id, self.name)
+        return self._rules.write.covers(topic_filter, self._client_id, self.name)
 
     def grants_subscription(self, topic_filter: str) -> bool:
         """Tools ask for `#` and `$SYS/#` by themselves, and Mosquitto grants every filter, so clients rely on both."""
-        if self._is_from_acl_file or topic_filter == "#" or topic_filter.startswith("$SYS/"):
+        if self._rules.is_from_acl_file or topic_filter == "#" or topic_filter.startswith("$SYS/"):
             return True
         return self.may_subscribe(topic_filter) or self.may_read_some(topic_filter)
 
     def read_filters(self) -> list[str]:
         """Every topic that it may read matches one of these. A denial may still exclude some of those topics."""
-        return self._read.filters(self._client_id, self.name)
+        return self._rules.read.filters(self._client_id, self.name)
 
     def may_read_some(self, topic_filter: str) -> bool:
         return any(overlaps(each, topic_filter) for each in self.read_filters())
 
     def describe_rights(self) -> str:
-        return f"{self.owner} {self.rights.describe()}"
-
-    def _is_own_bridge_state(self, route: Route) -> bool:
-        """A Mosquitto bridge reports its state under `$SYS`, which the rule `#` does not match.
-
-        So whoever may write anything may also write that, unless the rules are an ACL file's, which must say so.
-        """
-        if not self._client_id or route.topic != f"$SYS/broker/connection/{self._client_id}/state":
-            return False
-        rights = self.rights
-        is_denied = any(overlaps(each, route.topic) for each in rights.deny)
-        return bool(rights.write) and not self._is_from_acl_file and not is_denied
+        return f"{self.owner} {self._rules.description}"
 
 
 class UserIdentity(RuledIdentity):
     def __init__(self, name: str, account: User) -> None:
-        super().__init__(f"user {name}", account, name, read_and_write(account.rights))
+        super().__init__(f"user {name}", account, name, AccessRules(account.rights))
         self.password_hash: str = account.password_hash
         self.listeners: tuple[str, ...] = account.listeners
 
@@ -162,10 +147,10 @@ class GuestIdentity(RuledIdentity):
     """A client with no account, on a listener that limits such clients."""
 
     def __init__(self, owner: str, rights: Rights) -> None:
-        super().__init__(owner, rights, "", read_and_write(rights))
+        super().__init__(owner, rights, "", AccessRules(rights))
 
     def named(self, name: str) -> Identity:
-        return RuledIdentity(f"{self.owner} {name}", self._source, name, (self._read, self._write))
+        return RuledIdentity(f"{self.owner} {name}", self.account, name, self._rules)
 
 
 ANONYMOUS = Identity("")

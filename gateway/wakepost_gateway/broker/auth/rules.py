@@ -6,6 +6,8 @@ from typing import Final
 from wakepost_gateway.config.rights import Rights, Rules
 from wakepost_gateway.mqtt.topics import has_wildcard, matches, overlaps
 
+DESCRIPTION_LENGTH: Final = 400  # It is logged with each refusal, and a login may have many rules.
+
 _PLACEHOLDER: Final = re.compile(r"%(%?)([cu])")  # With a second %, it stands for the plain text %c or %u.
 
 
@@ -48,12 +50,19 @@ class Permission:
         return None if has_wildcard(client_id) or has_wildcard(name) else self._patterns
 
 
-def read_and_write(rights: Rights) -> tuple[Permission, Permission]:
-    patterns = rights.patterns or Rules()
-    return (
-        Permission(rights.read, rights.deny, Permission(patterns.read, patterns.deny)),
-        Permission(rights.write, rights.deny, Permission(patterns.write, patterns.deny)),
-    )
+class AccessRules:
+    """A login's rights, prepared for matching."""
+
+    def __init__(self, rights: Rights) -> None:
+        patterns = rights.patterns or Rules()
+        self.read = Permission(rights.read, rights.deny, Permission(patterns.read, patterns.deny))
+        self.write = Permission(rights.write, rights.deny, Permission(patterns.write, patterns.deny))
+        self.is_from_acl_file: bool = rights.patterns is not None
+        # A Mosquitto bridge reports its state under $SYS, which the rule # does not match. So whoever may write
+        # anything may also write that, unless the rules are an ACL file's, which must say so.
+        is_writer = bool(rights.write) and not self.is_from_acl_file
+        self.bridge_state = Permission(("$SYS/broker/connection/%c/state",) if is_writer else (), rights.deny)
+        self.description: str = rights.describe()[:DESCRIPTION_LENGTH]
 
 
 def literal(topic_filter: str) -> str:
