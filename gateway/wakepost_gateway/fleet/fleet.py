@@ -14,6 +14,7 @@ from wakepost_gateway.fleet.activity import Activity, ActivityTracker
 from wakepost_gateway.fleet.alarm_log import AlarmLog
 from wakepost_gateway.fleet.commands import CommandLog
 from wakepost_gateway.fleet.discovery import Discovery
+from wakepost_gateway.fleet.lockouts import Lockouts
 from wakepost_gateway.fleet.payloads import (
     Reading,
     State,
@@ -78,6 +79,7 @@ class Fleet:
         self.alarms = AlarmLog(broker, self.knows)
         self.commands = CommandLog(broker, self.knows)
         self.updates = Updates(broker)
+        self._lockouts = Lockouts(broker.services, self.knows, lambda name: self.condition(name).seen_at)
         self._discovery = Discovery(broker, home_assistant)
 
     def names(self) -> set[str]:

@@ -46,6 +46,10 @@ class Problems:
         """The problems that have not been dismissed, oldest first."""
         return [problem for problem in self._by_key.values() if not problem.dismissed]
 
+    def starting_with(self, prefix: str) -> list[Problem]:
+        """The problems whose keys start with `prefix`, dismissed or not."""
+        return [problem for key, problem in self._by_key.items() if key.startswith(prefix)]
+
     def get(self, key: str) -> Problem | None:
         return self._by_key.get(key)
 
