@@ -73,6 +73,7 @@ def run_wake(feed_watchdog: "Callable[[], None]", on_trial: bool) -> int:
     """Returns the milliseconds to sleep."""
     board = Esp32(feed_watchdog, on_trial)
     sleep_ms: int = run_to_end(wake(board))
+    board.flash.touch("notes")  # the one file in its folder that every wake reads
     board.pins.sleep()
     return sleep_ms
 

@@ -40,6 +40,7 @@ class Folder:
 
     def __init__(self, path: str) -> None:
         self._path = path
+        self._written = False
 
     def read(self, name: str, start: int = 0, size: int = 65536) -> bytes:
         try:
@@ -68,7 +69,19 @@ class Folder:
         for entry in os.ilistdir(self._path):
             yield entry[0]
 
+    def touch(self, name: str) -> None:
+        """Makes a file quick to open again, if anything has been written. It costs a few bytes of flash.
+
+        littlefs searches a folder's log of changes backwards, at a read for each, so an old file takes hundreds.
+        """
+        if self._written:
+            try:
+                self._put(name, "ab", b"")
+            except OSError:  # flash is full
+                pass
+
     def _put(self, name: str, mode: str, data: bytes) -> None:
+        self._written = True
         with open(self._path + "/" + name, mode) as file:
             file.write(data)
 

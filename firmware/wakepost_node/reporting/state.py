@@ -44,6 +44,7 @@ def state(board: "Board", store: "Store", battery_v: float | None) -> str:
         "errors": flash_state.errors,
         "damaged": flash_state.damaged,
     }
+    board.unload_overlays()  # this is when a wake has the most code loaded
     return _encode(board, battery_v, message, optional)
 
 

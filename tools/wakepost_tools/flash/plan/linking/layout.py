@@ -35,22 +35,19 @@ RADIO_UNITS = ("wp_wifi", "wp_cellular", "wpo_join", "wpo_scan")
 # One that makes a lambda which outlives it would keep its whole overlay loaded.
 # Code that saves readings or handles a failure stays in its unit, since it must run when the heap is exhausted.
 OVERLAYS = {
-    "wpo_json": (
-        "payload.number payload.encode payload.members payload._escape sensors.fields sensors.label "
-        "Host.load host._exists host._add_to_path"
-    ),
+    "wpo_json": "payload.number payload.encode payload.members payload._escape",
+    "wpo_load": "sensors.fields sensors.label Host.load Host.build host._exists host._add_to_path",
+    "wpo_times": "state.diagnostics state.phases_ms",
     "wpo_sample": (
         "Settings.__init__ Host.__init__ Device.__init__ RtcState.__init__ Backlog.__init__ "
         "FlashState.__init__ FlashState.set_overrides Sampler.__init__ Sampler.run_due Sampler.sample "
         "Sampler.read_battery sensors.* Schedule.advance schedule._next_time Store.add Store.next_seq Backlog.add"
     ),
     "wpo_join": "Wifi.join Wifi._join_* Wifi._set_addresses Wifi._wait_for_address Wifi._remember",
-    "wpo_open": (
-        "Tcp.dial Link.open Link.resolve Link._look_up Link._dial Link._tls_context "
-        "Client.__init__ Client.connect Session.__init__ Report.__init__ Outbox.__init__"
-    ),
+    "wpo_open": "Tcp.dial Link.open Link.resolve Link._look_up Link._dial Link._tls_context",
+    "wpo_init": "Client.__init__ Client.connect Session.__init__ Report.__init__ Outbox.__init__",
     "wpo_rare": (
         "Link.network_time_ms Client._deliver Session.record_command Session.save Session._load Session.restart_qos_2 "
-        "Sampler.on_new_thresholds Store.skip_seqs Report._receive Report._exchange_update Host.build Host.disk"
+        "Sampler.on_new_thresholds Store.skip_seqs Report._receive Report._exchange_update Host.disk"
     ),
 }
