@@ -60,7 +60,7 @@ class Flash(Protocol):
 
 
 class Disk(Protocol):
-    """The whole file system, by paths from its root, for updates. `update.trial_boot.UpdateFiles` is most of one."""
+    """The whole file system, by paths from its root, for updates. `update.files.UpdateFiles` is most of one."""
 
     def open(self, path: str, mode: str = "rb") -> Any: ...
 

@@ -21,7 +21,8 @@ async def wake(board: "Board") -> int:
     store, schedule, sampler, backoff = device.store, device.schedule, device.sampler, device.backoff
     rtc = store.rtc
     ready = True
-    if rtc.awake or rtc.lost or store.flash_state.fingerprint != board.settings.fingerprint:
+    changed = store.flash_state.fingerprint != board.settings.fingerprint or "install" in rtc.extra
+    if rtc.awake or rtc.lost or changed:
         from wakepost_node.recovery import recover
 
         ready = recover(device)

@@ -19,6 +19,12 @@ def recover(device: Device) -> bool:
     """Returns whether this wake may go on to sample and report. If not, the board sleeps first."""
     board, store, schedule = device.board, device.store, device.schedule
     reflashed = store.flash_state.fingerprint != board.settings.fingerprint
+    if "install" in store.rtc.extra and not (store.rtc.awake or reflashed):
+        store.rtc.begin_wake()
+        _install_update(device, True)
+        device.backoff.retry_after(1000)
+        return False
+    store.rtc.extra.pop("install", None)  # after a reset, the gateway asks for it again
     if store.flash_state.fingerprint == 0 and not (store.rtc.awake or store.rtc.lost):
         store.rtc.mark_pending(PENDING_ALL)  # an update or a rollback, across which `seq` simply goes on
     else:
@@ -49,11 +55,8 @@ def reboot(device: Device) -> None:
     Deep sleep is already a reboot, so the rest only clears what can be learnt again, and wakes in a second.
     """
     rtc = device.store.rtc
-    if device.board.build() and not device.board.on_trial:
-        from wakepost_node.update.install import install_if_accepted
-
-        device.sampler.count_pulses()  # an update may change the order of the inputs
-        install_if_accepted(device.board, device.store)
+    if "install" in rtc.extra:
+        _install_update(device, False)
     rtc.forget_link_hint()
     rtc.mark_pending(PENDING_ALL)
     sensors.forget_hangs(rtc)
@@ -72,6 +75,14 @@ def prepare_for_repl(board: "Board") -> None:
         store.telemetry.spill()
         device.sampler.count_pulses()
         store.rtc.end_wake()
+
+
+def _install_update(device: Device, has_whole_heap: bool) -> None:
+    device.sampler.count_pulses()  # an update may change the order of the inputs
+    device.board.unload_overlays()
+    from wakepost_node.update.install import install
+
+    install(device.board, device.store, has_whole_heap)
 
 
 def _reload_from_flash(store: "Store") -> None:

@@ -164,7 +164,7 @@ def test_no_client_can_offer_or_fetch_an_update(site):
     site.rig.set_accounts(site.rig.accounts)
     for client in (site.rig.log_in("admin"), site.rig.connect("anonymous")):
         assert client.publish("$SYS/update", b"T", qos=1).reason == 0x87
-        client.publish("$SYS/update", b'{"revision":1,"description":""}', qos=0)
+        client.publish("$SYS/update", b'{"revision":1}', qos=0)
         assert not client.inbox
     assert site.updates.queued(NAME)[0].phase == "waiting"
 
@@ -192,6 +192,17 @@ def test_updates_queue_up_and_the_last_can_be_reverted(site):
     assert (site.latest(), settings(site)["interval_s"]) == ({"moisture": 1, "door": 0}, 300)
     with pytest.raises(UserError, match="only the last"):
         site.updates.revert(NAME, serial)
+
+
+def test_the_gateway_knows_an_updated_board_as_the_board_would_describe_itself(site):
+    site.flash("--sensor", "adc:pin=34,scale=0.0001234567")
+    assert site.update(sensors=["sht4x"], wifi="home", thresholds=["voltage:above=1.5"]) == CONFIRMED
+    expected = site.updates.description(NAME)
+    site.updates.forget(NAME)
+    site.board.power_on()
+    for _ in range(3):
+        site.wake()
+    assert site.updates.description(NAME) == expected
 
 
 def test_a_connected_device_takes_an_update_too(site):

@@ -6,7 +6,7 @@ import sys
 import deflate
 
 from wakepost_node import const
-from wakepost_node.update.trial_boot import UpdateFiles
+from wakepost_node.update.files import UpdateFiles
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:

@@ -203,7 +203,9 @@ class Report:
             if message.payload:
                 from wakepost_node.update.exchange import receive
 
-                self.reboot_requested |= await receive(self._board, self.session, message.payload)
+                self.reboot_requested |= await receive(
+                    self._board, self._store, self.session, message.payload
+                )
             return
         from wakepost_node.reporting.inbox import Inbox
 
@@ -215,11 +217,11 @@ class Report:
             self.reboot_requested |= inbox.reboot_requested
 
     async def _exchange_update(self) -> None:
-        from wakepost_node.update.exchange import send_status
-        from wakepost_node.update.trial import confirm
-
         board, self._update_due = self._board, False
+        board.unload_overlays()
         if board.on_trial:
+            from wakepost_node.update.trial import confirm
+
             kept = confirm(board, self._store, self._outbox.refusal)
             self.reboot_requested |= self._stay_connected or not kept  # `main.py` ends the trial
             if not kept:
@@ -227,6 +229,8 @@ class Report:
         elif self.reboot_requested:
             return
         if self._gateway_asked:
+            from wakepost_node.update.exchange import send_status
+
             await send_status(board, self._store, self.session, self._sampler.battery_v)
             self._queue()
             self._ping()  # its response follows all of the gateway's answers

@@ -9,7 +9,7 @@ from hashlib import sha256
 
 from wakepost_node import const
 from wakepost_node.payload import AS_TYPED, encode
-from wakepost_node.update.trial_boot import BUNDLE, NEW_BUNDLE, NEW_SETTINGS, SETTINGS
+from wakepost_node.update.files import BUNDLE, NEW_BUNDLE, NEW_SETTINGS, SETTINGS
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:

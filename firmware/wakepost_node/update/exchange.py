@@ -4,12 +4,10 @@ All that it must remember is in flash, so a download resumes after a broken link
 """
 
 import json
-from hashlib import sha256
 
 from wakepost_node import const
-from wakepost_node.payload import describe, encode
-from wakepost_node.update import description
-from wakepost_node.update.trial_boot import DOWNLOAD, NEW_BUNDLE, NEW_SETTINGS, STATUS, TEXT, UNREACHABLE
+from wakepost_node.payload import describe
+from wakepost_node.update.files import DOWNLOAD, NEW_BUNDLE, NEW_SETTINGS, STATUS, TEXT, UNREACHABLE
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -36,9 +34,6 @@ async def send_status(board: "Board", store: "Store", client: "Client", battery_
     if phase in _FAILED or (phase == "confirmed" and not board.on_trial):
         _remove_leftovers(disk)
     store.set_error("update", "%s: %s" % (phase, cause) if phase in _FAILED else None)
-    digest = sha256()
-    for piece in description.pieces(disk, board.on_trial):
-        digest.update(piece)
     cutoff_v = (board.settings.battery or {}).get("cutoff_v", 3.2)
     optional = {
         "serial": status.get("serial"),
@@ -50,15 +45,17 @@ async def send_status(board: "Board", store: "Store", client: "Client", battery_
         "busy": board.on_trial,
     }
     message = {key: value for key, value in optional.items() if value}
-    message.update(revision=store.flash_state.revision, description=digest.digest()[:16].hex())
-    await _send(board, client, encode(message).encode())
+    message["revision"] = store.flash_state.revision
+    await _send(board, client, json.dumps(message, separators=(",", ":")).encode())
 
 
-async def receive(board: "Board", client: "Client", message: bytes) -> bool:
+async def receive(board: "Board", store: "Store", client: "Client", message: bytes) -> bool:
     """Handles a message from the gateway. Returns whether the board must restart, to install the update."""
     disk, kind, body = board.disk(), message[:1], message[1:]
     if kind == b"D":
-        for piece in description.pieces(disk, board.on_trial):
+        from wakepost_node.update.description import pieces
+
+        for piece in pieces(disk, board.on_trial):
             await _send(board, client, b"+" + piece)
         return False
     status = disk.load(STATUS)
@@ -74,6 +71,7 @@ async def receive(board: "Board", client: "Client", message: bytes) -> bool:
                 raise ValueError("resets interrupted the installation again and again")
             status.update(phase="accepted", cause="", trials=status["trials"] + 1)
             disk.save(STATUS, status)
+            store.rtc.extra["install"] = sum(board.link.radio_hint[:1])  # the network that works
             return True
     except (OSError, ValueError) as error:
         fail(disk, status, error)

@@ -8,7 +8,7 @@ from wakepost_node import const
 from wakepost_node.sensing.sensors import label
 from wakepost_node.settings import Settings
 from wakepost_node.update.exchange import fail
-from wakepost_node.update.trial_boot import (
+from wakepost_node.update.files import (
     BUNDLE,
     DOWNLOAD,
     NEW_BUNDLE,
@@ -36,17 +36,19 @@ _BLOCK_BYTES = const(256)
 _ALL = const(1 << 29)
 
 
-def install_if_accepted(board: "Board", store: "Store") -> None:
-    """Until its last step, which is one rename, this changes nothing that the board runs."""
+def install(board: "Board", store: "Store", has_whole_heap: bool) -> None:
+    """Until its last step, which is one rename, this changes nothing that the board runs.
+
+    If the heap is too full after a report, the next wake calls this again before it loads any more code.
+    """
+    working_network = store.rtc.extra.pop("install")
     disk = board.disk()
     status = disk.load(STATUS)
-    if status.get("phase") != "accepted":
-        return
     try:
         values = disk.load(SETTINGS)
         disk.save(SAFE_SETTINGS, values)
         if status["size"]:
-            _unpack(disk, status["id"], values, sum(board.link.radio_hint[:1]))
+            _unpack(disk, status["id"], values, working_network)
         elif status["id"] == status["kept"]:
             with disk.open(OLD_BUNDLE) as old, disk.open(NEW_BUNDLE, "wb") as new:
                 _copy(old, new, _ALL)
@@ -60,7 +62,10 @@ def install_if_accepted(board: "Board", store: "Store") -> None:
         status.update(phase="trial", boots=0)
         disk.save(STATUS, status)
     except Exception as error:
-        fail(disk, status, error)
+        if isinstance(error, MemoryError) and not has_whole_heap:
+            store.rtc.extra["install"] = working_network
+        else:
+            fail(disk, status, error)
         return
     store.telemetry.spill()  # new code may overwrite RTC memory
     store.flash_state.fingerprint = 0  # so that whichever code boots next reports at once

@@ -3,7 +3,7 @@
 from wakepost_node import const
 from wakepost_node.payload import describe
 from wakepost_node.sensing.sensors import label
-from wakepost_node.update.trial_boot import STATUS
+from wakepost_node.update.files import STATUS
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:

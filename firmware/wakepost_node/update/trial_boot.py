@@ -1,72 +1,32 @@
 """Boots an update on trial, and then keeps it or goes back to the code that ran before.
 
-A board also holds this file as `update/wakepost_trial.py`, which only USB replaces. `main.py` loads that copy when
-there is no `bundle.a`, which is so from the start of a trial to its end. It therefore imports no other firmware.
+This is not in the bundle. A board holds it, linked with `files`, as `update/wakepost_trial.py`, which only USB
+replaces. `main.py` loads that when there is no `bundle.a`, which is so from the start of a trial to its end.
 
 Each step is one rename, which littlefs makes atomic, and the next boot repeats a step that a power cut interrupted.
 """
 
-import json
+from wakepost_node.update.files import (
+    BUNDLE,
+    NEW_BUNDLE,
+    NEW_SETTINGS,
+    OLD_BUNDLE,
+    OLD_SETTINGS,
+    SAFE_BUNDLE,
+    SAFE_SETTINGS,
+    SETTINGS,
+    STATUS,
+    UNREACHABLE,
+    UpdateFiles,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
-
-BUNDLE = "bundle.a"
-SETTINGS = "wakepost.json"
-NEW_BUNDLE = "update/bundle.new"  # on trial
-NEW_SETTINGS = "update/settings.new"
-SAFE_BUNDLE = "update/bundle.safe"  # what a rollback returns to
-SAFE_SETTINGS = "update/settings.safe"
-OLD_BUNDLE = "update/bundle.old"  # what a revert returns to
-OLD_SETTINGS = "update/settings.old"
-DOWNLOAD = "update/download"
-TEXT = "update/text"  # the first part of the download, decompressed
-STATUS = "update/status"
 
 MAX_BOOTS = 3  # in one trial
 MAX_TRIALS = 3  # of an update that does not reach the gateway, which may merely be off
-UNREACHABLE = "it did not reach the gateway"
 RETRY_MS = 10000
-
-
-class UpdateFiles:
-    """The board's file system, with the status of the last update that it was offered.
-
-    The status holds the offer's `serial`, `id` and `size`, its `phase`, and the `cause` of a failure.
-    """
-
-    def __init__(
-        self, root: str, open_file: "Callable[..., Any]", rename: "Callable[[str, str], None]"
-    ) -> None:
-        self.root = root
-        self.open_file = open_file
-        self.rename_file = rename
-
-    def open(self, path: str, mode: str = "rb") -> "Any":
-        return self.open_file(self.root + path, mode)
-
-    def rename(self, source: str, target: str) -> None:
-        """Does nothing if there is no such file."""
-        try:
-            self.rename_file(self.root + source, self.root + target)
-        except OSError as error:
-            if error.args[0] != 2:  # ENOENT
-                raise
-
-    def load(self, path: str) -> "dict[str, Any]":
-        """A JSON object, which is empty if the file is missing or damaged."""
-        try:
-            with self.open(path) as file:
-                return dict(json.loads(file.read().decode()))
-        except (OSError, ValueError, TypeError):
-            return {}
-
-    def save(self, path: str, document: "dict[str, Any]") -> None:
-        with self.open("update/new", "wb") as file:
-            file.write(json.dumps(document).encode())
-        self.rename("update/new", path)
 
 
 class TrialBoot(UpdateFiles):
@@ -105,7 +65,8 @@ class TrialBoot(UpdateFiles):
         if status.get("phase") == "confirmed":
             self.rename(SAFE_BUNDLE, OLD_BUNDLE)
             self.rename(SAFE_SETTINGS, OLD_SETTINGS)
-            self.rename(NEW_SETTINGS, SETTINGS)
+            if self.load(NEW_SETTINGS) != self.load(SETTINGS):  # each change in the root slows every look-up
+                self.rename(NEW_SETTINGS, SETTINGS)
             self.rename(NEW_BUNDLE, BUNDLE)
             return
         if status.get("phase") == "trial":

@@ -34,7 +34,6 @@ class _Status(Struct):
     """What a device says of itself, and of the last update that it was offered."""
 
     revision: _Count
-    description: str
     serial: _Count = 0
     id: str = ""
     phase: Literal["downloading", "retrying", "confirmed", "rolled back", "failed"] = "downloading"
@@ -130,21 +129,16 @@ class Updates:
         board = self._boards.setdefault(device, BoardRecord([]))
         board.serial = max(board.serial, status.serial)
         if attachment:
-            board.description = self._store(attachment)
-        elif status.description in self._files_of.get(device, ()):
-            board.description = status.description
-        payloads = []
-        if attachment or (board.description == status.description and self._read(board.description)):
-            board.revision = status.revision
-            self._changed.discard(device)
-        else:
-            payloads.append(b"D")
+            board.description, board.revision = self._store(attachment), status.revision
+        elif (update := self._current(device)) and (update.serial, update.phase) == (status.serial, "trial"):
+            _note_trial(board, update, status)
         self._save(device)
-        payloads += self._advance(device, status)
-        answers = [Message(UPDATE_TOPIC, payload) for payload in payloads]
-        if (
-            b"T" in payloads
-        ):  # Commit first, or after a restart an update that is on trial could be cancelled.
+        if board.revision != status.revision or not self._read(board.description):
+            return [Message(UPDATE_TOPIC, b"D")]
+        self._changed.discard(device)
+        answers = [Message(UPDATE_TOPIC, payload) for payload in self._advance(device, status)]
+        if answers and answers[0].payload == b"T":
+            # Commit first, or after a restart an update that is on trial could be cancelled.
             answers[0].batch = self._journal.require()
         return answers
 
@@ -260,6 +254,16 @@ class Updates:
             if not self._references[key]:
                 del self._references[key]
                 UPDATE_FILES.delete(self._journal, key)
+
+
+def _note_trial(board: BoardRecord, update: Progress, status: _Status) -> None:
+    """After a trial the description is known without asking, unless the update was built for another."""
+    if status.phase in ("rolled back", "retrying"):
+        board.revision = status.revision
+    elif status.phase == "confirmed" and update.before == board.description:
+        board.description, board.revision = update.after, status.revision
+    elif status.phase == "confirmed":
+        update.before = board.description  # A revert returns to this.
 
 
 def _expected_description(board: BoardRecord) -> str:

@@ -22,7 +22,7 @@ _FIRMWARE = Path(wakepost_node.__file__).parent
 _NO_LINE_NUMBERS = "-O3"  # Line numbers would take kilobytes of heap. Users' own files keep theirs.
 _CALLED_BY_USERS = ("board", "drivers.", "hw.pins", "mqtt.")
 _IMPORTED_BY_USERS = ("mqtt.", "hw.tcp")
-_NOT_FOR_BOARDS = ("board", "hw.main", "hw.unix.__main__", "mqtt.stream", "simple")
+_NOT_FOR_BOARDS = ("board", "hw.main", "hw.unix.__main__", "mqtt.stream", "simple", "update.trial_boot")
 
 
 def loader() -> bytes:
@@ -31,8 +31,14 @@ def loader() -> bytes:
 
 
 def trial_loader() -> bytes:
-    """The copy of `update.trial_boot` that `main.py` loads."""
-    return (_FIRMWARE / "update" / "trial_boot.py").read_bytes()
+    """`update.trial_boot` and what it imports, as the one file that `main.py` loads."""
+    trees = {
+        f"wakepost_node.update.{name}": _without_typing(
+            ast.parse((_FIRMWARE / f"update/{name}.py").read_bytes())
+        )
+        for name in ("files", "trial_boot")
+    }
+    return ast.unparse(link(trees, {"trial": _in_package(("update.trial_boot",))}, ())["trial"]).encode()
 
 
 def firmware_sources() -> dict[str, str]:

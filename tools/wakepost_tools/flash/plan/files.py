@@ -14,7 +14,7 @@ from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
-from wakepost_node.update.trial_boot import SAFE_BUNDLE
+from wakepost_node.update.files import SAFE_BUNDLE
 from wakepost_tools.flash.plan import bundle
 from wakepost_tools.flash.plan.compiler import MAIN, TRIAL_LOADER, compile_file, loader, trial_loader
 from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, set_keys

@@ -15,7 +15,7 @@ from wakepost_node.update.install import FORMAT
 from wakepost_tools.flash.plan import bundle
 
 # Text and bytecode are compressed apart, which saves a sixth. The board needs a buffer of one window at a time.
-_TEXT_WINDOW_BITS, _BYTECODE_WINDOW_BITS = 14, 13
+_MAX_WINDOW_BITS = 13
 # A file's key, size and digest, and how many of its bytes are text. A size of -1 keeps the board's own copy.
 _ENTRY = struct.Struct(">6si6sI")
 _STRING, _BYTES, _TUPLE = 5, 6, 10  # Kinds of constant in a .mpy file.
@@ -68,8 +68,8 @@ class Changes:
                     rest.append(data[split:])
                 else:
                     first.append(_ENTRY.pack(bundle.key(path), -1, b"", 0))
-        text_stream = _compress(b"".join(first + names), _TEXT_WINDOW_BITS)
-        return len(text_stream).to_bytes(4) + text_stream + _compress(b"".join(rest), _BYTECODE_WINDOW_BITS)
+        text_stream = _compress(b"".join(first + names))
+        return len(text_stream).to_bytes(4) + text_stream + _compress(b"".join(rest))
 
     def applied_to(self, board: Description) -> Description:
         values = {key: value for key, value in board.settings.items() if key not in self.removed}
@@ -86,8 +86,8 @@ class Changes:
         )
 
 
-def _compress(data: bytes, window_bits: int) -> bytes:
-    compressor = zlib.compressobj(9, wbits=min(max(len(data).bit_length(), 9), window_bits), memLevel=9)
+def _compress(data: bytes) -> bytes:
+    compressor = zlib.compressobj(9, wbits=min(max(len(data).bit_length(), 9), _MAX_WINDOW_BITS), memLevel=9)
     return compressor.compress(data) + compressor.flush()
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from wakepost_node.update.trial_boot import BUNDLE, SETTINGS
+from wakepost_node.update.files import BUNDLE, SETTINGS
 from wakepost_tools.flash.plan import bundle
 from wakepost_tools.flash.plan.package import Changes, Description
 from wakepost_tools.sim.device.disk import Disk
