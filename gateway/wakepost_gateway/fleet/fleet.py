@@ -23,6 +23,7 @@ from wakepost_gateway.fleet.payloads import (
     read_status,
     reading_from,
 )
+from wakepost_gateway.fleet.rollouts import Rollouts
 from wakepost_gateway.fleet.updates import Updates
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.store.records import CLOCK
@@ -58,6 +59,7 @@ class Condition(Struct, gc=False):
     config_waits: bool  # Whether it may not have received its latest config.
     build: str | None
     needs_usb: bool  # Whether its firmware is from before updates over the air.
+    update_waits: bool
 
     @property
     def urgency(self) -> int:
@@ -79,6 +81,7 @@ class Fleet:
         self.alarms = AlarmLog(broker, self.knows)
         self.commands = CommandLog(broker, self.knows)
         self.updates = Updates(broker)
+        self.rollouts = Rollouts(broker.services, self.updates, broker.authenticator.accounts.devices)
         self._lockouts = Lockouts(broker.services, self.knows, lambda name: self.condition(name).seen_at)
         self._discovery = Discovery(broker, home_assistant)
 
@@ -137,6 +140,7 @@ class Fleet:
             config_waits,
             state.build and state.build[:MAX_BUILD_LENGTH],
             bool(state.firmware) and not state.build,
+            bool(self.updates.queued(name)),
         )
 
     def latest(self, name: str) -> Reading:
@@ -153,6 +157,7 @@ class Fleet:
         self.commands.forget(name)
         self.updates.forget(name)
         self.alarms.forget(name)
+        self.rollouts.forget_failures(name)
 
     def _status(
         self, name: str, state: State, activity: Activity

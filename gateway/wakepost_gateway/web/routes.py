@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from wakepost_gateway.web.api import accounts, alarms, events, history, metrics, overview, topics, uplink
-from wakepost_gateway.web.api.devices import commands, config, listing
+from wakepost_gateway.web.api.devices import commands, config, listing, rollouts
 from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
 from wakepost_gateway.web.api.transfers import Transfers
@@ -41,6 +41,9 @@ def user_routes(guard: Guard, snapshots: SnapshotCache) -> dict[str, Endpoint]:
         "POST /api/config": partial(config.configure, transfers),
         "GET /api/history": history.show_chart,
         "GET /api/export": partial(history.download, guard, transfers),
+        "GET /api/rollouts": partial(rollouts.list_rollouts, transfers),
+        "GET /api/rollout": partial(rollouts.show, transfers),
+        "POST /api/rollouts/cancel": rollouts.cancel,
         "GET /api/uplink": uplink.show,
         "GET /api/refused": partial(uplink.list_refused, transfers),
         "POST /api/refused/retry": uplink.retry,
@@ -55,7 +58,11 @@ def user_routes(guard: Guard, snapshots: SnapshotCache) -> dict[str, Endpoint]:
 
 def owner_routes() -> dict[str, Endpoint]:
     """These are served only on the Unix socket, which only the gateway's own system user can open."""
+    transfers = Transfers()
     return {
         "POST /api/reload": accounts.reload,
         "DELETE /api/device": listing.remove_device,
+        "GET /api/descriptions": partial(rollouts.list_descriptions, transfers),
+        "POST /api/rollouts": partial(rollouts.start, transfers),
+        "POST /api/rollouts/revert": rollouts.revert,
     }

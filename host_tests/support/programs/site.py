@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import WAKEPOST, Server, eventually, free_port
 from wakepost_tools.commands import gateway, init, maintenance, mosquitto, users, wakepost  # noqa: F401
-from wakepost_tools.commands.devices import accounts, flash, groups, operate  # noqa: F401
+from wakepost_tools.commands.devices import accounts, flash, groups, operate, update  # noqa: F401
 
 WIFI_PASSWORD = "correct horse"
 

@@ -20,6 +20,7 @@ from wakepost_tools.operate.output import (
     print_table,
     rounded_duration,
 )
+from wakepost_tools.operate.rollouts import print_rollouts
 
 MAX_DEVICES_SHOWN = 50
 _HEADINGS = "DEVICE GROUPS STATUS SEEN NEXT_WAKE BATTERY SIGNAL BUILD WAITS_FOR TROUBLE READINGS"
@@ -48,6 +49,9 @@ def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
     _print_devices(devices)
     if not show_all and counts["all"] > MAX_DEVICES_SHOWN:
         print_line(f"... and {counts['all'] - MAX_DEVICES_SHOWN:,} more, which --all lists.")
+    if running := [each for each in api.get("rollouts")["rollouts"] if each["unfinished"]]:
+        click.echo()
+        print_rollouts(running)
     if status["uplink"] is not None:
         click.echo()
         _print_uplink(status["uplink"])
@@ -71,6 +75,8 @@ def show_device(api: Api, name: str, as_json: bool) -> None:
     click.echo()
     for part, error in device["errors"].items():
         print_line(f"! {part}: {error}", "yellow")
+    if (update := device["update"]) and update["cause"]:
+        print_line(f"! update {update['phase']}: {update['cause']}", "yellow")
     for part in ("state", "config", "diagnostics"):
         if device[part]:
             pending_note = " (waits for the next wake)" if part == "config" and device["config_waits"] else ""
@@ -112,6 +118,8 @@ def _print_devices(devices: Iterable[dict[str, Any]]) -> None:
 def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
     wake_s, units = device["wake_in_s"], device["units"]
     alarms = [f"{field} {level}" for field, level in device["alarms"].items()]
+    if (update := device["update"]) and not update["queued"]:
+        alarms.append(f"update {update['phase']}")
     return (
         device["name"],
         ",".join(device["groups"]),
@@ -134,8 +142,13 @@ def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _waits_for(device: dict[str, Any]) -> str:
-    waits = {"settings": device["config_waits"], "USB, once": device["needs_usb"]}
-    return "; ".join(what for what, is_waiting in waits.items() if is_waiting)
+    update = device["update"]
+    waits = [
+        update and update["queued"] and f"update ({update['phase']})",
+        device["config_waits"] and "settings",
+        device["needs_usb"] and "USB (once)",
+    ]
+    return ", ".join(filter(None, waits))
 
 
 def _print_uplink(uplink: dict[str, Any]) -> None:

@@ -35,14 +35,19 @@ class _FixedCollector(Collector):
         return self._metrics
 
 
+_WAITS = {"update": "update_waits", "setting": "config_waits", "usb": "needs_usb"}
+
+
 async def scrape(snapshots: SnapshotCache, request: ApiRequest) -> web.Response:
     devices = (await snapshots.of_all_devices()).counts
+    waiting = {label: devices[kind] for label, kind in _WAITS.items()}
     metrics = [
         *_broker_metrics(request),
         *_store_metrics(request),
         _metric("devices", "Devices", {status: devices[status] for status in STATUSES}, "status"),
         _metric("devices_in_alarm", "Devices with an active alarm", devices["alarm"]),
         _metric("devices_with_errors", "Devices that report an error", devices["error"]),
+        _metric("devices_waiting", "Devices that wait for something", waiting, "for"),
         *(_uplink_metrics(request.bridge.status()) if request.bridge else ()),
         *_notification_metrics(request),
         *ProcessCollector(namespace="wakepost", registry=None).collect(),

@@ -12,6 +12,7 @@ from wakepost_gateway.fleet.fleet import Condition, Status
 from wakepost_gateway.fleet.payloads import read_object
 from wakepost_gateway.fleet.selector import Selector, searcher
 from wakepost_gateway.web.api.devices.commands import command_json
+from wakepost_gateway.web.api.devices.rollouts import update_json
 from wakepost_gateway.web.api.devices.snapshot import FleetSnapshot, SnapshotCache
 from wakepost_gateway.web.api.devices.targets import next_wake
 from wakepost_gateway.web.api.history import recent_series
@@ -32,7 +33,9 @@ _SORT_FIELDS = {
 class DeviceQuery(Selector, kw_only=True):
     search: str = ""
     build: str | None = None
-    only: Literal["all", "trouble", "alarm", "error", "config_waits", "needs_usb"] | Status = "all"
+    only: (
+        Literal["all", "trouble", "alarm", "error", "config_waits", "update_waits", "needs_usb"] | Status
+    ) = "all"
     sort: Literal["trouble", "name", "status", "seen", "wake", "battery", "signal"] = "trouble"
     reverse: bool = False
     fresh: bool = False
@@ -131,6 +134,7 @@ def _summary_json(request: ApiRequest, name: str) -> dict[str, Any]:
         "units": (state.sensors or {}) | (state.counters or {}),
         "build": condition.build,
         "needs_usb": condition.needs_usb,
+        "update": update_json(request, name),
         "config_waits": condition.config_waits,
         "commands_queued": len(request.broker.commands.held.get(name, ())),
     }

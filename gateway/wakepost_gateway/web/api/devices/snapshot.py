@@ -27,6 +27,7 @@ class FleetSnapshot:
         self._groups["trouble"] = [each for each in conditions if each.urgency]
         self._groups["config_waits"] = [each for each in conditions if each.config_waits]
         self._groups["needs_usb"] = [each for each in conditions if each.needs_usb]
+        self._groups["update_waits"] = [each for each in conditions if each.update_waits]
         self._groups["all"] = conditions
         self.counts = {kind: len(group) for kind, group in self._groups.items()}
         self.builds = dict(Counter(each.build for each in conditions if each.build).most_common(MAX_BUILDS))
