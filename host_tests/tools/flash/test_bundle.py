@@ -97,6 +97,7 @@ def test_a_released_board_works_after_each_step_of_its_move_to_a_bundle(workdir,
         if isinstance(step, str):
             (staged / step).unlink()
         else:
+            (staged / step[1]).parent.mkdir(exist_ok=True)
             (staged / step[0]).replace(staged / step[1])
         board = Esp32(shutil.copytree(staged, tmp_path / str(number)))
         assert board.boot() == "deep sleep" and "Traceback" not in board.output
