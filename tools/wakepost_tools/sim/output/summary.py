@@ -14,6 +14,7 @@ from wakepost_tools.sim.scenario.schema import DAY_S
 
 MAX_ERRORS = 3
 LOSS_CAUSES = {
+    "power": "a power cut on the device",
     "overflow": "a full backlog on the device",
     "damage": "damage to a device's flash",
     "replaced": "a board that was replaced",
@@ -95,9 +96,10 @@ def _delivery(results: Results) -> Section:
     for kind, each in results.messages.items():
         counts = each.made, each.delivered, each.pending, each.lost, each.cut_by_power, each.duplicates
         rows.append([kind, *(f"{count:,}" for count in counts)])
+        losses = each.lost_to | ({"power": each.cut_by_power} if each.cut_by_power else {})
         notes += [
-            f"{count:,} {kind} messages were lost to {LOSS_CAUSES[cause]}."
-            for cause, count in each.lost_to.items()
+            f"{pluralize(count, f'{kind} message')} {'was' if count == 1 else 'were'} lost to {LOSS_CAUSES[cause]}."
+            for cause, count in losses.items()
         ]
     if results.commands and (commands := results.commands).sent:
         note = f"{pluralize(commands.sent, 'command')} sent, {commands.run:,} run"

@@ -32,8 +32,12 @@ export const emptyState = (title, ...advice) => h("div.empty", h("strong", title
 export const figure = (label, value, note) =>
   h("div.figure", h("dt", label), h("dd", value, note && h("small", note)));
 
-/** A topic that may wrap after each slash. */
-export const breakable = (topic) => topic.split(/(?<=\/)/).map((level) => [level, h("wbr")]);
+/** A topic or compact JSON that may wrap after each slash, comma or colon, rather than within a word. */
+export const breakable = (text) => text.split(/(?<=[/,:])/).map((part) => [part, h("wbr")]);
+
+/** Stands in for an empty list if the user's rights may be why it is empty. */
+export const limitedState = (things) =>
+  emptyState("Nothing to show", `Your login may not see all of this gateway's ${things}.`);
 
 export function card(title, ...content) {
   return h("section.card", { "aria-label": title }, h("h2", title), ...content);

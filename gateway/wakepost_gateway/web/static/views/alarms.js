@@ -6,6 +6,7 @@ import {
   emptyState,
   field,
   icon,
+  limitedState,
   pageControls,
   pageOffset,
   saveInUrl,
@@ -26,7 +27,7 @@ const FILTERS = [
   ["unacknowledged", "Not acknowledged"],
 ];
 
-export function alarmsView(query) {
+export function alarmsView(query, { rights }) {
   const [list, pager, bulk] = [h("div"), h("div.pager"), h("div")];
   const actions = actionGroup();
   const search = searchBox("Search", query.search);
@@ -48,7 +49,9 @@ export function alarmsView(query) {
     if (offset >= found && offset > 0) return goTo(0);
     const placeholder = counts.all
       ? emptyState("No alarm matches", "Change the search or the filter.")
-      : emptyState("No alarms yet", "A device raises one when a reading passes a limit in its settings.");
+      : rights.see_all_devices
+        ? emptyState("No alarms yet", "A device raises one when a reading passes a limit in its settings.")
+        : limitedState("alarms");
     const open = alarms.filter((alarm) => alarm.may_acknowledge);
     render(list, alarms.length ? alarmList(alarms, actions, true) : placeholder);
     render(bulk, open.length > 1 && actions.button(`Acknowledge ${open.length}`, () => acknowledge(open)));

@@ -94,11 +94,11 @@ export function settingsForm(name) {
         keys.map((key) => fieldSetting(each, key)),
       ];
       const headings = [title, ...Object.values(columns)].map((each) => h("small", each));
-      return h(`div.thresholds.columns-${keys.length}`, fields.length > 0 && [headings, fields.map(row)]);
+      return h("div.thresholds", { style: `--columns: ${keys.length}` }, fields.length > 0 && [headings, fields.map(row)]);
     };
     controls = [];
     boxes.replaceChildren(
-      h("div.fields", period("Report every", "interval_s"), period("Sample every", "sample_s", "report")),
+      h("div.fields", period("Report every", "interval_s"), period("Sample every", "sample_s", "each report")),
       ...TABLES.map(table),
       diagnostics(),
     );

@@ -2,6 +2,7 @@
 
 import * as api from "../shared/api.js";
 import {
+  breakable,
   card,
   factList,
   figure,
@@ -73,7 +74,7 @@ function figures(device) {
 
 function stateFacts({ state, diagnostics, errors, config, registered }) {
   const text = (value) =>
-    typeof value === "object" ? h("code.payload", JSON.stringify(value)) : String(value);
+    typeof value === "object" ? h("code.payload", breakable(JSON.stringify(value))) : String(value);
   const shownElsewhere = [
     "alarms",
     "battery",

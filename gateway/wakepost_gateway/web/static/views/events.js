@@ -1,7 +1,7 @@
 // The Events view: refusals, disconnects, drops and alerts, newest first.
 
 import * as api from "../shared/api.js";
-import { emptyState, saveInUrl, searchBox, select, tag, viewUrl } from "../shared/components.js";
+import { emptyState, limitedState, saveInUrl, searchBox, select, tag, viewUrl } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 
@@ -14,7 +14,7 @@ const TONES = {
   notice: "info",
 };
 
-export function eventsView(query) {
+export function eventsView(query, { rights }) {
   const list = h("div");
   const pager = h("div.pager");
   const search = searchBox("Search events", query.search);
@@ -33,13 +33,11 @@ export function eventsView(query) {
   };
 
   function draw({ found, events }) {
+    const none = rights.see_all_topics
+      ? emptyState("No events", "Refusals, disconnects, drops and alerts appear here, each with its cause.")
+      : limitedState("events");
     const placeholder =
-      search.value || kind.value
-        ? emptyState("No event matches", "Change the search or the kind.")
-        : emptyState(
-            "Nothing has gone wrong",
-            "Refusals, disconnects, drops and storage alerts appear here, each with its cause.",
-          );
+      search.value || kind.value ? emptyState("No event matches", "Change the search or the kind.") : none;
     render(list, events.length ? eventList(events) : placeholder);
     render(
       pager,

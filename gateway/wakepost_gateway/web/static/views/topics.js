@@ -2,7 +2,7 @@
 
 import { actionGroup, confirmDialog } from "../shared/actions.js";
 import * as api from "../shared/api.js";
-import { breakable, card, emptyState, icon, payload, saveInUrl, searchBox, tag } from "../shared/components.js";
+import { breakable, card, emptyState, icon, limitedState, payload, saveInUrl, searchBox, tag } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 import { messageFacts, publishForm, subscribeForm } from "./topics-messages.js";
@@ -84,7 +84,7 @@ export function topicsView(query, { site, rights }) {
   function draw([listing, chosen]) {
     const nothing = rights.see_all_topics
       ? emptyState("Nothing is retained", "A device's status and state appear here.")
-      : emptyState("Nothing to show", "Your login may read no retained message.");
+      : limitedState("topics");
     render(tree, listing.wanted ? matches(listing) : listing.total ? branch(listing) : nothing);
     const message = chosen?.messages?.[0];
     if (!message) return render(detail, h("p.faint", "Choose a topic to see its payload and properties."));
