@@ -13,6 +13,7 @@ from wakepost_gateway.services import Services
 from wakepost_gateway.store.table import Record, Table
 
 MAX_INCIDENTS = 5000
+RESERVED_FOR_ALARMS = 1000
 MAX_INCIDENTS_PER_DEVICE = 100
 MAX_TEXT_LENGTH = 400
 
@@ -129,7 +130,7 @@ class Incidents:
         incident, now = self.get(device, subject), self._clock.now
         names = self._recipients_of(trouble.kind, device)
         if incident is None:
-            if not names or not self._make_room(device):
+            if not names or not self._make_room(device, trouble.kind):
                 return
             incident = self._add(Incident(device, subject, trouble.kind, {}))
         elif incident.is_active and list(incident.told) == names:
@@ -176,17 +177,18 @@ class Incidents:
         self.by_device.setdefault(incident.device, {})[incident.subject] = incident
         return incident
 
-    def _make_room(self, device: str) -> bool:
+    def _make_room(self, device: str, kind: Kind) -> bool:
         """At a limit, an incident that has ended makes way. The gateway's own troubles always fit."""
         candidates = self.by_device.get(device, {})
         if len(candidates) < MAX_INCIDENTS_PER_DEVICE:
-            if len(self.by_key) < MAX_INCIDENTS or not device:
+            limit = MAX_INCIDENTS if kind == "alarm" else MAX_INCIDENTS - RESERVED_FOR_ALARMS
+            if len(self.by_key) < limit or not device:
                 return True
             candidates = self.by_key
         ended = next((each for each in candidates.values() if not each.is_active), None)
         if ended is not None:
             self.delete(ended)
         elif candidates is self.by_key:
-            text = f"Over {MAX_INCIDENTS:,} things are wrong at once, so notifications leave some of them out"
+            text = "Thousands of things are wrong at once, so notifications leave some of them out"
             self._problems.add("too-many-incidents", "warning", 0, lambda _: text)
         return ended is not None

@@ -27,8 +27,8 @@ class Notifier:
             name: Recipient(services, core.config.site, name, settings, self._incidents, send)
             for name, settings in self._settings.items()
         }
-        for key in sorted(services.problems.keys_under(PROBLEM)):
-            services.problems.resolve(key)  # The settings may have been mended. If not, it comes back.
+        for problem in services.problems.starting_with(PROBLEM):
+            services.problems.resolve(problem.key)  # It comes back unless the settings have been mended.
         if not self.recipients:
             for incident in list(self._incidents.by_key.values()):
                 self._incidents.delete(incident)

@@ -35,8 +35,9 @@ class CertificateExpiry:
             for path, end in self._ends.items()
             if end.timestamp() < unix + WARNING_S
         }
-        for key in self._problems.keys_under(PROBLEM) - ending.keys():
-            self._problems.resolve(key)
+        for problem in self._problems.starting_with(PROBLEM):
+            if problem.key not in ending:
+                self._problems.resolve(problem.key)
         for key, (path, end) in ending.items():
             left_s = end.timestamp() - unix
             verb = "expires" if left_s > 0 else "expired"

@@ -53,10 +53,6 @@ class Problems:
     def get(self, key: str) -> Problem | None:
         return self._by_key.get(key)
 
-    def keys_under(self, prefix: str) -> set[str]:
-        """The keys that start with `prefix`, including those of dismissed problems."""
-        return {key for key in self._by_key if key.startswith(prefix)}
-
     def report(self, key: str, level: Level, text: str, device: str = "") -> None:
         """Raises or updates a problem whose cause lasts until `resolve`. Repeating a report costs nothing.
 
