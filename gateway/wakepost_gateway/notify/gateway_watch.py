@@ -12,7 +12,7 @@ CHECK_INTERVAL_S = 5
 MIN_OUTAGE_S = (
     300  # A shorter outage of the uplink, or of another recipient's service, is not worth a message.
 )
-ROLLBACK_PROBLEMS = ("rollback", "update")  # How the keys of those problems begin.
+ROLLBACK_PROBLEMS = ("rollback", "rollout", "update")  # How the keys of those problems begin.
 
 
 class GatewayWatch:
