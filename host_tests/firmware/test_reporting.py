@@ -215,8 +215,18 @@ def test_time_is_absent_where_a_second_power_cut_hides_it():
     node.link.heal()
     node.run(600)
     readings = node.received("telemetry")
-    assert {"time" in each for each in readings if each["seq"] < 256} == {False}
+    assert {"time" in each or "age_s" in each for each in readings if each["seq"] < 256} == {False}
     assert {each["time"] > 1_800_003_600 for each in readings if each["seq"] > 256} == {True}
+
+
+def test_where_nobody_knows_the_time_readings_give_their_ages():
+    rig = Rig()
+    rig.machine.clock_trusted = False
+    node = started(rig=rig, sample_s=300)
+    node.run(905)
+    assert [each.get("age_s", 0) for each in node.received("telemetry")] == pytest.approx(
+        [0, 600, 300, 0], abs=2
+    )
 
 
 def test_the_drift_of_a_long_outage_is_taken_out_of_the_backlog():

@@ -18,6 +18,7 @@ TEMPORARY_REASONS = (0x80, 0x83, 0x88, 0x89, 0x96, 0x97, 0x9F)
 
 _MESSAGE_EXPIRY = const(0x02)  # as in `mqtt.properties`, which a routine wake does not load
 
+_MIN_AGE_S = const(3)  # a younger message does not spend bytes on its age
 _WINDOW = const(20)  # how many messages of one backlog may be in flight
 _QOS_2_WINDOW = const(4)  # fewer, since each step of QoS 2 writes them all to flash
 _ACKNOWLEDGED = const(0)  # in `Session.in_flight`, in place of a packet identifier
@@ -81,6 +82,8 @@ class Outbox:
                 head = '{"seq":%d,' % (seq + _seq_offset(flash_state.seq_offsets, seq))
                 if time_s is not None:
                     head += '"time":%d,' % time_s
+                elif (age_s := self._store.age_s(seq, stamped_s)) >= _MIN_AGE_S:
+                    head += '"age_s":%d,' % age_s
                 in_flight[seq] = self.publish(kind, head.encode() + body + b"}", topic)
             else:  # sent on an earlier connection, and perhaps acknowledged
                 self._release(backlog)

@@ -78,7 +78,7 @@ async def _read(
         if field not in names:
             raise ValueError("'%s' is not in its UNITS" % field)
         name = names[field]
-        if name in others or name in ("seq", "time"):
+        if name in others or name in ("seq", "time", "age_s"):
             raise ValueError("the field '%s' is taken; give this sensor a name" % name)
         if not isinstance(value, (int, float)):
             raise ValueError("'%s' is not a number" % field)

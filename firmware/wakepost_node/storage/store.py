@@ -37,6 +37,10 @@ class Store:
         self._board.note(backlog.kind, seq)
         backlog.add(seq, self._board.time_ms() // 1000, members(values).encode())
 
+    def age_s(self, seq: int, stamped_s: int) -> int:
+        """How long ago `add` stamped a message, or 0 if the clock has been set or has restarted since."""
+        return self._board.time_ms() // 1000 - stamped_s if seq > self.rtc.synced_seq else 0
+
     def next_seq(self) -> int:
         """Numbers are reserved in flash a block at a time, in two files so that damage to one repeats no number."""
         rtc = self.rtc

@@ -200,6 +200,8 @@ class AlarmLog:
             unix = time
         elif time is not None and unix is not None and time < unix:
             now, unix = now - (unix - time), time
+        elif time is None and 0 < (age_s := numbers.get("age_s", 0)) < MAX_UNIX_TIME:
+            now, unix = now - age_s, unix and unix - age_s
         return Transition(now, unix, numbers.get("seq"), time, numbers.get("value"), is_reported=True)
 
 

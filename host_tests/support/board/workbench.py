@@ -38,7 +38,9 @@ class Workbench:
 
     def values(self):
         return {
-            key: value for key, value in self.received("telemetry")[-1].items() if key not in ("seq", "time")
+            key: value
+            for key, value in self.received("telemetry")[-1].items()
+            if key not in ("seq", "time", "age_s")
         }
 
 

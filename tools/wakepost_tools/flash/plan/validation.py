@@ -135,7 +135,7 @@ def _threshold_fields(settings: Settings, user_files: list[Path]) -> list[str] |
             return None
         names = counted if driver == "pulse" else measured
         for name in fields(sensor, units).values():
-            if name in (*names, "seq", "time"):
+            if name in (*names, "seq", "time", "age_s"):
                 raise ValueError(f"two values would be called {name}. Give the {driver} sensor a name")
             names.append(name)
     return measured

@@ -18,7 +18,7 @@ SEQUENCED_TYPES = ("telemetry", "alarm", "count")  # The message types whose pay
 MAX_VIOLATIONS = 100
 MAX_REMEMBERED_ARRIVALS = 32  # Per device, to compare a repeated QoS 2 message with its first copy.
 
-_PREFIX = re.compile(rb'\{"seq":(\d+),(?:"time":(\d+),)?')
+_PREFIX = re.compile(rb'\{"seq":(\d+),(?:"time":(\d+),|"age_s":\d+,)?')
 
 
 class Violation(NamedTuple):

@@ -39,7 +39,9 @@ def _reading_differences(fleet: Fleet, name: str, reports: DeviceReports, starte
         return
     if fleet.condition(name).status == "new":
         yield "the device has reported, and the gateway shows it as new"
-    sent = {field: value for field, value in json.loads(payload).items() if field not in ("seq", "time")}
+    sent = {
+        field: value for field, value in json.loads(payload).items() if field not in ("seq", "time", "age_s")
+    }
     shown = fleet.latest(name).values
     if any(shown.get(field) != value for field, value in sent.items() if isinstance(value, int | float)):
         yield f"the gateway shows the reading {shown}, and the last one sent was {sent}"
