@@ -7,12 +7,16 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.programs import find_program
 
 START_TIMEOUT_S = 60
+PORTS = range(10_000, 32_768)
+# Counting on from a random start gives a process no port twice, and keeps processes apart.
+_port_numbers = count(random.SystemRandom().choice(PORTS))
 
 # With these, Mosquitto drops nothing under load and is at its fastest. `user root` stops it from switching user.
 MOSQUITTO_TUNING = """
@@ -29,7 +33,7 @@ Process = subprocess.Popen[bytes]
 def free_port() -> int:
     """A port below the ephemeral range, so that no outgoing connection takes it before the server listens."""
     while True:
-        port = random.SystemRandom().randrange(10_000, 32_768)
+        port = PORTS[next(_port_numbers) % len(PORTS)]
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
 
