@@ -65,7 +65,7 @@ def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site, mo
     with closing(SerialBoard(site.folder / "board", "awake")) as board:
         (board.folder / "main.py").write_text("print('mine')")
         command = ["flash", "shed", "--wifi", "home", "--port", board.port]
-        board.unplug_after = 60_000
+        board.unplug_after = 80_000
         assert "Run the same command again" in run_failing(*command)
         assert (board.folder / "main.py").read_text() == "print('mine')"
         board.bytes_received = 0
