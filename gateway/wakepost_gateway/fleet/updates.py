@@ -26,7 +26,9 @@ CHUNK_BYTES = 1000  # A device takes packets of up to 1,024 bytes.
 CHUNKS_PER_ANSWER = 16
 REFERENCE_BYTES = 250  # Roughly what a board costs in memory, for each file that it refers to.
 ENDED = ("confirmed", "rolled back", "failed", "cancelled")
+PROMPT_AGAIN_S = 300
 
+_CHANGED = -1  # As a board's revision: its `state` has shown one that is not on record.
 _Count = Annotated[int, Meta(ge=0, le=2**40)]
 
 
@@ -57,7 +59,8 @@ class Updates:
         self._boards: dict[str, BoardRecord] = {}
         self._files_of: dict[str, tuple[str, ...]] = {}  # By device: the ids of the files that it needs.
         self._references = Counter[str]()  # By file id: how often it is in `_files_of`.
-        self._changed: set[str] = set()  # The devices whose `state` shows a revision that is not on record.
+        self._to_prompt: set[str] = set()  # See `_prompt_later`.
+        self._timer = broker.services.timers.new(self._prompt_all)
         self._cached = ("", b"")  # The last file that was read, with its id.
         # Each is called with a device's name and one of its updates, whenever that enters a new phase.
         self.listeners: list[Callable[[str, Progress], None]] = []
@@ -109,18 +112,19 @@ class Updates:
         if not (update := self._find(name, serial)) or update.phase == "trial":
             return False
         self._set_phase(name, update, "cancelled")
+        self._prompt(name)
         return True
 
     def forget(self, name: str) -> None:
         for update in reversed(self.queued(name)):
             self._set_phase(name, update, "cancelled", "the device was removed")
-        self._changed.discard(name)
         if self._boards.pop(name, None):
             BOARDS.delete(self._journal, name)
             self._count(name)
 
     def has_news(self, device: str) -> bool:
-        return device in self._changed or self._current(device) is not None
+        board = self._boards.get(device)
+        return board is not None and (board.revision == _CHANGED or self._current(device) is not None)
 
     def answer(self, device: str, attachment: bytes, message: bytes) -> list[Message]:
         """Records a device's status, and returns what it needs next. `attachment` is its description, if asked for."""
@@ -135,7 +139,6 @@ class Updates:
         self._save(device)
         if board.revision != status.revision or not self._read(board.description):
             return [Message(UPDATE_TOPIC, b"D")]
-        self._changed.discard(device)
         answers = [Message(UPDATE_TOPIC, payload) for payload in self._advance(device, status)]
         if answers and answers[0].payload == b"T":
             # Commit first, or after a restart an update that is on trial could be cancelled.
@@ -154,12 +157,14 @@ class Updates:
             elif update.size and not self._read(update.update_id):
                 self._set_phase(name, update, "failed", "the gateway's copy of the update is damaged")
             elif has_offer and status.phase == "retrying" and update.phase == "trial":
-                self._set_phase(name, update, "retrying", cause)  # The next trial waits for the next wake.
+                self._set_phase(name, update, "retrying", cause)
+                self._prompt_later(name)
                 break
             elif status.busy:
                 break
             elif status.low_battery:
                 self._set_phase(name, update, "low battery")
+                self._prompt_later(name)
                 break
             else:
                 return self._deliver(name, update, status.received if has_offer else None)
@@ -219,12 +224,24 @@ class Updates:
         if name in self._broker.authenticator.accounts.devices and (state := read_state(message.payload)):
             board = self._boards.get(name)
             if state.build and (board is None or board.revision != state.revision):
-                self._changed.add(name)
+                self._boards.setdefault(name, BoardRecord([])).revision = _CHANGED
+                self._save(name)
                 self._prompt(name)
 
     def _prompt(self, name: str) -> None:
         if (session := self._broker.sessions.by_client.get(name)) is not None:
             self._broker.update_topic.prompt(session)
+
+    def _prompt_later(self, name: str) -> None:
+        """A device that sleeps is prompted at its next connection. This is for one that stays connected."""
+        if not self._to_prompt:
+            self._timer.set(self._broker.services.clock.now + PROMPT_AGAIN_S)
+        self._to_prompt.add(name)
+
+    def _prompt_all(self) -> None:
+        names, self._to_prompt = self._to_prompt, set()
+        for name in sorted(names):
+            self._prompt(name)
 
     def _store(self, data: bytes) -> str:
         if (key := file_id(data)) not in self._references or not UPDATE_FILES.size(self._journal, key):
