@@ -1,9 +1,9 @@
-"""Turns what is wrong with devices into incidents: alarms, silence, low batteries, failed sensors and updates."""
+"""Turns what is wrong with devices into incidents: alarms, silence, low batteries and failed sensors."""
 
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.fleet.alarm_log import MAX_NAME_LENGTH, Change
 from wakepost_gateway.fleet.fleet import Condition, Fleet
-from wakepost_gateway.fleet.records import Alarm, Progress
+from wakepost_gateway.fleet.records import Alarm
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.notify.incidents import Incidents, Trouble
 from wakepost_gateway.runtime.sliced_job import SlicedJob
@@ -30,7 +30,6 @@ class DeviceWatch:
         self._sweep_job = SlicedJob(broker.services.timers, self._clock, self._sweep, SLICE_PAUSE_S)
         self._sweep_job.run_soon()
         fleet.alarms.listeners.append(self._on_alarm)
-        fleet.updates.listeners.append(self._on_update)
         for kind in ("status", "state"):
             broker.watch(f"{fleet.site}/+/{kind}", self._on_message)
 
@@ -48,18 +47,6 @@ class DeviceWatch:
             value = self._in_parentheses(alarm, {"": alarm.ended.value})
             text = f"{device}: {alarm.field} is no longer {alarm.level}{value}"
             incidents.end(device, subject, text, alarm.ended.unix)
-
-    def _on_update(self, name: str, update: Progress) -> None:
-        """Each failure is news. Nobody can acknowledge one, so it has no reminders."""
-        if update.phase == "confirmed":
-            self._incidents.end(name, "update")
-        elif update.phase in ("rolled back", "failed"):
-            if (earlier := self._incidents.get(name, "update")) is not None:
-                self._incidents.delete(earlier)
-            outcome = "failed" if update.phase == "failed" else "was rolled back"
-            text = f"{name}: its update {outcome}" + (f" ({update.cause})" if update.cause else "")
-            self._incidents.begin(name, "update", Trouble("rollback", text, f"{name} has taken an update"))
-            self._incidents.acknowledge(name, "update")
 
     def _on_message(self, message: Message) -> None:
         if self._fleet.knows(device := self._device_of(message.topic)):

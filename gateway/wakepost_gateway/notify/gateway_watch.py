@@ -12,7 +12,7 @@ CHECK_INTERVAL_S = 5
 MIN_OUTAGE_S = (
     300  # A shorter outage of the uplink, or of another recipient's service, is not worth a message.
 )
-ROLLBACK_PROBLEMS = ("rollback", "rollout", "update")  # How the keys of those problems begin.
+ROLLBACK_PROBLEM = "rollback/"  # How the keys of those problems begin.
 
 
 class GatewayWatch:
@@ -78,5 +78,5 @@ class GatewayWatch:
 
 def _problem_trouble(problem: Problem) -> Trouble:
     text = problem.text if problem.device in problem.text else f"{problem.device}: {problem.text}"
-    kind: Kind = "rollback" if problem.key.startswith(ROLLBACK_PROBLEMS) else "gateway"
+    kind: Kind = "rollback" if problem.key.startswith(ROLLBACK_PROBLEM) else "gateway"
     return Trouble(kind, text.rstrip("."), f"Resolved: {text.partition('. ')[0].rstrip('.')}")

@@ -4,7 +4,6 @@ from itertools import count
 
 from host_tests.gateway.fleet.conftest import INTERVAL_S, FleetRig
 from host_tests.support.gateway.rig import SITE
-from wakepost_gateway.fleet.records import Progress
 from wakepost_gateway.notify import incidents
 from wakepost_gateway.notify.notifier import Notifier
 from wakepost_gateway.store.accounts import Accounts
@@ -202,15 +201,6 @@ def test_problems_are_sent_when_raised_when_critical_and_when_resolved():
     assert rig.titles() == ["The disk is full"]
     rig.problems.resolve("disk")
     assert rig.titles() == ["Resolved: The disk is full"]
-
-
-def test_each_update_that_is_rolled_back_is_reported_once():
-    rig = NotifyRig(f'{HOOK}kinds = ["rollback"]\nrepeat = "1m"')
-    rig.join("shed")
-    for serial in (1, 2):
-        for listener in rig.fleet.updates.listeners:
-            listener("shed", Progress(serial, "id", 1, "", "", "rolled back", "it crashed"))
-        assert rig.titles(600) == ["shed: its update was rolled back (it crashed)"]
 
 
 def test_offline_devices_cannot_crowd_out_an_alarm(monkeypatch):
