@@ -98,6 +98,9 @@ def _rights(request: ApiRequest) -> dict[str, bool]:
         "see_all_devices": request.may_see("+"),
         "see_all_topics": request.identity.may_subscribe("#"),
         "publish": not isinstance(account, User) or bool(account.rights.write or account.patterns),
+        "change_devices": any(
+            request.identity.may_write(f"{site}/+/{kind}") for kind in ("command", "config")
+        ),
         "dismiss": request.may_write(f"{site}/status"),
     }
 

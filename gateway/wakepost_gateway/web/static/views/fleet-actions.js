@@ -5,6 +5,7 @@ import * as api from "../shared/api.js";
 import { field, select } from "../shared/components.js";
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
+import { parseArguments } from "./device-commands.js";
 
 const NO_LIMIT = 1e9;
 const minutes = (text) => Math.round(60 * Number(text));
@@ -22,7 +23,7 @@ const SETTINGS = {
 };
 
 /** `choices` is the view's current selection, as arguments for the list of devices. */
-export function fleetActions(choices) {
+export function fleetActions(choices, rights) {
   const title = h("summary");
   const setting = select("key", Object.entries(SETTINGS).map(([key, [label]]) => [key, label]));
   const fieldName = h("input", { name: "name", placeholder: "temperature", required: true, disabled: true });
@@ -36,7 +37,7 @@ export function fleetActions(choices) {
   }
 
   function command({ command, text }) {
-    const body = { command: command.trim(), arguments: JSON.parse(text.trim() || "{}") };
+    const body = { command: command.trim(), arguments: parseArguments(text) };
     return sendToAll("commands", body, `Command: ${command} ${text}`);
   }
 
@@ -45,7 +46,8 @@ export function fleetActions(choices) {
     const items = devices.map((each) => each.name);
     const question = `Send this to ${format.plural(items.length, "device")}?`;
     if (!(await confirmDialog({ question, detail, verb: "Send", items }))) return "";
-    const { queued, refused } = await api.post(path, { devices: items.join(","), ...body });
+    const { queued, refused, repeated } = await api.post(path, { devices: items.join(","), ...body });
+    if (repeated) return "The first attempt had arrived, so it was not sent again.";
     const [note, failures] = [`Queued for ${format.plural(queued, "device")}.`, Object.entries(refused)];
     if (failures.length) throw new Error(`${note} Refused for ${failures.length}, such as ${failures[0].join(": ")}.`);
     return note;
@@ -65,7 +67,7 @@ export function fleetActions(choices) {
   );
 
   function update(found) {
-    element.hidden = found < 2;
+    element.hidden = found < 2 || !rights.change_devices;
     render(title, `Send a setting or a command to these ${format.plural(found, "device")}`);
   }
 

@@ -4,6 +4,7 @@ import * as api from "../shared/api.js";
 import {
   emptyState,
   icon,
+  limitedState,
   pageControls,
   pageOffset,
   saveInUrl,
@@ -31,10 +32,12 @@ const COLUMNS = [
   ["trouble", "Trouble"],
 ];
 
-export function fleetView(query) {
+export function fleetView(query, { rights }) {
   const { group, build, only, sort, reverse } = query;
   const choices = { search: query.search ?? "", group, build, only, sort, reverse };
   let offset = pageOffset(query.page, PAGE_SIZE);
+
+  saveInUrl("fleet", query);
 
   const tiles = h("div.tiles", { role: "group", "aria-label": "Show only" });
   const list = h("div");
@@ -45,7 +48,7 @@ export function fleetView(query) {
   const groupChoice = h("select", { "aria-label": "Group" });
   groupChoice.onchange = () => choose({ group: groupChoice.value || null });
   const buildChoice = h("span");
-  const actions = fleetActions(choices);
+  const actions = fleetActions(choices, rights);
   const sorts = [
     ["trouble", "Trouble first"],
     ...COLUMNS.slice(0, -1).filter(([key]) => key),
@@ -75,7 +78,7 @@ export function fleetView(query) {
     );
     drawFilters(Object.keys(groups).sort());
     actions.update(found);
-    render(list, devices.length ? table(devices) : noDevices(counts.all));
+    render(list, devices.length ? table(devices) : noDevices(counts.all, rights));
     const goTo = (newOffset) => choose({}, newOffset);
     render(pager, pageControls({ offset, pageSize: PAGE_SIZE, found, noun: "device", goTo }));
   }
@@ -119,8 +122,9 @@ export function fleetView(query) {
   return { element: h("div.stack", tiles, listCard, actions.element), refresh };
 }
 
-function noDevices(total) {
+function noDevices(total, rights) {
   if (total) return emptyState("No device matches", "Change the search, or choose another tile.");
+  if (!rights.see_all_devices) return limitedState("devices");
   return emptyState(
     "No devices yet",
     "Set up a board with ",
