@@ -1,4 +1,4 @@
-"""Starts the demo's cloud, gateway and fleet, and plays a command, an outage with an alarm, and the recovery."""
+"""Starts the demo's cloud, gateway and fleet, and plays a command, an outage with an alarm, and two updates."""
 
 import asyncio
 import json
@@ -20,9 +20,12 @@ from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.process.app import Gateway, run_gateway
 from wakepost_gateway.process.logs import log
+from wakepost_gateway.store.accounts import Device, digest
+from wakepost_tools.provision.provisioning import new_secret
 from wakepost_tools.relay import Relay
 from wakepost_tools.sim.demo.past import write_past
 from wakepost_tools.sim.demo.state import DemoState, SensorView
+from wakepost_tools.sim.demo.updates import play_updates
 from wakepost_tools.sim.demo.views import open_view
 from wakepost_tools.sim.demo.webhook import Webhook
 from wakepost_tools.sim.live.fleet import RealTimeFleet
@@ -40,6 +43,7 @@ TICKS_PER_BACKLOG_SAMPLE = 2
 ROUND_S = 45  # The script then begins again.
 HEAT_WAVE_ROUNDS = 100  # In each of these rounds, a freezer warms up while the uplink is cut.
 CUT_AT_S, CUT_FOR_S = 6.0, 7.0
+UPDATES_END_S = 30  # A shorter demo leaves out the updates.
 DRAIN_TIMEOUT_S = 40  # The longest wait at the end for the backlog to go.
 NEXT_STEPS = """
 Next:  wakepost sim     a week of 50 sensors, in seconds
@@ -82,7 +86,11 @@ class Demo:
         self._duration_s = duration_s
         self._cut_at_s = min(CUT_AT_S, duration_s * 0.3)
         self._cut_for_s = min(CUT_FOR_S, duration_s * 0.35)
-        self._fleet = RealTimeFleet(self._plan(), Target(str(gateway.addresses[0])))
+        secret = new_secret()
+        self._fleet = RealTimeFleet(self._plan(), Target(str(gateway.addresses[0]), password=secret))
+        with gateway.folder.edit_accounts() as accounts:  # Only a device that logs in is offered updates.
+            accounts.devices = {board.name: Device(digest(secret.encode())) for board in self._fleet.boards}
+        gateway.reload()
         sensors = {board.name: SensorView() for board in self._fleet.boards}
         self._state = DemoState(SITE, gateway.addresses[0], gateway.web_address, sensors)
         self._spooled_readings = 0
@@ -140,7 +148,9 @@ class Demo:
             HeatWave(at=Duration(at + self._cut_at_s), duration=Duration(22), rise=11, devices="freezer-1")
             for at in range(0, HEAT_WAVE_ROUNDS * ROUND_S, ROUND_S)
         ]
-        return Plan(scenario, live=True)
+        plan = Plan(scenario, live=True)
+        plan.updatable = True
+        return plan
 
     async def _script(self) -> None:
         state, relay = self._state, self._relay
@@ -163,6 +173,8 @@ class Demo:
             while state.waiting > 1:
                 await asyncio.sleep(TICK_S)
             state.log(f"The backlog of {state.peak_waiting} messages has drained.", "good")
+            if round_number == 0 and self._duration_s >= UPDATES_END_S:
+                await play_updates(self._gateway, state)
             if (round_number + 1) * ROUND_S + CUT_AT_S + CUT_FOR_S > self._duration_s:
                 return
 
