@@ -1,9 +1,10 @@
-"""The Fleet view selects devices by group and pattern, and sends to them all."""
+"""The dashboard with many devices: selecting them, sending to them all, and following their updates."""
 
 from playwright.sync_api import expect
 
-from host_tests.support.gateway.web import STATE, report
-from host_tests.support.programs.site import run
+from host_tests.support.board.micropython import micropython
+from host_tests.support.gateway.web import STATE, report, request
+from host_tests.support.programs.site import run, workdir  # noqa: F401
 
 
 def test_a_setting_and_a_command_go_to_the_devices_of_a_group_that_match_a_pattern(visit, start_web):
@@ -32,3 +33,28 @@ def test_a_setting_and_a_command_go_to_the_devices_of_a_group_that_match_a_patte
     assert gateway.api.get("device", name="freezer-2")["config"] == {
         "thresholds": {"temperature": {"above": -12}}
     }
+
+
+def test_the_updates_view_shows_who_runs_what_and_cancels_a_rollout_but_cannot_start_one(
+    visit, start_web, workdir
+):
+    gateway = start_web()
+    options = ["--wifi", "home", "--host", "127.0.0.1", "-c", gateway.config]
+    run("flash", "shed", *options, "--output", "shed")
+    micropython("-m", "wakepost_node.hw.unix", workdir / "shed")
+    report(gateway, "old", "state", STATE)
+    run("update", "shed", "--interval", "1h", "-c", gateway.config)
+    for path in ("/api/rollouts", "/api/rollouts/revert"):
+        assert request(gateway, "POST", path, {"number": 1}).status in (404, 405)
+
+    page = visit(gateway, "updates")
+    expect(page.get_by_role("region", name="Builds")).to_contain_text(
+        gateway.api.get("device", name="shed")["build"]
+    )
+    expect(page.locator(".figure a")).to_have_text(["1", "0", "1"])
+    page.locator(".figure a").first.click()
+    expect(page.locator("td.trouble")).to_have_text(["update: waiting"])
+    page.go_back()
+    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="Withdraw it").click()
+    expect(page.locator(".rollouts")).to_contain_text("1 cancelled")

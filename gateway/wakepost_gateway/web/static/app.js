@@ -13,17 +13,19 @@ import { deviceView } from "./views/device.js";
 import { eventsView } from "./views/events.js";
 import { fleetView } from "./views/fleet.js";
 import { topicsView } from "./views/topics.js";
+import { updatesView } from "./views/updates.js";
 import { uplinkView } from "./views/uplink.js";
 
 const VIEWS = {
   fleet: fleetView,
   device: deviceView,
   alarms: alarmsView,
+  updates: updatesView,
   uplink: uplinkView,
   topics: topicsView,
   events: eventsView,
 };
-const TABS = ["fleet", "alarms", "uplink", "topics", "events"];
+const TABS = ["fleet", "alarms", "updates", "uplink", "topics", "events"];
 const MIN_POLL_PAUSE_MS = 1000;
 const MAX_POLL_PAUSE_MS = 5000;
 

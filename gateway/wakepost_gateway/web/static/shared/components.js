@@ -17,6 +17,7 @@ const ICONS = {
   limited: `${RING}M8 7.5v3.2M8 5.3v.01`,
   chevron: "M6 3.5L10.5 8L6 12.5",
   fleet: "M2.5 2.5h4v4h-4zM9.5 2.5h4v4h-4zM2.5 9.5h4v4h-4zM9.5 9.5h4v4h-4z",
+  updates: "M13.2 6.2A5.5 5.5 0 1 0 13.5 8.5M13.5 2.5v4h-4",
   uplink: "M8 11V2.5M4.5 6L8 2.5L11.5 6M2.5 13.5h11",
   topics: "M3 2.5v10h4M3 7.5h4M6 2.5h7M10 7.5h3M10 12.5h3",
   events: "M1.5 8h3l2-5l3 10l2-5h3",

@@ -17,6 +17,7 @@ import { deviceAlarms } from "./alarms.js";
 import { commandsCard } from "./device-commands.js";
 import { settingsForm } from "./device-settings.js";
 import { eventList } from "./events.js";
+import { waitTags } from "./updates.js";
 import { historyPanel } from "./history/panel.js";
 
 
@@ -51,7 +52,7 @@ export function deviceView({ name = "", ...query }) {
 
 function heading(device) {
   const back = h("a.back", { href: lastUrlOf("fleet") }, "Fleet", icon("chevron"));
-  return h("div.title", back, h("h1", { dir: "auto" }, device.name), troubleTags(device));
+  return h("div.title", back, h("h1", { dir: "auto" }, device.name), troubleTags(device), waitTags(device));
 }
 
 function figures(device) {

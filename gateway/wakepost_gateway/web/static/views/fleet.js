@@ -17,6 +17,7 @@ import {
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 import { fleetActions } from "./fleet-actions.js";
+import { WAITS, waitTags } from "./updates.js";
 import { exportButton } from "./history/export.js";
 
 const PAGE_SIZE = 50;
@@ -93,11 +94,11 @@ export function fleetView(query, { rights }) {
 
   function tile(name, count) {
     const label =
-      { all: "Devices", alarm: "In alarm", error: "With errors" }[name] ?? format.capitalize(name);
+      { all: "Devices", alarm: "In alarm", error: "With errors", ...WAITS }[name] ?? format.capitalize(name);
     const pressed = (choices.only ?? "all") === name;
     const onclick = () => choose({ only: pressed || name === "all" ? null : name });
     const attributes = { key: name, class: count ? name : "", "aria-pressed": String(pressed), onclick };
-    const mark = icon({ all: "fleet", error: "alarm", trouble: "alarm" }[name] ?? name);
+    const mark = icon({ all: "fleet", error: "alarm", trouble: "alarm" }[name] ?? (name in WAITS ? "updates" : name));
     return h("button.tile", attributes, h("span", mark, label), h("strong", format.number(count)));
   }
 
@@ -161,7 +162,7 @@ function row(device) {
       "td.signal",
       device.signal != null && [signalBars(device.signal), format.quantity(device.signal, "dBm")],
     ),
-    h("td.trouble", troubleTags(device)),
+    h("td.trouble", troubleTags(device), waitTags(device)),
   );
 }
 

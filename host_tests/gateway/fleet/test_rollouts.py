@@ -1,0 +1,126 @@
+"""Rollouts, on an in-memory gateway. The devices here only say how their update went."""
+
+import json
+
+import pytest
+
+from host_tests.support.gateway.rig import accounts_of
+from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet import rollouts
+from wakepost_gateway.fleet.records import ROLLOUT_MEMBER, UPDATE_FILES
+from wakepost_gateway.fleet.updates import file_id
+
+NAMES = ["a", "b", "c", "d"]
+
+
+@pytest.fixture
+def rig(make_rig):
+    rig = make_rig(accounts=accounts_of(*NAMES))
+    for name in NAMES:
+        say(rig, name, description=b"old")
+    return rig
+
+
+def say(rig, name, description=b"", **status):
+    """The device reports on the first update in its queue. With no `phase`, it has downloaded it and is told to try it."""
+    rig.core.begin_turn()
+    for update in rig.fleet.updates.queued(name)[:1]:
+        status |= {"serial": update.serial, "id": update.update_id, "received": update.size}
+    status |= {"revision": 1, "description": file_id(b"old")}
+    rig.fleet.updates.answer(name, description, json.dumps(status).encode())
+    rig.wait(1)
+
+
+def roll_out(rig, canary=0, start=True):
+    rig.core.begin_turn()
+    rollout = rig.fleet.rollouts.create("probe.py", canary)
+    for name in NAMES:
+        rig.fleet.rollouts.add(rollout, name, b"package", b"new")
+    if start:
+        rig.fleet.rollouts.start(rollout)
+    rig.wait(1)
+    return rollout
+
+
+def phases(rig, number=1):
+    return [member.phase for member in rig.fleet.rollouts.by_number[number].members.values()]
+
+
+def restart(rig):
+    rig.restart_cleanly(1)
+    rig.wait(1)
+
+
+def test_the_rest_wait_for_every_canary_and_a_later_rollback_still_stops_them(rig):
+    roll_out(rig, canary=2)
+    say(rig, "a", phase="confirmed")
+    restart(rig)
+    assert phases(rig) == ["confirmed", "waiting", "held", "held"]
+    say(rig, "b", phase="confirmed")
+    assert phases(rig)[2:] == ["waiting", "waiting"]
+    say(rig, "c", phase="rolled back", cause="it hung")
+    assert phases(rig)[2:] == ["rolled back", "cancelled"]
+
+
+def test_without_canaries_a_rollback_stops_nobody_and_all_share_one_problem(rig):
+    roll_out(rig)
+    for name in "ab":
+        say(rig, name, phase="rolled back", cause="it hung")
+    restart(rig)
+    assert phases(rig)[2:] == ["waiting", "waiting"]
+    (problem,) = rig.core.services.problems.current()
+    assert problem.text == "Rollout 1 (probe.py) rolled back on b and 1 more: it hung"
+    for name in "ab":
+        rig.fleet.forget(name)
+    assert rig.core.services.problems.current() == []
+
+
+def test_a_canary_that_is_removed_is_replaced(rig):
+    roll_out(rig, canary=1)
+    rig.fleet.forget("a")
+    rig.wait(1)
+    assert phases(rig) == ["cancelled", "waiting", "held", "held"]
+
+
+def test_a_revert_also_takes_back_a_device_that_was_on_trial(rig):
+    rollout = roll_out(rig)
+    say(rig, "a", phase="confirmed")
+    say(rig, "b")
+    rig.fleet.rollouts.revert(rollout)
+    with pytest.raises(UserError, match="already reverts"):
+        rig.fleet.rollouts.revert(rollout)
+    restart(rig)
+    assert phases(rig) == ["confirmed", "trial", "cancelled", "cancelled"]
+    say(rig, "a", phase="confirmed")
+    assert rig.fleet.rollouts.by_number[2].state == "running"
+    for _ in ("the update", "its reversal"):
+        say(rig, "b", phase="confirmed")
+    assert (phases(rig, 2), rig.fleet.rollouts.by_number[2].state) == (["confirmed", "confirmed"], "done")
+
+
+def test_a_rollout_that_a_restart_cut_short_goes_to_nobody(rig):
+    roll_out(rig, start=False)
+    restart(rig)
+    assert phases(rig) == ["cancelled"] * 4
+
+
+def test_a_lost_record_leaves_no_device_held_for_ever(rig):
+    roll_out(rig, canary=1)
+    ROLLOUT_MEMBER.delete(rig.core.services.journal, "1/d")
+    restart(rig)
+    assert rig.fleet.updates.queued("d") == []
+
+
+def test_a_package_is_stored_once_and_only_the_latest_rollouts_are_kept(rig, monkeypatch):
+    monkeypatch.setattr(rollouts, "MAX_ENDED_ROLLOUTS", 1)
+    for _ in range(3):
+        rig.fleet.rollouts.cancel(roll_out(rig))
+        rig.wait(1)
+    roll_out(rig)
+    restart(rig)
+    assert list(rig.fleet.rollouts.by_number) == [3, 4]
+    assert sorted(data for _, data in UPDATE_FILES.scan(rig.core.services.journal)) == [
+        b"new",
+        b"old",
+        b"package",
+    ]
