@@ -35,9 +35,7 @@ def test_a_setting_and_a_command_go_to_the_devices_of_a_group_that_match_a_patte
     }
 
 
-def test_the_updates_view_shows_who_runs_what_and_cancels_a_rollout_but_cannot_start_one(
-    visit, start_web, workdir
-):
+def test_the_updates_view_shows_who_runs_what_and_can_only_cancel(visit, start_web, workdir):  # noqa: F811
     gateway = start_web()
     options = ["--wifi", "home", "--host", "127.0.0.1", "-c", gateway.config]
     run("flash", "shed", *options, "--output", "shed")

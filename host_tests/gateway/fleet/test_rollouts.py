@@ -22,7 +22,7 @@ def rig(make_rig):
 
 
 def say(rig, name, description=b"", **status):
-    """The device reports on the first update in its queue. With no `phase`, it has downloaded it and is told to try it."""
+    """The device reports on the first update in its queue. With no `phase`, it begins its trial."""
     rig.core.begin_turn()
     for update in rig.fleet.updates.queued(name)[:1]:
         status |= {"serial": update.serial, "id": update.update_id, "received": update.size}
