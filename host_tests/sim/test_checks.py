@@ -11,7 +11,7 @@ from wakepost_gateway.fleet.activity import ActivityTracker
 from wakepost_gateway.fleet.commands import CommandLog
 from wakepost_gateway.fleet.fleet import Fleet
 from wakepost_gateway.fleet.payloads import State
-from wakepost_gateway.mqtt.packets import NEVER
+from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.runtime.problems import Problems
 from wakepost_gateway.store.journal import Batch
 from wakepost_node.sensing.sampler import Sampler
@@ -191,10 +191,10 @@ def test_a_board_that_does_not_reserve_sequence_numbers_repeats_one_after_a_powe
 
 
 def test_a_reading_that_is_changed_on_its_way_is_not_intact(with_bug):
-    def garbles(consume, cloud, topic, payload, properties):
-        consume(cloud, topic, payload.replace(b'"humidity":', b'"humidity":1'), properties)
+    def garbles(receive, cloud, message):
+        receive(cloud, Message(message.topic, message.payload.replace(b'"humidity":', b'"humidity":1')))
 
-    assert "intact: telemetry 1 arrived as" in with_bug(SITE, Cloud, "_consume", garbles)
+    assert "intact: telemetry 1 arrived as" in with_bug(SITE, Cloud, "_receive", garbles)
 
 
 @pytest.mark.parametrize(

@@ -42,8 +42,11 @@ class Dismissal(Arguments):
 
 
 async def health(request: ApiRequest) -> object:
-    if request.broker.services.journal.failure:
+    journal = request.broker.services.journal
+    if journal.failure:
         raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "The gateway cannot write to its disk.")
+    if journal.room.spare("last") <= 0:
+        raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "The gateway's disk is full.")
     return {"ok": True}
 
 
