@@ -1,8 +1,8 @@
 """Collects the retained messages of a running broker."""
 
 import socket
-from collections.abc import Iterator
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,14 +17,20 @@ from wakepost_gateway.mqtt.packets import (
     Disconnect,
     Packet,
     Publish,
+    Suback,
     Subscribe,
     Subscription,
+    Unsubscribe,
 )
 from wakepost_gateway.mqtt.properties import RECEIVE_MAXIMUM, Properties
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.net.outgoing import tls_context
 
 TIMEOUT_S = 20
+MAX_ATTEMPTS = 8
+BURST_S = 1
+MAX_READS = 120
+READ_BYTES = 1 << 20
 
 
 @dataclass
@@ -42,54 +48,77 @@ class Collected:
 
 
 def collect(source: Source, filters: list[str]) -> Collected:
-    """Subscribes at QoS 0, at which Mosquitto's queue limit drops nothing, and again at QoS 2 to learn each QoS."""
+    """Asks until two answers in a row agree, since Mosquitto drops what overflows its queue and does not say so."""
     collected = Collected({}, set())
     try:
-        for qos in (0, 2):
-            for publish in _subscribe(source, filters, qos):
-                if publish.retain:
-                    collected.retained[publish.topic] = publish
-                else:
-                    collected.live_topics.add(publish.topic)
+        previous = None
+        for _ in range(MAX_ATTEMPTS):
+            retained, is_whole = _subscribe(source, filters, 0, collected.live_topics)
+            if is_whole and previous is not None and retained.keys() == previous.keys():
+                break
+            previous = retained if is_whole else None
+        else:
+            advice = "Set `max_queued_messages 0` in its configuration, reload it, and try again"
+            raise ConnectionError(f"it has too many to send them all at once. {advice}")
+        # Only a subscription at QoS 2 shows each message's own QoS. One that this misses gets QoS 1.
+        for publish in retained.values():
+            publish.message.qos = 1
+        collected.retained = retained | _subscribe(source, filters, 2, collected.live_topics)[0]
     except (OSError, ProtocolError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"Cannot get the retained messages from {source.address}: {cause}.") from None
     return collected
 
 
-def _subscribe(source: Source, filters: list[str], qos: int) -> Iterator[Publish]:
-    """Yields messages until a ping is answered with no retained message since the last."""
+def _subscribe(
+    source: Source, filters: list[str], qos: int, live_topics: set[str]
+) -> tuple[dict[str, Publish], bool]:
+    """Returns the retained messages that came, and whether the answer to a ping that was sent after them did too."""
     address = source.address
     password = None if source.password is None else source.password.encode()
     connect = Connect("", True, 0, Properties([(RECEIVE_MAXIMUM, 65_535)]), None, source.username, password)
+    subscribe = Subscribe(1, [Subscription(each, qos) for each in filters])
+    retained, decoder = {}, Decoder(packets.V5)
     with ExitStack() as stack:
         link = stack.enter_context(socket.create_connection((address.host, address.port), TIMEOUT_S))
         if address.tls:
             link = stack.enter_context(tls_context(source.ca).wrap_socket(link, server_hostname=address.host))
         link.sendall(encode(connect))
-        is_quiet = False
-        for packet in _packets(link):
-            if isinstance(packet, Publish):
-                is_quiet = is_quiet and not packet.retain
-                yield packet
-            elif isinstance(packet, Connack | Disconnect) and packet.reason:
-                advice = "Name a login that may read every topic, as in mqtt://USER@HOST"
-                raise ConnectionError(f"it answered {reasons.describe(packet.reason)}. {advice}")
-            elif isinstance(packet, Connack):
-                link.sendall(encode(Subscribe(1, [Subscription(each, qos) for each in filters])))
-            elif isinstance(packet, packets.Suback) and min(packet.reasons) >= reasons.FAILURE:
-                raise ConnectionError("it refused the subscription to #")
-            elif is_quiet:
-                link.sendall(encode(Disconnect()))
-                return
-            else:
-                is_quiet = True
-                link.sendall(encode(Packet(packets.PINGREQ)))
+        decoder.feed(link.recv(READ_BYTES))
+        _check(decoder.next())
+        link.sendall(encode(subscribe) + encode(Packet(packets.PINGREQ)))
+        for _ in range(MAX_READS):
+            decoder.feed(_read_burst(link))
+            for packet in iter(decoder.next, None):
+                _check(packet)
+                if isinstance(packet, Publish) and packet.retain:
+                    retained[packet.topic] = packet
+                elif isinstance(packet, Publish):
+                    live_topics.add(packet.topic)
+                elif packet.kind in (packets.PINGRESP, packets.UNSUBACK):
+                    link.sendall(encode(Disconnect()))
+                    return retained, packet.kind == packets.PINGRESP
+            link.sendall(
+                encode(Unsubscribe(2, ["unused"]))
+            )  # If its answer comes first, the ping's was dropped.
+    raise TimeoutError("it did not finish sending them")
 
 
-def _packets(link: socket.socket) -> Iterator[Packet]:
-    decoder = Decoder(packets.V5)
-    while data := link.recv(65_536):
-        decoder.feed(data)
-        yield from iter(decoder.next, None)
-    raise ConnectionError("it closed the connection")
+def _check(packet: Packet | None) -> None:
+    if isinstance(packet, Connack | Disconnect) and packet.reason:
+        advice = "Name a login that may read every topic, as in mqtt://USER@HOST"
+        raise ConnectionError(f"it answered {reasons.describe(packet.reason)}. {advice}")
+    if isinstance(packet, Suback) and packet.kind == packets.SUBACK and packet.reasons[0] >= reasons.FAILURE:
+        raise ConnectionError("it refused the subscription to #")
+
+
+def _read_burst(link: socket.socket) -> bytes:
+    """Reads for a while without decoding, which would be too slow to keep the broker's queue from overflowing."""
+    pieces, end, ping_response = [b""], time.monotonic() + BURST_S, encode(Packet(packets.PINGRESP))
+    with suppress(TimeoutError):
+        while not pieces[-1].endswith(ping_response) and (left_s := end - time.monotonic()) > 0:
+            link.settimeout(left_s)
+            pieces.append(link.recv(READ_BYTES))
+            if not pieces[-1]:
+                raise ConnectionError("it closed the connection")
+    return b"".join(pieces)

@@ -11,14 +11,21 @@ DESCRIPTION_LENGTH: Final = 400  # It is logged with each refusal, and a login m
 _PLACEHOLDER: Final = re.compile(r"%(%?)([cu])")  # With a second %, it stands for the plain text %c or %u.
 
 
+class Rule:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        # Every topic that the rule matches starts with this, which rules most topics out cheaply.
+        self.start: str = re.split("[+#%]", text)[0].removesuffix("/")
+
+
 class Permission:
     """One kind of access, reading or writing. All clients of a login share it."""
 
     def __init__(
         self, allowed: tuple[str, ...], denied: tuple[str, ...], patterns: "Permission | None" = None
     ) -> None:
-        self._allowed = list(allowed)
-        self._denied = list(denied)
+        self._allowed = [Rule(each) for each in allowed]
+        self._denied = [Rule(each) for each in denied]
         self._patterns = patterns
         # Most rules end in their only wildcard, #. Unless something is denied, a prefix then settles the matter.
         stems = [] if denied else [rule[:-1] for rule in allowed if rule.endswith("#")]
@@ -30,10 +37,11 @@ class Permission:
             if topic.startswith(prefix) and (prefix or not topic.startswith("$")):
                 return True
         for rule in self._denied:
-            if overlaps(_fill(rule, client_id, name), topic):
+            may_overlap = topic.startswith(rule.start) or has_wildcard(topic)
+            if may_overlap and overlaps(_fill(rule.text, client_id, name), topic):
                 return False
         for rule in self._allowed:
-            filled = _fill_safely(rule, client_id, name)
+            filled = _fill_safely(rule.text, client_id, name) if topic.startswith(rule.start) else ""
             if filled and matches(filled, topic):
                 return True
         patterns = self._patterns_for(client_id, name)
@@ -41,7 +49,7 @@ class Permission:
 
     def filters(self, client_id: str, name: str) -> list[str]:
         """The filters that this client is allowed, before any denials."""
-        own = [filled for rule in self._allowed if (filled := _fill_safely(rule, client_id, name))]
+        own = [filled for rule in self._allowed if (filled := _fill_safely(rule.text, client_id, name))]
         patterns = self._patterns_for(client_id, name)
         return own if patterns is None else own + patterns.filters(client_id, name)
 
