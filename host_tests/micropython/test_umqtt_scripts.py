@@ -96,8 +96,62 @@ client.subscribe(ROOT + "will", 1)
 dying = make("dying")
 dying.set_last_will(ROOT + "will", "gone", qos=1)
 dying.connect()
-(getattr(dying, "sock", None) or dying._tcp).close()
+dying.sock.close()
 client.wait_msg()
+""",
+    "the socket's timeout, and closing it": """
+print(make().sock)
+client = connected()
+client.subscribe(ROOT + "quiet")
+client.sock.settimeout(0.05)
+for action in (client.wait_msg, client.sock.close, client.ping, client.check_msg, client.connect, client.ping):
+    try:
+        action()
+        print("done")
+    except OSError:
+        print("failed")
+client.sock.setblocking(False)
+print(bool(client.wait_msg()))
+""",
+    "select on the socket": """
+import select
+client = connected()
+client.subscribe(ROOT + "ready")
+poller = select.poll()
+poller.register(client.sock, select.POLLIN)
+print(poller.poll(10))
+for count in range(3):
+    client.publish(ROOT + "ready", str(count))
+time.sleep(0.1)
+for _ in range(3):
+    print(poller.poll(5000)[0][0] is client.sock)
+    client.check_msg()
+""",
+    "attributes, and waiting for the answer to a ping": """
+client, dying = connected(), make("dying")
+client.cb = lambda topic, message: print(message, client.pid, client.ssl_params, client.lw_topic)
+client.subscribe(ROOT + "will")
+client.ping()
+client.wait_msg()
+dying.lw_topic, dying.lw_msg = ROOT + "will", "gone"
+dying.connect()
+dying.sock.close()
+client.wait_msg()
+""",
+    "a subclass that reconnects": """
+class Robust(MQTTClient):
+    def wait_msg(self):
+        try:
+            return super().wait_msg()
+        except OSError:
+            print("reconnecting")
+            super().connect(False)
+client = Robust(ROOT + "robust", "127.0.0.1", make().port)
+client.connect()
+client.check_msg()
+connected("robust")
+client.wait_msg()
+client.check_msg()
 """,
     "mistakes raise": """
 client = connected()
@@ -147,13 +201,58 @@ except ValueError as error:
     assert run(script, broker, "queued") == "b'early' 4 b'21\\xc2\\xb0'\nqos must be 0, 1 or 2\n"
 
 
-def test_the_manuals_first_examples_run(broker):
+@pytest.mark.parametrize("qos", [1, 2])
+def test_a_callback_that_publishes_gets_300_queued_commands_in_order(qos, broker):
+    script = """
+client = connected(clean=False)
+client.subscribe(ROOT + "command", QOS)
+client.disconnect()
+other = connected("other")
+for count in range(300):
+    other.publish(ROOT + "command", str(count), qos=QOS)
+
+def answer(topic, message):
+    client.publish(ROOT + "answer", message, qos=1)
+    if message == b"100" and not failed:
+        failed.append(message)
+        raise OSError
+    handled.append(int(message))
+handled, failed = [], []
+client.set_callback(answer)
+client.connect(False)
+while len(handled) < 300:
+    try:
+        client.wait_msg()
+    except OSError:
+        client.disconnect()
+        client.connect(False)  # the command was not acknowledged, so it comes again
+print(handled == list(range(300)) or handled)
+"""
+    assert run(f"QOS = {qos}" + script, broker, f"commands{qos}") == "True\n"
+
+
+def manual_example(containing, broker):
     manual = (Path(__file__).parents[2] / "docs" / "client.md").read_text(encoding="utf-8")
-    moving, properties = (block.split("```")[0] for block in manual.split("```python")[1:3])
-    script = moving.replace("client.disconnect()", properties + "client.disconnect()")
-    script = script.replace('"192.168.1.10", user="shed", password="secret"', f'"127.0.0.1", {broker.port}')
+    blocks = (block.split("```")[0] for block in manual.split("```python")[1:])
+    script = next(block for block in blocks if containing in block)
+    return script.replace('"192.168.1.10", user="shed", password="secret"', f'"127.0.0.1", {broker.port}')
+
+
+def test_the_manuals_blocking_examples_run(broker):
+    properties = manual_example("NO_LOCAL", broker)
+    script = manual_example("set_callback", broker).replace(
+        "client.disconnect()", properties + "client.disconnect()"
+    )
     with Paho(broker.url) as other:
         other.publish("shed/command", b"open", retain=True)
         other.subscribe("pump/command")
         assert micropython("-c", script) == "b'shed/command' b'open'\n"
         assert other.receive()[0].properties.UserProperty == [("by", "shed")]
+
+
+def test_the_manuals_asyncio_example_runs(broker):
+    with Paho(broker.url) as other:
+        other.publish("shed/door", b"stop", retain=True)
+        other.subscribe("shed/status")
+        assert micropython("-c", manual_example("wakepost_node.aio", broker)) == "b'shed/door' b'stop'\n"
+        assert other.receive()[0].payload == b"online"

@@ -14,3 +14,8 @@ def test_a_routine_wake_reads_little_flash_and_every_round_trip_is_counted():
     parts = [rows[name][1:4] for name in ("TCP", "TLS", "MQTT", "closing")]
     assert parts[:3] == [(1, 1, 1), (2, 2, 2), (1, 2, 2)]
     assert rows["Round trips"][1:4] == tuple(map(sum, zip(*parts, strict=True)))
+
+
+def test_the_asyncio_client_keeps_to_its_size_and_allocation():
+    rows = [row for row in measure() if "aio" in row.measure]
+    assert len(rows) == 2 and all(row.ours < row.target for row in rows), rows

@@ -10,6 +10,7 @@ from wakepost_tools.bench import servers
 from wakepost_tools.bench.device.interpreter import SENSOR, Interpreter
 
 OURS, COMPATIBLE, PEER = "wakepost_node.mqtt", "wakepost_node.simple", "umqtt.simple"
+ASYNCIO_MODULES = ("aio/__init__", "aio/tcp", "mqtt/__init__", "mqtt/client", "mqtt/codec")
 
 # Measures the heap that a connected client holds. It is not part of probe.py because MicroPython's pool of
 # interned names grows by doubling, and the probe's own names would trigger that and inflate the figure.
@@ -66,7 +67,9 @@ class Bench:
         size = self._micropython.size
         client = size("wakepost_node/mqtt/*") - size("wakepost_node/mqtt/stream")  # types only
         socket = size("wakepost_node/hw/tcp")
-        wrapper = size("wakepost_node/simple")
+        base = size("wakepost_node/base_client")
+        wrapper = base + size("wakepost_node/simple")
+        with_asyncio = base + sum(size(f"wakepost_node/{module}") for module in ASYNCIO_MODULES)
         return [
             Row("MQTT round trips in a routine wake", _round_trips(routine), _round_trips(peer_one), 1),
             Row("The same with 20 waiting readings", _round_trips(twenty), _round_trips(peer_twenty), 1),
@@ -81,9 +84,13 @@ class Bench:
             Row(
                 "  through MQTTClient, one at a time", compatible["publish"], peer["publish"], peer["publish"]
             ),
+            Row(
+                "  through aio, one at a time", self._probe("allocated_with_asyncio", self._port), None, 1000
+            ),
             Row("Bytes of .mpy: the client", client, None, 6400),
             Row("  with its socket", client + socket, size("umqtt/*")),
             Row("  and with MQTTClient", client + socket + wrapper),
+            Row("Bytes of .mpy: aio, with its core and socket", with_asyncio, None, 10000),
             Row("Heap held once connected, with its socket", heap["connected"], peer["connected"], 15000),
             Row("  and with MQTTClient", compatible["connected"]),
         ]

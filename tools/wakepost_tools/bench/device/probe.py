@@ -166,6 +166,25 @@ def allocated(module: str, port: str) -> object:
     return (gc.mem_alloc() - before) // PUBLISH_COUNT
 
 
+def allocated_with_asyncio(port: str) -> object:
+    """The same through `wakepost_node.aio`, with all that asyncio allocates meanwhile."""
+    asyncio: Any = __import__("asyncio")
+    client = __import__("wakepost_node.aio", None, None, ["MQTTClient"]).MQTTClient(
+        b"d7", "127.0.0.1", int(port)
+    )
+
+    async def measure() -> int:
+        await client.connect()
+        gc.collect()
+        gc.disable()
+        before = gc.mem_alloc()
+        for _ in range(PUBLISH_COUNT):
+            await client.publish(TOPIC, READING, False, 1)
+        return int(gc.mem_alloc() - before) // PUBLISH_COUNT
+
+    return asyncio.run(measure())
+
+
 def gather(folder: str, count: str, with_state: str = "") -> object:
     """Stores readings, as in an outage. After a long one, the daily `state` message is due too."""
     from wakepost_node.storage.rtc_state import PENDING_STATE

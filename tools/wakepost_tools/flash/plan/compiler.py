@@ -22,7 +22,15 @@ _FIRMWARE = Path(wakepost_node.__file__).parent
 _NO_LINE_NUMBERS = "-O3"  # Line numbers would take kilobytes of heap. Users' own files keep theirs.
 _CALLED_BY_USERS = ("board", "drivers.", "hw.pins", "mqtt.")
 _IMPORTED_BY_USERS = ("mqtt.", "hw.tcp")
-_NOT_FOR_BOARDS = ("board", "hw.main", "hw.unix.__main__", "mqtt.stream", "simple", "update.trial_boot")
+_STANDALONE_CLIENTS = ("aio.__init__", "aio.cpython_tcp", "aio.tcp", "base_client", "simple")
+_NOT_FOR_BOARDS = (
+    "board",
+    "hw.main",
+    "hw.unix.__main__",
+    "mqtt.stream",
+    *_STANDALONE_CLIENTS,
+    "update.trial_boot",
+)
 
 
 def loader() -> bytes:
