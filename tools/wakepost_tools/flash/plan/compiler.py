@@ -22,15 +22,12 @@ _FIRMWARE = Path(wakepost_node.__file__).parent
 _NO_LINE_NUMBERS = "-O3"  # Line numbers would take kilobytes of heap. Users' own files keep theirs.
 _CALLED_BY_USERS = ("board", "drivers.", "hw.pins", "mqtt.")
 _IMPORTED_BY_USERS = ("mqtt.", "hw.tcp")
-_STANDALONE_CLIENTS = ("aio.__init__", "aio.cpython_tcp", "aio.tcp", "base_client", "simple")
-_NOT_FOR_BOARDS = (
-    "board",
-    "hw.main",
-    "hw.unix.__main__",
-    "mqtt.stream",
-    *_STANDALONE_CLIENTS,
-    "update.trial_boot",
-)
+_STANDALONE_CLIENTS = (
+    "aio.",
+    "base_client",
+    "simple",
+)  # Left out first, or their names could not be shortened.
+_NOT_FOR_BOARDS = ("board", "hw.main", "hw.unix.__main__", "mqtt.stream", "update.trial_boot")
 
 
 def loader() -> bytes:
@@ -54,7 +51,8 @@ def firmware_sources() -> dict[str, str]:
     trees = {}
     for path in sorted(_FIRMWARE.rglob("*.py")):
         module = ".".join(path.relative_to(_FIRMWARE.parent).with_suffix("").parts)
-        trees[module] = _without_typing(ast.parse(path.read_text(encoding="utf-8")))
+        if not module.startswith(_in_package(_STANDALONE_CLIENTS)):
+            trees[module] = _without_typing(ast.parse(path.read_text(encoding="utf-8")))
     in_overlays = overlays.select(trees, layout.OVERLAYS)
     shorten_names(trees, _in_package(_CALLED_BY_USERS))
     trees = {
