@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from wakepost_node.storage.store import Store
 
 _TOPIC = b"$SYS/update"
+_UNFINISHED = ("downloading", "accepted", "trial", "retrying")
 _FAILED = ("rolled back", "failed")
 _BATTERY_MARGIN_V = 0.2  # above the cutoff, for a download and a trial
 _MAX_INSTALLS = const(5)  # the trials, and a few that resets interrupt
@@ -62,11 +63,11 @@ async def receive(board: "Board", store: "Store", client: "Client", message: byt
     try:
         if kind == b"O":
             _take_offer(disk, status, json.loads(body.decode()))
-        elif kind == b"C" and status.get("phase") == "downloading":
+        elif kind == b"C" and status.get("phase") in _UNFINISHED:
             if int.from_bytes(body[:4], "big") == _received(disk):
                 with disk.open(DOWNLOAD, "ab") as file:
                     file.write(body[4:])
-        elif kind == b"T" and status.get("phase") in ("downloading", "accepted", "trial", "retrying"):
+        elif kind == b"T" and status.get("phase") in _UNFINISHED:
             if status["trials"] >= _MAX_INSTALLS:
                 raise ValueError("resets interrupted the installation again and again")
             status.update(phase="accepted", cause="", trials=status["trials"] + 1)
