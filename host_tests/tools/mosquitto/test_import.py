@@ -16,8 +16,11 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually, free_port, program
 from host_tests.support.programs.site import contents, run, run_failing
+from wakepost_gateway.config.urls import parse_url
+from wakepost_gateway.errors import UserError
 from wakepost_gateway.net.passwords import verify_password
 from wakepost_gateway.store.folder import DataFolder
+from wakepost_tools.mosquitto.retained import Source, collect
 from wakepost_tools.provision import certificates
 
 OPEN = "LISTEN\nallow_anonymous true\n"
@@ -106,6 +109,19 @@ def test_retained_messages_come_along_and_the_site_avoids_their_topics(move):
     kept = by_topic["wakepost/lamp/command"]
     assert (kept.payload, kept.qos, kept.retain, kept.properties.ContentType) == (b"\0\xff", 2, True, "raw")
     assert 500 < kept.properties.MessageExpiryInterval <= 600 and by_topic["t/7"].qos == 0
+
+
+def test_retained_messages_that_overflow_mosquittos_queue_never_go_missing_unnoticed(move):
+    move.write(OPEN + "max_queued_messages 5")
+    move.start_mosquitto()
+    with Paho(move.url) as client:
+        for number in range(600):
+            client.client.publish(f"t/{number}", bytes(20_000), 0, True)
+        client.publish("end")
+    try:
+        assert len(collect(Source(parse_url(move.url), None, None, None), ["#"]).retained) == 600
+    except UserError as error:
+        assert "max_queued_messages 0" in str(error)
 
 
 def test_each_listener_admits_whom_it_did_before(move):

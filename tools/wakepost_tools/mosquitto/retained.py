@@ -51,34 +51,37 @@ def collect(source: Source, filters: list[str]) -> Collected:
     """Asks until two answers in a row agree, since Mosquitto drops what overflows its queue and does not say so."""
     collected = Collected({}, set())
     try:
-        previous = None
-        for _ in range(MAX_ATTEMPTS):
-            retained, is_whole = _subscribe(source, filters, 0, collected.live_topics)
-            if is_whole and previous is not None and retained.keys() == previous.keys():
+        retained: dict[str, Publish] = {}
+        for attempt in range(MAX_ATTEMPTS):
+            # A known topic, subscribed to last, comes a second time only if the end of the answer was not dropped.
+            previous, last = retained, list(retained)[:1]
+            answer = _subscribe(source, filters + last, 0, collected.live_topics)
+            retained = {each.topic: each for each in answer}
+            if attempt and retained.keys() == previous.keys() and len(answer) >= len(retained) + len(last):
                 break
-            previous = retained if is_whole else None
         else:
             advice = "Set `max_queued_messages 0` in its configuration, reload it, and try again"
             raise ConnectionError(f"it has too many to send them all at once. {advice}")
         # Only a subscription at QoS 2 shows each message's own QoS. One that this misses gets QoS 1.
         for publish in retained.values():
             publish.message.qos = 1
-        collected.retained = retained | _subscribe(source, filters, 2, collected.live_topics)[0]
+        collected.retained = retained | {
+            each.topic: each for each in _subscribe(source, filters, 2, collected.live_topics)
+        }
     except (OSError, ProtocolError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"Cannot get the retained messages from {source.address}: {cause}.") from None
     return collected
 
 
-def _subscribe(
-    source: Source, filters: list[str], qos: int, live_topics: set[str]
-) -> tuple[dict[str, Publish], bool]:
-    """Returns the retained messages that came, and whether the answer to a ping that was sent after them did too."""
+def _subscribe(source: Source, filters: list[str], qos: int, live_topics: set[str]) -> list[Publish]:
+    """Returns the retained messages that came, in order."""
     address = source.address
     password = None if source.password is None else source.password.encode()
     connect = Connect("", True, 0, Properties([(RECEIVE_MAXIMUM, 65_535)]), None, source.username, password)
     subscribe = Subscribe(1, [Subscription(each, qos) for each in filters])
-    retained, decoder = {}, Decoder(packets.V5)
+    retained: list[Publish] = []
+    decoder = Decoder(packets.V5)
     with ExitStack() as stack:
         link = stack.enter_context(socket.create_connection((address.host, address.port), TIMEOUT_S))
         if address.tls:
@@ -92,15 +95,13 @@ def _subscribe(
             for packet in iter(decoder.next, None):
                 _check(packet)
                 if isinstance(packet, Publish) and packet.retain:
-                    retained[packet.topic] = packet
+                    retained.append(packet)
                 elif isinstance(packet, Publish):
                     live_topics.add(packet.topic)
                 elif packet.kind in (packets.PINGRESP, packets.UNSUBACK):
                     link.sendall(encode(Disconnect()))
-                    return retained, packet.kind == packets.PINGRESP
-            link.sendall(
-                encode(Unsubscribe(2, ["unused"]))
-            )  # If its answer comes first, the ping's was dropped.
+                    return retained
+            link.sendall(encode(Unsubscribe(2, ["unused"])))  # In case the ping's answer was dropped.
     raise TimeoutError("it did not finish sending them")
 
 
