@@ -257,10 +257,8 @@ class MQTTClient(BaseClient):
                 client.filled(self._tcp.recv(client.room(), client.patience(wait_ms)))
             if client.has_packet():
                 client.handle()
-                for message, _ in client.inbox[
-                    -1:
-                ]:  # until the callback has it, a repeat must not be discarded
-                    client.received.discard(message.packet_id)
+                if client.inbox:  # until the callback has it, a repeat must not be discarded
+                    client.received.discard(client.inbox[-1][0].packet_id)
             if self._awaits_pingresp and not client._pinged:
                 self._awaits_pingresp = False
                 self.ping_response_received = True
