@@ -145,7 +145,7 @@ class Authenticator:
             else f"no device has the PSK identity {name!r}"
         )
         text = f"a TLS handshake failed: {cause}; `wakepost flash` gives a board its key (from {address})"
-        self._services.events.emit("refusal", text, name, reasons.BAD_USER_NAME_OR_PASSWORD)
+        self._services.events.emit("refusal", text, name)  # No reason code: the device has yet to log in.
         return False
 
     def log_in(
