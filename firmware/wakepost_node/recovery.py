@@ -92,9 +92,11 @@ def _reload_from_flash(store: "Store") -> None:
     last_seq = flash_state.seq_offsets[-1][0]
     for backlog in store.backlogs:
         # Firmware 0.1.0 does not update the count of what waits.
-        expected, after_seq = (0, 0) if flash_state.from_first_release else _load_waiting(store, backlog)
+        expected, after_seq, until_seq = (
+            (0, 0, 0) if flash_state.from_first_release else _load_waiting(store, backlog)
+        )
         released_seq = max(rtc.released[backlog.index], released[backlog.index], after_seq)
-        last_seq = max(last_seq, store.recount(backlog, expected, after_seq, released_seq))
+        last_seq = max(last_seq, store.recount(backlog, expected, after_seq, until_seq, released_seq))
     store.skip_seqs(last_seq)
     if rtc.lost:
         from wakepost_node.reporting import clock
@@ -103,14 +105,14 @@ def _reload_from_flash(store: "Store") -> None:
     rtc.distrust_session()
 
 
-def _load_waiting(store: "Store", backlog: "Backlog") -> tuple[int, int]:
-    """How many records the backlog should hold, and after which `seq`."""
+def _load_waiting(store: "Store", backlog: "Backlog") -> tuple[int, int, int]:
+    """How many records the backlog should hold, after which `seq`, and up to which."""
     for name in backlog.waiting_names():
         if waiting := store.files.load(name):
-            return waiting[0], waiting[1]
+            return waiting[0], waiting[1], waiting[2]
         if store.files.read(name):
             store.on_damage(name)
-    return 0, 0
+    return 0, 0, 0
 
 
 def _adopt_settings(device: Device) -> None:

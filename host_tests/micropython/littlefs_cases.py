@@ -47,8 +47,8 @@ class Disk:
         self.config, self.backlog = {}, 6000
         self.store = store = Store(self)
         self.files, self.backlog = store.files, store.telemetry
-        expected, after_seq = self.files.load("waiting.telemetry") or (0, 0)
-        store.recount(self.backlog, expected, after_seq, after_seq)
+        expected, after_seq, until_seq = self.files.load("waiting.telemetry") or (0, 0, 0)
+        store.recount(self.backlog, expected, after_seq, until_seq, after_seq)
 
     @property
     def dropped(self):

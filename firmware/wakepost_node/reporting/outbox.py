@@ -90,7 +90,7 @@ class Outbox:
         if backlog.is_damaged():
             rtc = self._store.rtc
             released_seq = rtc.released[backlog.index]
-            self._store.recount(backlog, rtc.in_flash[backlog.index], released_seq, released_seq)
+            self._store.recount(backlog, rtc.in_flash[backlog.index], released_seq, rtc.seq, released_seq)
 
     def send_replies(self) -> None:
         session = self._session

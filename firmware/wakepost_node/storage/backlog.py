@@ -171,7 +171,10 @@ class Backlog:
         saved = 0
         while saved != self._rtc.in_flash[self.index]:  # a write to full flash drops records
             saved = self._rtc.in_flash[self.index]
-            waiting = (saved, self._rtc.released[self.index])
+            # The count stops at this `seq`. A power cut can leave later records in flash that it does not include.
+            tail = self._tail()
+            last_seq = struct.unpack_from(">I", tail, 4)[0] - 1 if tail else self._rtc.seq
+            waiting = (saved, self._rtc.released[self.index], last_seq)
             for name in self.waiting_names():
                 self.files.save(name, waiting)
 

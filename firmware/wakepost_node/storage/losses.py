@@ -34,10 +34,11 @@ def recount(
     backlog: "Backlog",
     expected: int,
     after_seq: int,
+    until_seq: int,
     released_seq: int,
     on_damage: "Callable[[str, int], None]",
 ) -> int:
-    """Reads every segment, which together should hold `expected` records after `after_seq`.
+    """Reads every segment, which together should hold `expected` records from after `after_seq` to `until_seq`.
 
     Those up to `released_seq` need not be sent again. Returns the last `seq` that the backlog has held.
     """
@@ -46,7 +47,7 @@ def recount(
     waiting = 0
     for first_seq in backlog.list_segments():
         seqs = _seqs(backlog, first_seq, after_seq)
-        expected -= len(seqs)
+        expected -= len([seq for seq in seqs if seq <= until_seq])
         after_seq = seqs[-1] if seqs else after_seq
         unreleased = len([seq for seq in seqs if seq > released_seq])
         waiting += unreleased

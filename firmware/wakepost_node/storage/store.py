@@ -51,11 +51,13 @@ class Store:
         rtc.seq += 1
         return rtc.seq
 
-    def recount(self, backlog: Backlog, expected: int, after_seq: int, released_seq: int) -> int:
+    def recount(
+        self, backlog: Backlog, expected: int, after_seq: int, until_seq: int, released_seq: int
+    ) -> int:
         """See `losses.recount`."""
         from wakepost_node.storage import losses
 
-        return losses.recount(backlog, expected, after_seq, released_seq, self.on_damage)
+        return losses.recount(backlog, expected, after_seq, until_seq, released_seq, self.on_damage)
 
     def skip_seqs(self, last_seq: int) -> None:
         """After a reset, moves past `last_seq` and every number that was reserved, since any may have been used."""
