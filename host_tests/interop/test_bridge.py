@@ -16,7 +16,7 @@ from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually, free_port, program, wakepost
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.schema import load_config
-from wakepost_gateway.net import outgoing
+from wakepost_gateway.net.outgoing import connect as outgoing
 from wakepost_gateway.process.app import run_gateway
 from wakepost_tools.api import Api
 from wakepost_tools.provision.certificates import Authority

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from threading import Thread
 
-from wakepost_gateway.net.billing import billed_bytes
+from wakepost_gateway.net.outgoing.billing import billed_bytes
 
 HOST = "127.0.0.1"
 IDLE_S = 0.5

@@ -13,7 +13,7 @@ from wakepost_gateway.history.history import History
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.net.driver import Driver, raised_in_core
 from wakepost_gateway.net.listeners import WebCertificates, bind, certificates_of, listen
-from wakepost_gateway.net.outgoing import check_credentials, keep_bridge_connected
+from wakepost_gateway.net.outgoing.connect import check_credentials, keep_bridge_connected
 from wakepost_gateway.net.system import System
 from wakepost_gateway.process.certificate_expiry import CertificateExpiry
 from wakepost_gateway.process.logs import EventLog

@@ -42,7 +42,7 @@ class Terminal:
             sys.stdout.reconfigure(errors="replace")
 
     def run_virtual(self, report: Path | None) -> bool:
-        from wakepost_tools.sim.virtual.advice import advise
+        from wakepost_tools.sim.virtual.forecast.advice import advise
         from wakepost_tools.sim.virtual.run import replay, simulate
 
         if report is not None and not report.absolute().parent.is_dir():

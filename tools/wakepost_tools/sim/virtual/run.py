@@ -12,9 +12,9 @@ from wakepost_tools.sim.observe.ledger import UPLINK, Violation
 from wakepost_tools.sim.observe.trace import Excerpt, TraceSink
 from wakepost_tools.sim.results import Commands, Results, count_results, percentiles
 from wakepost_tools.sim.scenario.plan import Plan
-from wakepost_tools.sim.virtual.budget_check import check_budget
-from wakepost_tools.sim.virtual.checks import Checks
-from wakepost_tools.sim.virtual.estimates import estimate_group, estimate_uplink
+from wakepost_tools.sim.virtual.checks.budget import check_budget
+from wakepost_tools.sim.virtual.checks.delivery import Checks
+from wakepost_tools.sim.virtual.forecast.estimates import estimate_group, estimate_uplink
 from wakepost_tools.sim.virtual.site import Site
 from wakepost_tools.sim.virtual.timeline import Timeline
 

@@ -15,8 +15,8 @@ from wakepost_node.update.description import pieces
 from wakepost_tools.sim.observe.ledger import DeviceLedger, Entry
 from wakepost_tools.sim.scenario.events import Configure
 from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.virtual.checks.fleet import check_fleet
 from wakepost_tools.sim.virtual.cloud import OFFLINE
-from wakepost_tools.sim.virtual.fleet_check import check_fleet
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.site import Site
 

@@ -11,7 +11,7 @@ from websockets.uri import parse_uri
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE
 from wakepost_gateway.net.frames import close_frame, frame_payload, to_frames
-from wakepost_gateway.net.outgoing_stream import OutgoingStream
+from wakepost_gateway.net.outgoing.stream import OutgoingStream
 
 
 class OutgoingWebSocket(OutgoingStream):

@@ -19,8 +19,8 @@ from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.reader import read_text
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.net.billing import billed_bytes, delay_acks
-from wakepost_gateway.net.outgoing_stream import CERTIFICATE_ERRORS, OutgoingStream, describe
+from wakepost_gateway.net.outgoing.billing import billed_bytes, delay_acks
+from wakepost_gateway.net.outgoing.stream import CERTIFICATE_ERRORS, OutgoingStream, describe
 
 if TYPE_CHECKING:
     from wakepost_gateway.net.driver import Driver
@@ -57,7 +57,7 @@ class Dialer:
         """Tries each IP address of the host. Raises `OSError`. It has no overall timeout, but can be cancelled."""
         stream = OutgoingStream(on_data, on_lost)
         if address.websocket:
-            from wakepost_gateway.net.outgoing_websocket import OutgoingWebSocket
+            from wakepost_gateway.net.outgoing.websocket import OutgoingWebSocket
 
             stream = OutgoingWebSocket(on_data, on_lost, address)
         options: dict[str, Any] = {}

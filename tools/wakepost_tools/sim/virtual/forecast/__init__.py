@@ -1,0 +1,1 @@
+"""What a run says about battery life and data cost, and which settings would improve them."""
