@@ -303,8 +303,8 @@ def test_a_sensor_that_hangs_is_left_out_and_the_board_ends_up_asleep(bench):
         ("wakepost.json", '{"version":2}'),
         ("wp_wake.py", "def"),
         ("wakepost_node/drivers/sht4x.py", "import sys; sys.exit()"),
-        ("bundle.a", ""),
-        ("bundle.a", "WPB\x02" * 100),
+        ("update/bundle", ""),
+        ("update/bundle", "WPB\x02" * 100),
         ("data", "a file where a folder should be"),
     ],
 )

@@ -241,9 +241,8 @@ def test_usb_flash_replaces_an_update_that_is_on_trial(site):
     site.offer(site.build(sensors=[write_driver(2)], interval="1m"))
     site.wake()
     run("flash", "--output", "board")
-    assert [path for path in contents(site.folder) if path.startswith("update/")] == [
-        "update/wakepost_trial.py"
-    ]
+    left = {path for path in contents(site.folder) if path.startswith("update/")}
+    assert left == {bundle.FILE, "update/wakepost_trial.py"}
     site.wake()
     assert site.received("telemetry")[-1]["moisture"] == 1
 
@@ -267,6 +266,17 @@ def flash_on_littlefs(site, kilobytes=512):
     (chip := Path("chip").absolute()).write_bytes(b"\xff" * 1024 * kilobytes)
     site.flash("--sensor", "pulse:pin=4,name=water", littlefs=str(chip))
     return chip
+
+
+def test_a_routine_wake_stays_under_1000_reads_over_15_updates_of_code(site):
+    flash_on_littlefs(site)
+    for number in range(15):
+        broken = number % 5 == 3
+        phase, _ = site.update(sensors=[write_driver(number + 2, top="1 / 0" * broken)])
+        assert phase == ("rolled back" if broken else "confirmed")
+        site.wake()
+        site.wake()
+        assert site.board.world["reads"] < 1000, number
 
 
 def test_full_flash_fails_an_update_and_the_board_goes_on(site, monkeypatch):

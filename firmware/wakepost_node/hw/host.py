@@ -123,7 +123,7 @@ class Host:
         gc.collect()  # now, so that what loads next takes their place
 
     def build(self) -> str | None:
-        bundle = Folder(self._root[:-1]).read("update/bundle.new" if self.on_trial else "bundle.a", 4, 6)
+        bundle = Folder(self._root[:-1]).read("update/bundle.new" if self.on_trial else "update/bundle", 4, 6)
         return bundle.hex() or None
 
     def disk(self) -> "Any":

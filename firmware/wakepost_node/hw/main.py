@@ -62,7 +62,7 @@ def mount(root: str) -> Bundle:
     # Collecting early keeps what is live packed together, and so leaves large blocks for the backlog and TLS.
     gc.threshold(8192)
     try:
-        bundle = Bundle(root + "bundle.a")
+        bundle = Bundle(root + "update/bundle")
     except OSError:  # it is moved aside for a trial, so that a routine wake has no other file to look up
         global trial
         sys.path.append(root + "update")

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-BUNDLE = "bundle.a"
+BUNDLE = "update/bundle"  # not in the root, where each rename would slow every later look-up
 SETTINGS = "wakepost.json"
 NEW_BUNDLE = "update/bundle.new"  # on trial
 NEW_SETTINGS = "update/settings.new"

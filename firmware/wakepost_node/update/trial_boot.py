@@ -1,7 +1,7 @@
 """Boots an update on trial, and then keeps it or goes back to the code that ran before.
 
 This is not in the bundle. A board holds it, linked with `files`, as `update/wakepost_trial.py`, which only USB
-replaces. `main.py` loads that when there is no `bundle.a`, which is so from the start of a trial to its end.
+replaces. `main.py` loads that when there is no `update/bundle`, which is so throughout a trial.
 
 Each step is one rename, which littlefs makes atomic, and the next boot repeats a step that a power cut interrupted.
 """

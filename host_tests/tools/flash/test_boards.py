@@ -72,7 +72,7 @@ def test_an_interrupted_run_can_be_repeated_and_another_program_is_kept(site, mo
         run(*command)
     assert board.bytes_received < 60_000
     files = contents(board.folder)
-    shutil.copytree(board.folder, "copy", ignore=shutil.ignore_patterns("bundle.a", "incoming"))
+    shutil.copytree(board.folder, "copy", ignore=shutil.ignore_patterns("bundle", "incoming"))
     run("flash", "--output", "copy")
     assert files == contents(site.folder / "copy")
     assert files["main.py.before"] == b"print('mine')"

@@ -66,7 +66,7 @@ def test_a_board_with_a_damaged_bundle_ends_in_deep_sleep(site):
     for at in places:
         for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 0x81]) + whole[at + 1 :]:
             file.write_bytes(damaged)
-            board = Esp32(file.parent)
+            board = Esp32(file.parents[1])
             assert board.boot() == "deep sleep"
             outputs += board.output
     assert "is damaged in the bundle" in outputs

@@ -84,7 +84,7 @@ def test_one_device_file_serves_many_devices(site, kit):
     )
     assert set(contents(site.folder / "a")) == {
         "main.py",
-        "bundle.a",
+        "update/bundle",
         "ca.der",
         "wakepost.json",
         "update/wakepost_trial.py",

@@ -28,5 +28,5 @@ def boot(folder: str, skip_ms: int) -> int:
 
 
 gc.threshold(8192)  # as in `main.py`
-run = boot if any(name in ("bundle.a", "update") for name in os.listdir(sys.argv[1])) else wake
+run = boot if "update" in os.listdir(sys.argv[1]) else wake
 print('["sleep", %d]' % run(sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 0))

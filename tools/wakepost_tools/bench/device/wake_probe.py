@@ -84,7 +84,8 @@ class Board:
     """Boots the folder's own `main.py` from littlefs, as an ESP32 does."""
 
     def __init__(self, folder: str) -> None:
-        names = [name for name in os.listdir(folder) if name != "update"] + ["update/wakepost_trial.py"]
+        names = [name for name in os.listdir(folder) if name != "update"]
+        names += ["update/" + name for name in os.listdir(folder + "/update")]
         files = {name: _read(folder + "/" + name) for name in names}
         self.flash, self.hardware = Flash(), Hardware()
         vfs.VfsLfs2.mkfs(self.flash)

@@ -13,7 +13,6 @@ from wakepost_gateway.errors import UserError
 from wakepost_node import settings
 from wakepost_tools.flash.board import on_board
 from wakepost_tools.flash.board.programs import chip_name, mpremote
-from wakepost_tools.flash.plan import bundle
 from wakepost_tools.flash.plan.compiler import MAIN, MIN_MICROPYTHON
 from wakepost_tools.flash.plan.files import UNBUNDLED_FIRMWARE, UPDATE_FOLDER, Plan
 from wakepost_tools.flash.plan.identity import CREDENTIAL_FILES
@@ -21,7 +20,7 @@ from wakepost_tools.flash.plan.identity import CREDENTIAL_FILES
 CHUNK_BYTES = 3072  # A script holds at most two, so that a board with little free memory can compile it.
 STAGING_FOLDER = "incoming"
 
-_PATHS = [MAIN, bundle.FILE, settings.FILE, *CREDENTIAL_FILES]
+_PATHS = [MAIN, settings.FILE, *CREDENTIAL_FILES]
 _PATHS += [UNBUNDLED_FIRMWARE, settings.USER_FOLDER, UPDATE_FOLDER, STAGING_FOLDER]
 _INVENTORY_SCRIPT = f"print_inventory({_PATHS!r}, {settings.FILE!r})"
 _GARBLED = "The board's answer was garbled. Run this again, or try another cable."

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from wakepost_node.settings import USER_FOLDER
 from wakepost_tools.flash.plan.linking.layout import RADIO_UNITS
 
-FILE = "bundle.a"
+FILE = "update/bundle"
 DRIVERS_FOLDER = "wakepost_node/drivers"
 
 _MAGIC = b"WPB\x01"  # The last byte is the format's version.

@@ -43,10 +43,8 @@ class Plan:
     def is_stale(self, path: str) -> bool:
         """Whether a file on the board is one that an earlier run put there, and is no longer wanted."""
         compiled_user_file = path.rpartition("/")[0] == settings.USER_FOLDER and path.endswith(".mpy")
-        if path.startswith(
-            f"{UPDATE_FOLDER}/"
-        ):  # What an update has left, unless it is the authority in use.
-            return path not in (TRIAL_LOADER, self.values.get("ca"))
+        if path.startswith(f"{UPDATE_FOLDER}/"):  # An update has left whatever is not in use.
+            return path not in (bundle.FILE, TRIAL_LOADER, self.values.get("ca"))
         return path in self.old_credentials or path.startswith(f"{UNBUNDLED_FIRMWARE}/") or compiled_user_file
 
     def register(self) -> None:
