@@ -157,6 +157,28 @@ def test_a_new_password_is_staged_beside_the_old_and_reaches_nobody_else(site, m
     run("flash", "--output", "board")
 
 
+@pytest.mark.parametrize("ssid", ["home", "barn"])
+def test_state_says_that_a_board_is_still_on_its_old_network_or_password(site, monkeypatch, ssid):
+    site.flash()
+    monkeypatch.setenv("WAKEPOST_WIFI_PASSWORD", "battery staple")
+    errors = {"Wi-Fi": f"still on its old network or password, and not the new one for {ssid}"}
+    for options in ({"wifi": ssid}, {"wifi_lease": "1h"}):
+        assert site.update(**options) == CONFIRMED
+        assert site.received("state")[-1]["errors"] == errors
+    site.board.world["access_points"] = [[ssid, "battery staple", "0a0b0c0d0e0f", -60]]
+    site.wake()
+    assert "errors" not in site.received("state")[-1]
+
+
+def test_a_fallback_that_the_user_chose_is_no_error(site):
+    fallback = '[[wifi.fallbacks]]\nssid = "barn"\npassword = "battery staple"\n'
+    Path("device.toml").write_text('[wifi]\nssid = "home"\n' + fallback)
+    site.flash("--device", "device.toml")
+    site.board.world["access_points"] = [["barn", "battery staple", "0a0b0c0d0e0f", -60]]
+    assert site.update(wifi_lease="1h") == CONFIRMED
+    assert "errors" not in site.received("state")[-1]
+
+
 def test_no_client_can_offer_or_fetch_an_update(site):
     site.flash()
     site.offer(site.build(sensors=[write_driver(2)]))

@@ -36,6 +36,7 @@ async def go_online(
     try:
         await link.join(settings.join_s * 1000)
         joined_ms = board.ticks_ms()
+        store.set_error("Wi-Fi", _old_network_error(board))
         deadline_ms = joined_ms + settings.wake_s * 1000
         # A new interval takes effect only with a connection that sets the will delay to match.
         while (
@@ -74,6 +75,15 @@ async def go_online(
 
         rtc.extra.update(phases=phases_ms(board, ticks))
     return report is not None and report.reboot_requested
+
+
+def _old_network_error(board: "Board") -> str | None:
+    """An error if the board has joined a network, or used a password, that an update has replaced."""
+    wifi = board.settings.wifi or {}
+    index = sum(board.link.radio_hint[:1]) if "fallbacks" in wifi else 0
+    if index and wifi["fallbacks"][index - 1].get("old"):
+        return "still on its old network or password, and not the new one for %s" % wifi["ssid"]
+    return None
 
 
 def _is_rejection(reason: int) -> bool:

@@ -118,11 +118,12 @@ def _merge_networks(new: "dict[str, Any]", old: "dict[str, Any]", working: int) 
     """The new networks, followed by the old ones that fit. The one that has just worked always stays."""
     networks = [new] + new.pop("fallbacks", [])
     known = [old] + old.pop("fallbacks", [])
-    known = known[working : working + 1] + known
     if "password" not in new:  # only its lease or address changes
         same = next(each for each in known if each["ssid"] == new["ssid"])
         new.update({key: same[key] for key in ("password", "wpa2_key") if key in same})
-    for network in known:
+    else:
+        known = [dict(each, old=True) for each in known]  # `state` says so while the board uses one
+    for network in known[working : working + 1] + known:
         logins = [(each["ssid"], each.get("password")) for each in networks]
         if (network["ssid"], network.get("password")) not in logins and len(networks) < MAX_NETWORKS:
             networks.append(network)
