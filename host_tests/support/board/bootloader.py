@@ -12,6 +12,7 @@ REGISTERS = {
     0x3FF42080: 0x1640EF,  # The JEDEC ID of a 4 MB flash chip, on ESP32.
     0x60002058: 0x1640EF,  # The same, on C3.
 }
+MAC_REGISTERS = (0x3FF5A004, 0x60008844)  # The eFuse word with the end of the MAC address, on ESP32 and C3.
 C3_WATCHDOG_CONFIG = 0x60008090  # RTC_CNTL_WDTCONFIG0_REG, whose top bit starts the watchdog.
 # The commands of esptool's serial protocol.
 MEM_END, SYNC, WRITE_REG, READ_REG = 0x06, 0x08, 0x09, 0x0A
@@ -21,8 +22,9 @@ DEFLATE_BEGIN, DEFLATE_DATA, MD5, SECURITY_INFO, ERASE = 0x10, 0x11, 0x13, 0x14,
 class Bootloader:
     """Answers SLIP frames as the ROM does, and after MEM_END as the stub that esptool uploads."""
 
-    def __init__(self, chip, flash):
+    def __init__(self, chip, flash, mac):
         self.chip, self.flash = chip, flash
+        self._registers = REGISTERS | dict.fromkeys(MAC_REGISTERS, mac)
         self.erased = self.watchdog_started = False
         self._unread = b""
 
@@ -43,7 +45,7 @@ class Bootloader:
         if command == SYNC:
             return [reply(value=0x20120707)] * 8
         if command == READ_REG:
-            return [reply(value=REGISTERS.get(words[0], 0))]
+            return [reply(value=self._registers.get(words[0], 0))]
         if command == MEM_END:
             return [reply(), b"OHAI"]
         if command == SECURITY_INFO:

@@ -60,6 +60,7 @@ class SerialBoard:
         self._micropython = program("micropython")
         self._server = socket.create_server(("127.0.0.1", 0))
         self.port = f"socket://127.0.0.1:{self._server.getsockname()[1]}"
+        self.mac = self._server.getsockname()[1]  # No two boards share it.
         self._closing = False
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -96,7 +97,7 @@ class SerialBoard:
                     self.unplug_after = None
                     self._stop_interpreter()
             elif bootloader or data.startswith(b"\xc0"):
-                self.state, bootloader = "bootloader", bootloader or Bootloader(self.chip, self.flash)
+                self.state, bootloader = "bootloader", bootloader or Bootloader(self.chip, self.flash, self.mac)
                 line.sendall(bootloader.receive(data))
             elif self._terminal:
                 os.write(self._terminal, data)

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +43,18 @@ class BoardOptions:
     erase: bool
     reset: bool
     wait_s: float
+    flashed: dict[str, str] = field(default_factory=dict)  # The names given in this run, by MAC address.
 
 
 def flash(request: Request, options: BoardOptions) -> None:
     """Brings the board up to date with the request, registers the device and restarts it."""
     firmware, port = compile_firmware(), options.port
-    inventory, chip = _connect(options)
+    inventory, chip, mac = _connect(options)
+    if options.erase and options.flashed.get(mac, request.name) != request.name:
+        raise UserError(
+            f"This board is {options.flashed[mac]}, which has just been flashed, so it was not erased. "
+            f"Unplug it, and plug in the board for {request.name}."
+        )
     with _restarting_on_error(port, inventory):
         previous = _previous_settings(inventory)
         profile = choose_profile(request, chip, previous)
@@ -82,6 +88,7 @@ def flash(request: Request, options: BoardOptions) -> None:
     for path, backup in installer.files_to_back_up(plan, inventory):
         click.echo(f"The board's own {path} is kept as {backup}.")
     plan.register()  # Last, so that an interrupted run leaves the name free for another try.
+    options.flashed[mac] = plan.values["name"]
     installer.restart(port.name)
     click.echo(plan.describe())
 
@@ -136,13 +143,15 @@ def _plan_with_no_board(request: Request, previous: dict[str, Any], user_code: d
     )
 
 
-def _connect(options: BoardOptions) -> tuple[Inventory | None, str]:
-    """Connects to the board. Returns its inventory, or None if it has no MicroPython, and its chip.
+def _connect(options: BoardOptions) -> tuple[Inventory | None, str, str]:
+    """Connects to the board. Returns its inventory, or None if it has no MicroPython, its chip and its MAC address.
+
+    The address is empty unless the bootloader was asked, as it always is with `--erase`.
 
     A sleeping board does not answer, so it is reset, unless the user chose to wait for its next wake.
     """
     port = options.port
-    state = port.probe(AWAKE_S)
+    state, mac = port.probe(AWAKE_S), ""
     if state is BoardState.SILENT and options.wait_s and not (options.reset or options.erase):
         click.echo("No board answers. Waiting for its next wake.")
         if (state := port.probe(options.wait_s)) is BoardState.SILENT:
@@ -151,11 +160,11 @@ def _connect(options: BoardOptions) -> tuple[Inventory | None, str]:
                 f"The board on {port.name} did not wake in {waited}. Leave out --wait to reset it."
             )
     if state is not BoardState.PROMPT or options.erase:
-        chip = programs.identify_chip(port.name)
+        chip, mac = programs.identify_chip(port.name)
         if options.erase or port.probe(BOOT_S) is not BoardState.PROMPT:
-            return None, chip
+            return None, chip, mac
     inventory = installer.read_inventory(port.name)
-    return inventory, inventory.chip
+    return inventory, inventory.chip, mac
 
 
 @contextmanager

@@ -17,11 +17,11 @@ _ERROR_LINE = re.compile(r"(ERROR: )?A [a-z ]+ occurred|ERROR: |mpremote: |[\w.]
 LineCallback = Callable[[str], None]
 
 
-def identify_chip(port: str) -> str:
-    """Asks the bootloader for the chip's name. This resets the board."""
+def identify_chip(port: str) -> tuple[str, str]:
+    """Asks the bootloader for the chip's name and MAC address. This resets the board."""
     output = _esptool(port, "--no-stub", "read-mac")
-    if found := re.search(r"Connected to (ESP[\w-]+)", output):
-        return chip_name(found[1])
+    if found := re.search(r"Connected to (ESP[\w-]+).*?MAC: +([0-9a-f:]+)", output, re.DOTALL):
+        return chip_name(found[1]), found[2]
     raise UserError(f"esptool did not name the chip on {port}:\n{output}")
 
 
