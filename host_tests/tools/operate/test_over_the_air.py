@@ -127,3 +127,14 @@ def test_an_update_is_checked_before_it_is_sent_and_its_password_is_never_shown(
     assert "the new password" not in shown
     assert boards.phases(1) == {"tank-1": "confirmed", "tank-2": "confirmed"}
     assert boards.levels() == [1, 1]  # Only the network has changed.
+
+
+def test_a_setting_that_configure_would_override_is_refused(boards):
+    run("configure", "tank-2", "interval=5m", "level.above=3")
+    for interval in ("1h", "15m"):  # The second is what the boards were flashed with.
+        assert "configure tank-2 interval=`" in run_failing("update", "--all", "--interval", interval)
+    assert "configure tank-2 thresholds=`" in run_failing("update", "--all", "--threshold", "level>4")
+    for harmless in (["--interval", "5m"], ["--sample", "1m"], ["--threshold", "level>3"]):
+        assert "would go to 2 devices" in run("update", "--all", *harmless, "--dry-run")
+    run("configure", "tank-2", "interval=")
+    assert "goes to 2 devices" in run("update", "--all", "--interval", "1h")

@@ -48,7 +48,7 @@ def prepare(api: Api, selector: Selector, options: dict[str, Any], firmware: boo
     for kind in kinds:
         names = kind["devices"]
         try:
-            built = builder.build(b64decode(kind["description"]), names)
+            built = builder.build(b64decode(kind["description"]), names, kind["configs"])
         except UserError as error:
             raise UserError(
                 f"Nothing was sent, because it does not suit {name_some(names)}.\n{error}"

@@ -12,6 +12,7 @@ from wakepost_gateway.config.schema import Config, load_config
 from wakepost_gateway.config.units import format_size
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.accounts import pre_shared_key
+from wakepost_node.config import keep_calibration
 from wakepost_node.sensing.sensors import label
 from wakepost_node.settings import USER_FOLDER
 from wakepost_node.update.description import short_digest
@@ -77,8 +78,11 @@ class UpdateBuilder:
     def _gateway(self) -> Config:
         return load_config(self._config_path)
 
-    def build(self, description: bytes, names: list[str]) -> Update | None:
-        """The update for the devices `names`, which share this description. None if they have it all already."""
+    def build(self, description: bytes, names: list[str], configs: dict[str, Any] | None = None) -> Update | None:
+        """The update for the devices `names`, which share this description. None if they have it all already.
+
+        `configs` holds the retained `config` message of each device that has one.
+        """
         try:
             board = Description.parse(description)
         except (ValueError, TypeError):
@@ -88,6 +92,7 @@ class UpdateBuilder:
         values = self._change_settings(
             board, choose_profile(self._request, chip or None, board.settings), changes
         )
+        self._check_not_overridden(board.settings, values, configs or {})
         self._change_connection(board, names, changes)
         code = self._code(board, values)
         changed = [path for path, data in code.items() if isinstance(data, bytes)]
@@ -129,6 +134,32 @@ class UpdateBuilder:
         }
         changes.removed = sorted(previous.keys() - values.keys())
         return values
+
+    def _check_not_overridden(self, old: dict[str, Any], new: dict[str, Any], configs: dict[str, Any]) -> None:
+        """A board prefers its `config` message to its own settings, so that could leave the update with no effect."""
+        device = self._request.device
+        named = {"interval_s": device.interval, "sample_s": device.sample, "diagnostics": device.diagnostics}
+        keys = [key for key, value in named.items() if value is not None and key in new]
+        old_rules, rules = old.get("thresholds", {}), new.get("thresholds", {})
+        fields = {field for field in old_rules | rules if old_rules.get(field) != rules.get(field)}
+        fields |= device.thresholds.keys() | {field for field, _ in self._request.thresholds}
+        overridden: dict[str, list[str]] = {}
+        for name, config in configs.items():
+            for key in keys:
+                if config.get(key, new[key]) != new[key]:
+                    overridden.setdefault(key.removesuffix("_s"), []).append(name)
+            in_force = keep_calibration(rules, config.get("thresholds", rules))
+            if any(in_force.get(field, {}) != rules.get(field, {}) for field in fields):
+                overridden.setdefault("thresholds", []).append(name)
+        if overridden:
+            first, *others = dict.fromkeys(name for names in overridden.values() for name in names)
+            devices = f"{first} and {len(others):,} more" if others else first
+            removal = " ".join(f"{key}=" for key in overridden)
+            raise UserError(
+                f"`wakepost configure` has set {' and '.join(overridden)} on {devices}, which would override the "
+                "update. Make the change with `configure` instead, or first remove what it has set: "
+                f"`wakepost configure {'DEVICES' if others else first} {removal}`."
+            )
 
     def _change_connection(self, board: Description, names: list[str], changes: Changes) -> None:
         """Adds the gateway's address, authority and message types, and the kind of TLS."""

@@ -1,5 +1,6 @@
 """Endpoints for updates. Those that put code on a device are served only on the Unix socket (see `routes.py`)."""
 
+from collections import defaultdict
 from http import HTTPStatus
 from itertools import islice
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ from msgspec import Meta
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.rollouts import FAILURES, Rollout
 from wakepost_gateway.fleet.selector import Selector, natural_sort_key
+from wakepost_gateway.fleet.settings import base_config
 from wakepost_gateway.fleet.updates import ENDED, file_id
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers, paced
@@ -53,15 +55,19 @@ class RolloutQuery(RolloutNumber):
 async def list_descriptions(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
     """What the selected boards will hold once their queued updates are done. Equal ones are listed together."""
     by_description: dict[bytes, list[str]] = {}
+    configs: dict[bytes, dict[str, Any]] = defaultdict(dict)  # By description, and then by device.
     needs_usb: list[str] = []
     not_reported: list[str] = []
     async for name in paced(request, await request.select(await request.arguments(Selector))):
         if (description := request.fleet.updates.description(name)) is not None:
             by_description.setdefault(description, []).append(name)
+            if config := request.fleet.retained(name, "config"):
+                configs[description][name] = base_config(config, request.fleet.retained(name, "state"))
         else:
             (needs_usb if request.fleet.condition(name).needs_usb else not_reported).append(name)
     rows = (
-        {"id": file_id(each), "description": each, "devices": names} for each, names in by_description.items()
+        {"id": file_id(each), "description": each, "devices": names, "configs": configs[each]}
+        for each, names in by_description.items()
     )
     fields = {"needs_usb": needs_usb, "not_reported": not_reported}
     return await transfers.send_list(request, fields, "descriptions", rows)
