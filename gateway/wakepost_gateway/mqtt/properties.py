@@ -93,7 +93,10 @@ _TYPE_AND_CONTEXTS: Final[dict[int, tuple[int, int]]] = {
     SHARED_SUBSCRIPTION_AVAILABLE: (_FLAG, IN_CONNACK),
 }
 
+# Counts only the properties that may repeat, and not the first `ID_PROPERTY`. A message that is within the limit
+# therefore stays within it when a bridge adds that, an expiry or an alias.
 MAX_PROPERTIES: Final = 1000
+ID_PROPERTY: Final = "wakepost-id"
 
 Value = int | str | bytes | tuple[str, str]
 
@@ -152,9 +155,8 @@ def decode_properties(data: bytes, context: int = ANYWHERE) -> Properties:
     properties = Properties()
     reader = Reader(data)
     seen, limit = 0, len(data) if context == ANYWHERE else MAX_PROPERTIES
+    counted, has_id = 0, False
     while reader.more():
-        if len(properties.items) >= limit:
-            raise ProtocolError(QUOTA_EXCEEDED, f"a packet may have at most {limit} properties")
         key = reader.varint()
         kind, contexts = _TYPE_AND_CONTEXTS.get(key, (0, 0))
         if not contexts & context:
@@ -166,6 +168,12 @@ def decode_properties(data: bytes, context: int = ANYWHERE) -> Properties:
         value = _read_value(reader, kind)
         if isinstance(value, int):
             _check_number(key, kind, value)
+        if not has_id and isinstance(value, tuple) and value[0] == ID_PROPERTY:
+            has_id = True
+        elif may_repeat:
+            counted += 1
+            if counted > limit:
+                raise ProtocolError(QUOTA_EXCEEDED, f"a packet may have at most {limit} User Properties")
         properties.add(key, value)
     return properties
 

@@ -14,10 +14,9 @@ from wakepost_gateway.client.window import MIN_BYTES
 from wakepost_gateway.delivery.outbound import Outbound
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import PUBREC, V5, Ack
-from wakepost_gateway.mqtt.properties import USER_PROPERTY, Properties
+from wakepost_gateway.mqtt.properties import ID_PROPERTY, USER_PROPERTY, Properties
 from wakepost_gateway.services import Services
 
-ID_PROPERTY = "wakepost-id"
 IDLE_S = 1
 ACK_BYTES = 4  # The size of PUBACK, PUBREC, PUBREL or PUBCOMP.
 ACKS_BY_QOS = (0, 1, 3)  # How many of those follow a PUBLISH.
