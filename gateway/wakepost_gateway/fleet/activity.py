@@ -28,7 +28,7 @@ class Activity:
     """The latest messages from one device. Times are on the gateway's clock."""
 
     def __init__(self) -> None:
-        self.heard_at = self.telemetry_at = self.diagnostics_at = self.state_at = 0.0
+        self.heard_at = self.telemetry_at = self.count_at = self.diagnostics_at = self.state_at = 0.0
         self.telemetry = self.count = self.diagnostics = b""
         self.state = b""  # The latest `state`, unless the broker retains it for good.
         self.alarms: dict[str, str] | None = None  # Alarm levels by field, reported since the last `state`.
@@ -50,6 +50,7 @@ class Activity:
             self.state_at,
             self.alarms,
             self.state,
+            self.count_at,
         )
 
     def restore(self, record: ActivityRecord) -> None:
@@ -57,6 +58,7 @@ class Activity:
         self.telemetry, self.telemetry_at, self.count = record.telemetry, record.telemetry_at, record.count
         self.diagnostics, self.diagnostics_at = record.diagnostics, record.diagnostics_at
         self.state = record.state
+        self.count_at = record.heard_at if record.count_at is None else record.count_at
 
 
 class ActivityTracker:
@@ -106,7 +108,7 @@ class ActivityTracker:
         if 0 < len(payload) <= MAX_READING_BYTES and (activity := self._touch(name)) is not None:
             if not self._resize(activity, len(payload) - len(activity.count)):
                 return
-            activity.count = payload
+            activity.count, activity.count_at = payload, activity.heard_at
             self._save(name)
 
     def _on_diagnostics(self, message: Message) -> None:

@@ -144,10 +144,17 @@ class Fleet:
         )
 
     def latest(self, name: str) -> Reading:
-        """The values of the latest `telemetry` and `count` messages together."""
+        """The values of the latest `telemetry` and `count` messages together, at the time of the first that has any."""
+        telemetry, count = self.latest_readings(name)
+        return Reading(telemetry.at if telemetry.values else count.at, telemetry.values | count.values)
+
+    def latest_readings(self, name: str) -> tuple[Reading, Reading]:
+        """The latest `telemetry` and the latest `count`, each at its own time."""
         activity = self.activity_of(name)
-        at, values = reading_from(activity.telemetry, activity.telemetry_at, self._clock)
-        return Reading(at, values | reading_from(activity.count, at, self._clock).values)
+        return (
+            reading_from(activity.telemetry, activity.telemetry_at, self._clock),
+            reading_from(activity.count, activity.count_at, self._clock),
+        )
 
     def forget(self, name: str) -> None:
         """Deletes all that the gateway and the cloud store for a device, except its credential."""

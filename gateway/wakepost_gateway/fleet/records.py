@@ -17,6 +17,7 @@ class ActivityRecord(Record):
     state_at: float
     alarms: dict[str, str] | None
     state: bytes = b""
+    count_at: float | None = None
 
 
 class CommandEntry(Record):

@@ -141,6 +141,16 @@ def test_a_reading_from_a_backlog_has_its_own_age(rig):
     assert round(rig.core.services.clock.now - rig.fleet.latest("shed").at) == 3600
 
 
+def test_a_count_with_no_time_is_dated_by_its_own_arrival(rig):
+    rig.report("shed", telemetry={"level": 1})
+    rig.wait(600)
+    rig.report("shed", count={"rain": 1284})
+    rig.wait(1)
+    rig.crash()
+    telemetry, count = rig.fleet.latest_readings("shed")
+    assert round(count.at - telemetry.at) == 600
+
+
 def test_a_counters_total_survives_a_crash(rig):
     rig.report("shed", count={"rain": 1284})
     rig.wait(1)

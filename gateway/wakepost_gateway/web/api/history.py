@@ -45,13 +45,18 @@ async def show_chart(request: ApiRequest) -> object:
     drawn = await history.read(
         lambda archive: chart(archive, query.name, max(start, kept_since), end, width_s), may_lag=True
     )
-    latest = request.fleet.latest(query.name)
+    unix_offset = history.now() - request.clock.now
+    latest = {
+        key: (at + unix_offset, value)
+        for at, values in request.fleet.latest_readings(query.name)
+        for key, value in values.items()
+    }
     return {
         "from": start,
         "to": end,
         "now": now,
         "clock_trusted": request.clock.unix() is not None,
-        "latest": {"time": history.now() - (request.clock.now - latest.at), "values": latest.values},
+        "latest": latest,
         **structs.asdict(drawn),
     }
 
@@ -71,8 +76,8 @@ async def recent_series(request: ApiRequest, name: str) -> dict[str, list[tuple[
             for key, value in row.values.items():
                 if not isinstance(value, str):
                     series.setdefault(key, []).append((round(max(0, now - row.time), 3), value))
-    latest = request.fleet.latest(name)
-    return {key: [(request.age_s(latest.at), value)] for key, value in latest.values.items()} | series
+    latest = request.fleet.latest_readings(name)
+    return {key: [(request.age_s(at), value)] for at, values in latest for key, value in values.items()} | series
 
 
 async def download(guard: Guard, transfers: Transfers, request: ApiRequest) -> web.StreamResponse:

@@ -239,9 +239,9 @@ export function historyPanel(query) {
 const seriesOf = (fields, name) => (Object.hasOwn(fields, name) ? fields[name] : undefined);
 
 /** The latest reading as a point, if it is on the chart. The last point there may be the mean of several. */
-function latestPoint({ latest: { time, values }, from, to }, name) {
-  const value = Object.hasOwn(values, name) && time >= from && time < to ? values[name] : null;
-  return value !== null && [time, value, value, value, 1];
+function latestPoint({ latest, from, to }, name) {
+  const [time, value] = seriesOf(latest, name) ?? [];
+  return time >= from && time < to && [time, value, value, value, 1];
 }
 
 /** How long ago the device's recent readings begin, with a margin. */
