@@ -10,7 +10,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import Connack, Disconnect
-from wakepost_gateway.mqtt.properties import MAX_PROPERTIES, USER_PROPERTY, Properties, decode_properties
+from wakepost_gateway.mqtt.properties import MAX_PROPERTIES, USER_PROPERTY, decode_properties
 
 NODES = 'urls = ["mqtt://127.0.0.1:1", "mqtt://127.0.0.1:2", "mqtt://127.0.0.1:3"]'
 
@@ -237,8 +237,8 @@ def test_azure_gets_under_a_megabyte_a_second():
 def test_an_alarm_with_the_most_properties_allowed_still_has_room_for_its_identifier():
     world = World(limits="maximum_qos = 1")
     world.drain()
-    properties = Properties([(USER_PROPERTY, ("a", "b"))] * MAX_PROPERTIES).encode()
-    world.gateway.turn(world.gateway.core.broker.publish, packets.Message(topic("alarm"), b"fire", 2, properties=properties))
+    properties = [(USER_PROPERTY, ("a", "b"))] * MAX_PROPERTIES
+    world.gateway.connect("sensor").publish(topic("alarm"), b"fire", 2, properties=properties)
     world.drain()
     (sent,) = world.sent()
     assert len(decode_properties(sent.message.properties).user()) == MAX_PROPERTIES + 1

@@ -133,8 +133,8 @@ def test_a_setting_that_configure_would_override_is_refused(boards):
     run("configure", "tank-2", "interval=5m", "level.above=3")
     for interval in ("1h", "15m"):  # The second is what the boards were flashed with.
         assert "configure tank-2 interval=`" in run_failing("update", "--all", "--interval", interval)
-    assert "configure tank-2 thresholds=`" in run_failing("update", "--all", "--threshold", "level>4")
-    for harmless in (["--interval", "5m"], ["--sample", "1m"], ["--threshold", "level>3"]):
+    assert "configure tank-2 thresholds=`" in run_failing("update", "--all", "--threshold", "level:above=4")
+    for harmless in (["--interval", "5m"], ["--sample", "1m"], ["--threshold", "level:above=3"]):
         assert "would go to 2 devices" in run("update", "--all", *harmless, "--dry-run")
     run("configure", "tank-2", "interval=")
     assert "goes to 2 devices" in run("update", "--all", "--interval", "1h")
