@@ -53,7 +53,8 @@ class Gateway:
     async def remove_device(self, name: str, purge: bool = False) -> bool:
         """Revokes a device's credential and deletes its stored state. Returns whether there was any trace of it.
 
-        With `purge`, its messages that wait for the cloud are deleted too, even if it was removed earlier.
+        With `purge`, its history, its alarm log and its messages that wait for the cloud are deleted too, even if it
+        was removed earlier.
         """
         if not name or "/" in name or has_wildcard(name):
             raise UserError(f"{name!r} is not a device's name, which is one topic level with no + or #.")
@@ -69,6 +70,9 @@ class Gateway:
         if known:  # If not, any client with this identifier is not a device, so its session is left alone.
             broker.set_accounts(accounts)
             self.fleet.forget(name)
+        if purge:
+            purged |= self.fleet.alarms.purge(name)
+            purged |= await self.history.purge(name)
         while bridge is not None and purged and bridge.refused.removing:
             await asyncio.sleep(PURGE_POLL_S)
             self.driver.turn()

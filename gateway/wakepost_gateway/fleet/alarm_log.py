@@ -24,7 +24,7 @@ MAX_SEQ_DISTANCE = 100_000  # A `seq` further below another than this is taken t
 MAX_UNIX_TIME = 2**32
 DATING_INTERVAL_S = 60
 
-Change = Literal["began", "ended", "acknowledged"]
+Change = Literal["began", "ended", "acknowledged", "device removed"]
 
 
 class AlarmLog:
@@ -68,10 +68,19 @@ class AlarmLog:
         self._save(alarm, "acknowledged")
         return True
 
-    def forget(self, device: str) -> None:
+    def end_all(self, device: str) -> None:
+        """Ends a removed device's alarms."""
         self._early_ends.pop(device, None)
-        for alarm in self._by_device.pop(device, []):
+        for alarm in self.active(device):
+            alarm.ended = self._now()
+            self._save(alarm, "device removed")
+
+    def purge(self, device: str) -> bool:
+        """Deletes a device's alarms. Returns whether it had any."""
+        alarms = self._by_device.pop(device, [])
+        for alarm in alarms:
             self._delete(alarm)
+        return bool(alarms)
 
     def _on_alarm(self, message: Message) -> None:
         device, report = self._device_of(message.topic), read_alarm(message.payload)

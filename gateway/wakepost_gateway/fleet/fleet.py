@@ -157,13 +157,13 @@ class Fleet:
         )
 
     def forget(self, name: str) -> None:
-        """Deletes all that the gateway and the cloud store for a device, except its credential."""
+        """Deletes all that the gateway and the cloud store for a device, except its credential and its past alarms."""
         self._discovery.withdraw(name)  # First, or Home Assistant would try to parse the cleared topics.
         self._broker.forget_device(name)
         self.activity.forget(name)
         self.commands.forget(name)
         self.updates.forget(name)
-        self.alarms.forget(name)
+        self.alarms.end_all(name)
         self.rollouts.forget_failures(name)
 
     def _status(

@@ -13,7 +13,7 @@ from msgspec import json
 
 from wakepost_gateway.fleet.alarm_log import Change
 from wakepost_gateway.fleet.records import Alarm
-from wakepost_gateway.history.archive import Archive
+from wakepost_gateway.history.archive import END_OF_TIME, Archive
 from wakepost_gateway.history.inbox import MAX_INBOX_BYTES, Inbox
 from wakepost_gateway.history.readings import Arrival
 from wakepost_gateway.history.records import GATEWAY_CLOCK
@@ -83,6 +83,16 @@ class History:
         while (item := await self._worker.run(lambda _: next(items, None))) is not None:
             yield item
 
+    async def purge(self, name: str) -> bool:
+        """Deletes all of a device's history. Returns whether it had any."""
+        self._driver.turn()
+        if not self.size_bytes or name not in await self.read(Archive.devices):
+            return False
+        async with self._lock:
+            await self._worker.change(partial(Archive.delete_oldest, name=name, before=END_OF_TIME))
+            await self._save()
+        return True
+
     @asynccontextmanager
     async def archiving(self) -> AsyncIterator[None]:
         """Archives and trims in the background until the block ends."""
@@ -99,7 +109,7 @@ class History:
 
     def _on_alarm_change(self, alarm: Alarm, change: Change) -> None:
         """Records the end of an alarm that the device never reported, as when its board was erased."""
-        if change == "ended" and alarm.ended is not None and not alarm.ended.is_reported:
+        if change in ("ended", "device removed") and alarm.ended is not None and not alarm.ended.is_reported:
             payload = json.encode({"field": alarm.field, "level": "ok"})
             self._inbox.add(Message(f"{self._fleet.site}/{alarm.device}/alarm", payload))
 

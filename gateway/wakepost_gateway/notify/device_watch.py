@@ -35,6 +35,10 @@ class DeviceWatch:
 
     def _on_alarm(self, alarm: Alarm, change: Change) -> None:
         incidents, device, subject = self._incidents, alarm.device, _subject(alarm)
+        if (
+            change == "device removed"
+        ):  # The value has not returned to normal, so there is nothing to announce.
+            return
         if change == "acknowledged":
             if alarm.ended is None:
                 incidents.acknowledge(device, subject)

@@ -163,6 +163,7 @@ def test_a_forgotten_device_leaves_nothing_behind(rig):
     rig.report("shed", telemetry={"level": 1}, alarm=HIGH)
     rig.connect("operator").publish(f"{SITE}/shed/command", b"read")
     rig.fleet.forget("shed")
+    rig.fleet.alarms.purge("shed")
     rig.restart_cleanly(down_s=10_000)
     assert rig.fleet.names() == set()
     assert list(rig.database.scan("fleet/")) == []

@@ -97,7 +97,10 @@ class SerialBoard:
                     self.unplug_after = None
                     self._stop_interpreter()
             elif bootloader or data.startswith(b"\xc0"):
-                self.state, bootloader = "bootloader", bootloader or Bootloader(self.chip, self.flash, self.mac)
+                self.state, bootloader = (
+                    "bootloader",
+                    bootloader or Bootloader(self.chip, self.flash, self.mac),
+                )
                 line.sendall(bootloader.receive(data))
             elif self._terminal:
                 os.write(self._terminal, data)

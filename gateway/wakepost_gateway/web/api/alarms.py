@@ -31,10 +31,12 @@ class NewAcknowledgement(Arguments):
 async def list_alarms(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
     """The active alarms come first, and then the latest."""
     query, log = await request.arguments(AlarmQuery), request.fleet.alarms
-    if query.single_name is not None:
+    if query.single_name is not None and log.of(query.single_name) and request.may_see(query.single_name):
+        devices = [query.single_name]  # It may have been removed.
+    elif query.single_name is not None:
         devices = [request.check_device(query.single_name)]
     elif query.devices or query.group:
-        devices = await request.select(query)
+        devices = await request.select(query, log.devices())
     else:
         devices = [device for device in log.devices() if request.may_see(device)]
     alarms = [alarm for device in devices for alarm in log.of(device)]

@@ -77,7 +77,9 @@ async def recent_series(request: ApiRequest, name: str) -> dict[str, list[tuple[
                 if not isinstance(value, str):
                     series.setdefault(key, []).append((round(max(0, now - row.time), 3), value))
     latest = request.fleet.latest_readings(name)
-    return {key: [(request.age_s(at), value)] for at, values in latest for key, value in values.items()} | series
+    return {
+        key: [(request.age_s(at), value)] for at, values in latest for key, value in values.items()
+    } | series
 
 
 async def download(guard: Guard, transfers: Transfers, request: ApiRequest) -> web.StreamResponse:

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -84,9 +84,12 @@ class ApiRequest:
             raise NoSuchDevices(f"There is no device {name!r}. `wakepost status` lists them.")
         return name
 
-    async def select(self, selector: Selector) -> list[str]:
-        """The names that `selector` picks among the devices that the user may see, in their natural order."""
-        names = list(self.fleet.names())
+    async def select(self, selector: Selector, removed: Iterable[str] = ()) -> list[str]:
+        """The names that `selector` picks among the devices that the user may see, in their natural order.
+
+        It may also pick those of `removed`, which need no longer be devices.
+        """
+        names = list(self.fleet.names().union(removed))
         if not self.may_see("+"):
             parts = in_slices(self.gateway, names)
             names = [name async for part in parts for name in part if self.may_see(name)]

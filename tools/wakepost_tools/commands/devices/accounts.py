@@ -106,16 +106,22 @@ def list_devices(config_path: Path, as_json: bool) -> None:
         click.echo("There are no devices yet. `wakepost flash` or `wakepost device add` makes one.", err=True)
 
 
+_PURGED = (
+    "its history of readings, its alarm log with the acknowledgement notes, "
+    "and its messages that wait for the cloud or that the cloud refused"
+)
+
+
 @device.command("remove")
 @config_option
 @click.argument("name")
 @click.option(
     "--purge/--no-purge",
     default=None,
-    help="Also delete its messages that wait for the cloud.  [default: ask, or with no terminal keep them]",
+    help=f"Also delete {_PURGED}.  [default: ask, or with no terminal keep them]",
 )
 def remove_device(config_path: Path, name: str, purge: bool | None) -> None:
-    """Revoke a device, and delete its data.
+    """Revoke a device, and clear its state.
 
     Its session and its retained topics are cleared, in the cloud too.
     """
@@ -125,12 +131,11 @@ def remove_device(config_path: Path, name: str, purge: bool | None) -> None:
 
     config = _load(config_path)
     check_owner(config.data_dir)
-    if purge is None and config.bridge is not None and has_terminal():
-        purge = click.confirm(f"Also delete any messages from {name} that still wait for the cloud?")
+    if purge is None and has_terminal():
+        purge = click.confirm(f"Removing {name}. Also delete, for good, {_PURGED}?")
     if not api.remove_device(config, name, bool(purge)):
         raise no_such_account("device", name, list(read_accounts(config).devices))
-    click.echo(f"Removed {name}{', and its messages that waited for the cloud' if purge else ''}.")
-    if purge is None and config.bridge is not None:
-        click.echo(
-            f"Any messages that it left still go to the cloud. `wakepost device remove {name} --purge` deletes them."
-        )
+    if purge:
+        click.echo(f"Removed {name}, {_PURGED}.")
+    else:
+        click.echo(f"Removed {name}. `wakepost device remove {name} --purge` also deletes {_PURGED}.")

@@ -78,7 +78,9 @@ class UpdateBuilder:
     def _gateway(self) -> Config:
         return load_config(self._config_path)
 
-    def build(self, description: bytes, names: list[str], configs: dict[str, Any] | None = None) -> Update | None:
+    def build(
+        self, description: bytes, names: list[str], configs: dict[str, Any] | None = None
+    ) -> Update | None:
         """The update for the devices `names`, which share this description. None if they have it all already.
 
         `configs` holds the retained `config` message of each device that has one.
@@ -135,7 +137,9 @@ class UpdateBuilder:
         changes.removed = sorted(previous.keys() - values.keys())
         return values
 
-    def _check_not_overridden(self, old: dict[str, Any], new: dict[str, Any], configs: dict[str, Any]) -> None:
+    def _check_not_overridden(
+        self, old: dict[str, Any], new: dict[str, Any], configs: dict[str, Any]
+    ) -> None:
         """A board prefers its `config` message to its own settings, so that could leave the update with no effect."""
         device = self._request.device
         named = {"interval_s": device.interval, "sample_s": device.sample, "diagnostics": device.diagnostics}
