@@ -119,7 +119,7 @@ def _collect(source: Source | None, filters: list[str], logins: Logins, notes: N
         notes.add(None, f"No retained messages were carried over. {advice}.")
         return Collected({}, set())
     user = logins.users.get(source.username or "")
-    if logins.acl_filters and not (user and UserIdentity("", user).may_subscribe("#")):
+    if logins.acl_filters and not (user and UserIdentity("", user).may_read_all("#")):
         notes.add(
             None, "Only the retained messages that the login for --retained-from may read were carried over."
         )

@@ -25,13 +25,13 @@ class Identity:
     def may_publish(self, route: Route) -> bool:
         return True
 
-    def may_subscribe(self, topic_filter: str) -> bool:
+    def may_read_all(self, topic_filter: str) -> bool:
         """Whether it may read a topic or, given a filter, every topic that the filter matches."""
         return True
 
     def grants_subscription(self, topic_filter: str) -> bool:
-        """Whether SUBSCRIBE succeeds. The subscription delivers only the topics that `may_subscribe` allows."""
-        return self.may_subscribe(topic_filter)
+        """Whether SUBSCRIBE succeeds. The subscription delivers only the topics that `may_read_all` allows."""
+        return self.may_read_all(topic_filter)
 
     def may_write(self, topic_filter: str) -> bool:
         """The same for writing. `may_publish` is quicker for one topic."""
@@ -68,7 +68,7 @@ class DeviceIdentity(Identity):
     def may_publish(self, route: Route) -> bool:
         return route.upward and route.device == self.name
 
-    def may_subscribe(self, topic_filter: str) -> bool:
+    def may_read_all(self, topic_filter: str) -> bool:
         message_type = self._types.type_of(topic_filter)
         is_downward = message_type is not None and message_type.way == "down"
         return is_downward and self._types.device_of(topic_filter) == self.name
@@ -113,7 +113,7 @@ class RuledIdentity(Identity):
             route.authorized_user = self
         return route.authorized_user is self
 
-    def may_subscribe(self, topic_filter: str) -> bool:
+    def may_read_all(self, topic_filter: str) -> bool:
         return self._rules.read.covers(topic_filter, self._client_id, self.name)
 
     def may_write(self, topic_filter: str) -> bool:
@@ -123,7 +123,7 @@ class RuledIdentity(Identity):
         """Tools ask for `#` and `$SYS/#` by themselves, and Mosquitto grants every filter, so clients rely on both."""
         if self._rules.is_from_acl_file or topic_filter == "#" or topic_filter.startswith("$SYS/"):
             return True
-        return self.may_subscribe(topic_filter) or self.may_read_some(topic_filter)
+        return self.may_read_all(topic_filter) or self.may_read_some(topic_filter)
 
     def read_filters(self) -> list[str]:
         """Every topic that it may read matches one of these. A denial may still exclude some of those topics."""

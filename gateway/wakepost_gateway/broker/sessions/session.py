@@ -85,7 +85,7 @@ class Session(Consumer):
     def may_read(self, topic: str) -> bool:
         """A device's subscriptions lie wholly within its rights, so only access rules need checking."""
         identity = self.identity
-        return not isinstance(identity, RuledIdentity) or identity.may_subscribe(topic)
+        return not isinstance(identity, RuledIdentity) or identity.may_read_all(topic)
 
     def attach(self, channel: Channel, close: CloseConnection, expiry_s: int, will: Will | None) -> None:
         """Starts using a new connection. A will that was waiting for its delay is cancelled [MQTT-3.1.3-9]."""

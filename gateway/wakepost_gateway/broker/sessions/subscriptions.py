@@ -149,7 +149,7 @@ class Subscriptions:
         """For a session's new identity. Under access rules, subscriptions stay and deliver what they may."""
         if not isinstance(identity, RuledIdentity):
             for topic_filter in list(self._by_filter):
-                if not identity.may_subscribe(unshared(topic_filter)):
+                if not identity.may_read_all(unshared(topic_filter)):
                     self.unsubscribe(topic_filter)
         for group in self.groups:
             group.note_rights(self._consumer)

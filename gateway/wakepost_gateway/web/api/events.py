@@ -59,9 +59,9 @@ def visible_events(request: ApiRequest, events: list[Event]) -> list[Event]:
     An event's text can name any topic, so only a user who may read `#` sees them all. Others see the events of
     devices that they may see, and the gateway's alerts and notices if they may read the whole site.
     """
-    if request.identity.may_subscribe("#"):
+    if request.identity.may_read_all("#"):
         return events
-    sees_site = request.identity.may_subscribe(f"{request.fleet.site}/#")
+    sees_site = request.identity.may_read_all(f"{request.fleet.site}/#")
     return [
         event
         for event in events

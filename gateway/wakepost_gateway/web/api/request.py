@@ -75,7 +75,7 @@ class ApiRequest:
 
     def may_see(self, device: str) -> bool:
         """A user may see a device if they may subscribe to all its topics. Pass `+` to ask about every device."""
-        return self.identity.may_subscribe(f"{self.fleet.site}/{device}/+")
+        return self.identity.may_read_all(f"{self.fleet.site}/{device}/+")
 
     def check_device(self, name: str) -> str:
         """Returns `name`, if the user may see that device and it exists."""
@@ -103,7 +103,7 @@ class ApiRequest:
         return self.identity.may_publish(self.broker.router.route(topic))
 
     def check_read(self, topic_filter: str) -> None:
-        if not self.identity.may_subscribe(topic_filter):
+        if not self.identity.may_read_all(topic_filter):
             raise ApiError(
                 HTTPStatus.FORBIDDEN, f"You may not read {topic_filter}: {self.identity.describe_rights()}."
             )

@@ -75,7 +75,7 @@ async def list_children(transfers: Transfers, request: ApiRequest) -> web.Stream
     children = {} if node is None else node.children
     prefix = "" if query.parent is None else query.parent + "/"
     identity = request.identity
-    if isinstance(identity, RuledIdentity) and not (prefix and identity.may_subscribe(prefix + "#")):
+    if isinstance(identity, RuledIdentity) and not (prefix and identity.may_read_all(prefix + "#")):
         children = {
             level: child
             async for part in in_slices(request.gateway, list(children.items()))
@@ -191,7 +191,7 @@ class MessageStreams:
         topic_filter = (await request.arguments(FilterQuery)).filter
         _check_filter(request, topic_filter)
         identity = request.identity
-        reads_all = identity.may_subscribe(topic_filter)
+        reads_all = identity.may_read_all(topic_filter)
         if not (isinstance(identity, RuledIdentity) and identity.may_read_some(topic_filter)):
             request.check_read(topic_filter)
         if self._open_count >= MAX_STREAMS:
@@ -199,7 +199,7 @@ class MessageStreams:
         sample = Sample(request.clock)
 
         def add_if_readable(message: Message) -> None:
-            if identity.may_subscribe(message.topic):
+            if identity.may_read_all(message.topic):
                 sample.add(message)
 
         unsubscribe = request.broker.watch(topic_filter, sample.add if reads_all else add_if_readable)
@@ -233,7 +233,7 @@ class MessageStreams:
 
 async def _readable_retained(request: ApiRequest, topic_filter: str, search: str) -> list[Message]:
     _check_filter(request, topic_filter)
-    found, may_read = request.broker.retained.matching(topic_filter), request.identity.may_subscribe
+    found, may_read = request.broker.retained.matching(topic_filter), request.identity.may_read_all
     if text := search.strip().casefold():
         parts = in_slices(request.gateway, found)
         found = [each async for part in parts for each in part if text in each.topic.casefold()]
@@ -257,7 +257,7 @@ def _check_length(topic: str) -> None:
 
 
 def _level_json(request: ApiRequest, prefix: str, level: str, node: Node[Slot]) -> dict[str, Any]:
-    topic, may_read = prefix + level, request.identity.may_subscribe
+    topic, may_read = prefix + level, request.identity.may_read_all
     message = node.value.message if node.value is not None and may_read(topic) else None
     return {
         "level": level,
@@ -273,7 +273,7 @@ def _has_readable_topic(topic: str, node: Node[Slot], identity: RuledIdentity) -
     """Whether the user may read a retained topic at or below this node."""
     levels = topic.split("/")
     return any(
-        identity.may_subscribe(slot.topic)
+        identity.may_read_all(slot.topic)
         for each in identity.read_filters()
         for slot in _matching_below(levels, node, each.split("/"))
     )

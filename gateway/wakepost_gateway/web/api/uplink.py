@@ -71,7 +71,7 @@ async def list_refused(transfers: Transfers, request: ApiRequest) -> web.StreamR
             if len(numbers) == min(page.limit, matches.found - page.offset):
                 break
     listed = (each for number in numbers for each in refused.page([number]))
-    readable = (each for each in listed if request.identity.may_subscribe(each.topic))
+    readable = (each for each in listed if request.identity.may_read_all(each.topic))
     fields = {
         "total": refused.count,
         "types": refused.type_messages,

@@ -83,7 +83,7 @@ async def withdraw_commands(request: ApiRequest) -> object:
 
 def command_json(request: ApiRequest, device: str, entry: CommandEntry) -> dict[str, Any]:
     held = request.fleet.commands.held(device, entry.id.hex()) if entry.outcome == "queued" else []
-    readable = entry.reply_topic and request.identity.may_subscribe(entry.reply_topic)
+    readable = entry.reply_topic and request.identity.may_read_all(entry.reply_topic)
     return {
         "id": entry.id.hex(),
         **payload_json(entry.payload, MAX_PAYLOAD_BYTES),
