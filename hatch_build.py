@@ -38,7 +38,10 @@ def compile_in(scratch: Path) -> None:
     sources = [str(path.relative_to(GATEWAY)) for path in COMPILED_MODULE["hot_sources"]()]
     with chdir(scratch):
         arguments = ["--config-file=", "--follow-imports=silent", *sources]
-        modules = mypycify(arguments, opt_level="2", debug_level="0", group_name="wakepost_gateway.hot")
+        modules = mypycify(arguments, opt_level="3", debug_level="0", group_name="wakepost_gateway.hot")
+        if sys.platform == "linux":  # Lets the compiler inline one compiled function into another.
+            for module in modules:
+                module.extra_compile_args = [*module.extra_compile_args, "-fno-semantic-interposition"]
         setup(packages=[], ext_modules=modules, script_args=["--quiet", "build_ext", "--build-lib=out"])
     temporary = BUILD.with_suffix(".new")
     shutil.rmtree(BUILD.parent, ignore_errors=True)

@@ -101,8 +101,8 @@ class Journal:
 
     def admit(self, size: int, priority: str) -> bool:
         """Whether the disk has room for a message, beside all that is admitted but not yet written."""
-        pending = self._sealed_admitted_bytes + self._admitted_bytes + size
-        if WRITE_FACTOR * pending > self.room.spare(priority):
+        needed = WRITE_FACTOR * (self._sealed_admitted_bytes + self._admitted_bytes + size)
+        if needed > self.room.least_spare and needed > self.room.spare(priority):
             self.refused_for_room = True
             return False
         self._admitted_bytes += size

@@ -14,6 +14,7 @@ class Room:
         self.free = free
         self.reserve = min(MAX_RESERVE_BYTES, total // 16)
         self.warning = max(6 * self.reserve, min(total // 10, MAX_WARNING_BYTES))
+        self.least_spare = int(self.spare("last"))  # What every priority may take.
 
     def spare(self, priority: str) -> float:
         """How many more bytes messages of a priority may take."""
