@@ -21,7 +21,8 @@ def declared_fields():
 def assigned_fields(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         is_target = isinstance(getattr(node, "ctx", None), ast.Store)
-        if is_target and (match := re.search(r"rtc\.(\w+)", ast.unparse(node))):
+        # Any module may own a key of `extra`.
+        if is_target and (match := re.search(r"rtc\.(?!extra\[)(\w+)", ast.unparse(node))):
             yield match[1]
 
 
