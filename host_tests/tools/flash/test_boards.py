@@ -136,7 +136,9 @@ def test_a_board_leaves_a_bootloader_that_was_entered_by_hand(site, monkeypatch,
     assert len(taps) == needs_a_tap and (board.folder / "main.py").exists()
 
 
-def test_boards_are_flashed_one_after_another_and_none_gets_two_names(site, monkeypatch):
+@pytest.mark.parametrize("erase", [[], ["--erase", "--image", "image.bin"]])
+def test_boards_are_flashed_one_after_another_and_none_gets_two_names(site, monkeypatch, erase):
+    (site.folder / "image.bin").write_bytes(micropython_image("esp32"))
     with (
         closing(SerialBoard(site.folder / "1", "awake")) as one,
         closing(SerialBoard(site.folder / "2", "awake")) as two,
@@ -144,11 +146,16 @@ def test_boards_are_flashed_one_after_another_and_none_gets_two_names(site, monk
         plugged_in, flash = iter([one, one, two]), flashing.flash  # The user forgets to change boards, once.
 
         def flash_the_next(request, options):
-            options.port = flashing.Port(next(plugged_in).port)
+            (board := next(plugged_in)).wake()
+            options.port = flashing.Port(board.port)
             flash(request, options)
+            eventually(lambda: board.restarts)
 
         monkeypatch.setattr(flashing, "flash", flash_the_next)
-        shown = run_failing("flash", "a", "b", "c", "--wifi", "home", "--group", "new", stdin="\n\n\ns\n")
+        shown = run_failing(
+            "flash", "a", "b", "c", "--wifi", "home", "--group", "new", *erase, stdin="\n\n\ns\n"
+        )
+    assert one.erasures == two.erasures == bool(erase)
     assert "This board is a" in shown and "These are left: c" in shown
     settings = [json.loads((board.folder / "wakepost.json").read_text()) for board in (one, two)]
     assert [each["name"] for each in settings] == ["a", "b"] and settings[0]["secret"] != settings[1][
