@@ -61,3 +61,11 @@ def test_a_withdrawn_command_never_reaches_its_device(module_web):
         assert valve.payloads(1) == [b'{"command":"read"}']
         eventually(lambda: outcomes(module_web, "valve") == ["delivered", "cancelled"])
     assert module_web.api.post("commands/withdraw", device="valve") == {"withdrawn": 0, "already_sent": 0}
+
+
+def test_a_send_may_name_thousands_of_devices(start_web):
+    server, name = start_web(), "cold-store-north-freezer-1"
+    report(server, name, "state", STATE)
+    devices = ",".join([name] * 5000)
+    assert server.api.post("commands", devices=devices, command="read")["queued"] == 1
+    assert server.api.post("config", devices=devices, changes={"interval_s": 600})["queued"] == 1
