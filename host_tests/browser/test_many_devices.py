@@ -45,7 +45,8 @@ def test_the_updates_view_shows_who_runs_what_and_can_only_cancel(visit, start_w
     for path in ("/api/rollouts", "/api/rollouts/revert"):
         assert request(gateway, "POST", path, {"number": 1}).status in (404, 405)
 
-    page = visit(gateway, "updates")
+    page = visit(gateway, "updates", viewport={"width": 390, "height": 800})
+    assert page.locator(".rollouts .changes").bounding_box()["width"] > 300
     expect(page.get_by_role("region", name="Builds")).to_contain_text(
         gateway.api.get("device", name="shed")["build"]
     )
@@ -54,5 +55,6 @@ def test_the_updates_view_shows_who_runs_what_and_can_only_cancel(visit, start_w
     expect(page.locator("td.trouble")).to_have_text(["update: waiting"])
     page.go_back()
     page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_role("dialog").get_by_role("button")).to_have_text(["Keep it", "Withdraw it"])
     page.get_by_role("button", name="Withdraw it").click()
     expect(page.locator(".rollouts")).to_contain_text("1 cancelled")

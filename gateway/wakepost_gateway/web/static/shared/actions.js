@@ -87,7 +87,7 @@ export function form(submit, ...content) {
  * `total` things affected. The request that follows must select exactly those, and not whatever matches by then.
  * `fields` are controls for anything more that the action needs.
  */
-export function confirmDialog({ question, detail, verb, items = [], total = items.length, fields }) {
+export function confirmDialog({ question, detail, verb, decline = "Cancel", items = [], total = items.length, fields }) {
   const answer = (value) => unlessRepeated(() => dialog.close(value));
   const listed = items.slice(0, MAX_ITEMS_LISTED).map((item) => h("li", item));
   const rest = total > listed.length && h("li.faint", `and ${format.number(total - listed.length)} more`);
@@ -100,7 +100,7 @@ export function confirmDialog({ question, detail, verb, items = [], total = item
     fields,
     h(
       "div.row.end",
-      h("button", { onclick: answer("") }, "Cancel"),
+      h("button", { onclick: answer("") }, decline),
       h("button.danger", { onclick: answer("yes") }, verb),
     ),
   );

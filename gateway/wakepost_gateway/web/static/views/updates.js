@@ -50,10 +50,10 @@ export function updatesView() {
         h("strong", `Rollout ${number}`),
         tag(state === "done" && failures.length ? "warning" : tone, label),
         reverted_by && tag("neutral", `reverted by ${reverted_by}`),
-        h("span.changes", summary),
         h("small", format.ago(rollout.age_s)),
         canCancel && actions.button("Cancel", () => cancel(rollout), { class: "quiet" }),
       ),
+      h("p.changes", summary),
       progressBar(rollout),
       h("p.faint", Object.entries(phases).map(([phase, count]) => `${format.number(count)} ${phase}`).join(", ")),
       failures.map(({ name, phase, cause }) =>
@@ -64,7 +64,8 @@ export function updatesView() {
 
   async function cancel({ number, summary }) {
     const detail = `Devices that have not tried it will not get it (${summary}). The others keep it.`;
-    if (!(await confirmDialog({ question: `Cancel rollout ${number}?`, detail, verb: "Withdraw it" }))) return "";
+    const question = `Cancel rollout ${number}?`;
+    if (!(await confirmDialog({ question, detail, verb: "Withdraw it", decline: "Keep it" }))) return "";
     await api.post("rollouts/cancel", { number });
     return `Cancelled. On the gateway, \`wakepost rollout revert ${number}\` takes back the devices that have it.`;
   }
