@@ -157,9 +157,11 @@ def _subject(alarm: Alarm) -> str:
 
 
 def _error_troubles(device: Condition) -> dict[str, Trouble]:
-    """A refused config is left out, since whoever sent it is there to see that."""
+    """A refused config and a staged network are left out, since whoever sent them is there to see that."""
     errors = [
-        (part[:MAX_NAME_LENGTH], text) for part, text in (device.errors or {}).items() if part != "config"
+        (part[:MAX_NAME_LENGTH], text)
+        for part, text in (device.errors or {}).items()
+        if part not in ("config", "Wi-Fi")
     ]
     return {
         f"error/{part}": Trouble(
