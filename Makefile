@@ -1,5 +1,7 @@
 PYTHON ?= python3
 FUZZ_S ?= 60
+# Twice the cores, since many tests spend their time waiting for other programs.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print(2 * os.cpu_count())")
 BIN := .venv/bin
 NODE_VERSION := 22.22.3
 WITH_NODE := PATH="$(CURDIR)/.programs/node/bin:$$PATH"
@@ -11,10 +13,10 @@ demo: .venv/installed
 	$(BIN)/wakepost demo $(ARGS)
 
 test: compile .venv/programs
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) $(ARGS)
 
 test-interpreted: .venv/programs
-	WAKEPOST_INTERPRETED=1 $(BIN)/pytest -n auto $(ARGS)
+	WAKEPOST_INTERPRETED=1 $(BIN)/pytest -n $(WORKERS) $(ARGS)
 
 test-install: .venv/developing
 	$(BIN)/pytest -n auto -m install $(ARGS)
