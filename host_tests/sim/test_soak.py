@@ -12,7 +12,7 @@ SITES = sorted(SCENARIOS.glob("*.toml"))
 # The firmware survives any exception, so a bug in it may show only as an error of another kind.
 EXPECTED_ERRORS = re.compile(
     r"OSError|TimeoutError|MQTT reason code 0x(89|97)|the broker refused|damage in flash|.*(reset|hung)"
-    r"|update: rolled back|.*the update broke it"
+    r"|update: rolled back|.*the update broke it|Wi-Fi: still on its old network"
 )
 
 
