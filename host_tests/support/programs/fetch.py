@@ -2,24 +2,31 @@
 
 import asyncio
 import sysconfig
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-
-import rattler
 
 PROGRAMS = Path(__file__).parents[3] / ".programs"
 
 
 def fetch(folder, specs):
     """Installs conda-forge packages into a folder of `.programs`, and returns that folder."""
+    # rattler's threads can crash the interpreter as it shuts down. A forked process exits without that step.
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        pool.submit(_install, PROGRAMS / folder, specs).result()
+    return PROGRAMS / folder
+
+
+def _install(prefix, specs):
+    import rattler
 
     async def install():
         records = await rattler.solve(
             ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
         )
-        await rattler.install(records, PROGRAMS / folder, show_progress=False)
+        await rattler.install(records, prefix, show_progress=False)
 
     asyncio.run(install())
-    return PROGRAMS / folder
 
 
 if __name__ == "__main__":
