@@ -90,6 +90,7 @@ def _reload_from_flash(store: "Store") -> None:
     rtc, flash_state = store.rtc, store.flash_state
     released = (store.files.load("session") or {}).get("released", (0, 0, 0))
     last_seq = flash_state.seq_offsets[-1][0]
+    store.skip_seqs(last_seq)  # first, since a recount saves the counter with each backlog's count
     for backlog in store.backlogs:
         # Firmware 0.1.0 does not update the count of what waits.
         expected, after_seq, until_seq = (

@@ -195,6 +195,18 @@ def test_an_interrupted_drain_loses_nothing_and_counts_no_loss(interruption):
         assert min(missing(node), default=121) > 120 and node.received("state")[-1]["dropped"] == 0, step
 
 
+def test_repeated_power_cuts_in_an_outage_count_no_loss():
+    node = started(sample_s=60)
+    node.link.down = True
+    node.run(HOUR)
+    for _ in range(3):
+        node.power_cut()
+        node.wake()
+    node.link.heal()
+    node.run(2 * HOUR)
+    assert min(missing(node), default=60) >= 60 and node.received("state")[-1]["dropped"] == 0
+
+
 def test_stray_files_are_ignored_and_left_alone():
     node = started()
     offline_for(node, HOUR)

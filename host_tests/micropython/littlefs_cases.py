@@ -95,7 +95,7 @@ def case_a_power_cut_inside_any_write_loses_nothing_that_was_written():
         chip.writes_left, stored = writes, 0
         try:
             for seq in range(1, 7):
-                disk.backlog.add(seq, 0, BODY)
+                disk.backlog.add(disk.store.next_seq(), 0, BODY)
                 disk.backlog.spill()
                 disk.files.save("document", seq)
                 stored = seq
