@@ -99,7 +99,8 @@ def test_nothing_acknowledged_is_missing_after_an_outage_and_kill_9(cloud, gatew
             fleet.wait_for("<- PUBACK")
             gateway.kill()
             gateway.start()
-        fleet.wait_for("session-present")
+        for _ in range(3):  # Time for the other devices to reconnect too.
+            fleet.wait_for("session-present")
         results = fleet.stop()
     gateway.kill()
 
