@@ -1,4 +1,4 @@
-"""`wakepost bench broker`, `device`, `history` and `uplink`."""
+"""`wakepost bench broker`, `device`, `fleet`, `history` and `uplink`."""
 
 import sys
 from pathlib import Path
@@ -39,6 +39,26 @@ def broker(workloads: tuple[str, ...], seconds: float, rounds: int, folder: Path
     from wakepost_tools.bench.broker.report import run
 
     run(workloads or ["main"], seconds, rounds, folder)
+
+
+@bench.command()
+@click.option("--devices", type=click.IntRange(1, 50_000), default=5000, help="The size of the fleet.")
+@click.option(
+    "--interval", type=click.IntRange(1, 86_400), default=300, help="Seconds between a device's wakes."
+)
+@click.option(
+    "--seconds", type=click.FloatRange(0.1, 86_400), default=30.0, help="The length of the run at that pace."
+)
+@folder_option
+def fleet(devices: int, interval: int, seconds: float, folder: Path) -> None:
+    """Wake a fleet securely, into the history and over a TLS bridge, on the gateway and on Mosquitto.
+
+    The fleet wakes as fast as it can, and then at its real pace. A run counts only if every reading arrives.
+    """
+    _require_linux()
+    from wakepost_tools.bench.fleet import run
+
+    run(devices, interval, seconds, folder)
 
 
 @bench.command()

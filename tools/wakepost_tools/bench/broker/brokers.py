@@ -1,6 +1,5 @@
 """Starts each broker with the settings for a workload, and reads its resource use from /proc."""
 
-import os
 import re
 import ssl
 import subprocess
@@ -29,11 +28,15 @@ class BrokerProcess:
     tls: ssl.SSLContext | None
 
     def cpu_s(self) -> float:
-        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        """Of all its threads. The scheduler counts in nanoseconds, which a short or light load needs."""
+        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
+        return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
 
     def memory_mb(self) -> float:
         return self._proc_value("status", "VmRSS") / 1024
+
+    def peak_memory_mb(self) -> float:
+        return self._proc_value("status", "VmHWM") / 1024
 
     def disk_bytes(self) -> int:
         return self._proc_value("io", "write_bytes")

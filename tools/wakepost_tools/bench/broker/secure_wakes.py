@@ -8,17 +8,17 @@ the broker was, which shows whether that held.
 import select
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, islice, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.encoder import encode
-from wakepost_gateway.mqtt.packets import Connect, Disconnect, Message, Publish, Will
+from wakepost_gateway.mqtt.packets import Connect, Disconnect, Message, Packet, Publish, Will
 from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
 from wakepost_gateway.net.tls.openssl import PSK_CIPHER, ClientConnection, ClientContext, TlsError
 from wakepost_gateway.store.accounts import Device, digest, pre_shared_key
@@ -36,6 +36,8 @@ CIPHERS = {"PSK": PSK_CIPHER, "certificate": b"ECDHE-ECDSA-AES128-GCM-SHA256"}
 
 _NAMES = [device_name(number) for number in range(DEVICES)]
 _KEY = pre_shared_key(digest(SECRET))
+_NO_CLOUD = CloudOptions([], None, None, {})
+_READING = b'{"seq":31536000000,"time":1798872617,"humidity":55.0,"temperature":21.5}'
 _DISCONNECT_WITH_WILL = encode(Disconnect(0x04))
 
 
@@ -48,29 +50,36 @@ class Figures:
 
 @contextmanager
 def wakepost(folder: Path, handshake: str) -> Iterator[BrokerProcess]:
-    """Only the addresses differ from what `init` writes. One listener serves both kinds of handshake."""
-    path, port = folder / "wakepost.toml", servers.free_port()
-    config = initialise(path, SITE, [], CloudOptions([], None, None, {}))
-    with DataFolder(config.data_dir).edit_accounts() as accounts:
-        accounts.devices = dict.fromkeys(_NAMES, Device(digest(SECRET)))
-    settings = path.read_text().replace("0.0.0.0:8883", f"127.0.0.1:{port}")
-    with servers.gateway(folder, port, settings.replace(":1883", ":0").replace(":8080", ":0")) as process:
+    """One listener serves both kinds of handshake."""
+    port = servers.free_port()
+    with servers.gateway(folder, port, set_up_gateway(folder, port, _NAMES)) as process:
         yield BrokerProcess(process.pid, port, None)
 
 
 @contextmanager
 def mosquitto(folder: Path, handshake: str) -> Iterator[BrokerProcess]:
-    """It has the same certificate or keys, and the same logins."""
     port = servers.free_port()
-    settings = write_mosquitto_passwords(folder, _NAMES) + f"listener {port} 127.0.0.1\n"
-    if handshake == "PSK":
-        (folder / "keys").write_text("".join(f"{name}:{_KEY.hex()}\n" for name in _NAMES))
-        settings += "psk_hint bench\npsk_file keys\n"
-    else:
-        initialise(folder / "wakepost.toml", SITE, [], CloudOptions([], None, None, {}))
-        settings += "certfile certs/server.pem\nkeyfile certs/server.key\n"
-    with servers.mosquitto(folder, port, settings) as process:
+    with servers.mosquitto(folder, port, set_up_mosquitto(folder, port, _NAMES, handshake)) as process:
         yield BrokerProcess(process.pid, port, None)
+
+
+def set_up_gateway(folder: Path, port: int, names: list[str], cloud: CloudOptions = _NO_CLOUD) -> str:
+    """Runs `init`, adds the devices, and returns the settings. Only their addresses differ from what `init` writes."""
+    path = folder / "wakepost.toml"
+    with DataFolder(initialise(path, SITE, [], cloud).data_dir).edit_accounts() as accounts:
+        accounts.devices = dict.fromkeys(names, Device(digest(SECRET)))
+    settings = path.read_text().replace("0.0.0.0:8883", f"127.0.0.1:{port}")
+    return settings.replace(':1883"', ':0"').replace(':8080"', ':0"')
+
+
+def set_up_mosquitto(folder: Path, port: int, names: list[str], handshake: str) -> str:
+    """Gives Mosquitto the gateway's logins, and its certificate or keys. Returns the settings."""
+    settings = write_mosquitto_passwords(folder, names) + f"listener {port} 127.0.0.1\n"
+    if handshake == "PSK":
+        (folder / "keys").write_text("".join(f"{name}:{_KEY.hex()}\n" for name in names))
+        return settings + "psk_hint bench\npsk_file keys\n"
+    initialise(folder / "wakepost.toml", SITE, [], _NO_CLOUD)
+    return settings + "certfile certs/server.pem\nkeyfile certs/server.key\n"
 
 
 BROKERS: dict[str, Callable[[Path, str], AbstractContextManager[BrokerProcess]]] = {
@@ -124,33 +133,38 @@ class Wake:
 
 
 def _is_acknowledged(response: bytes) -> bool:
-    """Whether a PUBACK follows the CONNACK. Both are short, so each has its length in one byte."""
-    puback = response[2 + response[1] :] if response else b""
-    if max(response[3:4] + puback[4:5], default=0) >= 0x80:
-        raise UserError(f"The broker refused a device's wake: {response!r}")
-    return bool(puback) and puback[0] >> 4 == packets.PUBACK
+    """Whether the reading's PUBACK has come. The packets are short, so each has its length in one byte."""
+    while len(response) > 1:
+        kind, body, response = response[0] >> 4, response[2 : 2 + response[1]], response[2 + response[1] :]
+        reason = body[1:2] if kind == packets.CONNACK else body[2:3]
+        if reason >= b"\x80":
+            raise UserError(f"The broker refused a device's wake, with reason code 0x{reason[0]:02X}.")
+        if kind == packets.PUBACK:
+            return True
+    return False
 
 
-def _request(number: int) -> bytes:
+def wake_request(number: int, reading: bytes, ahead: Iterable[Packet] = ()) -> tuple[str, bytes]:
+    """A device's name, and what it sends after the handshake: CONNECT, any packets `ahead`, and the reading."""
     name = device_name(number)
     will = Will(Message(f"{SITE}/{name}/status", b'{"online":false}', 1, True), 2710)
-    reading = b'{"seq":31536000000,"time":1798872617,"humidity":55.0,"temperature":21.5}'
     connect = Connect(name, False, 60, Properties([(SESSION_EXPIRY, 604_800)]), will, name, SECRET)
-    return encode(connect) + encode(Publish(Message(topic_of(number), reading), 1, False, 1))
+    publish = Publish(Message(topic_of(number), reading), 1, False, 1)
+    return name, b"".join(map(encode, [connect, *ahead, publish]))
 
 
-def _measure(broker: BrokerProcess, handshake: str, seconds: float) -> Figures:
-    context = ClientContext(CIPHERS[handshake])
-    devices = cycle([(name, _request(number)) for number, name in enumerate(_NAMES)])
-
-    def run(keep_going: Callable[[int], bool]) -> int:
-        """Begins wakes while `keep_going(wakes begun)`, and returns their number once all are complete."""
-        wakes: dict[int, Wake] = {}
-        begun = 0
+def run_wakes(
+    port: int, handshake: str, requests: Iterable[tuple[str, bytes]], at_once: int = AT_ONCE
+) -> int:
+    """Makes a wake for each request, and returns their number once all are complete."""
+    context, waiting = ClientContext(CIPHERS[handshake]), iter(requests)
+    wakes: dict[int, Wake] = {}
+    begun = 0
+    try:
         with select.epoll() as poll:
             while True:
-                while len(wakes) < AT_ONCE and keep_going(begun):
-                    wake = Wake(broker.port, context, *next(devices))
+                for request in islice(waiting, at_once - len(wakes)):
+                    wake = Wake(port, context, *request)
                     wakes[wake.socket.fileno()] = wake
                     poll.register(wake.socket, select.EPOLLIN)
                     begun += 1
@@ -161,15 +175,16 @@ def _measure(broker: BrokerProcess, handshake: str, seconds: float) -> Figures:
                 for descriptor, _ in ready:
                     if wakes[descriptor].on_readable():
                         wakes.pop(descriptor).socket.close()
-
-    try:
-        run(
-            lambda begun: begun < DEVICES
-        )  # Each device's first wake creates its session, and is not routine.
-        began_at, cpu_s, load_cpu_s = time.monotonic(), broker.cpu_s(), time.process_time()
-        count = run(lambda _: time.monotonic() < began_at + seconds)
     except (TlsError, OSError) as error:
         raise UserError(f"A wake with a {handshake} handshake failed: {error}.") from None
+
+
+def _measure(broker: BrokerProcess, handshake: str, seconds: float) -> Figures:
+    requests = [wake_request(number, _READING) for number in range(DEVICES)]
+    run_wakes(broker.port, handshake, requests)  # A first wake creates a session, and is not routine.
+    began_at, cpu_s, load_cpu_s = time.monotonic(), broker.cpu_s(), time.process_time()
+    in_time = takewhile(lambda _: time.monotonic() < began_at + seconds, cycle(requests))
+    count = run_wakes(broker.port, handshake, in_time)
     return Figures(
         count / (time.monotonic() - began_at),
         (broker.cpu_s() - cpu_s) * 1e6 / count,

@@ -66,6 +66,14 @@ class Client:
         assert isinstance(packet, Publish)
         return packet.topic, packet.message.payload
 
+    def collect(self, readings: Sequence[Reading]) -> None:
+        """Waits until all these readings have come."""
+        missing = set(readings)
+        for _ in readings:
+            missing.discard(self.receive())
+        while missing:
+            missing.discard(self.receive())
+
     def _exchange(self, requests: Sequence[Packet]) -> list[Packet]:
         self._socket.sendall(b"".join(map(encode, requests)))
         answers = [self._next() for _ in requests]
@@ -93,14 +101,6 @@ class Testbed:
     edge: BrokerProcess
     unpack: BrokerProcess | None
 
-    def collect(self, readings: Sequence[Reading]) -> None:
-        """Waits until all these readings have reached the consumer."""
-        missing = set(readings)
-        for _ in readings:
-            missing.discard(self.consumer.receive())
-        while missing:
-            missing.discard(self.consumer.receive())
-
 
 def issue_certificates(scratch: Path) -> None:
     """Writes the cloud's certificate and its authority, which all testbeds in `scratch` share."""
@@ -115,12 +115,7 @@ def running_testbed(scratch: Path, site: str, setup: Setup) -> Iterator[Testbed]
     cloud_port, tls_port, port = servers.free_port(), servers.free_port(), servers.free_port()
     relay = Relay(tls_port)
     with ExitStack() as stack:
-        settings = (
-            f"{_mosquitto_settings(cloud_port)}listener {tls_port} 127.0.0.1\nmax_topic_alias {setup.aliases}\n"
-            "certfile ../cloud.pem\nkeyfile ../cloud.key\n"
-            "set_tcp_nodelay false\n"  # The default. Otherwise each acknowledgement is a segment of its own.
-        )
-        stack.enter_context(servers.mosquitto(Path(mkdtemp(dir=scratch)), cloud_port, settings))
+        stack.enter_context(running_cloud(scratch, cloud_port, tls_port, setup.aliases))
         unpack = None
         if setup.pack_messages:
             unpack = BrokerProcess(
@@ -146,14 +141,8 @@ def edge_starter(
     """
     folder = Path(mkdtemp(dir=scratch))
     if setup.mosquitto:
-        rules = ["alarm out 2", "state out 1", "telemetry out 1", "config in 1", "command in 2"]
-        bridge = (
-            f"persistence true\npersistence_location ./\nconnection cloud\naddress 127.0.0.1:{uplink_port}\n"
-            f"bridge_protocol_version mqttv50\ncleansession false\nrestart_timeout 1\nremote_clientid bridge\n"
-            f"notification_topic {site}/status\nbridge_cafile ../certs/ca.pem\n"
-        )
-        topics = "".join(f"topic {site}/+/{rule}\n" for rule in rules)
-        return partial(servers.mosquitto, folder, port, _mosquitto_settings(port) + bridge + topics)
+        settings = _mosquitto_settings(port) + mosquitto_bridge(site, uplink_port)
+        return partial(servers.mosquitto, folder, port, settings)
     settings = (
         f'site = "{site}"\n[[listeners]]\nurl = "mqtt://127.0.0.1:{port}"\nanonymous = true\n'
         f'[bridge]\nurls = ["mqtts://127.0.0.1:{uplink_port}"]\nca = "../certs/ca.pem"\n{setup.bridge}\n'
@@ -161,6 +150,28 @@ def edge_starter(
     if setup.pack_messages:
         settings += f"pack_messages = {setup.pack_messages}\n[types.telemetry]\npack = true\n"
     return partial(servers.gateway, folder, port, settings)
+
+
+def running_cloud(
+    scratch: Path, port: int, tls_port: int, aliases: int
+) -> AbstractContextManager[servers.Process]:
+    """The cloud's Mosquitto. Bridges connect to `tls_port`, and consumers to `port`."""
+    settings = (
+        f"{_mosquitto_settings(port)}listener {tls_port} 127.0.0.1\nmax_topic_alias {aliases}\n"
+        "certfile ../cloud.pem\nkeyfile ../cloud.key\n"
+        "set_tcp_nodelay false\n"  # The default. Otherwise each acknowledgement is a segment of its own.
+    )
+    return servers.mosquitto(Path(mkdtemp(dir=scratch)), port, settings)
+
+
+def mosquitto_bridge(site: str, uplink_port: int) -> str:
+    """Mosquitto's settings for persistence, and for a TLS bridge that carries what the gateway's does."""
+    rules = ["alarm out 2", "state out 1", "status out 1", "telemetry out 1", "config in 1", "command in 2"]
+    return (
+        f"persistence true\npersistence_location ./\nconnection cloud\naddress 127.0.0.1:{uplink_port}\n"
+        f"bridge_protocol_version mqttv50\ncleansession false\nrestart_timeout 1\nremote_clientid bridge\n"
+        f"notification_topic {site}/status\nbridge_cafile ../certs/ca.pem\n"
+    ) + "".join(f"topic {site}/+/{rule}\n" for rule in rules)
 
 
 def wait_for(condition: Callable[[], object]) -> None:

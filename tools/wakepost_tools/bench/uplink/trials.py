@@ -76,7 +76,7 @@ class Trials:
                     for testbed in testbeds:
                         testbed.device.publish([reading])
                 for testbed in testbeds:
-                    testbed.collect(sent)
+                    testbed.consumer.collect(sent)
                 return [testbed.relay.billed_bytes for testbed in testbeds]
 
             for testbed in testbeds:
@@ -94,7 +94,7 @@ class Trials:
             with running_testbed(self._scratch, self._site, setup) as testbed:
                 testbed.device.publish(self._readings)
                 testbed.relay.open()
-                testbed.collect(self._readings)
+                testbed.consumer.collect(self._readings)
                 return testbed.relay.settled_bytes() / len(self._readings)
 
         _row("Bytes a reading, draining a backlog, packed", cost(PACKED))
@@ -112,7 +112,7 @@ class Trials:
                 time.sleep(ALARM_AFTER_S)
                 raised_at = time.monotonic()
                 testbed.device.publish([alarm], qos=2)
-                testbed.collect([alarm])
+                testbed.consumer.collect([alarm])
                 return time.monotonic() - raised_at
 
         _row(f"Seconds for an alarm behind {ALARM_BACKLOG:,} at 64 kbit/s", delay(Setup()), delay(MOSQUITTO))
@@ -125,7 +125,7 @@ class Trials:
             with running_testbed(self._scratch, self._site, setup) as testbed:
                 testbed.device.publish(states, retain=True)
                 testbed.relay.open()
-                testbed.collect(states)
+                testbed.consumer.collect(states)
                 testbed.relay.settled_bytes()
                 testbed.relay.close()
                 testbed.relay.open()
@@ -144,7 +144,7 @@ class Trials:
                 workers = [each for each in (testbed.edge, testbed.unpack) if each]
                 before = [each.cpu_s() for each in workers]
                 testbed.relay.open()
-                testbed.collect(readings)
+                testbed.consumer.collect(readings)
                 rate = len(readings) / (time.monotonic() - (testbed.relay.connected_at or 0))
                 spent = [each.cpu_s() - earlier for each, earlier in zip(workers, before, strict=True)]
                 return [rate, *[1e6 * seconds / len(readings) for seconds in spent]]
