@@ -39,9 +39,13 @@ def compile_in(scratch: Path) -> None:
     with chdir(scratch):
         arguments = ["--config-file=", "--follow-imports=silent", *sources]
         modules = mypycify(arguments, opt_level="3", debug_level="0", group_name="wakepost_gateway.hot")
-        if sys.platform == "linux":  # Lets the compiler inline one compiled function into another.
+        if sys.platform == "linux":  # These make calls direct: between compiled functions, and into Python.
             for module in modules:
-                module.extra_compile_args = [*module.extra_compile_args, "-fno-semantic-interposition"]
+                module.extra_compile_args = [
+                    *module.extra_compile_args,
+                    "-fno-semantic-interposition",
+                    "-fno-plt",
+                ]
         setup(packages=[], ext_modules=modules, script_args=["--quiet", "build_ext", "--build-lib=out"])
     temporary = BUILD.with_suffix(".new")
     shutil.rmtree(BUILD.parent, ignore_errors=True)

@@ -155,6 +155,6 @@ def _is_reading(message: Message, message_type: MessageType | None) -> bool:
     """Whether the history keeps it. Only a JSON object has fields to keep."""
     return (
         message_type is not None
-        and message.payload.lstrip().startswith(b"{")
+        and (message.payload.startswith(b"{") or message.payload.lstrip().startswith(b"{"))
         and message_type.name in READING_TYPES
     )

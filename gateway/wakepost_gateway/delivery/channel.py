@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Final, Protocol
 
 from librt.strings import BytesWriter
+from mypy_extensions import i64
 
 from wakepost_gateway.mqtt.aliases import AliasPolicy
 from wakepost_gateway.mqtt.encoder import write_packet
@@ -45,13 +46,13 @@ class Channel:
         self._flush_queue = flush_queue
         self._transport = transport
         self._on_room: Callable[[], None] | None = on_room
-        self.version = V5
+        self.version: i64 = V5
         self.maximum_packet_size = MAX_PACKET_SIZE
-        self.receive_maximum = 65_535
+        self.receive_maximum: i64 = 65_535
         self.aliases: AliasPolicy | None = None
 
         self._out = BytesWriter()
-        self._required_batch = 0  # The batch that must be committed before `_out` is written.
+        self._required_batch: i64 = 0  # The batch that must be committed before `_out` is written.
         self._held: list[tuple[int, bytes]] = []  # Earlier turns' output, with the batch that each needs.
         self._flush_requested = False
         self._paused = False
@@ -59,10 +60,12 @@ class Channel:
         self._work_done = 0
         self._work_deferred = False
         self.closed = False
-        self.backlog = 0  # Bytes buffered here, not yet written to the transport.
+        self.backlog: i64 = 0  # Bytes buffered here, not yet written to the transport.
         self.written = 0  # Bytes written to the transport.
         self._in_transport = 0  # Bytes of the write that filled the transport's buffer.
-        self.memory_bytes = 0  # All output that the peer has yet to read, and the messages in flight to it.
+        self.memory_bytes: i64 = (
+            0  # All output that the peer has yet to read, and the messages in flight to it.
+        )
 
     def send(self, packet: Packet) -> bool:
         """Returns False, and sends nothing, if the packet is larger than the peer accepts [MQTT-3.1.2-24]."""
@@ -88,12 +91,12 @@ class Channel:
         self._flush_queue.published += 1
         return True
 
-    def wait_for(self, batch: int) -> None:
+    def wait_for(self, batch: i64) -> None:
         """Holds this turn's output, and so all that follows it, until a batch is committed."""
         if batch > self._required_batch:
             self._required_batch = batch
 
-    def has_room(self, limit: int) -> bool:
+    def has_room(self, limit: i64) -> bool:
         """Whether fewer than `limit` bytes are buffered, and the memory budget allows this peer another message.
 
         If not, `on_room` is called when that may have changed, unless the change is an acknowledgement.
@@ -106,12 +109,12 @@ class Channel:
             return True
         return False
 
-    def has_room_now(self, limit: int) -> bool:
+    def has_room_now(self, limit: i64) -> bool:
         """Like `has_room`, for a message that cannot wait. A peer that keeps reading may exceed its allowance."""
         is_behind = self._paused and self.memory_bytes >= self._memory.allowance
         return self.backlog < limit and not is_behind and not self._memory.messages_full
 
-    def hold(self, size: int) -> None:
+    def hold(self, size: i64) -> None:
         """Counts bytes against the memory budget, or gives them back if `size` is negative."""
         self.memory_bytes += size
         self._memory.messages += size
@@ -173,7 +176,7 @@ class Channel:
             return False
         ready = [data for batch, data in self._held if batch <= committed]
         if ready:
-            del self._held[: len(ready)]
+            self._held = self._held[len(ready) :]
             self._write(b"".join(ready))
         if self._held:
             return True
@@ -210,7 +213,7 @@ class FlushQueue:
         self.active: list[Channel] = []  # To be flushed at the end of this turn.
         self.waiting: dict[Channel, None] = {}  # To be flushed after the next commit. An ordered set.
         self.written = 0  # Bytes, over all channels.
-        self.published = 0  # PUBLISH packets, over all channels.
+        self.published: i64 = 0  # PUBLISH packets, over all channels.
         self._committed = 0
 
     def flush(self, committed: int) -> None:

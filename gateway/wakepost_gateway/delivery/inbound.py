@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import PUBACK, PUBCOMP, PUBREC, Ack, Publish
@@ -52,7 +54,7 @@ class Inbound:
         if publish.qos == 2 and self._journal is not None:
             publish.message.batch = self._journal.require()
 
-    def acknowledge(self, channel: Channel, publish: Publish, reason: int = 0, detail: str = "") -> None:
+    def acknowledge(self, channel: Channel, publish: Publish, reason: i64 = 0, detail: str = "") -> None:
         """Acknowledges or refuses a message of QoS 1 or 2, once its batch is on disk."""
         if reason < reasons.FAILURE:
             channel.wait_for(publish.message.batch)

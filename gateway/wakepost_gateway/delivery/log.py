@@ -301,7 +301,7 @@ class DurableQueue(Queue):
 
     def take(self) -> Delivery:
         delivery = super().take()
-        if self._resends:
+        if len(self._resends):
             delivery.released = self._state(delivery.position) == RELEASED
             while self.taken < self.resend_end and self._state(self.taken) == SETTLED:
                 if self.taken < self._stored_end:

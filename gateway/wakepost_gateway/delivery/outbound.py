@@ -7,6 +7,8 @@ sending at QoS 1 need not write anything first.
 from collections.abc import Callable
 from typing import Final
 
+from mypy_extensions import i64
+
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.delivery.queue import LOST, Delivery, Queue
 from wakepost_gateway.mqtt import reasons
@@ -37,15 +39,15 @@ class Outbound:
         self._on_settled = on_settled
         self.queue = queue
         self.channel: Channel | None = None
-        self.in_flight = 0
-        self._in_flight_bytes = 0  # As counted in the memory budget.
+        self.in_flight: i64 = 0
+        self._in_flight_bytes: i64 = 0  # As counted in the memory budget.
         # If set, it is called before each resend of a delivery that has an origin, and may `withdraw` it.
         self.before_resend: Callable[[Delivery], None] | None = None
         self._is_allowed: Callable[[str], bool] | None = None  # See `screen_backlog`.
-        self._screened_end = 0
-        self._connection_number = 0
+        self._screened_end: i64 = 0
+        self._connection_number: i64 = 0
         self._resends: list[Delivery] = []  # In reverse order, so that `pop` gives the next.
-        self._oldest = 0  # No open position is below this.
+        self._oldest: i64 = 0  # No open position is below this.
 
     def attach(self, channel: Channel) -> None:
         """Starts on a new connection. Unacknowledged deliveries are resent first, in order [MQTT-4.4.0-1]."""
@@ -97,7 +99,7 @@ class Outbound:
             ):
                 return
 
-    def publish(self, delivery: Delivery, packet_id: int = 0, duplicate: bool = False) -> bool:
+    def publish(self, delivery: Delivery, packet_id: i64 = 0, duplicate: bool = False) -> bool:
         """Writes one PUBLISH, unless it is too large for the peer. QoS 0 may use this to skip the queue."""
         channel, message = self.channel, delivery.message
         assert channel is not None
@@ -109,7 +111,7 @@ class Outbound:
             channel.aliases.apply(packet)
         return channel.publish(packet)
 
-    def position_of(self, packet_id: int) -> int:
+    def position_of(self, packet_id: i64) -> i64:
         """The queue position of the most recently sent delivery with this packet identifier."""
         return self.queue.taken - 1 - (self.queue.taken - packet_id) % PACKET_IDS
 
@@ -161,10 +163,8 @@ class Outbound:
 
     def _skip(self, delivery: Delivery) -> None:
         if delivery.position < self.queue.resend_end and (delivery.qos == 2 or delivery.released):
-            delivery.qos, delivery.released = (
-                2,
-                True,
-            )  # The receiver may hold its identifier, which PUBREL frees.
+            # The receiver may hold its identifier, which PUBREL frees.
+            delivery.qos, delivery.released = 2, True
             delivery.origin = None  # So that a command does not pass for delivered, and is sent again.
             self._send(delivery, True)
         else:
@@ -178,7 +178,7 @@ class Outbound:
         if delivery.position in self.queue.open:
             self._send(delivery, True)
 
-    def _hold(self, size: int) -> None:
+    def _hold(self, size: i64) -> None:
         if self.channel is not None:
             self._in_flight_bytes += size
             self.channel.hold(size)
@@ -210,7 +210,7 @@ class Outbound:
         if self._journal is not None and self.channel is not None:
             self.channel.wait_for(self._journal.require())
 
-    def _settle(self, delivery: Delivery, reason: int, detail: str) -> None:
+    def _settle(self, delivery: Delivery, reason: i64, detail: str) -> None:
         if delivery.sent_on == self._connection_number:
             self.in_flight -= 1
             self._hold(-delivery.memory_bytes)

@@ -1,5 +1,7 @@
 """The queue of a subscriber that has no stored session. It uses the disk only while memory is short."""
 
+from mypy_extensions import i64
+
 from wakepost_gateway.delivery.log import Log
 from wakepost_gateway.delivery.queue import Delivery, Queue
 from wakepost_gateway.runtime.memory import SMALL_BYTES
@@ -12,7 +14,7 @@ class OverflowQueue(Queue):
         super().__init__()
         self._log = log
         self._memory = log.memory
-        self._memory_bytes = 0
+        self._memory_bytes: i64 = 0
         # While there is an overflow, all new deliveries join it, to keep their order.
         self._overflow: Queue | None = None
 
@@ -45,6 +47,6 @@ class OverflowQueue(Queue):
         delivery.position = self.taken
         return delivery
 
-    def _hold(self, size: int) -> None:
+    def _hold(self, size: i64) -> None:
         self._memory_bytes += size
         self._memory.messages += size

@@ -3,6 +3,8 @@
 from collections import deque
 from typing import Final
 
+from mypy_extensions import i64, mypyc_attr
+
 from wakepost_gateway.delivery.origins import Origin
 from wakepost_gateway.mqtt.packets import Message
 
@@ -13,13 +15,14 @@ DELIVERY_BYTES: Final = 200  # Roughly what a delivery costs in memory, beyond t
 LOST: Final = Message("", b"", 0, False, b"", -1.0)
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Delivery:
     """A message on its way to one consumer."""
 
     def __init__(
         self,
         message: Message,
-        qos: int,
+        qos: i64,
         retain: bool = False,
         subscription_ids: bytes = b"",
         origin: Origin | None = None,
@@ -29,11 +32,15 @@ class Delivery:
         self.retain = retain
         self.subscription_ids = subscription_ids
         self.origin = origin  # If it is set, `Outbound` reports success as well as failure.
-        self.position = 0  # Its sequence number in its queue.
+        self.position: i64 = 0  # Its sequence number in its queue.
         self.released = False  # QoS 2: the receiver has it, and only PUBREL is left to send.
-        self.sent_on = 0  # The number of the connection on which it was last sent.
-        # What it counts as in the memory budget. A message that several deliveries share counts in each.
-        self.memory_bytes = message.size + DELIVERY_BYTES
+        self.sent_on: i64 = 0  # The number of the connection on which it was last sent.
+        self.size: i64 = message.size
+
+    @property
+    def memory_bytes(self) -> i64:
+        """What it counts as in the memory budget. A message that several deliveries share counts in each."""
+        return self.size + DELIVERY_BYTES
 
 
 class Queue:
@@ -44,23 +51,24 @@ class Queue:
     """
 
     def __init__(self) -> None:
-        self.taken = 0  # The position of the next delivery to be taken.
-        self.tail = 0  # The position of the next delivery to be appended.
+        self.taken: i64 = 0  # The position of the next delivery to be taken.
+        self.tail: i64 = 0  # The position of the next delivery to be appended.
         self.open: dict[int, Delivery] = {}  # By position, oldest first.
-        self.size = 0  # Bytes of all waiting and open deliveries, with their overhead.
-        self.open_size = 0  # Bytes of the open deliveries' messages.
-        self.resend_end = (
-            0  # A delivery that is taken below this position has been sent before: see `unload`.
-        )
-        self._settled_ahead = 0  # How many positions from `taken` to `resend_end` are already settled.
-        self._waiting: deque[Delivery] | None = None  # Created on first use: an empty deque is large.
+        self.size: i64 = 0  # Bytes of all waiting and open deliveries, with their overhead.
+        self.open_size: i64 = 0  # Bytes of the open deliveries' messages.
+        # A delivery that is taken below this position has been sent before: see `unload`.
+        self.resend_end: i64 = 0
+        self._settled_ahead: i64 = 0  # How many positions from `taken` to `resend_end` are already settled.
+        # The waiting deliveries. Most are taken at once, so the deque is made only when a second one waits.
+        self._first: Delivery | None = None
+        self._others: deque[Delivery] | None = None
 
     @property
-    def waiting(self) -> int:
+    def waiting(self) -> i64:
         return self.tail - self.taken - self._settled_ahead
 
     @property
-    def length(self) -> int:
+    def length(self) -> i64:
         return self.waiting + len(self.open)
 
     @property
@@ -73,7 +81,7 @@ class Queue:
     def append(self, delivery: Delivery) -> None:
         delivery.position = self.tail
         self.tail += 1
-        self.size += delivery.message.size + OVERHEAD_BYTES
+        self.size += delivery.size + OVERHEAD_BYTES
         self._push(delivery)
         self.changed()
 
@@ -81,15 +89,15 @@ class Queue:
         """Opens the oldest waiting delivery, and returns it. There must be one."""
         delivery = self._pop()
         self.open[self.taken] = delivery
-        self.open_size += delivery.message.size
+        self.open_size += delivery.size
         self.taken += 1
         self.changed()
         return delivery
 
     def settle(self, delivery: Delivery) -> None:
         del self.open[delivery.position]
-        self.open_size -= delivery.message.size
-        self.size -= delivery.message.size + OVERHEAD_BYTES
+        self.open_size -= delivery.size
+        self.size -= delivery.size + OVERHEAD_BYTES
         self.changed()
 
     def changed(self) -> None:
@@ -102,10 +110,16 @@ class Queue:
         """Deletes what the queue has stored. The queue must not be used again."""
 
     def _push(self, delivery: Delivery) -> None:
-        if self._waiting is None:
-            self._waiting = deque()
-        self._waiting.append(delivery)
+        if self.waiting == 1:
+            self._first = delivery
+        elif self._others is None:
+            self._others = deque([delivery])
+        else:
+            self._others.append(delivery)
 
     def _pop(self) -> Delivery:
-        assert self._waiting is not None
-        return self._waiting.popleft()
+        first, self._first = self._first, None
+        if first is not None:
+            return first
+        assert self._others is not None
+        return self._others.popleft()

@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.forwarding import find_refusal
@@ -26,9 +28,10 @@ from wakepost_gateway.mqtt.packets import (
 from wakepost_gateway.mqtt.properties import Properties, decode_properties
 from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, ProtocolError
 from wakepost_gateway.mqtt.topics import check_topic, has_wildcard
-from wakepost_gateway.mqtt.wire import Reader, malformed
+from wakepost_gateway.mqtt.wire import Reader, decode_text, malformed
 
 MAX_CONNECT_BYTES: Final = 200_000
+MAX_REMEMBERED_TOPIC_BYTES: Final = 200
 
 
 class Decoder:
@@ -38,14 +41,15 @@ class Decoder:
     invalid properties is no error. It keeps them as they came, and `check_properties` refuses it.
     """
 
-    def __init__(self, version: int = 0, maximum_packet_size: int = MAX_PACKET_SIZE) -> None:
+    def __init__(self, version: i64 = 0, maximum_packet_size: i64 = MAX_PACKET_SIZE) -> None:
         self.version = version
         self._is_client = version != 0
         self._maximum_packet_size = maximum_packet_size
         self._reader = Reader(b"")
         self._reads: list[bytes] = []  # Joined only once a packet is complete, so it is copied once.
-        self.needed_bytes = 2  # The next packet is at least this long.
-        self.buffered = 0  # Bytes fed but not yet decoded.
+        self.needed_bytes: i64 = 2  # The next packet is at least this long.
+        self.buffered: i64 = 0  # Bytes fed but not yet decoded.
+        self._last_topic, self._last_encoded_topic = "", b""
 
     def feed(self, data: bytes) -> None:
         reader = self._reader
@@ -88,13 +92,14 @@ class Decoder:
         self._reads.clear()
         self._reader.data, self._reader.at, self.buffered = b"", 0, 0
 
-    def _read_fixed_header(self, reader: Reader) -> int:
+    def _read_fixed_header(self, reader: Reader) -> i64:
         """Returns the packet's size or, if the header is incomplete, a lower bound."""
-        data, start = reader.data, reader.at
-        reader.end = len(data)
+        start, reader.end = reader.at, len(reader.data)
         if reader.byte() >> 4 != packets.CONNECT and not self.version:  # [MQTT-3.1.0-1]
             raise ProtocolError(PROTOCOL_ERROR, "the first packet is not an MQTT CONNECT")
-        if self.buffered < 5 and min(data[start + 1 :]) > 127:  # The Remaining Length is incomplete.
+        if self.buffered < 5 and not _ends_varint(
+            reader.data[start + 1 :]
+        ):  # The Remaining Length is incomplete.
             return self.buffered + 1
         length = reader.varint()
         size = reader.at - start + length
@@ -110,7 +115,7 @@ class Decoder:
             raise ProtocolError(reasons.PACKET_TOO_LARGE, detail)
         return size
 
-    def _packet(self, reader: Reader, first: int) -> Packet:
+    def _packet(self, reader: Reader, first: i64) -> Packet:
         kind, flags = first >> 4, first & 15
         if kind == packets.PUBLISH:
             return self._publish(reader, flags)
@@ -197,11 +202,11 @@ class Decoder:
         codes = packets.RETURN_CODES
         return Connack(codes[reason] if reason < len(codes) else reason | reasons.FAILURE, bool(flags))
 
-    def _publish(self, reader: Reader, flags: int) -> Publish:
+    def _publish(self, reader: Reader, flags: i64) -> Publish:
         qos, retain = flags >> 1 & 3, flags & 1 == 1
         if qos == 3 or flags >> 1 == 4:  # [MQTT-3.3.1-4], [MQTT-3.3.1-2]
             raise malformed("PUBLISH has QoS 3" if qos else "PUBLISH at QoS 0 is marked as a duplicate")
-        topic = reader.text()
+        topic = self._topic(reader.binary())
         packet_id = _packet_id(reader) if qos else 0
         length = reader.varint() if self.version == V5 else 0
         properties = reader.take(length) if length else None
@@ -216,13 +221,22 @@ class Decoder:
                     raise
                 # The broker has forwarded another client's mistake, and would resend it if we closed the connection.
                 message.properties = properties
-        if topic:
-            check_topic(topic)
-        elif not publish.alias:
+        if not topic and not publish.alias:
             raise ProtocolError(PROTOCOL_ERROR, "PUBLISH has neither a topic nor a topic alias")
         return publish
 
-    def _ack(self, reader: Reader, kind: int) -> Ack:
+    def _topic(self, encoded: bytes) -> str:
+        """A client often repeats its last topic, which then needs no decoding, checking or hashing."""
+        if encoded == self._last_encoded_topic:
+            return self._last_topic
+        topic = decode_text(encoded)
+        if topic:
+            check_topic(topic)
+        if len(encoded) <= MAX_REMEMBERED_TOPIC_BYTES:
+            self._last_topic, self._last_encoded_topic = topic, encoded
+        return topic
+
+    def _ack(self, reader: Reader, kind: i64) -> Ack:
         ack = Ack(kind, _packet_id(reader))
         if reader.more() and self.version == V5:
             ack.reason = reader.byte()
@@ -267,7 +281,11 @@ class Decoder:
         return Disconnect(reason, self._properties(reader, props.IN_DISCONNECT) if reader.more() else None)
 
 
-def _packet_id(reader: Reader) -> int:
+def _ends_varint(data: bytes) -> bool:
+    return any(byte < 128 for byte in data)
+
+
+def _packet_id(reader: Reader) -> i64:
     packet_id = reader.u16()
     if not packet_id:  # [MQTT-2.2.1-3]
         raise ProtocolError(PROTOCOL_ERROR, "a packet identifier cannot be 0")

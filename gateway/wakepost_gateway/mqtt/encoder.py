@@ -1,6 +1,7 @@
 """Encodes packets as bytes, for a client or a server."""
 
 from librt.strings import BytesWriter
+from mypy_extensions import i64
 
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
@@ -35,17 +36,17 @@ def encode(packet: Packet, version: int = V5) -> bytes:
     return out.getvalue()
 
 
-def write_packet(out: BytesWriter, packet: Packet, version: int) -> None:
+def write_packet(out: BytesWriter, packet: Packet, version: i64) -> None:
     if isinstance(packet, Publish):
         _publish(out, packet, version)
         return
-    out.append(packet.kind * 16 + packets.fixed_flags(packet.kind))
+    out.append(int(packet.kind * 16 + packets.fixed_flags(packet.kind)))
     if isinstance(packet, Ack) and not (version == V5 and packet.detail):
         has_reason = version == V5 and packet.reason != reasons.SUCCESS
         out.append(3 if has_reason else 2)
         write_u16(out, packet.packet_id)
         if has_reason:
-            out.append(packet.reason)
+            out.append(int(packet.reason))
     else:
         body = BytesWriter()
         _body(body, packet, version)
@@ -53,15 +54,16 @@ def write_packet(out: BytesWriter, packet: Packet, version: int) -> None:
         out.write(body.getvalue())
 
 
-def _publish(out: BytesWriter, publish: Publish, version: int) -> None:
+def _publish(out: BytesWriter, publish: Publish, version: i64) -> None:
     """Writes straight to `out`, with the lengths worked out beforehand: most bytes sent pass through here."""
     message, topic = publish.message, publish.topic.encode()
-    length = 2 + len(topic) + (2 if publish.qos else 0) + len(message.payload)
-    properties_length = len(message.properties) + len(publish.subscription_ids)
+    length: i64 = 2 + len(topic) + (2 if publish.qos else 0) + len(message.payload)
+    properties_length: i64 = len(message.properties) + len(publish.subscription_ids)
     if version == V5:
         properties_length += (0 if publish.expiry_s == NO_EXPIRY else 5) + (3 if publish.alias else 0)
         length += varint_size(properties_length) + properties_length
-    out.append(packets.PUBLISH * 16 + (8 if publish.duplicate else 0) + publish.qos * 2 + int(publish.retain))
+    flags: int = 8 * publish.duplicate + 2 * int(publish.qos) + publish.retain
+    out.append(packets.PUBLISH * 16 + flags)
     write_varint(out, length)
     write_binary(out, topic)
     if publish.qos:

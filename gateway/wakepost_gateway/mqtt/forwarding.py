@@ -27,7 +27,7 @@ _TEXT_NAMES: Final = {
 
 def check_properties(message: Message) -> None:
     """Raises `Refusal` unless every receiver can take the message's properties."""
-    if message.checked or not message.properties:
+    if message.checked or not len(message.properties):
         return
     try:
         properties = decode_properties(message.properties, props.IN_PUBLISH)
@@ -54,7 +54,7 @@ def forwardable(message: Message) -> Message:
 
     Unsafe characters become escapes, such as `\\n`. A property that is still at fault is left out.
     """
-    if message.checked or not message.properties:
+    if message.checked or not len(message.properties):
         return message
     properties = decode_properties(message.properties)
     if find_refusal(properties, message.payload) is None:

@@ -1,10 +1,16 @@
 """The control packets (section 3), and the application message that PUBLISH carries.
 
 MQTT 3.1 and 3.1.1 use the same classes, with no properties and with their return codes turned into reason codes.
+
+The code that every message passes through is written for mypyc. `i64` is an `int` that it keeps in a machine word.
+`mypyc_attr` exempts a class from garbage collection, and reuses a freed object.
+`if len(data)` compiles to less than `if data`.
 """
 
 import math
 from typing import Final
+
+from mypy_extensions import i64, mypyc_attr
 
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.properties import Properties
@@ -44,11 +50,12 @@ RETURN_CODES: Final = [
 ]
 
 
-def fixed_flags(kind: int) -> int:
+def fixed_flags(kind: i64) -> i64:
     """The low four bits of the first byte, for every packet but PUBLISH [MQTT-2.1.3-1]."""
     return 2 if kind in (PUBREL, SUBSCRIBE, UNSUBSCRIBE) else 0
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Message:
     """An application message. One object serves all its subscribers, so it is not changed once routed."""
 
@@ -56,7 +63,7 @@ class Message:
         self,
         topic: str,
         payload: bytes,
-        qos: int = 0,
+        qos: i64 = 0,
         retain: bool = False,
         properties: bytes = b"",
         expires_at: float = NEVER,
@@ -67,7 +74,7 @@ class Message:
         self.retain = retain
         self.properties = properties  # The properties that are forwarded to subscribers, still encoded.
         self.expires_at = expires_at  # On the gateway's own clock.
-        self.batch = 0  # The batch that must be committed before this message is sent or acknowledged.
+        self.batch: i64 = 0  # The batch that must be committed before this message is sent or acknowledged.
         self.checked = False  # Whether its properties are known to be safe to forward: see `forwarding.py`.
 
     @property
@@ -81,10 +88,11 @@ class Message:
         return max(0, math.ceil(self.expires_at - now - 0.001))
 
 
+@mypyc_attr(acyclic=True)
 class Packet:
     """The base of all packets. PINGREQ and PINGRESP, which have no fields, use it directly."""
 
-    def __init__(self, kind: int) -> None:
+    def __init__(self, kind: i64) -> None:
         self.kind = kind
 
 
@@ -127,10 +135,11 @@ class Connack(Packet):
         self.properties = properties or Properties()
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Publish(Packet):
     """A message on one hop. The QoS and retain flag here are the hop's, and may differ from the message's."""
 
-    def __init__(self, message: Message, qos: int, retain: bool, packet_id: int = 0) -> None:
+    def __init__(self, message: Message, qos: i64, retain: bool, packet_id: i64 = 0) -> None:
         self.kind = PUBLISH
         self.message = message
         self.qos = qos
@@ -139,14 +148,15 @@ class Publish(Packet):
         self.topic = message.topic  # Empty if a topic alias replaces it.
         self.duplicate = False
         self.expiry_s = NO_EXPIRY
-        self.alias = 0
+        self.alias: i64 = 0
         self.subscription_ids = b""  # Encoded as properties.
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Ack(Packet):
     """PUBACK, PUBREC, PUBREL or PUBCOMP. `detail` is the reason string."""
 
-    def __init__(self, kind: int, packet_id: int, reason: int = 0, detail: str = "") -> None:
+    def __init__(self, kind: i64, packet_id: i64, reason: i64 = 0, detail: str = "") -> None:
         self.kind = kind
         self.packet_id = packet_id
         self.reason = reason

@@ -2,7 +2,8 @@
 
 from typing import Final
 
-from librt.strings import BytesWriter
+from librt.strings import BytesWriter, read_u16_be
+from mypy_extensions import i64
 
 from wakepost_gateway.mqtt.reasons import MALFORMED_PACKET, ProtocolError
 
@@ -18,13 +19,13 @@ class Reader:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.at = 0
-        self.end = len(data)
+        self.at: i64 = 0
+        self.end: i64 = len(data)
 
     def more(self) -> bool:
         return self.at < self.end
 
-    def skip(self, count: int) -> int:
+    def skip(self, count: i64) -> i64:
         """Steps over `count` bytes, and returns where they start."""
         start = self.at
         if start + count > self.end:
@@ -32,18 +33,18 @@ class Reader:
         self.at = start + count
         return start
 
-    def byte(self) -> int:
+    def byte(self) -> i64:
         return self.data[self.skip(1)]
 
-    def u16(self) -> int:
-        at = self.skip(2)
-        return self.data[at] * 256 + self.data[at + 1]
+    def u16(self) -> i64:
+        return int(read_u16_be(self.data, self.skip(2)))
 
-    def u32(self) -> int:
+    def u32(self) -> i64:
         return self.u16() * 65536 + self.u16()
 
-    def varint(self) -> int:
-        value, scale = 0, 1
+    def varint(self) -> i64:
+        value: i64 = 0
+        scale: i64 = 1
         while scale <= MAX_VARINT:
             byte = self.byte()
             value += (byte & 127) * scale
@@ -54,7 +55,7 @@ class Reader:
             scale *= 128
         raise malformed("a variable byte integer is longer than four bytes")
 
-    def take(self, count: int) -> bytes:
+    def take(self, count: i64) -> bytes:
         at = self.skip(count)
         return self.data[at : at + count]
 
@@ -62,13 +63,16 @@ class Reader:
         return self.take(self.u16())
 
     def text(self) -> str:
-        try:
-            text = self.binary().decode()
-        except UnicodeDecodeError:  # [MQTT-1.5.4-1]
-            raise malformed("a string is not valid UTF-8") from None
-        if "\0" in text:  # [MQTT-1.5.4-2]
-            raise malformed("a string holds a null character")
-        return text
+        return decode_text(self.binary())
+
+
+def decode_text(data: bytes) -> str:
+    if 0 in data:  # [MQTT-1.5.4-2]
+        raise malformed("a string holds a null character")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:  # [MQTT-1.5.4-1]
+        raise malformed("a string is not valid UTF-8") from None
 
 
 def write_u16(out: BytesWriter, value: int) -> None:
@@ -97,5 +101,5 @@ def write_text(out: BytesWriter, text: str) -> None:
     write_binary(out, text.encode())
 
 
-def varint_size(value: int) -> int:
+def varint_size(value: i64) -> i64:
     return 1 if value < 128 else 2 if value < 16_384 else 3 if value < 2_097_152 else 4

@@ -7,6 +7,8 @@ common part, so that no pool can starve another. The caches have small fixed sha
 
 from typing import Final, Protocol
 
+from mypy_extensions import i64
+
 UNLIMITED: Final = 2**50
 
 # Percentages of the budget. With three caches, and three copies of a batch while it is committed, they add up to 100.
@@ -48,16 +50,16 @@ class MemoryBudget:
         self.devices = 0
         self.connections = 0  # Sockets and TLS state.
         self.handshakes = 0  # The part of `connections` that has yet to finish a TLS handshake.
-        self.messages = 0  # In queues, in flight, and in the buffers of connections.
-        self.unsaved = 0  # The messages that wait for the next commit.
+        self.messages: i64 = 0  # In queues, in flight, and in the buffers of connections.
+        self.unsaved: i64 = 0  # The messages that wait for the next commit.
         # The caches.
         self.routes = 0
         self.log = 0
         self.history = 0  # Readings that the history has yet to write to its file.
 
         self.cache_limit = self._share(CACHE_PERCENT)
-        self.unsaved_limit = min(self._share(UNSAVED_PERCENT), MAX_UNSAVED_BYTES)
-        self._working_bytes = min(self._share(MESSAGES_PERCENT), WORKING_BYTES)
+        self.unsaved_limit: i64 = min(self._share(UNSAVED_PERCENT), MAX_UNSAVED_BYTES)
+        self._working_bytes: i64 = min(self._share(MESSAGES_PERCENT), WORKING_BYTES)
         # These dicts serve as sets that keep their order.
         self._waiters: dict[Waiter, None] = {}
         self._commit_waiters: dict[Waiter, None] = {}
@@ -107,7 +109,7 @@ class MemoryBudget:
         return self.messages > self._working_bytes and self.messages >= self.messages_limit
 
     @property
-    def allowance(self) -> int:
+    def allowance(self) -> i64:
         """How much one connection may hold. It is a fraction of what is free, so stalled peers leave some over."""
         return max(SMALL_BYTES, (self._working_bytes - self.messages) // 8)
 

@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from wakepost_gateway.broker.auth.identity import DeviceIdentity
 from wakepost_gateway.broker.checks import check_filter_supported, check_message
 from wakepost_gateway.broker.connections.update_topic import UPDATE_TOPIC, UpdateTopic
@@ -45,10 +47,12 @@ class PacketHandler:
         self._is_bridge = is_bridge
         self._aliases = IncomingAliases(limits.topic_alias_maximum)
         self._qos_or_retain_limited: bool = limits.maximum_qos < 2 or not limits.retain_available
-        self._receive_maximum: int = limits.receive_maximum
+        self._receive_maximum: i64 = limits.receive_maximum
         # The client's messages that count against the Receive Maximum:
-        self._unacknowledged = 0  # QoS 1 or refused, and received since the channel last wrote to the client.
-        self._unreleased = 0  # QoS 2, and waiting for PUBREL.
+        self._unacknowledged: i64 = (
+            0  # QoS 1 or refused, and received since the channel last wrote to the client.
+        )
+        self._unreleased: i64 = 0  # QoS 2, and waiting for PUBREL.
         self._bytes_written = 0  # The channel's total when `_unacknowledged` was last reset.
 
     @property
@@ -95,7 +99,7 @@ class PacketHandler:
 
     def _publish(self, publish: Publish) -> None:
         session, message = self.session, publish.message
-        if publish.subscription_ids:  # [MQTT-3.3.4-6]
+        if len(publish.subscription_ids):  # [MQTT-3.3.4-6]
             raise ProtocolError(PROTOCOL_ERROR, "a client's PUBLISH cannot carry a subscription identifier")
         if publish.alias:
             self._aliases.resolve(publish)
