@@ -3,11 +3,14 @@
 import json
 import os
 import re
+import shlex
+import signal
+import subprocess
 
 import pytest
 from click.testing import CliRunner
 
-from host_tests.support.programs.processes import wakepost
+from host_tests.support.programs.processes import WAKEPOST, wakepost
 from host_tests.support.programs.sim import SCENARIOS, write_scenario
 from wakepost_tools.commands import sim
 from wakepost_tools.commands import wakepost as command
@@ -72,6 +75,38 @@ def test_a_run_too_short_for_any_reading_still_reports(tmp_path):
     assert run("--devices", "1", "--duration", "1ms", "--report", tmp_path / "report.html").exit_code == 0
 
 
+def write_sensor(folder, body):
+    """Returns a scenario of one device, whose sensor runs `body`."""
+    driver = f'UNITS = {{"x": ""}}\nasync def read(board, options):\n    {body}\n    return {{"x": 1}}'
+    (folder / "mine.py").write_text(driver)
+    return write_scenario(folder, '[[groups]]\nname = "probe"\ndevices = 1\nsensors = ["mine.py"]')
+
+
+def test_seeds_lists_those_that_fail_each_with_a_command_that_replays_it(tmp_path):
+    scenario = write_sensor(tmp_path, 'print("noise"); board.random(20) or board.note("telemetry", 0)')
+    flags = [scenario, "--duration", "90m", "--seed", 11, "--seeds", 12]
+    result = run(*flags, "--json")
+    results = json.loads(result.stdout)
+    failed = [each["seed"] for each in results["failed"]]
+
+    assert (result.exit_code, results["seeds"], results["interrupted"]) == (1, 12, False)
+    assert failed and failed == [seed for seed in range(11, 23) if run(*flags[:4], seed).exit_code]
+    replay = run(*shlex.split(results["failed"][0]["replay"])[2:], "--json")
+    assert json.loads(replay.stdout)["violations"] == results["failed"][0]["violations"]
+
+
+def test_ctrl_c_ends_seeds_and_every_worker_with_a_summary(tmp_path):
+    scenario = write_sensor(tmp_path, 'print("running")')
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [*WAKEPOST, "sim", scenario, "--duration", "10y", "--seeds", "1000"]
+    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+        process.stderr.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        output, errors = process.communicate(timeout=30)  # It ends only once no worker holds the pipes.
+    assert (process.returncode, output) == (130, "Stopped before seed 1.\n")
+    assert set(errors) <= set("running\n")
+
+
 def test_a_printed_example_is_a_scenario(tmp_path):
     (tmp_path / "mine.toml").write_text(run("tanks", "--print").stdout)
     assert run(tmp_path / "mine.toml", "--duration", "6h").stdout == run("tanks", "--duration", "6h").stdout
@@ -88,6 +123,7 @@ def test_a_printed_example_is_a_scenario(tmp_path):
         (["--site", "a/#"], "must be a topic prefix"),
         (["--trace", "pump-1"], "The groups hold sensor-01 to sensor-50"),
         (["--report", "nowhere/report.html"], "there is no folder nowhere"),
+        (["--seeds", "2", "--trace", "sensor-1"], "--trace is for a single run"),
         (["--user", "me"], "--user needs --url"),
         (["--url", "mqtt://127.0.0.1:1"], "--url needs --site"),
         (["--url", "ws://127.0.0.1:1", "--site", "a"], "one of: mqtts, mqtt"),

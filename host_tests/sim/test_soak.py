@@ -1,12 +1,14 @@
 """Harsh faults over five small sites. A failure names the command that replays it."""
 
 import re
+from functools import partial
 
 import pytest
 
 from host_tests.support.programs.sim import SCENARIOS
 from wakepost_tools.sim.scenario.plan import load_plan
-from wakepost_tools.sim.virtual.run import simulate
+from wakepost_tools.sim.virtual.run import simulate_seed
+from wakepost_tools.sim.workers import map_on_every_core
 
 SITES = sorted(SCENARIOS.glob("*.toml"))
 # The firmware survives any exception, so a bug in it may show only as an error of another kind.
@@ -16,20 +18,28 @@ EXPECTED_ERRORS = re.compile(
 )
 
 
-def run_and_check(seed):
-    site = SITES[seed % len(SITES)]
-    results = simulate(load_plan(str(site), seed=seed, faults="harsh")).results
-    replay = f"wakepost sim {site} --faults harsh --seed {seed}"
-    assert not results.violations, replay
-    assert not [error for error in results.device_errors if not EXPECTED_ERRORS.match(error)], replay
-    assert results.readings == results.delivered + results.pending + results.lost + results.cut_by_power, (
-        replay
+def runner(site):
+    return partial(simulate_seed, partial(load_plan, str(site), faults="harsh"), "cpython")
+
+
+def passes(results):
+    return (
+        not results.violations
+        and all(map(EXPECTED_ERRORS.match, results.device_errors))
+        and results.readings == results.delivered + results.pending + results.lost + results.cut_by_power
     )
-    return results
+
+
+def failing_commands(site, runs):
+    return [f"wakepost sim {site} --faults harsh --seed {each.seed}" for each in runs if not passes(each)]
 
 
 def test_a_few_harsh_seeds_cover_every_kind_of_fault_and_pass_all_checks():
-    faults = {fault for seed in range(10) for fault in run_and_check(seed).faults_injected}
+    faults = set()
+    for first, site in enumerate(SITES):
+        runs = list(map(runner(site), range(first, 10, len(SITES))))
+        assert not failing_commands(site, runs)
+        faults.update(*(each.faults_injected for each in runs))
     assert faults >= {
         "link cut",
         "link silent",
@@ -52,6 +62,8 @@ def test_a_few_harsh_seeds_cover_every_kind_of_fault_and_pass_all_checks():
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("seed", range(1000))
-def test_soak(seed):
-    run_and_check(seed)
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("site", SITES, ids=lambda site: site.stem)
+def test_soak(site):
+    seeds = range(SITES.index(site), 1000, len(SITES))
+    assert not failing_commands(site, map_on_every_core(runner(site), seeds))

@@ -1,5 +1,7 @@
 """`wakepost sim`."""
 
+import shlex
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +20,12 @@ LIVE_INTERVAL_S = 10
 @click.option("--interval", type=DURATION, help="Between reports.  [default: 15m; with --url, 10s]")
 @click.option("--duration", type=DURATION, help="[default: 7d; with --url, until Ctrl-C]")
 @click.option("--seed", type=int, help="The same seed gives the same run.  [default: 1]")
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 1_000_000),
+    metavar="N",
+    help="Run this many seeds, from --seed on, on every core, and list those that fail a check.",
+)
 @click.option("--faults", type=click.Choice(["none", "mild", "harsh"]), help="[default: none]")
 @click.option("-c", "--config", type=FILE, help="Your gateway's configuration file.")
 @click.option("--site", help="The topic prefix.")
@@ -50,6 +58,7 @@ def sim(
     interval: float | None,
     duration: float | None,
     seed: int | None,
+    seeds: int | None,
     faults: str | None,
     config: Path | None,
     site: str | None,
@@ -67,7 +76,6 @@ def sim(
     the examples: greenhouse, tanks, campus. Flags override it.
     """
     from wakepost_gateway.config.reader import read_text
-    from wakepost_tools.sim.live.target import Target
     from wakepost_tools.sim.output.terminal import Terminal
     from wakepost_tools.sim.scenario.plan import find_scenario, load_plan
     from wakepost_tools.sim.scenario.schema import MAX_RUN_S
@@ -75,11 +83,16 @@ def sim(
     if only_print:
         click.echo(read_text(find_scenario(scenario or "greenhouse")), nl=False)
         return
-    target = None if url is None else Target(url, **login, max_logins=devices)
-    if target is None:
+    if seeds and (flag := (url and "--url") or (trace and "--trace") or (report and "--report")):
+        raise click.UsageError(f"{flag} is for a single run, so it cannot go with --seeds.")
+    target = None
+    if url is None:
         if live_only := [name for name, value in login.items() if value and name != "password"]:
             raise click.UsageError(f"--{live_only[0]} needs --url.")
     else:
+        from wakepost_tools.sim.live.target import Target
+
+        target = Target(url, **login, max_logins=devices)
         if report:
             raise click.UsageError("--report charts a run in virtual time, so it cannot go with --url.")
         if target.provisioned:
@@ -89,9 +102,31 @@ def sim(
         duration = MAX_RUN_S if duration is None else duration
         interval = LIVE_INTERVAL_S if interval is None and scenario is None else interval
 
-    overrides = {"duration": duration, "seed": seed, "faults": faults, "gateway": config}
+    overrides: dict[str, Any] = {"duration": duration, "faults": faults, "gateway": config}
     has_logins = bool(target and target.provisioned)
-    plan = load_plan(scenario, site, devices, interval, target is not None, has_logins, **overrides)
+    load = partial(load_plan, scenario, site, devices, interval, target is not None, has_logins, **overrides)
+    plan = load(seed=seed)
     terminal = Terminal(plan, engine, as_json, trace)
+    if seeds:
+        from wakepost_tools.sim.output.seeds import run_seeds
+        from wakepost_tools.sim.virtual.run import simulate_seed
+
+        chosen = range(plan.scenario.seed, plan.scenario.seed + seeds)
+        command = _replay_command(click.get_current_context())
+        raise click.exceptions.Exit(run_seeds(partial(simulate_seed, load, engine), chosen, command, as_json))
     if not (terminal.run_virtual(report) if target is None else terminal.run_live(target)):
         raise click.exceptions.Exit(1)
+
+
+def _replay_command(context: click.Context) -> str:
+    """This command, with only the arguments that shape a run, and no seed."""
+    from wakepost_gateway.config.units import format_duration
+
+    given, words = context.params, ["wakepost", "sim"]
+    if given["scenario"]:
+        words.append(given["scenario"])
+    for name in ("devices", "interval", "duration", "faults", "config", "site", "engine"):
+        if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
+            value = given[name]
+            words += [f"--{name}", format_duration(value) if isinstance(value, float) else str(value)]
+    return shlex.join(words)

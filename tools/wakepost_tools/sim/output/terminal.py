@@ -7,23 +7,24 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from io import TextIOWrapper
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.device.engines import Engine
-from wakepost_tools.sim.live.interrupt import run_interruptible
-from wakepost_tools.sim.live.target import Target
 from wakepost_tools.sim.observe.ledger import UPLINK
 from wakepost_tools.sim.observe.trace import TraceSink, format_run_time
 from wakepost_tools.sim.output.summary import pluralize, print_summary
-from wakepost_tools.sim.results import Results
+from wakepost_tools.sim.results import Results, ViolationResult
 from wakepost_tools.sim.scenario.events import BOARD_EVENTS, kind_of
 from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.scenario.schema import MAX_RUN_S
+
+if TYPE_CHECKING:
+    from wakepost_tools.sim.live.target import Target
 
 MAX_VIOLATIONS_SHOWN = 10
 
@@ -69,7 +70,8 @@ class Terminal:
             click.echo("\n".join(replay(self.plan, self.engine, first)), err=True)
         return not outcome.violations
 
-    def run_live(self, target: Target) -> bool:
+    def run_live(self, target: "Target") -> bool:
+        from wakepost_tools.sim.live.interrupt import run_interruptible
         from wakepost_tools.sim.live.run import run_live
 
         if self.plan.scenario.duration == MAX_RUN_S:
@@ -99,26 +101,17 @@ class Terminal:
     @contextmanager
     def _progress(self) -> Iterator[Callable[[float, str], None]]:
         duration_s = self.plan.scenario.duration
-        bar = Progress(
-            BarColumn(),
-            TaskProgressColumn(),
-            TextColumn("{task.description}"),
-            TimeRemainingColumn(),
-            console=Console(stderr=True),
-            transient=True,
-            refresh_per_second=4,
-            disable=self.subject is not None or not sys.stderr.isatty(),
-        )
+        total = None if duration_s == MAX_RUN_S else duration_s
         # The user's own sensor files may print, which must not end up in the JSON.
-        with bar, redirect_stdout(sys.stderr if self.as_json else sys.stdout):
-            task = bar.add_task("starting", total=None if duration_s == MAX_RUN_S else duration_s)
-            yield lambda at, text: bar.update(
-                task, completed=at, description=f"{format_run_time(at)[:-4]}  {text}"
-            )
+        with (
+            progress_bar(total, hidden=self.subject is not None) as progress,
+            redirect_stdout(sys.stderr if self.as_json else sys.stdout),
+        ):
+            yield lambda at, text: progress(at, f"{format_run_time(at)[:-4]}  {text}")
 
     def _show(self, results: Results) -> None:
         if self.as_json:
-            click.echo(msgspec.json.format(msgspec.json.encode(results)))
+            print_json(results)
         else:
             console = Console(highlight=False, width=None if sys.stdout.isatty() else 100)
             print_summary(console, self.plan.scenario.title, results)
@@ -135,4 +128,34 @@ class Terminal:
                 f"\n{found} with --seed {results.seed} --faults {results.faults}:", fg="red", err=True
             )
         for each in results.violations[:MAX_VIOLATIONS_SHOWN]:
-            click.echo(f"  {format_run_time(each.at_s)}  {each.check}  {each.device}: {each.text}", err=True)
+            click.echo(f"  {describe_violation(each)}", err=True)
+
+
+@contextmanager
+def progress_bar(total: float | None, hidden: bool = False) -> Iterator[Callable[[float, str], None]]:
+    """Yields a function that takes how much is done, and a line of text. Only a terminal shows the bar."""
+    if hidden or not sys.stderr.isatty():
+        yield lambda done, text: None
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    with Progress(
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.description}"),
+        TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
+        task = bar.add_task("starting", total=total)
+        yield lambda done, text: bar.update(task, completed=done, description=text)
+
+
+def print_json(results: msgspec.Struct) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(results)))
+
+
+def describe_violation(violation: ViolationResult) -> str:
+    return f"{format_run_time(violation.at_s)}  {violation.check}  {violation.device}: {violation.text}"

@@ -1,9 +1,10 @@
 """One run in virtual time: run with faults, end them, let the queues drain, and check the outcome."""
 
 import gc
+import io
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stdout
 from typing import NamedTuple
 
 from wakepost_gateway.errors import UserError
@@ -69,12 +70,18 @@ def simulate(
         return Outcome(results, timeline, ledger.violations)
 
 
+def simulate_seed(load_plan: Callable[..., Plan], engine: Engine, seed: int) -> Results:
+    """For a worker process, which must load the plan itself, since a plan holds the user's modules."""
+    return simulate(load_plan(seed=seed), engine).results
+
+
 def replay(plan: Plan, engine: Engine, violation: Violation) -> list[str]:
     """Repeats the run with a trace, and returns the lines that led to a violation. The same seed gives the same
     run.
     """
     excerpt = Excerpt(violation.since, violation.at)
-    simulate(plan, engine, trace=(violation.device, excerpt.add))
+    with redirect_stdout(io.StringIO()):  # The user's sensor files have already printed once.
+        simulate(plan, engine, trace=(violation.device, excerpt.add))
     return excerpt.lines()
 
 
