@@ -140,7 +140,7 @@ class Fleet:
             config_waits,
             state.build and state.build[:MAX_BUILD_LENGTH],
             bool(state.firmware) and not state.build,
-            bool(self.updates.queued(name)),
+            self.rollouts.waiting_count(name) > 0,
         )
 
     def latest(self, name: str) -> Reading:
@@ -164,7 +164,7 @@ class Fleet:
         self.commands.forget(name)
         self.updates.forget(name)
         self.alarms.end_all(name)
-        self.rollouts.forget_failures(name)
+        self.rollouts.forget(name)
 
     def _status(
         self, name: str, state: State, activity: Activity

@@ -65,8 +65,8 @@ class Alarm(Record):
 
 
 Phase = Literal[
-    "held", "waiting", "downloading", "low battery", "trial", "retrying",
-    "confirmed", "rolled back", "failed", "cancelled",
+    "not reported", "held", "waiting", "downloading", "low battery", "trial", "retrying",
+    "confirmed", "up to date", "rolled back", "failed", "left out", "cancelled",
 ]  # fmt: skip
 
 
@@ -76,11 +76,12 @@ class Progress(Record):
     serial: int
     update_id: str  # Of its package. A revert has no package, and gives the id of the update that it undoes.
     size: int  # Of its package, or 0 for a revert.
-    before: str  # The ids of the board's description before it, and of the one expected after it.
-    after: str
+    before: str  # The id of the description that it was built for,
+    after: str  # and of what it makes of that one.
     phase: Phase
     cause: str = ""
     received: int = 0
+    replaced: str = ""  # The id of the board's description when the trial began. A revert returns to it.
 
 
 class BoardRecord(Record):
@@ -97,6 +98,13 @@ class BoardRecord(Record):
 Stage = Literal["queuing", "running", "stopped", "cancelled"]
 
 
+class Offer(Record):
+    """What a rollout has for the boards with one description: the ids of a package and of the description after it."""
+
+    update_id: str
+    after: str
+
+
 class RolloutRecord(Record):
     """One update for many devices, under the key `fleet/rollout/NUMBER`."""
 
@@ -104,6 +112,8 @@ class RolloutRecord(Record):
     started_at: float
     canary: int  # How many devices must confirm it before the rest may have it.
     stage: Stage
+    # By the id of a description, for as long as a device may yet need one. None is for boards that are up to date.
+    offers: dict[str, Offer | None]
     reverts: int = 0  # The number of the rollout that this one undoes.
 
 
@@ -111,7 +121,7 @@ class RolloutMember(Record):
     """One device's part in a rollout, under the key `fleet/rollout-member/NUMBER/DEVICE`."""
 
     position: int
-    serial: int
+    serial: int  # It is 0 until the update is in the device's queue.
     phase: Phase
     cause: str = ""
     is_behind: bool = False  # Whether the update failed, and the device has confirmed none since.

@@ -1,24 +1,28 @@
 """Rollouts: one update for many devices, with canaries first if asked, which can be cancelled or reverted.
 
-`updates` delivers to each device. This module decides only when a device's update is released, cancelled or reverted.
-Each decision follows from what is stored, so after a restart it is enough to review every device again.
+`updates` delivers to each device. This module decides only when a device's update is queued, released, cancelled or
+reverted. Each decision follows from what is stored, so after a restart it is enough to review every device again.
+
+A package is built for one description of a board. A device that has not reported yet waits in the rollout, and gets
+the package for its description when it does.
 """
 
-from collections import Counter
-from collections.abc import Iterable
-from itertools import islice
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.records import (
     ROLLOUT,
     ROLLOUT_MEMBER,
+    Offer,
+    Phase,
     Progress,
     RolloutMember,
     RolloutRecord,
     Stage,
 )
-from wakepost_gateway.fleet.updates import ENDED, Updates
+from wakepost_gateway.fleet.updates import ENDED, MAX_QUEUED, Updates
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services
 
@@ -28,7 +32,8 @@ MEMBER_BYTES = 300  # Roughly what each device of a rollout costs in memory.
 SLICE_SIZE = 100
 PROBLEM_PREFIX = "rollback/"
 
-FAILURES = ("rolled back", "failed")
+FAILURES = ("rolled back", "failed", "left out")
+NOT_RELEASED = ("not reported", "held", "up to date", "left out", "cancelled")
 
 State = Literal["running", "canary", "done", "stopped", "cancelled"]
 
@@ -39,7 +44,7 @@ class Rollout:
         self.record = record
         self.members: dict[str, RolloutMember] = {}  # By device, in the order that they are released.
         self.counts: Counter[str] = Counter()  # By phase.
-        self.failed: list[str] = []  # The devices that refused it or rolled it back.
+        self.failed: list[str] = []  # The devices that refused it, rolled it back or were left out.
         self.behind: set[str] = set()  # Those of them that have confirmed no update since.
         self.original: Rollout | None = None  # The rollout that this one reverts.
         self.reversal: Rollout | None = None  # The rollout that reverts this one.
@@ -65,11 +70,15 @@ class Rollout:
         return "canary" if self.awaits_canaries else "running"
 
     @property
+    def is_withdrawn(self) -> bool:
+        return self.record.stage in ("stopped", "cancelled")
+
+    @property
     def has_ended(self) -> bool:
         return self.record.stage != "queuing" and not self.unfinished
 
     def may_release(self) -> bool:
-        released = len(self.members) - self.counts["held"] - self.counts["cancelled"]
+        released = len(self.members) - sum(self.counts[phase] for phase in NOT_RELEASED)
         return self.record.stage == "running" and (not self.awaits_canaries or released < self.record.canary)
 
 
@@ -80,24 +89,37 @@ class Rollouts:
         self._updates = updates
         self.by_number: dict[int, Rollout] = {}  # Oldest first.
         self._by_offer: dict[tuple[str, int], Rollout] = {}  # By device and serial, while that is unfinished.
-        self._to_review: dict[tuple[Rollout, str], None] = {}  # A set that keeps its order.
+        self._unreported: dict[str, list[Rollout]] = {}  # By device: those that wait for its first report.
+        self._reviews: deque[tuple[Rollout, deque[str]]] = deque()  # Each with the devices still to review.
         self._job = SlicedJob(services.timers, services.clock, self._review_slice)
         updates.listeners.append(self._on_progress)
+        updates.report_listeners.append(self._on_report)
         self._load()
         self._repair(devices)
+        updates.files.delete_unused()
 
-    def create(self, summary: str, canary: int = 0, reverts: int = 0) -> Rollout:
-        """Begins a rollout. Give it its devices with `add`, over as many turns as that takes, and then `start` it."""
+    def create(self, summary: str, offers: Mapping[str, Offer | None], canary: int = 0) -> Rollout:
+        """Begins a rollout. Give it its devices with `add`, over as many turns as that takes, and then `start` it.
+
+        `RolloutRecord` explains `offers`, whose files must have been added in this turn.
+        """
+        record = RolloutRecord(summary, self._services.clock.now, canary, "queuing", dict(offers))
         number = max(self.by_number, default=0) + 1
-        record = RolloutRecord(summary, self._services.clock.now, canary, "queuing", reverts)
         rollout = self.by_number[number] = Rollout(number, record)
+        self._updates.files.replace_references([], _offered_files(record))
         self._set_stage(rollout, "queuing")
         return rollout
 
-    def add(self, rollout: Rollout, name: str, package: bytes, after: bytes) -> None:
-        """Queues an update for one device, and holds it. The devices that are added first are the canaries."""
-        serial = self._updates.offer(name, self._updates.add(package), after, held=True)
-        self._join(rollout, name, RolloutMember(len(rollout.members), serial, "held"))
+    def add(self, rollout: Rollout, name: str) -> None:
+        """Queues the update for one device, and holds it. The devices that are added first are the canaries."""
+        if self.waiting_count(name) >= MAX_QUEUED:
+            raise UserError(f"{name} already has {MAX_QUEUED} updates waiting, which is the limit.")
+        member = RolloutMember(len(rollout.members), 0, "not reported")
+        if description := self._updates.description_id(name):
+            if (offer := rollout.record.offers.get(description)) is None:
+                raise UserError(f"{name} changed while its update was built. Run the command again.")
+            member.serial, member.phase = self._updates.hold(name, offer.update_id, offer.after), "held"
+        self._join(rollout, name, member)
 
     def start(self, rollout: Rollout) -> None:
         if rollout.record.stage == "queuing":
@@ -116,7 +138,8 @@ class Rollouts:
         if not rollout.unfinished and not rollout.counts["confirmed"]:
             raise UserError(f"No device has kept rollout {rollout.number}, so there is nothing to revert.")
         self.cancel(rollout)
-        reversal = self.create(f"revert {rollout.number}", reverts=rollout.number)
+        reversal = self.create(f"revert {rollout.number}", {})
+        reversal.record.reverts = rollout.number
         reversal.original, rollout.reversal = rollout, reversal
         self._set_stage(reversal, "running")
         self._review(rollout)
@@ -127,9 +150,23 @@ class Rollouts:
         rollout = self._by_offer.get((name, serial))
         return None if rollout is None else rollout.number
 
+    def waiting_for_report(self, name: str) -> list[Rollout]:
+        return self._unreported.get(name, [])
+
+    def waiting_count(self, name: str) -> int:
+        """How many updates a device has yet to finish."""
+        return len(self._updates.queued(name)) + len(self.waiting_for_report(name))
+
+    def forget(self, name: str) -> None:
+        """For a device that has been removed."""
+        for rollout in list(self.waiting_for_report(name)):
+            self._set_phase(rollout, name, "cancelled", "the device was removed")
+        self._forget_failures(name)
+
     def _load(self) -> None:
         for number, record in sorted((int(key), record) for key, record in ROLLOUT.scan(self._journal)):
             rollout = self.by_number[number] = Rollout(number, record)
+            self._updates.files.replace_references([], _offered_files(record))
             if (original := self.by_number.get(record.reverts)) is not None:
                 rollout.original, original.reversal = original, rollout
         for key, member in sorted(ROLLOUT_MEMBER.scan(self._journal), key=lambda entry: entry[1].position):
@@ -138,6 +175,8 @@ class Rollouts:
                 self._index(self.by_number[int(prefix)], name, member)
             else:
                 ROLLOUT_MEMBER.delete(self._journal, key)
+        for rollouts in self._unreported.values():
+            rollouts.sort(key=lambda rollout: rollout.number)
         for rollout in self.by_number.values():
             if rollout.record.stage == "queuing":  # The operator was never told that it had started.
                 self._set_stage(rollout, "cancelled")
@@ -149,93 +188,140 @@ class Rollouts:
             for update in self._updates.queued(name):
                 if update.phase == "held" and (name, update.serial) not in self._by_offer:
                     self._updates.cancel(name, update.serial)
-        for name, serial in list(self._by_offer):
+        for (name, serial), rollout in list(self._by_offer.items()):
             if all(update.serial != serial for update in self._updates.queued(name)):
-                self._on_progress(name, Progress(serial, "", 0, "", "", "failed", "its record was damaged"))
+                self._set_phase(rollout, name, "failed", "its record was damaged")
 
     def _set_stage(self, rollout: Rollout, stage: Stage) -> None:
         rollout.record.stage = stage
+        self._drop_unneeded_offers(rollout)
         ROLLOUT.put(self._journal, str(rollout.number), rollout.record)
         self._review(rollout)
 
+    def _drop_unneeded_offers(self, rollout: Rollout) -> None:
+        """A package may hold a password, so it is not kept for longer than a device may need it."""
+        record = rollout.record
+        if record.offers and record.stage != "queuing" and not rollout.counts["not reported"]:
+            self._updates.files.replace_references(_offered_files(record), [])
+            record.offers = {}
+            ROLLOUT.put(self._journal, str(rollout.number), record)
+
     def _join(self, rollout: Rollout, name: str, member: RolloutMember) -> None:
         self._index(rollout, name, member)
-        ROLLOUT_MEMBER.put(self._journal, f"{rollout.number}/{name}", member)
+        self._save(rollout, name)
+
+    def _save(self, rollout: Rollout, name: str) -> None:
+        ROLLOUT_MEMBER.put(self._journal, f"{rollout.number}/{name}", rollout.members[name])
 
     def _index(self, rollout: Rollout, name: str, member: RolloutMember) -> None:
         rollout.members[name] = member
         rollout.counts[member.phase] += 1
         self._services.memory.devices += MEMBER_BYTES
-        if member.phase not in ENDED:
+        if member.phase == "not reported":
+            self._unreported.setdefault(name, []).append(rollout)
+        elif member.phase not in ENDED:
             self._by_offer[name, member.serial] = rollout
         if member.phase in FAILURES:
             rollout.failed.append(name)
         if member.is_behind:
             rollout.behind.add(name)
 
+    def _on_report(self, name: str) -> None:
+        """A device's updates are released at once, so that it can take them in its first wake."""
+        for rollout in list(self.waiting_for_report(name)):
+            description, offers = self._updates.description_id(name), rollout.record.offers
+            if not description:
+                self._set_phase(rollout, name, "left out", "its firmware cannot update over the air")
+            elif description not in offers:
+                cause = "it is not set up like any board that the update was built for. Send the update again"
+                self._set_phase(rollout, name, "left out", cause)
+            elif (offer := offers[description]) is None:
+                self._set_phase(rollout, name, "up to date")
+            else:
+                serial = rollout.members[name].serial = self._updates.hold(name, offer.update_id, offer.after)
+                self._by_offer[name, serial] = rollout
+                self._set_phase(rollout, name, "held")
+                self._review_member(rollout, name)
+
     def _on_progress(self, name: str, progress: Progress) -> None:
         if progress.phase == "confirmed":
-            self.forget_failures(name)
-        if (rollout := self._by_offer.get((name, progress.serial))) is None:
-            return
-        member, awaited_canaries = rollout.members[name], rollout.awaits_canaries
+            self._forget_failures(name)
+        if (rollout := self._by_offer.get((name, progress.serial))) is not None:
+            self._set_phase(rollout, name, progress.phase, progress.cause)
+
+    def _set_phase(self, rollout: Rollout, name: str, phase: Phase, cause: str = "") -> None:
+        member, could_release = rollout.members[name], rollout.may_release()
+        if member.phase == "not reported":
+            self._unreported[name].remove(rollout)
+            if not self._unreported[name]:
+                del self._unreported[name]
         rollout.counts[member.phase] -= 1
-        rollout.counts[progress.phase] += 1
-        member.phase, member.cause, member.is_behind = (
-            progress.phase,
-            progress.cause,
-            progress.phase in FAILURES,
-        )
-        ROLLOUT_MEMBER.put(self._journal, f"{rollout.number}/{name}", member)
-        if member.phase in ENDED:
-            del self._by_offer[name, member.serial]
+        rollout.counts[phase] += 1
+        member.phase, member.cause, member.is_behind = phase, cause, phase in FAILURES
+        self._save(rollout, name)
+        self._drop_unneeded_offers(rollout)
+        if phase in ENDED:
+            self._by_offer.pop((name, member.serial), None)
         if member.is_behind:
             self._on_failure(rollout, name)
-        elif awaited_canaries and member.phase in ENDED and rollout.may_release():
+        elif rollout.may_release() and not could_release:
             self._review(rollout)  # The last canary has confirmed, or one was removed and needs replacing.
-        self._to_review[rollout, name] = None
-        self._job.run_soon()
+        elif phase == "confirmed" or (phase not in ENDED and rollout.is_withdrawn):
+            self._review(rollout, [name])
 
     def _on_failure(self, rollout: Rollout, name: str) -> None:
         """There is one problem for each rollout, since a bad update may fail on thousands of devices."""
-        if rollout.record.canary and rollout.record.stage == "running":
+        has_tried = rollout.members[name].phase != "left out"
+        if has_tried and rollout.record.canary and rollout.record.stage == "running":
             self._set_stage(rollout, "stopped")
         rollout.failed.append(name)
         rollout.behind.add(name)
         member, others = rollout.members[name], len(rollout.behind) - 1
         who = f"{name} and {others:,} more" if others else name
         stopped = ", so it has stopped" if rollout.record.stage == "stopped" else ""
-        text = f"Rollout {rollout.number} ({rollout.record.summary}) {member.phase} on {who}{stopped}: {member.cause}"
+        outcome = f"{member.phase} on {who}" if has_tried else f"left out {who}"
+        text = f"Rollout {rollout.number} ({rollout.record.summary}) {outcome}{stopped}: {member.cause}"
         self._services.problems.report(
             f"{PROBLEM_PREFIX}{rollout.number}", "warning", text, "" if others else name
         )
 
-    def forget_failures(self, name: str) -> None:
+    def _forget_failures(self, name: str) -> None:
         """The device has confirmed a later update, or is gone. A problem ends when that holds for all its devices."""
         for rollout in self.by_number.values():
             if name in rollout.behind:
                 rollout.behind.remove(name)
                 rollout.members[name].is_behind = False
-                ROLLOUT_MEMBER.put(self._journal, f"{rollout.number}/{name}", rollout.members[name])
+                self._save(rollout, name)
                 if not rollout.behind:
                     self._services.problems.resolve(f"{PROBLEM_PREFIX}{rollout.number}")
 
-    def _review(self, rollout: Rollout) -> None:
+    def _review(self, rollout: Rollout, names: Iterable[str] = ()) -> None:
+        """Has some devices reviewed in later turns, or by default all of them."""
         if rollout.unfinished or rollout.reversal is not None:
-            self._to_review.update(((rollout, name), None) for name in rollout.members)
+            self._reviews.append((rollout, deque(names or rollout.members)))
             self._job.run_soon()
 
     def _review_slice(self) -> bool:
-        for rollout, name in list(islice(self._to_review, SLICE_SIZE)):
-            del self._to_review[rollout, name]
-            member = rollout.members[name]
-            if member.phase == "confirmed":
-                self._revert_if_asked(rollout.reversal, name, member.serial)
-            elif member.phase not in ENDED and rollout.record.stage in ("stopped", "cancelled"):
-                self._updates.cancel(name, member.serial)
-            elif member.phase == "held" and rollout.may_release():
-                self._updates.release(name, member.serial)
-        return bool(self._to_review)
+        for _ in range(SLICE_SIZE):
+            if not self._reviews:
+                break
+            rollout, names = self._reviews[0]
+            if names:
+                self._review_member(rollout, names.popleft())
+            else:
+                self._reviews.popleft()
+        return bool(self._reviews)
+
+    def _review_member(self, rollout: Rollout, name: str) -> None:
+        member = rollout.members[name]
+        if member.phase == "confirmed":
+            self._revert_if_asked(rollout.reversal, name, member.serial)
+        elif member.phase == "not reported" and rollout.is_withdrawn:
+            self._set_phase(rollout, name, "cancelled")
+        elif member.phase not in ENDED and rollout.is_withdrawn:
+            self._updates.cancel(name, member.serial)
+        elif member.phase == "held" and rollout.may_release():
+            self._updates.release(name, member.serial)
 
     def _revert_if_asked(self, reversal: Rollout | None, name: str, serial: int) -> None:
         if reversal is None or reversal.record.stage != "running" or name in reversal.members:
@@ -265,3 +351,7 @@ class Rollouts:
         self._services.problems.resolve(f"{PROBLEM_PREFIX}{rollout.number}")
         if rollout.reversal is not None:
             rollout.reversal.original = None
+
+
+def _offered_files(record: RolloutRecord) -> list[str]:
+    return [key for offer in record.offers.values() if offer for key in (offer.update_id, offer.after)]

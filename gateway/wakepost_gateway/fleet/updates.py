@@ -5,9 +5,7 @@ read. Each is stored once however many devices have it. A package may hold a pas
 `docs/firmware.md` gives the exchange.
 """
 
-from collections import Counter
 from collections.abc import Callable
-from hashlib import sha256
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, json, structs
@@ -18,6 +16,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import read_state, reader
 from wakepost_gateway.fleet.records import BOARDS, UPDATE_FILES, BoardRecord, Phase, Progress
 from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.store.blobs import Blobs
 
 MAX_PACKAGE_BYTES = 512_000
 MAX_QUEUED = 8
@@ -25,7 +24,7 @@ MAX_CAUSE_LENGTH = 200
 CHUNK_BYTES = 1000  # A device takes packets of up to 1,024 bytes.
 CHUNKS_PER_ANSWER = 16
 REFERENCE_BYTES = 250  # Roughly what a board costs in memory, for each file that it refers to.
-ENDED = ("confirmed", "rolled back", "failed", "cancelled")
+ENDED = ("confirmed", "up to date", "rolled back", "failed", "left out", "cancelled")
 PROMPT_AGAIN_S = 300
 
 _CHANGED = -1  # As a board's revision: its `state` has shown one that is not on record.
@@ -48,34 +47,40 @@ class _Status(Struct):
 _read_status = reader(_Status)
 
 
-def file_id(data: bytes) -> str:
-    return sha256(data).hexdigest()[:32]
-
-
 class Updates:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._journal = broker.services.journal
         self._boards: dict[str, BoardRecord] = {}
+        self.files = Blobs(self._journal, UPDATE_FILES)  # Packages and descriptions.
         self._files_of: dict[str, tuple[str, ...]] = {}  # By device: the ids of the files that it needs.
-        self._references = Counter[str]()  # By file id: how often it is in `_files_of`.
         self._to_prompt: set[str] = set()  # See `_prompt_later`.
         self._timer = broker.services.timers.new(self._prompt_all)
-        self._cached = ("", b"")  # The last file that was read, with its id.
         # Each is called with a device's name and one of its updates, whenever that enters a new phase.
         self.listeners: list[Callable[[str, Progress], None]] = []
+        # Each is called with a device's name when it has described itself, or has shown that it cannot.
+        self.report_listeners: list[Callable[[str], None]] = []
         for name, board in BOARDS.scan(self._journal):
             self._boards[name] = board
             self._count(name)
-        for unused in [key for key, _ in UPDATE_FILES.scan(self._journal) if key not in self._references]:
-            UPDATE_FILES.delete(self._journal, unused)
         broker.update_topic.service = self
         broker.watch(f"{broker.types.site}/+/state", self._on_state)
 
     def description(self, name: str) -> bytes | None:
         """The board as it will be after its queued updates, or None if it has not described itself."""
-        board = self._boards.get(name)
-        return None if board is None else self._read(_expected_description(board)) or None
+        return self.files.get(self.description_id(name)) or None
+
+    def description_id(self, name: str) -> str:
+        """An update does not count if it was built on one that has since been cancelled or has failed."""
+        if (board := self._boards.get(name)) is None:
+            return ""
+        description = board.description
+        for update in board.queue:
+            description = update.after if update.before == description else description
+        if not self.files.size(description):
+            board.revision = _CHANGED  # Damage has taken it, so ask the board again.
+            return ""
+        return description
 
     def queued(self, name: str) -> list[Progress]:
         return list(self._boards[name].queue) if name in self._boards else []
@@ -88,19 +93,24 @@ class Updates:
         """Stores a package, and returns its id. It is deleted once no queue holds it."""
         if len(package) > MAX_PACKAGE_BYTES:
             raise UserError(f"The update has {len(package):,} bytes, and the limit is {MAX_PACKAGE_BYTES:,}.")
-        return self._store(package)
+        return self.files.add(package)
 
-    def offer(self, name: str, update_id: str, after: bytes, held: bool = False) -> int:
-        """Queues a package for a device, and returns its serial. One that is `held` waits for `release`."""
-        size = len(self._read(update_id))
-        return self._queue(name, update_id, size, self._store(after), "held" if held else "waiting")
+    def offer(self, name: str, update_id: str, after: bytes) -> int:
+        """Queues a package for a device, and returns its serial. `after` is the description that it leads to."""
+        serial = self.hold(name, update_id, self.files.add(after))
+        self.release(name, serial)
+        return serial
+
+    def hold(self, name: str, update_id: str, after_id: str) -> int:
+        """Like `offer`, but the update is not sent until `release`."""
+        return self._queue(name, update_id, self.files.size(update_id), after_id, "held")
 
     def revert(self, name: str, serial: int) -> int:
         """Queues a return to what the device ran before the update `serial`, and returns the new serial."""
         update = self._boards[name].confirmed if name in self._boards else None
         if update is None or update.serial != serial:
             raise UserError(f"{name} can revert only the last update that it confirmed.")
-        return self._queue(name, update.update_id, 0, update.before, "waiting")
+        return self._queue(name, update.update_id, 0, update.replaced, "waiting")
 
     def release(self, name: str, serial: int) -> None:
         if (update := self._find(name, serial)) and update.phase == "held":
@@ -133,12 +143,14 @@ class Updates:
         board = self._boards.setdefault(device, BoardRecord([]))
         board.serial = max(board.serial, status.serial)
         if attachment:
-            board.description, board.revision = self._store(attachment), status.revision
+            board.description, board.revision = self.files.add(attachment), status.revision
         elif (update := self._current(device)) and (update.serial, update.phase) == (status.serial, "trial"):
             _note_trial(board, update, status)
         self._save(device)
-        if board.revision != status.revision or not self._read(board.description):
+        if board.revision != status.revision or not self.files.get(board.description):
             return [Message(UPDATE_TOPIC, b"D")]
+        if attachment:
+            self._announce_report(device)
         answers = [Message(UPDATE_TOPIC, payload) for payload in self._advance(device, status)]
         if answers and answers[0].payload == b"T":
             # Commit first, or after a restart an update that is on trial could be cancelled.
@@ -154,7 +166,7 @@ class Updates:
                 self._set_phase(name, update, status.phase, cause)
             elif not has_offer and status.serial >= update.serial:
                 self._set_phase(name, update, "failed", "the board has had a later update")
-            elif update.size and not self._read(update.update_id):
+            elif update.size and not self.files.get(update.update_id):
                 self._set_phase(name, update, "failed", "the gateway's copy of the update is damaged")
             elif has_offer and status.phase == "retrying" and update.phase == "trial":
                 self._set_phase(name, update, "retrying", cause)
@@ -174,13 +186,15 @@ class Updates:
         """`received` is None if the device has yet to get the offer."""
         update.received = start = min(received or 0, update.size)
         if received == update.size:
+            update.replaced = self._boards[name].description
+            self._save(name)
             self._set_phase(name, update, "trial")
             return [b"T"]
         self._set_phase(name, update, "downloading")
         offer = {"serial": update.serial, "id": update.update_id, "size": update.size}
         payloads = [b"O" + json.encode(offer)] if received is None else []
         for at in range(start, update.size, CHUNK_BYTES)[:CHUNKS_PER_ANSWER]:
-            payloads.append(b"C" + at.to_bytes(4) + self._read(update.update_id)[at : at + CHUNK_BYTES])
+            payloads.append(b"C" + at.to_bytes(4) + self.files.get(update.update_id)[at : at + CHUNK_BYTES])
         return payloads
 
     def _queue(self, name: str, update_id: str, size: int, after: str, phase: Phase) -> int:
@@ -189,9 +203,7 @@ class Updates:
         if len(board.queue) >= MAX_QUEUED:
             raise UserError(f"{name} already has {MAX_QUEUED} updates waiting, which is the limit.")
         board.serial += 1
-        board.queue.append(
-            Progress(board.serial, update_id, size, _expected_description(board), after, phase)
-        )
+        board.queue.append(Progress(board.serial, update_id, size, self.description_id(name), after, phase))
         self._save(name)
         self._prompt(name)
         return board.serial
@@ -223,10 +235,16 @@ class Updates:
         name = message.topic.split("/")[-2]
         if name in self._broker.authenticator.accounts.devices and (state := read_state(message.payload)):
             board = self._boards.get(name)
-            if state.build and (board is None or board.revision != state.revision):
+            if not state.build:
+                self._announce_report(name)
+            elif board is None or board.revision != state.revision:
                 self._boards.setdefault(name, BoardRecord([])).revision = _CHANGED
                 self._save(name)
                 self._prompt(name)
+
+    def _announce_report(self, name: str) -> None:
+        for listener in self.report_listeners:
+            listener(name)
 
     def _prompt(self, name: str) -> None:
         if (session := self._broker.sessions.by_client.get(name)) is not None:
@@ -243,17 +261,6 @@ class Updates:
         for name in sorted(names):
             self._prompt(name)
 
-    def _store(self, data: bytes) -> str:
-        if (key := file_id(data)) not in self._references or not UPDATE_FILES.size(self._journal, key):
-            UPDATE_FILES.put(self._journal, key, data)
-        return key
-
-    def _read(self, key: str) -> bytes:
-        """A file that has been lost reads as empty."""
-        if self._cached[0] != key or not self._cached[1]:
-            self._cached = key, UPDATE_FILES.get(self._journal, key) or b""
-        return self._cached[1]
-
     def _save(self, name: str) -> None:
         BOARDS.put(self._journal, name, self._boards[name])
         self._count(name)
@@ -265,28 +272,23 @@ class Updates:
             self._files_of[name] = _needed_files(self._boards[name])
         new = self._files_of.get(name, ())
         self._broker.services.memory.devices += REFERENCE_BYTES * (len(new) - len(old))
-        self._references.update(new)
-        self._references.subtract(old)
-        for key in set(old):
-            if not self._references[key]:
-                del self._references[key]
-                UPDATE_FILES.delete(self._journal, key)
+        self.files.replace_references(old, new)
 
 
 def _note_trial(board: BoardRecord, update: Progress, status: _Status) -> None:
-    """After a trial the description is known without asking, unless the update was built for another."""
+    """Works out the description after a trial, which saves asking for it. In any doubt it changes nothing.
+
+    A link may break before the board answers, so the same status must lead to the same conclusion when it is repeated.
+    """
+    if board.description != update.replaced:
+        return
     if status.phase in ("rolled back", "retrying"):
         board.revision = status.revision
-    elif status.phase == "confirmed" and update.before == board.description:
+    elif status.phase == "confirmed" and update.before == update.replaced:
         board.description, board.revision = update.after, status.revision
-    elif status.phase == "confirmed":
-        update.before = board.description  # A revert returns to this.
-
-
-def _expected_description(board: BoardRecord) -> str:
-    return board.queue[-1].after if board.queue else board.description
 
 
 def _needed_files(board: BoardRecord) -> tuple[str, ...]:
-    queued = [key for update in board.queue for key in (update.update_id, update.before, update.after)]
-    return board.description, board.confirmed.before if board.confirmed else "", *queued
+    queued = [key for update in board.queue for key in (update.update_id, update.after, update.replaced)]
+    revert_to = board.confirmed.replaced if board.confirmed else ""
+    return tuple(filter(None, [board.description, revert_to, *queued]))

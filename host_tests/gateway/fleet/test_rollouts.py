@@ -4,18 +4,19 @@ import json
 
 import pytest
 
-from host_tests.support.gateway.rig import accounts_of
+from host_tests.support.gateway.rig import SITE, accounts_of
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet import rollouts
-from wakepost_gateway.fleet.records import ROLLOUT_MEMBER, UPDATE_FILES
-from wakepost_gateway.fleet.updates import file_id
+from wakepost_gateway.fleet.records import ROLLOUT_MEMBER, UPDATE_FILES, Offer
+from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.store.blobs import blob_id
 
 NAMES = ["a", "b", "c", "d"]
 
 
 @pytest.fixture
 def rig(make_rig):
-    rig = make_rig(accounts=accounts_of(*NAMES))
+    rig = make_rig(accounts=accounts_of(*NAMES, "late", "odd", "current", "released"))
     for name in NAMES:
         say(rig, name, description=b"old")
     return rig
@@ -26,16 +27,23 @@ def say(rig, name, description=b"", **status):
     rig.core.begin_turn()
     for update in rig.fleet.updates.queued(name)[:1]:
         status |= {"serial": update.serial, "id": update.update_id, "received": update.size}
-    status |= {"revision": 1, "description": file_id(b"old")}
-    rig.fleet.updates.answer(name, description, json.dumps(status).encode())
+    answers = rig.fleet.updates.answer(name, description, json.dumps({"revision": 1} | status).encode())
     rig.wait(1)
+    return [answer.payload for answer in answers]
 
 
-def roll_out(rig, canary=0, start=True):
+def confirm(rig, name):
+    say(rig, name)
+    say(rig, name, phase="confirmed")
+
+
+def roll_out(rig, canary=0, start=True, names=NAMES, before=b"old", after=b"new"):
     rig.core.begin_turn()
-    rollout = rig.fleet.rollouts.create("probe.py", canary)
-    for name in NAMES:
-        rig.fleet.rollouts.add(rollout, name, b"package", b"new")
+    updates = rig.fleet.updates
+    offer = Offer(updates.add(b"package"), updates.files.add(after))
+    rollout = rig.fleet.rollouts.create("probe.py", {blob_id(before): offer, blob_id(after): None}, canary)
+    for name in names:
+        rig.fleet.rollouts.add(rollout, name)
     if start:
         rig.fleet.rollouts.start(rollout)
     rig.wait(1)
@@ -84,7 +92,7 @@ def test_a_canary_that_is_removed_is_replaced(rig):
 
 def test_a_revert_also_takes_back_a_device_that_was_on_trial(rig):
     rollout = roll_out(rig)
-    say(rig, "a", phase="confirmed")
+    confirm(rig, "a")
     say(rig, "b")
     rig.fleet.rollouts.revert(rollout)
     with pytest.raises(UserError, match="already reverts"):
@@ -109,6 +117,68 @@ def test_a_lost_record_leaves_no_device_held_for_ever(rig):
     ROLLOUT_MEMBER.delete(rig.core.services.journal, "1/d")
     restart(rig)
     assert rig.fleet.updates.queued("d") == []
+
+
+def test_a_board_is_asked_what_it_runs_until_it_answers_if_its_update_was_built_on_one_that_failed(rig):
+    roll_out(rig)
+    roll_out(rig, before=b"new", after=b"newer")
+    say(rig, "a")
+    say(rig, "a", phase="rolled back")
+    say(rig, "a")
+    for _ in ("the link breaks", "and breaks again"):
+        assert say(rig, "a", phase="confirmed", revision=2) == [b"D"]
+    say(rig, "a", b"old, with the second update", phase="confirmed", revision=2)
+    assert rig.fleet.updates.description("a") == b"old, with the second update"
+    rig.fleet.updates.revert("a", 2)
+    assert rig.fleet.updates.description("a") == b"old"
+
+
+def test_a_description_that_came_during_a_trial_is_not_trusted_after_a_rollback(rig):
+    roll_out(rig)
+    say(rig, "a")
+    say(rig, "a", b"new", revision=2, busy=True)
+    assert say(rig, "a", phase="rolled back", revision=3) == [b"D"]
+
+
+def test_what_a_cancelled_update_held_is_not_expected_from_a_later_one(rig):
+    first = roll_out(rig)
+    roll_out(rig, before=b"new", after=b"newer")
+    rig.fleet.rollouts.cancel(first)
+    rig.wait(1)
+    assert rig.fleet.updates.description("a") == b"old"
+
+
+def test_a_device_that_has_not_reported_gets_the_update_when_it_does_if_that_suits_it(rig):
+    late = ["late", "odd", "current", "released"]
+    roll_out(rig, canary=1, names=["a", *late])
+    roll_out(rig, names=["late"], before=b"new", after=b"newer")
+    confirm(rig, "a")
+    restart(rig)
+    assert phases(rig) == ["confirmed", *["not reported"] * 4]
+    assert say(rig, "late", b"old")[0].startswith(b"O")
+    say(rig, "odd", b"other sensors")
+    say(rig, "current", b"new")
+    rig.core.broker.publish(Message(f"{SITE}/released/state", b'{"firmware":"0.1.0"}'))
+    assert phases(rig) == ["confirmed", "downloading", "left out", "up to date", "left out"]
+    assert rig.fleet.updates.description("late") == b"newer"
+    (problem,) = rig.core.services.problems.current()
+    assert problem.text.startswith("Rollout 1 (probe.py) left out released and 1 more: ")
+
+
+def test_a_package_that_waits_for_a_first_report_is_deleted_with_its_last_device(rig):
+    rollout = roll_out(rig, names=["late", "odd"])
+    rig.fleet.forget("odd")
+    rig.fleet.rollouts.cancel(rollout)
+    rig.wait(1)
+    assert phases(rig) == ["cancelled", "cancelled"]
+    assert UPDATE_FILES.get(rig.core.services.journal, blob_id(b"package")) is None
+
+
+def test_a_board_whose_description_is_lost_is_asked_again(rig):
+    UPDATE_FILES.delete(rig.core.services.journal, blob_id(b"old"))
+    restart(rig)
+    assert rig.fleet.updates.description("a") is None
+    assert rig.fleet.updates.has_news("a")
 
 
 def test_a_package_is_stored_once_and_only_the_latest_rollouts_are_kept(rig, monkeypatch):

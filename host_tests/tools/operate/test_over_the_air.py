@@ -116,17 +116,39 @@ def test_an_update_is_checked_before_it_is_sent_and_its_password_is_never_shown(
     assert boards.api.get("rollouts")["rollouts"] == []
 
     boards.api.post("publish", topic="acme/izmir/old/state", payload=json.dumps(STATE))
-    run("device", "add", "unborn")
     assert "over USB once" in run_failing("update", "old")
     assert "USB" in run("status", "old")
     monkeypatch.setenv("WAKEPOST_WIFI_PASSWORD", "the new password")
     shown = run("update", "--all", "--wifi", "home")
-    assert "Left out old" in shown and "Left out unborn" in shown
+    assert "Left out old" in shown
     shown += json.dumps([boards.wake_until_ended(1), boards.api.get("descriptions", all=True)])
     shown += run("status", "tank-1") + run("retained", "list", "--json") + boards.site.log
     assert "the new password" not in shown
     assert boards.phases(1) == {"tank-1": "confirmed", "tank-2": "confirmed"}
     assert boards.levels() == [1, 1]  # Only the network has changed.
+
+
+def test_a_board_that_has_never_reported_is_updated_when_it_first_wakes(boards):
+    run(
+        "flash",
+        "tank-3",
+        "--wifi",
+        "home",
+        "--sensor",
+        "tank.py",
+        "--group",
+        "tanks",
+        "--output",
+        "boards/tank-3",
+    )
+    boards.write_driver(2)
+    assert "add --wait" in run_failing("update", "tank-3", "--sensor", "tank.py")
+    assert "tank-3: not reported yet" in run("update", "--all", "--sensor", "tank.py")
+    assert "update (not reported)" in run("status", "tank-3")
+    boards.wake("tank-3")
+    assert boards.phases(1)["tank-3"] == "trial"
+    boards.wake("tank-3")
+    assert boards.column("readings") == [{"level": 1}, {"level": 1}, {"level": 2}]
 
 
 def test_a_setting_that_configure_would_override_is_refused(boards):

@@ -29,7 +29,8 @@ def wait_for(api: Api, number: int, as_json: bool) -> None:
             show_progress(1 - rollout["unfinished"] / max(1, rollout["total"]), _phases(rollout))
             if not rollout["unfinished"]:
                 break
-    total, confirmed = rollout["total"], rollout["phases"].get("confirmed", 0)
+    total = rollout["total"]
+    confirmed = sum(rollout["phases"].get(phase, 0) for phase in ("confirmed", "up to date"))
     if as_json:
         show(api, number, as_json)
     else:

@@ -57,8 +57,8 @@ def update(
     from wakepost_tools.operate import rollouts, update
 
     api = Api.at(options["config_path"])
-    prepared = update.prepare(api, selector, options, firmware, quiet=as_json)
-    if dry_run or not prepared.offers:
+    prepared = update.prepare(api, selector, options, firmware, wait and not dry_run, quiet=as_json)
+    if dry_run or not prepared.devices:
         update.report_nothing_sent(prepared, as_json)
     else:
         rollouts.report_start(api, update.send(api, prepared, canary or 0), wait, as_json)

@@ -3,7 +3,7 @@
 import asyncio
 from random import Random
 
-from wakepost_gateway.fleet.records import Progress
+from wakepost_gateway.fleet.records import Offer, Progress
 from wakepost_gateway.fleet.rollouts import Rollout
 from wakepost_gateway.gateway import Gateway
 from wakepost_tools.sim.demo.state import DemoState
@@ -37,9 +37,13 @@ async def _roll_out(gateway: Gateway, names: list[str], change: UpdateChange, su
     while not all(map(updates.description, names)):
         await asyncio.sleep(POLL_S)
         gateway.driver.turn()
-    rollout = rollouts.create(summary, canary=1)
+    offers = {}
     for name in names:
-        rollouts.add(rollout, name, *make_update(updates.description(name) or b"", change, Random(0)))
+        package, after = make_update(updates.description(name) or b"", change, Random(0))
+        offers[updates.description_id(name)] = Offer(updates.add(package), updates.files.add(after))
+    rollout = rollouts.create(summary, offers, canary=1)
+    for name in names:
+        rollouts.add(rollout, name)
     rollouts.start(rollout)
     while not rollout.has_ended:
         await asyncio.sleep(POLL_S)

@@ -2,45 +2,43 @@
 
 from collections import defaultdict
 from http import HTTPStatus
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated, Any
 
 from aiohttp import web
-from msgspec import Meta
+from msgspec import Meta, Raw, json
 
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.fleet.fleet import Fleet
+from wakepost_gateway.fleet.records import Offer, Progress
 from wakepost_gateway.fleet.rollouts import FAILURES, Rollout
-from wakepost_gateway.fleet.selector import Selector, natural_sort_key
+from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.fleet.settings import base_config
-from wakepost_gateway.fleet.updates import ENDED, file_id
+from wakepost_gateway.fleet.updates import ENDED, MAX_QUEUED
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers, paced
 from wakepost_gateway.web.errors import ApiError
 
 MAX_REQUEST_BYTES = 32_000_000
 MAX_FAILURES_SHOWN = 10
-CANARY_ORDER = (
-    "awake",
-    "asleep",
-    "overdue",
-    "offline",
-    "new",
-)  # A canary that never wakes would hold up the rest.
+# A canary that never wakes would hold up the rest.
+CANARY_ORDER = ("awake", "asleep", "overdue", "offline", "new")
+
+_NOT_REPORTED = Progress(0, "", 0, "", "", "not reported")
 
 
-class Offer(Arguments):
-    """An update for the devices that share one description."""
+class NewOffer(Arguments):
+    """An update for the boards that share one description."""
 
-    devices: list[str]
-    before: str  # The `id` of the description that the package was built for.
-    after: bytes
     package: Annotated[int, Meta(ge=0)]  # An index into `NewRollout.packages`.
+    after: bytes
 
 
 class NewRollout(Arguments):
     summary: Annotated[str, Meta(max_length=200)]
+    devices: Annotated[list[str], Meta(min_length=1)]
     packages: list[bytes]
-    offers: list[Offer]
+    offers: dict[str, NewOffer | None]  # As in `RolloutRecord`.
     canary: Annotated[int, Meta(ge=0)] = 0
 
 
@@ -53,23 +51,24 @@ class RolloutQuery(RolloutNumber):
 
 
 async def list_descriptions(transfers: Transfers, request: ApiRequest) -> web.StreamResponse:
-    """What the selected boards will hold once their queued updates are done. Equal ones are listed together."""
-    by_description: dict[bytes, list[str]] = {}
-    configs: dict[bytes, dict[str, Any]] = defaultdict(dict)  # By description, and then by device.
-    needs_usb: list[str] = []
-    not_reported: list[str] = []
-    async for name in paced(request, await request.select(await request.arguments(Selector))):
-        if (description := request.fleet.updates.description(name)) is not None:
-            by_description.setdefault(description, []).append(name)
-            if config := request.fleet.retained(name, "config"):
-                configs[description][name] = base_config(config, request.fleet.retained(name, "state"))
-        else:
-            (needs_usb if request.fleet.condition(name).needs_usb else not_reported).append(name)
+    """What the selected boards will hold once their queued updates are done. Equal ones are listed together.
+
+    `others` lists the remaining devices by the reason, and `configs` pairs each `config` with the devices that have it.
+    """
+    fleet, names = request.fleet, await request.select(await request.arguments(Selector))
+    by_description: dict[str, list[str]] = defaultdict(list)
+    others: dict[str, list[str]] = defaultdict(list)
+    configs: dict[bytes, list[str]] = defaultdict(list)
+    async for name in paced(request, names):
+        reason = _why_no_description(request, name)
+        (others[reason] if reason else by_description[fleet.updates.description_id(name)]).append(name)
+        if config := fleet.retained(name, "config"):
+            configs[json.encode(base_config(config, fleet.retained(name, "state")))].append(name)
     rows = (
-        {"id": file_id(each), "description": each, "devices": names, "configs": configs[each]}
-        for each, names in by_description.items()
+        {"id": key, "description": fleet.updates.files.get(key), "devices": devices}
+        for key, devices in by_description.items()
     )
-    fields = {"needs_usb": needs_usb, "not_reported": not_reported}
+    fields = {"others": others, "configs": [(Raw(config), devices) for config, devices in configs.items()]}
     return await transfers.send_list(request, fields, "descriptions", rows)
 
 
@@ -77,21 +76,14 @@ async def start(transfers: Transfers, request: ApiRequest) -> object:
     """Queues the update for every device or for none."""
     request.http = request.http.clone(client_max_size=MAX_REQUEST_BYTES)
     new, fleet = await transfers.read_arguments(request, NewRollout), request.fleet
-    offers = {name: offer for offer in new.offers for name in offer.devices}
-    if not offers or any(offer.package >= len(new.packages) for offer in new.offers):
-        raise UserError("A rollout needs at least one device, and a package for each.")
+    by_status: dict[str, list[str]] = {status: [] for status in CANARY_ORDER}
+    async for name in paced(request, dict.fromkeys(new.devices)):
+        by_status[fleet.condition(request.check_device(name)).status].append(name)
     request.broker.check_disk()
-    ranks = {
-        name: (CANARY_ORDER.index(fleet.condition(name).status), natural_sort_key(name))
-        async for name in paced(request, offers)
-    }
-    rollout = fleet.rollouts.create(new.summary, min(new.canary, len(offers)))
+    rollout = fleet.rollouts.create(new.summary, _store_offers(fleet, new), min(new.canary, len(new.devices)))
     try:
-        async for name in paced(request, sorted(offers, key=ranks.__getitem__)):
-            offer = offers[name]
-            if file_id(fleet.updates.description(name) or b"") != offer.before:
-                raise UserError(f"{name} changed while its update was built. Run the command again.")
-            fleet.rollouts.add(rollout, name, new.packages[offer.package], offer.after)
+        async for name in paced(request, chain(*by_status.values())):
+            fleet.rollouts.add(rollout, name)
         fleet.rollouts.start(rollout)
     finally:
         if rollout.record.stage == "queuing":
@@ -150,17 +142,48 @@ def rollout_json(request: ApiRequest, rollout: Rollout) -> dict[str, Any]:
 
 def update_json(request: ApiRequest, name: str) -> dict[str, Any] | None:
     """The update that a device takes next or, if it has none, the last one if that failed."""
-    queued = request.fleet.updates.queued(name)
-    progress = queued[0] if queued else request.fleet.updates.last(name)
-    if progress is None or not (queued or progress.phase in FAILURES):
+    fleet = request.fleet
+    queued = fleet.updates.queued(name)
+    progress = queued[0] if queued else fleet.updates.last(name)
+    number: int | None
+    if unreported := fleet.rollouts.waiting_for_report(name):
+        progress, number = _NOT_REPORTED, unreported[0].number
+    elif progress is None or not (queued or progress.phase in FAILURES):
         return None
+    else:
+        number = fleet.rollouts.number_of(name, progress.serial)
     return {
         "phase": progress.phase,
         "cause": progress.cause,
         "received": progress.received,
         "size": progress.size,
-        "queued": len(queued),
-        "rollout": request.fleet.rollouts.number_of(name, progress.serial),
+        "queued": fleet.rollouts.waiting_count(name),
+        "rollout": number,
+    }
+
+
+def _why_no_description(request: ApiRequest, name: str) -> str:
+    """Why no update can be built for a device now, or an empty string if one can."""
+    fleet = request.fleet
+    condition = fleet.condition(name)
+    if condition.needs_usb:
+        return "needs_usb"
+    if name not in request.broker.authenticator.accounts.devices:
+        return "no_login"
+    if fleet.rollouts.waiting_count(name) >= MAX_QUEUED:
+        return "queue_full"
+    if fleet.updates.description_id(name):
+        return ""
+    return "not_reported" if condition.build or condition.status == "new" else "other_firmware"
+
+
+def _store_offers(fleet: Fleet, new: NewRollout) -> dict[str, Offer | None]:
+    if {offer.package for offer in new.offers.values() if offer} != set(range(len(new.packages))):
+        raise UserError("Each offer needs a package, and each package an offer.")
+    ids = [fleet.updates.add(package) for package in new.packages]
+    return {
+        before: None if offer is None else Offer(ids[offer.package], fleet.updates.files.add(offer.after))
+        for before, offer in new.offers.items()
     }
 
 

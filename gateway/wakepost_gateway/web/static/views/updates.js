@@ -8,7 +8,8 @@ import { card, emptyState, factList, figure, tag, viewUrl } from "../shared/comp
 import { h, render } from "../shared/dom.js";
 import * as format from "../shared/format.js";
 
-const FAILURES = ["rolled back", "failed"];
+const SUCCESSES = ["confirmed", "up to date"];
+const FAILURES = ["rolled back", "failed", "left out"];
 const STATES = {
   running: ["info", "running"],
   canary: ["info", "canaries first"],
@@ -96,8 +97,8 @@ function progressBar({ number, phases, total, unfinished }) {
     "aria-valuemax": total,
     "aria-valuenow": total - unfinished,
   };
-  const failed = FAILURES.reduce((sum, phase) => sum + (phases[phase] ?? 0), 0);
-  return h("div.meter", attributes, part("good", phases.confirmed ?? 0), part("critical", failed));
+  const count = (names) => names.reduce((sum, phase) => sum + (phases[phase] ?? 0), 0);
+  return h("div.meter", attributes, part("good", count(SUCCESSES)), part("critical", count(FAILURES)));
 }
 
 function noRollouts() {
