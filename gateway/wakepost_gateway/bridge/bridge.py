@@ -24,7 +24,7 @@ from wakepost_gateway.client.reconnector import Reconnector
 from wakepost_gateway.client.status import Failure
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.types import MessageType, TypeTable
-from wakepost_gateway.delivery.log import message_from
+from wakepost_gateway.delivery.records import message_from
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER, PUBREL, Ack, Connect, Message, Packet, Publish, Suback
 from wakepost_gateway.mqtt.reasons import ProtocolError

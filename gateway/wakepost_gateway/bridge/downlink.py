@@ -10,7 +10,7 @@ from wakepost_gateway.bridge.spool.refused import RefusedStore
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.delivery.inbound import Inbound
-from wakepost_gateway.delivery.log import message_record
+from wakepost_gateway.delivery.records import message_record
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NO_EXPIRY, Message, Publish
 from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal

@@ -2,9 +2,9 @@
 
 from wakepost_gateway.bridge.records import LATEST, LATEST_BYTES, LatestRecord, digest
 from wakepost_gateway.bridge.spool.fair_queue import FairQueue
-from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromSpool
 from wakepost_gateway.delivery.queue import LOST, OVERHEAD_BYTES, Delivery
+from wakepost_gateway.delivery.records import message_from, message_record
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.services import Services
 

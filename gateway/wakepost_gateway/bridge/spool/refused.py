@@ -7,8 +7,8 @@ from typing import Literal
 
 from wakepost_gateway.bridge.records import REFUSED, REFUSED_INDEX, RefusedIndex, RefusedRecord
 from wakepost_gateway.bridge.status import RefusedMessage
-from wakepost_gateway.delivery.log import message_from
 from wakepost_gateway.delivery.queue import OVERHEAD_BYTES
+from wakepost_gateway.delivery.records import message_from
 from wakepost_gateway.runtime.report_limiter import ReportLimiter
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services

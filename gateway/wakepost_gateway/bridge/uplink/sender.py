@@ -16,9 +16,9 @@ from wakepost_gateway.client.rate_limiter import RateLimiter
 from wakepost_gateway.client.status import Failure
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.config.types import TypeTable
-from wakepost_gateway.delivery.log import message_record
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.delivery.queue import OVERHEAD_BYTES
+from wakepost_gateway.delivery.records import message_record
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.runtime.sliced_job import SlicedJob

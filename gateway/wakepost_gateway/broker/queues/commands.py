@@ -14,10 +14,10 @@ from wakepost_gateway.broker.queues.consumer import Consumer
 from wakepost_gateway.broker.queues.drops import Drops
 from wakepost_gateway.broker.routing.router import Route, Router
 from wakepost_gateway.config.schema import Limits
-from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromCommand
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.delivery.queue import Delivery
+from wakepost_gateway.delivery.records import message_from, message_record
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Message, Publish

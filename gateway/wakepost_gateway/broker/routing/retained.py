@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Final
 
-from wakepost_gateway.delivery.log import message_from, message_record
+from wakepost_gateway.delivery.records import message_from, message_record
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.reasons import Refusal

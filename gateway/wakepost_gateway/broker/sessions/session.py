@@ -12,9 +12,9 @@ from wakepost_gateway.broker.queues.limits import QueueLimits
 from wakepost_gateway.broker.sessions.subscriptions import SubscriptionRegistry, Subscriptions
 from wakepost_gateway.broker.sessions.will_quota import WillQuota
 from wakepost_gateway.delivery.channel import Channel
-from wakepost_gateway.delivery.log import message_from, message_record
 from wakepost_gateway.delivery.origins import FromCommand, FromGroup
 from wakepost_gateway.delivery.queue import Delivery
+from wakepost_gateway.delivery.records import message_from, message_record
 from wakepost_gateway.mqtt.packets import NEVER, NO_EXPIRY, Publish, Will
 from wakepost_gateway.runtime.timers import SLACK_S
 from wakepost_gateway.services import Services

@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.bridge.records import RefusedRecord
 from wakepost_gateway.bridge.spool.refused import PREVIEW_BYTES, RefusedStore, Removal
-from wakepost_gateway.delivery.log import message_from
+from wakepost_gateway.delivery.records import message_from
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers, paced
 from wakepost_gateway.web.errors import ApiError
