@@ -13,6 +13,7 @@ from wakepost_tools.sim.device.power import PowerLost
 
 HOUR = 3600
 METER = [{"driver": "thermometer"}, {"driver": "pulse", "pin": 4, "name": "water"}]
+WIDE = [{"driver": "thermometer", "name": "t" * 80}]  # 40 readings fill a file.
 
 
 def started(**settings):
@@ -193,6 +194,28 @@ def test_an_interrupted_drain_loses_nothing_and_counts_no_loss(interruption):
         getattr(node, interruption)()
         node.run(130)
         assert min(missing(node), default=121) > 120 and node.received("state")[-1]["dropped"] == 0, step
+
+
+def test_a_loss_is_counted_wherever_a_power_cut_interrupts_the_drain():
+    for step in itertools.count():
+        node = started(sample_s=60, interval_s=2 * HOUR, sensors=WIDE)
+        node.wake(119)
+        node.flash.files[segments(node)[-2]] = b""
+        node.cut_power_after(step)
+        with contextlib.suppress(PowerLost):
+            node.wake()
+            break
+        node.power_cut()
+        node.run(130)
+        assert node.received("state")[-1]["dropped"] >= len([seq for seq in missing(node) if seq <= 120]) > 0
+
+
+def test_draining_a_full_flash_drops_nothing():
+    node = started(sample_s=60, interval_s=2 * HOUR, sensors=WIDE)
+    node.wake(119)
+    node.flash.capacity = sum(map(len, node.flash.files.values()))
+    node.wake()
+    assert not missing(node) and not segments(node)
 
 
 def test_repeated_power_cuts_in_an_outage_count_no_loss():

@@ -160,14 +160,24 @@ class Backlog:
             rtc.tail = b"".join([_pack(*record) for record in _unpack(rtc.tail, last_seq)])
 
     def remove(self, first_seqs: list[int]) -> None:
-        """Deletes finished segments. In this order, a power cut cannot make them look lost."""
-        for name in reversed(self.waiting_names()):
-            self.files.remove(name)
+        """Deletes finished segments. The old count goes first, or a power cut would make them look lost.
+
+        It is replaced rather than removed where there is room, since it may be the only sign of a damaged segment.
+        """
+        try:
+            is_replaced = self.save_waiting(False)
+        except OSError:  # flash is full, and these segments will make room
+            is_replaced = False
+        if not is_replaced:
+            for name in reversed(self.waiting_names()):
+                self.files.remove(name)
         for first_seq in first_seqs:
             self.files.remove(self.name(first_seq))
-        self.save_waiting()
+        if not is_replaced:
+            self.save_waiting()
 
-    def save_waiting(self) -> None:
+    def save_waiting(self, may_drop: bool = True) -> bool:
+        """Saves how many records wait in flash, and returns whether there are any."""
         saved = 0
         while saved != self._rtc.in_flash[self.index]:  # a write to full flash drops records
             saved = self._rtc.in_flash[self.index]
@@ -176,7 +186,8 @@ class Backlog:
             last_seq = struct.unpack_from(">I", tail, 4)[0] - 1 if tail else self._rtc.seq
             waiting = (saved, self._rtc.released[self.index], last_seq)
             for name in self.waiting_names():
-                self.files.save(name, waiting)
+                self.files.save(name, waiting, may_drop)
+        return saved > 0
 
     def waiting_names(self) -> tuple[str, str]:
         return "waiting." + self.kind, "waiting.%s.copy" % self.kind

@@ -47,12 +47,13 @@ class Files:
         data = strip_checksum(self.read(name))
         return json.loads(data.decode()) if data else None
 
-    def save(self, name: str, document: object) -> None:
+    def save(self, name: str, document: object, may_drop: bool = True) -> None:
+        """Unless it `may_drop` readings to make room, it raises `OSError` when flash is full."""
         data = add_checksum(json.dumps(document, separators=(",", ":")).encode())
-        self._write(self.flash.write, name, data)
+        self._write(self.flash.write, name, data, may_drop)
 
     def append(self, name: str, data: bytes) -> None:
-        self._write(self.flash.append, name, data)
+        self._write(self.flash.append, name, data, True)
 
     def remove(self, name: str) -> None:
         """Does nothing if there is no such file."""
@@ -62,10 +63,10 @@ class Files:
             if error.args[0] != _ENOENT:
                 raise
 
-    def _write(self, write: "Callable[[str, bytes], None]", name: str, data: bytes) -> None:
+    def _write(self, write: "Callable[[str, bytes], None]", name: str, data: bytes, may_drop: bool) -> None:
         while True:
             try:
                 return write(name, data)
             except OSError as error:
-                if error.args[0] != _ENOSPC or not self._make_room():
+                if error.args[0] != _ENOSPC or not (may_drop and self._make_room()):
                     raise
