@@ -35,6 +35,13 @@ def started(**settings):
     return node
 
 
+def started_on_another_broker(**settings):
+    node = Node(**settings)
+    node.link.hides_user_properties = True
+    node.wake()
+    return node
+
+
 def seqs(node, kind="telemetry"):
     return [message["seq"] for message in node.received(kind)]
 
@@ -234,9 +241,7 @@ def test_a_session_lost_during_qos_2_sends_again_with_the_same_seq():
 @pytest.mark.parametrize("power_cut", [False, True])
 def test_if_a_lost_connack_may_hide_a_lost_session_another_broker_gets_the_alarm_again(power_cut):
     """Mosquitto passes it on only at PUBREL, so the first would have gone with the session."""
-    rig = Rig()
-    rig.machine.clock_trusted = False  # so that it looks like any broker
-    node = started(rig=rig, thresholds=HOT)
+    node = started_on_another_broker(thresholds=HOT)
     node.link.lose(PUBREL)
     node.temperature = 31.0
     node.wake()
@@ -255,9 +260,8 @@ def test_if_a_lost_connack_may_hide_a_lost_session_another_broker_gets_the_alarm
 @pytest.mark.parametrize(("gateway", "lost"), [(True, PUBREL), (True, PUBCOMP), (False, PUBREL)])
 def test_a_lost_connack_repeats_no_alarm_where_that_can_be_avoided(gateway, lost):
     rig = Rig()
-    rig.machine.clock_trusted = gateway
-    node = started(rig=rig, thresholds=HOT)
-    rig.machine.clock_trusted = False  # as after a reboot
+    rig.machine.clock_trusted = False  # The device must know the gateway though it has never sent the time.
+    node = started(rig=rig, thresholds=HOT) if gateway else started_on_another_broker(thresholds=HOT)
     node.link.lose(lost)
     node.temperature = 31.0
     node.wake()

@@ -157,9 +157,9 @@ class Report:
         for name, value in (session.connack or {}).get(_USER_PROPERTY, ()):
             if name == b"time" and value.isdigit() and len(value) <= 10:
                 clock.synchronise(self._board, self._store, int(value) * 1000 + 500, self._interval_s)
-                if not flash_state.broker_is_gateway:
-                    flash_state.broker_is_gateway = True
-                    flash_state.save()
+            if name in (b"time", b"clock") and not flash_state.broker_is_gateway:
+                flash_state.broker_is_gateway = True
+                flash_state.save()
         if flash_state.seq_offsets[-1][1] is None:
             from wakepost_node.storage import seq_offsets
 

@@ -11,7 +11,7 @@ from wakepost_gateway.config.types import BUILT_IN
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import encode
-from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC
+from wakepost_gateway.mqtt.properties import CORRELATION_DATA, RESPONSE_TOPIC, USER_PROPERTY
 from wakepost_node.cycle import wake
 from wakepost_node.settings import Settings
 from wakepost_tools.sim.device.board import RTC_BYTES, YEAR_2000_MS
@@ -68,6 +68,8 @@ class RecordedConnection:
     def write(self, data):
         self._from_broker.feed(data)
         for packet in filter(None, map(self._link.to_device, iter(self._from_broker.next, None))):
+            if self._link.hides_user_properties and isinstance(packet, packets.Connack):
+                packet.properties = packet.properties.without(USER_PROPERTY)
             self.down.append(packet)
             self.unread += packet if isinstance(packet, bytes) else encode(packet)
 
@@ -94,6 +96,7 @@ class Link:
 
     hint = b""
     uses_psk = False
+    hides_user_properties = False  # Those of CONNACK, so that the gateway looks like any other broker.
 
     def __init__(self, node):
         self._node, self.rig = node, node.rig

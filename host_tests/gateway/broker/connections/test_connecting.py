@@ -44,7 +44,7 @@ def test_connack_announces_the_limits():
 def test_connack_has_the_time_only_when_the_clock_is_trusted(rig):
     assert rig.connect("a").connack.properties.user() == [("time", "1800000000")]
     rig.machine.clock_trusted = False
-    assert rig.connect("b").connack.properties.user() == []
+    assert rig.connect("b").connack.properties.user() == [("clock", "untrusted")]
 
 
 def test_connack_leaves_out_the_time_rather_than_exceed_the_clients_packet_size(rig):
