@@ -47,7 +47,10 @@ class SpoolShares:
             held = format_size(self._held_bytes(device))
             text = f"{name} holds {held} of the spool, which is all of its share, so its new messages are refused"
             if device:
-                text += f". If it is in a loop, repair it, or run `wakepost device remove {device} --purge`"
+                text += (
+                    f". If it is in a loop, repair it, or run `wakepost device remove {device}`. "
+                    "Adding `--purge` frees the spool, but also deletes the device's history and alarms for good"
+                )
             self._problems.report(SPOOL_PROBLEM + device, "warning", text, device)
             self._job.run_by(self._clock.now + RECHECK_S)
         return Refusal(reasons.QUOTA_EXCEEDED, f"{name} has filled its share of the spool")
