@@ -270,6 +270,12 @@ def test_keys_from_a_later_firmware_are_kept():
     assert notes["outputs"] and session["obeyed"] and notes["later"] == session["later"] == [1]
 
 
+@pytest.mark.parametrize(("cutoff_v", "shown"), [(3.2, None), (2.8, 2.8)])
+def test_state_has_a_battery_cutoff_that_is_not_the_default(cutoff_v, shown):
+    node = started(battery={"pin": 35, "cutoff_v": cutoff_v})
+    assert node.received("state")[-1].get("cutoff_v") == shown
+
+
 def test_a_kept_connection_ends_when_the_battery_is_flat():
     node = Node(mode="connected", battery={"pin": 35})
     node.run(1000)

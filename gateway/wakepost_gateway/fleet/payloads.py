@@ -26,6 +26,7 @@ class State(Struct, frozen=True, gc=False):
     interval_s: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     sample_s: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     battery: float | None = None
+    cutoff_v: float = 3.2  # The voltage below which it stays asleep.
     signal: float | None = None
     commands: list[str] | None = None
     sensors: dict[str, str] | None = None

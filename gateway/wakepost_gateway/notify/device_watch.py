@@ -14,8 +14,11 @@ SLICE_PAUSE_S = 0.05
 MAX_ERRORS = 16
 MIN_OUTAGE_DEVICES = 3  # If this many are overdue when another goes offline, they are reported with it.
 
-# A lithium cell has about a fifth left at the first voltage, and a cellular board may stop 0.1 V below it.
-LOW_BATTERY_V, GOOD_BATTERY_V = 3.6, 3.8
+# When a battery counts as low, and as good again. A lithium-ion cell has about a fifth left at the first voltage.
+LITHIUM_ION_LIMITS_V = 3.6, 3.8
+# A device whose cutoff is outside this range has another kind of battery. Its limits are multiples of that cutoff.
+MIN_LITHIUM_ION_CUTOFF_V, MAX_LITHIUM_ION_CUTOFF_V = 3.2, 3.5
+LOW_FACTOR, GOOD_FACTOR = 1.04, 1.08
 
 
 class DeviceWatch:
@@ -125,11 +128,11 @@ class DeviceWatch:
         name, volts = device.name, device.battery
         if not volts:
             return
-        if volts >= GOOD_BATTERY_V or "below" in (self._fleet.state(name).thresholds or {}).get(
-            "battery", {}
-        ):
+        state = self._fleet.state(name)
+        low_v, good_v = _battery_limits_v(state.cutoff_v)
+        if volts >= good_v or "below" in (state.thresholds or {}).get("battery", {}):
             self._incidents.end(name, "battery")
-        elif volts < LOW_BATTERY_V:
+        elif volts < low_v:
             trouble = Trouble(
                 "battery", f"{name}: battery is low ({volts:.2f} V)", f"{name}: battery is good"
             )
@@ -150,6 +153,12 @@ class DeviceWatch:
             f"{label}{value:.15g} {unit}".strip() for label, value in numbers.items() if value is not None
         ]
         return f" ({', '.join(parts)})" if parts else ""
+
+
+def _battery_limits_v(cutoff_v: float) -> tuple[float, float]:
+    if MIN_LITHIUM_ION_CUTOFF_V <= cutoff_v <= MAX_LITHIUM_ION_CUTOFF_V:
+        return LITHIUM_ION_LIMITS_V
+    return cutoff_v * LOW_FACTOR, cutoff_v * GOOD_FACTOR
 
 
 def _subject(alarm: Alarm) -> str:

@@ -2,6 +2,8 @@
 
 from itertools import count
 
+import pytest
+
 from host_tests.gateway.fleet.conftest import INTERVAL_S, FleetRig
 from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.notify import incidents
@@ -189,6 +191,18 @@ def test_a_low_battery_and_a_failed_sensor_are_reported_with_their_ends():
         ({}, ["shed: sht4x works again"]),
     ]:
         rig.join("shed", **state)
+        assert rig.titles() == titles
+
+
+@pytest.mark.parametrize(("cutoff_v", "full", "low"), [(2.8, 3.3, 2.9), (3.5, 4.1, 3.55), (11.5, 12.7, 11.9)])
+def test_a_battery_is_judged_by_its_devices_cutoff(cutoff_v, full, low):
+    rig = NotifyRig()
+    for volts, titles in [
+        (full, []),
+        (low, [f"shed: battery is low ({low:.2f} V)"]),
+        (full, ["shed: battery is good"]),
+    ]:
+        rig.join("shed", battery=volts, cutoff_v=cutoff_v)
         assert rig.titles() == titles
 
 
