@@ -272,6 +272,20 @@ def test_a_lost_connack_repeats_no_alarm_where_that_can_be_avoided(gateway, lost
     assert len(node.received("alarm")) == 1 and not node.link.connections[-1].up[0].clean_start
 
 
+def test_a_device_knows_the_gateway_by_its_pre_shared_key_alone():
+    node = Node(thresholds=HOT)
+    node.link.hides_user_properties = node.link.uses_psk = True
+    node.wake()
+    node.link.lose(PUBCOMP)
+    node.temperature = 31.0
+    node.wake()
+    node.reset()
+    node.link.heal()
+    node.run(1000)
+    assert not [each for each in node.link.connections[2].sent(PUBLISH) if each.qos == 2]
+    assert len(node.received("alarm")) == 1
+
+
 def test_a_fault_ahead_of_the_schedule_backs_off_and_does_not_boot_again_at_once():
     node = Node(sensors=[{"driver": "pulse", "pin": 4}])
     node.pins.watch = None

@@ -154,12 +154,14 @@ class Report:
         rtc.will_interval_s = self._interval_s
         self._check_will()
         rtc.online_until = 0
+        is_gateway = self._board.link.uses_psk and not self._board.settings.psk_identity
         for name, value in (session.connack or {}).get(_USER_PROPERTY, ()):
+            is_gateway |= name in (b"time", b"clock")
             if name == b"time" and value.isdigit() and len(value) <= 10:
                 clock.synchronise(self._board, self._store, int(value) * 1000 + 500, self._interval_s)
-            if name in (b"time", b"clock") and not flash_state.broker_is_gateway:
-                flash_state.broker_is_gateway = True
-                flash_state.save()
+        if is_gateway and not flash_state.broker_is_gateway:
+            flash_state.broker_is_gateway = True
+            flash_state.save()
         if flash_state.seq_offsets[-1][1] is None:
             from wakepost_node.storage import seq_offsets
 

@@ -33,7 +33,7 @@ class FlashState:
         self.outputs: dict[str, bool] = get("outputs", {})  # as last commanded
         self.totals: dict[str, int] = get("totals", {})  # of each pulse counter
         self.corrections: list[list[int]] = get("corrections", [])  # to timestamps; see `reporting.clock`
-        # Wakepost's gateway is recognised by the `time` or `clock` property in its CONNACK.
+        # Wakepost's gateway is recognised by its pre-shared key, or by the `time` or `clock` property in its CONNACK.
         self.broker_is_gateway: bool = get("gateway", False)
         self.dropped: int = get(
             "dropped", 0

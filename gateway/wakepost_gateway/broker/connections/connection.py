@@ -334,7 +334,8 @@ class Connection:
         handshake.check_connack_fits(properties, channel.maximum_packet_size)
         if (unix_time := services.clock.unix()) is not None:
             properties.add(props.USER_PROPERTY, ("time", str(int(unix_time))))
-        else:  # A device recognises the gateway by either property, and then need not repeat a QoS 2 message.
+        elif not self._peer.psk_identity:
+            # A device recognises the gateway by its key or by either property, and then repeats no QoS 2 message.
             properties.add(props.USER_PROPERTY, ("clock", "untrusted"))
         if connect.will is not None:
             self._check_will_topic(connect.will, identity)
