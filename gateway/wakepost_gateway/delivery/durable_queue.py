@@ -106,7 +106,7 @@ class DurableQueue(Queue):
                 self._store.free(self._name, page)
         if self.tail:
             QUEUE.delete(self._store.journal, self._name)
-        self._unsaved, self._discarded = [], True
+        self._unsaved, self._discarded, self.size = [], True, 0
 
     def additions(self) -> list[Delivery]:
         """The deliveries appended since the last commit, without the leading ones that are already settled."""

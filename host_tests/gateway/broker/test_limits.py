@@ -257,6 +257,30 @@ def test_a_full_queue_drops_the_newest_messages_for_that_subscriber_alone_and_lo
     assert away.payloads() == [b"x"]
 
 
+@pytest.mark.parametrize("topic_filter", ["t", "$share/group/t"])
+@pytest.mark.parametrize("clean_start", [False, True])
+def test_a_stored_queue_warns_before_it_drops_and_its_loss_stays_a_problem(topic_filter, clean_start):
+    rig = rig_with_limits("queue_messages = 10")
+    rig.subscriber(topic_filter, 1, "away", expiry_s=600).disconnect()
+
+    def problems_after(count):
+        for _ in range(count):
+            rig.publish("t")
+        rig.wait(11)
+        return {each.level: each.text for each in rig.core.services.problems.current()}
+
+    assert problems_after(8) == {}
+    ((level, text),) = problems_after(1).items()
+    assert level == "warning" and ("away" in text or topic_filter in text)
+    assert "dropped 4 messages" in problems_after(5)["critical"]
+    assert len(rig.connect("away", expiry_s=600, clean_start=clean_start).payloads()) == 10 * (
+        not clean_start
+    )
+    assert problems_after(0).keys() == {"critical"}
+    rig.crash()
+    assert "dropped 4 messages" in problems_after(0)["critical"]
+
+
 def test_a_client_that_sends_but_never_reads_is_closed():
     rig = rig_with_limits('memory_queue_size = "1 kB"')
     client = rig.connect("a")

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from wakepost_gateway.broker.queues.full_queues import FullQueues
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.runtime.report_limiter import ReportLimiter
@@ -25,6 +26,7 @@ class Drops:
     def __init__(self, services: Services) -> None:
         self._events = services.events
         self.totals = dict.fromkeys(CAUSES, 0)
+        self.full_queues = FullQueues(services)
         self._limiter: ReportLimiter[tuple[str, int]] = ReportLimiter(
             services.timers, services.clock, REPORT_WINDOW_S, self._log_sum
         )
