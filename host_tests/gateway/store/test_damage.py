@@ -1,5 +1,6 @@
 """Damage to the database alters no message, costs little more than it touched, and is always reported."""
 
+import os
 import re
 import shutil
 import sqlite3
@@ -15,6 +16,9 @@ from host_tests.support.programs.processes import eventually, wakepost
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.store import database as database_module
 from wakepost_gateway.store.database import Database
+from wakepost_gateway.store.disk import last_commit
+from wakepost_gateway.store.disk.last_commit import LastCommit
+from wakepost_gateway.store.disk.schema import Position
 from wakepost_gateway.store.journal import Batch
 from wakepost_tools.api import Api
 
@@ -130,6 +134,16 @@ def test_seeded_damage_alters_nothing_and_loses_little_and_never_silently(backlo
         kept += [len(received)] if change else []
         shutil.rmtree(folder)
     assert sum(count >= 0.98 * len(READINGS) for count in kept) >= 0.95 * len(kept)
+
+
+def test_the_note_of_the_last_commit_is_soon_synced_so_that_it_outlasts_a_power_cut(tmp_path, monkeypatch):
+    note, synced = LastCommit(tmp_path / "wakepost.db"), []
+    monkeypatch.setattr(last_commit, "SYNC_AFTER_S", 0.01)
+    monkeypatch.setattr(os, "fdatasync", lambda _: synced.append(note.read()))
+    with closing(note):
+        for number in (1, 2):
+            note.write(position := Position(number, 0))
+            eventually(lambda: position in synced)
 
 
 def test_a_flipped_bit_costs_one_segment_which_is_counted_until_someone_dismisses_it(folder):

@@ -2,7 +2,8 @@
 
 SQLite takes a damaged write-ahead log for one that a crash cut short, and drops the rest of it without an error.
 Comparing the database with this note shows that. Only synced commits are noted, so the note is never ahead of an
-intact database. The note itself is not synced, so after a power cut it may be some seconds old.
+intact database. Syncing the note with each commit would double the wait for an acknowledgement, so a thread syncs it
+shortly afterwards.
 """
 
 import os
@@ -10,10 +11,12 @@ import struct
 import sys
 from contextlib import suppress
 from pathlib import Path
+from threading import Timer
 
 from wakepost_gateway.store.checksum import CorruptRecord, seal, unseal
 from wakepost_gateway.store.disk.schema import Position
 
+SYNC_AFTER_S = 0.5
 _LAYOUT = struct.Struct(">QQ")
 
 
@@ -21,6 +24,7 @@ class LastCommit:
     def __init__(self, database: Path) -> None:
         self.path = Path(f"{database}-last")
         self._descriptor: int | None = None
+        self._sync_timer: Timer | None = None
 
     def read(self) -> Position:
         """A note that is missing or damaged proves nothing, so it reads as the very start."""
@@ -41,8 +45,17 @@ class LastCommit:
                 os.write(self._descriptor, note)
             else:
                 os.pwrite(self._descriptor, note, 0)
+            if self._sync_timer is None:
+                timer = self._sync_timer = Timer(SYNC_AFTER_S, self._sync)
+                timer.daemon = True
+                timer.start()
 
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
+
+    def _sync(self) -> None:
+        self._sync_timer = None  # First, so that a note written during the sync gets one of its own.
+        with suppress(OSError), self.path.open("r+b", buffering=0) as file:
+            getattr(os, "fdatasync", os.fsync)(file.fileno())  # Only Linux has the cheaper call.
