@@ -4,10 +4,12 @@ A condition is never stored. It is computed on request from the device's session
 activity, so it costs nothing until it is asked for and is still correct after a restart.
 """
 
+from functools import partial
 from typing import Literal, get_args
 
 from msgspec import Struct
 
+from wakepost_gateway.broker.auth.identity import Identity
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.config.home_assistant import HomeAssistantSettings
 from wakepost_gateway.fleet.activity import Activity, ActivityTracker
@@ -25,7 +27,7 @@ from wakepost_gateway.fleet.payloads import (
 )
 from wakepost_gateway.fleet.rollouts import Rollouts
 from wakepost_gateway.fleet.updates import Updates
-from wakepost_gateway.mqtt.packets import NEVER
+from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.store.records import CLOCK
 
 Status = Literal["offline", "overdue", "new", "asleep", "awake"]
@@ -125,8 +127,6 @@ class Fleet:
             levels = (alarms or {}) | activity.alarms
             alarms = {field: level for field, level in levels.items() if level != "ok"}
         status, seen_at, due_at = self._status(name, state, activity)
-        session = self._broker.sessions.by_client.get(name)
-        config_waits = (session is None or session.queued > 0) and bool(self.retained(name, "config"))
         return Condition(
             name,
             status,
@@ -137,7 +137,7 @@ class Fleet:
             signal,
             alarms,
             state.errors,
-            config_waits,
+            self._config_waits(name),
             state.build and state.build[:MAX_BUILD_LENGTH],
             bool(state.firmware) and not state.build,
             self.rollouts.waiting_count(name) > 0,
@@ -156,6 +156,19 @@ class Fleet:
             reading_from(activity.count, activity.count_at, self._clock),
         )
 
+    def send_config(self, name: str, message: Message, identity: Identity) -> None:
+        """Publishes a device's whole `config`, or raises `Refusal`. Equal ones are stored once for the whole fleet.
+
+        Wakepost's firmware needs only the latest, so while it sleeps no copy is queued: it gets the retained one.
+        """
+        publish = partial(self._broker.publish, message, identity)
+        session = self._broker.sessions.by_client.get(name)
+        if session is not None and not session.connected and self.state(name).firmware:
+            session.subscriptions.replay_instead(message.topic, publish)
+        else:
+            publish()
+        self._broker.retained.share_payload(message.topic)
+
     def forget(self, name: str) -> None:
         """Deletes all that the gateway and the cloud store for a device, except its credential and its past alarms."""
         self._discovery.withdraw(name)  # First, or Home Assistant would try to parse the cleared topics.
@@ -165,6 +178,12 @@ class Fleet:
         self.updates.forget(name)
         self.alarms.end_all(name)
         self.rollouts.forget(name)
+
+    def _config_waits(self, name: str) -> bool:
+        topic, session = f"{self.site}/{name}/config", self._broker.sessions.by_client.get(name)
+        if self._broker.retained.get(topic) is None:
+            return False
+        return session is None or session.queued > 0 or session.subscriptions.is_replaying(topic)
 
     def _status(
         self, name: str, state: State, activity: Activity

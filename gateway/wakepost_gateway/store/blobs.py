@@ -38,10 +38,10 @@ class Blobs:
         return self._table.size(self._journal, key)
 
     def replace_references(self, old: Collection[str], new: Collection[str]) -> None:
-        """A blob is deleted with its last reference."""
-        for key in new:
+        """A blob is deleted with its last reference. An empty id refers to nothing."""
+        for key in filter(None, new):
             self._references[key] += 1
-        for key in old:
+        for key in filter(None, old):
             self._references[key] -= 1
             if not self._references[key]:
                 del self._references[key]

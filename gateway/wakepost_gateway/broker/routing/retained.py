@@ -1,6 +1,7 @@
 """Retained messages: the last one on each topic (section 3.3.1.3). They are held in memory, and saved to disk."""
 
 from functools import partial
+from sys import intern
 from typing import Final
 
 from wakepost_gateway.delivery.records import message_from, message_record
@@ -10,12 +11,17 @@ from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.mqtt.tree import TopicTree
 from wakepost_gateway.runtime.timers import Timer
 from wakepost_gateway.services import Services
+from wakepost_gateway.store.blobs import Blobs
 from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import RETAINED
+from wakepost_gateway.store.table import BytesTable
 
 RESERVE_PERCENT: Final = 10  # Wills cannot be retried, so they may exceed the size limit by this much.
 SLOT_OVERHEAD_BYTES: Final = 250  # Roughly what a message costs in memory, beyond its own size.
 NODE_BYTES: Final = 250  # Roughly what a node of the topic tree costs in memory.
+
+# Payloads that many topics share. The record of such a topic has an empty topic, and the payload's id as its payload.
+SHARED_PAYLOADS: Final = BytesTable("retained-payload/")
 
 
 class Slot:
@@ -29,6 +35,7 @@ class Slot:
         self._journal = journal
         self.topic = topic
         self.message: Message | None = None
+        self.payload_id = ""  # Set if the payload is in `SHARED_PAYLOADS`.
         self.size = 0
         self.version = 0  # That of `RetainedMessages` when this message was stored.
         self.expiry_timer: Timer | None = None
@@ -36,7 +43,10 @@ class Slot:
     def save(self) -> None:
         """The journal calls this before a commit, so a topic that changed many times is encoded only once."""
         if self.message is not None:
-            RETAINED.put(self._journal, self.topic, message_record(self.message))
+            record = message_record(self.message)
+            if self.payload_id:
+                record = ("", bytes.fromhex(self.payload_id), record[2], record[3], record[4], record[5])
+            RETAINED.put(self._journal, self.topic, record)
 
 
 class RetainedMessages:
@@ -49,8 +59,8 @@ class RetainedMessages:
         self._topic_bytes = 0  # The tree holds a second copy of each topic.
         # Rises with each message stored. It starts from the clock, so that it also rises across a restart.
         self.version: int = int(services.clock.now * 1_000_000)
-        for _, record in RETAINED.scan(services.journal):
-            self.store_in_memory(message_from(record))
+        self._shared = Blobs(services.journal, SHARED_PAYLOADS)
+        self._load()
 
     @property
     def count(self) -> int:
@@ -92,6 +102,12 @@ class RetainedMessages:
         else:  # [MQTT-3.3.1-6]
             self._delete(message.topic)
 
+    def share_payload(self, topic: str) -> None:
+        """Call it after `store`, in the same turn, to save that payload only once for all the topics that have it."""
+        slot = self._slots.get(topic)
+        if slot is not None and slot.message is not None:
+            self._set_payload_id(slot, self._shared.add(slot.message.payload))
+
     def store_in_memory(self, message: Message) -> Slot:
         """Retains a message without saving it to disk."""
         slot = self._slots.get(message.topic)
@@ -99,6 +115,8 @@ class RetainedMessages:
             slot = self._slots[message.topic] = Slot(self._services.journal, message.topic)
             self.tree.set(message.topic, slot)
             self._topic_bytes += len(message.topic)
+        elif slot.payload_id:
+            self._set_payload_id(slot, "")
         size = message.size + SLOT_OVERHEAD_BYTES
         self._slot_bytes += size - slot.size
         self.version += 1
@@ -110,6 +128,25 @@ class RetainedMessages:
             slot.expiry_timer.set(message.expires_at)
         return slot
 
+    def _load(self) -> None:
+        journal = self._services.journal
+        shared = dict(SHARED_PAYLOADS.scan(journal))
+        for topic, record in RETAINED.scan(journal):
+            if record[0]:
+                self.store_in_memory(message_from(record))
+            elif (payload_id := record[1].hex()) in shared:
+                message = message_from(
+                    (topic, shared[payload_id], record[2], record[3], record[4], record[5])
+                )
+                self._set_payload_id(self.store_in_memory(message), payload_id)
+            else:
+                journal.discard_damaged(RETAINED.prefix + topic)
+        self._shared.delete_unused()
+
+    def _set_payload_id(self, slot: Slot, payload_id: str) -> None:
+        self._shared.replace_references([slot.payload_id], [payload_id])
+        slot.payload_id = intern(payload_id)
+
     def _delete(self, topic: str) -> None:
         slot = self._slots.pop(topic, None)
         if slot is not None:
@@ -118,6 +155,7 @@ class RetainedMessages:
             self._topic_bytes -= len(topic)
             self._services.memory.retained = self.size + self._topic_bytes
             slot.message = None
+            self._set_payload_id(slot, "")
             if slot.expiry_timer is not None:
                 slot.expiry_timer.discard()
             RETAINED.delete(self._services.journal, topic)

@@ -1,5 +1,6 @@
 """Subscribing and unsubscribing (sections 3.8 and 3.10), and sending retained messages to a new subscription."""
 
+from collections.abc import Callable
 from typing import Final
 
 from wakepost_gateway.broker.auth.identity import Identity, RuledIdentity
@@ -140,6 +141,26 @@ class Subscriptions:
         if self._consumer.durable:
             SUBSCRIPTION.delete(self._registry.services.journal, self._key(topic_filter))
         return reasons.SUCCESS
+
+    def is_replaying(self, topic_filter: str) -> bool:
+        return topic_filter in self._replays
+
+    def replay_instead(self, topic: str, publish: Callable[[], object]) -> None:
+        """Calls `publish`, which retains a message on `topic`, without queuing a copy for this offline session.
+
+        A subscription to exactly that topic gets whatever is retained there when the client returns.
+        """
+        subscription = self._by_filter.get(topic)
+        if subscription is None:
+            publish()
+            return
+        self._registry.remove(self._consumer, topic)
+        try:
+            publish()
+        finally:
+            self._registry.add(self._consumer, subscription, True)
+        self._replays[topic] = None
+        self._save(subscription)
 
     def clear(self) -> None:
         for topic_filter in list(self._by_filter):

@@ -16,6 +16,7 @@ from wakepost_gateway.fleet.records import CommandEntry
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, Properties
 from wakepost_gateway.web.api.devices.targets import (
+    Prepared,
     Targets,
     next_wake,
     read_targets,
@@ -101,9 +102,7 @@ async def _selected_names(request: ApiRequest, query: Targets) -> list[str]:
     return await request.select(query) if query.device is None else [request.check_device(query.device)]
 
 
-def _prepare(
-    request: ApiRequest, new: NewCommand, command_id: bytes, payload: bytes, name: str
-) -> tuple[Message | None, dict[str, Any]]:
+def _prepare(request: ApiRequest, new: NewCommand, command_id: bytes, payload: bytes, name: str) -> Prepared:
     supported = request.fleet.state(name).commands
     if supported is not None and new.command not in supported:
         raise UserError(f"{name} has no command {new.command!r}. It takes: {', '.join(supported)}.")
@@ -126,7 +125,7 @@ def _prepare(
     request.check_write(message.topic)
     if request.idempotency_key and any(each.id == command_id for each in request.fleet.commands.of(name)):
         return None, result | {"repeated": True}
-    return message, result
+    return partial(request.broker.publish, message, request.identity), result
 
 
 def _expiry_needed_s(request: ApiRequest, condition: Condition, wakes: int) -> float:

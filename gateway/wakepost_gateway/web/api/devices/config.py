@@ -9,6 +9,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet import settings
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.web.api.devices.targets import (
+    Prepared,
     Targets,
     next_wake,
     read_targets,
@@ -33,7 +34,7 @@ async def configure(transfers: Transfers, request: ApiRequest) -> object:
     return await send_to_one(request, change.device, prepare)
 
 
-def _prepare(request: ApiRequest, changes: dict[str, Any], name: str) -> tuple[Message, dict[str, Any]]:
+def _prepare(request: ApiRequest, changes: dict[str, Any], name: str) -> Prepared:
     fleet = request.fleet
     topic, session = f"{fleet.site}/{name}/config", request.broker.sessions.by_client.get(name)
     request.check_write(topic)
@@ -45,4 +46,5 @@ def _prepare(request: ApiRequest, changes: dict[str, Any], name: str) -> tuple[M
         raise UserError(
             f"The config would be {size} bytes, but {name} accepts at most {session.maximum_packet_size}."
         )
-    return message, {"config": config, **next_wake(request, fleet.condition(name))}
+    send = partial(fleet.send_config, name, message, request.identity)
+    return send, {"config": config, **next_wake(request, fleet.condition(name))}

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.fleet import Condition
 from wakepost_gateway.fleet.selector import Selector
-from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.web.api.request import ApiRequest
 from wakepost_gateway.web.api.transfers import Transfers, paced
@@ -16,9 +15,10 @@ MAX_REQUEST_BYTES = 1_000_000  # The dashboard names each of the devices that th
 
 T = TypeVar("T")
 
-# Given a device's name, returns its message and the fields of its answer. Raises `UserError` if it cannot take it.
-# The message is None if an earlier copy of the same request has already sent it.
-Prepare = Callable[[str], tuple[Message | None, dict[str, Any]]]
+# Given a device's name, returns a function that sends it its message, and the fields of its answer. Raises `UserError`
+# if the device cannot take it. The function is None if an earlier copy of the same request has already sent it.
+Prepared = tuple[Callable[[], object] | None, dict[str, Any]]
+Prepare = Callable[[str], Prepared]
 
 
 class Targets(Selector, kw_only=True):
@@ -38,9 +38,9 @@ async def read_targets(transfers: Transfers, request: ApiRequest, schema: type[T
 
 async def send_to_one(request: ApiRequest, name: str, prepare: Prepare) -> dict[str, Any]:
     request.check_device(name)
-    message, answer = prepare(name)
-    if message is not None:
-        request.broker.publish(message, request.identity)
+    send, answer = prepare(name)
+    if send is not None:
+        send()
     await request.wait_for_commit()
     return answer
 
@@ -59,9 +59,9 @@ async def send_to_many(request: ApiRequest, selector: Selector, prepare: Prepare
     answers = []
     async for name in paced(request, names):
         try:  # It is prepared afresh, since other clients have been served meanwhile.
-            message, answer = prepare(name)
-            if message is not None:
-                request.broker.publish(message, request.identity)
+            send, answer = prepare(name)
+            if send is not None:
+                send()
             answers.append(answer)
         except (UserError, Refusal) as error:
             reasons[name] = error.detail if isinstance(error, Refusal) else str(error)
