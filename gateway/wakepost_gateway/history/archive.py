@@ -1,7 +1,7 @@
 """The rows in `history.db`, by device and time: adding, reading and moving them, and deleting the oldest.
 
-Changes gather in memory, where reads already see them, until `save` writes them in one commit with the number of the
-next inbox page. After a crash the later pages are added again, so each is added exactly once. Use it on one thread.
+Changes gather in memory, where reads already see them, until `save` writes them in one commit. Each device's record
+says how far in the inbox it has come, so after a crash each message is added exactly once. Use it on one thread.
 """
 
 import math
@@ -18,6 +18,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.history.blocks import Columns, Row, decode_block, rows_to_blocks
 from wakepost_gateway.history.database import READ_BYTES, OrderedDatabase
+from wakepost_gateway.history.pending import Pending
 from wakepost_gateway.history.readings import Arrival, parse
 from wakepost_gateway.history.records import (
     ARCHIVE_STATE,
@@ -25,7 +26,6 @@ from wakepost_gateway.history.records import (
     DEVICE,
     DEVICE_CLOCK,
     FORMAT,
-    GATEWAY_CLOCK,
     ArchiveState,
     Block,
     DeviceRecord,
@@ -37,9 +37,12 @@ DAY_S = 86_400
 END_OF_TIME = 99_999 * DAY_S
 CHANGE_BYTES = 300  # Roughly what an unsaved change costs in memory, beyond its value.
 MAX_UNIT_LENGTH = 40
+STEP_BYTES = 250_000  # How much of the pending messages is parsed at once.
 
 Series = Literal["readings", "alarms"]
 SERIES: tuple[Series, ...] = ("readings", "alarms")
+
+_TIME = attrgetter("time")
 
 
 class Archive:
@@ -57,8 +60,11 @@ class Archive:
         self.unsaved_bytes = 0
         stored = self.database.get(ARCHIVE_STATE.prefix)
         self.state = ArchiveState() if stored is None else ARCHIVE_STATE.decode(stored)
+        self.pending = Pending(self.state.next_page)
 
     def save(self) -> None:
+        self.state.next_page = self.pending.first_page()
+        self.state.end_page = max(self.state.end_page, self.pending.next_page)
         changes = {key: value for each in self._changes.values() for key, value in each.items()}
         self.database.write(changes | {ARCHIVE_STATE.prefix: ARCHIVE_STATE.encode(self.state)})
         self._changes, self.unsaved_bytes = {}, 0
@@ -72,14 +78,14 @@ class Archive:
 
     def devices(self) -> list[str]:
         """It finds them by their keys, so that damage to one record cannot hide a device."""
-        names, (start, end) = set(self._changes), _bounds(DEVICE.prefix)
+        names, (start, end) = {*self._changes, *self.pending.devices()}, _bounds(DEVICE.prefix)
         while first := next(self.database.range(start, end, 1), None):
             names.add(name := first[0].split("/")[1])
             start = _bounds(_prefix(name))[1]
         return sorted(names)
 
     def device(self, name: str) -> DeviceRecord:
-        key, changes = f"{_prefix(name)}info", self._changes.get(name, {})
+        key, changes = _device_key(name), self._changes.get(name, {})
         stored = changes[key] if key in changes else self.database.get(key)
         return DeviceRecord() if stored is None else DEVICE.decode(stored)
 
@@ -94,47 +100,43 @@ class Archive:
             if (columns := columns_between(block, start, end)).times:
                 yield block, columns
 
-    def add(self, arrivals: Mapping[str, list[Arrival]], states: Mapping[str, State], next_page: int) -> int:
-        """Adds the messages of the inbox's pages before `next_page`. Returns how many could not be read in full."""
-        unreadable = 0
-        for name, messages in arrivals.items():
-            device, state = self.device(name), states[name]
-            parsed = parse(messages, device, state.sample_s)
-            for field, unit in ((state.sensors or {}) | (state.counters or {})).items():
-                if field in device.units:
-                    device.units[field] = unit[:MAX_UNIT_LENGTH]
-            if parsed.readings or parsed.alarms:
-                self._put(name, f"{_prefix(name)}info", DEVICE.encode(device))
-            self._insert(name, "readings", parsed.readings, device.units, state.sample_s)
-            self._insert(name, "alarms", parsed.alarms, {}, None)
-            unreadable += parsed.unreadable
-        self.state.next_page = next_page
+    def add_pending(self, states: Mapping[str, State]) -> int:
+        """Adds some of these devices' pending messages. Returns how many could not be read in full."""
+        unreadable, stop_at = 0, self.pending.size_bytes - STEP_BYTES
+        for name, state in states.items():
+            if self.pending.has(name) and self.pending.size_bytes > stop_at:
+                device = self.device(name)
+                arrivals, device.next_page = self.pending.take(name, device.next_page, STEP_BYTES)
+                unreadable += self.add(name, device, arrivals, state)
         return unreadable
+
+    def add(self, name: str, device: DeviceRecord, arrivals: list[Arrival], state: State) -> int:
+        """Adds a device's messages, and stores its record. Returns how many could not be read in full."""
+        parsed = parse(arrivals, device, state.sample_s)
+        for field, unit in ((state.sensors or {}) | (state.counters or {})).items():
+            if field in device.units:
+                device.units[field] = unit[:MAX_UNIT_LENGTH]
+        if parsed.readings or parsed.alarms:
+            self._put(name, _device_key(name), DEVICE.encode(device))
+        self._insert(name, "readings", parsed.readings, device.units, state.sample_s)
+        self._insert(name, "alarms", parsed.alarms, {}, None)
+        return parsed.unreadable
 
     def add_block(self, name: str, series: Series, block: Block) -> None:
         """Adds the only block of a day that has none yet. It is how a simulated past is made quickly."""
         self._put(name, f"{_day_prefix(name, series, block.first)}0", BLOCK.encode(block))
 
-    def correct_times(self, name: str, time_source: int, seconds: int) -> Iterator[None]:
+    def correct_times(self, time_source: int, seconds: int, new_source: int) -> Iterator[None]:
         """Moves the rows that an untrusted clock has dated. It yields whenever it would be safe to save."""
-        for series in SERIES:
-            days = self._days(name, series, 0, END_OF_TIME)
-            for day in [day for day, blocks in days if _with_source(blocks, time_source)]:
-                while found := _with_source(self._day(name, series, day), time_source):
-                    key, block = found[0]
-                    rows, units = decode_block(block).rows(), _units(block)
-                    self._put(name, key, None)
-                    for index, row in enumerate(rows):
-                        if row.time_source == time_source:
-                            rows[index] = row._replace(
-                                time=max(0, row.time + seconds), time_source=GATEWAY_CLOCK
-                            )
-                    self._insert(name, series, rows, units, block.sample_s)
-                    yield
-        device = self.device(name)
-        if not any(self.blocks(name, "readings", device.newest, device.newest + 1)):
-            device.newest += seconds
-            self._put(name, f"{_prefix(name)}info", DEVICE.encode(device))
+        for name in self.devices():
+            device = self.device(name)
+            if (start := device.estimated_from.pop(time_source, None)) is None:
+                continue
+            for series in SERIES:
+                yield from self._move_rows(name, series, start, time_source, seconds, new_source)
+            if not any(self.blocks(name, "readings", device.newest, device.newest + 1)):
+                device.newest += seconds
+            self._put(name, _device_key(name), DEVICE.encode(device))
 
     def size_of(self, name: str) -> int:
         """Of a device's saved records."""
@@ -151,7 +153,22 @@ class Archive:
             self._put(name, key, None)
             wanted_bytes -= len(key) + len(BLOCK.encode(block))
         if len(list(islice(self._records(name, *_bounds(_prefix(name)), 1), 2))) == 1:
-            self._put(name, f"{_prefix(name)}info", None)
+            self._put(name, _device_key(name), None)
+
+    def _move_rows(
+        self, name: str, series: Series, start: float, time_source: int, seconds: int, new_source: int
+    ) -> Iterator[None]:
+        days = self._days(name, series, start, END_OF_TIME)
+        for day in [day for day, blocks in days if _with_source(blocks, time_source)]:
+            while found := _with_source(self._day(name, series, day), time_source):
+                key, block = found[0]
+                rows = decode_block(block).rows()
+                for index, row in enumerate(rows):
+                    if row.time_source == time_source:
+                        rows[index] = row._replace(time=max(0, row.time + seconds), time_source=new_source)
+                self._put(name, key, None)
+                self._insert(name, series, rows, _units(block), block.sample_s)
+                yield
 
     def _keyed_blocks(self, name: str, series: Series, end: float) -> Iterator[tuple[str, Block]]:
         for _, blocks in self._days(name, series, 0, end):
@@ -219,9 +236,6 @@ class Archive:
         changes[key] = value
 
 
-_TIME = attrgetter("time")
-
-
 def columns_between(block: Block, start: float, end: float) -> Columns:
     columns = decode_block(block)
     if start <= block.first and block.last < end:
@@ -231,6 +245,10 @@ def columns_between(block: Block, start: float, end: float) -> Columns:
 
 def _prefix(name: str) -> str:
     return f"{DEVICE.prefix}{name}/"
+
+
+def _device_key(name: str) -> str:
+    return f"{_prefix(name)}info"
 
 
 def _day_prefix(name: str, series: Series, time: float) -> str:

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -14,24 +13,23 @@ from msgspec import json
 from wakepost_gateway.fleet.alarm_log import Change
 from wakepost_gateway.fleet.records import Alarm
 from wakepost_gateway.history.archive import END_OF_TIME, Archive
+from wakepost_gateway.history.estimates import best_correction
 from wakepost_gateway.history.inbox import MAX_INBOX_BYTES, Inbox
-from wakepost_gateway.history.readings import Arrival
-from wakepost_gateway.history.records import GATEWAY_CLOCK
+from wakepost_gateway.history.records import ESTIMATED, GATEWAY_CLOCK
 from wakepost_gateway.history.retention import Retention
-from wakepost_gateway.history.worker import SAVE_BYTES, HistoryError, Worker
+from wakepost_gateway.history.worker import HistoryError, Worker
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.net.driver import Driver
 
 T = TypeVar("T")
 
 POLL_S = 1.0
-SAVE_EVERY_S = 3600  # Or sooner, once the inbox reaches `Worker.save_bytes`.
+SAVE_EVERY_S = 3600  # Or sooner, once the inbox reaches `Worker.pending_limit`.
 RETRY_S = 30
-STEP_BYTES = 1_000_000  # How much of the inbox is in memory at once. It is less under a small memory budget.
-READ_BYTES = 50_000  # How much of that is read between two turns.
+READ_BYTES = 100_000  # How much of the inbox is read in one turn.
+DEVICES_PER_STEP = 100
 PAUSE_FACTOR = 9  # In the background, each step is followed by a pause this many times as long.
 DELETES_PER_TURN = 500
-FAR_BEHIND_BYTES = 2 * SAVE_BYTES  # The inbox grows past this only in a flood, or while the archive fails.
 
 
 class History:
@@ -40,10 +38,9 @@ class History:
         self._fleet, self._services = driver.core.fleet, driver.core.services
         self._settings = driver.core.config.history
         self._worker = Worker(driver, path)
-        self._inbox = Inbox(self._services, self._worker.next_page, time.time)
+        self._inbox = Inbox(self._services, self._worker.state.end_page, time.time)
         self._retention = Retention(self._services, self._settings, self._worker)
         self._lock = asyncio.Lock()  # Held while the archive is changed.
-        self._step_bytes = min(STEP_BYTES, self._services.memory.cache_limit // 4)
         self.saves = 0  # How often the background work has brought the archive up to date.
         if self._settings.enabled:
             driver.core.broker.publisher.record_reading = self._inbox.add
@@ -68,26 +65,31 @@ class History:
         expires = self._settings.enabled and self._services.clock.unix() is not None
         return max(0.0, self.now() - self._settings.keep) if expires else 0.0
 
-    async def read(self, query: Callable[[Archive], T], may_lag: bool = False) -> T:
-        """Runs `query` on the archive's thread, once the archive has every reading that has been acknowledged.
+    async def read(self, query: Callable[[Archive], T], names: Sequence[str], may_lag: bool = False) -> T:
+        """Runs `query` on the archive's thread, once the archive has every acknowledged reading of these devices.
 
-        One that `may_lag`, such as a chart's, does not wait for an archive that is far behind.
+        One that `may_lag`, such as a chart's, does not wait for an archive that a flood has left far behind.
         """
-        if not may_lag or self._inbox.size_bytes < FAR_BEHIND_BYTES:
-            await self._catch_up()
+        if not may_lag or self._inbox.size_bytes < 2 * self._worker.pending_limit:
+            await self._receive(2 * self._worker.pending_limit)
+            await self._correct_times()
+        await self._add_pending(names)
         return await self._worker.run(query)
 
-    async def stream(self, produce: Callable[[Archive], Iterator[T]]) -> AsyncIterator[T]:
+    async def stream(
+        self, produce: Callable[[Archive], Iterator[T]], names: Sequence[str]
+    ) -> AsyncIterator[T]:
         """Like `read`, for a generator. Other work on the archive goes on between its items."""
-        items = await self.read(produce)
+        items = await self.read(produce, names)
         while (item := await self._worker.run(lambda _: next(items, None))) is not None:
             yield item
 
     async def purge(self, name: str) -> bool:
         """Deletes all of a device's history. Returns whether it had any."""
         self._driver.turn()
-        if not self.size_bytes or name not in await self.read(Archive.devices):
+        if not self.size_bytes or name not in await self.read(Archive.devices, []):
             return False
+        await self._add_pending()  # So that the device's pages leave the inbox too.
         async with self._lock:
             await self._worker.change(partial(Archive.delete_oldest, name=name, before=END_OF_TIME))
             await self._save()
@@ -125,10 +127,12 @@ class History:
             if not self._inbox.size_bytes and not (self._settings.enabled and self._worker.file_bytes):
                 continue
             self._inbox.check_clock()
-            now, is_full = time.monotonic(), self._inbox.size_bytes >= self._worker.save_bytes
+            now, limit = time.monotonic(), self._worker.pending_limit
             try:
-                if now >= save_at or is_full or self._inbox.state.corrections:
-                    await self._catch_up(in_background=True)
+                await self._receive(limit, in_background=True)
+                await self._correct_times()
+                if now >= save_at or self._inbox.size_bytes >= limit:
+                    await self._add_pending(in_background=True)
                     async with self._lock:
                         await self._save()
                         if now >= save_at:
@@ -140,68 +144,76 @@ class History:
             except HistoryError:
                 await asyncio.sleep(RETRY_S)
 
-    async def _catch_up(self, in_background: bool = False) -> None:
+    async def _receive(self, max_pending_bytes: int, in_background: bool = False) -> None:
+        """Sorts the inbox's new pages by device. Whenever too much is pending, all of it goes to the archive."""
         self._driver.turn()
         self._inbox.check_clock()
-        corrections, end = dict(self._inbox.state.corrections), self._inbox.next_page
+        end = self._inbox.next_page
         while True:
+            if self._worker.pending.size_bytes >= max_pending_bytes:
+                await self._add_pending(in_background=in_background)
+                async with self._lock:
+                    await self._save()
             async with self._lock:
-                started = time.monotonic()
-                if not await self._add_pages(end):
-                    break
-            if in_background and self._inbox.size_bytes < MAX_INBOX_BYTES // 2:
-                await asyncio.sleep(min(POLL_S, PAUSE_FACTOR * (time.monotonic() - started)))
-        for time_source, seconds in corrections.items():
-            async with self._lock:
-                await self._correct_times(time_source, seconds)
+                if not await self._read_pages(end):
+                    return
 
-    async def _add_pages(self, end: int) -> bool:
-        """Adds some of the inbox's pages before `end` to the archive. Returns False if there were none."""
-        start = max(
-            await self._worker.run(lambda archive: archive.state.next_page), self._inbox.state.first_page
-        )
-        if start >= end:
+    async def _read_pages(self, end: int) -> bool:
+        """Makes some of the inbox's pages before `end` pending. Returns False if there were none."""
+        if (start := max(self._worker.pending.next_page, self._inbox.state.first_page)) >= end:
             return False
-        if self._services.memory.history >= self._worker.save_bytes:
-            await self._save()
-        arrivals: dict[str, list[Arrival]] = defaultdict(list)
-        states = {}
-        for _ in range(1 + self._step_bytes // READ_BYTES):
-            pages, start = self._inbox.read(start, end, min(READ_BYTES, self._step_bytes))
-            for page in pages:
-                source, is_trusted = page.time_source, page.time_source == GATEWAY_CLOCK
-                for topic, payload, at in page.messages:
-                    _, name, kind = topic.rsplit("/", 2)
-                    arrivals[name].append(Arrival(kind, payload, at + page.unix_offset, source, is_trusted))
-                    if name not in states:
-                        states[name] = self._fleet.state(name)
-            if start >= end:
-                break
-            await self._next_turn()
-        if unreadable := await self._worker.change(lambda archive: archive.add(arrivals, states, start)):
-            self._services.problems.add("history-unreadable", "warning", unreadable, _describe_unreadable)
+        self._driver.turn()
+        pages, after = self._inbox.read(start, end, READ_BYTES)
+        await self._worker.change(lambda archive: archive.pending.add(pages, after))
         return True
 
-    async def _correct_times(self, time_source: int, seconds: int) -> None:
-        if time_source in self._inbox.state.corrections:  # Another task may have done it meanwhile.
-            for name in await self._worker.run(Archive.devices):
-                await self._worker.change_in_steps(
-                    partial(Archive.correct_times, name=name, time_source=time_source, seconds=seconds)
-                )
-            await self._save()
-            self._inbox.finish_correction(time_source)
+    async def _add_pending(self, names: Sequence[str] | None = None, in_background: bool = False) -> None:
+        """Adds the pending messages of these devices to the archive, or by default of all."""
+        if names is None:
+            names = await self._worker.run(lambda archive: archive.pending.devices())
+        for first in range(0, len(names), DEVICES_PER_STEP):
+            while some := list(filter(self._worker.pending.has, names[first : first + DEVICES_PER_STEP])):
+                async with self._lock:
+                    started = time.monotonic()
+                    self._driver.turn()
+                    states = {name: self._fleet.state(name) for name in some}
+                    if count := await self._worker.change(partial(Archive.add_pending, states=states)):
+                        self._services.problems.add(
+                            "history-unreadable", "warning", count, _describe_unreadable
+                        )
+                if in_background and self._inbox.size_bytes < MAX_INBOX_BYTES // 2:
+                    await asyncio.sleep(min(POLL_S, PAUSE_FACTOR * (time.monotonic() - started)))
+
+    async def _correct_times(self) -> None:
+        """Moves the rows of each period in which the clock was not trusted, once it is."""
+        while self._inbox.next_correction() is not None:
+            pending = await self._worker.run(lambda archive: archive.pending)
+            await self._receive(self._worker.pending_limit)
+            await self._add_pending()
+            async with self._lock:
+                # Meanwhile another task may have done it, or have failed and dropped what was pending.
+                if (correction := self._inbox.next_correction()) and pending is self._worker.pending:
+                    await self._move_rows(*correction)
+
+    async def _move_rows(self, time_source: int, seconds: int) -> None:
+        new_source = GATEWAY_CLOCK
+        if time_source in self._inbox.state.interrupted:
+            guess = partial(best_correction, time_source=time_source, max_seconds=seconds)
+            seconds, new_source = await self._worker.run(guess), ESTIMATED
+        await self._worker.change_in_steps(
+            lambda archive: archive.correct_times(time_source, seconds, new_source)
+        )
+        await self._save()
+        self._inbox.finish_correction(time_source)
 
     async def _save(self) -> None:
         """Writes the archive's changes, and only then deletes their pages from the inbox."""
         await self._worker.save()
-        while (first := self._inbox.state.first_page) < self._worker.next_page:
-            self._inbox.delete_before(min(self._worker.next_page, first + DELETES_PER_TURN))
-            await self._next_turn()
+        while (first := self._inbox.state.first_page) < (end := self._worker.state.next_page):
+            self._inbox.delete_before(min(end, first + DELETES_PER_TURN))
+            await asyncio.sleep(0)
+            self._driver.turn()
         await self._retention.trim()
-
-    async def _next_turn(self) -> None:
-        await asyncio.sleep(0)
-        self._driver.turn()
 
 
 def _describe_unreadable(count: int) -> str:

@@ -59,12 +59,12 @@ class Inbox:
             skipped, self._skipped = self._skipped, 0
             self._problems.add("history-skipped", "warning", skipped, _describe_skipped)
 
-    def read(self, start: int, end: int, max_bytes: int) -> tuple[list[InboxPage], int]:
-        """The first pages of a range, and the number after them. A page that damage has destroyed is left out."""
-        pages: list[InboxPage] = []
+    def read(self, start: int, end: int, max_bytes: int) -> tuple[list[tuple[int, InboxPage]], int]:
+        """The first pages of a range with their numbers, and the number after them. A lost page is left out."""
+        pages: list[tuple[int, InboxPage]] = []
         while start < end and max_bytes > 0:
             if (page := INBOX_PAGE.get(self._journal, str(start))) is not None:
-                pages.append(page)
+                pages.append((start, page))
                 max_bytes -= sum([len(message[1]) + MESSAGE_BYTES for message in page.messages])
             start, max_bytes = start + 1, max_bytes - MESSAGE_BYTES
         return pages, start
@@ -78,8 +78,21 @@ class Inbox:
             self.size_bytes = 0  # The size of a lost page could not be subtracted.
         self._save_state()
 
+    def next_correction(self) -> tuple[int, int] | None:
+        """A time source whose rows can now be moved, newest first, and by how many seconds.
+
+        For one that a reboot has interrupted, that is the most that it can be.
+        """
+        state, due = self.state, dict(self.state.corrections)
+        if state.time_source == GATEWAY_CLOCK:
+            due.update(
+                {source: round(state.unix_offset - offset) for source, offset in state.interrupted.items()}
+            )
+        return max(due.items()) if due else None
+
     def finish_correction(self, time_source: int) -> None:
-        del self.state.corrections[time_source]
+        self.state.corrections.pop(time_source, None)
+        self.state.interrupted.pop(time_source, None)
         self._save_state()
 
     def check_clock(self) -> None:
@@ -87,6 +100,8 @@ class Inbox:
         state, clock = self.state, self._clock
         unix, was_trusted = clock.unix(), state.time_source == GATEWAY_CLOCK
         is_same_period = not was_trusted and state.unmeasured_gap_at == clock.unmeasured_gap_at
+        if not was_trusted and not is_same_period:
+            state.interrupted[state.time_source] = state.unix_offset
         if unix is not None:
             if is_same_period:
                 state.corrections[state.time_source] = round(unix - clock.now - state.unix_offset)
@@ -95,7 +110,9 @@ class Inbox:
                 self._save_state()
         elif not is_same_period:  # The date is at least what it was before the reboot.
             state.unix_offset = max(state.unix_offset, self._system_time() - clock.now)
-            state.time_source = max(state.time_source, GATEWAY_CLOCK + self.next_page) + 1
+            state.time_source = (
+                max([GATEWAY_CLOCK + self.next_page, *state.corrections, *state.interrupted]) + 1
+            )
             state.unmeasured_gap_at = clock.unmeasured_gap_at
             self._save_state()
 

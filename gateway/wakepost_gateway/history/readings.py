@@ -7,7 +7,7 @@ from msgspec import json, msgpack
 
 from wakepost_gateway.fleet.payloads import read_alarm, read_object
 from wakepost_gateway.history.blocks import Row, Value
-from wakepost_gateway.history.records import DEVICE_CLOCK, DeviceRecord
+from wakepost_gateway.history.records import DEVICE_CLOCK, GATEWAY_CLOCK, DeviceRecord
 
 MAX_FIELDS = 256  # For each device.
 MAX_FIELD_LENGTH = 100
@@ -19,13 +19,14 @@ MAX_AHEAD_S = 3600  # How far a device's clock may be ahead of the gateway's, an
 MAX_AGE_S = 10 * 365 * 86_400
 SAME_WAKE_S = 5  # Readings that arrive within this time of each other were sent together.
 
+_ALARM_KEYS = {"field", "level", "limit", "value"}
+
 
 class Arrival(NamedTuple):
     kind: str
     payload: bytes
     time: float  # By the gateway's clock.
     time_source: int
-    is_time_trusted: bool
 
 
 class Parsed(NamedTuple):
@@ -39,9 +40,7 @@ def parse(arrivals: list[Arrival], device: DeviceRecord, sample_s: float | None)
     seen = dict.fromkeys(device.recent)
     readings: list[Row] = []
     alarms: list[Row] = []
-    undated: dict[
-        int, float
-    ] = {}  # The arrival of each sample that gives no time, by its index in `readings`.
+    undated: dict[int, float] = {}  # By index in `readings`, the arrival of each sample with no time.
     unreadable = 0
     for arrival in arrivals:
         message = read_object(arrival.payload)
@@ -58,7 +57,7 @@ def parse(arrivals: list[Arrival], device: DeviceRecord, sample_s: float | None)
             if identity in seen:
                 continue
             seen[identity] = None
-        latest = arrival.time + MAX_AHEAD_S if arrival.is_time_trusted else MAX_TIME
+        latest = arrival.time + MAX_AHEAD_S if arrival.time_source == GATEWAY_CLOCK else MAX_TIME
         if isinstance(taken, int | float) and MIN_TIME <= taken <= latest:
             row = Row(taken, DEVICE_CLOCK, seq, values)
         elif isinstance(age_s, int | float) and 0 <= age_s <= min(MAX_AGE_S, arrival.time):
@@ -77,10 +76,10 @@ def parse(arrivals: list[Arrival], device: DeviceRecord, sample_s: float | None)
         _space_out(readings, undated, sample_s, device.newest)
     device.recent = list(seen)[-RECENT_MESSAGES:]
     device.newest = readings[-1].time if readings else device.newest
+    for time, source, _, _ in readings + alarms:
+        if source > GATEWAY_CLOCK:
+            device.estimated_from[source] = min(time, device.estimated_from.get(source, time))
     return Parsed(readings, alarms, unreadable)
-
-
-_ALARM_KEYS = {"field", "level", "limit", "value"}
 
 
 def _value(value: Any) -> Value:

@@ -12,6 +12,7 @@ FORMAT: Final = 1  # Of the records in `history.db`.
 # was not trusted. That period's rows are moved together once the true time is known.
 DEVICE_CLOCK: Final = 0
 GATEWAY_CLOCK: Final = 1
+ESTIMATED: Final = -1  # From such a period that ended in a reboot, and moved as well as could be.
 
 
 class InboxPage(Record):
@@ -29,9 +30,9 @@ class InboxState(Record):
     unix_offset: float = 0.0
     time_source: int = GATEWAY_CLOCK
     unmeasured_gap_at: float = -1.0  # The clock's, when `unix_offset` was chosen.
-    corrections: dict[int, int] = field(
-        default_factory=dict
-    )  # The seconds to add to the rows of each time source.
+    # By time source: the seconds to add to its rows, and the `unix_offset` of one that a reboot has ended.
+    corrections: dict[int, int] = field(default_factory=dict)
+    interrupted: dict[int, float] = field(default_factory=dict)
 
 
 INBOX_PAGE = Table("history/page/", InboxPage, "block of readings for the history", named=False)
@@ -44,16 +45,19 @@ class ArchiveState(Record):
     format: int = FORMAT
     next_page: int = 0  # Every earlier page of the inbox is in the archive.
     expired_at: float = 0.0  # The date by which old rows were last deleted.
+    end_page: int = 0  # Nothing in the archive comes from this page, or a later one.
 
 
 class DeviceRecord(Record):
     """`device/NAME/info`"""
 
     units: dict[str, str] = field(default_factory=dict)  # Every field that it has sent.
-    recent: list[tuple[int, int]] = field(
-        default_factory=list
-    )  # The `seq` and a checksum of its latest messages.
+    # The `seq` and a checksum of its latest messages.
+    recent: list[tuple[int, int]] = field(default_factory=list)
     newest: float = 0.0  # The time of the reading that arrived last.
+    next_page: int = 0  # Its messages in earlier pages of the inbox are in the archive.
+    # For each time source whose rows have yet to be moved, the time of the first.
+    estimated_from: dict[int, float] = field(default_factory=dict)
 
 
 class FieldSummary(Record):

@@ -10,11 +10,15 @@ from typing import TypeVar
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.history.archive import Archive
+from wakepost_gateway.history.pending import Pending
+from wakepost_gateway.history.records import ArchiveState
 from wakepost_gateway.net.driver import Driver
 
 T = TypeVar("T")
 
-SAVE_BYTES = 2_000_000  # It is less under a small memory budget, or a small `history.size`.
+# Both are less under a small memory budget, or a small `history.size`.
+SAVE_BYTES = 2_000_000
+PENDING_BYTES = 8_000_000  # An hour's readings from 5,000 devices that report every 5 minutes.
 PROBLEM = "history"
 
 
@@ -30,23 +34,31 @@ class Worker:
         self._path = path
         self._services = driver.core.services
         self._thread = ThreadPoolExecutor(1, "history")
-        self.save_bytes = min(
-            SAVE_BYTES, self._services.memory.cache_limit // 2, driver.core.config.history.size // 10
-        )
+        room = min(self._services.memory.cache_limit // 2, driver.core.config.history.size // 10)
+        self._save_bytes, self.pending_limit = min(SAVE_BYTES, room // 2), min(PENDING_BYTES, room)
         self._archive: Archive | None = None  # The file is not created until it is needed.
         with suppress(sqlite3.Error, OSError):  # The next use tries again, and reports the cause.
             self._archive = Archive(path) if path.exists() else None
 
     @property
-    def next_page(self) -> int:
-        """The first page of the inbox that the archive lacks. Ask only while no change is running."""
-        return self._archive.state.next_page if self._archive else 0
+    def state(self) -> ArchiveState:
+        """Ask only while no change is running."""
+        return self._archive.state if self._archive else ArchiveState()
+
+    @property
+    def pending(self) -> Pending:
+        """Change it only on the archive's thread."""
+        return self._archive.pending if self._archive else Pending(0)
 
     @property
     def file_bytes(self) -> int:
         with suppress(FileNotFoundError):
             return self._path.stat().st_size
         return 0
+
+    @property
+    def _unsaved_bytes(self) -> int:
+        return self._archive.unsaved_bytes if self._archive else 0
 
     async def run(self, work: Callable[[Archive], T]) -> T:
         def open_and_run() -> T:
@@ -62,7 +74,7 @@ class Worker:
             raise HistoryError(f"{text}.") from None
         finally:
             self._driver.turn()
-            self._services.memory.history = self._archive.unsaved_bytes if self._archive else 0
+            self._services.memory.history = self._unsaved_bytes + self.pending.size_bytes
 
     async def change(self, work: Callable[[Archive], T]) -> T:
         """If `work` fails halfway, every unsaved change is dropped. The inbox still has what it takes to redo them."""
@@ -74,7 +86,7 @@ class Worker:
                 archive.discard_changes()
                 raise
 
-        if self._services.memory.history >= self.save_bytes:
+        if self._unsaved_bytes >= self._save_bytes:
             await self.save()
         return await self.run(run_or_undo)
 

@@ -4,6 +4,7 @@ import io
 import json
 import tomllib
 from contextlib import AsyncExitStack
+from unittest.mock import patch
 
 import msgspec
 import pytest
@@ -31,6 +32,15 @@ class OpenGateway:
         config = read_table(tomllib.loads(text), Config, "settings", self.folder)
         self.gateway = self._runner.run(self._stack.enter_async_context(open_gateway(config)))
         return self
+
+    def reboot(self, unix, settings=""):
+        """Starts again on a new boot, where the wall clock reads `unix`."""
+        self.stop()
+        self.unix = unix
+        with patch(
+            "wakepost_gateway.net.system._read", return_value=""
+        ):  # So the boot gets a random identifier.
+            return self.start(settings)
 
     def stop(self):
         self._runner.run(self._stack.aclose())
@@ -65,6 +75,9 @@ class OpenGateway:
         """Runs the background work until the inbox is empty and the archive has been trimmed."""
         saves = self.gateway.history.saves
         self.archive_until(lambda: self.gateway.history.saves > saves)
+
+    def read(self, query):
+        return self._runner.run(self.gateway.history.read(query, []))
 
     def export(self, **options):
         async def collect():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from host_tests.support.gateway.web import SITE, STATE
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import wakepost
+from wakepost_gateway.history.archive import Archive
 from wakepost_gateway.history.blocks import Row, decode_block, rows_to_blocks
 from wakepost_gateway.history.database import OrderedDatabase
 from wakepost_gateway.store.room import Room
@@ -105,6 +106,43 @@ def test_an_untrusted_clock_keeps_true_spacing_and_the_times_are_mended_once_it_
     assert {source for (source,) in site.start().rows("time_source")} == {"gateway", "device"}
 
 
+@pytest.mark.parametrize("set_at_boot", [False, True])
+@pytest.mark.parametrize("archived_first", [False, True])
+def test_times_from_before_a_reboot_are_mended_once_the_clock_is_set(site, archived_first, set_at_boot):
+    site.reboot(None).report("shed", {"age_s": 900, "level": 1}, {"age_s": 600, "level": 2})
+    if archived_first:
+        site.save()
+    site.reboot(None).report("shed", {"age_s": 300, "level": 3})
+    site.reboot(NOW if set_at_boot else None).report("shed", {"level": 4})
+    site.unix = NOW
+    assert times(site) == pytest.approx([NOW - 900, NOW - 600, NOW - 300, NOW], abs=3, rel=0)
+    assert site.start().rows("time_source") == [("estimated",)] * 3 + [("gateway",)]
+
+
+@pytest.mark.parametrize(
+    "dated_seq, dated_at", [(SEQ + 2, NOW - 5 * DAY + 600), (SEQ - 1, NOW - 5 * DAY - 300)]
+)
+def test_a_device_that_kept_sampling_shows_how_long_the_gateway_was_off(site, dated_seq, dated_at):
+    site.reboot(None).report("shed", {**STATE, "sample_s": 300}, kind="state")
+    site.report("shed", {"seq": SEQ, "age_s": 300, "level": 1}, {"seq": SEQ + 1, "age_s": 0, "level": 2})
+    site.report("plug", {"level": 3})
+    site.reboot(NOW).report("shed", {"seq": dated_seq, "age_s": NOW - dated_at, "level": 4})
+    expected = sorted([NOW - 5 * DAY, NOW - 5 * DAY + 300, dated_at])
+    assert times(site, devices="shed") == pytest.approx(expected, abs=3, rel=0)
+    assert times(site, devices="plug") == pytest.approx([NOW - 5 * DAY + 300], abs=3, rel=0)
+
+
+def test_readings_are_added_once_though_only_some_devices_were_saved_before_a_restart(site):
+    for level in range(3):
+        site.report("shed", {"level": level})
+        site.report("pond", {"level": level})
+    assert len(site.rows(devices="shed")) == 3
+    site.read(Archive.save)
+    assert site.start().rows("device", "level") == [
+        (name, level) for name in ("pond", "shed") for level in "012"
+    ]
+
+
 def test_samples_that_arrive_together_with_no_time_are_spaced_by_the_sampling_interval(site):
     site.report("shed", {**STATE, "sample_s": 300}, kind="state")
     site.report("shed", *[{"seq": n, "level": n} for n in range(3)])
@@ -183,6 +221,7 @@ def test_odd_values_are_kept_and_what_cannot_be_is_counted(site):
     )
     site.report("noisy", {f"field{n}": n for n in range(300)}, {"text": "x" * 20_000})
     assert site.rows("on", "note", "list", "huge", devices="shed") == [("1", "é", "[1]", str(10**30))]
+    site.save()
     assert ": 2." in site.problems["history-unreadable"] and ": 1." in site.problems["history-skipped"]
 
 

@@ -24,7 +24,7 @@ from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.history.archive import DAY_S, Archive
 from wakepost_gateway.history.history import SAVE_EVERY_S
 from wakepost_gateway.history.readings import Arrival
-from wakepost_gateway.history.records import GATEWAY_CLOCK
+from wakepost_gateway.history.records import GATEWAY_CLOCK, DeviceRecord
 from wakepost_gateway.mqtt.packets import Message, Packet, Publish, Subscribe, Subscription
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.api import Api
@@ -35,8 +35,8 @@ from wakepost_tools.bench.broker.workloads import SITE, device_name, topic_of
 from wakepost_tools.bench.uplink import testbed
 from wakepost_tools.provision.initial import CloudOptions
 
-FLAT_OUT_ROUNDS = 3
-WAKES_PER_ARCHIVING = 15_000  # About as many as fill the history's inbox.
+FLAT_OUT_ROUNDS = 10  # For 5,000 devices, they give the history as much as it archives at once.
+WAKES_PER_ARCHIVING = 50_000
 MOSQUITTO_SAVE_S = 1800  # Its default `autosave_interval`.
 SAMPLE_S = 300  # Between the times in a device's readings, whatever the pace.
 EARLIER_READINGS = 144  # Half a day's, since the cost of archiving a reading grows through the day.
@@ -131,13 +131,13 @@ class Gateway:
 
 def _write_earlier_readings(path: Path, fleet: Fleet) -> None:
     arrivals = [
-        Arrival("telemetry", fleet.reading(index), time.time(), GATEWAY_CLOCK, True)
+        Arrival("telemetry", fleet.reading(index), time.time(), GATEWAY_CLOCK)
         for index in range(EARLIER_READINGS)
     ]
     archive = Archive(path)
     with closing(archive.database):
         for name in [*fleet.names, *SPARE_DEVICES]:
-            archive.add({name: arrivals}, {name: STATE}, next_page=0)
+            archive.add(name, DeviceRecord(), arrivals, STATE)
         archive.save()
 
 

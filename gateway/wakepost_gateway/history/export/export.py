@@ -56,9 +56,8 @@ class _Scope(NamedTuple):
     """All that the archive's thread needs, since it may not use the core."""
 
     states: dict[str, State | None]  # For each chosen device. A removed device has None.
-    acknowledgements: dict[
-        tuple[str, float | None], Acknowledgement
-    ]  # By device, and the `seq` that began the alarm.
+    # By device, and the `seq` that began the alarm.
+    acknowledgements: dict[tuple[str, float | None], Acknowledgement]
     start: float
     end: float
     now: float
@@ -73,7 +72,7 @@ async def export(
         raise UserError("Export either the alarms or the summary. A workbook with neither option holds both.")
     zone, now = parse_zone(options.timezone), history.now()
     start, end = parse_range(options.first, options.last, zone, now)
-    archived, fleet = set(await history.read(Archive.devices)), core.fleet
+    archived, fleet = set(await history.read(Archive.devices, [])), core.fleet
     visible = [name for name in archived | fleet.names() if may_see(name)]
     names = sorted(
         options.pick(visible, core.broker.authenticator.accounts.groups) & archived, key=natural_sort_key
@@ -85,7 +84,7 @@ async def export(
         if alarm.acknowledged is not None
     }
     scope = _Scope(states, acknowledgements, max(start, history.kept_since()), end, now, zone)
-    async for chunk in history.stream(lambda archive: _in_chunks(_write(archive, scope, options))):
+    async for chunk in history.stream(lambda archive: _in_chunks(_write(archive, scope, options)), names):
         yield chunk
 
 

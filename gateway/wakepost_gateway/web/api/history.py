@@ -43,7 +43,9 @@ async def show_chart(request: ApiRequest) -> object:
     start = end - DAY_S if query.first is None else start
     width_s = (end - start) / query.points
     drawn = await history.read(
-        lambda archive: chart(archive, query.name, max(start, kept_since), end, width_s), may_lag=True
+        lambda archive: chart(archive, query.name, max(start, kept_since), end, width_s),
+        [query.name],
+        may_lag=True,
     )
     unix_offset = history.now() - request.clock.now
     latest = {
@@ -65,13 +67,9 @@ async def recent_series(request: ApiRequest, name: str) -> dict[str, list[tuple[
     """For each field, the ages and values of its latest readings. A field with none lately has its last value."""
     history = request.gateway.history
     series: dict[str, list[tuple[float | None, float]]] = {}
-    with suppress(
-        HistoryError
-    ):  # It shows as a problem, and the rest of the device's details are still good.
-        rows, now = (
-            await history.read(lambda archive: recent_readings(archive, name), may_lag=True),
-            history.now(),
-        )
+    with suppress(HistoryError):  # It shows as a problem, and the device's other details are still good.
+        rows = await history.read(lambda archive: recent_readings(archive, name), [name], may_lag=True)
+        now = history.now()
         for row in rows:
             for key, value in row.values.items():
                 if not isinstance(value, str):

@@ -11,7 +11,7 @@ from wakepost_gateway.config.units import Duration
 from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.history.archive import DAY_S, Archive
 from wakepost_gateway.history.readings import Arrival
-from wakepost_gateway.history.records import GATEWAY_CLOCK
+from wakepost_gateway.history.records import GATEWAY_CLOCK, DeviceRecord
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.sim.device.signals import SignalGenerator
 from wakepost_tools.sim.scenario.events import HeatWave
@@ -35,7 +35,7 @@ def write_past(data_dir: Path, signals: dict[str, dict[str, Signal]]) -> None:
     with closing(archive.database):
         for name, fields in signals.items():
             state = State(sample_s=SAMPLE_S, sensors=UNITS)
-            archive.add({name: _messages(name, fields, int(time.time()))}, {name: state}, next_page=0)
+            archive.add(name, DeviceRecord(), _messages(name, fields, int(time.time())), state)
         archive.save()
 
 
@@ -66,6 +66,6 @@ def _messages(name: str, signals: dict[str, Signal], now: int) -> list[Arrival]:
                 )
             )
         messages += [
-            Arrival(kind, json.encode({"time": at, **body}), at, GATEWAY_CLOCK, True) for kind, body in sent
+            Arrival(kind, json.encode({"time": at, **body}), at, GATEWAY_CLOCK) for kind, body in sent
         ]
     return messages
