@@ -1,5 +1,6 @@
 """`wakepost demo`."""
 
+import asyncio
 import os
 import re
 import signal
@@ -7,14 +8,17 @@ import socket
 import subprocess
 import threading
 import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 import pytest
 from rich.console import Console
 
 from host_tests.support.programs.processes import WAKEPOST, wakepost
+from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.urls import parse_url
 from wakepost_gateway.mqtt.packets import Message
+from wakepost_gateway.process import app
+from wakepost_tools.sim.demo import run
 from wakepost_tools.sim.demo.state import DemoState, SensorView
 from wakepost_tools.sim.demo.views import screen
 
@@ -42,7 +46,9 @@ def test_it_serves_its_dashboard_and_stops_cleanly_on_ctrl_c_with_no_uvloop(tmp_
         try:
             dashboard = next(line for line in demo.stdout if line.startswith("Dashboard")).split()[1]
             next(line for line in demo.stdout if "at the cloud" in line)
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(dashboard) as page:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                dashboard, timeout=60
+            ) as page:
                 assert b"<title>" in page.read()
         finally:
             demo.send_signal(signal.SIGINT)
@@ -51,6 +57,38 @@ def test_it_serves_its_dashboard_and_stops_cleanly_on_ctrl_c_with_no_uvloop(tmp_
         rest = demo.stdout.read()
     watchdog.cancel()
     assert demo.returncode == 0 and "None was lost" in rest and "Traceback" not in rest
+
+
+def test_it_shows_an_update_being_confirmed_and_another_rolled_back(tmp_path, monkeypatch, capsys):
+    """This is the demo's own script, with shorter pauses, no simulated past and no notifications."""
+    (fleet := tmp_path / "fleet.toml").write_text(run.FLEET.read_text().replace('"2s"', '"1s"'))
+    quicker = {"FLEET": fleet, "CUT_AT_S": 0.2, "CUT_FOR_S": 0, "MQTT_PORT": 0, "WEB_PORT": 0}
+    for name, value in (quicker | {"write_past": lambda *_: None}).items():
+        monkeypatch.setattr(run, name, value)
+    monkeypatch.setattr(app, "notifying", lambda _: nullcontext())
+
+    async def watch():
+        demo, shown = asyncio.create_task(run.run_demo(60)), ""
+        while "The rollout is" not in shown and not demo.done():
+            await asyncio.sleep(0.05)
+            shown += capsys.readouterr().out
+        demo.cancel()
+        return await demo, shown
+
+    lost_none, shown = asyncio.run(watch())
+    assert re.findall(r"(\S+) has run its new driver", shown) == ["tank-1", "tank-2"]
+    assert re.findall(r"(\S+) cannot run the update, and rolls back", shown) == ["greenhouse-4"]
+    assert "The rollout is stopped: 3 greenhouses never got the update" in shown and lost_none
+
+
+def test_a_gateway_that_crashes_while_it_waits_for_its_last_commit_still_stops(tmp_path):
+    async def open_and_stop():
+        async with asyncio.timeout(20), app.open_gateway(Config(site="a", data_dir=tmp_path)) as gateway:
+            asyncio.get_running_loop().call_soon(gateway.driver.crash, RuntimeError("a bug"))
+            gateway.core.end_turn = lambda may_commit: None  # So that the commit cannot begin first.
+        return gateway.driver.crashed.result()
+
+    assert str(asyncio.run(open_and_stop())) == "a bug"
 
 
 @pytest.mark.soak

@@ -5,6 +5,7 @@ blocking code and asyncio code alike.
 """
 
 import socket
+import sys
 import time
 from contextlib import suppress
 from threading import Thread
@@ -21,8 +22,8 @@ class Relay:
     """Forwards connections from `port` to `target_port`. It refuses them until `open` is called."""
 
     def __init__(self, target_port: int) -> None:
-        with socket.create_server((HOST, 0)) as probe:
-            self.port: int = probe.getsockname()[1]
+        self._listener = _bind(0)
+        self.port: int = self._listener.getsockname()[1]
         self._target_port = target_port
         self._sockets: list[socket.socket] = []
         self._clients: list[socket.socket] = []
@@ -37,17 +38,21 @@ class Relay:
     def open(self, bytes_per_second: int | None = None) -> None:
         """Starts to listen and resets the byte count, unless it is open already."""
         if not self.is_open:
-            self._sockets.append(listener := socket.create_server((HOST, self.port)))
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, SEGMENT_BYTES)
+            self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, SEGMENT_BYTES)
+            self._listener.listen()
             self._clients, self.connected_at, self.is_open = [], None, True
-            Thread(target=self._accept, args=[listener, bytes_per_second], daemon=True).start()
+            Thread(target=self._accept, args=[self._listener, bytes_per_second], daemon=True).start()
+
+    def cut(self) -> None:
+        """Closes every connection, and refuses more until `open`. It keeps the port from other sockets."""
+        self.close()
+        self._listener = _bind(self.port)
 
     def close(self) -> None:
-        """Stops listening, and closes every connection."""
         self.is_open = False
+        _close(self._listener)
         while self._sockets:
-            with self._sockets.pop(0) as each, suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
+            _close(self._sockets.pop())
 
     def settled_bytes(self) -> int:
         """Waits until the link is idle, and returns `billed_bytes`."""
@@ -63,6 +68,10 @@ class Relay:
                 self._sockets.append(client)
                 self._clients.append(client)
                 self._sockets.append(target := socket.create_connection((HOST, self._target_port)))
+                if listener.fileno() < 0:  # It was closed meanwhile, and `close` may have missed these two.
+                    _close(client)
+                    _close(target)
+                    return
                 self.connected_at = self.connected_at or time.monotonic()
                 for ends in (client, target), (target, client):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -76,3 +85,17 @@ class Relay:
                     time.sleep(len(data) / bytes_per_second)
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
+
+
+def _bind(port: int) -> socket.socket:
+    bound = socket.socket()
+    if sys.platform != "win32":  # There it would let two sockets share the port.
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    bound.bind((HOST, port))
+    return bound
+
+
+def _close(each: socket.socket) -> None:
+    """Shutting it down first wakes any thread that waits on it."""
+    with each, suppress(OSError):
+        each.shutdown(socket.SHUT_RDWR)

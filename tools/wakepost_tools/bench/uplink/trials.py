@@ -127,7 +127,7 @@ class Trials:
                 testbed.relay.open()
                 testbed.consumer.collect(states)
                 testbed.relay.settled_bytes()
-                testbed.relay.close()
+                testbed.relay.cut()
                 testbed.relay.open()
                 wait_for(lambda: testbed.relay.connected_at)
                 return testbed.relay.settled_bytes()

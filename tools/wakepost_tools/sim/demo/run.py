@@ -110,6 +110,8 @@ class Demo:
 
             async def tick() -> None:
                 await asyncio.sleep(TICK_S)
+                if script.done():
+                    script.result()  # Raises its exception, if it has failed.
                 self._observe(sample_backlog=next(ticks) % TICKS_PER_BACKLOG_SAMPLE == 0)
                 show()
 
@@ -162,7 +164,7 @@ class Demo:
             )
             state.log('The cloud sends "set vent" to greenhouse-1, which is asleep.')
             await self._sleep_until(round_number * ROUND_S + self._cut_at_s)
-            relay.close()
+            relay.cut()
             state.peak_waiting = 0
             state.log("The uplink is cut. Readings now gather on the gateway's disk.", "bad")
             await asyncio.sleep(self._cut_for_s)
