@@ -1,4 +1,4 @@
-# Runs `wakepost unpack`: see docs/packs.md. This file has not been built by the project's tests.
+# Runs `wakepost unpack`: see docs/reference/packs.md. This file has not been built by the project's tests.
 FROM python:3.13 AS build
 COPY . /source
 RUN python -m venv /opt/wakepost && /opt/wakepost/bin/pip install --no-cache-dir /source

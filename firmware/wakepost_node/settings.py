@@ -1,4 +1,4 @@
-"""`wakepost.json`, which `wakepost flash` writes to the board. `docs/firmware.md` explains each key."""
+"""`wakepost.json`, which `wakepost flash` writes to the board. `docs/reference/firmware.md` explains each key."""
 
 from binascii import crc32
 

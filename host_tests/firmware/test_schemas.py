@@ -84,7 +84,7 @@ def test_the_schema_and_the_firmware_agree_on_a_config(config):
 
 
 def test_the_examples_in_the_manual_and_a_receipt_are_valid():
-    manual = (DOCS / "messages.md").read_text()
+    manual = (DOCS / "reference/messages.md").read_text()
     examples = re.findall(r"^## (\w+)\n\n```json\n(.*?)```", manual, re.MULTILINE | re.DOTALL)
     assert len(examples) >= 6
     for kind, text in examples:

@@ -338,7 +338,7 @@ def test_the_clock_is_set_from_connack_in_the_boards_own_epoch(bench):
 
 @pytest.mark.parametrize(("missed", "kept"), [(1, 2), (34, 31)])
 def test_the_manuals_sleeping_script_keeps_messages_through_an_outage(bench, start_mosquitto, missed, kept):
-    manual = (EXAMPLES.parents[1] / "docs" / "client.md").read_text(encoding="utf-8")
+    manual = (EXAMPLES.parents[1] / "docs/reference/client.md").read_text(encoding="utf-8")
     script = manual.split("## Across deep sleep")[1].split("```")[1].removeprefix("python")
     broker = start_mosquitto()
     joined = "import fake_network; fake_network.online = True"

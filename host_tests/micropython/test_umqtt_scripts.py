@@ -232,7 +232,7 @@ print(handled == list(range(300)) or handled)
 
 
 def manual_example(containing, broker):
-    manual = (Path(__file__).parents[2] / "docs" / "client.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/client.md").read_text(encoding="utf-8")
     blocks = (block.split("```")[0] for block in manual.split("```python")[1:])
     script = next(block for block in blocks if containing in block)
     return script.replace('"192.168.1.10", user="shed", password="secret"', f'"127.0.0.1", {broker.port}')

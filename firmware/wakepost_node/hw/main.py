@@ -24,7 +24,7 @@ trial = None  # a `trial_boot.TrialBoot`, if this boot found an update on trial
 
 
 class Bundle:
-    """A bundle, as just enough of a file system for `import`. `docs/firmware.md` gives the format."""
+    """A bundle, as just enough of a file system for `import`. `docs/design/on-the-board.md` gives the format."""
 
     def __init__(self, path: str) -> None:
         self._file = file = open(path, "rb")

@@ -2,7 +2,7 @@
 
 An update's package, and a board's description of itself, are bytes that only the `wakepost` command and the firmware
 read. Each is stored once however many devices have it. A package may hold a password, so only its devices get it.
-`docs/firmware.md` gives the exchange.
+`docs/design/on-the-board.md` gives the exchange.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""`docs/broker.md` lists every limit, reason code and `$SYS` topic that the code has, and no other."""
+"""`docs/reference/broker.md` lists every limit, reason code and `$SYS` topic that the code has, and no other."""
 
 import re
 from math import prod
@@ -12,7 +12,7 @@ from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.mqtt import reasons
 
 ROOT = Path(__file__).parents[3]
-PAGE = (ROOT / "docs/broker.md").read_text()
+PAGE = (ROOT / "docs/reference/broker.md").read_text()
 PARTS = [
     "mqtt/*.py",
     "broker/**/*.py",
@@ -60,5 +60,6 @@ def test_each_reason_code_is_listed_with_its_name():
 
 
 def test_each_sys_topic_is_listed(rig):
-    listed = {f"$SYS/broker/{name}" for names, _ in rows("Topics") for name in names.split("`, `")}
+    lists = PAGE.partition("## `$SYS`")[2].partition("\n## ")[0].partition("\n- ")[2]
+    listed = {f"$SYS/broker/{name}" for name in re.findall("`(.*?)`", lists)}
     assert listed == {each.topic for each in rig.subscriber("$SYS/#").receive()}

@@ -1,4 +1,4 @@
-"""`docs/configuration.md` lists every key of the three kinds of file, and no others."""
+"""`docs/reference/configuration.md` lists every key of the three kinds of file, and no others."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from wakepost_gateway.config.reader import read_toml
 from wakepost_gateway.config.schema import Config
 from wakepost_tools.flash.plan.device_file import DeviceFile
 
-REFERENCE = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
+REFERENCE = (Path(__file__).parents[3] / "docs/reference/configuration.md").read_text()
 FILES = pytest.mark.parametrize(
     ("title", "kind"), [("wakepost.toml", Config), ("Device files", DeviceFile), ("Board files", Profile)]
 )
@@ -35,7 +35,7 @@ def table_in(shape):
 def schema_keys(struct, table=""):
     for field in struct.fields:
         yield table, field.encode_name
-        # The limits and the access rules are listed in `docs/broker.md`.
+        # The limits and the access rules are listed in `docs/reference/broker.md`.
         if field.name not in ("limits", "anonymous", "guests") and (inner := table_in(field.type)):
             yield from schema_keys(inner, field.name)
 
@@ -46,8 +46,9 @@ def documented_keys(text):
         if heading := re.match(r"### `\[+(?:(\w+)\.)?([a-z]\w*)", line):
             parent, table = heading.groups("")
             yield parent, table
-        elif line.startswith("| `"):
-            yield from ((table, key) for key in re.findall(r"`(\w+)`", line.split("|")[1]))
+        elif line.startswith("- `"):
+            keys = re.sub(r"\(.*?\)", "", line).partition(":")[0]  # The defaults are in parentheses.
+            yield from ((table, key) for key in re.findall(r"`(\w+)`", keys))
 
 
 @FILES

@@ -197,7 +197,7 @@ def test_the_health_check_fails_while_the_disk_cannot_be_written(start_web):
 
 def test_every_route_and_metric_is_documented(start_web, start_mosquitto):
     server = start_web(f'[bridge]\nurls = ["{start_mosquitto().url}"]\nbudget = "1 MB"')
-    page = (DOCS / "api.md").read_text()
+    page = (DOCS / "reference/api.md").read_text()
     routes = {*public_routes(guard=None), *user_routes(guard=None, snapshots=None), *owner_routes()}
     assert set(re.findall(r"`((?:GET|POST|DELETE) /\S+)`", page)) == routes
     served = re.findall(r"^# TYPE wakepost_(?!process)(\w+)", request(server, "GET", "/metrics").text, re.M)

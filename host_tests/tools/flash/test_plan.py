@@ -185,7 +185,7 @@ def test_a_board_that_is_pointed_at_loopback_gets_a_warning(site):
 
 @pytest.mark.parametrize("board", ["esp32", "esp32c3", "esp32c6", "esp32s3"])
 def test_the_manuals_sensors_suit_every_generic_board(workdir, board):
-    manual = "".join(page.read_text() for page in Path(__file__).parents[3].glob("docs/*.md"))
+    manual = "".join(page.read_text() for page in Path(__file__).parents[3].glob("docs/**/*.md"))
     examples = re.findall(r"`(\w+:(?:pin|sda)=[\w=,]+)`", manual)
     assert examples
     for example in examples:

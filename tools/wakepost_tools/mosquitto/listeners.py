@@ -45,7 +45,7 @@ def import_listeners(
                 section.heading, "the gateway has no MQTT on Unix sockets. Add a listener on 127.0.0.1."
             )
         elif section.word("protocol") == "http_api":
-            notes.add(section.heading, "the gateway has an HTTP API of its own. See docs/api.md.")
+            notes.add(section.heading, "the gateway has an HTTP API of its own. See docs/reference/api.md.")
         else:
             name = f"listener-{len(imported) + 1}"
             table = {"name": name, "url": str(_address(conf, section))}

@@ -38,7 +38,7 @@ _ADVICE = {
         allow_duplicate_messages auth_plugin_deny_special_chars auto_id_prefix listener_auto_id_prefix
         packet_buffer_size retain_expiry_interval retry_interval set_tcp_nodelay sys_interval websockets_headers_size
         enable_control_api proxy_protocol_v2_require_tls""",
-    "the gateway has limits of its own. Change them under [limits] if you need to: see docs/broker.md": """
+    "the gateway has limits of its own. Change them under [limits] if you need to: see docs/reference/broker.md": """
         max_connections max_inflight_bytes max_inflight_messages max_qos max_queued_bytes max_queued_messages
         max_topic_alias max_topic_alias_broker maximum_qos memory_limit""",
     "the gateway offers TLS 1.2 and 1.3 with its own ciphers, and verifies dates. Check that your clients connect": """

@@ -1,4 +1,4 @@
-"""Packs: many messages in one compressed payload. `docs/pack-protocol.md` specifies the formats and the receipts."""
+"""Packs: many messages in one compressed payload. `docs/reference/pack-protocol.md` specifies them."""
 
 from wakepost_gateway.bridge.packs.dictionary import Dictionary
 from wakepost_gateway.bridge.packs.small import SMALL_MAGIC, UnknownDictionary, decode, encode_small

@@ -1,7 +1,8 @@
 """The bundle: all the code that a board runs, in one indexed file.
 
 littlefs takes hundreds of reads to look up a path, so a wake that imports from one open file reads a small part of
-what separate files would cost. The board's reader is `Bundle` in `hw/main.py`, and `docs/firmware.md` gives the format.
+what separate files would cost. The board's reader is `Bundle` in `hw/main.py`.
+`docs/design/on-the-board.md` gives the format.
 """
 
 import struct

@@ -1,4 +1,4 @@
-"""A scenario: the fleet, its site and what happens to them. `docs/simulator.md` explains each key."""
+"""A scenario: the fleet, its site and what happens to them. `docs/reference/simulator.md` explains each key."""
 
 import re
 from pathlib import Path

@@ -17,7 +17,7 @@ from wakepost_tools.sim.virtual.server import Server
 
 NAME = "greedy"  # The name of a group's device always ends in a number.
 MIN_TICK_S = 1.0
-TURN_BYTES = 16_000  # As `docs/bridge.md` states.
+TURN_BYTES = 16_000  # As `docs/reference/bridge.md` states.
 TYPICAL_BYTES = 300  # Of another device's message. For each that goes up, the loop may send as many bytes.
 ID_BYTES = 8  # Each payload starts with this many random bytes, by which its arrival is recognised.
 

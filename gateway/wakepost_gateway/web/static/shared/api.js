@@ -1,4 +1,4 @@
-// The client of the gateway's JSON API (docs/api.md).
+// The client of the gateway's JSON API (docs/reference/api.md).
 
 const TOKEN_KEY = "wakepost-token";
 const TIMEOUT_MS = 30_000;
