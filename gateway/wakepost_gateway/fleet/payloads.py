@@ -1,4 +1,7 @@
-"""Parses the JSON that devices publish (`docs/messages.md`). A payload can hold any bytes, so nothing here raises."""
+"""Parses the JSON that devices publish (`docs/reference/messages.md`).
+
+A payload can hold any bytes, so nothing here raises.
+"""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
