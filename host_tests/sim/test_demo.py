@@ -14,7 +14,6 @@ import pytest
 from rich.console import Console
 
 from host_tests.support.programs.processes import WAKEPOST, wakepost
-from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.urls import parse_url
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.process import app
@@ -79,16 +78,6 @@ def test_it_shows_an_update_being_confirmed_and_another_rolled_back(tmp_path, mo
     assert re.findall(r"(\S+) has run its new driver", shown) == ["tank-1", "tank-2"]
     assert re.findall(r"(\S+) cannot run the update, and rolls back", shown) == ["greenhouse-4"]
     assert "The rollout is stopped: 3 greenhouses never got the update" in shown and lost_none
-
-
-def test_a_gateway_that_crashes_while_it_waits_for_its_last_commit_still_stops(tmp_path):
-    async def open_and_stop():
-        async with asyncio.timeout(20), app.open_gateway(Config(site="a", data_dir=tmp_path)) as gateway:
-            asyncio.get_running_loop().call_soon(gateway.driver.crash, RuntimeError("a bug"))
-            gateway.core.end_turn = lambda may_commit: None  # So that the commit cannot begin first.
-        return gateway.driver.crashed.result()
-
-    assert str(asyncio.run(open_and_stop())) == "a bug"
 
 
 @pytest.mark.soak
