@@ -12,7 +12,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 GATEWAY = Path(__file__).resolve().parent / "gateway"
 COMPILED_MODULE = runpy.run_path(str(GATEWAY / "wakepost_gateway" / "compiled.py"))
-BUILD: Path = COMPILED_MODULE["build_folder"]()
+BUILD: Path = COMPILED_MODULE["BUILD"].folder
 
 
 class CompileHook(BuildHookInterface[Any]):
@@ -35,7 +35,7 @@ def compile_in(scratch: Path) -> None:
     shutil.copytree(
         GATEWAY, scratch, dirs_exist_ok=True, ignore=shutil.ignore_patterns("_compiled", "__pycache__")
     )
-    sources = [str(path.relative_to(GATEWAY)) for path in COMPILED_MODULE["hot_sources"]()]
+    sources = [str(path.relative_to(GATEWAY)) for path in COMPILED_MODULE["BUILD"].sources.values()]
     with chdir(scratch):
         arguments = ["--config-file=", "--follow-imports=silent", *sources]
         modules = mypycify(arguments, opt_level="3", debug_level="0", group_name="wakepost_gateway.hot")

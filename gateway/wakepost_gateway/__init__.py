@@ -1,6 +1,6 @@
 """The gateway: an MQTT broker, and its bridge to the cloud."""
 
-from wakepost_gateway.compiled import use_build
+from wakepost_gateway.compiled import BUILD
 
 VERSION = "0.1.0"
-COMPILED = use_build()
+COMPILED = BUILD.use()

@@ -11,12 +11,10 @@ from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from importlib.util import spec_from_file_location
 from pathlib import Path
 
-PACKAGE = Path(__file__).parent
-
 # The modules that every message passes through. mypyc cannot compile a module that defines a msgspec struct.
 HOT = """
     broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/activity history/inbox store/journal store/room services
-    runtime/clock runtime/memory runtime/report_limiter runtime/sliced_job runtime/timers
+    core runtime/clock runtime/disk_problems runtime/memory runtime/report_limiter runtime/sliced_job runtime/timers
     client/connection client/rate_limiter client/reconnector client/window
     bridge/bridge bridge/meter bridge/spool/backlogs bridge/spool/fair_queue bridge/spool/shares bridge/spool/spool
     bridge/uplink/aliases bridge/uplink/builder bridge/uplink/in_flight bridge/uplink/poison_detector
@@ -24,32 +22,37 @@ HOT = """
 """
 
 
-def hot_sources() -> list[Path]:
-    return sorted(path for pattern in HOT.split() for path in PACKAGE.glob(f"{pattern}.py"))
+class Build:
+    """Modules that are compiled together. It is also the import hook that prefers their libraries to the source."""
 
+    def __init__(self, patterns: dict[Path, str]) -> None:
+        """`patterns` gives the modules of each package's folder. The build is kept in the first package."""
+        self.sources = {
+            ".".join(path.relative_to(package.parent).with_suffix("").parts): path
+            for package, text in patterns.items()
+            for path in sorted(path for pattern in text.split() for path in package.glob(f"{pattern}.py"))
+        }
+        self.package = next(iter(patterns))
+        fingerprint = zlib.crc32(b"".join(path.read_bytes() for path in self.sources.values()))
+        self.folder = self.package / "_compiled" / f"{sys.implementation.cache_tag}-{fingerprint:08x}"
 
-def build_folder() -> Path:
-    fingerprint = zlib.crc32(b"".join(path.read_bytes() for path in hot_sources()))
-    return PACKAGE / "_compiled" / f"{sys.implementation.cache_tag}-{fingerprint:08x}"
+    def use(self) -> bool:
+        """Makes later imports use the build. Returns False if it is missing or switched off.
 
-
-class Finder:
-    """An import hook that prefers a module's compiled library in `folder` to its source."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        It also does so if one of the modules has been imported, since compiled and interpreted ones cannot mix.
+        """
+        if os.environ.get("WAKEPOST_INTERPRETED") or not self.folder.exists():
+            return False
+        if any(name in sys.modules for name in self.sources):
+            return False
+        sys.meta_path.insert(0, self)
+        return True
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if not name.startswith("wakepost_gateway."):
+        if not name.startswith("wakepost_"):
             return None
-        library = self._folder / f"{name}{EXTENSION_SUFFIXES[0]}"
+        library = self.folder / f"{name}{EXTENSION_SUFFIXES[0]}"
         return spec_from_file_location(name, library) if library.exists() else None
 
 
-def use_build() -> bool:
-    """Makes later imports use the compiled build. Returns False if there is none, or it is switched off."""
-    folder = build_folder()
-    if os.environ.get("WAKEPOST_INTERPRETED") or not folder.exists():
-        return False
-    sys.meta_path.insert(0, Finder(folder))
-    return True
+BUILD = Build({Path(__file__).parent: HOT})
