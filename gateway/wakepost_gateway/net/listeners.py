@@ -1,7 +1,7 @@
 """Opens the listening sockets, and loads their TLS certificates."""
 
-import asyncio
 import errno
+import select
 import socket
 import ssl
 from collections.abc import Callable, Iterator
@@ -14,13 +14,13 @@ from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.reader import SocketReader
+from wakepost_gateway.net.sockets import portable
+from wakepost_gateway.net.sockets.epoll import EpollServer
+from wakepost_gateway.net.sockets.interfaces import BACKLOG, NewReceiver
 from wakepost_gateway.net.stream import Stream
 
 if TYPE_CHECKING:
     from wakepost_gateway.net.tls.certificates import ListenerCertificates
-
-BACKLOG = 8192  # A whole fleet may reconnect at once.
 
 
 class WebCertificates:
@@ -90,17 +90,23 @@ def bind(address: Address) -> socket.socket:
 
 
 async def listen(
-    driver: Driver, listener: Listener, certificates: "ListenerCertificates | None"
-) -> asyncio.Server:
-    """WebSocket and TLS are imported only for a listener that uses them, to save memory."""
-    address = listener.address
-    protocol: Callable[[], SocketReader] = partial(Stream, driver, listener)
-    if address.websocket:
+    driver: Driver, listener: Listener, listening: socket.socket, certificates: "ListenerCertificates | None"
+) -> Callable[[], None]:
+    """Serves MQTT on a bound socket. Returns a function that stops accepting, and closes that socket.
+
+    WebSocket and TLS are imported only for a listener that uses them, to save memory.
+    """
+    new_stream: Callable[..., Stream] = partial(Stream, driver, listener)
+    if listener.address.websocket:
         from wakepost_gateway.net.websocket import WebSocketStream
 
-        protocol = partial(WebSocketStream, driver, listener)
+        new_stream = partial(WebSocketStream, driver, listener)
+    new_receiver: NewReceiver = new_stream
     if certificates is not None:
         from wakepost_gateway.net.tls.server import TlsServer, TlsTransport
 
-        protocol = partial(TlsTransport, TlsServer(driver, certificates, protocol))
-    return await asyncio.get_running_loop().create_server(protocol, sock=bind(address), backlog=BACKLOG)
+        new_receiver = partial(TlsTransport, TlsServer(driver, certificates, new_stream))
+    memory = driver.core.services.memory
+    if hasattr(select, "epoll"):
+        return EpollServer(listening, new_receiver, memory).close
+    return (await portable.serve(listening, new_receiver, memory)).close

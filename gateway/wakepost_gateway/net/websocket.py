@@ -16,16 +16,25 @@ from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.net.driver import Driver
 from wakepost_gateway.net.frames import close_frame, frame_payload, to_frames
+from wakepost_gateway.net.sockets.interfaces import Transport
 from wakepost_gateway.net.stream import Stream
 
-SPARE_BYTES = (
-    1_000_000  # How far a frame may exceed the maximum packet size, since it can hold several packets.
-)
+# How far a frame may exceed the maximum packet size, since it can hold several packets.
+SPARE_BYTES = 1_000_000
 
 
 class WebSocketStream(Stream):
-    def __init__(self, driver: Driver, listener: Listener) -> None:
-        super().__init__(driver, listener)
+    def __init__(
+        self,
+        driver: Driver,
+        listener: Listener,
+        transport: Transport,
+        address: str,
+        common_name: str = "",
+        psk_identity: str = "",
+    ) -> None:
+        super().__init__(driver, listener, transport, address, common_name, psk_identity)
+        self._listener = listener
         max_frame_bytes = driver.core.config.limits.maximum_packet_size + SPARE_BYTES
         self._max_unread_bytes = driver.core.config.limits.memory_queue_size + 2 * max_frame_bytes
         self._undecoded_bytes = 0

@@ -81,9 +81,9 @@ async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
             gateway.certificate_reloaders += [web_certificates.reload] if web_certificates else []
         for listener in config.listeners:
             certificates = certificates_of(listener)
-            server = await listen(gateway.driver, listener, certificates)
-            stack.callback(server.close)
-            gateway.addresses.append(listener.address._replace(port=server.sockets[0].getsockname()[1]))
+            socket = bind(listener.address)
+            stack.callback(await listen(gateway.driver, listener, socket, certificates))
+            gateway.addresses.append(listener.address._replace(port=socket.getsockname()[1]))
             gateway.certificate_reloaders += [certificates.reload] if certificates else []
         await stack.enter_async_context(gateway.history.archiving())
         gateway.driver.turn()

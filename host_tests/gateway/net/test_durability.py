@@ -110,7 +110,7 @@ def test_the_sync_comes_before_the_acknowledgement(tmp_path):
     gateway, trace = gateway_server(tmp_path), tmp_path / "trace"
     calls = [
         "-e",
-        "trace=write,writev,pwrite64,fsync,fdatasync",
+        "trace=sendto,pwrite64,fsync,fdatasync",
         "-e",
         "inject=fsync,fdatasync:delay_enter=30000",
     ]
@@ -132,7 +132,7 @@ def test_the_sync_comes_before_the_acknowledgement(tmp_path):
     text = trace.read_text()
     for name in ("AA", "BB", "CC"):
         written = re.search(rf"pwrite64\(\d+<[^>]*wakepost.db-wal>.*payload {name}", text)
-        acknowledged = re.search(rf'writev?\(\d+<socket.*"[@P]\\[23]{name}', text)
+        acknowledged = re.search(rf'sendto\(\d+<socket.*"[@P]\\[23]{name}', text)
         between = text[written.end() : acknowledged.start()]
         assert re.search(r"sync\(\d+<[^>]*wakepost.db-wal>", between)
         assert re.search(r"sync.*= 0", between)

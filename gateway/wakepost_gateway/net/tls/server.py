@@ -2,27 +2,25 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Final
 
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.reader import SocketReader
+from wakepost_gateway.net.sockets.interfaces import Receiver, Transport
 from wakepost_gateway.net.tls.certificates import ListenerCertificates
 from wakepost_gateway.net.tls.openssl import Connection, TlsError
 from wakepost_gateway.runtime.memory import CLIENTS_PERCENT
 
-MAX_HANDSHAKES = (
-    500  # In progress at once, since each takes about 50 kB. Further clients wait for their turn.
-)
-MIN_HANDSHAKES = 20  # However short memory is.
-WAITING_PERCENT = (
-    90  # Of the budget's room for connections. The rest is for clients that finish their handshakes.
-)
+# This many may be in progress at once, since each takes about 50 kB. Further clients wait for their turn.
+MAX_HANDSHAKES: Final = 500
+MIN_HANDSHAKES: Final = 20  # However short memory is.
+# Sockets may fill this much of the budget's room for connections. The rest is for those that finish their handshakes.
+WAITING_PERCENT: Final = 90
 # Roughly what a socket costs in memory while it waits for its turn, during its handshake, and (for TLS) afterwards.
-WAITING_BYTES = 2500
-HANDSHAKE_BYTES = 50_000
-ESTABLISHED_BYTES = 20_000
-MAX_WAITING_HELLO_BYTES = 4096  # The most that a client may have sent while it waits.
-REFUSAL_DELAY_S = 1  # For a wrong pre-shared key, from an address that is past `limits.failed_logins`.
+WAITING_BYTES: Final = 2500
+HANDSHAKE_BYTES: Final = 50_000
+ESTABLISHED_BYTES: Final = 20_000
+MAX_WAITING_HELLO_BYTES: Final = 4096  # The most that a client may have sent while it waits.
+REFUSAL_DELAY_S: Final = 1  # For a wrong pre-shared key, from an address that is past `limits.failed_logins`.
 
 _CAUSES = {  # By the end of OpenSSL's text, whose beginning differs between its versions.
     "http request": "it spoke plain HTTP to a TLS port",
@@ -34,19 +32,21 @@ _CAUSES = {  # By the end of OpenSSL's text, whose beginning differs between its
     "unsupported protocol": "it offers only versions of TLS before 1.2",
 }
 
+# Takes a transport, its peer's address, the Common Name in the peer's certificate and the peer's PSK identity.
+NewStream = Callable[[Transport, str, str, str], Receiver]
+
 
 class TlsServer:
     """What the connections of one listener share."""
 
-    def __init__(
-        self, driver: Driver, certificates: ListenerCertificates, new_stream: Callable[[], SocketReader]
-    ) -> None:
+    def __init__(self, driver: Driver, certificates: ListenerCertificates, new_stream: NewStream) -> None:
         self.driver = driver
         self.certificates = certificates
         self.new_stream = new_stream
         self.loop = asyncio.get_running_loop()
-        self.memory = driver.core.services.memory
-        self.limits = driver.core.config.limits
+        self.services = driver.core.services
+        self.connect_timeout_s = float(driver.core.config.limits.connect_timeout)
+        self.max_unfinished: int = driver.core.config.limits.connections + MAX_HANDSHAKES
         self.authenticator = driver.core.broker.authenticator
         self.unfinished: set[TlsTransport] = set()  # Every socket that has not completed its handshake.
         self._handshaking: set[TlsTransport] = set()
@@ -73,7 +73,7 @@ class TlsServer:
 
     def _has_room(self) -> bool:
         """Handshakes start only while the connections, with them, are within the room that clients may fill."""
-        memory, count = self.memory, len(self._handshaking)
+        memory, count = self.services.memory, len(self._handshaking)
         fits = 100 * memory.connections < CLIENTS_PERCENT * memory.connections_limit
         return count < (MAX_HANDSHAKES if fits else MIN_HANDSHAKES)
 
@@ -82,19 +82,26 @@ class TlsServer:
         client.count_memory(handshake_bytes=HANDSHAKE_BYTES)
 
 
-class TlsTransport(SocketReader, asyncio.Transport):
-    """The protocol of a TCP socket and, once the handshake is complete, the transport of a stream.
+class TlsTransport:
+    """The `Receiver` of a TCP socket and, once the handshake is complete, the `Transport` of a stream."""
 
-    `get_extra_info` also gives "common_name", from a client certificate, and "psk_identity".
-    """
-
-    def __init__(self, server: TlsServer) -> None:
-        super().__init__(server.memory)
+    def __init__(self, server: TlsServer, socket: Transport, address: str) -> None:
         self._server = server
+        self._socket = socket
+        self._address = address
+        self._memory = memory = server.services.memory
         self._handshake_bytes = self._established_bytes = 0
         self._tls: Connection | None = None  # Set from the start of the handshake until the close.
-        self._stream: SocketReader | None = None  # Set once the handshake is complete.
+        self._stream: Receiver | None = None  # Set once the handshake is complete.
         self._hello = b""  # What the client sent before it had to wait.
+        self._timer = server.services.timers.new(self._on_timeout)
+        self._start_timer()
+        server.unfinished.add(self)
+        self.count_memory(handshake_bytes=WAITING_BYTES)
+        if len(server.unfinished) > server.max_unfinished:
+            self._refuse("more clients are waiting than limits.connections")
+        elif 100 * memory.connections > WAITING_PERCENT * memory.connections_limit:
+            self._refuse("limits.memory has no room for more connections")
 
     def count_memory(self, handshake_bytes: int = 0, established_bytes: int = 0) -> None:
         """Replaces what this socket counts as in the memory budget."""
@@ -103,20 +110,10 @@ class TlsTransport(SocketReader, asyncio.Transport):
         self._memory.connections += change + established_bytes - self._established_bytes
         self._handshake_bytes, self._established_bytes = handshake_bytes, established_bytes
 
-    # As the socket's protocol.
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        server = self._server
-        self._socket = cast(asyncio.Transport, transport)
-        self._start_timer()
-        server.unfinished.add(self)
-        self.count_memory(handshake_bytes=WAITING_BYTES)
-        if len(server.unfinished) > server.limits.connections + MAX_HANDSHAKES:
-            self._refuse("more clients are waiting than limits.connections")
-        elif 100 * self._memory.connections > WAITING_PERCENT * self._memory.connections_limit:
-            self._refuse("limits.memory has no room for more connections")
+    # As the socket's receiver.
 
     def data_received(self, data: bytes) -> None:
+        self._server.driver.turn()
         if self._tls is not None:
             self._tls.feed(data)
             if self._stream is not None or self._continue_handshake(self._tls):
@@ -139,11 +136,12 @@ class TlsTransport(SocketReader, asyncio.Transport):
             self._socket.resume_reading()
             self._begin_handshake(hello)
 
-    def connection_lost(self, exc: Exception | None) -> None:
+    def connection_lost(self) -> None:
+        self._server.driver.turn()
         stream, self._stream, self._tls = self._stream, None, None
         self.count_memory()
         if stream is not None:
-            stream.connection_lost(exc)
+            stream.connection_lost()
         elif self in self._server.unfinished:
             self._refuse(
                 "the client closed the connection, as some do when they do not trust the certificate"
@@ -159,14 +157,11 @@ class TlsTransport(SocketReader, asyncio.Transport):
 
     # As the stream's transport.
 
-    def write(self, data: Any) -> None:
+    def write(self, data: bytes) -> None:
         if self._tls is not None and data:
             self._tls.write(data)
             self._socket.write(self._tls.take_output())
             self._tls.shrink()
-
-    def can_write_eof(self) -> bool:
-        return True
 
     def write_eof(self) -> None:
         self._end_tls()
@@ -188,22 +183,16 @@ class TlsTransport(SocketReader, asyncio.Transport):
     def resume_reading(self) -> None:
         self._socket.resume_reading()
 
-    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
-        self._socket.set_write_buffer_limits(high, low)
-
     def get_write_buffer_size(self) -> int:
         return self._socket.get_write_buffer_size()
 
-    def get_extra_info(self, name: str, default: Any = None) -> Any:
-        if name == "psk_identity" and self._tls is not None:
-            return self._tls.psk_identity or default
-        if name == "common_name" and self._tls is not None:
-            return self._tls.common_name()
-        return self._socket.get_extra_info(name, default)
-
     def _start_timer(self) -> None:
         server = self._server
-        self._timer = server.loop.call_later(server.limits.connect_timeout, self._refuse, "it took too long")
+        server.driver.turn()
+        self._timer.set(server.services.clock.now + server.connect_timeout_s)
+
+    def _on_timeout(self) -> None:
+        self._refuse("it took too long")
 
     def _begin_handshake(self, hello: bytes) -> None:
         self._tls = Connection(self._server.certificates.context, self._server.authenticator.pre_shared_key)
@@ -233,31 +222,30 @@ class TlsTransport(SocketReader, asyncio.Transport):
             self._socket.write(output)
         tls.shrink()
         if self._stream is None:
-            self._stream = self._server.new_stream()
-            self._stream.connection_made(self)
+            self._stream = self._server.new_stream(
+                self, self._address, tls.common_name(), tls.psk_identity or ""
+            )
         if data:
             self._stream.data_received(data)
         if tls.peer_closed:
             self.close()
 
     def _end_handshake(self) -> None:
-        self._timer.cancel()
+        self._timer.discard()
         self.count_memory()
         self._server.release(self)
 
     def _refuse(self, cause: str) -> None:
         self._end_handshake()
         self._tls = None
-        self._server.driver.turn()
-        text = f"a TLS handshake failed: {cause} (from {self._address()})"
-        self._server.driver.core.services.events.emit("refusal", text)
+        text = f"a TLS handshake failed: {cause} (from {self._address})"
+        self._server.services.events.emit("refusal", text)
         self._socket.close()
 
     def _refuse_key(self, identity: str, alert: bytes) -> None:
         self._end_handshake()
         self._tls = None
-        self._server.driver.turn()
-        rate_limited = self._server.authenticator.refuse_pre_shared_key(identity, self._address())
+        rate_limited = self._server.authenticator.refuse_pre_shared_key(identity, self._address)
         self._server.loop.call_later(REFUSAL_DELAY_S if rate_limited else 0, self._send_and_close, alert)
 
     def _send_and_close(self, data: bytes) -> None:
@@ -271,6 +259,3 @@ class TlsTransport(SocketReader, asyncio.Transport):
         if tls is not None and tls.psk_identity is None and not self._socket.is_closing():
             tls.shut_down()
             self._socket.write(tls.take_output())
-
-    def _address(self) -> str:
-        return str((self._socket.get_extra_info("peername") or ("?",))[0])
