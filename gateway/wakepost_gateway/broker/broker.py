@@ -7,7 +7,8 @@ from wakepost_gateway.broker.auth.authenticator import Authenticator, Peer
 from wakepost_gateway.broker.auth.identity import ANONYMOUS, Identity
 from wakepost_gateway.broker.auth.response_grants import ResponseGrants
 from wakepost_gateway.broker.checks import check_disk
-from wakepost_gateway.broker.connections.connection import Connection, ConnectionContext
+from wakepost_gateway.broker.connections.connection import Connection
+from wakepost_gateway.broker.connections.context import ConnectionContext
 from wakepost_gateway.broker.connections.memory_guard import MemoryGuard
 from wakepost_gateway.broker.connections.update_topic import UpdateTopic
 from wakepost_gateway.broker.publisher import Publisher

@@ -3,110 +3,33 @@
 from collections.abc import Callable
 from typing import Final
 
-from wakepost_gateway.broker.auth.authenticator import Authenticator, Peer
-from wakepost_gateway.broker.auth.identity import DeviceIdentity, Identity
+from wakepost_gateway.broker.auth.authenticator import Peer
+from wakepost_gateway.broker.auth.identity import Identity
 from wakepost_gateway.broker.connections import handshake
+from wakepost_gateway.broker.connections.admission import admit
+from wakepost_gateway.broker.connections.context import ConnectionContext
 from wakepost_gateway.broker.connections.packet_handler import PacketHandler
-from wakepost_gateway.broker.connections.update_topic import UpdateTopic
-from wakepost_gateway.broker.publisher import Publisher
-from wakepost_gateway.broker.routing.router import Router
-from wakepost_gateway.broker.sessions.registry import SessionRegistry
-from wakepost_gateway.broker.sessions.session import Session
-from wakepost_gateway.broker.sessions.will_quota import WillQuota
-from wakepost_gateway.broker.statistics import Statistics
-from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.delivery.channel import Channel, Transport
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.aliases import FirstComeAliases
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import reason_string
-from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Connack, Connect, Disconnect, Packet, Will
-from wakepost_gateway.mqtt.reasons import ProtocolError, Refusal
+from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, V5, Connack, Connect, Disconnect, Packet
+from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.runtime.memory import SMALL_BYTES
-from wakepost_gateway.services import Services
 
 # Past `limits.connections`, this many may stay open to be refused in CONNACK.
 MAX_EXCESS_CONNECTIONS: Final = 1000
-MAX_UNREAD_ACK_BYTES: Final = 1_000_000  # Allowed on top of the messages that may wait for a slow reader.
 SMALL_BUFFER_BYTES: Final = 8192  # Any connection may buffer this much before it is accepted.
 MAX_LARGE_UNAUTHENTICATED: Final = 100  # Only this many connections at a time may buffer more.
 CONNECTION_BYTES: Final = 4000  # Roughly what an idle connection costs in memory, without its session or TLS.
 
 
-class OpenConnections:
-    """Every connection that has not closed, accepted or not."""
-
-    def __init__(self) -> None:
-        # These dicts serve as sets that keep their order.
-        self._all: dict[Connection, None] = {}
-        self._large_unauthenticated: dict[Connection, None] = {}
-
-    def add(self, connection: "Connection") -> int:
-        """Returns how many connections are now open."""
-        self._all[connection] = None
-        return len(self._all)
-
-    def is_open(self, connection: "Connection") -> bool:
-        return connection in self._all
-
-    def mark_large_unauthenticated(self, connection: "Connection") -> int:
-        """Notes that it buffers over `SMALL_BUFFER_BYTES` before being accepted. Returns how many now do."""
-        self._large_unauthenticated[connection] = None
-        return len(self._large_unauthenticated)
-
-    def mark_accepted(self, connection: "Connection") -> None:
-        self._large_unauthenticated.pop(connection, None)
-
-    def remove(self, connection: "Connection") -> None:
-        self._all.pop(connection, None)
-        self._large_unauthenticated.pop(connection, None)
-
-    def largest_first(self) -> list["Connection"]:
-        return sorted(self._all, key=lambda connection: -connection.memory_bytes)
-
-    def close_all(self, reason: int, detail: str) -> None:
-        for connection in list(self._all):
-            connection.close(reason, detail)
-
-
-class ConnectionContext:
-    """The parts of the broker that connections use. All connections share one instance."""
-
-    def __init__(
-        self,
-        services: Services,
-        limits: Limits,
-        statistics: Statistics,
-        authenticator: Authenticator,
-        router: Router,
-        publisher: Publisher,
-        sessions: SessionRegistry,
-        will_quota: WillQuota,
-        update_topic: UpdateTopic,
-    ) -> None:
-        self.services = services
-        self.limits = limits
-        self.statistics = statistics
-        self.authenticator = authenticator
-        self.router = router
-        self.publisher = publisher
-        self.sessions = sessions
-        self.will_quota = will_quota
-        self.update_topic = update_topic
-        self.open_connections = OpenConnections()
-        self.max_unread_bytes = 2 * int(limits.memory_queue_size) + MAX_UNREAD_ACK_BYTES
-
-
 class Connection:
     """Made by `Broker.new_connection`. The transport calls `receive` and `lost`. Output goes through `channel`."""
 
-    def __init__(
-        self,
-        context: ConnectionContext,
-        transport: Transport,
-        peer: Peer,
-    ) -> None:
+    def __init__(self, context: ConnectionContext, transport: Transport, peer: Peer) -> None:
         services, limits = context.services, context.limits
         self._context = context
         self._peer = peer
@@ -115,12 +38,10 @@ class Connection:
         self._own_bytes = CONNECTION_BYTES  # What it has added to the budget's `connections`.
         self._input_bytes = 0  # What it has added to the budget's `messages`, apart from its channel.
         self._transport_bytes = 0  # See `note_buffered`.
-        self._granted_bytes = (
-            SMALL_BYTES  # The size of the next packet, if the budget has allowed a large one.
-        )
-        self.waiting = (
-            False  # While it waits for memory, the transport should stop reading until `on_resume`.
-        )
+        # The size of the next packet, if the budget has allowed a large one.
+        self._granted_bytes = SMALL_BYTES
+        # While it waits for memory, the transport should stop reading until `on_resume`.
+        self.waiting = False
         self.on_resume: Callable[[], None] | None = None
         self.channel = Channel(services.flush_queue, transport, self._send_pending, services.memory)
         self._decoder = Decoder(0, int(limits.maximum_packet_size))
@@ -215,7 +136,8 @@ class Connection:
             text = f"the connection from {self.address} closed without DISCONNECT"
             self._context.services.events.emit("disconnect", text, self._client_id)
         self.channel.abandon()
-        self._clean_up()
+        if self._context.open_connections.is_open(self):
+            self._clean_up()
 
     def close(self, reason: int, detail: str) -> None:
         """Closes, after sending the reason in DISCONNECT or CONNACK if the protocol version allows.
@@ -323,74 +245,19 @@ class Connection:
     def _accept(self, connect: Connect, identity: Identity) -> None:
         """Sends CONNACK to a client that has logged in and attaches its session, or raises `ProtocolError`."""
         context, channel = self._context, self.channel
-        services, limits = context.services, context.limits
-        properties = handshake.limit_properties(limits)
-        expiry_s = handshake.negotiate_session_expiry_s(connect, channel.version, limits, properties)
-        keep_alive_s = handshake.negotiate_keep_alive_s(connect, channel.version, limits, properties)
-        client_id = connect.client_id or handshake.assign_client_id(
-            identity, services.host.random, properties
-        )
-        identity = identity.for_client(client_id)
-        handshake.check_connack_fits(properties, channel.maximum_packet_size)
-        if (unix_time := services.clock.unix()) is not None:
-            properties.add(props.USER_PROPERTY, ("time", str(int(unix_time))))
-        elif not self._peer.psk_identity:
-            # A device recognises the gateway by its key or by either property, and then repeats no QoS 2 message.
-            properties.add(props.USER_PROPERTY, ("clock", "untrusted"))
-        if connect.will is not None:
-            self._check_will_topic(connect.will, identity)
-            context.will_quota.check_room(connect.will)
-
-        session, session_present = self._open_session(connect, client_id, identity, expiry_s)
-        self._send_trimmed(Connack(reasons.SUCCESS, session_present, properties))
-        wants_reasons = connect.properties.number(props.REQUEST_PROBLEM_INFORMATION, 1) == 1
-        self._handler = PacketHandler(
-            services,
-            limits,
-            context.publisher,
-            context.update_topic,
-            session,
-            channel,
-            wants_reasons,
-            connect.is_bridge,
-        )
+        admission = admit(context, channel, self._peer, connect, identity)
+        session = admission.session
+        self._send_trimmed(admission.connack)
+        self._handler = PacketHandler(context, session, channel, connect)
         context.statistics.count_connect()
         context.open_connections.mark_accepted(self)
-        self._client_id, self._idle_timeout_s = client_id, 1.5 * keep_alive_s  # [MQTT-3.1.2-22]
+        self._client_id = session.client_id
+        self._idle_timeout_s = 1.5 * admission.keep_alive_s  # [MQTT-3.1.2-22]
         self._timer.cancel()
         if self._idle_timeout_s:
-            self._timer.set(services.clock.now + self._idle_timeout_s)
-        session.attach(channel, self.close, expiry_s, connect.will)
+            self._timer.set(context.services.clock.now + self._idle_timeout_s)
+        session.attach(channel, self.close, admission.expiry_s, connect.will)
         context.update_topic.prompt(session)
-
-    def _check_will_topic(self, will: Will, identity: Identity) -> None:
-        """Only a device is refused for a will outside its rights. Any other such will is dropped when it is due."""
-        route = self._context.router.route(will.message.topic)
-        try:
-            identity.check_publish(route)
-        except Refusal as refusal:
-            if isinstance(identity, DeviceIdentity):
-                raise
-            text = f"its will is going to be dropped: {refusal.detail}"
-            self._context.services.events.emit("refusal", text, self._client_id, refusal.reason_code)
-
-    def _open_session(
-        self, connect: Connect, client_id: str, identity: Identity, expiry_s: int
-    ) -> tuple[Session, bool]:
-        """Returns the client's session and whether it was resumed. A change to stored state holds back CONNACK."""
-        context, sessions, durable = self._context, self._context.sessions, expiry_s > 0
-        previous = sessions.by_client.get(client_id)
-        resumed = sessions.resume(
-            client_id, identity, connect.clean_start, durable, context.statistics.connected
-        )
-        session = resumed or sessions.create(client_id, identity, durable)
-        # A device's usual wake resumes with the same expiry and will, so its CONNACK need not wait for the disk.
-        unchanged = (
-            resumed is not None and session.expiry_s == expiry_s and _same_will(session.will, connect.will)
-        )
-        if not unchanged and (session.durable or (previous is not None and previous.durable)):
-            self.channel.wait_for(context.services.journal.require())
-        return session, resumed is not None
 
     def _send_trimmed(self, packet: Connack | Disconnect) -> None:
         """Sends a packet, without its reason string and user properties if they make it too large [MQTT-3.2.2-19]."""
@@ -424,10 +291,3 @@ class Connection:
         if handler is not None:
             self._context.statistics.count_disconnect()
             handler.session.detach()
-
-
-def _same_will(old: Will | None, new: Will | None) -> bool:
-    if old is None or new is None:
-        return old is new
-    same_message = old.message.topic == new.message.topic and old.message.payload == new.message.payload
-    return same_message and old.delay_s == new.delay_s

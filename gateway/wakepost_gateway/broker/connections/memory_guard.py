@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from wakepost_gateway.broker.connections.connection import OpenConnections
+from wakepost_gateway.broker.connections.open_connections import OpenConnections
 from wakepost_gateway.config.units import format_size
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER

@@ -6,18 +6,25 @@ from mypy_extensions import i64
 
 from wakepost_gateway.broker.auth.identity import DeviceIdentity
 from wakepost_gateway.broker.checks import check_filter_supported, check_message
-from wakepost_gateway.broker.connections.update_topic import UPDATE_TOPIC, UpdateTopic
-from wakepost_gateway.broker.publisher import Publisher
+from wakepost_gateway.broker.connections.context import ConnectionContext
+from wakepost_gateway.broker.connections.update_topic import UPDATE_TOPIC
 from wakepost_gateway.broker.sessions.session import Session
-from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt.aliases import IncomingAliases
-from wakepost_gateway.mqtt.packets import Ack, Disconnect, Packet, Publish, Suback, Subscribe, Unsubscribe
-from wakepost_gateway.mqtt.properties import SESSION_EXPIRY
+from wakepost_gateway.mqtt.packets import (
+    Ack,
+    Connect,
+    Disconnect,
+    Packet,
+    Publish,
+    Suback,
+    Subscribe,
+    Unsubscribe,
+)
+from wakepost_gateway.mqtt.properties import REQUEST_PROBLEM_INFORMATION, SESSION_EXPIRY
 from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, ProtocolError, Refusal
 from wakepost_gateway.mqtt.topics import SHARE, check_filter
-from wakepost_gateway.services import Services
 
 MAX_ATTACHMENT_BYTES: Final = 32_768
 
@@ -26,25 +33,19 @@ class PacketHandler:
     """Its methods raise `ProtocolError` when the connection must close."""
 
     def __init__(
-        self,
-        services: Services,
-        limits: Limits,
-        publisher: Publisher,
-        update_topic: UpdateTopic,
-        session: Session,
-        channel: Channel,
-        wants_reason_strings: bool,
-        is_bridge: bool,
+        self, context: ConnectionContext, session: Session, channel: Channel, connect: Connect
     ) -> None:
-        self._services = services
-        self._limits = limits
-        self._publisher = publisher
-        self._update_topic = update_topic
+        self._services = context.services
+        self._limits = limits = context.limits
+        self._publisher = context.publisher
+        self._update_topic = context.update_topic
         self._attachment = b""  # See `_on_update_message`.
         self.session = session
         self._channel = channel
-        self._wants_reason_strings = wants_reason_strings  # Request Problem Information [MQTT-3.1.2-29].
-        self._is_bridge = is_bridge
+        self._wants_reason_strings = (
+            connect.properties.number(REQUEST_PROBLEM_INFORMATION, 1) == 1
+        )  # [MQTT-3.1.2-29]
+        self._is_bridge = connect.is_bridge
         self._aliases = IncomingAliases(limits.topic_alias_maximum)
         self._qos_or_retain_limited: bool = limits.maximum_qos < 2 or not limits.retain_available
         self._receive_maximum: i64 = limits.receive_maximum
@@ -184,9 +185,8 @@ class PacketHandler:
                 raise ProtocolError(reasons.SUBSCRIPTION_IDENTIFIERS_NOT_SUPPORTED, detail)
         suback = Suback(packets.SUBACK, subscribe.packet_id, [])
         for each in subscribe.subscriptions:
-            if (
-                self._is_bridge
-            ):  # Before MQTT 5 it cannot ask for these, which stop loops and keep messages retained.
+            # Before MQTT 5 a bridge cannot ask for these, which stop loops and keep messages retained.
+            if self._is_bridge:
                 each.no_local, each.retain_as_published = not each.topic_filter.startswith(SHARE), True
             try:
                 self.session.subscriptions.subscribe(each, self.session.identity)
@@ -218,9 +218,8 @@ class PacketHandler:
 
 
 def _check_reason(reason: int, allowed: frozenset[int]) -> None:
-    if (
-        reason not in allowed
-    ):  # [MQTT-3.4.2-1], [MQTT-3.5.2-1], [MQTT-3.6.2-1], [MQTT-3.7.2-1], [MQTT-3.14.2-1]
+    """[MQTT-3.4.2-1], [MQTT-3.5.2-1], [MQTT-3.6.2-1], [MQTT-3.7.2-1], [MQTT-3.14.2-1]"""
+    if reason not in allowed:
         raise ProtocolError(
             PROTOCOL_ERROR, f"0x{reason:02X} is not a reason code that a client may send in this packet"
         )

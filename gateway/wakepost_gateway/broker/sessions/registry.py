@@ -13,13 +13,11 @@ from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, UNRELEASED, SessionRecord
 
 SESSION_BYTES: Final = 900  # Roughly what an offline session costs in memory, without its identifier.
+LOST_EXPIRY_S: Final = 7 * 86_400  # The expiry of a session whose record is lost, until its client connects.
 
 
 def _memory_bytes(client_id: str) -> int:
     return SESSION_BYTES + 2 * len(client_id)
-
-
-LOST_EXPIRY_S: Final = 7 * 86_400  # The expiry of a session whose record is lost, until its client connects.
 
 
 class SessionRegistry:

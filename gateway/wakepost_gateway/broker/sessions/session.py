@@ -82,6 +82,9 @@ class Session(Consumer):
         self._context.will_quota.replace(self._will, will)
         self._will = will
 
+    def has_expiry_and_will(self, expiry_s: int, will: Will | None) -> bool:
+        return expiry_s == self.expiry_s and _same_will(self._will, will)
+
     def may_read(self, topic: str) -> bool:
         """A device's subscriptions lie wholly within its rights, so only access rules need checking."""
         identity = self.identity
@@ -97,9 +100,8 @@ class Session(Consumer):
         self._mark_seen()
         if self.queued:
             self.flow.outbound.before_resend = self._withdraw_stale
-            if isinstance(
-                self.identity, RuledIdentity
-            ):  # Its rights may have changed since they were queued.
+            # Its rights may have changed since the messages were queued.
+            if isinstance(self.identity, RuledIdentity):
                 self.flow.outbound.screen_backlog(self.may_read)
         self.flow.outbound.attach(channel)
         self.send_pending()
@@ -223,3 +225,10 @@ class Session(Consumer):
         if isinstance(delivery.origin, FromGroup):
             self._context.groups.on_settled(delivery)
         super()._on_settled(delivery, reason, detail)
+
+
+def _same_will(old: Will | None, new: Will | None) -> bool:
+    if old is None or new is None:
+        return old is new
+    same_times = old.delay_s == new.delay_s and old.expiry_s == new.expiry_s
+    return same_times and message_record(old.message) == message_record(new.message)
