@@ -14,8 +14,8 @@ from wakepost_gateway.net.sockets.interfaces import READ_BUFFER, READ_BYTES, New
 from wakepost_gateway.runtime.memory import SMALL_BYTES, MemoryBudget
 
 # The limits for one iteration of the event loop.
-MAX_EVENTS: Final = 1024
-MAX_ACCEPTS: Final = 128
+EVENTS_PER_POLL: Final = 1024
+ACCEPTS_PER_POLL: Final = 128
 
 ACCEPT_PAUSE_S: Final = 0.1  # While the process is out of descriptors, new clients wait in the backlog.
 OUT_OF_RESOURCES: Final = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -57,7 +57,7 @@ class EpollServer:
         self._closed.append(closed)
 
     def _poll(self) -> None:
-        ready: list[tuple[int, int]] = self.epoll.poll(0, MAX_EVENTS)
+        ready: list[tuple[int, int]] = self.epoll.poll(0, EVENTS_PER_POLL)
         for descriptor, events in ready:
             if descriptor == self._listening_descriptor:
                 self._accept_waiting()
@@ -68,7 +68,7 @@ class EpollServer:
                     self._fail(client, error)
 
     def _accept_waiting(self) -> None:
-        for _ in range(MAX_ACCEPTS):
+        for _ in range(ACCEPTS_PER_POLL):
             try:
                 # The public `accept` would add several microseconds, to wrap the result in Python objects.
                 descriptor, peer = self._listening._accept()
