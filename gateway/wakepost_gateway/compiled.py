@@ -15,6 +15,7 @@ from pathlib import Path
 HOT = """
     broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/activity history/inbox store/journal store/room services
     core runtime/clock runtime/disk_problems runtime/memory runtime/report_limiter runtime/sliced_job runtime/timers
+    net/driver net/sockets/epoll net/stream net/tls/server net/websocket
     client/connection client/rate_limiter client/reconnector client/window
     bridge/bridge bridge/meter bridge/spool/backlogs bridge/spool/fair_queue bridge/spool/shares bridge/spool/spool
     bridge/uplink/aliases bridge/uplink/builder bridge/uplink/in_flight bridge/uplink/poison_detector
