@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from wakepost_gateway.delivery.origins import decode_origin
+from wakepost_gateway.delivery.origins import FromUplink, decode_origin
 from wakepost_gateway.delivery.pages import LOST_RECORD, Page, PageStore
 from wakepost_gateway.delivery.queue import LOST, OVERHEAD_BYTES, Delivery, Queue
 from wakepost_gateway.store.records import (
@@ -68,7 +68,7 @@ class DurableQueue(Queue):
 
     def settle(self, delivery: Delivery) -> None:
         super().settle(delivery)
-        if delivery.message is LOST:
+        if delivery.message is LOST and _is_counted_here(delivery):
             self._store.count_lost(1)
         # The sizes of lost messages are unknown, so `size` is corrected as the queue empties.
         length = self.length
@@ -209,5 +209,10 @@ class DurableQueue(Queue):
                 self.open_size += delivery.message.size
         for delivery in list(self.open.values()):
             # At QoS 2, the receiver may still need PUBREL.
-            if delivery.message is LOST and delivery.qos != 2:
+            if delivery.message is LOST and delivery.qos != 2 and _is_counted_here(delivery):
                 self.settle(delivery)
+
+
+def _is_counted_here(lost: Delivery) -> bool:
+    """The bridge counts what it had prepared for the cloud, which may be a pack of many messages or a spare copy."""
+    return not isinstance(lost.origin, FromUplink)

@@ -9,11 +9,12 @@ from random import Random
 
 import pytest
 
-from host_tests.support.gateway.cloud import World, backlog, topic
+from host_tests.support.gateway.cloud import World, backlog, reading, topic
 from host_tests.support.gateway.rig import Rig, will_of
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually, wakepost
 from wakepost_gateway.mqtt import packets
+from wakepost_gateway.mqtt.reasons import SERVER_BUSY
 from wakepost_gateway.store import database as database_module
 from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.disk import last_commit
@@ -258,6 +259,49 @@ def test_the_spool_steps_over_what_is_lost(bridge, prefix, records):
     world.drain()
     assert world.status.spool_bytes == 0
     assert sum(each.delivered for each in world.status.types) + counted(world.gateway) == 500
+
+
+PACKED = 'pack_age = "1s"\n[types.telemetry]\npack = true'
+
+
+def is_reading_or_pack(message):
+    return message.topic.endswith(("/telemetry", "/packs"))
+
+
+@pytest.mark.parametrize("bridge", ["", PACKED, f"{PACKED}\nuplink_qos = 2"])
+@pytest.mark.parametrize("prefix", ["queue/bridge/", "segment/", "bridge/unconfirmed/"])
+@pytest.mark.parametrize("cloud", ["silent", "busy"])
+def test_what_was_on_its_way_to_the_cloud_is_delivered_or_counted_exactly(bridge, prefix, cloud):
+    world = World(bridge)
+    world.run(5)
+    world.drops_packets = cloud == "silent"
+    world.refuse(SERVER_BUSY, is_reading_or_pack)
+    world.publish(backlog(20))
+    world.run(4)
+    lose(world.gateway, prefix if bridge or "unconfirmed" not in prefix else "page/", 100)
+    world.drops_packets = False
+    world.restart()
+    world.publish([reading(20)])
+    world.run(5)
+    world.tamper = lambda *_: True
+    world.drain(within_s=4000)
+    lost = 21 - len(set(world.payloads("telemetry")))
+    assert (counted(world.gateway), world.status.spool_bytes) == (lost, 0)
+    assert lost == 0 or not (bridge or prefix.startswith("queue"))
+
+
+@pytest.mark.parametrize(("answer", "prefix"), [(0, "bridge/unconfirmed/"), (0x87, "bridge/refused/")])
+def test_a_lost_pack_counts_as_its_readings_and_only_once(answer, prefix):
+    world = World(PACKED)
+    world.run(5)
+    world.refuse(answer, is_reading_or_pack)  # Either way, `unpack` never gets the pack.
+    world.publish(backlog(20))
+    world.run(4)
+    world.publish([(topic("alarm"), b"{}")])  # Its commit is synced, so the pack is no longer in flight.
+    lose(world.gateway, prefix)
+    for _ in range(2):
+        world.restart()
+        assert counted(world.gateway) == 20
 
 
 @pytest.mark.parametrize("prefix", ["page/bridge/latest", "bridge/latest/state/", "segment/"])

@@ -47,10 +47,12 @@ class RefusedStore:
         self._removal_job = SlicedJob(services.timers, services.clock, self._remove_slice)
         # A repair may have lost the index or some of its messages, and version 1's index has no counts by type.
         if services.log.repaired or self.count != sum(self._index.type_counts.values()):
+            expected = sum(self.type_messages.values())
             self._index = RefusedIndex(next=self._index.next)
             for number, record in REFUSED.scan(services.journal):
                 self._index.next = max(self._index.next, int(number) + 1)
                 self._update_index(record, 1)
+            services.log.count_lost(max(0, expected - sum(self.type_messages.values())))
             services.journal.touch(self)
 
     @property

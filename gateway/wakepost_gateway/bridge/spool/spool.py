@@ -45,6 +45,25 @@ class UplinkMessage(NamedTuple):
         return Delivery(delivery.message, delivery.qos, delivery.retain, b"", self.metadata.to_origin())
 
 
+def restore_messages(services: Services, queue: Queue, were_sent: bool) -> list[UplinkMessage]:
+    """At start-up, returns the intact messages of a queue whose deliveries are all open, and counts the lost ones."""
+    while queue.waiting:  # Damage has destroyed the record of which were open.
+        queue.take()
+    messages: list[UplinkMessage] = []
+    for delivery in list(queue.open.values()):
+        if delivery.message is not LOST:
+            messages.append(UplinkMessage(delivery, UplinkMetadata.from_origin(delivery.origin)))
+            continue
+        if delivery.origin is not None and not delivery.released:
+            services.log.count_lost(UplinkMetadata.from_origin(delivery.origin).own_count)
+        if were_sent and delivery.qos == 2:  # The cloud may hold its identifier, which only PUBREL frees.
+            delivery.released = True
+            queue.changed()
+        else:
+            queue.settle(delivery)
+    return messages
+
+
 class TypeQueue:
     """The waiting messages of one type.
 
@@ -127,11 +146,8 @@ class Spool:
         for name in services.log.unclaimed("bridge/spool/") + services.log.unclaimed("bridge/latest/"):
             self.type_queue(name.split("/")[2])
         self._retry_queue = services.log.queue("bridge/again")  # Stores the `retries` of all types.
-        for delivery in list(self._retry_queue.open.values()):
-            if delivery.message is LOST:
-                self._retry_queue.settle(delivery)
-                continue
-            self._insert_retry(UplinkMessage(delivery, UplinkMetadata.from_origin(delivery.origin)))
+        for outgoing in restore_messages(services, self._retry_queue, were_sent=False):
+            self._insert_retry(outgoing)
         self._size_upper_bound = limit  # Saves adding up all the queues for every message.
         self._full: set[Priority] = set()  # Priorities that have had a message refused.
         self._expiry_job = SlicedJob(services.timers, services.clock, self._drop_expired, 0.01)

@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from wakepost_gateway.bridge.meter import FRAMING_BYTES, Meter
-from wakepost_gateway.bridge.records import UplinkMetadata
-from wakepost_gateway.bridge.spool.spool import UplinkMessage
+from wakepost_gateway.bridge.spool.spool import UplinkMessage, restore_messages
 from wakepost_gateway.bridge.uplink.aliases import Aliases
 from wakepost_gateway.bridge.uplink.builder import copy_with
 from wakepost_gateway.client.connection import ClientConnection
@@ -41,8 +40,7 @@ class InFlight:
         self.outbound = Outbound(services.clock, services.journal, self.queue, self._settled)
         self.aliases = Aliases()
         self.messages = {  # By position in the queue.
-            position: UplinkMessage(delivery, UplinkMetadata.from_origin(delivery.origin))
-            for position, delivery in self.queue.open.items()
+            each.delivery.position: each for each in restore_messages(services, self.queue, were_sent=True)
         }
         self._resends: deque[UplinkMessage] = deque()  # From the last connection, and not yet accounted for.
         self._qos_0_bytes = 0  # Sent since `_account` last added such bytes to the window.

@@ -24,6 +24,7 @@ from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services
+from wakepost_gateway.store.table import Table
 
 PROBLEM = "unpack"
 PROBLEM_TEXT = (
@@ -40,6 +41,8 @@ GROUP_WAIT_S = 1.5  # Before resending on request, wait for the receipts of the 
 SENDS_TO_ALERT = 3
 MAX_QOS_0_BYTES = 1000
 RESENDS_IN_MEMORY = 8
+
+UNCONFIRMED_MESSAGES = Table("bridge/unconfirmed", int)  # Their sum, so that a lost pack's can be counted.
 
 
 @dataclass(slots=True)
@@ -88,12 +91,9 @@ class UnconfirmedPacks:
         self._questions = 0  # Since the last confirmation.
         self._job = SlicedJob(services.timers, services.clock, self._review)
         self.packs: dict[str, KeptPack] = {}  # By id, in hexadecimal.
+        self._message_count = 0  # In all of those.
         retries = [each for type_queue in spool.type_queues.values() for each in type_queue.retries]
-        on_their_way = {each.metadata.pack_id for each in in_flight + retries}
-        for pack_id, record in UNCONFIRMED.scan(services.journal):
-            kept = self._add(record)
-            if pack_id not in on_their_way:
-                kept.sent_at, kept.due_at = self._clock.now, self._clock.now + TIMEOUT_S
+        self._restore(in_flight + retries)
         if not self._needs_receipts:
             self._resend([each for each in self.packs.values() if each.sent_at != NEVER])
         if not (self._needs_receipts and self.packs):
@@ -132,9 +132,7 @@ class UnconfirmedPacks:
         metadata = structs.replace(
             pack.metadata, pack_id=packs.id_of(message.payload).hex(), saved_bytes=saved_bytes
         )
-        record = UnconfirmedRecord(metadata, message.topic, message.payload, delivery.qos)
-        UNCONFIRMED.put(self._services.journal, metadata.pack_id, record)
-        self._add(record)
+        self._store(UplinkMessage(delivery, metadata))
         # A PUBACK would be a quarter of a small pack's cost, and its receipt says more. But a backlog needs
         # acknowledgements for flow control.
         is_steady = self._clock.now - self._last_pack_at >= self._steady_gap_s
@@ -197,6 +195,23 @@ class UnconfirmedPacks:
                 if (pack := self._load(kept.metadata.pack_id)) is not None:
                     self._spool.add_retry(pack)
             self._resends.popleft()
+
+    def _restore(self, on_their_way: list[UplinkMessage]) -> None:
+        """Loads the stored packs. One that damage has destroyed is replaced from a copy, or counted as lost."""
+        journal = self._services.journal
+        expected = UNCONFIRMED_MESSAGES.get(journal) or 0
+        copies = {each.metadata.pack_id: each for each in on_their_way if each.metadata.pack_id}
+        for pack_id, record in UNCONFIRMED.scan(journal):
+            kept = self._add(record)
+            if copies.pop(pack_id, None) is None:
+                kept.sent_at, kept.due_at = self._clock.now, self._clock.now + TIMEOUT_S
+        if self._message_count < expected:
+            for copy in copies.values():
+                if not copy.delivery.message.payload.startswith(packs.SMALL_MAGIC):
+                    self._store(copy)
+            self._services.log.count_lost(max(0, expected - self._message_count))
+        if self._message_count != expected:
+            UNCONFIRMED_MESSAGES.put(journal, "", self._message_count)
 
     def _review(self) -> bool:
         if not self._connected or not self._needs_receipts:
@@ -278,16 +293,27 @@ class UnconfirmedPacks:
             Delivery(Message(record.topic, record.payload, record.qos), record.qos), record.metadata
         )
 
+    def _store(self, pack: UplinkMessage) -> None:
+        message, journal = pack.delivery.message, self._services.journal
+        record = UnconfirmedRecord(pack.metadata, message.topic, message.payload, pack.delivery.qos)
+        self._add(record)
+        UNCONFIRMED.put(journal, pack.metadata.pack_id, record)
+        UNCONFIRMED_MESSAGES.put(journal, "", self._message_count)
+
     def _add(self, record: UnconfirmedRecord) -> KeptPack:
         self._spool.type_queue(record.metadata.type)  # Its type may have been removed from the settings.
         self._spool.unconfirmed_bytes += len(record.payload)
+        self._message_count += record.metadata.pack_count
         kept = self.packs[record.metadata.pack_id] = KeptPack(record.metadata, len(record.payload))
         return kept
 
     def _remove(self, pack_id: str) -> None:
-        self._spool.unconfirmed_bytes -= self.packs.pop(pack_id).size
+        kept = self.packs.pop(pack_id)
+        self._spool.unconfirmed_bytes -= kept.size
+        self._message_count -= kept.metadata.pack_count
         self._unacknowledged.discard(pack_id)
         UNCONFIRMED.delete(self._services.journal, pack_id)
+        UNCONFIRMED_MESSAGES.put(self._services.journal, "", self._message_count)
 
 
 def _timeout_s(attempts: int) -> float:
