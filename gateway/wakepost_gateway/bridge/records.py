@@ -14,8 +14,8 @@ from msgspec import field, json, msgpack
 
 from wakepost_gateway.delivery.origins import FromUplink, Origin
 from wakepost_gateway.mqtt.packets import Message
-from wakepost_gateway.store.records import MessageRecord
-from wakepost_gateway.store.table import BytesTable, Record, Table
+from wakepost_gateway.store.records import MessageRecord, Record
+from wakepost_gateway.store.table import BytesTable, Table
 
 
 def digest(message: Message) -> bytes:

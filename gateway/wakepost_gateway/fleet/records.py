@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from wakepost_gateway.store.table import BytesTable, Record, Table
+from wakepost_gateway.store.records import Record
+from wakepost_gateway.store.table import BytesTable, Table
 
 
 class ActivityRecord(Record):

@@ -4,7 +4,8 @@ from typing import Final
 
 from msgspec import field
 
-from wakepost_gateway.store.table import Record, Table
+from wakepost_gateway.store.records import Record
+from wakepost_gateway.store.table import Table
 
 FORMAT: Final = 1  # Of the records in `history.db`.
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from wakepost_gateway.config.notify import Kind, NotifySettings
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.services import Services
-from wakepost_gateway.store.table import Record, Table
+from wakepost_gateway.store.records import Record
+from wakepost_gateway.store.table import Table
 
 MAX_INCIDENTS = 5000
 RESERVED_FOR_ALARMS = 1000

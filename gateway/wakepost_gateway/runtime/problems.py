@@ -9,7 +9,8 @@ from typing import Literal
 from wakepost_gateway.runtime.clock import Clock
 from wakepost_gateway.runtime.events import Events
 from wakepost_gateway.store.journal import Journal
-from wakepost_gateway.store.table import Record, Table
+from wakepost_gateway.store.records import Record
+from wakepost_gateway.store.table import Table
 
 MAX_PROBLEMS = 1000  # Beyond this, a new problem replaces the least important of the oldest.
 MAX_TEXT_LENGTH = 1000

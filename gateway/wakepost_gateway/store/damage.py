@@ -1,6 +1,7 @@
 """What a salvage leaves in the new database, for the core to act on. Storing it lets it survive a crash."""
 
-from wakepost_gateway.store.table import Record, Table
+from wakepost_gateway.store.records import Record
+from wakepost_gateway.store.table import Table
 
 
 class DamageRecord(Record):

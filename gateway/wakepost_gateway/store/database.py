@@ -1,8 +1,9 @@
 """The SQLite database that holds all records, as keys and values.
 
-A commit appends its batch to `batches`: one small write, however many records changed. Every few megabytes those
-rows are *folded*: applied to `records`, and deleted. By then most messages have been delivered and most sessions
-have changed many times over, so the fold has little to write.
+A commit appends its batch to `batches`: one small write, however many records changed. That table keeps the last few
+megabytes, and its oldest rows are *folded*: applied to `records`, and deleted. A fold skips every key that has changed
+again since. By then most messages have been delivered and most sessions have changed, so it has little to write.
+A batch of large values is folded at once, so that they are written only once.
 
 Everything is verified as it is read. Whichever read or write meets damage, the file is salvaged there and then, and
 the operation is repeated on the new file. So callers never see damage: they find a record intact, or missing.
@@ -19,8 +20,6 @@ from pathlib import Path
 from threading import RLock
 from typing import TypeVar
 
-from msgspec import msgpack
-
 from wakepost_gateway.config.units import format_size
 from wakepost_gateway.store.checksum import CorruptRecord
 from wakepost_gateway.store.disk import schema
@@ -33,11 +32,14 @@ from wakepost_gateway.store.disk.space import Space
 from wakepost_gateway.store.files import sync_folder
 from wakepost_gateway.store.journal import Batch, Changes
 from wakepost_gateway.store.room import Room
+from wakepost_gateway.store.unfolded import DELETION_BYTES, Unfolded, size_of
 
 T = TypeVar("T")
 
-FOLD_BYTES = 4_000_000
-DELETION_BYTES = 8192  # The space that deleting a folded record may free. Counting it hastens the fold.
+FOLD_DISK_BYTES = 8_000_000  # The oldest batches are folded while all of them take more than this on disk,
+FOLD_MEMORY_BYTES = 6_000_000  # or their latest values take more than this in memory.
+LARGE_BATCH_BYTES = 100_000
+RECORD_WRITE_BYTES = 2 * schema.PAGE_BYTES  # What writing even a small record may cost.
 SPARE_PAGES = 2048  # Free pages that are kept for reuse, rather than returned to the file system.
 TIGHT_BYTES = 64_000_000  # With less room, all work is done in small steps, and nothing is kept spare.
 TIGHT_STEP_BYTES = 128_000
@@ -53,12 +55,14 @@ VERIFIED_FOR_S = 3600
 # Damage to that log costs more than damage to the database, so `maintain` also empties it.
 LOG_PAGES = 3500
 
+# With `cache_spill`, a large commit stays in memory until its end, and so writes no page twice.
 _SETTINGS = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA wal_autocheckpoint = {LOG_PAGES};
     PRAGMA synchronous = FULL;
     PRAGMA secure_delete = OFF;
     PRAGMA cell_size_check = ON;
+    PRAGMA cache_spill = 2000;
 """
 
 
@@ -78,8 +82,8 @@ class Database:
         self._last_commit = None if path is None else LastCommit(path)
         self._writing, self._reading = RLock(), RLock()  # Whoever needs both takes them in this order.
         self._opened = ExitStack()
-        self._unfolded: Changes = {}  # The rows of `batches`, merged.
-        self._unfolded_bytes = 0
+        self._unfolded = Unfolded()
+        self._just_folded: Changes = {}  # The last batch that was folded at once. Its messages are read next.
         self._position = Position()
         self._verified_at = self._measured_at = -math.inf
         self._checked_key = b""  # How far the background check has come in this pass.
@@ -107,22 +111,24 @@ class Database:
             self.verify()
 
     def get(self, key: str) -> bytes | None:
-        unfolded = self._unfolded
-        if key in unfolded:
-            return unfolded[key]
+        if (change := self._unfolded.get(key)) is not None:
+            return change.value
+        if (value := self._just_folded.get(key)) is not None:
+            return value
         return self._read(lambda reader: schema.read_record(reader, key))
 
     def size(self, key: str) -> int:
         """The length of a record, or 0 if there is none. It is not read, and so not verified."""
-        unfolded = self._unfolded
-        if key in unfolded:
-            return len(unfolded[key] or b"")
+        if (change := self._unfolded.get(key)) is not None:
+            return change.value_bytes
+        if (value := self._just_folded.get(key)) is not None:
+            return len(value)
         query = "SELECT length(value) FROM records WHERE key = ?"
         rows = self._read(lambda reader: reader.execute(query, (key,)).fetchall())
         return rows[0][0] or 0 if rows else 0
 
     def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]:
-        unfolded = {key: value for key, value in self._unfolded.copy().items() if key.startswith(prefix)}
+        unfolded = self._unfolded.changes(prefix)
         start, end = prefix.encode(), prefix.encode() + b"\xff"
 
         def read_next(reader: sqlite3.Connection) -> list[tuple[str, bytes]]:
@@ -141,33 +147,40 @@ class Database:
 
     def commit(self, batch: Batch) -> None:
         """Writes all of the batch, or raises `sqlite3.Error` and writes none."""
-        size = self._estimate_bytes(batch.changes)
+        size = size_of(batch.changes)
         with self._writing:
-            if (
-                self._unfolded_bytes + size < (TIGHT_STEP_BYTES if self._tight else FOLD_BYTES)
-                or self.unsalvaged
-            ):
-                self._write(lambda: self._append(batch, size))
-            else:
+            self.fold_oldest()
+            if folded := self._may_fold_at_once(batch, size):
                 try:
                     self._write(lambda: self._fold(batch))
+                    self._just_folded = batch.changes if size < FOLD_MEMORY_BYTES else {}
                 except sqlite3.Error:  # Appending may still fit, and a later fold can then free room.
-                    self._write(lambda: self._append(batch, size))
+                    folded = False
+            if not folded:
+                self._write(lambda: self._append(batch))
             if batch.sync and self._last_commit is not None:
                 self._last_commit.write(self._position)
-            self._tidy()
+            self._tidy(folded)
+
+    def fold_oldest(self) -> None:
+        """Folds the batches that are due. `commit` begins with this, so calling it earlier only saves time there."""
+        with self._writing, suppress(sqlite3.Error):  # The next commit reports a disk that fails.
+            while not self.unsalvaged and self._fold_is_due:
+                self._write(self._fold_group)
+                self._tidy(folded=True)
 
     def fold(self) -> None:
         """Applies all batches to `records` now."""
         with self._writing:
             self._write(lambda: self._fold(Batch(0, {}, True)))
-            self._tidy()
+            self._tidy(folded=True)
 
     def maintain(self) -> float:
         """Measures the room, frees what it can, and checks a little more. Returns how soon to call it again."""
         with self._writing, suppress(sqlite3.Error, OSError):  # The next commit reports a disk that fails.
+            self._just_folded = {}
             self._measure()
-            if self._tight and self._unfolded_bytes >= DELETION_BYTES:
+            if self._tight and self._unfolded.disk_bytes >= DELETION_BYTES:
                 self.fold()
             self._empty_log()
             if time.monotonic() >= self._rest_until:
@@ -180,20 +193,34 @@ class Database:
     def close(self) -> None:
         """Folds first, since damage to a record costs less than damage to a batch."""
         with self._writing:
-            if self._unfolded and self._path is not None:
+            if self._unfolded.groups and self._path is not None:
                 with suppress(sqlite3.Error):
                     self.fold()
-            self._unfolded = {}
+            self._unfolded = Unfolded()
             self._opened.close()
 
     @property
     def _tight(self) -> bool:
         return self.room.free < TIGHT_BYTES
 
+    @property
+    def _fold_is_due(self) -> bool:
+        disk_bytes = TIGHT_STEP_BYTES if self._tight else FOLD_DISK_BYTES
+        return self._unfolded.disk_bytes > disk_bytes or self._unfolded.memory_bytes > FOLD_MEMORY_BYTES
+
+    def _may_fold_at_once(self, batch: Batch, size: int) -> bool:
+        """Whether to skip `batches`: on a tight disk, and for a batch that is nearly all that a fold would write."""
+        if self.unsalvaged:
+            return False
+        if self._tight and self._unfolded.disk_bytes + size > TIGHT_STEP_BYTES:
+            return True
+        return size > max(LARGE_BATCH_BYTES, RECORD_WRITE_BYTES * (len(batch.changes) + self._unfolded.count))
+
     def _open(self, load: bool = True) -> None:
         """Opens the connections, and loads the batches. Nothing is written until those have been verified."""
         assert self._path is not None and self._last_commit is not None
         self._opened.close()
+        self._just_folded = {}
         with ExitStack() as stack:
             stack.callback(self._last_commit.close)
             # Closing any descriptor of the file would drop SQLite's locks, so this one outlasts the connections.
@@ -212,11 +239,11 @@ class Database:
             with closing(self._connect_writer()) as writer:
                 migrate(writer, self._on_progress)
         schema.check_tables(self._reader)
-        unfolded, position = schema.read_batches(self._reader)
+        unfolded = Unfolded()
+        position = schema.read_batches(self._reader, unfolded.add)
         if position.number < noted.number:
             raise CorruptRecord("its last commits are missing")
         self._unfolded, self._position = unfolded, position
-        self._unfolded_bytes = sum(len(key) + len(value or b"") for key, value in unfolded.items())
 
     def _connect_writer(self) -> sqlite3.Connection:
         writer = schema.connect(self._path)
@@ -259,42 +286,47 @@ class Database:
                 if schema.is_damage(error) or self._space is None or not self._space.release():
                     raise
 
-    def _append(self, batch: Batch, size: int) -> None:
-        self._prepare(batch)
+    def _append(self, batch: Batch) -> None:
+        self._prepare(batch.sync)
         number, messages = self._position
         self._position = schema.append_batch(self._writer, batch.changes, number, messages + batch.messages)
-        self._unfolded_bytes += size
-        self._unfolded.update(batch.changes)
+        self._unfolded.add(batch.changes, self._position)
 
     def _fold(self, batch: Batch) -> None:
         """Applies all earlier batches and this one to `records`, in one transaction."""
-        self._prepare(batch)
+        self._prepare(batch.sync)
         position = Position(self._position.number + 1, self._position.messages + batch.messages)
-        changes = self._unfolded | batch.changes | {schema.POSITION_KEY: msgpack.encode(position)}
-        with self._writer:
-            self._writer.execute("BEGIN")
-            self._writer.execute("DELETE FROM batches")
-            schema.write_records(self._writer, changes)
-        self._unfolded, self._unfolded_bytes, self._position = {}, 0, position
+        schema.write_fold(self._writer, self._unfolded.changes() | batch.changes, position)
+        self._just_folded = {}
+        self._unfolded, self._position = Unfolded(), position
 
-    def _prepare(self, batch: Batch) -> None:
-        if batch.sync != self._syncing:
-            self._writer.execute(f"PRAGMA synchronous = {'FULL' if batch.sync else 'NORMAL'}")
-            self._syncing = batch.sync
+    def _fold_group(self) -> None:
+        """It needs no sync: if a power cut undoes it, the batches are still there."""
+        if self._unfolded.groups:  # A salvage leaves none.
+            self._prepare(sync=False)
+            oldest = self._unfolded.groups[0]
+            schema.write_fold(self._writer, oldest.lasting_changes(), oldest.end)
+            self._just_folded = {}
+            self._unfolded.remove_oldest()
+
+    def _prepare(self, sync: bool) -> None:
+        if sync != self._syncing:
+            self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._syncing = sync
         if self._tight:
             self._empty_log()
 
-    def _tidy(self) -> None:
+    def _tidy(self, folded: bool) -> None:
         """Returns free pages to the file system after a fold, and keeps `room` up to date."""
         with suppress(*schema.ERRORS):  # The commit has succeeded, even if the file cannot shrink.
             spare, step = (0, TIGHT_STEP_BYTES // schema.PAGE_BYTES) if self._tight else (SPARE_PAGES,) * 2
-            if not self._unfolded and (free := schema.pragma(self._writer, "freelist_count")) > 2 * spare:
+            if folded and (free := schema.pragma(self._writer, "freelist_count")) > 2 * spare:
                 for left in range(min(free, schema.pragma(self._writer, "page_count")) - spare, 0, -step):
                     self._writer.executescript(f"PRAGMA incremental_vacuum({min(left, step)})")
                     self._empty_log()
             elif self._tight:
                 self._empty_log()
-        if self._tight or not self._unfolded or time.monotonic() > self._measured_at + MEASURE_EVERY_S:
+        if self._tight or folded or time.monotonic() > self._measured_at + MEASURE_EVERY_S:
             self._measure()
 
     def _empty_log(self) -> None:
@@ -309,12 +341,6 @@ class Database:
                 self.room = self._space.measure()
                 self._space.refill(self.room)
 
-    def _estimate_bytes(self, changes: Changes) -> int:
-        """How much these changes count towards `FOLD_BYTES`."""
-        size = sum(map(len, changes)) + sum(map(len, filter(None, changes.values())))
-        deleted = [key for key, value in changes.items() if value is None and key not in self._unfolded]
-        return size + len(deleted) * DELETION_BYTES
-
     def _check_step(self) -> None:
         if not self._checked_key and self._path is not None:
             # Drop the caches, so that the disk itself is read.
@@ -323,7 +349,7 @@ class Database:
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._file.seek(0)
             schema.check_header(self._file.read(100))
-            if schema.read_batches(self._writer)[1] != self._position:
+            if schema.read_batches(self._writer) != self._position:
                 raise CorruptRecord("its last commits are missing")
         self._checked_key = schema.check_records(self._writer, self._checked_key, READ_BYTES) or b""
         self._check_steps += 1
@@ -336,8 +362,10 @@ class Database:
         path, last_commit = self._path, self._last_commit
         assert path is not None and last_commit is not None
         with self._writing, self._reading:
-            noted, unfolded = (self._position, self._unfolded) if running else (last_commit.read(), None)
-            needed = path.stat().st_size + self._unfolded_bytes
+            noted, unfolded = (
+                (self._position, self._unfolded.changes()) if running else (last_commit.read(), None)
+            )
+            needed = path.stat().st_size + self._unfolded.memory_bytes
             if self.room.free < needed + self.room.reserve:
                 delete_damaged_files(path)
                 self._measure()
@@ -371,7 +399,7 @@ def check(connection: sqlite3.Connection, on_progress: Callable[[], None] = lamb
     while key is not None:
         key = schema.check_records(connection, key, READ_BYTES)
         on_progress()
-    return schema.read_batches(connection)[1]
+    return schema.read_batches(connection)
 
 
 def _create(path: Path) -> None:

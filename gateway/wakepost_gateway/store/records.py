@@ -2,12 +2,21 @@
 
 from typing import cast
 
-from wakepost_gateway.store.table import Record, Table
+from msgspec import Struct
+
+from wakepost_gateway.store.table import Table
 
 # Topic, payload, QoS, retain, properties, and when it expires. A tuple, since these are made by the million.
 MessageRecord = tuple[str, bytes, int, bool, bytes, float | None]
 # Segment and index of the message, then QoS, retain, subscription identifiers and origin of the delivery.
 DeliveryRecord = tuple[int, int, int, bool, bytes, str]
+
+
+class Record(Struct, array_like=True, gc=False):
+    """The base of all records. Fields are stored by position, so their names may change freely.
+
+    A field may be added at the end with a default. Any other change needs a new `database.FORMAT` and a migration.
+    """
 
 
 class ClockRecord(Record):

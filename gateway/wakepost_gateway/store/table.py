@@ -7,20 +7,13 @@ operator, so code that follows a reference to another record must expect to find
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import DecodeError, msgpack
 
 from wakepost_gateway.store.journal import Journal
 
 R = TypeVar("R")
 
 _NOUNS: dict[str, tuple[str, bool]] = {}  # By prefix: each table's `noun`, and whether it is `named`.
-
-
-class Record(Struct, array_like=True, gc=False):
-    """The base of all records. Fields are stored by position, so their names may change freely.
-
-    A field may be added at the end with a default. Any other change needs a new `database.FORMAT` and a migration.
-    """
 
 
 class Table(Generic[R]):

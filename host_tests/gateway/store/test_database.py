@@ -1,12 +1,16 @@
 """The database behaves as a dictionary that outlasts its process."""
 
+import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wakepost_gateway.store.database import Database
+from wakepost_gateway.store.database import FOLD_DISK_BYTES, Database
 from wakepost_gateway.store.journal import Batch
 
 KEYS = ["a", "a/", "a/1", "a/1/2", "a/ñ", "a/𪛔", "a0", "b/'%_"]
@@ -33,3 +37,45 @@ def test_reads_see_the_last_commit_through_folds_and_restarts(steps):
             present = [(key, value) for key, value in model.items() if value is not None and key[:2] == "a/"]
             assert sorted(database.scan("a/")) == sorted(present)
         database.close()
+
+
+def query(path, sql):
+    with closing(sqlite3.connect(path)) as connection:
+        return connection.execute(sql).fetchone()[0]
+
+
+def test_a_crash_between_two_folds_loses_nothing_and_revives_nothing(tmp_path):
+    (live := tmp_path / "live").mkdir()
+    random, model = Random(0), {}
+    with closing(Database(live / "wakepost.db")) as database:
+        for number in range(1, 121):
+            large = number == 70
+            values = [None, b"", random.randbytes(5000), random.randbytes(50_000 if large else 3000)]
+            changes = {f"key/{random.randrange(3000)}": random.choice(values) for _ in range(100)}
+            database.commit(Batch(number, changes, False))
+            model |= changes
+            if number % 40 == 0:
+                assert {key: database.get(key) for key in model} == model
+                assert all(database.size(key) == len(value or b"") for key, value in model.items())
+                crashed = shutil.copytree(live, tmp_path / str(number))
+                with closing(Database(crashed / "wakepost.db")) as restarted:
+                    assert dict(restarted.scan("key/")) == {k: v for k, v in model.items() if v is not None}
+                    assert not restarted.salvages
+
+
+def test_a_record_that_keeps_changing_is_not_written_by_any_fold(tmp_path):
+    with closing(Database(path := tmp_path / "wakepost.db")) as database:
+        database.commit(Batch(0, {"once": b"value"}, False))
+        for number in range(150):
+            database.commit(Batch(number, {f"busy/{key}": bytes(1000) for key in range(100)}, False))
+        assert query(path, "SELECT group_concat(key) FROM records WHERE key != 'position'") == "once"
+        assert query(path, "SELECT total(length(changes)) FROM batches") < 1.1 * FOLD_DISK_BYTES
+
+
+def test_large_values_are_written_only_once(tmp_path):
+    with closing(Database(path := tmp_path / "wakepost.db")) as database:
+        for number in range(3):
+            database.commit(Batch(number, {f"{number}/{key}": bytes(100_000) for key in range(5)}, False))
+            assert query(path, "SELECT count(*) FROM batches") == 0
+        database.commit(Batch(3, {"2/0": None, "2/1": b"small"}, False))
+        assert [database.get(f"2/{key}") for key in range(3)] == [None, b"small", bytes(100_000)]

@@ -1,10 +1,10 @@
 """Format 2 of `wakepost.db`: its two tables, how their rows are written, and how they are checked."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
-from zlib import crc32
+from typing import Any, Final, NamedTuple
 
 from msgspec import DecodeError, msgpack
 
@@ -16,8 +16,12 @@ FORMAT = 2
 MAX_FORMAT = 255  # A higher version number can only be damage.
 APPLICATION_ID = 0x57414B45  # "WAKE". It is set once every row has its checksum.
 PAGE_BYTES = 4096
-BATCH_ROW_BYTES = 16_000  # A larger batch takes several rows, so that a bad page costs only a part of it.
-ROWS_PER_STATEMENT = 300  # Many, since each statement must wait to get the GIL back from the event loop.
+BATCH_ROW_BYTES: Final = (
+    16_000  # A larger batch takes several rows, so that a bad page costs only a part of it.
+)
+ROWS_PER_STATEMENT: Final = (
+    300  # Many, since each statement must wait to get the GIL back from the event loop.
+)
 POSITION_KEY = "position"  # The record that holds the `Position` of the last fold.
 
 TABLES = [
@@ -44,6 +48,9 @@ class Position(NamedTuple):
 Entry = tuple[str, bytes | None, int]  # A key, its new value, and their checksum.
 _BATCH_ROW = msgpack.Decoder(tuple[Position, int, list[Entry]])
 
+# Without an adapter, binding `bytes` looks for one by raising and catching two exceptions.
+sqlite3.register_adapter(bytes, bytes)
+
 
 def is_damage(error: Exception) -> bool:
     if isinstance(error, sqlite3.ProgrammingError):  # Such as a read after the database has been closed.
@@ -55,7 +62,12 @@ def is_damage(error: Exception) -> bool:
 def connect(path: Path | None, mode: str = "rw") -> sqlite3.Connection:
     """Closing a connection of mode "ro" leaves the write-ahead log as it is, which a salvage may need."""
     uri = ":memory:" if path is None else f"{path.absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, cached_statements=32)
+    connection = sqlite3.connect(
+        uri, uri=True, isolation_level=None, check_same_thread=False, cached_statements=32
+    )
+    # Or SQLite copies each page that a statement changes to a temporary file, in case it must undo the statement.
+    connection.execute("PRAGMA temp_store = MEMORY")
+    return connection
 
 
 def create(path: Path | None) -> sqlite3.Connection:
@@ -144,47 +156,69 @@ def read_record(connection: sqlite3.Connection, key: str) -> bytes | None:
 
 
 def write_records(connection: sqlite3.Connection, changes: Changes) -> None:
-    deleted = [(key,) for key, value in changes.items() if value is None]
+    """The caller must have begun a transaction, and must roll it back if this fails.
+
+    SQLite keeps a copy of each page that an upsert changes, so a large record is deleted and inserted instead.
+    """
+    deleted: list[object] = []
+    inserted: list[object] = []
+    upserted: list[object] = []
+    for key, value in changes.items():
+        if value is None or len(value) > PAGE_BYTES:
+            deleted.append(key)
+        if value is not None:
+            values = inserted if len(value) > PAGE_BYTES else upserted
+            values.append(key)
+            values.append(value)
+            values.append(checksum(key.encode(), value))
     _execute_in_chunks(connection, "DELETE FROM records WHERE key IN ({})", "?", deleted)
-    written = [
-        (key, value, checksum(key.encode(), value)) for key, value in changes.items() if value is not None
-    ]
+    _execute_in_chunks(connection, "INSERT OR FAIL INTO records VALUES {}", "(?, ?, ?)", inserted)
     upsert = "ON CONFLICT (key) DO UPDATE SET value = excluded.value, checksum = excluded.checksum"
-    _execute_in_chunks(connection, f"INSERT INTO records VALUES {{}} {upsert}", "(?, ?, ?)", written)
+    _execute_in_chunks(connection, f"INSERT INTO records VALUES {{}} {upsert}", "(?, ?, ?)", upserted)
 
 
-def read_batches(connection: sqlite3.Connection) -> tuple[Changes, Position]:
-    """The changes that are not yet folded, merged, and the position after them."""
+def write_fold(connection: sqlite3.Connection, changes: Changes, end: Position) -> None:
+    """Replaces the batches up to `end` with changes to `records`, in one transaction."""
+    with connection:
+        connection.execute("BEGIN")
+        connection.execute("DELETE FROM batches WHERE number <= ?", (end.number,))
+        write_records(connection, changes | {POSITION_KEY: msgpack.encode(end)})
+
+
+def read_batches(
+    connection: sqlite3.Connection, on_row: Callable[[Changes, Position], None] = lambda changes, end: None
+) -> Position:
+    """Checks the rows that are not yet folded, and returns the position after them."""
     folded = read_record(connection, POSITION_KEY)
     position = Position() if folded is None else msgpack.decode(folded, type=Position)
-    merged: Changes = {}
-    for number, row in connection.execute(
-        "SELECT number, CAST(changes AS BLOB) FROM batches ORDER BY number"
-    ):
-        expected = position.number + 1
-        position, changes, damaged_keys = decode_batch(row or b"")
-        if damaged_keys or not number == position.number == expected:
-            raise CorruptRecord("a recent commit is damaged or missing")
-        merged |= changes
-    return merged, position
+    query = "SELECT number, CAST(changes AS BLOB) FROM batches ORDER BY number"
+    with closing(connection.execute(query)) as rows:
+        for number, row in rows:
+            expected = position.number + 1
+            position, changes, damaged_keys = decode_batch(row or b"")
+            if damaged_keys or not number == position.number == expected:
+                raise CorruptRecord("a recent commit is damaged or missing")
+            on_row(changes, position)
+    return position
 
 
 def append_batch(connection: sqlite3.Connection, changes: Changes, number: int, messages: int) -> Position:
     """Writes the rows that follow row `number`, all or none."""
-    rows = [
-        (each, encode_batch(Position(each, messages), part))
-        for each, part in enumerate(_split(changes), number + 1)
-    ]
+    values: list[object] = []
+    parts = _split(changes)
+    for entries in parts:
+        number += 1
+        values += [number, _encode_row(Position(number, messages), entries)]
     with connection:
-        if len(rows) > ROWS_PER_STATEMENT:
+        if len(parts) > ROWS_PER_STATEMENT:
             connection.execute("BEGIN")
-        _execute_in_chunks(connection, "INSERT INTO batches VALUES {}", "(?, ?)", rows)
-    return Position(number + len(rows), messages)
+        _execute_in_chunks(connection, "INSERT OR ROLLBACK INTO batches VALUES {}", "(?, ?)", values)
+    return Position(number, messages)
 
 
 def encode_batch(position: Position, changes: Changes) -> bytes:
-    entries = [(key, value, checksum(key.encode(), value)) for key, value in changes.items()]
-    return msgpack.encode((position, _header_checksum(position, len(entries)), entries))
+    """Encodes the changes as one row, however large they are."""
+    return _encode_row(position, [entry for entries in _split(changes) for entry in entries])
 
 
 def decode_batch(row: bytes) -> tuple[Position, Changes, list[str]]:
@@ -207,26 +241,32 @@ def decode_unchecked_batch(row: bytes) -> Changes | None:
         return None
 
 
+def _encode_row(position: Position, entries: list[Entry]) -> bytes:
+    return msgpack.encode((position, _header_checksum(position, len(entries)), entries))
+
+
 def _header_checksum(position: Position, count: int) -> int:
-    return crc32(b"%d %d %d" % (*position, count))
+    return checksum(b"", b"%d %d %d" % (position.number, position.messages, count))
 
 
-def _split(changes: Changes) -> Iterator[Changes]:
-    part: Changes = {}
-    size = 0
+def _split(changes: Changes) -> list[list[Entry]]:
+    """The entries for each row of a batch."""
+    entries: list[Entry] = []
+    parts, size = [entries], 0
     for key, value in changes.items():
         if size >= BATCH_ROW_BYTES:
-            yield part
-            part, size = {}, 0
-        part[key] = value
-        size += len(key) + len(value or b"")
-    yield part
+            entries, size = [], 0
+            parts.append(entries)
+        entries.append((key, value, checksum(key.encode(), value)))
+        size += len(key) + (0 if value is None else len(value))
+    return parts
 
 
 def _execute_in_chunks(
-    connection: sqlite3.Connection, statement: str, placeholders: str, rows: Sequence[tuple[object, ...]]
+    connection: sqlite3.Connection, statement: str, placeholders: str, values: list[object]
 ) -> None:
-    for start in range(0, len(rows), ROWS_PER_STATEMENT):
-        chunk = rows[start : start + ROWS_PER_STATEMENT]
-        values = [value for row in chunk for value in row]
-        connection.execute(statement.format(",".join([placeholders] * len(chunk))), values)
+    """`placeholders` stands for one row, and `values` holds those of all rows, one row after another."""
+    columns = placeholders.count("?")
+    for start in range(0, len(values), columns * ROWS_PER_STATEMENT):
+        chunk = values[start : start + columns * ROWS_PER_STATEMENT]
+        connection.execute(statement.format(",".join([placeholders] * (len(chunk) // columns))), chunk)

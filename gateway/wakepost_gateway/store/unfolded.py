@@ -1,0 +1,100 @@
+"""The changes that are in the table `batches` and not yet in `records`: the latest value of each key, and its age."""
+
+from collections import deque
+from typing import Final
+
+from mypy_extensions import mypyc_attr
+
+from wakepost_gateway.store.disk.schema import Position
+from wakepost_gateway.store.journal import Changes
+
+GROUP_BYTES: Final = (
+    1_000_000  # A fold takes about this much of the batches, so that no commit waits long for it.
+)
+CHANGE_BYTES: Final = 180  # Roughly what a change costs in memory, beyond its key and value.
+DELETION_BYTES: Final = (
+    8192  # The space that deleting a folded record may free. Counting it hastens the fold.
+)
+
+
+@mypyc_attr(acyclic=True)
+class Change:
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.value: bytes | None = None
+        self.value_bytes = 0
+        self.group_number = -1  # Of the last group that changed the key.
+
+
+class Group:
+    """Consecutive batches, which are folded together."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.end = Position()
+        self.changes: list[Change] = []
+        self.disk_bytes = 0
+
+    def lasting_changes(self) -> Changes:
+        """Its changes, without those that a later group has replaced."""
+        return {change.key: change.value for change in self.changes if change.group_number == self.number}
+
+
+class Unfolded:
+    """One thread may change it while another reads."""
+
+    def __init__(self) -> None:
+        self._changes: dict[str, Change] = {}
+        self.groups: deque[Group] = deque()  # The oldest is first.
+        self.disk_bytes = 0  # What the batches take on disk, and what folding them may free.
+        self.memory_bytes = 0
+
+    @property
+    def count(self) -> int:
+        return len(self._changes)
+
+    def get(self, key: str) -> Change | None:
+        return self._changes.get(key)
+
+    def changes(self, prefix: str = "") -> Changes:
+        return {each.key: each.value for each in list(self._changes.values()) if each.key.startswith(prefix)}
+
+    def add(self, changes: Changes, end: Position) -> None:
+        """Adds a batch, whose last row is at `end`."""
+        if not self.groups or self.groups[-1].disk_bytes >= GROUP_BYTES:
+            self.groups.append(Group(end.number))
+        group, disk_bytes = self.groups[-1], 0
+        for key, value in changes.items():
+            value_bytes = 0 if value is None else len(value)
+            change = self._changes.get(key)
+            if change is None:
+                change = Change(key)
+                change.value = value  # Before a reader can find it.
+                self._changes[key] = change
+                self.memory_bytes += CHANGE_BYTES + len(key)
+                disk_bytes += DELETION_BYTES if value is None else 0
+            self.memory_bytes += value_bytes - change.value_bytes
+            disk_bytes += len(key) + value_bytes
+            change.value, change.value_bytes = value, value_bytes
+            if change.group_number != group.number:
+                change.group_number = group.number
+                group.changes.append(change)
+        group.end = end
+        group.disk_bytes += disk_bytes
+        self.disk_bytes += disk_bytes
+
+    def remove_oldest(self) -> None:
+        """Call this once the oldest group's lasting changes are in `records`."""
+        group = self.groups.popleft()
+        self.disk_bytes -= group.disk_bytes
+        for change in group.changes:
+            if change.group_number == group.number:
+                del self._changes[change.key]
+                self.memory_bytes -= CHANGE_BYTES + len(change.key) + change.value_bytes
+
+
+def size_of(changes: Changes) -> int:
+    size = 0
+    for key, value in changes.items():
+        size += len(key) + (0 if value is None else len(value))
+    return size
