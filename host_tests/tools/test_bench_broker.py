@@ -13,12 +13,17 @@ from wakepost_tools.bench.broker.workloads import Workload
 def test_both_brokers_are_measured_and_compared(tmp_path):
     program("mosquitto")
     options = "--seconds", 0.2, "--rounds", 1
-    done = wakepost("bench", "broker", "qos2-durable", "replay-10k", *options, cwd=tmp_path)
+    done = wakepost(
+        "bench", "broker", "qos2-durable", "payload-10kB-durable", "replay-10k", *options, cwd=tmp_path
+    )
 
     ours, theirs = (line.split() for line in done.stdout.splitlines()[3:5])
     assert ours[:2] == ["qos2-durable", "Wakepost"]
     rates = float(ours[2].replace(",", "")), float(theirs[1].replace(",", ""))
     assert float(ours[-1]) == pytest.approx(rates[0] / rates[1], rel=0.02, abs=0.01)
+    stored, _, disk = (line.replace(",", "").split() for line in done.stdout.splitlines()[5:8])
+    assert disk[:2] == ["Disk", "alone"]
+    assert float(disk[5]) == pytest.approx(float(stored[2]) / float(disk[2]), abs=0.01)
     assert "until all have come" in done.stdout
     assert "failed" not in done.stdout
     assert not list(tmp_path.iterdir())

@@ -4,13 +4,14 @@ import resource
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import click
 
 from wakepost_gateway import COMPILED
 from wakepost_gateway.errors import UserError
-from wakepost_tools.bench.broker import scale, secure_wakes
+from wakepost_tools.bench.broker import disk, scale, secure_wakes
 from wakepost_tools.bench.broker.throughput import BROKERS, Figures, compare
 from wakepost_tools.bench.broker.workloads import MAIN, WIDE
 from wakepost_tools.programs import find_program
@@ -50,7 +51,11 @@ def run(choices: Sequence[str], seconds: float, rounds: int, folder: Path) -> No
             headings = "", "", "deliveries/s", "CPU us", "p50 ms", "p99 ms", "MB", "disk B", "ratio"
             click.secho("\n" + RATE_ROW.format(*headings), bold=True)
             for name in workloads:
-                _print_rates(name, compare(WORKLOADS[name], seconds, rounds, Path(scratch)))
+                workload = WORKLOADS[name]
+                _print_rates(name, outcomes := compare(workload, seconds, rounds, Path(scratch)))
+                if workload.beside_disk:
+                    rates = [disk.payloads_per_s(workload, seconds, Path(scratch)) for _ in range(rounds)]
+                    _print_disk_rate(median(rates), outcomes["Wakepost"])
         if SECURE_WAKES in names:
             _print_secure_wakes(secure_wakes.compare(seconds, rounds, Path(scratch)))
         if trials := [name for name in names if name in TRIALS]:
@@ -72,6 +77,15 @@ def _print_rates(name: str, outcomes: dict[str, Figures | str]) -> None:
             rate = f"{run.delivered_per_s:,.0f}"
             click.echo(RATE_ROW.format(name, broker, rate, *costs, f"{run.disk_bytes:.0f}", ratio).rstrip())
         name = ""
+
+
+def _print_disk_rate(payloads_per_s: float, run: Figures | str) -> None:
+    share = (
+        f"Wakepost reaches {run.delivered_per_s / payloads_per_s:.2f} of it"
+        if isinstance(run, Figures)
+        else ""
+    )
+    click.echo(f"{'':<22} {'Disk alone':<10} {payloads_per_s:>12,.0f}  {share}".rstrip())
 
 
 def _print_secure_wakes(runs: dict[tuple[str, str], secure_wakes.Figures]) -> None:

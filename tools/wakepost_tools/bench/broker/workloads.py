@@ -23,6 +23,7 @@ class Workload:
     devices: int = 0  # If set, this many clients take turns to connect, publish once and disconnect.
     login: bool = False  # Clients send a user name and a password.
     scheme: str = "mqtt"
+    beside_disk: bool = False  # The disk's own rate is measured too.
 
 
 MAIN = {
@@ -43,7 +44,12 @@ WIDE = {
     "retained-100k": Workload(retain=True, topics=100_000),
     "payload-10kB": Workload(publishers=10, window=4, payload_bytes=10_000),
     "payload-100kB": Workload(publishers=10, window=4, payload_bytes=100_000),
-    "payload-100kB-durable": Workload(publishers=10, window=4, payload_bytes=100_000, durable=True),
+    "payload-10kB-durable": Workload(
+        publishers=10, window=4, payload_bytes=10_000, durable=True, beside_disk=True
+    ),
+    "payload-100kB-durable": Workload(
+        publishers=10, window=4, payload_bytes=100_000, durable=True, beside_disk=True
+    ),
     "topics-10k": Workload(topics=10_000),
     "topics-100k": Workload(topics=100_000),
     "filters-1k": Workload(idle_filters=1000),
