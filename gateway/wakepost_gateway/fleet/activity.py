@@ -6,6 +6,8 @@ a device may therefore show an older reading, with that reading's true age. Coun
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.fleet.payloads import MAX_PAYLOAD_BYTES, read_alarm
 from wakepost_gateway.fleet.records import ACTIVITY, ActivityRecord
@@ -24,6 +26,7 @@ SLICE_PAUSE_S: Final = 0.01
 _TELEMETRY_LENGTH: Final = len("/telemetry")
 
 
+@mypyc_attr(acyclic=True)
 class Activity:
     """The latest messages from one device. Times are on the gateway's clock."""
 

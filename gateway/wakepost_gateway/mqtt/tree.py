@@ -1,15 +1,17 @@
 """A tree with a node for each topic level, so that matching visits only the branches that can match."""
 
 from sys import intern
-from typing import Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 T = TypeVar("T")
+
+_NO_CHILDREN: Final[dict[str, Any]] = {}  # All leaves share it, so it must stay empty.
 
 
 class Node(Generic[T]):
     def __init__(self) -> None:
         self.value: T | None = None
-        self.children: dict[str, Node[T]] = {}
+        self.children: dict[str, Node[T]] = _NO_CHILDREN
         self.count = 0  # How many values this node and its descendants hold.
 
 
@@ -33,17 +35,19 @@ class TopicTree(Generic[T]):
         node = self.node(key)
         return None if node is None else node.value
 
-    def set(self, key: str, value: T) -> None:
-        node = self.node(key)
-        if node is None or node.value is None:
-            node = self.root
+    def add(self, key: str, value: T) -> None:
+        """Adds a key, which must not be present."""
+        node = self.root
+        node.count += 1
+        for level in key.split("/"):
+            child = node.children.get(level)
+            if child is None:
+                if node.children is _NO_CHILDREN:
+                    node.children = {}
+                child = node.children[intern(level)] = Node()
+                self.nodes += 1
+            node = child
             node.count += 1
-            for level in key.split("/"):
-                if level not in node.children:
-                    node.children[intern(level)] = Node()
-                    self.nodes += 1
-                node = node.children[level]
-                node.count += 1
         node.value = value
 
     def remove(self, key: str) -> None:
@@ -61,21 +65,23 @@ class TopicTree(Generic[T]):
 
     def filters_matching(self, topic: str) -> list[T]:
         """In a tree of filters, the values of those that match a topic."""
-        found: list[Node[T] | None] = []
+        found: list[T] = []
         nodes = [self.root]
         wildcards_match = not topic.startswith("$")  # [MQTT-4.7.2-1]
         for level in topic.split("/"):
-            below: list[Node[T] | None] = []
+            below: list[Node[T]] = []
             for node in nodes:
-                below.append(node.children.get(level))
+                if (child := node.children.get(level)) is not None:
+                    below.append(child)
                 if wildcards_match:
-                    below.append(node.children.get("+"))
-                    found.append(node.children.get("#"))
-            nodes, wildcards_match = [child for child in below if child is not None], True
+                    if (child := node.children.get("+")) is not None:
+                        below.append(child)
+                    _append_value(found, node.children.get("#"))
+            nodes, wildcards_match = below, True
         for node in nodes:
-            found.append(node)
-            found.append(node.children.get("#"))
-        return [end.value for end in found if end is not None and end.value is not None]
+            _append_value(found, node)
+            _append_value(found, node.children.get("#"))
+        return found
 
     def topics_matching(self, topic_filter: str) -> list[T]:
         """In a tree of topics, the values of those that a filter matches."""
@@ -96,3 +102,8 @@ class TopicTree(Generic[T]):
         if node is self.root:
             return [child for level, child in node.children.items() if not level.startswith("$")]
         return list(node.children.values())
+
+
+def _append_value(values: list[T], node: Node[T] | None) -> None:
+    if node is not None and node.value is not None:
+        values.append(node.value)

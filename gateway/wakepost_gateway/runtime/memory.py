@@ -75,7 +75,7 @@ class MemoryBudget:
     @property
     def payload_limit(self) -> int:
         """The size of the stored state at which retained messages, commands and large wills are refused."""
-        return self.stored_limit * PAYLOAD_PERCENT // 100
+        return i64(self.stored_limit) * PAYLOAD_PERCENT // 100
 
     @property
     def connections_limit(self) -> int:
@@ -159,8 +159,8 @@ class MemoryBudget:
             del waiters[waiter]
             waiter.on_memory_free()
 
-    def _share(self, percent: int) -> int:
-        return self.limit * percent // 100
+    def _share(self, percent: i64) -> i64:
+        return i64(self.limit) * percent // 100
 
     def _pool_limit(self, used: int, percent: int) -> int:
         """A pool's own part, and all of the common part that the other pools have not borrowed."""

@@ -69,10 +69,10 @@ def test_a_filter_is_valid_exactly_when_its_wildcards_stand_alone_and_any_hash_i
 
 
 def toggled(keys):
-    """Sets each key that is absent and removes each that is present. Returns the tree, and the keys left in it."""
+    """Adds each key that is absent and removes each that is present. Returns the tree, and the keys left in it."""
     tree, present = TopicTree(), set()
     for key in keys:
-        tree.remove(key) if key in present else tree.set(key, key)
+        tree.remove(key) if key in present else tree.add(key, key)
         present ^= {key}
     return tree, present
 

@@ -4,6 +4,8 @@ from functools import partial
 from sys import intern
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from wakepost_gateway.delivery.records import message_from, message_record
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import NEVER, Message
@@ -12,7 +14,6 @@ from wakepost_gateway.mqtt.tree import TopicTree
 from wakepost_gateway.runtime.timers import Timer
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.blobs import Blobs
-from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import RETAINED
 from wakepost_gateway.store.table import BytesTable
 
@@ -24,6 +25,7 @@ NODE_BYTES: Final = 250  # Roughly what a node of the topic tree costs in memory
 SHARED_PAYLOADS: Final = BytesTable("retained-payload/")
 
 
+@mypyc_attr(acyclic=True)
 class Slot:
     """Holds one topic's retained message.
 
@@ -31,22 +33,13 @@ class Slot:
     message. `message` becomes None if the topic is deleted meanwhile.
     """
 
-    def __init__(self, journal: Journal, topic: str) -> None:
-        self._journal = journal
+    def __init__(self, topic: str) -> None:
         self.topic = topic
         self.message: Message | None = None
         self.payload_id = ""  # Set if the payload is in `SHARED_PAYLOADS`.
         self.size = 0
         self.version = 0  # That of `RetainedMessages` when this message was stored.
-        self.expiry_timer: Timer | None = None
-
-    def save(self) -> None:
-        """The journal calls this before a commit, so a topic that changed many times is encoded only once."""
-        if self.message is not None:
-            record = message_record(self.message)
-            if self.payload_id:
-                record = ("", bytes.fromhex(self.payload_id), record[2], record[3], record[4], record[5])
-            RETAINED.put(self._journal, self.topic, record)
+        self.is_unsaved = False
 
 
 class RetainedMessages:
@@ -54,6 +47,8 @@ class RetainedMessages:
         self._services = services
         self._max_bytes = max_bytes
         self._slots: dict[str, Slot] = {}
+        self._unsaved: list[Slot] = []
+        self._expiry_timers: dict[str, Timer] = {}  # By topic.
         self.tree: TopicTree[Slot] = TopicTree()
         self._slot_bytes = 0
         self._topic_bytes = 0  # The tree holds a second copy of each topic.
@@ -97,7 +92,11 @@ class RetainedMessages:
 
     def store(self, message: Message) -> None:
         if message.payload:
-            self._services.journal.touch(self.store_in_memory(message))
+            slot = self.store_in_memory(message)
+            if not slot.is_unsaved:
+                slot.is_unsaved = True
+                self._unsaved.append(slot)
+            self._services.journal.touch(self)
             self._services.memory.unsaved += message.size
         else:  # [MQTT-3.3.1-6]
             self._delete(message.topic)
@@ -108,24 +107,34 @@ class RetainedMessages:
         if slot is not None and slot.message is not None:
             self._set_payload_id(slot, self._shared.add(slot.message.payload))
 
+    def save(self) -> None:
+        """The journal calls this before a commit, so a topic that changed many times is encoded only once."""
+        slots, self._unsaved = self._unsaved, []
+        for slot in slots:
+            slot.is_unsaved = False
+            if slot.message is not None:
+                record = message_record(slot.message)
+                if slot.payload_id:
+                    record = ("", bytes.fromhex(slot.payload_id), record[2], record[3], record[4], record[5])
+                RETAINED.put(self._services.journal, slot.topic, record)
+
     def store_in_memory(self, message: Message) -> Slot:
         """Retains a message without saving it to disk."""
         slot = self._slots.get(message.topic)
         if slot is None:
-            slot = self._slots[message.topic] = Slot(self._services.journal, message.topic)
-            self.tree.set(message.topic, slot)
+            slot = self._slots[message.topic] = Slot(message.topic)
+            self.tree.add(message.topic, slot)
             self._topic_bytes += len(message.topic)
         elif slot.payload_id:
             self._set_payload_id(slot, "")
+        message.topic = slot.topic  # They are equal, and one copy is enough.
         size = message.size + SLOT_OVERHEAD_BYTES
         self._slot_bytes += size - slot.size
         self.version += 1
         slot.message, slot.size, slot.version = message, size, self.version
         self._services.memory.retained = self.size + self._topic_bytes
-        if slot.expiry_timer is None and message.expires_at != NEVER:
-            slot.expiry_timer = self._services.timers.new(partial(self._delete, message.topic))
-        if slot.expiry_timer is not None:
-            slot.expiry_timer.set(message.expires_at)
+        if message.expires_at != NEVER or self._expiry_timers:
+            self._set_expiry(slot.topic, message.expires_at)
         return slot
 
     def _load(self) -> None:
@@ -147,6 +156,15 @@ class RetainedMessages:
         self._shared.replace_references([slot.payload_id], [payload_id])
         slot.payload_id = intern(payload_id)
 
+    def _set_expiry(self, topic: str, expires_at: float) -> None:
+        timers = self._expiry_timers
+        if expires_at != NEVER:
+            if topic not in timers:
+                timers[topic] = self._services.timers.new(partial(self._delete, topic))
+            timers[topic].set(expires_at)
+        elif topic in timers:
+            timers.pop(topic).discard()
+
     def _delete(self, topic: str) -> None:
         slot = self._slots.pop(topic, None)
         if slot is not None:
@@ -156,6 +174,5 @@ class RetainedMessages:
             self._services.memory.retained = self.size + self._topic_bytes
             slot.message = None
             self._set_payload_id(slot, "")
-            if slot.expiry_timer is not None:
-                slot.expiry_timer.discard()
+            self._set_expiry(topic, NEVER)
             RETAINED.delete(self._services.journal, topic)

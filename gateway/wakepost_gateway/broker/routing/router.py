@@ -11,11 +11,15 @@ from wakepost_gateway.mqtt.topics import SHARE, has_control_character, has_wildc
 from wakepost_gateway.mqtt.tree import TopicTree
 from wakepost_gateway.runtime.memory import MemoryBudget
 
-CACHE_BYTES: Final = (
-    24_000_000  # The cache of routes is emptied when it grows past this, or its share of the budget.
-)
-ROUTE_OVERHEAD_BYTES: Final = 400  # Roughly what a route costs in memory, without its topic and targets.
-MERGED_OPTIONS_BYTES: Final = 200  # The same for a target that merges overlapping subscriptions.
+CACHE_BYTES: Final = 80_000_000  # For the cache of routes. Under a small memory budget, it gets less.
+ROUTE_OVERHEAD_BYTES: Final = 300  # Roughly what a route costs in memory, without its topic and targets.
+TARGETS_OVERHEAD_BYTES: Final = 100  # The same for a tuple of targets,
+MERGED_OPTIONS_BYTES: Final = 200  # and for a target that merges overlapping subscriptions.
+# A full cache takes no more routes, so that it still serves its part of a larger set of topics. In case its topics
+# have gone out of use, it is emptied after this many misses for each route that it holds.
+MISSES_PER_ROUTE: Final = 8
+
+Targets = tuple[DeliveryOptions, ...]
 
 
 class Traffic:
@@ -42,13 +46,14 @@ class Route:
         self.upward = message_type is not None and message_type.way == "up"
         self.is_command = message_type is not None and message_type.name == "command"
         self.is_reserved = topic.startswith("$") and _is_reserved(topic)
-        self.targets: list[DeliveryOptions] = []
+        self.targets: Targets = ()
         # On a command topic, the device's own subscription. It is not in `targets`, because `Commands` serves it.
         self.command_target: DeliveryOptions | None = None
         self.durable = False  # Whether any target would queue a QoS 1 or 2 message on disk.
         self.has_subscribers = False  # Whether any target is a session or a group, rather than a `Watcher`.
         # The last user that was allowed to publish here, cached so that its filters are not matched each time.
         self.authorized_user: object = None
+        self.memory_bytes = 0  # What it counts as in the cache.
 
     def deliver(self, message: Message, sender: Subscriber | None) -> None:
         """Hands a message to every target."""
@@ -90,6 +95,9 @@ class Router:
         self._by_filter: dict[str, FilterSubscribers] = {}
         self._wildcards: TopicTree[FilterSubscribers] = TopicTree()
         self._cache: dict[str, Route] = {}
+        # Topics that only wildcards match mostly have the same targets, so their routes share one tuple.
+        self._shared_targets: dict[Targets, Targets] = {}
+        self._misses = 0  # Since the cache became full.
         self._cache_limit = min(CACHE_BYTES, memory.cache_limit)
         # By the name of the message type. Topics that have no type count under "".
         self.traffic = {name: Traffic() for name in ["", *[each.name for each in types]]}
@@ -101,7 +109,7 @@ class Router:
         else:
             self._by_filter[topic_filter] = FilterSubscribers(options)
             if has_wildcard(topic_filter):
-                self._wildcards.set(topic_filter, self._by_filter[topic_filter])
+                self._wildcards.add(topic_filter, self._by_filter[topic_filter])
         self._invalidate(topic_filter)
 
     def remove(self, topic_filter: str, subscriber: Subscriber) -> None:
@@ -116,10 +124,12 @@ class Router:
         route = self._cache.get(topic)
         if route is None:
             route = self._build(topic)
-            if self._memory.routes > self._cache_limit:
-                self.clear_cache()
-            self._cache[topic] = route
-            self._memory.routes += ROUTE_OVERHEAD_BYTES + 2 * len(topic) + 8 * len(route.targets)
+            if self._memory.routes < self._cache_limit:
+                self._add_to_cache(route)
+            else:
+                self._misses += 1
+                if self._misses > MISSES_PER_ROUTE * len(self._cache):
+                    self.clear_cache()
         return route
 
     def check_depth(self, topic: str, reason: int) -> None:
@@ -128,14 +138,27 @@ class Router:
 
     def clear_cache(self) -> None:
         self._cache.clear()
-        self._memory.routes = 0
+        self._shared_targets.clear()
+        self._memory.routes = self._misses = 0
+
+    def _add_to_cache(self, route: Route) -> None:
+        route.memory_bytes = ROUTE_OVERHEAD_BYTES + 2 * len(route.topic)
+        targets = route.targets
+        if route.topic not in self._by_filter:
+            route.targets = self._shared_targets.setdefault(targets, targets)
+        if route.targets is targets:
+            route.memory_bytes += TARGETS_OVERHEAD_BYTES
+            for options in targets:
+                route.memory_bytes += 8 + (MERGED_OPTIONS_BYTES if options.is_merged else 0)
+        self._cache[route.topic] = route
+        self._memory.routes += route.memory_bytes
 
     def _invalidate(self, topic_filter: str) -> None:
         """Drops the cached routes that a filter could match. For a wildcard filter, it drops them all."""
         if has_wildcard(topic_filter):
             self.clear_cache()
-        else:
-            self._cache.pop(topic_filter, None)
+        elif (route := self._cache.pop(topic_filter, None)) is not None:
+            self._memory.routes -= route.memory_bytes
 
     def _build(self, topic: str) -> Route:
         self.check_depth(topic, reasons.TOPIC_NAME_INVALID)
@@ -149,18 +172,18 @@ class Router:
         matching = self._wildcards.filters_matching(topic)
         if topic in self._by_filter:
             matching.append(self._by_filter[topic])
+        targets: list[DeliveryOptions] = []
         for options in matching[0].targets() if len(matching) == 1 else _merged_targets(matching):
             subscriber = options.subscriber
             if not subscriber.may_read(topic):  # Rights are checked here, once, and not for each message.
                 continue
-            if options.is_merged:
-                self._memory.routes += MERGED_OPTIONS_BYTES
             if route.is_command and subscriber.client_id == route.device:
                 route.command_target = options
             else:
-                route.targets.append(options)
+                targets.append(options)
                 route.durable = route.durable or (subscriber.durable and options.qos > 0)
                 route.has_subscribers = route.has_subscribers or not isinstance(subscriber, Watcher)
+        route.targets = tuple(targets)
         return route
 
 
@@ -172,8 +195,10 @@ def _is_reserved(topic: str) -> bool:
 
 def _merged_targets(matching: list[FilterSubscribers]) -> list[DeliveryOptions]:
     """Returns one target for each subscriber, however many of its filters match."""
+    targets = [options for subscribers in matching for options in subscribers.targets()]
+    if len({options.subscriber for options in targets}) == len(targets):
+        return targets
     by_subscriber: dict[Subscriber, list[DeliveryOptions]] = {}
-    for subscribers in matching:
-        for options in subscribers.targets():
-            by_subscriber.setdefault(options.subscriber, []).append(options)
+    for options in targets:
+        by_subscriber.setdefault(options.subscriber, []).append(options)
     return [merge(overlapping) for overlapping in by_subscriber.values()]
