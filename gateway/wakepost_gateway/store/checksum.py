@@ -1,9 +1,12 @@
 """Checksums for whatever is stored, and the one error that says that stored bytes are wrong."""
 
-from zlib import crc32
+from typing import Final
 
-# zlib gives up the GIL for more than this. Unless the value is large, getting it back takes longer than the sum.
-PIECE_BYTES = 5120
+from zlib_ng.zlib_ng import crc32  # The same CRC-32 as zlib's, with the processor's own instructions.
+
+# `crc32` gives up the GIL for more than this. Unless the value is large, getting it back takes longer than the sum.
+PIECE_BYTES: Final = 5120
+MAX_PIECES: Final = 200
 
 
 class CorruptRecord(Exception):
@@ -15,7 +18,7 @@ def checksum(key: bytes, value: bytes | None) -> int:
     crc = crc32(key)
     if value is None:
         return crc ^ 0xFFFFFFFF
-    if not PIECE_BYTES < len(value) <= 8 * PIECE_BYTES:
+    if not PIECE_BYTES < len(value) <= MAX_PIECES * PIECE_BYTES:
         return crc32(value, crc)
     view = memoryview(value)
     for start in range(0, len(value), PIECE_BYTES):
