@@ -35,7 +35,7 @@ class Delivery:
         self.position: i64 = 0  # Its sequence number in its queue.
         self.released = False  # QoS 2: the receiver has it, and only PUBREL is left to send.
         self.sent_on: i64 = 0  # The number of the connection on which it was last sent.
-        self.size: i64 = message.size
+        self.size: i64 = message.size  # So `message` may be replaced only by one of the same size.
 
     @property
     def memory_bytes(self) -> i64:

@@ -96,9 +96,9 @@ class InFlight:
 
     def send(self, connection: ClientConnection, outgoing: UplinkMessage) -> int:
         """Publishes a message, and returns the size of the packet. `outbound.idle` must be true."""
+        if outgoing.delivery.qos > connection.maximum_qos:
+            outgoing = self._with_lower_qos(connection, outgoing)
         delivery = outgoing.new_delivery()
-        if delivery.qos > connection.maximum_qos:
-            self._downgrade_qos(connection, outgoing, delivery)
         delivery.retain = delivery.retain and connection.retain_available
         outgoing = self.messages[self.queue.tail] = UplinkMessage(delivery, outgoing.metadata)
         before = connection.channel.backlog
@@ -115,16 +115,15 @@ class InFlight:
             connection.window.acknowledge(position)
             connection.window.add(position, ACK_BYTES)
 
-    def _downgrade_qos(
-        self, connection: ClientConnection, outgoing: UplinkMessage, delivery: Delivery
-    ) -> None:
+    def _with_lower_qos(self, connection: ClientConnection, outgoing: UplinkMessage) -> UplinkMessage:
         """A QoS 2 message gets a stored, random id, by which consumers can drop duplicates. A pack already has one."""
+        delivery, message = outgoing.delivery, outgoing.delivery.message
         if delivery.qos == 2 and connection.channel.version == V5 and not outgoing.metadata.pack_count:
-            message, message_id = delivery.message, self._services.host.random.randbytes(8).hex()
+            message_id = self._services.host.random.randbytes(8).hex()
             id_property = Properties([(USER_PROPERTY, (ID_PROPERTY, message_id))]).encode()
-            delivery.message = copy_with(message, message.topic, message.properties + id_property)
-            delivery.message.batch = self._services.journal.require()
-        delivery.qos = connection.maximum_qos
+            message = copy_with(message, message.topic, message.properties + id_property)
+            message.batch = self._services.journal.require()
+        return UplinkMessage(Delivery(message, connection.maximum_qos, delivery.retain), outgoing.metadata)
 
     def _account(self, connection: ClientConnection, outgoing: UplinkMessage, size: int) -> None:
         delivery = outgoing.delivery
