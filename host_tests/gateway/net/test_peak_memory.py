@@ -103,6 +103,25 @@ def test_17_stalled_subscribers(gateway, connect, qos, size):
     check_restart(gateway)
 
 
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(("devices", "readings", "fields"), [(10_000, 30, 4), (2000, 5, 250), (2, 100_000, 4)])
+def test_a_flood_of_readings_for_the_history_and_then_their_export(gateway, connect, devices, readings, fields):
+    sender, now = connect("sender"), int(time.time())
+    for device in range(devices):
+        payloads = [
+            json.dumps(
+                {"seq": 2**33 + number, "time": now - 600 * (readings - number) // max(1, readings // 5000)}
+                | {f"field_{field}": (device + number) * field % 9973 / 100 for field in range(fields)}
+            ).encode()
+            for number in range(readings)
+        ]
+        publish_all(sender, f"{SITE}/sensor-{device}/telemetry", payloads)
+    check_peak(gateway, f"{devices:,} devices with {readings:,} readings of {fields} fields")
+    assert wakepost("export", "-c", gateway.config).stdout.count("\n") == 1 + devices * readings
+    check_peak(gateway, "  and their export")
+    check_restart(gateway)
+
+
 def test_listing_60_retained_megabytes_holds_nobody_up(gateway, connect):
     client = connect("publisher")
     for number in range(60):
