@@ -187,3 +187,4 @@ REFUSED_INDEX = Table("bridge/refused", RefusedIndex)
 SESSION = Table("bridge/session", SessionRecord)
 SHARES = Table("bridge/shares", SharesRecord)
 UNCONFIRMED = Table("bridge/unconfirmed/", UnconfirmedRecord, "pack of messages", named=False)
+UNCONFIRMED_MESSAGES = Table("bridge/unconfirmed", int)  # How many those packs hold, for counting a loss.

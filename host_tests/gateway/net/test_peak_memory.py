@@ -104,8 +104,12 @@ def test_17_stalled_subscribers(gateway, connect, qos, size):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(("devices", "readings", "fields"), [(10_000, 30, 4), (2000, 5, 250), (2, 100_000, 4)])
-def test_a_flood_of_readings_for_the_history_and_then_their_export(gateway, connect, devices, readings, fields):
+@pytest.mark.parametrize(
+    ("devices", "readings", "fields"), [(10_000, 30, 4), (2000, 5, 250), (2, 100_000, 4)]
+)
+def test_a_flood_of_readings_for_the_history_and_then_their_export(
+    gateway, connect, devices, readings, fields
+):
     sender, now = connect("sender"), int(time.time())
     for device in range(devices):
         payloads = [

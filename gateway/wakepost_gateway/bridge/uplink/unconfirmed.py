@@ -16,7 +16,12 @@ from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.meter import Meter
 from wakepost_gateway.bridge.packs import Dictionary
 from wakepost_gateway.bridge.packs.receipt import MAX_RECEIPT_BYTES, Receipt
-from wakepost_gateway.bridge.records import UNCONFIRMED, UnconfirmedRecord, UplinkMetadata
+from wakepost_gateway.bridge.records import (
+    UNCONFIRMED,
+    UNCONFIRMED_MESSAGES,
+    UnconfirmedRecord,
+    UplinkMetadata,
+)
 from wakepost_gateway.bridge.spool.spool import Spool, UplinkMessage
 from wakepost_gateway.bridge.uplink.dictionaries import Dictionaries
 from wakepost_gateway.config.bridge import BridgeSettings
@@ -24,7 +29,6 @@ from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services
-from wakepost_gateway.store.table import Table
 
 PROBLEM = "unpack"
 PROBLEM_TEXT = (
@@ -41,8 +45,6 @@ GROUP_WAIT_S = 1.5  # Before resending on request, wait for the receipts of the 
 SENDS_TO_ALERT = 3
 MAX_QOS_0_BYTES = 1000
 RESENDS_IN_MEMORY = 8
-
-UNCONFIRMED_MESSAGES = Table("bridge/unconfirmed", int)  # Their sum, so that a lost pack's can be counted.
 
 
 @dataclass(slots=True)
