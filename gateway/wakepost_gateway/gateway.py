@@ -32,11 +32,16 @@ class Gateway:
         self.web_address: Address | None = None
         self.notifier: Notifier | None = None  # Set while it sends notifications.
         self.certificate_reloaders: list[Callable[[], None]] = []
+        # The accounts file is read and written on a thread, since a large fleet's takes a while. This keeps an older
+        # version from being applied after a newer one.
+        self._accounts_lock = asyncio.Lock()
 
-    def reload(self) -> None:
+    async def reload(self) -> None:
         """Reloads the accounts and certificates. A bad file raises `UserError`, and its old content stays in use."""
+        async with self._accounts_lock:
+            accounts = await asyncio.to_thread(self.folder.read_accounts)
         self.driver.turn()
-        self.core.broker.set_accounts(accounts := self.folder.read_accounts())
+        self.core.broker.set_accounts(accounts)
         self.report_accounts(accounts, "")
         for reload in self.certificate_reloaders:
             reload()
@@ -58,10 +63,8 @@ class Gateway:
         """
         if not name or "/" in name or has_wildcard(name):
             raise UserError(f"{name!r} is not a device's name, which is one topic level with no + or #.")
-        with self.folder.edit_accounts() as accounts:
-            registered = accounts.devices.pop(name, None) is not None
-            for group in accounts.groups_of(name):
-                accounts.leave_group(group, {name})
+        async with self._accounts_lock:
+            accounts, registered = await asyncio.to_thread(self._remove_account, name)
         self.driver.turn()
         broker, bridge = self.core.broker, self.core.bridge
         has_topics = bool(broker.retained.matching(f"{self.config.site}/{name}/#"))
@@ -79,3 +82,11 @@ class Gateway:
         if known or purged:
             await self.driver.durable()
         return known or purged
+
+    def _remove_account(self, name: str) -> tuple[Accounts, bool]:
+        """Returns the accounts that are left, and whether the device had one."""
+        with self.folder.edit_accounts() as accounts:
+            registered = accounts.devices.pop(name, None) is not None
+            for group in accounts.groups_of(name):
+                accounts.leave_group(group, {name})
+        return accounts, registered

@@ -180,7 +180,8 @@ class Rollouts:
         for rollout in self.by_number.values():
             if rollout.record.stage == "queuing":  # The operator was never told that it had started.
                 self._set_stage(rollout, "cancelled")
-            self._review(rollout)
+            elif not rollout.has_ended or rollout.reversal is not None:
+                self._review(rollout)
 
     def _repair(self, devices: Iterable[str]) -> None:
         """If damage has taken a record of either side, the other must not wait for it for ever."""
@@ -297,9 +298,8 @@ class Rollouts:
 
     def _review(self, rollout: Rollout, names: Iterable[str] = ()) -> None:
         """Has some devices reviewed in later turns, or by default all of them."""
-        if rollout.unfinished or rollout.reversal is not None:
-            self._reviews.append((rollout, deque(names or rollout.members)))
-            self._job.run_soon()
+        self._reviews.append((rollout, deque(names or rollout.members)))
+        self._job.run_soon()
 
     def _review_slice(self) -> bool:
         for _ in range(SLICE_SIZE):
@@ -314,7 +314,9 @@ class Rollouts:
 
     def _review_member(self, rollout: Rollout, name: str) -> None:
         member = rollout.members[name]
-        if member.phase == "confirmed":
+        if rollout.number not in self.by_number:
+            ROLLOUT_MEMBER.delete(self._journal, f"{rollout.number}/{name}")
+        elif member.phase == "confirmed":
             self._revert_if_asked(rollout.reversal, name, member.serial)
         elif member.phase == "not reported" and rollout.is_withdrawn:
             self._set_phase(rollout, name, "cancelled")
@@ -345,8 +347,7 @@ class Rollouts:
     def _delete(self, rollout: Rollout) -> None:
         del self.by_number[rollout.number]
         ROLLOUT.delete(self._journal, str(rollout.number))
-        for name in rollout.members:
-            ROLLOUT_MEMBER.delete(self._journal, f"{rollout.number}/{name}")
+        self._review(rollout)  # This deletes its devices' records.
         self._services.memory.devices -= MEMBER_BYTES * len(rollout.members)
         self._services.problems.resolve(f"{PROBLEM_PREFIX}{rollout.number}")
         if rollout.reversal is not None:

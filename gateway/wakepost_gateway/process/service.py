@@ -39,7 +39,9 @@ async def _serve(config: Config) -> None:
         gc.freeze()
         gc.set_threshold(50_000, 10, 10)  # Collect rarely: messages are many, and form no reference cycles.
         gc.enable()
-        loop.add_signal_handler(signal.SIGHUP, _reload, gateway)
+        hangup = asyncio.Event()
+        loop.add_signal_handler(signal.SIGHUP, hangup.set)
+        reloader = asyncio.create_task(_reload_on(hangup, gateway))
         for address in gateway.addresses:
             log.info("listening on %s", address)
         if gateway.web_address is not None:
@@ -47,19 +49,24 @@ async def _serve(config: Config) -> None:
         systemd.notify("READY=1")
         if watchdog_us := os.environ.get("WATCHDOG_USEC"):
             _ping_watchdog(int(watchdog_us) / 3e6)  # Three times in each timeout.
-        await asyncio.wait([stopped, gateway.driver.crashed], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([stopped, gateway.driver.crashed, reloader], return_when=asyncio.FIRST_COMPLETED)
         systemd.notify("STOPPING=1")
+        if not reloader.cancel():
+            reloader.result()  # Only a bug ends it, and this raises that.
         if gateway.driver.crashed.done():
             raise gateway.driver.crashed.result()
     log.info("stopped")
 
 
-def _reload(gateway: Gateway) -> None:
-    try:
-        gateway.reload()
-        log.info("reloaded the accounts and certificates")
-    except UserError as error:
-        gateway.core.services.events.emit("alert", f"the reload failed: {error}")
+async def _reload_on(hangup: asyncio.Event, gateway: Gateway) -> None:
+    while await hangup.wait():
+        hangup.clear()
+        try:
+            await gateway.reload()
+            log.info("reloaded the accounts and certificates")
+        except UserError as error:
+            gateway.driver.turn()
+            gateway.core.services.events.emit("alert", f"the reload failed: {error}")
 
 
 def _ping_watchdog(interval_s: float) -> None:

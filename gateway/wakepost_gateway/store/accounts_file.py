@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import DecodeError, convert, json
+from msgspec import DecodeError, Struct, json
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.accounts import FORMAT, Accounts, UnreadableAccounts
@@ -13,6 +13,10 @@ from wakepost_gateway.store.checksum import CorruptRecord, checksum
 from wakepost_gateway.store.files import atomic_write
 
 _CHECKSUM = re.compile(rb',\s*"checksum": "(.*)"\s*}\s*\Z')
+
+
+class _Version(Struct):
+    format: object = None
 
 
 class AccountsFile:
@@ -93,9 +97,8 @@ def _read(path: Path) -> Accounts:
             raise CorruptRecord("its checksum is wrong")
         content = body + b"}"
     try:
-        fields = json.decode(content, type=dict)
-        if isinstance(version := fields.get("format"), int) and version > FORMAT:
+        if isinstance(version := json.decode(content, type=_Version).format, int) and version > FORMAT:
             raise UserError(f"{path} is from a later Wakepost. Upgrade to read it.")
-        return convert(fields, Accounts)
+        return json.decode(content, type=Accounts)
     except (DecodeError, UnicodeDecodeError) as error:
         raise CorruptRecord(error) from None

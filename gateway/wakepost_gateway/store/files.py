@@ -12,8 +12,11 @@ from wakepost_gateway.errors import UserError
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Yields a temporary file, which replaces `path` if the block succeeds. Only its owner can read it."""
+def atomic_write(path: Path, sync: bool = True) -> Iterator[BinaryIO]:
+    """Yields a temporary file, which replaces `path` if the block succeeds. Only its owner can read it.
+
+    Without `sync`, the file survives a power cut only after `os.sync`.
+    """
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         descriptor, temporary = mkstemp(prefix=f".{path.name}.", dir=path.parent)
@@ -21,11 +24,13 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             with open(descriptor, "w+b") as file:
                 yield file
                 file.flush()
-                os.fsync(descriptor)
+                if sync:
+                    os.fsync(descriptor)
             os.replace(temporary, path)
         finally:
             Path(temporary).unlink(missing_ok=True)
-        sync_folder(path.parent)
+        if sync:
+            sync_folder(path.parent)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from None
 

@@ -11,6 +11,7 @@ from wakepost_gateway.config.units import format_duration
 from wakepost_gateway.process.logs import printable
 
 MAX_COLUMN_WIDTH = 60
+MAX_NAMES_SHOWN = 5
 LAYOUT_ROWS = 1000  # A table's first rows decide its layout, and the rest are printed as they come.
 
 
@@ -62,6 +63,11 @@ def ago(seconds: float | None) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def name_some(names: list[str]) -> str:
+    more = len(names) - MAX_NAMES_SHOWN
+    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def outcome_text(command: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ import msgspec
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.selector import Selector
-from wakepost_tools.operate.output import plural, print_line, rounded_duration
+from wakepost_tools.operate.output import name_some, plural, print_line, rounded_duration
 
 
 def target(selector: Selector) -> dict[str, object]:
@@ -16,8 +16,11 @@ def target(selector: Selector) -> dict[str, object]:
 
 def raise_refusals(response: dict[str, Any]) -> None:
     if refused := response.get("refused"):
+        by_reason: dict[str, list[str]] = {}
         for name, reason in refused.items():
-            print_line(f"{name}: {reason}", "red", to_stderr=True)
+            by_reason.setdefault(reason, []).append(name)
+        for reason, names in by_reason.items():
+            print_line(f"{name_some(names)}: {reason}", "red", to_stderr=True)
         raise UserError(f"The gateway could not queue it for {plural(len(refused), 'device')}.")
 
 

@@ -11,10 +11,9 @@ from wakepost_gateway.fleet.updates import MAX_QUEUED
 from wakepost_gateway.store.blobs import blob_id
 from wakepost_tools.api import Api
 from wakepost_tools.flash.plan.update import Update, UpdateBuilder
-from wakepost_tools.operate.output import plural, print_json, print_line
+from wakepost_tools.operate.output import name_some, plural, print_json, print_line
 from wakepost_tools.operate.waiting import PATIENCE_S, poll
 
-MAX_NAMES_SHOWN = 5
 MAX_SUMMARY_LENGTH = 200
 # Why a device is left out, by the key under which the API lists it.
 _LEFT_OUT = {
@@ -137,8 +136,3 @@ def _describe(api: Api, selector: Selector, wait: bool) -> tuple[dict[str, Any],
 def _left_out(others: dict[str, list[str]], sends_any: bool) -> list[str]:
     reasons = _LEFT_OUT if sends_any else _LEFT_OUT | {"not_reported": _NOT_REPORTED}
     return [f"{name_some(others[key])}: {why}." for key, why in reasons.items() if key in others]
-
-
-def name_some(names: list[str]) -> str:
-    more = len(names) - MAX_NAMES_SHOWN
-    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -7,11 +7,23 @@ from pathlib import Path
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.files import atomic_write
 
+MAX_SEPARATE_SYNCS = 20
+
 
 def write_private(path: Path, content: bytes) -> None:
     """Writes the file atomically, readable by its owner only."""
     with atomic_write(path) as file:
         file.write(content)
+
+
+def write_all_private(files: dict[Path, bytes]) -> None:
+    """Many files are synced together at the end, since a sync for each would take minutes on an SD card."""
+    syncs_each = len(files) <= MAX_SEPARATE_SYNCS or sys.platform == "win32"
+    for path, content in files.items():
+        with atomic_write(path, syncs_each) as file:
+            file.write(content)
+    if not syncs_each:
+        os.sync()
 
 
 def read_bytes(path: Path) -> bytes:

@@ -92,10 +92,13 @@ class SessionRegistry:
     def apply_account_changes(self) -> None:
         """Ends the sessions of removed accounts, and gives those of changed accounts their new rights."""
         for session in list(self.by_client.values()):
-            identity = self._authenticator.identity_of_owner(session.identity.owner)
+            old = session.identity
+            if isinstance(old, DeviceIdentity) and self._authenticator.identity_of(old.name) is old:
+                continue
+            identity = self._authenticator.identity_of_owner(old.owner)
             if identity is None:
                 self.revoke(session)
-            elif identity.account != session.identity.account:
+            elif identity.account != old.account:
                 session.identity = identity.for_client(session.client_id)
                 session.subscriptions.apply_rights(session.identity)
                 session.disconnect(reasons.ADMINISTRATIVE_ACTION, "this login has been changed")

@@ -20,5 +20,5 @@ async def log_out(guard: Guard, request: ApiRequest) -> object:
 
 
 async def reload(request: ApiRequest) -> object:
-    request.gateway.reload()
+    await request.gateway.reload()
     return {}

@@ -53,7 +53,7 @@ def add_device(
     `wakepost flash` takes those files on another machine.
     """
     from wakepost_tools.provision import accounts
-    from wakepost_tools.provision.files import refuse_to_overwrite, write_private
+    from wakepost_tools.provision.files import refuse_to_overwrite, write_all_private
     from wakepost_tools.provision.provisioning import new_secret, provisioning_for
 
     config, secrets = _load(config_path), {name: new_secret() for name in names}
@@ -68,8 +68,7 @@ def add_device(
             if path == output or not replace:
                 refuse_to_overwrite(path, "Delete it, or choose another with --output.")
         # Write the secrets before the accounts are saved, so that a failed write registers nothing.
-        for name, path in paths.items():
-            write_private(path, texts[name].encode())
+        write_all_private({path: texts[name].encode() for name, path in paths.items()})
         if not paths:
             click.echo(texts[names[0]], nl=False)
     if len(paths) == 1:

@@ -90,7 +90,8 @@ class Demo:
         self._fleet = RealTimeFleet(self._plan(), Target(str(gateway.addresses[0]), password=secret))
         with gateway.folder.edit_accounts() as accounts:  # Only a device that logs in is offered updates.
             accounts.devices = {board.name: Device(digest(secret.encode())) for board in self._fleet.boards}
-        gateway.reload()
+        gateway.driver.turn()
+        gateway.core.broker.set_accounts(accounts)
         sensors = {board.name: SensorView() for board in self._fleet.boards}
         self._state = DemoState(SITE, gateway.addresses[0], gateway.web_address, sensors)
         self._spooled_readings = 0

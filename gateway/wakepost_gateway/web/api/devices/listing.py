@@ -13,11 +13,11 @@ from wakepost_gateway.fleet.payloads import read_object
 from wakepost_gateway.fleet.selector import Selector, searcher
 from wakepost_gateway.web.api.devices.commands import command_json
 from wakepost_gateway.web.api.devices.rollouts import update_json
-from wakepost_gateway.web.api.devices.snapshot import FleetSnapshot, SnapshotCache
+from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.devices.targets import next_wake
 from wakepost_gateway.web.api.history import recent_series
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
-from wakepost_gateway.web.api.transfers import Transfers
+from wakepost_gateway.web.api.transfers import Transfers, paced
 
 MAX_COMMANDS_SHOWN = 50
 
@@ -56,12 +56,13 @@ async def list_devices(
 ) -> web.StreamResponse:
     query = await request.arguments(DeviceQuery)
     snapshot = await snapshots.visible_to(request, query.fresh)
-    visible = {each.name for each in snapshot.only("all")}
     groups = request.broker.authenticator.accounts.groups
-    sizes = {group: size for group, names in groups.items() if (size := len(visible & names))}
+    sizes = {
+        group: size async for group in paced(request, groups) if (size := len(snapshot.names & groups[group]))
+    }
     if query.devices or query.group:
-        chosen = query.pick(visible, groups)
-        snapshot = FleetSnapshot([each for each in snapshot.only("all") if each.name in chosen])
+        chosen = query.pick(snapshot.names, groups)
+        snapshot = await snapshot.narrowed(request.gateway, chosen.__contains__)
     found = snapshot.only(query.only)
     if search := query.search.strip().casefold():
         matches = searcher(search)

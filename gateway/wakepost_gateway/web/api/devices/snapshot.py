@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Callable
+from operator import attrgetter
 
 from wakepost_gateway.fleet.fleet import STATUSES, Condition
 from wakepost_gateway.fleet.selector import natural_sort_key
@@ -14,23 +16,43 @@ CACHE_FACTOR = 40
 MAX_BUILDS = 50  # Only the commonest builds are counted.
 MIN_CACHED_DEVICES = 200  # A smaller fleet gets a new snapshot for each request.
 
+# Each group besides the statuses, and the attribute of a `Condition` that puts a device in it.
+_TESTS = {"alarm": "alarms", "error": "errors", "trouble": "urgency"} | {
+    kind: kind for kind in ("config_waits", "needs_usb", "update_waits")
+}
+
 
 class FleetSnapshot:
     """Devices' conditions, grouped by each value that the API's `only` argument takes."""
 
-    def __init__(self, conditions: list[Condition]) -> None:
-        self._groups: dict[str, list[Condition]] = {status: [] for status in STATUSES}
+    def __init__(self) -> None:
+        self._groups: dict[str, list[Condition]] = {kind: [] for kind in (*STATUSES, *_TESTS, "all")}
+        self._builds = Counter[str]()
+        self.names: set[str] = set()
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {kind: len(group) for kind, group in self._groups.items()}
+
+    @property
+    def builds(self) -> dict[str, int]:
+        return dict(self._builds.most_common(MAX_BUILDS))
+
+    def extend(self, conditions: list[Condition]) -> None:
         for each in conditions:
             self._groups[each.status].append(each)
-        self._groups["alarm"] = [each for each in conditions if each.alarms]
-        self._groups["error"] = [each for each in conditions if each.errors]
-        self._groups["trouble"] = [each for each in conditions if each.urgency]
-        self._groups["config_waits"] = [each for each in conditions if each.config_waits]
-        self._groups["needs_usb"] = [each for each in conditions if each.needs_usb]
-        self._groups["update_waits"] = [each for each in conditions if each.update_waits]
-        self._groups["all"] = conditions
-        self.counts = {kind: len(group) for kind, group in self._groups.items()}
-        self.builds = dict(Counter(each.build for each in conditions if each.build).most_common(MAX_BUILDS))
+        for kind, attribute in _TESTS.items():
+            self._groups[kind] += filter(attrgetter(attribute), conditions)
+        self._groups["all"] += conditions
+        self._builds.update(each.build for each in conditions if each.build)
+        self.names.update(each.name for each in conditions)
+
+    async def narrowed(self, gateway: Gateway, keeps: Callable[[str], bool]) -> "FleetSnapshot":
+        """A snapshot of the devices whose names pass a test."""
+        snapshot = FleetSnapshot()
+        async for part in in_slices(gateway, self.only("all")):
+            snapshot.extend([each for each in part if keeps(each.name)])
+        return snapshot
 
     def only(self, kind: str) -> list[Condition]:
         """The devices in one group, sorted by name."""
@@ -57,20 +79,16 @@ class SnapshotCache:
             async with self._lock:
                 self._expire()
         snapshot = await self.of_all_devices()
-        if request.may_see("+"):
-            return snapshot
-        parts = in_slices(self._gateway, snapshot.only("all"))
-        return FleetSnapshot([each async for part in parts for each in part if request.may_see(each.name)])
+        return snapshot if request.may_see("+") else await snapshot.narrowed(self._gateway, request.may_see)
 
     async def _take(self) -> FleetSnapshot:
         fleet, cpu_s = self._gateway.fleet, 0.0
-        conditions: list[Condition] = []
+        snapshot = FleetSnapshot()
         async for names in in_slices(self._gateway, await self._sorted_names()):
             started = time.thread_time()
-            conditions += map(fleet.condition, names)
+            snapshot.extend([fleet.condition(name) for name in names])
             cpu_s += time.thread_time() - started
-        snapshot = FleetSnapshot(conditions)
-        if len(conditions) >= MIN_CACHED_DEVICES:
+        if len(snapshot.names) >= MIN_CACHED_DEVICES:
             self._cached = snapshot
             asyncio.get_running_loop().call_later(CACHE_FACTOR * cpu_s, self._expire)
         return snapshot

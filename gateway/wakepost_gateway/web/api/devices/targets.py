@@ -11,7 +11,7 @@ from wakepost_gateway.web.api.request import ApiRequest
 from wakepost_gateway.web.api.transfers import Transfers, paced
 
 MAX_REASONS_SHOWN = 5
-MAX_REQUEST_BYTES = 1_000_000  # The dashboard names each of the devices that the user has confirmed.
+MAX_REQUEST_BYTES = 4_000_000  # The dashboard names each of the devices that the user has confirmed.
 
 T = TypeVar("T")
 
