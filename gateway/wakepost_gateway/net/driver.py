@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from traceback import walk_tb
-from typing import Any
+from typing import Any, Final
 
 from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
@@ -17,14 +17,16 @@ from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.journal import Batch
 
-# A commit takes about as long whatever its size, so two short delays after each one make the next batch larger:
+# A commit takes about as long whatever its size, so short delays after each one make the next batch larger:
 # - Gathering: the next commit waits while input keeps arriving, for at most `GATHER_S`, or on a slow disk for twice
-#   `PAUSE_FRACTION` of the last commit's duration.
+#   `PAUSE_FRACTION` of the last commit's duration. Within that time it also waits until the clients that need it are
+#   `EXPECTED_FRACTION` of those that were waiting as the last one ended. A lone client is therefore never delayed.
 # - Pausing: on a slow disk, if clients already wait for the next commit, it waits for `PAUSE_FRACTION` of that duration
 #   even without input. The clients that were just acknowledged then have time to send their next messages.
-GATHER_S = 0.003
-PAUSE_FRACTION = 0.15
-FIRST_MAINTENANCE_S = 1.0
+GATHER_S: Final = 0.003
+EXPECTED_FRACTION: Final = 0.7
+PAUSE_FRACTION: Final = 0.15
+FIRST_MAINTENANCE_S: Final = 1.0
 
 CORE_MODULE = re.compile(
     r"wakepost_gateway\.(core|broker|bridge|client|delivery|fleet|notify|runtime|store)\b"
@@ -49,6 +51,7 @@ class Driver:
         self._in_turn = False
         self._had_input = False
         self._gather_until = self._pause_until = 0.0
+        self._expected_clients = 0
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = NEVER
         self._batches: SimpleQueue[Batch | None] = SimpleQueue()
@@ -119,26 +122,35 @@ class Driver:
 
     def _end_turn(self) -> None:
         now, services = time.monotonic(), self.core.services
-        pausing, gathering = now < self._pause_until, self._had_input and now < self._gather_until
+        gathering = self._had_input and now < self._gather_until
+        delayed = services.journal.required and (gathering or now < self._held_until())
         self._in_turn = self._had_input = False
         if self.crashed.done():
             return
         try:
-            batch = self.core.end_turn(may_commit=not (pausing or gathering))
+            batch = self.core.end_turn(may_commit=not delayed)
         except Exception as error:
             self.crash(error)
             return
         if batch is not None:
             self._batches.put(batch)
             self._gather_until = 0.0
-        if services.flush_queue.active or (gathering and not pausing and services.journal.required):
+        held_until = self._held_until() if services.journal.required else 0.0
+        if services.flush_queue.active or (delayed and batch is None and now >= held_until):
             self._begin_turn()
-        elif (deadline := min(self.core.deadline, self._pause_until if pausing else NEVER)) < self._timer_at:
+        elif (
+            deadline := min(self.core.deadline, held_until if now < held_until else NEVER)
+        ) < self._timer_at:
             if self._timer is not None:
                 self._timer.cancel()
             # uvloop rounds to whole milliseconds. Adding one keeps the timer from firing before the deadline.
             self._timer = self._loop.call_later(deadline - now + 0.001, self._on_timer)
             self._timer_at = deadline
+
+    def _held_until(self) -> float:
+        """No commit that clients wait for begins before this time, even if no input arrives."""
+        expects_more = len(self.core.services.flush_queue.waiting) < self._expected_clients
+        return self._gather_until if expects_more else self._pause_until
 
     def _on_timer(self) -> None:
         self._timer, self._timer_at = None, NEVER
@@ -170,6 +182,7 @@ class Driver:
         self.turn()
         if failure is None:
             self.core.committed(batch)
+            self._expected_clients = int(EXPECTED_FRACTION * len(self.core.services.flush_queue.waiting))
             self._gather_until = time.monotonic() + max(GATHER_S, 2 * PAUSE_FRACTION * seconds)
             if self.core.services.journal.required and PAUSE_FRACTION * seconds > GATHER_S:
                 self._pause_until = time.monotonic() + PAUSE_FRACTION * seconds
