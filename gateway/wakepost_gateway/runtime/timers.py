@@ -7,26 +7,36 @@ from typing import Final
 from wakepost_gateway.mqtt.packets import NEVER
 
 SLACK_S: Final = 1e-6  # Allows for rounding when a deadline is converted to the host's clock and back.
+UNSORTED_TIMERS: Final = 1024
 
 
 class Timers:
-    """A heap of timers, by deadline. Stale entries stay in it until they come due or it is compacted."""
+    """A heap of timers, by deadline. Stale entries stay in it until they come due or it is compacted.
+
+    New timers enter the heap only when one of them is due, or they are many. Most belong to a connection that has
+    closed by then.
+    """
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Timer]] = []
         self._serial = 0  # Breaks ties, so that equal deadlines fire in the order in which they were set.
         self._compact_above = 1024
+        self._unsorted: dict[Timer, None] = {}  # In the order in which they were set.
+        self._unsorted_at = NEVER  # None of those is due before this.
 
     @property
     def next_at(self) -> float:
         """Nothing is due before this."""
-        return self._heap[0][0] if self._heap else NEVER
+        return min(self._heap[0][0], self._unsorted_at) if self._heap else self._unsorted_at
 
     def new(self, action: Callable[[], object]) -> "Timer":
         return Timer(self, action)
 
     def run(self, now: float) -> None:
         while self.next_at <= now + SLACK_S:
+            if self._unsorted_at <= now + SLACK_S:
+                self._sort()
+                continue
             entry: tuple[float, int, Timer] = heappop(self._heap)
             at, _, timer = entry
             if at == timer.queued_at:
@@ -34,8 +44,21 @@ class Timers:
 
     def enqueue(self, timer: "Timer") -> None:
         timer.queued_at = timer.due_at
-        self._serial += 1
-        heappush(self._heap, (timer.due_at, self._serial, timer))
+        self._unsorted[timer] = None
+        self._unsorted_at = min(self._unsorted_at, timer.due_at)
+        if len(self._unsorted) > UNSORTED_TIMERS:
+            self._sort()
+
+    def forget(self, timer: "Timer") -> None:
+        if timer in self._unsorted:
+            del self._unsorted[timer]
+            timer.queued_at = NEVER
+
+    def _sort(self) -> None:
+        for timer in self._unsorted:
+            self._serial += 1
+            heappush(self._heap, (timer.queued_at, self._serial, timer))
+        self._unsorted, self._unsorted_at = {}, NEVER
         if len(self._heap) > self._compact_above:
             self._compact()
 
@@ -70,6 +93,7 @@ class Timer:
         """Cancels permanently, and drops the action so that a stale heap entry does not keep its owner in memory."""
         self.cancel()
         self._action = None
+        self._timers.forget(self)
 
     def fire(self, now: float) -> None:
         """Handles its heap entry: runs the action or, if the timer was postponed, queues it again."""
