@@ -1,6 +1,7 @@
 """Connects an accepted TCP or TLS socket to a broker `Connection`."""
 
 import asyncio
+from contextlib import suppress
 from typing import Final
 
 from wakepost_gateway.config.schema import Listener
@@ -64,7 +65,8 @@ class Stream:
         self._closing, transport = True, self._transport
         if self._connection.closed_by_broker and not transport.is_closing():
             # The client may still be sending. A full close would reset the socket before it had read the reason code.
-            transport.write_eof()
+            with suppress(OSError):  # asyncio's transports raise this if the client has just gone.
+                transport.write_eof()
         else:
             transport.close()
         if not transport.is_closing() or transport.get_write_buffer_size():
