@@ -52,6 +52,7 @@ class Authenticator:
         self._failures: dict[LoginSource, int] = {}
         self._failure_reset = services.timers.new(self._failures.clear)
         self._salt: bytes = services.host.random.randbytes(16)
+        self._decoy_key: bytes = pre_shared_key(self._salt.hex())
         # A salted SHA-256 of each password that argon2 has verified, so that the next login can skip argon2.
         self._verified_digests: dict[Identity, str] = {}
         # The logins that wait for argon2. Those with the same user and password digest share one check.
@@ -130,9 +131,7 @@ class Authenticator:
     def pre_shared_key(self, name: str) -> bytes:
         """A device's TLS key. Any other name gets a key that nobody holds, so that it fails as a wrong key does."""
         identity = self._identities.get(name)
-        return pre_shared_key(
-            identity.secret_sha256 if isinstance(identity, DeviceIdentity) else self._salt.hex()
-        )
+        return identity.pre_shared_key() if isinstance(identity, DeviceIdentity) else self._decoy_key
 
     def refuse_pre_shared_key(self, name: str, address: str) -> bool:
         """Reports a handshake that failed on its key. Returns whether the address is past the limit of failures."""

@@ -7,7 +7,7 @@ from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.mqtt.topics import overlaps
-from wakepost_gateway.store.accounts import Device, User
+from wakepost_gateway.store.accounts import Device, User, pre_shared_key
 
 
 class Identity:
@@ -64,6 +64,12 @@ class DeviceIdentity(Identity):
         self.name = name
         self.secret_sha256: str = account.secret_sha256
         self._types = types
+        self._key = b""
+
+    def pre_shared_key(self) -> bytes:
+        if not len(self._key):
+            self._key = pre_shared_key(self.secret_sha256)
+        return self._key
 
     def may_publish(self, route: Route) -> bool:
         return route.upward and route.device == self.name

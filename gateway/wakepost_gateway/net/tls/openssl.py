@@ -28,6 +28,7 @@ SCRATCH_BYTES = 262_144
 
 _scratch = ffi.new("char[]", SCRATCH_BYTES)  # Shared by all connections, which run on one thread.
 _scratch_bytes = ffi.buffer(_scratch)
+_IN_MEMORY = lib.BIO_s_mem()
 
 
 class TlsError(Exception):
@@ -128,12 +129,13 @@ class Connection:
         lib.ERR_clear_error()
 
     def take_output(self) -> bytes:
-        chunks = []
-        while (count := lib.BIO_read(self._output, _scratch, SCRATCH_BYTES)) == SCRATCH_BYTES:
-            chunks.append(_scratch_bytes[:])
-        output: bytes = b"".join([*chunks, _scratch_bytes[: max(count, 0)]])
-        self._grown |= len(output) > MAX_KEPT_BUFFER_BYTES
-        return output
+        if (count := lib.BIO_read(self._output, _scratch, SCRATCH_BYTES)) <= 0:
+            return b""
+        self._grown |= count > MAX_KEPT_BUFFER_BYTES
+        chunks = [_scratch_bytes[:count]]
+        while count == SCRATCH_BYTES and (count := lib.BIO_read(self._output, _scratch, SCRATCH_BYTES)) > 0:
+            chunks.append(_scratch_bytes[:count])
+        return b"".join(chunks)
 
     def shrink(self) -> None:
         """Frees large buffers. Call it only when `read` and `take_output` have emptied them."""
@@ -147,7 +149,7 @@ class Connection:
             return ""
         from cryptography import x509  # It takes memory that most gateways do not need.
 
-        buffer = ffi.gc(lib.BIO_new(lib.BIO_s_mem()), lib.BIO_free)
+        buffer = ffi.gc(lib.BIO_new(_IN_MEMORY), lib.BIO_free)
         lib.i2d_X509_bio(buffer, ffi.gc(certificate, lib.X509_free))
         try:
             der = _scratch_bytes[: lib.BIO_read(buffer, _scratch, SCRATCH_BYTES)]
@@ -157,7 +159,7 @@ class Connection:
         return str(names[0].value) if names else ""
 
     def _new_buffers(self) -> None:
-        self._input, self._output = lib.BIO_new(lib.BIO_s_mem()), lib.BIO_new(lib.BIO_s_mem())
+        self._input, self._output = lib.BIO_new(_IN_MEMORY), lib.BIO_new(_IN_MEMORY)
         lib.SSL_set_bio(self._ssl, self._input, self._output)  # It owns them, and frees the previous two.
         self._grown = False
 
