@@ -4,14 +4,14 @@ import select
 import ssl
 import time
 from dataclasses import dataclass, field
-from itertools import count
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.encoder import encode
-from wakepost_gateway.mqtt.packets import Connect, Disconnect, Message, Publish, Subscribe, Subscription
+from wakepost_gateway.mqtt.packets import Connect, Message, Publish, Subscribe, Subscription
 from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
 from wakepost_tools.bench.broker.connection import TIMEOUT_S, Connection, PacketBatch
+from wakepost_tools.bench.broker.wakes import WakingDevices
 from wakepost_tools.bench.broker.workloads import SITE, Workload, device_name, topic_of
 
 SECRET = b"the same for every device"
@@ -41,6 +41,10 @@ def connect_packet(client_id: str, durable: bool, login: bool = False) -> bytes:
     return encode(Connect(client_id, not durable, 120, properties, None, name, secret))
 
 
+def _stamped(publishes: bytes) -> bytes:
+    return publishes.replace(STAMP, b"%16d}" % (time.monotonic() * 1e6))
+
+
 class Client:
     """The state of one publisher or subscriber."""
 
@@ -62,12 +66,11 @@ class Load:
         self._clients: dict[int, Client] = {}
         self._deliveries_per_message = 1 if workload.shared else workload.subscribers
         self._packet_bytes = len(self._packet(0, 1))
-        # For a workload of waking devices: the CONNECT and the PUBLISH of each.
-        self._wakes = [
+        wakes = [
             (connect_packet(device_name(number), workload.durable, workload.login), self._packet(number, 1))
             for number in range(workload.devices)
         ]
-        self._wake_counter = count()
+        self._devices = WakingDevices(port, self._poll, wakes, _stamped)
         self._running = False
         self._counts = Counts()
 
@@ -104,7 +107,7 @@ class Load:
         publishers = [client for client in self._clients.values() if client.ring]
         self._running = True
         for _ in range(workload.publishers if workload.devices else 0):
-            self._wake()
+            self._devices.wake()
         turn = 0
         while time.monotonic() < started + seconds:
             for _ in range(min(len(publishers), 128)):
@@ -112,7 +115,8 @@ class Load:
                     turn += 1
                     self._publish(publishers[turn % len(publishers)], b"")
             self._poll_once(0.001 if workload.qos or not self._may_publish() else 0)
-        self._running = False
+        self._running = self._devices.running = False
+        counts.sent += self._devices.begun
         while self._outstanding() and time.monotonic() < started + seconds + DRAIN_S:
             self._poll_once(0.001)
         counts.seconds, counts.missing = time.monotonic() - started, self._outstanding()
@@ -120,6 +124,7 @@ class Load:
 
     def close(self) -> None:
         self._poll.close()
+        self._devices.close()
         for client in self._clients.values():
             client.connection.socket.close()
 
@@ -132,7 +137,8 @@ class Load:
     def _outstanding(self) -> int:
         """How many deliveries and acknowledgements are missing. A duplicate delivery counts too."""
         counts = self._counts
-        unacknowledged = counts.sent - counts.acknowledged if self._workload.qos else 0
+        acknowledged = counts.acknowledged + self._devices.acknowledged
+        unacknowledged = counts.sent - acknowledged if self._workload.qos else 0
         return abs(counts.sent * self._deliveries_per_message - counts.delivered) + unacknowledged
 
     def _may_publish(self) -> bool:
@@ -146,19 +152,12 @@ class Load:
         connection.send(first_packets)
         return client
 
-    def _wake(self) -> None:
-        """Connects the next device, which will publish once and disconnect."""
-        connect, publish = self._wakes[next(self._wake_counter) % len(self._wakes)]
-        self._open(connect).ring = publish
-
     def _publish(self, client: Client, prefix: bytes) -> None:
         """Sends `prefix`, and as many messages as fit the client's in-flight window."""
         room = self._workload.window - client.in_flight
-        if room and client.ready and (self._may_publish() or (self._wakes and self._running)):
+        if room and client.ready and self._may_publish():
             end = client.ring_offset + room * self._packet_bytes
-            prefix += client.ring[client.ring_offset : end].replace(
-                STAMP, b"%16d}" % (time.monotonic() * 1e6)
-            )
+            prefix += _stamped(client.ring[client.ring_offset : end])
             client.ring_offset = end % (len(client.ring) // 2)
             client.in_flight += room if self._workload.qos else 0
             self._counts.sent += room
@@ -168,8 +167,9 @@ class Load:
     def _poll_once(self, timeout_s: float) -> None:
         """Reads every readable socket, and sends the acknowledgements and messages that follow."""
         for descriptor, _ in self._poll.poll(timeout_s, 256):
-            client = self._clients[descriptor]
-            if client.connection.read():
+            if (client := self._clients.get(descriptor)) is None:
+                self._devices.on_readable(descriptor)
+            elif client.connection.read():
                 responses = b"".join(
                     [self._handle_batch(client, batch) for batch in client.connection.batches()]
                 )
@@ -177,10 +177,6 @@ class Load:
                     self._publish(client, responses)
                 elif responses:
                     client.connection.send(responses)
-            elif self._wakes and client.ring and not client.ready:  # A device has finished its wake.
-                self._clients.pop(descriptor).connection.socket.close()
-                if self._running:
-                    self._wake()
             else:
                 raise UserError("The broker closed one of the load's connections.")
 
@@ -203,7 +199,6 @@ class Load:
         if kind in (packets.PUBACK, packets.PUBCOMP):
             self._counts.acknowledged += packet_count
             client.in_flight -= packet_count
-            client.ready = not self._wakes
-            return b"" if client.ready else encode(Disconnect())
+            return b""
         client.ready = kind == packets.SUBACK or bool(client.ring)
         return b""

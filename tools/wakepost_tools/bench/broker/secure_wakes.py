@@ -105,7 +105,7 @@ class Wake:
     """One device's connection, from its ClientHello to its DISCONNECT."""
 
     def __init__(self, port: int, context: ClientContext, name: str, request: bytes) -> None:
-        self.socket = socket.socket()
+        self.socket = socket.SocketType()
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.connect(("127.0.0.1", port))
         self._tls = ClientConnection(context, name, _KEY)
