@@ -18,13 +18,8 @@ PENDING_COMMANDS = 4
 PENDING_CONFIG = 8
 PENDING_ALL = 15
 
-# The stored order: these numbers, the lists, the lengths of `link_hint` and `last_error`, and the bytes fields.
+# The stored order: the numbers and lists as `save` packs them, and then `link_hint`, `last_error` and `tail`.
 # If `extra` is not empty, it follows as JSON between two zero bytes. No record in `tail` ends in one.
-_NUMBERS = (  # one string takes a third of the heap that a tuple of them would
-    "awake reading_sensor suspect_sensor hung_sensors failures rejected pending "
-    "connack_missed battery_mv seq reserved_seq synced_seq will_interval_s wake_ms "
-    "sample_at report_at retry_at state_at online_until synced_at ntp_at hung_until"
-)
 _LAYOUT = ">BBBHBBBBHIIIII8qHBBIH3I3I2I2BBB"
 # The CRC's starting value. Change it with the layout, so that another layout's memory reads as lost.
 _LAYOUT_ID = const(0xBD28DB47)
@@ -100,10 +95,13 @@ class RtcState:
         self.lost = not data  # empty after a power cut, damaged, or of another layout
         size = struct.calcsize(_LAYOUT)
         values = struct.unpack_from(_LAYOUT, data or bytes(size))
-        names = _NUMBERS.split()
-        for name, value in zip(names, values):
-            setattr(self, name, value)
-        rest = list(values[len(names) :])
+        (
+            self.awake, self.reading_sensor, self.suspect_sensor, self.hung_sensors, self.failures, self.rejected,
+            self.pending, self.connack_missed, self.battery_mv, self.seq, self.reserved_seq, self.synced_seq,
+            self.will_interval_s, self.wake_ms, self.sample_at, self.report_at, self.retry_at, self.state_at,
+            self.online_until, self.synced_at, self.ntp_at, self.hung_until,
+        ) = values[:22]  # fmt: skip
+        rest = list(values[22:])
         self.limits, self.in_flash, self.released = rest[:5], rest[5:8], rest[8:11]
         self.pulses, self.levels = rest[11:13], rest[13:15]
         hint_end = size + rest[15]
@@ -117,7 +115,12 @@ class RtcState:
         self.tail = data[error_end:tail_end]
 
     def save(self) -> None:
-        values = [getattr(self, name) for name in _NUMBERS.split()]
+        values = [
+            self.awake, self.reading_sensor, self.suspect_sensor, self.hung_sensors, self.failures, self.rejected,
+            self.pending, self.connack_missed, self.battery_mv, self.seq, self.reserved_seq, self.synced_seq,
+            self.will_interval_s, self.wake_ms, self.sample_at, self.report_at, self.retry_at, self.state_at,
+            self.online_until, self.synced_at, self.ntp_at, self.hung_until,
+        ]  # fmt: skip
         values += self.limits + self.in_flash + self.released + self.pulses + self.levels
         values += (len(self.link_hint), len(self.last_error))
         data = struct.pack(_LAYOUT, *values) + self.link_hint + self.last_error + self.tail
@@ -155,7 +158,9 @@ class RtcState:
 
     def shift_times(self, step_ms: int) -> None:
         """When the clock is stepped, moves every time that is set by the same amount."""
-        for name in _NUMBERS.split()[-8:]:
+        for name in (
+            "sample_at", "report_at", "retry_at", "state_at", "online_until", "synced_at", "ntp_at", "hung_until"
+        ):  # fmt: skip
             if at := getattr(self, name):
                 setattr(self, name, at + step_ms)
         for timer in self.extra.get("timers", {}).values():  # each is a list that starts with a time
