@@ -1,6 +1,5 @@
 """Counts the bridge's billed bytes and its messages, by type and by month, across restarts."""
 
-from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from wakepost_gateway.bridge.budget import Budget
@@ -11,12 +10,10 @@ from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.services import Services
 
 FRAMING_BYTES = 12  # What a PUBLISH at QoS 1 and its PUBACK add to a message's own size.
-MAX_UNSAVED_BYTES = (
-    20_000  # Pings and failed attempts alone cause a disk write only when they add up to this.
-)
-CLOCK_STEP_S = (
-    3600  # A month that begins further than this from the end of the last follows a step of the clock.
-)
+# Pings and failed attempts alone cause a disk write only when they add up to this.
+MAX_UNSAVED_BYTES = 20_000
+# A month that begins further than this from the end of the last follows a step of the clock.
+CLOCK_STEP_S = 3600
 
 
 class Meter:
@@ -24,10 +21,11 @@ class Meter:
         self._services = services
         self._month_start_day = settings.budget_day
         self._next_check_at = 0.0
+        self._calendar_month = "", 0.0, 0.0  # The last result of `_month_around`.
         self._unsaved_bytes = 0
         # MQTT bytes by type: of the packets since `add_bytes` last ran, and of the exchange that it is counting.
-        self._new_sizes: Counter[str] = Counter()
-        self._exchange_sizes: Counter[str] = Counter()
+        self._new_sizes: dict[str, int] = {}
+        self._exchange_sizes: dict[str, int] = {}
         self.record = METER.get(services.journal) or MeterRecord()
         self.update_month()
         self.budget = None if settings.budget is None else Budget(services, settings, types, self.record)
@@ -47,7 +45,7 @@ class Meter:
 
     def add_packet(self, type_name: str, size: int) -> None:
         """Notes a packet's MQTT bytes. The billed bytes of an exchange are divided between the types by these."""
-        self._new_sizes[type_name] += size
+        self._new_sizes[type_name] = self._new_sizes.get(type_name, 0) + size
 
     def add_bytes(self, size: int, exchange_ended: bool) -> None:
         """Counts billed bytes. With `exchange_ended`, no packet awaits a response, so later bytes have no type."""
@@ -57,8 +55,8 @@ class Meter:
         self.record.month_bytes += size
         self.record.total_bytes += size
         if self._new_sizes:
-            self._exchange_sizes, self._new_sizes = self._new_sizes, Counter()
-        total = self._exchange_sizes.total()
+            self._exchange_sizes, self._new_sizes = self._new_sizes, {}
+        total = sum(self._exchange_sizes.values())
         for type_name, packet_bytes in self._exchange_sizes.items():
             counters, part = self.counters(type_name), size * packet_bytes // total
             counters.month_bytes += part
@@ -78,10 +76,11 @@ class Meter:
             return
         ended = 0 < record.month_ends_at <= now
         if (unix := self._services.clock.unix()) is not None:
-            start, end = _month_around(unix, self._month_start_day)
-            month = start.date().isoformat()
+            if not self._calendar_month[1] <= unix < self._calendar_month[2]:
+                self._calendar_month = _month_around(unix, self._month_start_day)
+            month, start, end = self._calendar_month
             is_new = month != record.month if record.month else ended
-            self._set_month(month, now + start.timestamp() - unix, now + end.timestamp() - unix, is_new)
+            self._set_month(month, now + start - unix, now + end - unix, is_new)
         elif ended or not record.month_ends_at:
             self._set_month("" if ended else record.month, now, now + MONTH_S, ended)
         self._next_check_at = min(now + 1, record.month_ends_at)
@@ -104,7 +103,9 @@ class Meter:
         record.month, record.month_starts_at, record.month_ends_at = month, starts_at, ends_at
 
 
-def _month_around(unix: float, start_day: int) -> tuple[datetime, datetime]:
+def _month_around(unix: float, start_day: int) -> tuple[str, float, float]:
+    """The date of its first day, and the Unix times at which it starts and ends."""
     today = datetime.fromtimestamp(unix, UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     start = (today - timedelta(start_day - 1)).replace(day=start_day)
-    return start, (start.replace(day=1) + timedelta(31)).replace(day=start_day)
+    end = (start.replace(day=1) + timedelta(31)).replace(day=start_day)
+    return start.date().isoformat(), start.timestamp(), end.timestamp()
