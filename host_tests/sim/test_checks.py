@@ -20,9 +20,9 @@ from wakepost_node.storage.store import Store
 from wakepost_tools.commands.sim import sim
 from wakepost_tools.sim.device.flash import Flash
 from wakepost_tools.sim.virtual.cloud import Cloud
+from wakepost_tools.sim.virtual.disk import Disk
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.network import Endpoint
-from wakepost_tools.sim.virtual.server import Disk
 
 SITE = """
     duration = "4h"

@@ -22,16 +22,16 @@ def run(*arguments):
     return CliRunner().invoke(command, [sim.sim.name, *map(str, arguments)])
 
 
-def test_a_seed_gives_the_same_output_in_any_process():
-    def output(seed, hash_seed):
+def test_a_seed_gives_the_same_output_in_any_process_compiled_or_not():
+    def output(seed, **variables):
         flags = ["--faults", "harsh", "--seed", seed, "--json", "--trace", "uplink"]
-        done = wakepost(
-            "sim", SCENARIOS / "kept.toml", *flags, env=os.environ | {"PYTHONHASHSEED": hash_seed}
-        )
+        done = wakepost("sim", SCENARIOS / "kept.toml", *flags, env=os.environ | variables)
         assert done.returncode == 0, done.stderr
         return done.stdout, done.stderr
 
-    assert output(5, "1") == output(5, "2") != output(6, "1")
+    assert (
+        output(5, PYTHONHASHSEED="1") == output(5, PYTHONHASHSEED="2", WAKEPOST_INTERPRETED="1") != output(6)
+    )
 
 
 def test_json_is_one_object_with_the_counts():

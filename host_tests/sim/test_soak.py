@@ -1,16 +1,13 @@
 """Harsh faults over five small sites. A failure names the command that replays it."""
 
 import re
-from functools import partial
+from functools import cache
 
 import pytest
 
-from host_tests.support.programs.sim import SCENARIOS
-from wakepost_tools.sim.scenario.plan import load_plan
-from wakepost_tools.sim.virtual.run import simulate_seed
+from host_tests.support.programs.sim import run_harsh, site_of
 from wakepost_tools.sim.workers import map_on_every_core
 
-SITES = sorted(SCENARIOS.glob("*.toml"))
 # The firmware survives any exception, so a bug in it may show only as an error of another kind.
 EXPECTED_ERRORS = re.compile(
     r"OSError|TimeoutError|MQTT reason code 0x(89|97)|the broker refused|damage in flash|.*(reset|hung)"
@@ -18,8 +15,7 @@ EXPECTED_ERRORS = re.compile(
 )
 
 
-def runner(site):
-    return partial(simulate_seed, partial(load_plan, str(site), faults="harsh"), "cpython")
+run_here = cache(run_harsh)
 
 
 def passes(results):
@@ -30,16 +26,15 @@ def passes(results):
     )
 
 
-def failing_commands(site, runs):
-    return [f"wakepost sim {site} --faults harsh --seed {each.seed}" for each in runs if not passes(each)]
+def failing_commands(runs):
+    seeds = [each.seed for each in runs if not passes(each)]
+    return [f"wakepost sim {site_of(seed)} --faults harsh --seed {seed}" for seed in seeds]
 
 
 def test_a_few_harsh_seeds_cover_every_kind_of_fault_and_pass_all_checks():
-    faults = set()
-    for first, site in enumerate(SITES):
-        runs = list(map(runner(site), range(first, 10, len(SITES))))
-        assert not failing_commands(site, runs)
-        faults.update(*(each.faults_injected for each in runs))
+    runs = list(map(run_here, range(10)))
+    assert not failing_commands(runs)
+    faults = {fault for each in runs for fault in each.faults_injected}
     assert faults >= {
         "link cut",
         "link silent",
@@ -61,9 +56,13 @@ def test_a_few_harsh_seeds_cover_every_kind_of_fault_and_pass_all_checks():
     }
 
 
+@pytest.mark.parametrize("count", [10, pytest.param(100, marks=pytest.mark.soak)])
+def test_the_compiled_firmware_gives_the_same_results_as_its_source(count):
+    """Worker processes use the compiled build, if it is current. This process never does."""
+    assert list(map_on_every_core(run_harsh, range(count))) == list(map(run_here, range(count)))
+
+
 @pytest.mark.soak
-@pytest.mark.timeout(1800)
-@pytest.mark.parametrize("site", SITES, ids=lambda site: site.stem)
-def test_soak(site):
-    seeds = range(SITES.index(site), 1000, len(SITES))
-    assert not failing_commands(site, map_on_every_core(runner(site), seeds))
+@pytest.mark.timeout(3600)
+def test_soak():
+    assert not failing_commands(map_on_every_core(run_harsh, range(1000)))

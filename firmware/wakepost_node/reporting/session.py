@@ -36,9 +36,10 @@ class Session(Client):
         self._executed: list[int] = []  # from that file: a CRC that identifies each command
         self.needs_saving = False  # at each checkpoint
         is_idle = "idle" in store.rtc.extra
-        get = ({} if is_idle else self._load()).get
+        document = {} if is_idle else self._load()
+        get = document.get
         # If the device has no saved session, the broker's may hold QoS 2 identifiers that the device would reuse.
-        self.clean_start = not (is_idle or self._saved)
+        self.clean_start = not (is_idle or document)
         # The packet identifier of each message that was sent, by `seq`; 0 once it is acknowledged.
         self.in_flight: dict[int, int] = dict(get("sending", ()))
         self.replies: list[Reply] = []

@@ -88,10 +88,10 @@ async def _read(
     return values
 
 
-def calibrate(store: "Store", field: str, value: float) -> float:
+def calibrate(store: "Store", field: str, value: int | float) -> int | float:
     """Applies the field's `scale` and `offset`. Without them an integer stays one, and True becomes 1."""
     rule = store.flash_state.config["thresholds"].get(field, {})
-    calibrated: float = value * rule.get("scale", 1) + rule.get("offset", 0)
+    calibrated: int | float = value * rule.get("scale", 1) + rule.get("offset", 0)
     return calibrated
 
 

@@ -27,8 +27,10 @@ from wakepost_gateway.mqtt.packets import (
 from wakepost_gateway.mqtt.properties import SESSION_EXPIRY, Properties
 from wakepost_gateway.net.passwords import verify_password
 from wakepost_gateway.store.accounts import Accounts, Device, User, digest
+from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.journal import Batch
 from wakepost_tools.sim.virtual import server
+from wakepost_tools.sim.virtual.disk import Disk
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 
 SITE = "acme/izmir"
@@ -101,7 +103,7 @@ class Rig:
         self.machine = machine or Machine()
         self.disk = "ok"
         self.commits = []
-        self._disk = server.Disk(None, database)
+        self._disk = Disk(None, database or Database())
         self.start()
 
     @property
@@ -140,7 +142,7 @@ class Rig:
 
     def replace_database(self, records):
         """The core reads these records in place of its own when it next starts."""
-        self._disk = server.Disk(None)
+        self._disk = Disk(None, Database())
         self.commit(Batch(1, records, True))
 
     def set_accounts(self, accounts):

@@ -11,6 +11,7 @@ from wakepost_tools.sim.scenario.plan import load_plan
 from wakepost_tools.sim.virtual.run import simulate
 
 SCENARIOS = Path(__file__).parents[2] / "sim" / "scenarios"
+SITES = sorted(SCENARIOS.glob("*.toml"))
 
 
 def write_scenario(folder, text, gateway=None):
@@ -24,6 +25,15 @@ def write_scenario(folder, text, gateway=None):
 
 def run_scenario(folder, text, gateway=None, **flags):
     return simulate(load_plan(str(write_scenario(folder, text, gateway)), **flags)).results
+
+
+def site_of(seed):
+    return SITES[seed % len(SITES)]
+
+
+def run_harsh(seed):
+    """It is here so that a worker process can import it."""
+    return simulate(load_plan(str(site_of(seed)), seed=seed, faults="harsh")).results
 
 
 def trace_of(plan, subject, engine="cpython"):

@@ -75,6 +75,10 @@ def sim(
     It runs in virtual time, or with --url in real time against a broker. SCENARIO is a TOML file or one of
     the examples: greenhouse, tanks, campus. Flags override it.
     """
+    from wakepost_tools.sim.compiled import BUILD
+
+    if url is None:  # Live mode subclasses the link, which a compiled class does not allow.
+        BUILD.use()
     from wakepost_gateway.config.reader import read_text
     from wakepost_tools.sim.output.terminal import Terminal
     from wakepost_tools.sim.scenario.plan import find_scenario, load_plan

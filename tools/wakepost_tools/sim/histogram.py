@@ -1,7 +1,6 @@
 """A histogram that gives percentiles to within 1%, in memory that does not grow with the number of values."""
 
 import math
-from collections import Counter
 
 BUCKETS_PER_E = 100  # Buckets are logarithmic. With 100 for each factor of e, each is 1% wide.
 MIN_VALUE = 0.001
@@ -9,12 +8,13 @@ MIN_VALUE = 0.001
 
 class Histogram:
     def __init__(self) -> None:
-        self._buckets: Counter[int] = Counter()
+        self._buckets: dict[int, int] = {}
         self.count = 0
         self.maximum = 0.0
 
     def add(self, value: float) -> None:
-        self._buckets[round(math.log(max(value, MIN_VALUE)) * BUCKETS_PER_E)] += 1
+        bucket = round(math.log(max(value, MIN_VALUE)) * BUCKETS_PER_E)
+        self._buckets[bucket] = self._buckets.get(bucket, 0) + 1
         self.count += 1
         if value > self.maximum:
             self.maximum = value

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from wakepost_gateway.bridge.status import BudgetStatus
 from wakepost_tools.sim.histogram import Histogram
-from wakepost_tools.sim.observe.ledger import DeviceLedger, Entry, Ledger, Violation
+from wakepost_tools.sim.observe.ledger import DeviceLedger, Ledger, Violation
+from wakepost_tools.sim.observe.undelivered import Entry
 
 MAX_ERRORS = 20
 
@@ -142,7 +143,7 @@ def count_results(
     """Totals the ledger. `outcome_of` classifies each message that has not arrived."""
     outcomes: dict[str, Counter[str]] = {kind: Counter() for kind in ("telemetry", *sorted(ledger.made))}
     for device_ledger in ledger.devices.values():
-        for entry in device_ledger.undelivered.values():
+        for entry in device_ledger.undelivered.oldest_first():
             if entry.at < ledger.ends_at:
                 outcomes[entry.kind][outcome_of(device_ledger, entry)] += 1
     messages = {}

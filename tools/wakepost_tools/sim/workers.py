@@ -13,6 +13,7 @@ from itertools import islice
 from typing import TypeVar
 
 from wakepost_gateway.errors import UserError
+from wakepost_tools.sim.compiled import BUILD
 
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")
@@ -47,6 +48,7 @@ def map_on_every_core(
 
 
 def _start_worker() -> None:
+    BUILD.use()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.stdout = sys.stderr  # The user's own sensor files may print, which must not end up in the JSON.
     threading.Thread(target=_exit_with_parent, daemon=True).start()

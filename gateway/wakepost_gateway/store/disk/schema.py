@@ -61,7 +61,8 @@ def is_damage(error: Exception) -> bool:
 
 def connect(path: Path | None, mode: str = "rw") -> sqlite3.Connection:
     """Closing a connection of mode "ro" leaves the write-ahead log as it is, which a salvage may need."""
-    uri = ":memory:" if path is None else f"{path.absolute().as_uri()}?mode={mode}"
+    # With no name, SQLite makes a temporary file, and only once the database outgrows its cache.
+    uri = "" if path is None else f"{path.absolute().as_uri()}?mode={mode}"
     connection = sqlite3.connect(
         uri, uri=True, isolation_level=None, check_same_thread=False, cached_statements=32
     )

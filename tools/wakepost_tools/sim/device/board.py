@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from wakepost_node.board import Link
 from wakepost_node.settings import Settings
 from wakepost_tools.sim.device.disk import Disk
 from wakepost_tools.sim.device.flash import Flash
@@ -33,14 +32,17 @@ from wakepost_tools.sim.scenario.faults import (
 from wakepost_tools.sim.scenario.group_setup import GroupSetup
 from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.scenario.schema import YEAR_S
+from wakepost_tools.sim.swap import Swap
+
+if TYPE_CHECKING:
+    from wakepost_node.board import Link
 
 Wake = Callable[["Board"], Awaitable[int]]
 
 RTC_BYTES = 2048
 YEAR_2000_MS = 946_684_800_000
-REPORTING_CODE_SHARE = (
-    1 / 3
-)  # Of the bytecode, and so of `import_ms`. Only a wake that joins is charged for it.
+# Of the bytecode, and so of `import_ms`. Only a wake that joins is charged for it.
+REPORTING_CODE_SHARE = 1 / 3
 ERASE_S = 0.045  # To erase a block of flash; a guess.
 STEPS_IN_A_LONG_WAKE = 200
 WATCHDOG_MS = 60_000
@@ -51,9 +53,11 @@ GATHER_S = 60
 
 
 class Board:
-    link: Link  # Set by `SimulatedLink`, before the board runs.
+    link: "Link"  # Set by `SimulatedLink`, before the board runs.
 
-    def __init__(self, plan: Plan, setup: GroupSetup, values: dict[str, Any], ledger: Ledger) -> None:
+    def __init__(
+        self, plan: Plan, setup: GroupSetup, values: dict[str, Any], ledger: Ledger, swap: Swap
+    ) -> None:
         """`values` are the contents of the device's `wakepost.json`."""
         scenario, events = plan.scenario, plan.events_for(setup, values["name"])
         self.setup = setup
@@ -68,10 +72,14 @@ class Board:
         self.sensor_random = seeded_random(scenario.seed, self.name)  # Also for its firmware.
         # The label is part of the seed: another word would change the results of every run.
         self.fault_random = seeded_random(scenario.seed, f"{self.name} luck")  # Also for its link.
-        self.flash = Flash(self.check_power, self._store_file)
+        self.flash = Flash(swap, self.check_power, self._store_file)
         self.program = Program(values, self._change_program) if plan.updatable else None
         self.on_trial = False
-        self.pins = Pins(self.runtime, setup, self.sensor_random, lambda: battery_volts(self._battery_used))
+        self.pins = Pins(
+            self.runtime,
+            setup,
+            self.sensor_random,
+        )
         self.meter = PowerMeter(setup.profile.currents, setup.battery)
         self.supply = PowerSupply(_power_cuts(events, ledger.ends_at))
         self._replacements_at = sorted(each.at for each in events if isinstance(each, Replacement))
@@ -86,7 +94,6 @@ class Board:
         self._clock_rate = 1 + self.fault_random.uniform(-1, 1) * self.faults.drift
         self._clock_offset_ms = 0.0
         self._memory = b""
-        self._battery_used = 0.0
         self._startup_ticks = 0, 0, 0
         self.wakes = 0
         self.woke_at: float | None = None  # None while it sleeps.
@@ -135,10 +142,9 @@ class Board:
         flash = self.flash
         if self.draw_fault(self.faults.cut_in_flash_write, "power cut in a flash write"):
             if (left := self.fault_random.choice(flash.interrupted_outcomes(name, content))) is not None:
-                flash.files[name] = left
-            self.supply.steps_until_cut = 0
-            raise PowerLost
-        flash.files[name] = content
+                flash.put(name, left)
+            self.supply.cut_now()
+        flash.put(name, content)
         self.device_ledger.file_written(name)
 
     def _change_program(self, change: Callable[[], None]) -> None:
@@ -147,8 +153,7 @@ class Board:
         if not is_cut or self.fault_random.random() < 0.5:
             change()
         if is_cut:
-            self.supply.steps_until_cut = 0
-            raise PowerLost
+            self.supply.cut_now()
 
     # The firmware's `Board` interface.
 
@@ -201,8 +206,9 @@ class Board:
             self.trace.note(self.name, event, detail)
         if event in SEQUENCED_TYPES:
             self.device_ledger.made(event, cast(int, detail))
-            self._battery_used = self.meter.used_share(self.runtime.now)
-            if self._battery_used >= 1:
+            used_share = self.meter.used_share(self.runtime.now)
+            self.pins.battery_v = battery_volts(used_share)
+            if used_share >= 1:
                 self.log("the battery is empty")
                 self.supply.fail_permanently(self.runtime.now)
         elif event == "dropped":
@@ -223,7 +229,7 @@ class Board:
         self.meter.switch("boot", self.woke_at)
         self.log("wakes")
         if self.draw_fault(self.faults.power_cut, "device power cut"):
-            self.supply.steps_until_cut = int(log_uniform(self.fault_random, 1, STEPS_IN_A_LONG_WAKE))
+            self.supply.steps_until_cut = log_uniform(self.fault_random, 1, STEPS_IN_A_LONG_WAKE) // 1
         profile, erases = self.setup.profile, self.flash.erases
         reset_ms, import_ms = self.ticks_ms(), profile.import_ms
         self._startup_ticks = reset_ms, reset_ms, reset_ms
@@ -305,7 +311,7 @@ class Board:
         while self._replacements_at and self._replacements_at[0] <= self.runtime.now:
             del self._replacements_at[0]
             self.log("is replaced by a new board")
-            self.flash.files.clear()
+            self.flash.clear()
             if self.program:
                 self.program.reset()
             self.device_ledger.replaced()

@@ -15,7 +15,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_node import cycle
 from wakepost_tools.programs import find_program
 from wakepost_tools.sim.device.board import Board, Wake
-from wakepost_tools.sim.scenario.group_setup import SimulatedDriver
+from wakepost_tools.sim.scenario.driver import SimulatedDriver
 
 Engine = Literal["cpython", "micropython"]
 
@@ -70,7 +70,9 @@ async def _serve_call(board: Board, path: str, arguments: tuple[Any, ...]) -> tu
     try:
         if path == "begin":
             simulated_drivers = {
-                name: tuple(each) for name, each in setup.modules.items() if isinstance(each, SimulatedDriver)
+                name: (each.UNITS, each.conversion_ms)
+                for name, each in setup.modules.items()
+                if isinstance(each, SimulatedDriver)
             }
             return "", (
                 board.values,

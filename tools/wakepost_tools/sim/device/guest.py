@@ -85,7 +85,7 @@ class SocketLink(Link):
 
 
 class SimulatedDriver:
-    """The MicroPython counterpart of `group_setup.SimulatedDriver`."""
+    """The MicroPython counterpart of `scenario.driver.SimulatedDriver`."""
 
     def __init__(self, units: dict[str, str], conversion_ms: int) -> None:
         self.UNITS = units

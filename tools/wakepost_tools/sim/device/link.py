@@ -1,17 +1,16 @@
 """The base class of a simulated board's network link, in virtual time and in live mode."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
-from wakepost_gateway.mqtt.packets import Message, Packet
+from wakepost_gateway.mqtt.packets import Packet
 from wakepost_tools.sim.device.board import Board
+from wakepost_tools.sim.observe.tap import Observer
 
 SIGNAL_SPREAD_DB = 12
 
 
-class SimulatedLink(ABC):
-    """Implements the firmware's `Link`, and is the `Observer` of the tap on its connections. It attaches itself to
-    `board`.
-    """
+class SimulatedLink(Observer):
+    """Implements the firmware's `Link`, and observes the tap on its connections. It attaches itself to `board`."""
 
     def __init__(self, board: Board) -> None:
         self.board = board
@@ -56,9 +55,6 @@ class SimulatedLink(ABC):
     @abstractmethod
     def abort(self) -> None:
         """Ends the connection as a power cut does, without an orderly close."""
-
-    @abstractmethod
-    def accepted(self, up: bool, message: Message) -> None: ...
 
     def packet(self, up: bool, packet: Packet) -> None:
         if self.board.trace:

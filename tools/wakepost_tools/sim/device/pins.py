@@ -2,11 +2,10 @@
 
 import errno
 import math
-from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from wakepost_tools.sim.device.power import HOUR_S
+from wakepost_tools.sim.device.power import HOUR_S, battery_volts
 from wakepost_tools.sim.device.signals import SignalGenerator
 from wakepost_tools.sim.runtime import Runtime
 from wakepost_tools.sim.scenario.group_setup import BATTERY_DIVIDER, BATTERY_PIN, DEFAULT_SIGNALS, GroupSetup
@@ -37,12 +36,10 @@ class DigitalInput:
 class Pins:
     """Implements the firmware's `Pins`."""
 
-    def __init__(
-        self, runtime: Runtime, setup: GroupSetup, random: Random, battery_v: Callable[[], float]
-    ) -> None:
+    def __init__(self, runtime: Runtime, setup: GroupSetup, random: Random) -> None:
         self._runtime = runtime
         self._random = random
-        self._battery_v = battery_v
+        self.battery_v = battery_volts(0.0)
         self._inputs = {pin: DigitalInput(*kind, random) for pin, kind in setup.inputs.items()}
         self._analogue: dict[int, SignalGenerator] = {}
         self._watched: dict[int, DigitalInput] = {}
@@ -61,7 +58,7 @@ class Pins:
 
     def read_uv(self, pin: int) -> int:
         if pin == BATTERY_PIN:
-            return int(self._battery_v() / BATTERY_DIVIDER * 1e6)
+            return int(self.battery_v / BATTERY_DIVIDER * 1e6)
         if pin not in self._analogue:
             self._analogue[pin] = SignalGenerator(DEFAULT_SIGNALS["V"], f"pin {pin}", self._random, [])
         now = self._runtime.now
@@ -70,7 +67,11 @@ class Pins:
     def i2c(self, *pins: int) -> Any:
         raise OSError(errno.ENODEV, "no chip is simulated; give each of this sensor's fields a signal")
 
-    dht22 = ds18x20 = i2c
+    def dht22(self, pin: int) -> Any:
+        return self.i2c()
+
+    def ds18x20(self, pin: int) -> Any:
+        return self.i2c()
 
     def next_change_at(self) -> float:
         """When a watched input will next change."""

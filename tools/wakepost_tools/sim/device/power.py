@@ -1,8 +1,8 @@
 """A board's power: what it draws, what is left in its battery, and when it fails."""
 
 import math
-from bisect import bisect
 from collections.abc import Iterable
+from typing import NoReturn
 
 from wakepost_boards import Currents
 from wakepost_tools.sim.scenario.schema import MONTH_S, Battery
@@ -14,67 +14,74 @@ PROCESSOR_PHASES = ("boot", "import", "sample", "idle")
 RADIO_PHASES = ("join", "connect", "exchange", "leave")
 PHASES = ("boot", "import", "sample", *RADIO_PHASES, "idle")
 # The discharge curve of a lithium-ion cell: its voltage at each share of the usable charge that has been used.
-_USED_SHARES = (0.0, 0.1, 0.4, 0.8, 0.95, 1.0)
-_VOLTS = (4.18, 4.04, 3.82, 3.68, 3.5, 3.3)
+_USED_SHARES = [0.0, 0.1, 0.4, 0.8, 0.95, 1.0]
+_VOLTS = [4.18, 4.04, 3.82, 3.68, 3.5, 3.3]
 
 
 class PowerLost(BaseException):
     """Not an `Exception`, so the firmware cannot catch it."""
 
 
+class PhaseTotal:
+    def __init__(self, current_ma: float) -> None:
+        self.current_ma = current_ma  # The board's own.
+        self.seconds = 0.0
+        self.extra_mas = 0.0
+
+    @property
+    def drawn_mah(self) -> float:
+        return (self.current_ma * self.seconds + self.extra_mas) / HOUR_S
+
+
 class PowerMeter:
     """Adds up the time in each phase, and the charge that it draws."""
 
-    __slots__ = ("_battery", "_currents", "_extra_mas", "_phase", "_seconds", "_since", "stopped_at")
-
     def __init__(self, currents: Currents, battery: Battery | None) -> None:
-        self._currents = currents
-        self._battery = battery
-        self._phase, self._since = "sleep", 0.0
-        self._seconds = dict.fromkeys(("sleep", *PHASES), 0.0)
-        self._extra_mas = dict.fromkeys(PHASES, 0.0)
+        self._totals = {phase: PhaseTotal(currents.awake_ma) for phase in PROCESSOR_PHASES}
+        self._totals.update({phase: PhaseTotal(currents.radio_ma) for phase in RADIO_PHASES})
+        self._totals["sleep"] = self._present = PhaseTotal(currents.sleep_ua / 1000)
+        self._since = 0.0
+        self._leak_ma = self_discharge_ma(battery) if battery else 0.0
+        self._usable_mah = battery.capacity_mah * battery.usable_percent / 100 if battery else math.inf
         self.stopped_at = math.inf
 
     def switch(self, phase: str, now: float) -> None:
         """`phase` is one of `PHASES`, or "sleep"."""
-        self._seconds[self._phase] += min(now, self.stopped_at) - min(self._since, self.stopped_at)
-        self._phase, self._since = phase, now
+        self._count_until(now)
+        self._present = self._totals[phase]
 
     def add_charge(self, phase: str, seconds: float, current_ma: float) -> None:
         """Counts a current that flows on top of the board's own."""
-        self._extra_mas[phase] += seconds * current_ma
+        self._totals[phase].extra_mas += seconds * current_ma
 
     def move_time(self, source: str, phase: str, seconds: float) -> None:
         """Counts time that passes in `source` as time in `phase`."""
-        self._seconds[source] -= seconds
-        self._seconds[phase] += seconds
+        self._totals[source].seconds -= seconds
+        self._totals[phase].seconds += seconds
 
     def seconds_in(self, phases: Iterable[str]) -> float:
-        return sum(self._seconds[phase] for phase in phases)
+        return sum(self._totals[phase].seconds for phase in phases)
 
     def drawn_mah(self, elapsed_s: float) -> dict[str, float]:
         """The charge drawn so far: in each phase, in sleep, and by self-discharge."""
-        self.switch(self._phase, elapsed_s)
-        currents, seconds, extra_mas = self._currents, self._seconds, self._extra_mas
-        drawn = {
-            phase: (current_ma * seconds[phase] + extra_mas[phase]) / HOUR_S
-            for phases, current_ma in (
-                (PROCESSOR_PHASES, currents.awake_ma),
-                (RADIO_PHASES, currents.radio_ma),
-            )
-            for phase in phases
-        }
-        drawn["sleep"] = currents.sleep_ua / 1000 * seconds["sleep"] / HOUR_S
-        leak_ma = self_discharge_ma(self._battery) if self._battery else 0.0
-        drawn["self_discharge"] = leak_ma * min(elapsed_s, self.stopped_at) / HOUR_S
-        return drawn
+        self._count_until(elapsed_s)
+        drawn = {phase: total.drawn_mah for phase, total in self._totals.items()}
+        return drawn | {"self_discharge": self._leaked_mah(elapsed_s)}
 
     def used_share(self, elapsed_s: float) -> float:
-        """The share of the usable charge that has gone."""
-        if self._battery is None:
-            return 0.0
-        usable_mah = self._battery.capacity_mah * self._battery.usable_percent / 100
-        return sum(self.drawn_mah(elapsed_s).values()) / usable_mah
+        """The share of the usable charge that has gone. It is 0 on mains power."""
+        self._count_until(elapsed_s)
+        drawn_mah = 0.0
+        for total in self._totals.values():
+            drawn_mah += total.drawn_mah
+        return (drawn_mah + self._leaked_mah(elapsed_s)) / self._usable_mah
+
+    def _count_until(self, now: float) -> None:
+        self._present.seconds += min(now, self.stopped_at) - min(self._since, self.stopped_at)
+        self._since = now
+
+    def _leaked_mah(self, elapsed_s: float) -> float:
+        return self._leak_ma * min(elapsed_s, self.stopped_at) / HOUR_S
 
 
 def self_discharge_ma(battery: Battery) -> float:
@@ -82,9 +89,13 @@ def self_discharge_ma(battery: Battery) -> float:
 
 
 def battery_volts(used_share: float) -> float:
-    upper = min(bisect(_USED_SHARES, used_share), len(_USED_SHARES) - 1)
-    fraction = (used_share - _USED_SHARES[upper - 1]) / (_USED_SHARES[upper] - _USED_SHARES[upper - 1])
-    return _VOLTS[upper - 1] + min(fraction, 1) * (_VOLTS[upper] - _VOLTS[upper - 1])
+    for upper in range(1, len(_USED_SHARES)):
+        if used_share < _USED_SHARES[upper]:
+            fraction = (used_share - _USED_SHARES[upper - 1]) / (
+                _USED_SHARES[upper] - _USED_SHARES[upper - 1]
+            )
+            return _VOLTS[upper - 1] + fraction * (_VOLTS[upper] - _VOLTS[upper - 1])
+    return _VOLTS[-1]
 
 
 class PowerSupply:
@@ -108,6 +119,10 @@ class PowerSupply:
         self.steps_until_cut -= 1
         if self.steps_until_cut <= 0 or now >= self.fails_at:
             raise PowerLost
+
+    def cut_now(self) -> NoReturn:
+        self.steps_until_cut = 0.0
+        raise PowerLost
 
     def fail_permanently(self, now: float) -> None:
         self._cuts[1:] = [(now, math.inf)]

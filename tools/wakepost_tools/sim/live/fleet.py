@@ -15,11 +15,13 @@ from wakepost_tools.sim.device.engines import MAX_MICROPYTHON_DEVICES, Engine, c
 from wakepost_tools.sim.live.link import LiveLink
 from wakepost_tools.sim.live.logins import assign_logins
 from wakepost_tools.sim.live.target import Target
-from wakepost_tools.sim.observe.ledger import DeviceLedger, Entry, Ledger
+from wakepost_tools.sim.observe.ledger import DeviceLedger, Ledger
 from wakepost_tools.sim.observe.trace import Trace, TraceSink
+from wakepost_tools.sim.observe.undelivered import Entry
 from wakepost_tools.sim.results import Results, count_results
 from wakepost_tools.sim.scenario.group_setup import GroupSetup
 from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.swap import Swap
 
 STOP_TIMEOUT_S = 5  # How long wakes that are under way at the end may take to finish.
 SPARE_FILES = 200
@@ -58,11 +60,12 @@ class RealTimeFleet:
         self._wake: Wake = choose_engine(engine, len(devices), sockets=True)
         _allow_open_files(FILES_PER_DEVICE * len(devices) + SPARE_FILES)
         self.runtime = RealTime()
-        self.ledger = Ledger(self.runtime, math.inf)
+        swap = Swap()
+        self.ledger = Ledger(self.runtime, swap, math.inf)
         self._links: list[LiveLink] = []
         for setup, name, login in devices:
             settings = setup.settings(**target.settings(name, login, setup.group.tls != "certificate"))
-            self._links.append(LiveLink(Board(plan, setup, settings, self.ledger), target))
+            self._links.append(LiveLink(Board(plan, setup, settings, self.ledger, swap), target))
         self.boards = [link.board for link in self._links]
         self._tasks: list[asyncio.Task[None]] = []
         self._stopping = False
@@ -136,7 +139,7 @@ def _is_busy(board: Board, task: asyncio.Task[None]) -> bool:
     if task.done() or board.woke_at is None:
         return False
     return board.settings.mode == "sleep" or any(
-        entry.on_device for entry in board.device_ledger.undelivered.values()
+        entry.on_device for entry in board.device_ledger.undelivered.oldest_first()
     )
 
 

@@ -11,7 +11,9 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from wakepost_tools.sim.histogram import Histogram
+from wakepost_tools.sim.observe.undelivered import Entry, EntryStore, Undelivered
 from wakepost_tools.sim.runtime import Runtime
+from wakepost_tools.sim.swap import Swap
 
 UPLINK = "uplink"  # Used like a device name, to mean the gateway and its link to the cloud.
 SEQUENCED_TYPES = ("telemetry", "alarm", "count")  # The message types whose payload has a `seq`.
@@ -31,24 +33,6 @@ class Violation(NamedTuple):
     at: float
 
 
-class Entry:
-    """A message that has not arrived."""
-
-    __slots__ = ("acknowledged_fields", "at", "kind", "last_hop_at", "loss_cause")
-
-    def __init__(self, kind: str, at: float) -> None:
-        self.kind = kind
-        self.at = self.last_hop_at = at
-        self.acknowledged_fields: bytes | None = None  # The payload after `seq` and `time`.
-        self.loss_cause = (
-            ""  # Why the device may no longer have it: "overflow", "power", "damage" or "replaced".
-        )
-
-    @property
-    def on_device(self) -> bool:
-        return self.acknowledged_fields is None and not self.loss_cause
-
-
 class SeqRange(NamedTuple):
     """The messages above number `after`, up to number `last`, are published with `offset` added as their `seq`."""
 
@@ -60,11 +44,12 @@ class SeqRange(NamedTuple):
 class Ledger:
     """The totals of a run, its violations, and a `DeviceLedger` for each device."""
 
-    def __init__(self, runtime: Runtime, ends_at: float, exactly_once: frozenset[str] = frozenset()) -> None:
-        """Messages made after `ends_at` are checked but not counted. `exactly_once` names the types that must not
-        repeat.
-        """
+    def __init__(
+        self, runtime: Runtime, swap: Swap, ends_at: float, exactly_once: frozenset[str] = frozenset()
+    ) -> None:
+        """Messages made after `ends_at` are checked but not counted. No type in `exactly_once` may repeat."""
         self.runtime = runtime
+        self._entries = EntryStore(swap)
         self.ends_at = ends_at
         self.exactly_once = exactly_once
         self.devices: dict[str, DeviceLedger] = {}
@@ -81,7 +66,8 @@ class Ledger:
         self.uplink_session_began_at = 0.0
 
     def add_device(self, device: str) -> "DeviceLedger":
-        device_ledger = self.devices[device] = DeviceLedger(self, device)
+        undelivered = Undelivered(self._entries, len(self.devices))
+        device_ledger = self.devices[device] = DeviceLedger(self, device, undelivered)
         return device_ledger
 
     def violation(
@@ -98,10 +84,10 @@ class DeviceLedger:
     Messages go by the number that the board's counter gave them. A replaced board's numbers follow the old one's.
     """
 
-    def __init__(self, ledger: Ledger, device: str) -> None:
+    def __init__(self, ledger: Ledger, device: str, undelivered: Undelivered) -> None:
         self._ledger = ledger
         self.device = device
-        self.undelivered: dict[int, Entry] = {}
+        self.undelivered = undelivered
         self.last_seq = 0
         self.replaced_at = -math.inf
         self._first_seq = 0  # The number that stands for 0 on the present board's counter.
@@ -118,7 +104,7 @@ class DeviceLedger:
         if seq <= self.last_seq:
             ledger.violation("seq", self.device, f"seq {seq} was used after seq {self.last_seq}")
         self.last_seq = seq
-        self.undelivered[seq] = Entry(kind, now)
+        self.undelivered.add(Entry(seq, kind, now, now, None, ""))
         ledger.waiting_on_devices += 1
         if now < ledger.ends_at:
             ledger.made[kind] += 1
@@ -133,7 +119,7 @@ class DeviceLedger:
 
     def replaced(self) -> None:
         """A new board has taken the name. What the old one still held has gone with it."""
-        for entry in self.undelivered.values():
+        for entry in self.undelivered.oldest_first():
             self._set_loss_cause(entry, "replaced")
         self._ranges = [each._replace(last=min(each.last, self.last_seq)) for each in self._ranges]
         self._first_seq, self.replaced_at, self._totals = self.last_seq, self._ledger.runtime.now, {}
@@ -145,28 +131,23 @@ class DeviceLedger:
     def lost_from_flash(self, cause: str, kind: str, first_seq: int, last_seq: float) -> None:
         """The board's backlog dropped these messages, or the file that holds them was damaged."""
         last_seq = min(self._first_seq + last_seq, self._last_seq_in_flash.get(kind, 0))
-        for seq, entry in self.undelivered.items():
-            if seq > last_seq:
+        for entry in self.undelivered.oldest_first(self._first_seq + first_seq):
+            if entry.seq > last_seq:
                 break
-            if seq >= self._first_seq + first_seq and entry.kind == kind:
+            if entry.kind == kind:
                 self._set_loss_cause(entry, cause)
 
     def count_lost_from_flash(self) -> int:
         """How many messages the present board's `state` must count as dropped."""
         return sum(
-            seq > self._first_seq
-            and entry.loss_cause in ("overflow", "damage")
-            and not entry.acknowledged_fields
-            for seq, entry in self.undelivered.items()
+            entry.loss_cause in ("overflow", "damage") and not entry.acknowledged_fields
+            for entry in self.undelivered.oldest_first(self._first_seq + 1)
         )
 
     def memory_lost(self, since: float) -> None:
         """The board lost RAM or RTC memory, and with it any message made after `since` that had not reached flash."""
-        for seq in reversed(self.undelivered):
-            entry = self.undelivered[seq]
-            if entry.at < since:
-                break
-            if seq > self._last_seq_in_flash.get(entry.kind, -1):
+        for entry in self.undelivered.made_since(since):
+            if entry.seq > self._last_seq_in_flash.get(entry.kind, -1):
                 self._set_loss_cause(entry, "power")
 
     def acknowledged(self, payload: bytes) -> None:
@@ -175,6 +156,7 @@ class DeviceLedger:
         if prefix and (entry := self.undelivered.get(self._number_of(int(prefix[1])))):
             self._ledger.waiting_on_devices -= entry.on_device
             entry.acknowledged_fields, entry.last_hop_at = payload[prefix.end() :], self._ledger.runtime.now
+            self.undelivered.save(entry)
 
     def arrived(self, kind: str, payload: bytes) -> None:
         """A message has reached its destination. Checks that it is intact, and counts it."""
@@ -183,10 +165,11 @@ class DeviceLedger:
             ledger.violation("intact", self.device, f"a {kind} arrived that was never made: {payload!r}")
             return
         fields = payload[prefix.end() :]
-        entry = self.undelivered.pop(seq, None)
+        entry = self.undelivered.get(seq)
         if entry is None:
             self._repeated(kind, seq, fields)
             return
+        self.undelivered.remove(entry)
         if entry.kind != kind or entry.acknowledged_fields not in (None, fields):
             ledger.violation(
                 "intact", self.device, f"{entry.kind} {seq} arrived as {kind} {payload!r}", entry.at
@@ -210,6 +193,9 @@ class DeviceLedger:
 
     def _number_of(self, seq: int) -> int:
         """The number of the message that is published with `seq`, or 0 if none is."""
+        if len(self._ranges) == 1:  # The usual case, which the rest would also answer.
+            after, last, offset = self._ranges[0]
+            return seq - offset if after < seq - offset <= min(last, self.last_seq) else 0
         # Of two ranges that start at one message, a power cut may have kept the board from saving the first.
         by_start = {
             after: seq - offset
@@ -230,6 +216,7 @@ class DeviceLedger:
     def _set_loss_cause(self, entry: Entry, loss_cause: str) -> None:
         self._ledger.waiting_on_devices -= entry.on_device
         entry.loss_cause = entry.loss_cause or loss_cause
+        self.undelivered.save(entry)
 
     def _count_arrival(self, entry: Entry, timestamp: bytes | None) -> None:
         ledger = self._ledger

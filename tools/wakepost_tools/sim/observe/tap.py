@@ -1,6 +1,6 @@
 """Decodes both directions of a connection as a protocol analyser would, and checks that each end follows MQTT."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt.decoder import Decoder
@@ -11,18 +11,22 @@ from wakepost_gateway.mqtt.reasons import ProtocolError
 UNLIMITED = 65_535
 
 
-class Observer(Protocol):
+class Observer(ABC):
     """Receives what a `Tap` sees. `up` is true for the direction from client to server."""
 
+    @abstractmethod
     def packet(self, up: bool, packet: Packet) -> None:
         """Called for each packet, when it is written."""
 
+    @abstractmethod
     def accepted(self, up: bool, message: Message) -> None:
         """The receiver of a message has acknowledged it."""
 
+    @abstractmethod
     def session_started(self) -> None:
         """CONNACK said that no session was present."""
 
+    @abstractmethod
     def protocol_error(self, text: str) -> None: ...
 
 

@@ -7,7 +7,7 @@ import sys
 from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import structs
 
@@ -20,6 +20,7 @@ from wakepost_node.config import check_config
 from wakepost_node.sensing.sensors import fields
 from wakepost_node.settings import FORMAT, Settings
 from wakepost_tools.provision.provisioning import device_types
+from wakepost_tools.sim.scenario.driver import SimulatedDriver
 from wakepost_tools.sim.scenario.links import LinkChoice, LinkProfile, link_profile
 from wakepost_tools.sim.scenario.schema import Battery, Group, Sensor, Signal
 
@@ -41,18 +42,6 @@ DEFAULT_SIGNALS = {
     "V": Signal(mean=1.6, swing=0.3, wander=0.25, noise=0.004, minimum=0, maximum=3.1),
 }
 FALLBACK_SIGNAL = Signal(mean=50, swing=10, wander=8, noise=0.3)
-
-
-class SimulatedDriver(NamedTuple):
-    """Replaces a sensor driver. It waits as long as the chip would, and then reads the board's signals."""
-
-    UNITS: dict[str, str]
-    conversion_ms: int
-
-    async def read(self, board: Any, options: dict[str, Any]) -> dict[str, float]:
-        await board.sleep_ms(self.conversion_ms)
-        names = fields(options, self.UNITS)
-        return {field: board.measure(names[field]) for field in sorted(names)}
 
 
 class GroupSetup:

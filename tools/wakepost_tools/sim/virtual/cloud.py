@@ -16,9 +16,10 @@ from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES, Ledger
 from wakepost_tools.sim.observe.trace import Trace
 from wakepost_tools.sim.scenario.events import Command, Configure
 from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.virtual.disk import Disk
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.scheduler import Scheduler
-from wakepost_tools.sim.virtual.server import Disk, Server
+from wakepost_tools.sim.virtual.server import Server
 from wakepost_tools.sim.virtual.unpack import VirtualUnpack
 
 RESPONSE_TOPIC_NAME = "operator/answers"

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from random import Random
-from typing import Protocol
 
 from wakepost_tools.sim.observe.tap import Tap
 from wakepost_tools.sim.scenario.faults import log_uniform
@@ -16,36 +15,35 @@ HEADER_BYTES = 40  # IPv4 and TCP. Each segment is acknowledged by a packet of j
 TCP_OPEN_BYTES = (84, 44)
 TCP_CLOSE_BYTES = (80, 80)
 TLS_OPEN_BYTES = (469 + 4 * HEADER_BYTES, 824 + 4 * HEADER_BYTES)  # TLS 1.2 with P-256, in two round trips.
-PSK_OPEN_BYTES = (
-    154 + 4 * HEADER_BYTES,
-    109 + 4 * HEADER_BYTES,
-)  # With a pre-shared key and a 10-letter name.
+# With a pre-shared key and a 10-letter name.
+PSK_OPEN_BYTES = (154 + 4 * HEADER_BYTES, 109 + 4 * HEADER_BYTES)
 TLS_RECORD_BYTES = 29  # Added to each write.
 MIN_RETRANSMIT_S = 0.3
 JITTER = 0.4  # As a share of the delay.
 
 
-class PathModel(Protocol):
-    """Decides how long data takes from one endpoint to the other."""
+class PathModel:
+    """Decides how long data takes from one endpoint to the other. This one has a fixed delay, and no other limit."""
 
-    scheduler: Scheduler
-    delay_s: float  # One way.
+    def __init__(self, scheduler: Scheduler, delay_s: float) -> None:
+        self.scheduler = scheduler
+        self.delay_s = delay_s  # One way.
 
     def transmit(self, size: int, up: bool, starts_write: bool) -> tuple[float, float]:
         """Returns the seconds for which a segment occupies the sender, and the seconds until it arrives after that."""
+        return 0.0, self.delay_s
 
 
-class NetworkPath:
-    """The `PathModel` of a link profile. It counts the bytes of all its connections, with TCP/IP and TLS."""
+class NetworkPath(PathModel):
+    """The path of a link profile. It counts the bytes of all its connections, with TCP/IP and TLS."""
 
     def __init__(
         self, scheduler: Scheduler, profile: LinkProfile, tls: bool, random: Random, psk: bool = False
     ) -> None:
-        self.scheduler = scheduler
+        super().__init__(scheduler, float(profile.delay))
         self.random = random
         self.tls = tls
         self._tls_open_bytes = PSK_OPEN_BYTES if psk else TLS_OPEN_BYTES
-        self.delay_s = float(profile.delay)
         self.seconds_per_byte = 8 / (profile.rate_kbps * 1000)
         self._loss = profile.loss_percent / 100
         self.bytes_up = self.bytes_down = self.mqtt_bytes = 0
@@ -60,8 +58,7 @@ class NetworkPath:
         down = TCP_OPEN_BYTES[1] + self.tls * self._tls_open_bytes[1]
         self.bytes_up += up + TCP_CLOSE_BYTES[0]
         self.bytes_down += down + TCP_CLOSE_BYTES[1]
-        delays_s = [self._draw_delay()[0] for _ in range(6 if self.tls else 2)]
-        return sum(delays_s) + (up + down) * self.seconds_per_byte
+        return self._handshake_s(6 if self.tls else 2, up + down)
 
     def transmit(self, size: int, up: bool, starts_write: bool) -> tuple[float, float]:
         delay_s, attempts = self._draw_delay()
@@ -69,6 +66,12 @@ class NetworkPath:
         self.bytes_up += size if up else HEADER_BYTES
         self.bytes_down += HEADER_BYTES if up else size
         return size * self.seconds_per_byte, delay_s
+
+    def _handshake_s(self, one_way_trips: int, size: int) -> float:
+        seconds = 0.0
+        for _ in range(one_way_trips):
+            seconds += self._draw_delay()[0]
+        return seconds + size * self.seconds_per_byte
 
     def _draw_delay(self) -> tuple[float, int]:
         """Returns the seconds that a segment takes to arrive, and how many times it has to be sent."""
@@ -95,8 +98,7 @@ class UplinkPath(NetworkPath):
         up, down = (tcp + self.tls * tls for tcp, tls in zip(self.TCP_BYTES, self.TLS_BYTES, strict=True))
         self.bytes_up += up
         self.bytes_down += down
-        delays_s = [self._draw_delay()[0] for _ in range(4 if self.tls else 2)]
-        return sum(delays_s) + (up + down) * self.seconds_per_byte
+        return self._handshake_s(4 if self.tls else 2, up + down)
 
     def fail_to_connect(self, silent: bool) -> None:
         """A SYN that gets no answer is sent five times before the bridge gives up. Otherwise a reset answers it."""
@@ -219,7 +221,7 @@ class TcpConnection:
     def break_within(self, max_bytes: float) -> None:
         """Makes the connection break once one of its ends has sent a random number of bytes."""
         random = self._path.random
-        count = int(log_uniform(random, 1, max_bytes)) - 1
+        count = log_uniform(random, 1, max_bytes) // 1 - 1
         random.choice([self.client, self.server]).bytes_until_break = count
 
     def reset(self) -> None:

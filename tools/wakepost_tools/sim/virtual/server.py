@@ -1,4 +1,4 @@
-"""Hosts the gateway's real core and store in virtual time, on a machine that can crash and a disk that can fill."""
+"""Hosts the gateway's real core in virtual time, on a machine that can crash."""
 
 import math
 from collections import deque
@@ -9,8 +9,8 @@ from random import Random
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.core import Core
 from wakepost_gateway.store.accounts import Accounts
-from wakepost_gateway.store.database import Database
-from wakepost_gateway.store.journal import Batch, Changes
+from wakepost_gateway.store.journal import Batch
+from wakepost_tools.sim.virtual.disk import Disk
 from wakepost_tools.sim.virtual.network import Endpoint
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 
@@ -44,45 +44,6 @@ class Machine:
 
     def check_password(self, hashed: str, password: bytes, done: Callable[[bool], None]) -> None:
         raise AssertionError("only users have passwords, and a simulated site has none")
-
-
-class Disk:
-    """A database on a disk that can be full, and whose unsynced commits can be rolled back."""
-
-    def __init__(self, max_unsynced: int | None = 0, database: Database | None = None) -> None:
-        """Keeps undo records for up to `max_unsynced` commits, or for all with None. They cost time at each commit."""
-        self.database = database or Database()
-        self.full_faults = 0  # The disk is full while any such fault lasts.
-        self._undo: deque[Changes] = deque(maxlen=max_unsynced)
-
-    @property
-    def unsynced(self) -> int:
-        """How many commits a power cut could lose now."""
-        return len(self._undo)
-
-    def write(self, batch: Batch) -> bool:
-        """Returns whether the commit succeeded."""
-        if self.full_faults:
-            return False
-        if batch.sync:
-            self._undo.clear()
-        elif self._undo.maxlen != 0:
-            self._undo.append({key: self.database.get(key) for key in batch.changes})
-        self.database.commit(batch)
-        return True
-
-    def replace(self, records: Changes) -> None:
-        """Puts these records in place of all that is stored."""
-        self._undo.clear()
-        self.database.close()
-        self.database = Database()
-        self.database.commit(Batch(0, records, True))
-
-    def lose_power(self, lost_commits: int) -> None:
-        """Rolls back that many of the unsynced commits, newest first. The others survive."""
-        for _ in range(lost_commits):
-            self.database.commit(Batch(0, self._undo.pop(), True))
-        self._undo.clear()
 
 
 class Server:

@@ -14,12 +14,13 @@ from wakepost_tools.sim.observe.trace import Trace, TraceSink
 from wakepost_tools.sim.scenario import events
 from wakepost_tools.sim.scenario.faults import draw_operator_events, log_uniform, seeded_random
 from wakepost_tools.sim.scenario.plan import Plan
-from wakepost_tools.sim.virtual.card import damage_card
+from wakepost_tools.sim.swap import Swap
 from wakepost_tools.sim.virtual.cloud import Cloud
+from wakepost_tools.sim.virtual.disk import Disk, damage_card
 from wakepost_tools.sim.virtual.greedy import Loop
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.scheduler import Scheduler, Task
-from wakepost_tools.sim.virtual.server import Disk, Server
+from wakepost_tools.sim.virtual.server import Server
 from wakepost_tools.sim.virtual.uplink import Uplink
 
 SECRET_BYTES = 11  # In hexadecimal, as long as a real one.
@@ -33,7 +34,8 @@ class Site:
         self.plan = plan
         scenario = plan.scenario
         self.scheduler = scheduler = Scheduler()
-        self.ledger = Ledger(scheduler, scenario.duration, _exactly_once(plan))
+        swap = Swap()
+        self.ledger = Ledger(scheduler, swap, scenario.duration, _exactly_once(plan))
         self._random = random = seeded_random(scenario.seed, "site")
         self._trace: Trace | None = None
         self._gateway_faults = 0  # How many faults now keep the gateway from running.
@@ -68,7 +70,7 @@ class Site:
             for name in setup.group.names():
                 secret = random.randbytes(SECRET_BYTES).hex()
                 accounts.devices[name] = Device(digest(secret.encode()))
-                board = Board(plan, setup, setup.settings(name, secret=secret), self.ledger)
+                board = Board(plan, setup, setup.settings(name, secret=secret), self.ledger, swap)
                 link = self.links[name] = VirtualLink(board, scheduler, self.gateway)
                 start_at = random.random() * setup.group.interval
                 self._tasks.append(

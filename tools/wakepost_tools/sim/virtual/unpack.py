@@ -9,11 +9,13 @@ from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.services import Services
 from wakepost_gateway.store.database import Database
-from wakepost_tools.sim.virtual.network import Endpoint, endpoint_pair
+from wakepost_tools.sim.virtual.network import Endpoint, PathModel, endpoint_pair
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.server import Machine
 from wakepost_tools.unpack.sites import SiteFilters
 from wakepost_tools.unpack.unpacker import Unpacker
+
+DELAY_S = 0.001  # To the broker, one way.
 
 
 class MemoryStore:
@@ -46,10 +48,6 @@ class UnpackTransport:
 
 
 class VirtualUnpack:
-    """It is also the `PathModel` to the broker: a short delay, with no limit on the rate."""
-
-    delay_s = 0.001
-
     def __init__(
         self,
         scheduler: Scheduler,
@@ -83,9 +81,6 @@ class VirtualUnpack:
         if not self._kills:
             self._start()
 
-    def transmit(self, size: int, up: bool, starts_write: bool) -> tuple[float, float]:
-        return 0.0, self.delay_s
-
     def _start(self) -> None:
         self._services = services = Services(self._machine, Database())
         settings = LinkSettings(urls=["mqtt://cloud.invalid"], client_id=self._client_id)
@@ -93,12 +88,12 @@ class VirtualUnpack:
         self._turn(self.unpacker.reconnector.start, self._open)
 
     def _open(self, connection: ClientConnection) -> UnpackTransport:
-        near, far = endpoint_pair(self)
+        near, far = endpoint_pair(PathModel(self.scheduler, DELAY_S))
         near.on_data = partial(self._turn, connection.receive)
         near.on_peer_close = partial(self._turn, connection.lost, "the connection was closed")
         self._endpoint = near
         self._accept(far)
-        self.scheduler.at(self.scheduler.now + self.delay_s, self._connected, near, connection)
+        self.scheduler.at(self.scheduler.now + DELAY_S, self._connected, near, connection)
         return UnpackTransport(near)
 
     def _connected(self, near: Endpoint, connection: ClientConnection) -> None:
@@ -113,7 +108,7 @@ class VirtualUnpack:
             services.timers.run(services.clock.now)
             services.flush_queue.flush(0)
         if (
-            at := self.scheduler.now + services.timers.next_at - services.clock.now + self.delay_s
+            at := self.scheduler.now + services.timers.next_at - services.clock.now + DELAY_S
         ) < self._timer_at:
             self._timer_at = at
             self.scheduler.at(at, self._on_timer, at)

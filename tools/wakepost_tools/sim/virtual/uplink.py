@@ -5,7 +5,7 @@ from random import Random
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.mqtt.packets import Message, Packet, Publish
 from wakepost_tools.sim.observe.ledger import UPLINK, Ledger
-from wakepost_tools.sim.observe.tap import Tap
+from wakepost_tools.sim.observe.tap import Observer, Tap
 from wakepost_tools.sim.observe.trace import Trace
 from wakepost_tools.sim.scenario.faults import FAULT_LEVELS
 from wakepost_tools.sim.scenario.links import link_profile
@@ -34,8 +34,8 @@ class UplinkTransport:
         self._endpoint.close()
 
 
-class Uplink:
-    """Opens the bridge's connections to the cloud, and is the `Observer` of their taps."""
+class Uplink(Observer):
+    """Opens the bridge's connections to the cloud, and observes their taps."""
 
     def __init__(
         self, plan: Plan, scheduler: Scheduler, gateway: Server, cloud: Server, ledger: Ledger, random: Random
@@ -79,9 +79,8 @@ class Uplink:
 
     def packet(self, up: bool, packet: Packet) -> None:
         self.path.cloud_packets += not up
-        if (
-            up and isinstance(packet, Publish) and not packet.qos
-        ):  # No response carries its TCP acknowledgement.
+        # At QoS 0, no response carries the TCP acknowledgement.
+        if up and isinstance(packet, Publish) and not packet.qos:
             self.path.bytes_down += self.path.HEADER_BYTES
         if self.trace:
             self.trace.packet(UPLINK, up, packet)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from wakepost_gateway.bridge.spool.shares import BUDGET_PROBLEM
 from wakepost_gateway.config.types import MessageType
 from wakepost_node.update.description import pieces
-from wakepost_tools.sim.observe.ledger import DeviceLedger, Entry
+from wakepost_tools.sim.observe.ledger import DeviceLedger
+from wakepost_tools.sim.observe.undelivered import Entry
 from wakepost_tools.sim.scenario.events import Configure
 from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.virtual.checks.fleet import check_fleet
@@ -77,7 +78,7 @@ class Checks:
             and self._site.scheduler.now > entry.last_hop_at + message_type.expiry
         ):
             return "expiry"
-        if not entry.on_device and entry in self._destroyed_by_card(device_ledger):
+        if not entry.on_device and self._is_destroyed_by_card(device_ledger, entry):
             return "card"
         # Too small a budget holds back all but "first" priority, and a full spool leaves any type on the device.
         if self._budget_short and (message_type.priority != "first" or entry.on_device):
@@ -96,12 +97,12 @@ class Checks:
         board, ends_at = link.board, self._ledger.ends_at
         if board.stopped_at is None and link.last_received_at < ends_at:
             yield Failure("return", "the device never reached the gateway after the faults ended", ends_at)
-        for seq, entry in board.device_ledger.undelivered.items():
+        for entry in board.device_ledger.undelivered.oldest_first():
             if entry.at >= ends_at:
                 break
             if self.outcome_of(board.device_ledger, entry) == "unknown":
                 how = "was never acknowledged" if entry.on_device else "was acknowledged, and never arrived"
-                published = board.device_ledger.published_seq(seq)
+                published = board.device_ledger.published_seq(entry.seq)
                 yield Failure("delivery", f"{entry.kind} {published} {how}", entry.last_hop_at)
         yield from self._update_failures(link)
         if not self._budget_short:
@@ -125,10 +126,12 @@ class Checks:
         elif core.fleet.updates.description(board.name) != b"".join(pieces(program.disk, False)):
             yield Failure("stranded", "the gateway does not know what the device runs", since)
 
+    def _is_destroyed_by_card(self, device_ledger: DeviceLedger, entry: Entry) -> bool:
+        return (device_ledger.device, device_ledger.published_seq(entry.seq)) in self._site.destroyed_by_card
+
     def _destroyed_by_card(self, device_ledger: DeviceLedger) -> list[Entry]:
-        destroyed, name = self._site.destroyed_by_card, device_ledger.device
-        undelivered = device_ledger.undelivered.items() if destroyed else ()
-        return [entry for seq, entry in undelivered if (name, device_ledger.published_seq(seq)) in destroyed]
+        undelivered = device_ledger.undelivered.oldest_first() if self._site.destroyed_by_card else ()
+        return [entry for entry in undelivered if self._is_destroyed_by_card(device_ledger, entry)]
 
     def _card_failures(self, link: VirtualLink) -> Iterator[Failure]:
         """The gateway must report each damage to its card, and count every message that it cost."""

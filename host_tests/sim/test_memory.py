@@ -1,0 +1,50 @@
+"""The simulator keeps a backlog in a temporary file, not in memory."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from host_tests.support.programs.processes import WAKEPOST
+from host_tests.support.programs.sim import SCENARIOS, write_scenario
+from wakepost_tools.sim.device import flash
+from wakepost_tools.sim.observe import undelivered
+from wakepost_tools.sim.scenario.plan import load_plan
+from wakepost_tools.sim.virtual.run import simulate
+
+# The backlog first builds in the boards' flash. When the gateway is back, all of it moves to the gateway's spool.
+TWO_DAY_OUTAGE = """
+    duration = "53h"
+    groups = [{ name = "sensor", devices = 10000, interval = "15m" }]
+    events = [
+        { kind = "gateway-crash", at = "30m", duration = "2d" },
+        { kind = "outage", at = "30m", duration = "51h" },
+    ]
+"""
+
+
+def test_results_are_the_same_with_every_file_and_entry_swapped_out(monkeypatch):
+    plan = load_plan(str(SCENARIOS / "full.toml"), faults="harsh", seed=8)
+    in_memory = simulate(plan).results
+    monkeypatch.setattr(undelivered, "MAX_IN_MEMORY", 0)
+    monkeypatch.setattr(flash, "MAX_BYTES_IN_MEMORY", 0)
+    assert simulate(plan).results == in_memory
+    assert in_memory.cut_by_power and in_memory.messages["telemetry"].lost_to["overflow"]
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems give the peak in other units.")
+def test_ten_thousand_devices_go_through_a_two_day_outage_in_500_mb(tmp_path):
+    command = [*WAKEPOST, "sim", write_scenario(tmp_path, TWO_DAY_OUTAGE), "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        results = json.load(process.stdout)
+        usage = os.wait4(process.pid, 0)[2]
+    peak_mb, backlog = usage.ru_maxrss * 1024 / 1e6, results["uplink"]["largest_backlog"]
+    print(
+        f"\nPeak {peak_mb:.0f} MB, backlog {backlog:,}, {results['wakes']:,} wakes, {usage.ru_utime:.0f} s of CPU"
+    )
+    assert results["delivered"] == results["readings"] and not results["violations"]
+    assert backlog > 1_900_000 and peak_mb < 500
