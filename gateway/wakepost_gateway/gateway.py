@@ -14,6 +14,7 @@ from wakepost_gateway.store.accounts import Accounts, UnreadableAccounts
 from wakepost_gateway.store.folder import DataFolder
 
 PURGE_POLL_S = 0.05
+REMOVALS_PER_TURN = 20
 
 
 class Gateway:
@@ -55,38 +56,50 @@ class Gateway:
         if damage:
             problems.add("accounts-damaged", "warning", 1, lambda _: damage)
 
-    async def remove_device(self, name: str, purge: bool = False) -> bool:
-        """Revokes a device's credential and deletes its stored state. Returns whether there was any trace of it.
+    async def remove_devices(self, names: list[str], purge: bool = False) -> list[str]:
+        """Revokes devices' credentials and deletes their stored state. Returns those of which there was any trace.
 
-        With `purge`, its history, its alarm log and its messages that wait for the cloud are deleted too, even if it
-        was removed earlier.
+        With `purge`, a device's history, its alarm log and its messages that wait for the cloud are deleted too, even
+        if it was removed earlier.
         """
-        if not name or "/" in name or has_wildcard(name):
-            raise UserError(f"{name!r} is not a device's name, which is one topic level with no + or #.")
+        for name in names:
+            if not name or "/" in name or has_wildcard(name):
+                raise UserError(f"{name!r} is not a device's name, which is one topic level with no + or #.")
+        broker, bridge, found = self.core.broker, self.core.bridge, []
         async with self._accounts_lock:
-            accounts, registered = await asyncio.to_thread(self._remove_account, name)
+            accounts, registered = await asyncio.to_thread(self._remove_accounts, set(names))
+            broker.authenticator.set_accounts(accounts)  # None can log in again while the others are removed.
+            for count, name in enumerate(names):
+                if count % REMOVALS_PER_TURN == 0:
+                    await asyncio.sleep(0)
+                if await self._forget(name, name in registered, purge):
+                    found.append(name)
+            self.driver.turn()
+            broker.set_accounts(accounts)
+        while bridge is not None and purge and bridge.refused.removing:
+            await asyncio.sleep(PURGE_POLL_S)
+            self.driver.turn()
+        if found:
+            await self.driver.durable()
+        return found
+
+    async def _forget(self, name: str, is_registered: bool, purge: bool) -> bool:
         self.driver.turn()
         broker, bridge = self.core.broker, self.core.bridge
         has_topics = bool(broker.retained.matching(f"{self.config.site}/{name}/#"))
-        known = registered or has_topics or self.fleet.knows(name) or name in broker.commands.held
+        known = is_registered or has_topics or self.fleet.knows(name) or name in broker.commands.held
         purged = purge and bridge is not None and bridge.purge(name)
         if known:  # If not, any client with this identifier is not a device, so its session is left alone.
-            broker.set_accounts(accounts)
             self.fleet.forget(name)
         if purge:
             purged |= self.fleet.alarms.purge(name)
             purged |= await self.history.purge(name)
-        while bridge is not None and purged and bridge.refused.removing:
-            await asyncio.sleep(PURGE_POLL_S)
-            self.driver.turn()
-        if known or purged:
-            await self.driver.durable()
         return known or purged
 
-    def _remove_account(self, name: str) -> tuple[Accounts, bool]:
-        """Returns the accounts that are left, and whether the device had one."""
+    def _remove_accounts(self, names: set[str]) -> tuple[Accounts, set[str]]:
+        """Returns the accounts that are left, and the names that had one."""
         with self.folder.edit_accounts() as accounts:
-            registered = accounts.devices.pop(name, None) is not None
-            for group in accounts.groups_of(name):
-                accounts.leave_group(group, {name})
+            registered = {name for name in names if accounts.devices.pop(name, None)}
+            for group in list(accounts.groups):
+                accounts.leave_group(group, names)
         return accounts, registered

@@ -112,21 +112,21 @@ def reload_gateway(config: Config) -> bool:
     return True
 
 
-def remove_device(config: Config, name: str, purge: bool = False) -> bool:
-    """Decommissions a device, whether or not the gateway runs. Returns whether it knew of the device."""
+def remove_devices(config: Config, names: list[str], purge: bool = False) -> list[str]:
+    """Decommissions devices, whether or not the gateway runs. Returns those that it knew of."""
     try:
-        return bool(Api(config).delete("device", name=name, purge=json.dumps(purge))["known"])
+        return list(Api(config).post("devices/remove", names=names, purge=purge)["known"])
     except NotRunning:
-        return any(remove_while_stopped(config, [name], purge))
+        return remove_while_stopped(config, names, purge)
 
 
-def remove_while_stopped(config: Config, names: list[str], purge: bool) -> list[bool]:
+def remove_while_stopped(config: Config, names: list[str], purge: bool) -> list[str]:
     import asyncio
 
     from wakepost_gateway.process.app import open_gateway
 
-    async def remove() -> list[bool]:
+    async def remove() -> list[str]:
         async with open_gateway(config) as gateway:
-            return [await gateway.remove_device(name, purge) for name in names]
+            return await gateway.remove_devices(names, purge)
 
     return asyncio.run(remove())

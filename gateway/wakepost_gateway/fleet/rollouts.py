@@ -54,7 +54,7 @@ class Rollout:
         """How many devices have yet to finish. For a reversal, that includes those that may still join it."""
         count = len(self.members) - sum(self.counts[phase] for phase in ENDED)
         if self.original is not None and self.record.stage == "running":
-            count += self.original.unfinished + self.original.counts["confirmed"] - len(self.members)
+            count += self.original.counts["trial"] + self.original.counts["confirmed"] - len(self.members)
         return count
 
     @property
@@ -135,7 +135,7 @@ class Rollouts:
         """Cancels it, and starts a rollout that takes back each device that has confirmed it, or yet does."""
         if (earlier := rollout.reversal) is not None and earlier.record.stage == "running":
             raise UserError(f"Rollout {earlier.number} already reverts rollout {rollout.number}.")
-        if not rollout.unfinished and not rollout.counts["confirmed"]:
+        if rollout.has_ended and not rollout.counts["confirmed"]:
             raise UserError(f"No device has kept rollout {rollout.number}, so there is nothing to revert.")
         self.cancel(rollout)
         reversal = self.create(f"revert {rollout.number}", {})
@@ -338,7 +338,7 @@ class Rollouts:
         """The newest always stays, so that no number is used twice."""
         kept = members = 0
         for rollout in list(reversed(self.by_number.values()))[1:]:
-            if not rollout.has_ended or (rollout.reversal is not None and not rollout.reversal.has_ended):
+            if any(each and not each.has_ended for each in (rollout, rollout.reversal, rollout.original)):
                 continue
             kept, members = kept + 1, members + len(rollout.members)
             if kept > MAX_ENDED_ROLLOUTS or members > MAX_ENDED_MEMBERS:

@@ -218,7 +218,7 @@ class Updates:
         if phase == "confirmed":
             board.confirmed = update if update.size else None
         if phase in ("rolled back", "failed"):
-            self._broker.services.events.emit("alert", f"the update {phase}: {cause}", name)
+            self._broker.services.events.emit("notice", f"the update {phase}: {cause}", name)
         self._save(name)
         for listener in self.listeners:
             listener(name, structs.replace(update))

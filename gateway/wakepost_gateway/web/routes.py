@@ -62,6 +62,7 @@ def owner_routes() -> dict[str, Endpoint]:
     return {
         "POST /api/reload": accounts.reload,
         "DELETE /api/device": listing.remove_device,
+        "POST /api/devices/remove": partial(listing.remove_devices, transfers),
         "GET /api/descriptions": partial(rollouts.list_descriptions, transfers),
         "POST /api/rollouts": partial(rollouts.start, transfers),
         "POST /api/rollouts/revert": rollouts.revert,

@@ -40,6 +40,17 @@ def test_devices_are_chosen_by_name_pattern_and_group(gateway):
     assert run("group", "list", "--json") == "[]\n"
 
 
+def test_many_devices_are_added_listed_and_removed_at_once(gateway, tmp_path):
+    run("device", "add", *[f"pump-{number}" for number in range(30)], "--group", "pumps", "-o", tmp_path)
+    assert len(list(tmp_path.glob("pump-*.provisioning.toml"))) == 30
+    assert selected("pump-1", "pump-2") == ["pump-1", "pump-2"]
+    assert "Add --yes" in run_failing("device", "remove", "--group", "pumps")
+    assert "and 15 more" in run("device", "remove", "pump-??", "--yes")
+    assert run("device", "list", "--group", "pumps").split() == [f"pump-{number}" for number in range(10)]
+    run("device", "remove", "--group", "pumps", "--yes")
+    assert "No device matches" in run_failing("status", "pump-*")
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -11,7 +11,7 @@ from host_tests.support.programs.processes import WAKEPOST, gateway_server
 from host_tests.support.programs.site import run, run_failing
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.errors import UserError
-from wakepost_tools.api import Api, remove_device
+from wakepost_tools.api import Api, remove_devices
 
 
 @pytest.fixture
@@ -169,11 +169,11 @@ def test_a_device_is_removed_whether_or_not_the_gateway_runs_in_a_deep_folder(tm
             report(server, name, "state", STATE)
             server.api.post("commands", device=name, command="read")
         with pytest.raises(UserError, match="not a device's name"):
-            remove_device(config, "+", purge=False)
-        assert [remove_device(config, name) for name in ("shed", "shed")] == [True, False]
+            remove_devices(config, ["+"], purge=False)
+        assert [remove_devices(config, ["shed"]) for _ in "12"] == [["shed"], []]
         server.kill()
         assert "No gateway is running" in run_failing("status", "-c", server.config)
-        assert [remove_device(config, name) for name in ("barn", "barn")] == [True, False]
+        assert [remove_devices(config, ["barn"]) for _ in "12"] == [["barn"], []]
         server.start()
         assert [each["name"] for each in server.api.get("devices")["devices"]] == ["loft"]
         assert all("loft" in each["topic"] for each in server.api.get("retained")["messages"])
@@ -190,7 +190,7 @@ def test_removing_a_device_while_stopped_clears_it_in_the_cloud_too(start_web, s
         watcher.receive()
         assert f"Uplink to {cloud.url}: connected" in run("status", "-c", server.config)
         server.stop()
-        remove_device(load_config(server.config), "shed", purge=False)
+        remove_devices(load_config(server.config), ["shed"], purge=False)
         server.start()
         watcher.wait_until(lambda: any(message.payload == b"" for message in watcher.messages))
     with Paho(cloud.url) as late_subscriber:

@@ -142,7 +142,7 @@ def test_a_board_that_has_never_reported_is_updated_when_it_first_wakes(boards):
         "boards/tank-3",
     )
     boards.write_driver(2)
-    assert "add --wait" in run_failing("update", "tank-3", "--sensor", "tank.py")
+    assert "NAME --wait" in run_failing("update", "tank-3", "--sensor", "tank.py")
     assert "tank-3: not reported yet" in run("update", "--all", "--sensor", "tank.py")
     assert "update (not reported)" in run("status", "tank-3")
     boards.wake("tank-3")

@@ -45,7 +45,8 @@ def describe_delivery(device: str | None, response: dict[str, Any]) -> str:
 def split_pair(pair: str) -> tuple[str, str]:
     key, equals, text = pair.partition("=")
     if not equals or not key.strip():
-        raise UserError(f"{pair!r} is not KEY=VALUE. Write it with no spaces around the =.")
+        advice = "Write it with no spaces around the =, and put commas between devices."
+        raise UserError(f"{pair!r} is not KEY=VALUE. {advice}")
     return key.strip(), text
 
 

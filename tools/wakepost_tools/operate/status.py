@@ -75,7 +75,7 @@ def show_device(api: Api, name: str, as_json: bool) -> None:
     click.echo()
     for part, error in device["errors"].items():
         print_line(f"! {part}: {error}", "yellow")
-    if (update := device["update"]) and update["cause"]:
+    if (update := device["update"]) and update["cause"] and "update" not in device["errors"]:
         print_line(f"! update {update['phase']}: {update['cause']}", "yellow")
     for part in ("state", "config", "diagnostics"):
         if device[part]:
@@ -118,8 +118,9 @@ def _print_devices(devices: Iterable[dict[str, Any]]) -> None:
 def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
     wake_s, units = device["wake_in_s"], device["units"]
     alarms = [f"{field} {level}" for field, level in device["alarms"].items()]
+    errors = {part: f"{part} error" for part in device["errors"]}
     if (update := device["update"]) and not update["queued"]:
-        alarms.append(f"update {update['phase']}")
+        errors["update"] = f"update {update['phase']}"
     return (
         device["name"],
         ",".join(device["groups"]),
@@ -134,7 +135,7 @@ def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
         "" if device["signal"] is None else f"{device['signal']:g} dBm",
         device["build"] or "",
         _waits_for(device),
-        ", ".join([*alarms, *[f"{part} error" for part in device["errors"]]]),
+        ", ".join([*alarms, *errors.values()]),
         ", ".join(
             f"{name} {value} {units.get(name, '')}".strip() for name, value in device["readings"].items()
         ),

@@ -23,8 +23,8 @@ _LEFT_OUT = {
     "queue_full": f"{MAX_QUEUED} updates already wait for it, which is the limit. `wakepost rollout cancel` makes room",
 }
 _NOT_REPORTED = (
-    "an update is built from what a board reports, and this one has not reported yet. "
-    "Name only it and add --wait, which sends the update when it has"
+    "an update is built from what a board reports, and there is no report yet. "
+    "`wakepost update NAME --wait` sends it after the first"
 )
 # The options of `wakepost flash` that make a new identity, which an update keeps.
 _NO_NEW_IDENTITY = {"replace": False} | dict.fromkeys(

@@ -65,18 +65,19 @@ class Authenticator:
 
     def set_accounts(self, accounts: Accounts) -> None:
         """An unchanged account keeps its `Identity` object, so callers can detect a change with `is`."""
-        identities: dict[str, Identity] = {
-            name: UserIdentity(name, user) for name, user in accounts.users.items()
-        }
+        identities: dict[str, Identity] = {}
+        for name, user in accounts.users.items():
+            identities[name] = self._unchanged(name, user) or UserIdentity(name, user)
+        for outdated in set(self._verified_digests) - set(identities.values()):
+            del self._verified_digests[outdated]
         for name, device in accounts.devices.items():
-            identities[name] = DeviceIdentity(name, device, self._types)
-        for name, old in self._identities.items():
-            if name in identities and identities[name].account == old.account:
-                identities[name] = old
-            else:
-                self._verified_digests.pop(old, None)
+            identities[name] = self._unchanged(name, device) or DeviceIdentity(name, device, self._types)
         self._identities = identities
         self.accounts = accounts
+
+    def _unchanged(self, name: str, account: object) -> Identity | None:
+        identity = self._identities.get(name)
+        return identity if identity is not None and identity.account == account else None
 
     def identity_of(self, name: str) -> Identity | None:
         return self._identities.get(name)

@@ -8,10 +8,12 @@ import click
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, json_option, wakepost
+from wakepost_tools.commands.devices import DEVICES_HELP, devices_argument
 from wakepost_tools.prompts import has_terminal
 
 if TYPE_CHECKING:
     from wakepost_gateway.config.schema import Config
+    from wakepost_gateway.fleet.selector import Selector
 
 
 def _load(config_path: Path) -> "Config":
@@ -91,14 +93,16 @@ def _provisioning_paths(names: list[str], output: Path | None) -> dict[str, Path
     return {name: (output or Path()) / f"{name}.provisioning.toml" for name in names}
 
 
-@device.command("list")
+@device.command("list", epilog=DEVICES_HELP)
 @config_option
+@devices_argument(required=False)
 @json_option
-def list_devices(config_path: Path, as_json: bool) -> None:
+def list_devices(config_path: Path, selector: "Selector", as_json: bool) -> None:
     """List the devices that may log in. `wakepost status` shows their state."""
     from wakepost_tools.provision.accounts import read_accounts
 
-    names = sorted(read_accounts(_load(config_path)).devices)
+    accounts = read_accounts(_load(config_path))
+    names = sorted(selector.pick(accounts.devices, accounts.groups))
     if as_json or names:
         click.echo(json.dumps([{"name": name} for name in names]) if as_json else "\n".join(names))
     else:
@@ -111,30 +115,40 @@ _PURGED = (
 )
 
 
-@device.command("remove")
+@device.command("remove", epilog=DEVICES_HELP)
 @config_option
-@click.argument("name")
+@devices_argument()
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before removing several.")
 @click.option(
     "--purge/--no-purge",
     default=None,
     help=f"Also delete {_PURGED}.  [default: ask, or with no terminal keep them]",
 )
-def remove_device(config_path: Path, name: str, purge: bool | None) -> None:
-    """Revoke a device, and clear its state.
+def remove_devices(config_path: Path, selector: "Selector", purge: bool | None, yes: bool) -> None:
+    """Revoke devices, and clear their state.
 
-    Its session and its retained topics are cleared, in the cloud too.
+    A device's session and its retained topics are cleared, in the cloud too.
     """
     from wakepost_tools import api
-    from wakepost_tools.provision.accounts import no_such_account, read_accounts
+    from wakepost_tools.operate.output import name_some
+    from wakepost_tools.provision.accounts import no_such_account, read_accounts, select
     from wakepost_tools.provision.files import check_owner
 
     config = _load(config_path)
     check_owner(config.data_dir)
+    if not (names := [selector.single_name] if selector.single_name else sorted(select(config, selector))):
+        raise UserError("There are no devices.")
+    shown = name_some(names)
+    if len(names) > 1 and not yes:
+        if not has_terminal():
+            raise UserError(f"This would remove {shown}. Add --yes to do so.")
+        click.confirm(f"Remove {shown}? Each will need `wakepost flash` over USB to come back.", abort=True)
     if purge is None and has_terminal():
-        purge = click.confirm(f"Removing {name}. Also delete, for good, {_PURGED}?")
-    if not api.remove_device(config, name, bool(purge)):
-        raise no_such_account("device", name, list(read_accounts(config).devices))
+        purge = click.confirm(f"Removing {shown}. Also delete, for good, {_PURGED}?")
+    if not api.remove_devices(config, names, bool(purge)):
+        raise no_such_account("device", names[0], list(read_accounts(config).devices))
     if purge:
-        click.echo(f"Removed {name}, {_PURGED}.")
+        click.echo(f"Removed {shown}, {_PURGED}.")
     else:
-        click.echo(f"Removed {name}. `wakepost device remove {name} --purge` also deletes {_PURGED}.")
+        name = selector.single_name or "NAME"
+        click.echo(f"Removed {shown}. `wakepost device remove {name} --purge` also deletes {_PURGED}.")

@@ -22,15 +22,14 @@ def group() -> None:
 @config_option
 @click.argument("name", metavar="GROUP")
 @devices_argument()
-@click.argument("words", nargs=-1, metavar="")
-def add(config_path: Path, name: str, selector: "Selector", words: tuple[str, ...]) -> None:
+def add(config_path: Path, name: str, selector: "Selector") -> None:
     """Add devices to GROUP, which is made if it is new."""
     from wakepost_gateway.config.schema import load_config
     from wakepost_tools.operate.output import plural
     from wakepost_tools.provision import accounts
 
     config = load_config(config_path)
-    chosen = accounts.select(config, _with_names(selector, words))
+    chosen = accounts.select(config, selector)
     with accounts.editing(config) as edited:
         accounts.join_groups(edited, chosen, [name])
     click.echo(f"{name} has {plural(len(edited.groups.get(name, ())), 'device')}.")
@@ -40,8 +39,7 @@ def add(config_path: Path, name: str, selector: "Selector", words: tuple[str, ..
 @config_option
 @click.argument("name", metavar="GROUP")
 @devices_argument()
-@click.argument("words", nargs=-1, metavar="")
-def remove(config_path: Path, name: str, selector: "Selector", words: tuple[str, ...]) -> None:
+def remove(config_path: Path, name: str, selector: "Selector") -> None:
     """Take devices out of GROUP. With --all the group is gone, and its devices stay."""
     from wakepost_gateway.config.schema import load_config
     from wakepost_tools.operate.output import plural
@@ -50,7 +48,7 @@ def remove(config_path: Path, name: str, selector: "Selector", words: tuple[str,
     with accounts.editing(load_config(config_path)) as edited:
         if name not in edited.groups:
             raise accounts.no_such_account("group", name, list(edited.groups))
-        edited.leave_group(name, _with_names(selector, words).pick(edited.groups[name], edited.groups))
+        edited.leave_group(name, selector.pick(edited.groups[name], edited.groups))
     click.echo(f"{name} has {plural(len(edited.groups.get(name, ())), 'device')}.")
 
 
@@ -70,9 +68,3 @@ def list_groups(config_path: Path, as_json: bool) -> None:
         print_table(("GROUP", "DEVICES"), [(name, f"{len(members):,}") for name, members in groups])
     else:
         click.echo("There are no groups yet. `wakepost group add GROUP DEVICES` makes one.", err=True)
-
-
-def _with_names(selector: "Selector", names: tuple[str, ...]) -> "Selector":
-    """Nothing follows DEVICES in these commands, so spaces may separate the names."""
-    selector.devices = ",".join(filter(None, [selector.devices, *names]))
-    return selector

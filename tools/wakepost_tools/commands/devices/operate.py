@@ -35,8 +35,7 @@ def status(config_path: Path, selector: "Selector", as_json: bool) -> None:
 
 @wakepost.command(epilog=DEVICES_HELP)
 @config_option
-@devices_argument()
-@click.argument("words", nargs=-1, metavar="COMMAND [KEY=VALUE]...")
+@devices_argument(words="COMMAND [KEY=VALUE]...")
 @click.option(
     "--expiry", type=DURATION, help="How long the command stays queued.  [default: long enough for two wakes]"
 )
@@ -63,8 +62,6 @@ def send(
     from wakepost_tools.api import Api
     from wakepost_tools.operate import send
 
-    if not words:
-        raise click.UsageError("Missing argument 'COMMAND'.")
     send.send(Api.at(config_path), selector, words[0], words[1:], expiry, wait, as_json)
 
 
@@ -82,8 +79,7 @@ def withdraw(config_path: Path, selector: "Selector", command_id: str | None) ->
 
 @wakepost.command(epilog=DEVICES_HELP)
 @config_option
-@devices_argument()
-@click.argument("words", nargs=-1, metavar="KEY=VALUE...")
+@devices_argument(words="KEY=VALUE...")
 @click.option("--wait", is_flag=True, help="Wait until every device has received the settings.")
 @json_option
 def configure(
@@ -102,8 +98,6 @@ def configure(
     from wakepost_tools.api import Api
     from wakepost_tools.operate import configure
 
-    if not words:
-        raise click.UsageError("Missing argument 'KEY=VALUE...'.")
     configure.configure(Api.at(config_path), selector, words, wait, as_json)
 
 

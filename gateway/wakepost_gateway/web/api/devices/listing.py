@@ -14,7 +14,7 @@ from wakepost_gateway.fleet.selector import Selector, searcher
 from wakepost_gateway.web.api.devices.commands import command_json
 from wakepost_gateway.web.api.devices.rollouts import update_json
 from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
-from wakepost_gateway.web.api.devices.targets import next_wake
+from wakepost_gateway.web.api.devices.targets import next_wake, read_targets
 from wakepost_gateway.web.api.history import recent_series
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers, paced
@@ -48,6 +48,11 @@ class DeviceName(Arguments):
 
 
 class Removal(DeviceName):
+    purge: bool = False
+
+
+class Removals(Arguments):
+    names: list[str]
     purge: bool = False
 
 
@@ -97,7 +102,12 @@ async def show_device(request: ApiRequest) -> object:
 
 async def remove_device(request: ApiRequest) -> object:
     removal = await request.arguments(Removal)
-    return {"known": await request.gateway.remove_device(removal.name, removal.purge)}
+    return {"known": bool(await request.gateway.remove_devices([removal.name], removal.purge))}
+
+
+async def remove_devices(transfers: Transfers, request: ApiRequest) -> object:
+    removals = await read_targets(transfers, request, Removals)
+    return {"known": await request.gateway.remove_devices(removals.names, removals.purge)}
 
 
 def _first_sorted(found: list[Condition], query: DeviceQuery, count: int) -> list[Condition]:

@@ -76,15 +76,16 @@ export function updatesView() {
 }
 
 /** Tags for what a device still waits for, and for an update that it has not kept. */
-export function waitTags({ update, config_waits, needs_usb }) {
+export function waitTags({ update, errors, config_waits, needs_usb }) {
   return [
-    update && updateTag(update),
+    update && (update.queued > 0 || !errors.update) && updateTag(update),
     config_waits && tag("info", "setting waits"),
     needs_usb && tag("neutral", { title: "Flash it once, and then it updates over the air" }, "needs USB"),
   ];
 }
 
 function updateTag({ phase, cause, received, size }) {
+  if (phase === "not reported") return tag("info", { title: "It is sent at the first report" }, "update waits");
   const progress = phase === "downloading" ? ` ${format.percent(received, size)}` : "";
   return tag(FAILURES.includes(phase) ? "warning" : "info", { title: cause }, `update: ${phase}${progress}`);
 }
