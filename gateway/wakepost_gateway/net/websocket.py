@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from http import HTTPStatus
+from typing import Final
 from urllib.parse import urlsplit
 
 from websockets.frames import Frame, Opcode
@@ -20,7 +21,7 @@ from wakepost_gateway.net.sockets.interfaces import Transport
 from wakepost_gateway.net.stream import Stream
 
 # How far a frame may exceed the maximum packet size, since it can hold several packets.
-SPARE_BYTES = 1_000_000
+SPARE_BYTES: Final = 1_000_000
 
 
 class WebSocketStream(Stream):

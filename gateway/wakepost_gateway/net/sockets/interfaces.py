@@ -1,10 +1,10 @@
 """What a socket and its user ask of each other. The methods mean what they do in asyncio."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Final, Protocol
 
-READ_BYTES = 256_000
-BACKLOG = 8192  # A whole fleet may reconnect at once.
+READ_BYTES: Final = 256_000
+BACKLOG: Final = 8192  # A whole fleet may reconnect at once.
 
 READ_BUFFER = memoryview(bytearray(READ_BYTES))  # All sockets share it: each read is copied out at once.
 
