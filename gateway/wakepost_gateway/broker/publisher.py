@@ -113,7 +113,7 @@ class Publisher:
         if (is_stored or may_overflow) and not use_reserve:
             self._check_disk(message, message_type)
         if message.retain:
-            self._retained.check_room(message, use_reserve)
+            self._retained.check_room(message, route.retained, use_reserve)
         if route.is_command:
             self._commands.accept(message, route, identity)
             has_recipient = True
@@ -125,7 +125,7 @@ class Publisher:
         if is_stored and message.qos:
             message.batch = self._services.journal.require()
         if message.retain:
-            self._retained.store(message)
+            route.retained = self._retained.store(message, route.retained)
         route.deliver(message, sender)
         return has_recipient
 

@@ -23,6 +23,8 @@ from wakepost_gateway.store.journal import Batch
 #   `EXPECTED_FRACTION` of those that were waiting as the last one ended. A lone client is therefore never delayed.
 # - Pausing: on a slow disk, if clients already wait for the next commit, it waits for `PAUSE_FRACTION` of that duration
 #   even without input. The clients that were just acknowledged then have time to send their next messages.
+# Neither applies once the batch holds `LARGE_BATCH_BYTES`, since its size then decides how long it takes.
+LARGE_BATCH_BYTES: Final = 1_000_000
 GATHER_S: Final = 0.003
 EXPECTED_FRACTION: Final = 0.7
 PAUSE_FRACTION: Final = 0.15
@@ -123,7 +125,8 @@ class Driver:
     def _end_turn(self) -> None:
         now, services = time.monotonic(), self.core.services
         gathering = self._had_input and now < self._gather_until
-        delayed = services.journal.required and (gathering or now < self._held_until())
+        may_grow = services.journal.required and services.memory.unsaved < LARGE_BATCH_BYTES
+        delayed = may_grow and (gathering or now < self._held_until())
         self._in_turn = self._had_input = False
         if self.crashed.done():
             return
@@ -164,6 +167,7 @@ class Driver:
                     if (batch := self._batches.get(timeout=max(0, maintain_at - time.monotonic()))) is None:
                         return
                     self._commit(batch)
+                    self._database.fold_oldest()  # While the loop sends the acknowledgements.
                 if time.monotonic() >= maintain_at:
                     maintain_at = self._database.maintain() + time.monotonic()
                     self._loop.call_soon_threadsafe(self.turn)  # So that the core sees what it has found.

@@ -37,7 +37,8 @@ async def _serve(config: Config) -> None:
         loop.add_signal_handler(signal_number, stopped.cancel)
     async with run_gateway(config) as gateway:
         gc.freeze()
-        gc.set_threshold(50_000, 10, 10)  # Collect rarely: messages are many, and form no reference cycles.
+        # Collect rarely, since messages form no reference cycles. A small middle generation keeps each pause short.
+        gc.set_threshold(50_000, 1, 40)
         gc.enable()
         hangup = asyncio.Event()
         loop.add_signal_handler(signal.SIGHUP, hangup.set)

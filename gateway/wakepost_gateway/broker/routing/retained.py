@@ -77,9 +77,9 @@ class RetainedMessages:
     def matching(self, topic_filter: str) -> list[Message]:
         return [slot.message for slot in self.tree.topics_matching(topic_filter) if slot.message is not None]
 
-    def check_room(self, message: Message, use_reserve: bool) -> None:
-        """Raises `Refusal` if retaining the message would exceed the size limit."""
-        slot = self._slots.get(message.topic)
+    def check_room(self, message: Message, last_slot: Slot | None, use_reserve: bool) -> None:
+        """Raises `Refusal` if retaining the message would exceed the size limit. See `store` for `last_slot`."""
+        slot = self._find(message.topic, last_slot)
         growth = message.size + SLOT_OVERHEAD_BYTES + (NODE_BYTES if slot is None else -slot.size)
         if not message.payload or growth <= 0:
             return
@@ -90,16 +90,18 @@ class RetainedMessages:
         if memory.stored + growth > (memory.stored_limit if use_reserve else memory.payload_limit):
             raise Refusal(reasons.QUOTA_EXCEEDED, "limits.memory has no room for more retained messages")
 
-    def store(self, message: Message) -> None:
-        if message.payload:
-            slot = self.store_in_memory(message)
-            if not slot.is_unsaved:
-                slot.is_unsaved = True
-                self._unsaved.append(slot)
-            self._services.journal.touch(self)
-            self._services.memory.unsaved += message.size
-        else:  # [MQTT-3.3.1-6]
+    def store(self, message: Message, last_slot: Slot | None) -> Slot | None:
+        """Returns the topic's slot. Passing that as `last_slot` next time saves looking it up among many."""
+        if not len(message.payload):  # [MQTT-3.3.1-6]
             self._delete(message.topic)
+            return None
+        slot = self.store_in_memory(message, last_slot)
+        if not slot.is_unsaved:
+            slot.is_unsaved = True
+            self._unsaved.append(slot)
+        self._services.journal.touch(self)
+        self._services.memory.unsaved += message.size
+        return slot
 
     def share_payload(self, topic: str) -> None:
         """Call it after `store`, in the same turn, to save that payload only once for all the topics that have it."""
@@ -118,9 +120,9 @@ class RetainedMessages:
                     record = ("", bytes.fromhex(slot.payload_id), record[2], record[3], record[4], record[5])
                 RETAINED.put(self._services.journal, slot.topic, record)
 
-    def store_in_memory(self, message: Message) -> Slot:
+    def store_in_memory(self, message: Message, last_slot: Slot | None = None) -> Slot:
         """Retains a message without saving it to disk."""
-        slot = self._slots.get(message.topic)
+        slot = self._find(message.topic, last_slot)
         if slot is None:
             slot = self._slots[message.topic] = Slot(message.topic)
             self.tree.add(message.topic, slot)
@@ -136,6 +138,11 @@ class RetainedMessages:
         if message.expires_at != NEVER or self._expiry_timers:
             self._set_expiry(slot.topic, message.expires_at)
         return slot
+
+    def _find(self, topic: str, last_slot: Slot | None) -> Slot | None:
+        return (
+            last_slot if last_slot is not None and last_slot.message is not None else self._slots.get(topic)
+        )
 
     def _load(self) -> None:
         journal = self._services.journal

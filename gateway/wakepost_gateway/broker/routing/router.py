@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from wakepost_gateway.broker.routing.retained import Slot
 from wakepost_gateway.broker.routing.subscriber import DeliveryOptions, Subscriber, Watcher, merge
 from wakepost_gateway.config.types import MessageType, TypeTable
 from wakepost_gateway.mqtt import reasons
@@ -11,7 +12,7 @@ from wakepost_gateway.mqtt.topics import SHARE, has_control_character, has_wildc
 from wakepost_gateway.mqtt.tree import TopicTree
 from wakepost_gateway.runtime.memory import MemoryBudget
 
-CACHE_BYTES: Final = 80_000_000  # For the cache of routes. Under a small memory budget, it gets less.
+CACHE_BYTES: Final = 48_000_000  # For the cache of routes. Under a small memory budget, it gets less.
 ROUTE_OVERHEAD_BYTES: Final = 300  # Roughly what a route costs in memory, without its topic and targets.
 TARGETS_OVERHEAD_BYTES: Final = 100  # The same for a tuple of targets,
 MERGED_OPTIONS_BYTES: Final = 200  # and for a target that merges overlapping subscriptions.
@@ -53,6 +54,7 @@ class Route:
         self.has_subscribers = False  # Whether any target is a session or a group, rather than a `Watcher`.
         # The last user that was allowed to publish here, cached so that its filters are not matched each time.
         self.authorized_user: object = None
+        self.retained: Slot | None = None  # Where the topic's retained message was last stored.
         self.memory_bytes = 0  # What it counts as in the cache.
 
     def deliver(self, message: Message, sender: Subscriber | None) -> None:

@@ -109,3 +109,12 @@ def test_many_wildcards_in_one_subscribe_are_all_served(rig):
     client.send(Subscribe(1, [Subscription(f"{n}/#") for n in range(50)]))
     rig.wait(1)
     assert len(client.receive()) == 50
+
+
+def test_a_topic_is_retained_again_after_its_message_has_expired(rig):
+    rig.publish("t", b"old", retain=True, expiry_s=5)
+    rig.wait(6)
+    rig.publish("t", b"new", retain=True, expiry_s=5)
+    rig.publish("t", b"for good", retain=True)
+    rig.wait(6)
+    assert rig.subscriber("#").payloads() == [b"for good"]

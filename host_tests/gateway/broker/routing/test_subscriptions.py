@@ -2,7 +2,7 @@
 
 import pytest
 
-from host_tests.support.gateway.rig import publish_packet
+from host_tests.support.gateway.rig import Rig, publish_packet
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.encoder import encode
@@ -229,3 +229,15 @@ def test_a_refusal_has_a_reason_string(rig, properties, explained):
     client.send(publish_packet("$SYS/x", qos=1), publish_packet("$SYS/x", qos=2, packet_id=2))
     client.send(Subscribe(3, [Subscription("/" * 5000)]))
     assert [bool(answer.detail) for answer in client.take()] == [explained] * 3
+
+
+def test_more_topics_than_the_cache_of_routes_holds_are_all_delivered():
+    rig = Rig('[limits]\nmemory = "32 MB"')
+    everything, one = rig.subscriber("t/#", 0), rig.subscriber("t/3999", 0)
+    sender, memory = rig.connect("sender"), rig.core.services.memory
+    topics = [f"t/{number}" for number in range(4000)]
+    for _ in range(2):
+        sender.send(*[publish_packet(topic, b"x", 0) for topic in topics])
+        assert [each.topic for each in everything.receive()] == topics
+        assert one.payloads() == [b"x"]
+        assert memory.routes == pytest.approx(memory.cache_limit, abs=1000)
