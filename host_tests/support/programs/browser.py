@@ -7,14 +7,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import Error, sync_playwright
 
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
+from wakepost_tools.bench.features.report import CHROMIUM_FLAGS
 
 
 @contextmanager
@@ -22,7 +15,9 @@ def chromium():
     """Without a browser the test is skipped, or in CI fails."""
     with sync_playwright() as playwright:
         try:
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+            browser = playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS
+            )
         except Error as error:
             advice = (
                 f"Install chromium, or run `playwright install chromium`. {error.message.splitlines()[0]}"

@@ -26,6 +26,7 @@ from wakepost_gateway.history.history import SAVE_EVERY_S
 from wakepost_gateway.history.readings import Arrival
 from wakepost_gateway.history.records import GATEWAY_CLOCK, DeviceRecord
 from wakepost_gateway.mqtt.packets import Message, Packet, Publish, Subscribe, Subscription
+from wakepost_gateway.store.disk import schema
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.api import Api
 from wakepost_tools.bench import servers
@@ -102,7 +103,8 @@ class Gateway:
             [f"mqtts://127.0.0.1:{uplink_port}"], None, None, {"ca": folder / "../certs/ca.pem"}
         )
         settings = 'clock = "trusted"\n' + secure_wakes.set_up_gateway(folder, port, fleet.names, cloud)
-        _write_earlier_readings(DataFolder(folder / "data").history, fleet)
+        self._data = DataFolder(folder / "data")
+        _write_earlier_readings(self._data.history, fleet)
         self.process = BrokerProcess(
             stack.enter_context(servers.gateway(folder, port, settings)).pid, port, None
         )
@@ -115,6 +117,10 @@ class Gateway:
     def do_periodic_work(self) -> None:
         """A purge makes the gateway archive and save all its readings at once."""
         self._api.delete("device", name=next(self._spare_devices), purge="true")
+        with closing(
+            schema.connect(self._data.database)
+        ) as database:  # Or the next run would pay for this one's.
+            database.execute("PRAGMA wal_checkpoint")
 
     def check_history(self, fleet: Fleet) -> None:
         export = b"".join(self._api.download("export", **{"from": fleet.live_from})).decode()

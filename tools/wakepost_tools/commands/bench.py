@@ -1,4 +1,4 @@
-"""`wakepost bench broker`, `device`, `fleet`, `history` and `uplink`."""
+"""`wakepost bench broker`, `device`, `features`, `fleet`, `history` and `uplink`."""
 
 import sys
 from pathlib import Path
@@ -59,6 +59,24 @@ def fleet(devices: int, interval: int, seconds: float, folder: Path) -> None:
     from wakepost_tools.bench.fleet import run
 
     run(devices, interval, seconds, folder)
+
+
+@bench.command()
+@click.argument("trials", nargs=-1)
+@click.option(
+    "--scale", type=click.FloatRange(0.001, 10), default=1.0, help="Multiplies every size. Try 0.1 on a Pi."
+)
+@folder_option
+def features(trials: tuple[str, ...], scale: float, folder: Path) -> None:
+    """Time each feature through the command line, the API and the page, at a usual size and at ten times that.
+
+    TRIALS are any of history, alarms, retained, import, rules, store, idle and help. By default all run, which takes
+    about three minutes and 2 GB of memory.
+    """
+    _require_linux()
+    from wakepost_tools.bench.features.report import run
+
+    run(trials, scale, folder)
 
 
 @bench.command()

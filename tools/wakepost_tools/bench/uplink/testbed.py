@@ -41,10 +41,10 @@ class Setup:
 class Client:
     """A minimal blocking MQTT client."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, client_id: str = "") -> None:
         self._socket = socket.create_connection(("127.0.0.1", port), TIMEOUT_S)
         self._decoder = Decoder(packets.V5)
-        self._exchange([Connect("")])
+        self._exchange([Connect(client_id)])
 
     def close(self) -> None:
         self._socket.close()
@@ -178,7 +178,7 @@ def wait_for(condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + TIMEOUT_S
     while not condition():
         if time.monotonic() > deadline:
-            raise UserError("The run does not count: the bridge or the unpacker did not connect.")
+            raise UserError("The run does not count: something that it waited for did not happen.")
         time.sleep(0.005)
 
 
