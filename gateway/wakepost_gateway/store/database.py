@@ -7,6 +7,7 @@ A batch of large values is folded at once, so that they are written only once.
 
 Everything is verified as it is read. Whichever read or write meets damage, the file is salvaged there and then, and
 the operation is repeated on the new file. So callers never see damage: they find a record intact, or missing.
+Damage that the background check finds first holds nobody up: the records are then copied in steps, between commits.
 """
 
 import math
@@ -22,10 +23,11 @@ from typing import TypeVar
 
 from wakepost_gateway.config.units import format_size
 from wakepost_gateway.store.checksum import CorruptRecord
+from wakepost_gateway.store.damage import DamageRecord
 from wakepost_gateway.store.disk import schema
 from wakepost_gateway.store.disk.last_commit import LastCommit
 from wakepost_gateway.store.disk.migration import migrate
-from wakepost_gateway.store.disk.salvage import delete_damaged_files, finish_salvage, salvage
+from wakepost_gateway.store.disk.salvage import Salvage, delete_damaged_files, finish_salvage
 from wakepost_gateway.store.disk.schema import FORMAT as FORMAT
 from wakepost_gateway.store.disk.schema import Position
 from wakepost_gateway.store.disk.space import Space
@@ -50,6 +52,10 @@ READ_BYTES = 500_000  # How much a scan, or a step of the background check, read
 STEP_S, IDLE_S = 1.0, 30.0  # How often `maintain` runs while it has work, and otherwise.
 CHECK_REST_FACTOR = 20  # After a pass, the background check rests this many times as long as the pass took.
 VERIFIED_FOR_S = 3600
+SALVAGE_PAUSE_S = 0.001  # Between its steps.
+SALVAGE_MEMORY_FACTOR = (
+    3  # Folds wait for a salvage, until the batches take this many times their usual memory.
+)
 
 # Folds reuse the same pages, so a write-ahead log that spans several folds copies each page only once for them all.
 # Damage to that log costs more than damage to the database, so `maintain` also empties it.
@@ -89,6 +95,7 @@ class Database:
         self._checked_key = b""  # How far the background check has come in this pass.
         self._check_steps = 0
         self._rest_until = 0.0
+        self._salvaging: Salvage | None = None  # While it copies in steps, only the log may be written.
         self.room = Room(sys.maxsize, sys.maxsize)
         self.salvages = 0  # How often it has been salvaged since it was opened.
         self.lost_keys: set[str] = set()  # What those salvages could not save.
@@ -180,6 +187,8 @@ class Database:
         with self._writing, suppress(sqlite3.Error, OSError):  # The next commit reports a disk that fails.
             self._just_folded = {}
             self._measure()
+            if self._salvaging is not None:
+                return self._continue_salvage(self._salvaging)
             if self._tight and self._unfolded.disk_bytes >= DELETION_BYTES:
                 self.fold()
             self._empty_log()
@@ -188,11 +197,12 @@ class Database:
                     self._salvage(running=True)
                 else:
                     self._write(self._check_step)
-        return STEP_S if self._tight or self._checked_key else IDLE_S
+        return STEP_S if self._tight or self._checked_key or self._salvaging else IDLE_S
 
     def close(self) -> None:
         """Folds first, since damage to a record costs less than damage to a batch."""
         with self._writing:
+            self._finish_any_salvage()
             if self._unfolded.groups and self._path is not None:
                 with suppress(sqlite3.Error):
                     self.fold()
@@ -205,12 +215,14 @@ class Database:
 
     @property
     def _fold_is_due(self) -> bool:
+        if self._salvaging is not None:
+            return self._tight or self._unfolded.memory_bytes > SALVAGE_MEMORY_FACTOR * FOLD_MEMORY_BYTES
         disk_bytes = TIGHT_STEP_BYTES if self._tight else FOLD_DISK_BYTES
         return self._unfolded.disk_bytes > disk_bytes or self._unfolded.memory_bytes > FOLD_MEMORY_BYTES
 
     def _may_fold_at_once(self, batch: Batch, size: int) -> bool:
         """Whether to skip `batches`: on a tight disk, and for a batch that is nearly all that a fold would write."""
-        if self.unsalvaged:
+        if self.unsalvaged or self._salvaging is not None:
             return False
         if self._tight and self._unfolded.disk_bytes + size > TIGHT_STEP_BYTES:
             return True
@@ -294,6 +306,7 @@ class Database:
 
     def _fold(self, batch: Batch) -> None:
         """Applies all earlier batches and this one to `records`, in one transaction."""
+        self._finish_any_salvage()
         self._prepare(batch.sync)
         position = Position(self._position.number + 1, self._position.messages + batch.messages)
         schema.write_fold(self._writer, self._unfolded.changes() | batch.changes, position)
@@ -302,6 +315,7 @@ class Database:
 
     def _fold_group(self) -> None:
         """It needs no sync: if a power cut undoes it, the batches are still there."""
+        self._finish_any_salvage()
         if self._unfolded.groups:  # A salvage leaves none.
             self._prepare(sync=False)
             oldest = self._unfolded.groups[0]
@@ -331,8 +345,9 @@ class Database:
 
     def _empty_log(self) -> None:
         """Copies the write-ahead log into the database, so that the next write reuses the log's room."""
-        with suppress(sqlite3.OperationalError):
-            self._writer.execute("PRAGMA wal_checkpoint").fetchall()
+        if self._salvaging is None:
+            with suppress(sqlite3.OperationalError):
+                self._writer.execute("PRAGMA wal_checkpoint").fetchall()
 
     def _measure(self) -> None:
         self._measured_at = time.monotonic()
@@ -351,11 +366,46 @@ class Database:
             schema.check_header(self._file.read(100))
             if schema.read_batches(self._writer) != self._position:
                 raise CorruptRecord("its last commits are missing")
-        self._checked_key = schema.check_records(self._writer, self._checked_key, READ_BYTES) or b""
+        try:
+            self._checked_key = schema.check_records(self._writer, self._checked_key, READ_BYTES) or b""
+        except schema.ERRORS as error:
+            if schema.is_damage(error) and self._begin_salvage():
+                return
+            raise
         self._check_steps += 1
         if not self._checked_key:
             self._rest_until = time.monotonic() + CHECK_REST_FACTOR * self._check_steps * STEP_S
             self._check_steps = 0
+
+    def _begin_salvage(self) -> bool:
+        """Moves all of the log into the file, which then stays as it is. Returns False if that cannot be done."""
+        assert self._path is not None
+        if self.room.free < self._path.stat().st_size + TIGHT_BYTES + self.room.reserve:
+            return False
+        if self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][
+            0
+        ]:  # Such as during a backup.
+            return False
+        self._salvaging = Salvage(self._path, self._on_progress)
+        self._writer.execute("PRAGMA wal_autocheckpoint = 0")
+        return True
+
+    def _continue_salvage(self, salvaging: Salvage) -> float:
+        try:
+            if salvaging.step():
+                return SALVAGE_PAUSE_S
+        except (sqlite3.Error, OSError):
+            with self._reading:  # The copy may lack rows, so it is given up.
+                self._opened.close()
+                salvaging.close()
+                self._salvaging = None
+                self._open(load=False)
+        self._salvage(running=True)
+        return STEP_S
+
+    def _finish_any_salvage(self) -> None:
+        if self._salvaging is not None:
+            self._salvage(running=True)
 
     def _salvage(self, running: bool) -> None:
         """If the copy cannot be written, a running gateway goes on with the damaged file and tries again later."""
@@ -365,17 +415,20 @@ class Database:
             noted, unfolded = (
                 (self._position, self._unfolded.changes()) if running else (last_commit.read(), None)
             )
-            needed = path.stat().st_size + self._unfolded.memory_bytes
-            if self.room.free < needed + self.room.reserve:
-                delete_damaged_files(path)
-                self._measure()
             self._rest_until, self._checked_key = time.monotonic() + IDLE_S, b""
-            if running and self.room.free < needed:
-                self.unsalvaged = f"a copy needs {format_size(needed)} of room on the disk"
+            begun, self._salvaging = self._salvaging, None
+            if begun is None and not self._make_room_to_salvage(path) and running:
+                self.unsalvaged = f"a copy needs {format_size(path.stat().st_size)} of room on the disk"
                 return
             self._opened.close()
+
+            def copy() -> DamageRecord:
+                nonlocal begun
+                salvage, begun = begun or Salvage(path, self._on_progress), None
+                return salvage.finish(noted, unfolded)
+
             try:
-                damage = self._with_room(lambda: salvage(path, noted, unfolded, self._on_progress))
+                damage = self._with_room(copy)
             except (sqlite3.OperationalError, OSError) as error:
                 if not running:
                     raise
@@ -386,6 +439,13 @@ class Database:
             self.lost_keys.update(damage.lost_keys)
             self.unsalvaged, self._verified_at = "", time.monotonic()
             self.salvages += 1
+
+    def _make_room_to_salvage(self, path: Path) -> bool:
+        needed = path.stat().st_size + self._unfolded.memory_bytes
+        if self.room.free < needed + self.room.reserve:
+            delete_damaged_files(path)
+            self._measure()
+        return self.room.free >= needed
 
 
 def check(connection: sqlite3.Connection, on_progress: Callable[[], None] = lambda: None) -> Position:

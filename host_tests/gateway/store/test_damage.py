@@ -19,6 +19,7 @@ from wakepost_gateway.store import database as database_module
 from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.disk import last_commit
 from wakepost_gateway.store.disk.last_commit import LastCommit
+from wakepost_gateway.store.disk.salvage import Salvage
 from wakepost_gateway.store.disk.schema import Position
 from wakepost_gateway.store.journal import Batch
 from wakepost_tools.api import Api
@@ -226,10 +227,55 @@ def test_the_messages_of_a_deleted_log_are_counted(backlogs, tmp_path):
 def test_the_background_check_finds_damage_before_it_is_needed(folder):
     with opened(folder) as rig:
         damage(folder / "wakepost.db", flip_at(READINGS[19_000]))
-        for _ in range(10):
-            rig.database.maintain()
+        maintain_until(rig, lambda: rig.database.salvages)
         assert "block of queued messages" in problems(rig)
         assert len(drain(rig)) + counted(rig) == len(READINGS)
+
+
+def maintain_until(rig, condition):
+    assert any(rig.database.maintain() and condition() for _ in range(100))
+
+
+@pytest.mark.parametrize(
+    "ending", ["its last step", "a fold", "a read of the damage", "a power cut", "a full disk"]
+)
+def test_commits_go_on_while_the_background_check_salvages_and_none_is_lost(
+    folder, tmp_path, ending, monkeypatch
+):
+    late = [b"late %d" % number for number in range(3)]
+    with opened(folder) as rig:
+        damage(folder / "wakepost.db", flip_at(READINGS[19_000]))
+        maintain_until(rig, (folder / "wakepost.new").exists)
+        for payload in late:
+            rig.publish(topic("telemetry"), payload)
+            rig.database.maintain()
+        assert not rig.database.salvages
+        if ending == "a full disk":
+            monkeypatch.setattr(Salvage, "step", failing_once(Salvage.step))
+        if ending == "a power cut":
+            folder = shutil.copytree(folder, tmp_path / "cut")
+        elif ending == "a fold":
+            rig.database.fold()
+        elif ending == "a read of the damage":
+            list(rig.database.scan("segment/"))
+        else:
+            maintain_until(rig, lambda: rig.database.salvages)
+        assert rig.database.salvages or ending == "a power cut"
+    with opened(folder) as rig:
+        received = drain(rig)
+        assert received[-3:] == late and 0 < counted(rig) == len(READINGS + late) - len(received) <= 1000
+        assert "perhaps" not in problems(rig)
+
+
+def failing_once(method):
+    errors = [sqlite3.OperationalError("database or disk is full")]
+
+    def call(self):
+        if errors:
+            raise errors.pop()
+        return method(self)
+
+    return call
 
 
 def test_a_lost_count_of_segments_does_not_give_one_session_the_messages_of_another(folder):

@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 class PageReader(ExitStack):
-    """Reads a database together with its write-ahead log. No SQLite connection of this process may have it open."""
+    """Reads a database together with its write-ahead log. Close it only after this process's SQLite connections."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()

@@ -3,7 +3,8 @@
 import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
+from itertools import islice
 from pathlib import Path
 
 from msgspec import msgpack
@@ -18,32 +19,63 @@ from wakepost_gateway.store.journal import Changes
 
 MAX_KEPT_FILES = 3
 MAX_REPORTED_KEYS = 100_000
+STEP_ROWS, STEP_BYTES = 300, 500_000  # A step takes a few milliseconds.
+SYNC_BYTES = 1_000_000  # The copy is synced as it grows, so that its last sync is short.
 
 
-def salvage(
-    path: Path, noted: Position, unfolded: Changes | None, on_progress: Callable[[], None]
-) -> DamageRecord:
-    """Replaces the database at `path`, and stores the returned record in it. If this fails, nothing has changed.
+class Salvage(ExitStack):
+    """Copies the database at `path`, which must not change meanwhile. Only `finish` changes anything there.
 
-    `noted` is how far the database is known to have come. A running gateway still holds its `unfolded` changes.
+    Closing it drops SQLite's locks on that file, so close every connection to it first.
     """
-    stamp, building = time.time_ns(), path.with_suffix(".new")
-    try:
-        with PageReader(path) as reader, closing(schema.create(building)) as connection:
-            connection.execute("BEGIN")
-            copy = _Copy(connection)
-            for row in reader.rows(on_progress):
-                copy.add(row)
+
+    def __init__(self, path: Path, on_progress: Callable[[], None]) -> None:
+        super().__init__()
+        self._path, self._building = path, path.with_suffix(".new")
+        with ExitStack() as stack:
+            stack.callback(self._building.unlink, missing_ok=True)
+            self._connection = stack.enter_context(closing(schema.create(self._building)))
+            self._connection.execute("BEGIN")
+            self._reader = stack.enter_context(PageReader(path))
+            self.push(stack.pop_all())
+        self._rows, self._copy = self._reader.rows(on_progress), _Copy(self._connection)
+        self._unsynced_bytes = 0
+
+    def step(self) -> bool:
+        """Copies a few more rows. Returns False once there are none."""
+        records: Changes = {}
+        count = size = 0
+        for row in islice(self._rows, STEP_ROWS):
+            self._copy.add(row, records)
+            count, size = count + 1, size + sum(len(each) for each in row.columns if isinstance(each, bytes))
+            if size >= STEP_BYTES:
+                break
+        self._copy.apply(records)
+        self._unsynced_bytes += size
+        if self._unsynced_bytes >= SYNC_BYTES:
+            self._connection.executescript("BEGIN")  # A script commits first.
+            self._unsynced_bytes = 0
+        return count > 0
+
+    def finish(self, noted: Position, unfolded: Changes | None) -> DamageRecord:
+        """Replaces the database, and stores the returned record in it. If this fails, nothing has changed.
+
+        `noted` is how far the database is known to have come. A running gateway still holds its `unfolded` changes.
+        """
+        stamp, copy = time.time_ns(), self._copy
+        with self:
+            while self.step():
+                pass
             if unfolded is None:
                 copy.apply_batches()
             else:
                 copy.apply(unfolded)
                 copy.position = noted
-            unreadable = reader.unreadable + copy.unreadable > 0
-            position_is_known = copy.position.number > 0 or not (unreadable or POSITION_KEY in copy.lost_keys)
+            unreadable, lost_keys = self._reader.unreadable + copy.unreadable > 0, copy.lost_keys
+            position_is_known = copy.position.number > 0 or not (unreadable or POSITION_KEY in lost_keys)
             damage = DamageRecord(
-                f"{path}.damaged-{stamp}",
-                sorted(copy.lost_keys)[:MAX_REPORTED_KEYS],
+                f"{self._path}.damaged-{stamp}",
+                sorted(lost_keys)[:MAX_REPORTED_KEYS],
                 unreadable or noted.number > copy.position.number,
                 max(0, noted.messages - copy.position.messages) if position_is_known else 0,
             )
@@ -54,12 +86,11 @@ def salvage(
                     NEEDS_REPAIR.prefix: NEEDS_REPAIR.encode(True),
                 }
             )
-            connection.execute("COMMIT")
-        building.replace(f"{path}.salvaged-{stamp}")
-    finally:
-        building.unlink(missing_ok=True)
-    finish_salvage(path)
-    return damage
+            self._connection.execute("COMMIT")
+            self._connection.close()
+            self._building.replace(f"{self._path}.salvaged-{stamp}")
+        finish_salvage(self._path)
+        return damage
 
 
 def finish_salvage(path: Path) -> None:
@@ -103,7 +134,8 @@ class _Copy:
         missing = (key for rowid, key in self._names.items() if rowid not in self._copied_rowids)
         return ({key.decode(errors="replace") for key in missing} | self._damaged_changes) - self._settled
 
-    def add(self, row: Row) -> None:
+    def add(self, row: Row, records: Changes) -> None:
+        """An intact record is put in `records`, for the caller to apply."""
         match row:
             case Row(None, [bytes(key), int(rowid)]):
                 self._names[rowid] = key
@@ -112,7 +144,7 @@ class _Copy:
             case Row(int(rowid), [bytes(key), bytes(value), *stored]):
                 if stored in ([checksum(key, value)], []):  # A row of format 1 has no checksum.
                     self._copied_rowids.add(rowid)
-                    self.apply({key.decode(errors="replace"): value})
+                    records[key.decode(errors="replace")] = value
                     if key == POSITION_KEY.encode():
                         self.position = msgpack.decode(value, type=Position)
                 else:
