@@ -5,8 +5,10 @@ from typing import Final
 
 from wakepost_gateway.config.rights import Rights, Rules
 from wakepost_gateway.mqtt.topics import has_wildcard, matches, overlaps
+from wakepost_gateway.mqtt.tree import TopicTree
 
 DESCRIPTION_LENGTH: Final = 400  # It is logged with each refusal, and a login may have many rules.
+MAX_UNINDEXED_RULES: Final = 8
 
 _PLACEHOLDER: Final = re.compile(r"%(%?)([cu])")  # With a second %, it stands for the plain text %c or %u.
 
@@ -18,29 +20,54 @@ class Rule:
         self.start: str = re.split("[+#%]", text)[0].removesuffix("/")
 
 
+class RuleList:
+    """Many rules are also kept in a tree, where a level with a placeholder stands as +."""
+
+    def __init__(self, texts: tuple[str, ...]) -> None:
+        self.rules = [Rule(each) for each in texts]
+        self._tree: TopicTree[list[Rule]] | None = None
+        if len(texts) > MAX_UNINDEXED_RULES:
+            tree: TopicTree[list[Rule]] = TopicTree()
+            self._tree = tree
+            for rule in self.rules:
+                key = "/".join(["+" if "%" in level else level for level in rule.text.split("/")])
+                if (alike := tree.get(key)) is None:
+                    tree.add(key, [rule])
+                else:
+                    alike.append(rule)
+
+    def candidates(self, topic: str, client_id: str, name: str) -> list[Rule]:
+        """At least the rules that overlap a topic or a filter, once they are filled in."""
+        if self._tree is None or topic.startswith("$") or has_wildcard(topic):
+            return self.rules
+        if "/" in client_id or "/" in name or has_wildcard(client_id) or has_wildcard(name):
+            return self.rules
+        return [rule for alike in self._tree.filters_matching(topic) for rule in alike]
+
+
 class Permission:
     """One kind of access, reading or writing. All clients of a login share it."""
 
     def __init__(
         self, allowed: tuple[str, ...], denied: tuple[str, ...], patterns: "Permission | None" = None
     ) -> None:
-        self._allowed = [Rule(each) for each in allowed]
-        self._denied = [Rule(each) for each in denied]
+        self._allowed = RuleList(allowed)
+        self._denied = RuleList(denied)
         self._patterns = patterns
         # Most rules end in their only wildcard, #. Unless something is denied, a prefix then settles the matter.
         stems = [] if denied else [rule[:-1] for rule in allowed if rule.endswith("#")]
-        self._prefixes = [stem for stem in stems if "+" not in stem and "%" not in stem]
+        self._prefixes = [stem for stem in stems if "+" not in stem and "%" not in stem][:MAX_UNINDEXED_RULES]
 
     def covers(self, topic: str, client_id: str, name: str) -> bool:
         """Whether a topic is allowed. `topic` may also be a filter, and then all its topics must be."""
         for prefix in self._prefixes:
             if topic.startswith(prefix) and (prefix or not topic.startswith("$")):
                 return True
-        for rule in self._denied:
+        for rule in self._denied.candidates(topic, client_id, name):
             may_overlap = topic.startswith(rule.start) or has_wildcard(topic)
             if may_overlap and overlaps(_fill(rule.text, client_id, name), topic):
                 return False
-        for rule in self._allowed:
+        for rule in self._allowed.candidates(topic, client_id, name):
             filled = _fill_safely(rule.text, client_id, name) if topic.startswith(rule.start) else ""
             if filled and matches(filled, topic):
                 return True
@@ -49,7 +76,7 @@ class Permission:
 
     def filters(self, client_id: str, name: str) -> list[str]:
         """The filters that this client is allowed, before any denials."""
-        own = [filled for rule in self._allowed if (filled := _fill_safely(rule.text, client_id, name))]
+        own = [filled for rule in self._allowed.rules if (filled := _fill_safely(rule.text, client_id, name))]
         patterns = self._patterns_for(client_id, name)
         return own if patterns is None else own + patterns.filters(client_id, name)
 

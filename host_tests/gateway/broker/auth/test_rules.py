@@ -3,9 +3,12 @@
 from itertools import product
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec import structs
 
 from host_tests.support.gateway.rig import Rig, accounts_of, will_of
+from wakepost_gateway.broker.auth.rules import MAX_UNINDEXED_RULES, Permission
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.topics import matches, overlaps
 
@@ -136,3 +139,22 @@ def test_routing_does_not_consult_the_rules_for_each_message():
     rig = Rig(accounts=users(viewer={"read": ("+/status",), "deny": ("safe/#",)}))
     rig.log_in("viewer").subscribe("#")
     assert [len(rig.broker.router.route(topic).targets) for topic in ("lamp/status", "safe/status")] == [1, 0]
+
+
+LEVELS = st.lists(st.sampled_from(["a", "b", "", "+", "%c", "x%u", "%%c", "$a"]), min_size=1, max_size=3)
+RULES = st.lists(
+    st.builds(lambda levels, end: "/".join(levels) + end, LEVELS, st.sampled_from(["", "/#"])), max_size=4
+)
+TOPICS = st.lists(st.sampled_from(["a", "b", "", "+", "xa", "%c", "$a"]), min_size=1, max_size=4).map(
+    "/".join
+)
+NAMES = st.sampled_from(["a", "b", "", "a/b", "+", "$a"])
+
+
+@given(RULES, RULES, st.lists(TOPICS, min_size=10, max_size=10), NAMES, NAMES)
+def test_many_other_rules_change_no_verdict(allowed, denied, topics, client_id, name):
+    others = [f"other/{number}" for number in range(MAX_UNINDEXED_RULES + 1)]
+    few = Permission(tuple(allowed), tuple(denied))
+    many = Permission((*others, *allowed), (*[f"{each}/a/a/a" for each in others], *denied))
+    for topic in topics:
+        assert many.covers(topic, client_id, name) == few.covers(topic, client_id, name)
