@@ -5,7 +5,6 @@ import heapq
 from collections import deque
 from collections.abc import Iterator
 from http import HTTPStatus
-from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 from aiohttp import web
@@ -22,8 +21,8 @@ from wakepost_gateway.mqtt.topics import SHARE, check_filter, check_topic
 from wakepost_gateway.mqtt.tree import Node
 from wakepost_gateway.runtime.clock import Clock
 from wakepost_gateway.web.api.messages import PREVIEW_BYTES, message_json
-from wakepost_gateway.web.api.request import ApiRequest, Arguments, in_slices
-from wakepost_gateway.web.api.transfers import Transfers, start_response
+from wakepost_gateway.web.api.request import SLICE_SIZE, ApiRequest, Arguments, in_slices
+from wakepost_gateway.web.api.transfers import Transfers, paced, start_response
 from wakepost_gateway.web.errors import ApiError
 from wakepost_gateway.web.guard import Guard
 
@@ -34,6 +33,7 @@ SAMPLE_BYTES = 400_000
 MAX_IDLE_SAMPLES = 20  # After this many with no messages, an empty line of JSON detects a closed connection.
 WRITE_TIMEOUT_S = 10
 MAX_STREAMS = 32
+CLEARED_PER_COMMIT = 1000
 
 TopicText = Annotated[str, Meta(pattern="^[^\0]*$")]
 
@@ -91,8 +91,7 @@ async def list_retained(transfers: Transfers, request: ApiRequest) -> web.Stream
     query = await request.arguments(RetainedQuery)
     version = request.broker.retained.version
     found = await _readable_retained(request, query.filter, query.search)
-    count = len(found) if query.limit is None else query.limit
-    first = heapq.nsmallest(count, found, attrgetter("topic"))
+    first = found[: query.limit]
     messages = (message_json(each, request.clock.now, query.payload_bytes) for each in first)
     may_clear = request.identity.may_write(query.filter) or all(
         [
@@ -110,19 +109,21 @@ async def clear_retained(request: ApiRequest) -> object:
     query, retained = await request.arguments(Clearing), request.broker.retained
     version = retained.version if query.version is None else query.version
     found = await _readable_retained(request, query.filter, query.search)
-    async for part in in_slices(request.gateway, found):
-        for message in part:
-            if retained.is_unchanged_since(message.topic, version):
-                request.identity.check_publish(request.broker.router.route(message.topic))
+    if query.filter.startswith("$") or not request.identity.may_write(query.filter):
+        async for part in in_slices(request.gateway, found):
+            for message in part:
+                if retained.is_unchanged_since(message.topic, version):
+                    request.identity.check_publish(request.broker.router.route(message.topic))
     request.broker.check_disk()
-    cleared = 0
-    async for part in in_slices(request.gateway, found):
-        for message in part:
+    total, cleared = len(found), 0
+    while found:  # In many commits, so that those of other clients stay quick.
+        request.gateway.driver.turn()
+        for message in [found.pop() for _ in range(min(len(found), CLEARED_PER_COMMIT))]:
             if retained.is_unchanged_since(message.topic, version):
                 request.broker.clear_retained(message.topic)
                 cleared += 1
-    await request.wait_for_commit()
-    return {"cleared": cleared, "kept": len(found) - cleared}
+        await request.wait_for_commit()
+    return {"cleared": cleared, "kept": total - cleared}
 
 
 async def publish(transfers: Transfers, request: ApiRequest) -> object:
@@ -233,13 +234,39 @@ class MessageStreams:
 
 async def _readable_retained(request: ApiRequest, topic_filter: str, search: str) -> list[Message]:
     _check_filter(request, topic_filter)
-    found, may_read = request.broker.retained.matching(topic_filter), request.identity.may_read_all
-    if text := search.strip().casefold():
-        parts = in_slices(request.gateway, found)
-        found = [each async for part in parts for each in part if text in each.topic.casefold()]
-    if may_read(topic_filter):
+    text, may_read = search.strip().casefold(), request.identity.may_read_all
+    reads_all, found = may_read(topic_filter), list[Message]()
+    async for some in paced(request, _walk(request.broker.retained.tree.root, topic_filter)):
+        found += [each for each in some if text in each.topic.casefold()] if text else some
+    if reads_all:
         return found
     return [each async for part in in_slices(request.gateway, found) for each in part if may_read(each.topic)]
+
+
+def _walk(root: Node[Slot], topic_filter: str) -> Iterator[list[Message]]:
+    """The messages that match a filter, level by level in order, a few at a time. The tree may change in between."""
+    levels = topic_filter.split("/")
+    stack = [(root, 0)]  # Each node, with the index of the filter's level that applies to its children.
+    while stack:
+        found = []
+        for _ in range(SLICE_SIZE):
+            if not stack:
+                break
+            node, index = stack.pop()
+            level = levels[index] if index < len(levels) else None
+            if level in (None, "#") and node.value is not None and node.value.message is not None:
+                found.append(node.value.message)
+            if not (children := node.children):
+                continue
+            if level in ("+", "#"):
+                names = [
+                    each for each in children if node is not root or not each.startswith("$")
+                ]  # [MQTT-4.7.2-1]
+                below = index + (level == "+")
+                stack += [(children[name], below) for name in sorted(names, reverse=True)]
+            elif level in children:
+                stack.append((children[level], index + 1))
+        yield found
 
 
 def _check_filter(request: ApiRequest, topic_filter: str) -> None:
