@@ -38,6 +38,8 @@ CLOCK_RETRY_S: Final = 10  # How often to retry commands that wait for the wall 
 COMMAND_OVERHEAD_BYTES: Final = 600  # Roughly what a held command costs in memory, beyond its own size.
 # Allowed for in the size of a command whose device has yet to subscribe.
 LONGEST_SUBSCRIPTION_ID: Final = Properties([(SUBSCRIPTION_IDENTIFIER, MAX_VARINT)]).encode()
+# A command's key ends in its number. Adding this gives a new key that sorts in the same place among the others.
+RENAMED: Final = "+"
 
 Outcome = Literal["queued", "delivered", "expired", "refused", "cancelled"]
 
@@ -73,13 +75,14 @@ class Commands:
         self._held_bytes = 0
         self._last_number = LAST_COMMAND_NUMBER.get(services.journal) or 0
         self._clock_retry = services.timers.new(self._dispatch_all)
-        for number, record in sorted(COMMAND.scan(services.journal)):
-            self._last_number = max(self._last_number, int(number))  # In case the counter was damaged.
+        for name, record in sorted(COMMAND.scan(services.journal)):
+            # The counter may have been damaged.
+            self._last_number = max(self._last_number, int(name.rstrip(RENAMED)))
             message = message_from(record.message)
             if record.accepted_at > services.clock.now + 1:  # Damage has reset the gateway's clock.
                 left_s = _wall_time_left_s(record, services.clock.unix())
                 message.expires_at = services.clock.now + (left_s or 0)
-            self._hold(COMMAND.prefix + number, record, message)
+            self._hold(COMMAND.prefix + name, record, message)
 
     def accept(self, message: Message, route: Route, sender: Identity) -> None:
         """Stores a new command and sends it if its device is ready, or raises `Refusal`.
@@ -102,7 +105,10 @@ class Commands:
             sender is CLOUD,
         )
         message.batch = self._services.journal.require()
-        self._notify_listeners(self._store(record, message), "queued")
+        self._last_number += 1
+        LAST_COMMAND_NUMBER.put(self._services.journal, "", self._last_number)
+        key = f"{COMMAND.prefix}{self._last_number:012}"
+        self._notify_listeners(self._store(key, record, message), "queued")
         if route.command_target is not None and isinstance(route.command_target.subscriber, Consumer):
             self.dispatch(route.command_target.subscriber)
 
@@ -140,7 +146,9 @@ class Commands:
         if command is not None:
             # Store it under a new key, or the end of the withdrawn delivery would mark it as delivered.
             self._remove(command)
-            self._store(command.record, command.message)
+            self._store(command.key + RENAMED, command.record, command.message)
+            commands = self.held[command.device]
+            self.held[command.device] = {key: commands[key] for key in sorted(commands)}
 
     def on_settled(self, device: str, key: str, reason: int) -> None:
         """A command has been acknowledged, has been refused, or has expired."""
@@ -202,13 +210,10 @@ class Commands:
             if (consumer := self._consumers.get(device)) is not None:
                 self.dispatch(consumer)
 
-    def _store(self, record: CommandRecord, message: Message) -> Command:
+    def _store(self, key: str, record: CommandRecord, message: Message) -> Command:
         self._services.memory.unsaved += message.size
-        self._last_number += 1
-        number = f"{self._last_number:012}"
-        LAST_COMMAND_NUMBER.put(self._services.journal, "", self._last_number)
-        COMMAND.put(self._services.journal, number, record)
-        return self._hold(COMMAND.prefix + number, record, message)
+        COMMAND.put(self._services.journal, key.removeprefix(COMMAND.prefix), record)
+        return self._hold(key, record, message)
 
     def _hold(self, key: str, record: CommandRecord, message: Message) -> Command:
         timer = self._services.timers.new(partial(self.on_settled, record.device, key, EXPIRED))

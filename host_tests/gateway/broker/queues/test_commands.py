@@ -162,6 +162,23 @@ def test_after_a_reboot_commands_are_held_until_the_clock_is_trusted(rig, sent_b
     assert device.payloads() == delivered
 
 
+@pytest.mark.parametrize("restarts_again", [False, True])
+def test_commands_that_are_held_after_a_reboot_keep_their_order(rig, restarts_again):
+    wake(rig, properties=[(props.RECEIVE_MAXIMUM, 1)])
+    rig.publish(COMMAND, b"open, sent and not acknowledged")
+    rig.publish(COMMAND, b"close, waiting")
+    rig.machine.clock_trusted = False
+    rig.cut_power(10)
+    assert wake(rig).payloads() == []
+    rig.wait(1)
+    if restarts_again:
+        rig.crash(1)
+    device = wake(rig)
+    rig.machine.clock_trusted = True
+    rig.wait(11)
+    assert device.payloads() == [b"open, sent and not acknowledged", b"close, waiting"]
+
+
 def test_a_restart_within_one_boot_needs_no_wall_clock(rig):
     rig.machine.clock_trusted = False
     rig.publish(COMMAND, expiry_s=100)
