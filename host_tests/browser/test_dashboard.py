@@ -142,6 +142,17 @@ def test_topics_can_be_browsed_subscribed_to_published_and_cleared(live, visit):
     expect(tree).not_to_contain_text(MARKUP)
 
 
+def test_the_open_branches_of_the_topic_tree_survive_a_visit_to_another_view(live, visit):
+    page = visit(live, "topics")
+    branch = page.locator(".tree").get_by_role("button", name=re.compile("^sensor-1"))
+    branch.click()
+    expect(branch).to_have_attribute("aria-expanded", "true")
+    page.get_by_role("navigation").get_by_role("link", name="Events").click()
+    page.get_by_role("heading", name="Events").wait_for()
+    page.go_back()
+    expect(branch).to_have_attribute("aria-expanded", "true")
+
+
 def test_a_binary_message_is_found_by_filter_with_its_properties(live, visit):
     with Paho(live.url) as camera:
         camera.publish("camera/still", b"\xff\xd8\0", 2, True, MessageExpiryInterval=7200, ContentType=MARKUP)

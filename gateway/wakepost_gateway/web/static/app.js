@@ -187,11 +187,13 @@ function logOut() {
   askForLogin("You have logged out.");
 }
 
+function saveScroll() {
+  if (view?.isCurrent) history.replaceState({ ...history.state, scrollY }, "");
+}
+
 // The browser would restore the scroll position before the view has loaded, so it is kept here instead.
 history.scrollRestoration = "manual";
-for (const type of ["scrollend", "click"]) {
-  addEventListener(type, () => view?.isCurrent && history.replaceState({ scrollY }, ""), { capture: true });
-}
+for (const type of ["scrollend", "click"]) addEventListener(type, saveScroll, { capture: true });
 addEventListener("hashchange", async () => {
   if (view) view.isCurrent = false;
   await refresh();

@@ -1,7 +1,6 @@
 // Builds DOM elements and updates them in place. A string always becomes a text node, and is never parsed as HTML.
 
 const SVG = "http://www.w3.org/2000/svg";
-const HANDLERS = ["onclick", "onpointermove", "onpointerleave", "onkeydown", "onblur"];
 // Control characters and direction overrides could hide or disguise a name, so they are shown as \uXXXX.
 // eslint-disable-next-line no-control-regex
 const INVISIBLE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
@@ -75,6 +74,6 @@ function update(old, fresh) {
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) setAttribute(old, name, value);
   }
-  for (const name of HANDLERS) old[name] = fresh[name];
+  old.onclick = fresh.onclick; // An element with any other handler is made once, and never redrawn.
   updateChildren(old, [...fresh.childNodes]);
 }

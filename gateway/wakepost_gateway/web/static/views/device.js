@@ -17,9 +17,8 @@ import { deviceAlarms } from "./alarms.js";
 import { commandsCard } from "./device-commands.js";
 import { settingsForm } from "./device-settings.js";
 import { eventList } from "./events.js";
-import { waitTags } from "./updates.js";
 import { historyPanel } from "./history/panel.js";
-
+import { waitTags } from "./updates.js";
 
 export function deviceView({ name = "", ...query }) {
   const [head, state, events] = ["div.stack", "div", "div"].map((each) => h(each));
