@@ -49,7 +49,12 @@ class Bridge:
         self._sender = Sender(services, settings, types, self._meter, self.refused)
         self._spool = self._sender.spool
         self._session = Session(
-            services, settings, types, self._sender.receipts_topic, self._on_session_ready
+            services,
+            settings,
+            types,
+            self._sender.receipts_topic,
+            self._sender.in_flight.spare_packet_ids,
+            self._on_session_ready,
         )
         self._downlink = Downlink(
             services, types, Remap(settings.remap), self._meter, self.refused, publish, self._has_room

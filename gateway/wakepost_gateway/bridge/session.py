@@ -6,7 +6,7 @@ session cannot. To make sure that an old session has one to deliver, the bridge 
 which it publishes after every connect.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from functools import partial
 
@@ -54,12 +54,14 @@ class Session:
         settings: BridgeSettings,
         types: TypeTable,
         receipts_topic: str | None,
+        spare_packet_ids: Callable[[], Iterator[int]],
         on_ready: Callable[[ClientConnection, bool], None],
     ) -> None:
         """`on_ready(connection, session_kept)` is called each time that the state becomes READY."""
         self._services = services
         self._types = types
         self._receipts_topic = receipts_topic
+        self._spare_packet_ids = spare_packet_ids
         self._on_ready = on_ready
         self._remap = Remap(settings.remap)
         self.record = SESSION.get(services.journal) or SessionRecord()
@@ -185,15 +187,13 @@ class Session:
         wanted = {each.topic_filter: each for each in self._wanted_subscriptions(connection)}
         stale = [topic_filter for topic_filter in granted if topic_filter not in wanted]
         missing = [each for each in wanted.values() if granted.get(each.topic_filter) != each.options]
+        packet_ids = self._spare_packet_ids()
         for start in range(0, len(stale), MAX_FILTERS_PER_PACKET):
-            filters, packet_id = stale[start : start + MAX_FILTERS_PER_PACKET], len(self._requests) + 1
+            filters, packet_id = stale[start : start + MAX_FILTERS_PER_PACKET], next(packet_ids)
             self._requests[packet_id] = dict.fromkeys(filters)
             connection.request(("filters", packet_id), Unsubscribe(packet_id, filters))
         for start in range(0, len(missing), MAX_FILTERS_PER_PACKET):
-            subscriptions, packet_id = (
-                missing[start : start + MAX_FILTERS_PER_PACKET],
-                len(self._requests) + 1,
-            )
+            subscriptions, packet_id = missing[start : start + MAX_FILTERS_PER_PACKET], next(packet_ids)
             self._requests[packet_id] = {each.topic_filter: each.options for each in subscriptions}
             connection.request(("filters", packet_id), Subscribe(packet_id, subscriptions))
 

@@ -49,6 +49,20 @@ def test_a_command_is_on_disk_before_it_is_acknowledged(qos):
     assert connect_device(world).payloads() == [b"read"]
 
 
+def test_a_subscription_does_not_take_the_packet_identifier_of_a_message_in_flight():
+    world = connected()
+    world.drops_packets = True
+    world.publish([(topic("count"), b"1"), (topic("count"), b"2")], 2)
+    world.run(1)
+    world.restart('[types.valve]\nway = "down"')
+    world.drops_packets = False
+    world.drain()
+    (subscribe,) = [each for each in world.line.sent if each.kind == packets.SUBSCRIBE]
+    in_flight = {each.packet_id for each in world.line.sent if each.kind == packets.PUBLISH and each.qos}
+    assert len(in_flight) == 2
+    assert subscribe.packet_id not in in_flight
+
+
 def test_commands_stay_in_the_cloud_while_the_disk_is_full():
     world = connected()
     world.gateway.disk = "full"
