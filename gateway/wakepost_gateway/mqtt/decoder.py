@@ -31,7 +31,7 @@ from wakepost_gateway.mqtt.topics import check_topic, has_wildcard
 from wakepost_gateway.mqtt.wire import Reader, decode_text, malformed
 
 MAX_CONNECT_BYTES: Final = 200_000
-MAX_REMEMBERED_TOPIC_BYTES: Final = 200
+CACHED_TOPIC_BYTES: Final = 200  # A longer topic is not kept for the next packet.
 
 
 class Decoder:
@@ -232,7 +232,7 @@ class Decoder:
         topic = decode_text(encoded)
         if topic:
             check_topic(topic)
-        if len(encoded) <= MAX_REMEMBERED_TOPIC_BYTES:
+        if len(encoded) <= CACHED_TOPIC_BYTES:
             self._last_topic, self._last_encoded_topic = topic, encoded
         return topic
 

@@ -14,7 +14,7 @@ WARNING_PROBLEM: Final = "full-queues"
 LOSS_PROBLEM: Final = "dropped-messages"
 WARNING_PERCENT: Final = 80  # Of a queue's limit. The warning ends when the queue has halved from there.
 REVIEW_S: Final = 10
-MAX_NAME_LENGTH: Final = 100
+SHOWN_NAME_LENGTH: Final = 100
 
 
 class FullQueues:
@@ -35,7 +35,7 @@ class FullQueues:
             self._review_job.run_soon()
 
     def on_dropped(self, subscriber: str) -> None:
-        self._last_dropped_for = subscriber[:MAX_NAME_LENGTH]
+        self._last_dropped_for = subscriber[:SHOWN_NAME_LENGTH]
         if self._limiter.allow(LOSS_PROBLEM):
             self._report_drops(LOSS_PROBLEM, 1)
 
@@ -47,7 +47,7 @@ class FullQueues:
         if not self._nearly_full:
             self._problems.resolve(WARNING_PROBLEM)
             return False
-        name, others = next(iter(self._nearly_full))[:MAX_NAME_LENGTH], len(self._nearly_full) - 1
+        name, others = next(iter(self._nearly_full))[:SHOWN_NAME_LENGTH], len(self._nearly_full) - 1
         text = (
             f"The queue of the subscriber {name}{f' and of {others:,} more' if others else ''} is at least "
             f"{WARNING_PERCENT}% full, and a full queue drops new messages. Reconnect the subscriber, end its "
