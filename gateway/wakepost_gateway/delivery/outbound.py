@@ -4,7 +4,8 @@ A delivery's packet identifier follows from its position in the queue. So it is 
 sending at QoS 1 need not write anything first.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Final
 
 from mypy_extensions import i64
@@ -114,6 +115,11 @@ class Outbound:
     def position_of(self, packet_id: i64) -> i64:
         """The queue position of the most recently sent delivery with this packet identifier."""
         return self.queue.taken - 1 - (self.queue.taken - packet_id) % PACKET_IDS
+
+    def spare_packet_ids(self) -> Iterator[int]:
+        """Identifiers for a client's other packets [MQTT-2.2.1-3]: those that deliveries will be the last to need."""
+        for position in count(self.queue.oldest - 1, -1):
+            yield position % PACKET_IDS + 1
 
     def acknowledge(self, ack: Ack) -> None:
         """Handles a PUBACK, PUBREC or PUBCOMP."""

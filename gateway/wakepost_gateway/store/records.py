@@ -75,7 +75,7 @@ class SubscriptionRecord(Record):
 
 
 class CommandRecord(Record):
-    """`command/NUMBER`"""
+    """`command/NUMBER`. The number may be followed by + signs: see `Commands.withdraw_stale`."""
 
     device: str
     message: MessageRecord

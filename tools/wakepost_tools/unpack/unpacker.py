@@ -131,7 +131,9 @@ class Unpacker:
         for each in self._filters.filters:
             wanted.append(Subscription(f"{each}/dictionary", 1))
             wanted.append(Subscription(f"{self._share}{each}/packs", 1, False, False, REPLAY_NEVER))
-        for packet_id, start in enumerate(range(0, len(wanted), MAX_FILTERS_PER_PACKET), 1):
+        packet_ids = self._publisher.outbound.spare_packet_ids()
+        for start in range(0, len(wanted), MAX_FILTERS_PER_PACKET):
+            packet_id = next(packet_ids)
             self._subscribing[packet_id] = subscriptions = wanted[start : start + MAX_FILTERS_PER_PACKET]
             connection.request(("subscribe", packet_id), Subscribe(packet_id, subscriptions))
         self._publisher.outbound.attach(connection.channel)

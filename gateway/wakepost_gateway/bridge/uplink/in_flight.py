@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import count
 
 from wakepost_gateway.bridge.meter import FRAMING_BYTES, Meter
 from wakepost_gateway.bridge.spool.spool import UplinkMessage, restore_messages
@@ -12,7 +11,7 @@ from wakepost_gateway.bridge.uplink.poison_detector import PROBE_PACKET_ID
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.client.rate_limiter import RateLimiter
 from wakepost_gateway.client.window import MIN_BYTES
-from wakepost_gateway.delivery.outbound import PACKET_IDS, Outbound
+from wakepost_gateway.delivery.outbound import Outbound
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import PUBREC, V5, Ack
 from wakepost_gateway.mqtt.properties import ID_PROPERTY, USER_PROPERTY, Properties
@@ -118,10 +117,8 @@ class InFlight:
             connection.window.add(position, ACK_BYTES)
 
     def spare_packet_ids(self) -> Iterator[int]:
-        """Identifiers that no message in flight has [MQTT-2.2.1-3], beginning with those that will be needed last."""
-        for position in count(self.queue.oldest - 1, -1):
-            if (packet_id := position % PACKET_IDS + 1) != PROBE_PACKET_ID:
-                yield packet_id
+        """Identifiers for SUBSCRIBE and UNSUBSCRIBE, which neither a message in flight nor the probe has."""
+        return filter(lambda each: each != PROBE_PACKET_ID, self.outbound.spare_packet_ids())
 
     def _with_lower_qos(self, connection: ClientConnection, outgoing: UplinkMessage) -> UplinkMessage:
         """A QoS 2 message gets a stored, random id, by which consumers can drop duplicates. A pack already has one."""
