@@ -8,7 +8,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,8 @@ from wakepost_tools.sim import compiled as simulator  # noqa: E402
 BUILDS = {"gateway": gateway.BUILD, "simulator": simulator.BUILD}
 # The builds run side by side. A machine with less memory than this, such as a small Pi, makes only the gateway's.
 MIN_MEMORY_FOR_BOTH = 3_000_000_000
+# These inline functions across files, and make calls direct: between compiled functions, and into Python.
+LINUX_FLAGS = ["-flto=auto", "-fno-semantic-interposition", "-fno-plt"]
 
 
 class CompileHook(BuildHookInterface[Any]):
@@ -61,14 +65,16 @@ def compile_in(scratch: Path, build: gateway.Build) -> None:
             for source in map(Path, sources):
                 source.write_text(simulator.prepare(source.as_posix(), source.read_text("utf-8")), "utf-8")
         arguments = ["--config-file=", "--follow-imports=silent", *sources]
-        modules = mypycify(arguments, opt_level="3", debug_level="0", group_name=f"{build.package.name}.hot")
-        if sys.platform == "linux":  # These make calls direct: between compiled functions, and into Python.
-            for module in modules:
-                module.extra_compile_args = [
-                    *module.extra_compile_args,
-                    "-fno-semantic-interposition",
-                    "-fno-plt",
-                ]
+        # To fit a Pi of 512 MB: mypyc's 300 MB are freed before the C compiler runs, and the C is in many files.
+        generate = partial(mypycify, opt_level="3", debug_level="0", multi_file=True)
+        with ProcessPoolExecutor(1) as pool:
+            modules = pool.submit(generate, arguments, group_name=f"{build.package.name}.hot").result()
+        modules[0].include_dirs.append(
+            f"build/{build.package.name}"
+        )  # Where mypyc has put the shared header.
+        for module in modules if sys.platform == "linux" else []:
+            module.extra_compile_args = [*module.extra_compile_args, *LINUX_FLAGS]
+            module.extra_link_args = ["-O3", "-g0", *LINUX_FLAGS]
         setup(packages=[], ext_modules=modules, script_args=["--quiet", "build_ext", "--build-lib=out"])
     temporary = build.folder.with_suffix(".new")
     shutil.rmtree(build.folder.parent, ignore_errors=True)
