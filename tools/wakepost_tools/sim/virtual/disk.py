@@ -100,19 +100,16 @@ class Disk:
 def damage_card(disk: Disk, random: Random) -> set[tuple[str, int]] | None:
     """Flips one bit among the queued messages of a stopped gateway. Returns None if nothing is queued.
 
-    Otherwise it returns the device and `seq` of each message that the flip has destroyed. It spares packs.
+    Otherwise it returns the device and `seq` of each message that the flip has destroyed.
     The gateway's real store finds the damage in a real file, and salvages it.
     """
     records = dict(sorted(disk.database.scan("")))
     segments = {
         key: SEGMENT.decode(value) for key, value in records.items() if key.startswith(SEGMENT.prefix)
     }
-    keys = [
-        key for key, messages in segments.items() if not any(each[0].endswith("/packs") for each in messages)
-    ]
-    if not keys:
+    if not segments:
         return None
-    value = bytearray(records[key := random.choice(keys)])
+    value = bytearray(records[key := random.choice(list(segments))])
     value[random.randrange(len(value))] ^= 1 << random.randrange(8)
     with TemporaryDirectory() as folder:
         path = Path(folder, "wakepost.db")
