@@ -2,14 +2,13 @@
 
 import pytest
 
-from host_tests.support.programs.sim import SCENARIOS, run_scenario
+from host_tests.support.programs.sim import run_scenario, site_of
 from wakepost_gateway.bridge.budget import Budget
 from wakepost_gateway.bridge.uplink.pacer import UNPACED, Pacer
 from wakepost_gateway.config.units import parse_size
 from wakepost_tools.sim.scenario.plan import load_plan
 from wakepost_tools.sim.virtual.run import simulate
 
-SITES = sorted(SCENARIOS.glob("*.toml"))
 BUDGETS = ["300 kB", "2 MB", "5 MB", "15 MB", "50 MB", "1 GB", "8 MB"]
 
 
@@ -55,7 +54,7 @@ def test_giving_up_on_a_budget_that_can_be_met_is_a_violation(tmp_path, monkeypa
     "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.soak) for n in range(3, 210))]
 )
 def test_harsh_faults_pass_all_checks_under_any_budget(seed):
-    plan = load_plan(str(SITES[seed % len(SITES)]), seed=seed, faults="harsh")
+    plan = load_plan(str(site_of(seed)), seed=seed, faults="harsh")
     plan.config.bridge.budget = parse_size(BUDGETS[(seed + 1) % len(BUDGETS)])
     assert not simulate(plan).results.violations
 

@@ -74,6 +74,7 @@ class Board:
         self.fault_random = seeded_random(scenario.seed, f"{self.name} luck")  # Also for its link.
         self.flash = Flash(swap, self.check_power, self._store_file)
         self.program = Program(values, self._change_program) if plan.updatable else None
+        self._program_changed = True  # Since it was last read.
         self.on_trial = False
         self.pins = Pins(
             self.runtime,
@@ -148,6 +149,7 @@ class Board:
         self.device_ledger.file_written(name)
 
     def _change_program(self, change: Callable[[], None]) -> None:
+        self._program_changed = True
         self.check_power()
         is_cut = self.draw_fault(self.faults.cut_in_flash_write, "power cut in a flash write")
         if not is_cut or self.fault_random.random() < 0.5:
@@ -248,10 +250,12 @@ class Board:
 
     async def _run_program(self, program: Program, wake: Wake) -> int:
         """What `main.py` does around a wake."""
-        program.boot()
-        self.on_trial = program.disk.running
-        if program.values != self.values:
-            self.values, self.settings = program.values, Settings(program.values)
+        if self._program_changed or self.on_trial:  # Any other boot only reads the same files again.
+            self._program_changed = False
+            program.boot()
+            self.on_trial = program.disk.running
+            if program.values != self.values:
+                self.values, self.settings = program.values, Settings(program.values)
         if program.behaviour == "hang":
             await self.sleep_ms(WATCHDOG_MS)
             return 1
@@ -314,6 +318,7 @@ class Board:
             self.flash.clear()
             if self.program:
                 self.program.reset()
+                self._program_changed = True
             self.device_ledger.replaced()
         self._memory = b""
         self._clock_offset_ms = YEAR_2000_MS - self.runtime.now * 1000

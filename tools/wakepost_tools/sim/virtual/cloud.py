@@ -66,9 +66,8 @@ class Cloud:
         self.commands: dict[bytes, SentCommand] = {}  # By correlation data.
         self.configs: dict[str, Configure] = {}  # The last for each device.
         self.offline_notices = 0
-        self.listeners: list[
-            Callable[[str, str, bytes], None]
-        ] = []  # Each gets every device, type and payload.
+        # Each gets the device, type and payload of every message.
+        self.listeners: list[Callable[[str, str, bytes], None]] = []
         self._last_timed: dict[tuple[str, str], float] = {}  # By device and type, to time each message once.
         self.trace: Trace | None = None
         self._start()

@@ -22,7 +22,7 @@ TYPICAL_BYTES = 300  # Of another device's message. For each that goes up, the l
 ID_BYTES = 8  # Each payload starts with this many random bytes, by which its arrival is recognised.
 
 
-class Loop:
+class GreedyPublisher:
     """Runs one `GreedyDevice` event. It hands its messages straight to the broker, so no radio slows it down."""
 
     def __init__(

@@ -17,7 +17,7 @@ from wakepost_tools.sim.scenario.plan import Plan
 from wakepost_tools.sim.swap import Swap
 from wakepost_tools.sim.virtual.cloud import Cloud
 from wakepost_tools.sim.virtual.disk import Disk, damage_card
-from wakepost_tools.sim.virtual.greedy import Loop
+from wakepost_tools.sim.virtual.greedy import GreedyPublisher
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.scheduler import Scheduler, Task
 from wakepost_tools.sim.virtual.server import Server
@@ -132,7 +132,7 @@ class Site:
             case events.HeatWave():
                 pass  # Each board applies this itself, as it does power cuts and failures.
             case events.PowerCut() | events.Failure() | events.Replacement() | events.FlashDamage():
-                self.ledger.faults[events.kind_of(event).replace("-", " ")] += 1
+                self._count_fault(event)
             case events.UnpackCrash() if self.cloud.unpack is None:
                 pass
             case events.SessionLoss():
@@ -180,7 +180,7 @@ class Site:
                 return self._free_disk
             case events.GreedyDevice():
                 random = seeded_random(self.plan.scenario.seed, f"greedy at {event.at}")
-                return Loop(
+                return GreedyPublisher(
                     event, self.plan, self.scheduler, self.ledger, gateway, self.cloud, self.links, random
                 ).start()
             case events.ClockStep():
@@ -230,8 +230,11 @@ class Site:
         if self._trace and (client == self._trace.subject or client not in self.links):
             self._trace.event("gateway", text)
 
-    def _record_fault(self, event: events.Event, detail: str) -> None:
+    def _count_fault(self, event: events.Event) -> None:
         self.ledger.faults[events.kind_of(event).replace("-", " ")] += 1
+
+    def _record_fault(self, event: events.Event, detail: str) -> None:
+        self._count_fault(event)
         self._log(f"{events.kind_of(event)} {detail}")
 
     def _log(self, text: str) -> None:

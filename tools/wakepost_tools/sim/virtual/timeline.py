@@ -43,7 +43,7 @@ class Timeline:
         self.in_spool.append(None if status is None else status.waiting)
         self.median_latency_s.append(latency.percentile(50) if latency.count else None)
         self.worst_latency_s.append(latency.maximum if latency.count else None)
-        self.uplink_bytes.append(path.bytes_up + path.bytes_down)
+        self.uplink_bytes.append(path.billed_bytes)
         self.uplink_mqtt_bytes.append(path.mqtt_bytes)
         for name, boards in self._sampled.items():
             self.battery_percent[name].append(

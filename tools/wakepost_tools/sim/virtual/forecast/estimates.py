@@ -11,7 +11,6 @@ from wakepost_tools.sim.results import GroupResult, Phase, UplinkResult, rounded
 from wakepost_tools.sim.scenario.group_setup import GroupSetup
 from wakepost_tools.sim.scenario.links import link_name
 from wakepost_tools.sim.scenario.schema import DAY_S, MONTH_S, YEAR_S
-from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.site import Site
 
 
@@ -39,7 +38,7 @@ def estimate_group(site: Site, setup: GroupSetup) -> GroupResult:
         board=setup.profile.name,
         link=link_name(setup.group.link),
         stopped=sum(board.stopped_at is not None for board in boards),
-        bytes_a_month=round(sum(map(_bytes, links)) / running_s * MONTH_S),
+        bytes_a_month=round(sum(link.path.billed_bytes for link in links) / running_s * MONTH_S),
         wakes_a_day=rounded(wakes / running_s * DAY_S),
         radio_s_a_day=rounded(seconds_in(RADIO_PHASES) / running_s * DAY_S),
         awake_s_a_day=rounded(seconds_in(PHASES) / running_s * DAY_S),
@@ -78,10 +77,6 @@ def estimate_uplink(site: Site, largest_backlog: int) -> UplinkResult:
         budget_spent=status is not None and status.budget_spent,
         pacing=None if status is None else status.pacing,
     )
-
-
-def _bytes(link: VirtualLink) -> int:
-    return link.path.bytes_up + link.path.bytes_down
 
 
 def _running_s(board: Board) -> float:
