@@ -45,6 +45,7 @@ def test_a_wheel_is_compiled_and_carries_the_firmware_and_the_boards(tmp_path, c
     assert "(compiled)" in run(wakepost, "--version", cwd=tmp_path)
     assert_demo_and_sim_run(wakepost, tmp_path)
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    assert list(packages.glob("wakepost_tools/_compiled/*/wakepost_node.cycle.*"))
     assert list(packages.glob("wakepost_boards/*.toml"))
     assert list(packages.glob("wakepost_node/hw/*.py"))
     assert not (packages / "esptool").exists()

@@ -73,7 +73,7 @@ _SETTINGS = f"""
 
 
 class Database:
-    """One thread may call `commit` and `maintain` while another reads. With no path it lives in memory."""
+    """One thread may call `commit` and `maintain` while another reads. With no path it is temporary."""
 
     def __init__(
         self,
