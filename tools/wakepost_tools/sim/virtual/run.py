@@ -99,7 +99,7 @@ def _crash_is_violation(site: Site) -> Iterator[None]:
 def _frozen_heap() -> Iterator[None]:
     """Keeps the garbage collector from rescanning the millions of long-lived objects of a large fleet."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(20_000)
+    gc.set_threshold(2000, 20, 20)  # Garbage is cheapest to free while it is still in the cache.
     gc.freeze()
     try:
         yield
