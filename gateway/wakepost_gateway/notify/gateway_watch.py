@@ -9,9 +9,8 @@ from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services
 
 CHECK_INTERVAL_S = 5
-MIN_OUTAGE_S = (
-    300  # A shorter outage of the uplink, or of another recipient's service, is not worth a message.
-)
+# A shorter outage of the uplink, or of another recipient's service, is not worth a message.
+MIN_OUTAGE_S = 300
 ROLLBACK_PROBLEM = "rollback/"  # How the keys of those problems begin.
 
 

@@ -62,6 +62,10 @@ class Incident(Record):
     is_acknowledged: bool = False
 
     @property
+    def key(self) -> str:
+        return f"{self.device}/{self.subject}"
+
+    @property
     def is_active(self) -> bool:
         return self.ended_at == NEVER
 
@@ -112,8 +116,9 @@ class Incidents:
         self._on_change = on_change
         self.by_key: dict[str, Incident] = {}
         self.by_device: dict[str, dict[str, Incident]] = {}  # And then by subject.
+        self._ended: dict[str, Incident] = {}  # Those of `by_key` that are not active.
         for _, incident in INCIDENTS.scan(self._journal):
-            self._add(incident)
+            self._index(incident)
 
     def get(self, device: str, subject: str) -> Incident | None:
         return self.by_key.get(f"{device}/{subject}")
@@ -133,7 +138,7 @@ class Incidents:
         if incident is None:
             if not names or not self._make_room(device, trouble.kind):
                 return
-            incident = self._add(Incident(device, subject, trouble.kind, {}))
+            incident = Incident(device, subject, trouble.kind, {})
         elif incident.is_active and list(incident.told) == names:
             return
         unheard_from = max(0, incident.count - incident.is_active)  # A new recipient hears of this time only.
@@ -141,10 +146,8 @@ class Incidents:
         if not incident.is_active:
             incident.note_return(now)
         if not incident.is_active or not incident.count:
-            incident.text, incident.end_text = (
-                trouble.text[:MAX_TEXT_LENGTH],
-                trouble.end_text[:MAX_TEXT_LENGTH],
-            )
+            incident.text = trouble.text[:MAX_TEXT_LENGTH]
+            incident.end_text = trouble.end_text[:MAX_TEXT_LENGTH]
             incident.began_at, incident.began_unix = now, trouble.unix or self._clock.unix()
             incident.ended_at, incident.is_acknowledged = NEVER, False
             incident.count += 1
@@ -162,21 +165,26 @@ class Incidents:
             self.save(incident)
 
     def save(self, incident: Incident) -> None:
-        INCIDENTS.put(self._journal, f"{incident.device}/{incident.subject}", incident)
+        self._index(incident)
+        INCIDENTS.put(self._journal, incident.key, incident)
         self._journal.require()
         self._on_change()
 
     def delete(self, incident: Incident) -> None:
-        key, of_device = f"{incident.device}/{incident.subject}", self.by_device[incident.device]
+        key, of_device = incident.key, self.by_device[incident.device]
+        self._ended.pop(key, None)
         del self.by_key[key], of_device[incident.subject]
         if not of_device:
             del self.by_device[incident.device]
         INCIDENTS.delete(self._journal, key)
 
-    def _add(self, incident: Incident) -> Incident:
-        self.by_key[f"{incident.device}/{incident.subject}"] = incident
+    def _index(self, incident: Incident) -> None:
+        self.by_key[incident.key] = incident
+        if incident.is_active:
+            self._ended.pop(incident.key, None)
+        else:
+            self._ended[incident.key] = incident
         self.by_device.setdefault(incident.device, {})[incident.subject] = incident
-        return incident
 
     def _make_room(self, device: str, kind: Kind) -> bool:
         """At a limit, an incident that has ended makes way. The gateway's own troubles always fit."""
@@ -185,11 +193,11 @@ class Incidents:
             limit = MAX_INCIDENTS if kind == "alarm" else MAX_INCIDENTS - RESERVED_FOR_ALARMS
             if len(self.by_key) < limit or not device:
                 return True
-            candidates = self.by_key
+            candidates = self._ended
         ended = next((each for each in candidates.values() if not each.is_active), None)
         if ended is not None:
             self.delete(ended)
-        elif candidates is self.by_key:
+        elif candidates is self._ended:
             text = "Thousands of things are wrong at once, so notifications leave some of them out"
             self._problems.add("too-many-incidents", "warning", 0, lambda _: text)
         return ended is not None

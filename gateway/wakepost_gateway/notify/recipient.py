@@ -27,7 +27,7 @@ QUIET_S = 600  # This long with no message, after any pause, ends the burst.
 Send = Callable[[NotifySettings, Notification, Callable[[str], None]], None]
 
 
-class Pace:
+class BurstLimiter:
     """Spaces out the messages about one kind of trouble."""
 
     def __init__(self, is_alarm: bool) -> None:
@@ -65,7 +65,7 @@ class Recipient:
         self._slow_timer = services.timers.new(
             partial(self._report, f"the service has not answered for {SLOW_S}s")
         )
-        self._paces: dict[tuple[str, bool], Pace] = {}  # By kind, and by whether the news is of an end.
+        self._limiters: dict[tuple[str, bool], BurstLimiter] = {}  # By kind, and whether it has ended.
         self._is_sending = False
         self._retry_s = self._retry_at = 0.0
         self.sent = self.failed = 0
@@ -96,7 +96,7 @@ class Recipient:
             if at <= now or (not is_paced and at <= now + (self._settings.repeat or 0) / 2):
                 news.append(incident)
             if is_paced:
-                at = max(at, self._pace(incident.kind, incident.is_over(max(at, now))).next_at)
+                at = max(at, self._limiter(incident.kind, incident.is_over(max(at, now))).next_at)
             next_at = min(next_at, at)
         if next_at > now:
             self._timer.set(next_at + GATHER_S)
@@ -126,7 +126,7 @@ class Recipient:
     def _note_sent(self, sending: list[tuple[Incident, Told]]) -> None:
         paced = Counter((each.kind, told.is_over) for each, told in sending if self._is_paced(each))
         for (kind, is_over), count in paced.items():
-            self._pace(kind, is_over).note_message(self._clock.now, count)
+            self._limiter(kind, is_over).note_message(self._clock.now, count)
         for incident, told in sending:
             if self._incidents.get(incident.device, incident.subject) is incident:
                 incident.told[self._name] = told
@@ -137,5 +137,7 @@ class Recipient:
         told = incident.told.get(self._name)
         return told is not None and (told.is_over or not incident.is_active)
 
-    def _pace(self, kind: str, is_over: bool) -> Pace:
-        return self._paces.setdefault((kind, is_over), Pace(kind == "alarm"))
+    def _limiter(self, kind: str, is_over: bool) -> BurstLimiter:
+        if (kind, is_over) not in self._limiters:
+            self._limiters[kind, is_over] = BurstLimiter(kind == "alarm")
+        return self._limiters[kind, is_over]
