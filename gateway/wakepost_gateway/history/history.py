@@ -11,6 +11,7 @@ from typing import TypeVar
 from msgspec import json
 
 from wakepost_gateway.fleet.alarm_log import Change
+from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.fleet.records import Alarm
 from wakepost_gateway.history.archive import END_OF_TIME, Archive
 from wakepost_gateway.history.estimates import best_correction
@@ -83,6 +84,16 @@ class History:
         items = await self.read(produce, names)
         while (item := await self._worker.run(lambda _: next(items, None))) is not None:
             yield item
+
+    async def states(self, names: Sequence[str]) -> dict[str, State]:
+        """What these devices last said of themselves. It lets other work go on while it parses many."""
+        states = {}
+        for index, name in enumerate(names, 1):
+            states[name] = self._fleet.state(name)
+            if not index % DEVICES_PER_STEP:
+                await asyncio.sleep(0)
+        self._driver.turn()
+        return states
 
     async def purge(self, name: str) -> bool:
         """Deletes all of a device's history. Returns whether it had any."""
@@ -175,8 +186,7 @@ class History:
             while some := list(filter(self._worker.pending.has, names[first : first + DEVICES_PER_STEP])):
                 async with self._lock:
                     started = time.monotonic()
-                    self._driver.turn()
-                    states = {name: self._fleet.state(name) for name in some}
+                    states = await self.states(some)
                     if count := await self._worker.change(partial(Archive.add_pending, states=states)):
                         self._services.problems.add(
                             "history-unreadable", "warning", count, _describe_unreadable

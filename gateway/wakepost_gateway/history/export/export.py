@@ -74,16 +74,22 @@ async def export(
     start, end = parse_range(options.first, options.last, zone, now)
     archived, fleet = set(await history.read(Archive.devices, [])), core.fleet
     visible = [name for name in archived | fleet.names() if may_see(name)]
-    names = sorted(
-        options.pick(visible, core.broker.authenticator.accounts.groups) & archived, key=natural_sort_key
-    )
-    states = {name: fleet.state(name) if fleet.knows(name) else None for name in names}
+    chosen = options.pick(visible, core.broker.authenticator.accounts.groups) & archived
+    names = await history.read(lambda _: sorted(chosen, key=natural_sort_key), [])  # Off the event loop.
+    states = await history.states([name for name in names if fleet.knows(name)])
     acknowledgements = {
         (alarm.device, alarm.began.seq or alarm.began.time): alarm.acknowledged
         for alarm in fleet.alarms.by_id.values()
         if alarm.acknowledged is not None
     }
-    scope = _Scope(states, acknowledgements, max(start, history.kept_since()), end, now, zone)
+    scope = _Scope(
+        {name: states.get(name) for name in names},
+        acknowledgements,
+        max(start, history.kept_since()),
+        end,
+        now,
+        zone,
+    )
     async for chunk in history.stream(lambda archive: _in_chunks(_write(archive, scope, options)), names):
         yield chunk
 

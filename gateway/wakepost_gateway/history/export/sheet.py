@@ -19,9 +19,8 @@ class Column(NamedTuple):
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
 
-Batch = dict[
-    Column, Sequence[Any]
-]  # The cells of some rows. A column whose cells are all empty may be left out.
+# The cells of some rows. A column whose cells are all empty may be left out.
+Batch = dict[Column, Sequence[Any]]
 
 
 class Sheet(NamedTuple):

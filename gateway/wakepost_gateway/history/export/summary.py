@@ -54,9 +54,8 @@ class DailySummary:
         self._days: dict[tuple[date, str], _Day] = defaultdict(_Day)
         self._previous: dict[str, float] = {}  # For each field, the time of its last reading so far.
         self._sample_s = state.sample_s if state else None
-        self._counters = (
-            set(state.counters or ()) if state else set()
-        )  # These are sent only when they change.
+        # These are sent only when they change.
+        self._counters = set(state.counters or ()) if state else set()
 
     def rows(self, archive: Archive) -> Iterator[tuple[object, ...]]:
         units, stop = archive.device(self._name).units, min(self._end, self._now)

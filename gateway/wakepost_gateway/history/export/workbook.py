@@ -22,10 +22,9 @@ from wakepost_gateway.history.export.sheet import (
     utc_offset,
 )
 
-MAX_ROWS = 1_000_000  # Excel's limit is 1,048,576. Further rows go on a further worksheet,
-MAX_BYTES = (
-    1_000_000_000  # as they do past this size, which keeps each within the limits of a plain zip file.
-)
+# Past either limit, rows go on a further worksheet.
+MAX_ROWS = 1_000_000  # Excel's limit is 1,048,576.
+MAX_BYTES = 1_000_000_000  # It keeps each within the limits of a plain zip file.
 DAY_ZERO = date(1899, 12, 30)
 UNIX_EPOCH_DAY = (date(1970, 1, 1) - DAY_ZERO).days
 EMPTY_CELL = "<c/>"
