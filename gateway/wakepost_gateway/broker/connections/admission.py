@@ -9,7 +9,6 @@ from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Connack, Connect, Will
-from wakepost_gateway.mqtt.properties import Properties
 from wakepost_gateway.mqtt.reasons import Refusal
 
 
@@ -28,7 +27,7 @@ def admit(
 ) -> Admission:
     """Raises `ProtocolError` if the client is refused. A change to stored state holds back the channel's output."""
     services, limits, sessions = context.services, context.limits, context.sessions
-    properties = Properties(context.limit_properties.items.copy())
+    properties = handshake.limit_properties(limits)
     expiry_s = handshake.negotiate_session_expiry_s(connect, channel.version, limits, properties)
     keep_alive_s = handshake.negotiate_keep_alive_s(connect, channel.version, limits, properties)
     client_id = connect.client_id or handshake.assign_client_id(identity, services.host.random, properties)

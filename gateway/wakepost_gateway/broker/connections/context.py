@@ -3,7 +3,6 @@
 from typing import Final
 
 from wakepost_gateway.broker.auth.authenticator import Authenticator
-from wakepost_gateway.broker.connections import handshake
 from wakepost_gateway.broker.connections.open_connections import OpenConnections
 from wakepost_gateway.broker.connections.update_topic import UpdateTopic
 from wakepost_gateway.broker.publisher import Publisher
@@ -43,4 +42,3 @@ class ConnectionContext:
         self.update_topic = update_topic
         self.open_connections = OpenConnections()
         self.max_unread_bytes = 2 * int(limits.memory_queue_size) + MAX_UNREAD_ACK_BYTES
-        self.limit_properties = handshake.limit_properties(limits)
