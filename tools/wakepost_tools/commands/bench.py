@@ -70,8 +70,8 @@ def fleet(devices: int, interval: int, seconds: float, folder: Path) -> None:
 def features(trials: tuple[str, ...], scale: float, folder: Path) -> None:
     """Time each feature through the command line, the API and the page, at a usual size and at ten times that.
 
-    TRIALS are any of history, alarms, retained, import, rules, store, idle and help. By default all run, which takes
-    about three minutes and 2 GB of memory.
+    TRIALS are any of fleet, history, alarms, retained, import, rules, store, idle and help. By default all run, which
+    takes about five minutes and 2 GB of memory.
     """
     _require_linux()
     from wakepost_tools.bench.features.report import run

@@ -11,7 +11,7 @@ import click
 
 from wakepost_gateway import COMPILED
 from wakepost_gateway.errors import UserError
-from wakepost_tools.bench.features import maintaining, operating
+from wakepost_tools.bench.features import fleets, maintaining, operating
 from wakepost_tools.bench.features.site import Figure, Figures, Setting
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Each trial's docstring gives its usual size, and is printed as its heading.
 TRIALS: dict[str, Callable[[Setting], Figures]] = {
+    "fleet": fleets.fleet,
     "history": operating.readings,
     "alarms": operating.alarms,
     "retained": operating.retained,
