@@ -1,6 +1,5 @@
 """Accepts MQTT over WebSocket (MQTT 5, section 6)."""
 
-from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Final
 from urllib.parse import urlsplit
@@ -9,14 +8,13 @@ from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
 from websockets.protocol import State
 from websockets.server import ServerProtocol
-from websockets.typing import Subprotocol
 
 from wakepost_gateway.broker.connections.connection import SMALL_BUFFER_BYTES
 from wakepost_gateway.config.schema import Listener
 from wakepost_gateway.config.urls import is_loopback
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.frames import close_frame, frame_payload, to_frames
+from wakepost_gateway.net.frames import close_frame, frame_payload, select_mqtt, to_frames
 from wakepost_gateway.net.sockets.interfaces import Transport
 from wakepost_gateway.net.stream import Stream
 
@@ -39,7 +37,7 @@ class WebSocketStream(Stream):
         max_frame_bytes = driver.core.config.limits.maximum_packet_size + SPARE_BYTES
         self._max_unread_bytes = driver.core.config.limits.memory_queue_size + 2 * max_frame_bytes
         self._undecoded_bytes = 0
-        self._websocket = ServerProtocol(select_subprotocol=_select_mqtt, max_size=(None, max_frame_bytes))
+        self._websocket = ServerProtocol(select_subprotocol=select_mqtt, max_size=(None, max_frame_bytes))
 
     def data_received(self, data: bytes) -> None:
         if self._closing:
@@ -104,7 +102,3 @@ class WebSocketStream(Stream):
             super().write(data)
         if b"" in chunks:  # The library's signal to close the connection.
             super().close()
-
-
-def _select_mqtt(socket: ServerProtocol, offered: Sequence[Subprotocol]) -> Subprotocol | None:
-    return next((name for name in offered if name in ("mqtt", "mqttv3.1")), None)

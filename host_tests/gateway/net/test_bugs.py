@@ -16,10 +16,10 @@ from wakepost_tools.api import Api
 # A watcher runs after a message has been retained, and before it has reached every subscriber.
 WITH_BUGS = """
 import runpy
-from wakepost_gateway.core import Core
+from wakepost_gateway.process import app
 
-def init(core, *arguments, real=Core.__init__):
-    real(core, *arguments)
+def new_core(*arguments, real=app.Core):
+    core = real(*arguments)
     services = core.services
 
     def half_make(*_):
@@ -30,8 +30,9 @@ def init(core, *arguments, real=Core.__init__):
     core.broker.watch("bug/now", half_make)
     core.broker.watch("bug/later", lambda _: services.timers.new(half_make).set(services.clock.now + 0.1))
     core.fleet.names = lambda: 1 / 0
+    return core
 
-Core.__init__ = init
+app.Core = new_core
 runpy.run_module("wakepost_tools", run_name="__main__")
 """
 
