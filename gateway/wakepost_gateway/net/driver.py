@@ -136,6 +136,7 @@ class Driver:
             self.crash(error)
             return
         if batch is not None:
+            self._database.unfolded_limit = services.memory.unfolded_limit
             self._batches.put(batch)
             self._gather_until = 0.0
         held_until = self._held_until() if services.journal.required else 0.0

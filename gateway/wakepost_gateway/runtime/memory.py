@@ -28,6 +28,7 @@ BORROWED_BY_MESSAGES_PERCENT: Final = 20
 CLIENTS_PERCENT: Final = 75
 
 MAX_UNSAVED_BYTES: Final = 8_000_000
+MAX_UNFOLDED_BYTES: Final = 48_000_000  # More would slow the start after a crash.
 WORKING_BYTES: Final = 80_000_000  # More messages than this in memory would not make delivery faster.
 SMALL_BYTES: Final = 4096  # A connection may hold this much however short memory is.
 
@@ -76,6 +77,15 @@ class MemoryBudget:
     def payload_limit(self) -> int:
         """The size of the stored state at which retained messages, commands and large wills are refused."""
         return i64(self.stored_limit) * PAYLOAD_PERCENT // 100
+
+    @property
+    def unfolded_limit(self) -> int:
+        """How much of the latest changes the store may hold, so that a record which changes again is not folded.
+
+        It grows with the stored state, within what `MAX_UNSAVED_BYTES` leaves unused of the batches' share.
+        """
+        unused = 3 * (self._share(UNSAVED_PERCENT) - self.unsaved_limit)
+        return min(self.stored // 3, int(unused), MAX_UNFOLDED_BYTES)
 
     @property
     def connections_limit(self) -> int:

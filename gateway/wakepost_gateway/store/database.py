@@ -93,10 +93,12 @@ class Database:
         self._position = Position()
         self._verified_at = self._measured_at = -math.inf
         self._checked_key = b""  # How far the background check has come in this pass.
+        self._checked_row = 0  # The same for `batches`, which it goes round at a pace of their own.
         self._check_steps = 0
         self._rest_until = 0.0
         self._salvaging: Salvage | None = None  # While it copies in steps, only the log may be written.
         self.room = Room(sys.maxsize, sys.maxsize)
+        self.unfolded_limit = 0  # Its owner may set this, to raise `FOLD_DISK_BYTES` and `FOLD_MEMORY_BYTES`.
         self.salvages = 0  # How often it has been salvaged since it was opened.
         self.lost_keys: set[str] = set()  # What those salvages could not save.
         self.unsalvaged = ""  # Why a damaged file could not be salvaged, until it has been.
@@ -215,16 +217,19 @@ class Database:
 
     @property
     def _fold_is_due(self) -> bool:
+        memory_limit = max(FOLD_MEMORY_BYTES, self.unfolded_limit)
         if self._salvaging is not None:
-            return self._tight or self._unfolded.memory_bytes > SALVAGE_MEMORY_FACTOR * FOLD_MEMORY_BYTES
-        disk_bytes = TIGHT_STEP_BYTES if self._tight else FOLD_DISK_BYTES
-        return self._unfolded.disk_bytes > disk_bytes or self._unfolded.memory_bytes > FOLD_MEMORY_BYTES
+            return self._tight or self._unfolded.memory_bytes > SALVAGE_MEMORY_FACTOR * memory_limit
+        disk_limit = TIGHT_STEP_BYTES if self._tight else max(FOLD_DISK_BYTES, self.unfolded_limit)
+        return self._unfolded.disk_bytes > disk_limit or self._unfolded.memory_bytes > memory_limit
 
     def _may_fold_at_once(self, batch: Batch, size: int) -> bool:
         """Whether to skip `batches`: on a tight disk, and for a batch that is nearly all that a fold would write."""
         if self.unsalvaged or self._salvaging is not None:
             return False
         if self._tight and self._unfolded.disk_bytes + size > TIGHT_STEP_BYTES:
+            return True
+        if size > max(FOLD_MEMORY_BYTES, self.unfolded_limit):
             return True
         return size > max(LARGE_BATCH_BYTES, RECORD_WRITE_BYTES * (len(batch.changes) + self._unfolded.count))
 
@@ -364,8 +369,7 @@ class Database:
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._file.seek(0)
             schema.check_header(self._file.read(100))
-            if schema.read_batches(self._writer) != self._position:
-                raise CorruptRecord("its last commits are missing")
+        self._checked_row = schema.check_batches(self._writer, self._checked_row, self._position, READ_BYTES)
         try:
             self._checked_key = schema.check_records(self._writer, self._checked_key, READ_BYTES) or b""
         except schema.ERRORS as error:

@@ -79,3 +79,23 @@ def test_large_values_are_written_only_once(tmp_path):
             assert query(path, "SELECT count(*) FROM batches") == 0
         database.commit(Batch(3, {"2/0": None, "2/1": b"small"}, False))
         assert [database.get(f"2/{key}") for key in range(3)] == [None, b"small", bytes(100_000)]
+
+
+def test_the_background_check_reaches_a_damaged_batch_far_from_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("wakepost_gateway.store.database.CHECK_REST_FACTOR", 0)
+    with closing(Database(path := tmp_path / "wakepost.db")) as database:
+        for number in range(1, 41):
+            database.commit(Batch(number, {f"key/{number}": bytes(50_000)}, False))
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute("UPDATE batches SET changes = zeroblob(9) WHERE number = 35")
+        for _ in range(5):
+            database.maintain()
+        assert database.salvages == 1 and database.get("key/35") == bytes(50_000)
+
+
+def test_a_higher_limit_puts_off_folding(tmp_path):
+    with closing(Database(path := tmp_path / "wakepost.db")) as database:
+        database.unfolded_limit = 2 * FOLD_DISK_BYTES
+        for number in range(120):
+            database.commit(Batch(number, {f"key/{number}": bytes(90_000)}, False))
+        assert query(path, "SELECT count(*) FROM records") == 0

@@ -30,6 +30,7 @@ TABLES = [
 ]
 # Damage can leave a column with any type, or a key that is not UTF-8, so both are read as bytes.
 RECORD_COLUMNS = "CAST(key AS BLOB), CAST(value AS BLOB), checksum"
+_BATCHES = "SELECT number, CAST(changes AS BLOB) FROM batches"
 
 # These result codes blame the disk or the machine. Any other failure means that the file is damaged.
 _NOT_DAMAGE = ("FULL", "IOERR", "CANTOPEN", "READONLY", "BUSY", "LOCKED", "PERM", "NOMEM", "TOOBIG")
@@ -190,17 +191,25 @@ def read_batches(
     connection: sqlite3.Connection, on_row: Callable[[Changes, Position], None] = lambda changes, end: None
 ) -> Position:
     """Checks the rows that are not yet folded, and returns the position after them."""
-    folded = read_record(connection, POSITION_KEY)
-    position = Position() if folded is None else msgpack.decode(folded, type=Position)
-    query = "SELECT number, CAST(changes AS BLOB) FROM batches ORDER BY number"
-    with closing(connection.execute(query)) as rows:
+    position = _folded_position(connection)
+    with closing(connection.execute(f"{_BATCHES} ORDER BY number")) as rows:
         for number, row in rows:
-            expected = position.number + 1
-            position, changes, damaged_keys = decode_batch(row or b"")
-            if damaged_keys or not number == position.number == expected:
-                raise CorruptRecord("a recent commit is damaged or missing")
+            position, changes = _checked_batch(number, row, position.number + 1)
             on_row(changes, position)
     return position
+
+
+def check_batches(connection: sqlite3.Connection, after: int, end: Position, max_bytes: int) -> int:
+    """Checks about `max_bytes` of the rows past a number. Returns the last number checked, or 0 at `end`."""
+    after = max(after, _folded_position(connection).number)
+    with closing(connection.execute(f"{_BATCHES} WHERE number > ? ORDER BY number", (after,))) as rows:
+        for number, row in rows:
+            after = _checked_batch(number, row, after + 1)[0].number
+            if (max_bytes := max_bytes - len(row)) <= 0:
+                return after
+    if after != end.number:
+        raise CorruptRecord("its last commits are missing")
+    return 0
 
 
 def append_batch(connection: sqlite3.Connection, changes: Changes, number: int, messages: int) -> Position:
@@ -240,6 +249,18 @@ def decode_unchecked_batch(row: bytes) -> Changes | None:
         return msgpack.decode(row, type=Changes)
     except (DecodeError, UnicodeDecodeError):
         return None
+
+
+def _folded_position(connection: sqlite3.Connection) -> Position:
+    folded = read_record(connection, POSITION_KEY)
+    return Position() if folded is None else msgpack.decode(folded, type=Position)
+
+
+def _checked_batch(number: int, row: bytes | None, expected: int) -> tuple[Position, Changes]:
+    position, changes, damaged_keys = decode_batch(row or b"")
+    if damaged_keys or not number == position.number == expected:
+        raise CorruptRecord("a recent commit is damaged or missing")
+    return position, changes
 
 
 def _encode_row(position: Position, entries: list[Entry]) -> bytes:
