@@ -110,23 +110,3 @@ def reload_gateway(config: Config) -> bool:
     except NotRunning:
         return False
     return True
-
-
-def remove_devices(config: Config, names: list[str], purge: bool = False) -> list[str]:
-    """Decommissions devices, whether or not the gateway runs. Returns those that it knew of."""
-    try:
-        return list(Api(config).post("devices/remove", names=names, purge=purge)["known"])
-    except NotRunning:
-        return remove_while_stopped(config, names, purge)
-
-
-def remove_while_stopped(config: Config, names: list[str], purge: bool) -> list[str]:
-    import asyncio
-
-    from wakepost_gateway.process.app import open_gateway
-
-    async def remove() -> list[str]:
-        async with open_gateway(config) as gateway:
-            return await gateway.remove_devices(names, purge)
-
-    return asyncio.run(remove())

@@ -1,4 +1,6 @@
-"""`DURATION`, the type of a command-line option that takes a duration such as 15m."""
+"""The types of command-line options: `FILE`, and `DURATION` for a time such as 15m."""
+
+from pathlib import Path
 
 import click
 from click.types import FuncParamType
@@ -10,4 +12,5 @@ def duration(value: object) -> float:
     return parse_duration(value)
 
 
+FILE = click.Path(dir_okay=False, path_type=Path)
 DURATION: click.ParamType[float] = FuncParamType(duration)

@@ -9,8 +9,6 @@ import click
 
 from wakepost_gateway.errors import UserError
 
-FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 def has_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()

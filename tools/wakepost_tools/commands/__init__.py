@@ -12,6 +12,7 @@ import click
 
 from wakepost_gateway import COMPILED, VERSION
 from wakepost_gateway.errors import UserError
+from wakepost_tools.options import FILE
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -42,7 +43,7 @@ def config_option(command: Command) -> Command:
         "-c",
         "--config",
         "config_path",
-        type=click.Path(dir_okay=False, path_type=Path),
+        type=FILE,
         default="wakepost.toml",
         envvar="WAKEPOST_CONFIG",
         help="The gateway's configuration file.",

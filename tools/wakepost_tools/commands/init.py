@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from wakepost_tools.commands import config_option, wakepost
-from wakepost_tools.prompts import FILE, ask, read_secret
+from wakepost_tools.options import FILE
+from wakepost_tools.prompts import ask, read_secret
 
 
 @wakepost.command()

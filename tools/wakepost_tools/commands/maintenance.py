@@ -10,7 +10,7 @@ import click
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, wakepost
 from wakepost_tools.commands.unpack import unpack
-from wakepost_tools.prompts import FILE
+from wakepost_tools.options import FILE
 
 output_option = click.option("-o", "--output", type=FILE, help="The file to write, or - for stdout.")
 
@@ -102,8 +102,8 @@ def restore(config_path: Path, file: Path, accounts: bool) -> None:
     Over the same gateway, today's devices, users and certificates stay.
     """
     from wakepost_gateway.config.schema import load_config
-    from wakepost_tools.api import remove_while_stopped
     from wakepost_tools.provision import backup
+    from wakepost_tools.provision.accounts import remove_while_stopped
 
     restored = backup.restore(file, config_path, accounts)
     for path in restored.renamed:

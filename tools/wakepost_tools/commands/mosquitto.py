@@ -7,7 +7,8 @@ import click
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, wakepost
-from wakepost_tools.prompts import FILE, ask, read_secret
+from wakepost_tools.options import FILE
+from wakepost_tools.prompts import ask, read_secret
 
 if TYPE_CHECKING:
     from wakepost_tools.mosquitto.retained import Source

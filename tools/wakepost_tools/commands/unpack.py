@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from wakepost_tools.commands import wakepost
-
-FILE = click.Path(dir_okay=False, path_type=Path)
+from wakepost_tools.options import FILE
 
 
 @wakepost.command()

@@ -6,7 +6,8 @@ import click
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import config_option, json_option, wakepost
-from wakepost_tools.prompts import FILE, has_terminal, read_secret
+from wakepost_tools.options import FILE
+from wakepost_tools.prompts import has_terminal, read_secret
 
 
 @wakepost.group()

@@ -14,7 +14,6 @@ from wakepost_gateway.config.reader import read_toml
 from wakepost_gateway.errors import UserError
 from wakepost_tools.flash import flashing
 from wakepost_tools.flash.plan.request import Request, ask_for_missing_settings, build_request
-from wakepost_tools.provision.accounts import check_group
 from wakepost_tools.provision.provisioning import Provisioning, check_name
 
 FILE_SUFFIX = ".toml"
@@ -31,7 +30,7 @@ def requests_for(names: Sequence[str], options: dict[str, Any], use_local_gatewa
     first = build_request(options | identity, use_local_gateway)
     first.groups = options["groups"]
     for group in first.groups:
-        check_group(group)
+        check_name(group, "group")
     if first.groups and not first.gateway:
         raise UserError("Groups are kept on the gateway. Run `wakepost group add` there.")
     if len(names) < 2:
@@ -41,10 +40,7 @@ def requests_for(names: Sequence[str], options: dict[str, Any], use_local_gatewa
     for each in names:
         provisioning = read_toml(Path(each), Provisioning) if files else None
         name = provisioning.name if provisioning else each
-        try:
-            check_name(name)
-        except ValueError as error:
-            raise UserError(f"The device's {error}.") from None
+        check_name(name)
         if name in requests:
             raise UserError(f"{name} is given twice.")
         requests[name] = replace(deepcopy(first), name=name, provisioning=provisioning)

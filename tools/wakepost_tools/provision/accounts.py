@@ -49,20 +49,33 @@ def add_device(accounts: Accounts, name: str, secret: str, replace: bool) -> Non
     accounts.devices[name] = _device(secret)
 
 
+def remove_devices(config: Config, names: list[str], purge: bool = False) -> list[str]:
+    """Decommissions devices, whether or not the gateway runs. Returns those that it knew of."""
+    try:
+        return list(Api(config).post("devices/remove", names=names, purge=purge)["known"])
+    except NotRunning:
+        return remove_while_stopped(config, names, purge)
+
+
+def remove_while_stopped(config: Config, names: list[str], purge: bool) -> list[str]:
+    import asyncio
+
+    from wakepost_gateway.process.app import open_gateway
+
+    async def remove() -> list[str]:
+        async with open_gateway(config) as gateway:
+            return await gateway.remove_devices(names, purge)
+
+    return asyncio.run(remove())
+
+
 def join_groups(accounts: Accounts, devices: Collection[str], groups: Iterable[str]) -> None:
     for group in groups:
-        check_group(group)
+        check_name(group, "group")
         if devices:
             accounts.groups.setdefault(group, set()).update(devices)
     if len(accounts.groups) > MAX_GROUPS:
         raise UserError(f"There may be at most {MAX_GROUPS} groups.")
-
-
-def check_group(name: str) -> None:
-    try:
-        check_name(name)
-    except ValueError as error:
-        raise UserError(f"The group's {error}.") from None
 
 
 def select(config: Config, selector: Selector) -> set[str]:
@@ -77,10 +90,7 @@ def select(config: Config, selector: Selector) -> set[str]:
 
 def check_user_name(name: str) -> None:
     """The rule for a name that can be chosen freely."""
-    try:
-        check_name(name)
-    except ValueError as error:
-        raise UserError(f"The user's {error}. {_FIXED_ADVICE}") from None
+    check_name(name, "user", _FIXED_ADVICE)
 
 
 def check_user(accounts: Accounts, name: str, user: User, replace: bool) -> None:

@@ -45,7 +45,7 @@ class Provisioning(Table, omit_defaults=True):
         if self.format != FORMAT:
             raise ValueError(f"format {self.format} is from a later Wakepost. Upgrade to read it")
         check_site(self.site)
-        check_name(self.name)
+        _validate_name(self.name)
         if parse_url(self.url, DEVICE_SCHEMES).tls and not (self.ca or self.psk):
             raise ValueError("url needs ca, since a board trusts no authority of its own")
 
@@ -57,11 +57,8 @@ class Provisioning(Table, omit_defaults=True):
 
     def for_device(self, name: str, secret: str) -> "Provisioning":
         """The same gateway, for another device."""
-        try:
-            check_name(name)
-            return msgspec.structs.replace(self, name=name, secret=secret)
-        except ValueError as error:
-            raise UserError(f"The device's {error}.") from None
+        check_name(name)
+        return msgspec.structs.replace(self, name=name, secret=secret)
 
     def to_toml(self) -> str:
         values = msgspec.to_builtins(self)
@@ -75,7 +72,15 @@ class Provisioning(Table, omit_defaults=True):
         return heading + tomlkit.dumps(values)
 
 
-def check_name(name: str) -> None:
+def check_name(name: str, kind: str = "device", advice: str = "") -> None:
+    """Raises `UserError` for a bad name. `kind` is "device", "group" or "user"."""
+    try:
+        _validate_name(name)
+    except ValueError as error:
+        raise UserError(f"The {kind}'s {error}. {advice}".rstrip()) from None
+
+
+def _validate_name(name: str) -> None:
     """A name must be usable as a topic level, a client identifier and part of a file name."""
     if not re.fullmatch(r"\w[\w.@-]{0,63}", name, re.ASCII):
         raise ValueError(

@@ -9,9 +9,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_tools.provision.certificates import Authority, served_certificates
 from wakepost_tools.provision.files import read_bytes, refuse_to_overwrite, write_private
 
-_HEADING = (
-    "# Written by `wakepost systemd`, which replaces it. Make your changes with `systemctl edit wakepost`.\n"
-)
+_WRITTEN_BY = "# Written by `wakepost systemd`"
 _HARDENING = """\
 PrivateTmp=yes
 PrivateDevices=yes
@@ -32,6 +30,7 @@ RestrictSUIDSGID=yes
 RestrictAddressFamilies=AF_INET AF_INET6 AF_UNIX AF_NETLINK
 """
 _UNIT = """\
+{written_by}, which replaces it. Make your changes with `systemctl edit wakepost`.
 [Unit]
 Description=Wakepost gateway
 Wants=network-online.target
@@ -68,6 +67,7 @@ SystemCallErrorNumber=EPERM
 WantedBy=multi-user.target
 """
 _UNPACK_UNIT = """\
+{written_by}, which replaces it. Make your changes with `systemctl edit wakepost-unpack`.
 [Unit]
 Description=Wakepost unpack
 Wants=network-online.target
@@ -106,7 +106,8 @@ def unit_for(config_path: Path) -> str:
     ports = [listener.address.port for listener in config.listeners]
     ports += [config.web.address.port] if config.web else []
     keys = {Authority(cert.parent).key for cert in served_certificates(config)}
-    return _HEADING + _UNIT.format(
+    return _UNIT.format(
+        written_by=_WRITTEN_BY,
         python=_quoted(sys.executable),
         config=_quoted(config_path.absolute()).replace("$", "$$"),
         data=_quoted(config.data_dir.resolve()),
@@ -128,7 +129,8 @@ def unpack_unit_for(options: list[tuple[str, object]], state: Path | None, ports
         raise UserError(
             f"The state folder {state} must exist first. Or leave out --state, to use {UNPACK_STATE}."
         )
-    return _HEADING.replace("edit wakepost", "edit wakepost-unpack") + _UNPACK_UNIT.format(
+    return _UNPACK_UNIT.format(
+        written_by=_WRITTEN_BY,
         python=_quoted(sys.executable),
         arguments=" ".join(arguments).replace("$", "$$"),
         user=getpass.getuser(),
@@ -141,7 +143,7 @@ def unpack_unit_for(options: list[tuple[str, object]], state: Path | None, ports
 
 def write_unit(text: str, target: Path) -> None:
     """Writes the unit. It overwrites only a unit that an earlier run wrote."""
-    if not (target.is_file() and read_bytes(target).startswith(_HEADING.partition(",")[0].encode())):
+    if not (target.is_file() and read_bytes(target).startswith(_WRITTEN_BY.encode())):
         refuse_to_overwrite(target, "Choose another name with --output.")
     write_private(target, text.encode())
     target.chmod(0o644)

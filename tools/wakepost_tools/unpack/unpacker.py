@@ -123,10 +123,8 @@ class Unpacker:
             self._share, self._members = f"$share/{self._group}/", None
         elif self._group is not None:
             topic, own_id = f"wakepost-unpack/{self._group}", self.reconnector.client_id
-            self._share, self._members = (
-                "",
-                self._members or Members(self._services, topic, own_id, self._catch_up),
-            )
+            self._share = ""
+            self._members = self._members or Members(self._services, topic, own_id, self._catch_up)
             wanted.append(Subscription(topic, 1, False, False, REPLAY_NEVER))
         for each in self._filters.filters:
             wanted.append(Subscription(f"{each}/dictionary", 1))
@@ -198,7 +196,7 @@ class Unpacker:
         self._catch_up()
 
     def _catch_up(self) -> None:
-        """Asks for the packs that went astray while we were not subscribed, or while another member had their site."""
+        """Asks for the packs that were missed while we were not subscribed, or while another member had their site."""
         for name in [*self.sites, *[each for each in self._filters.filters if not has_wildcard(each)]]:
             self._request_resend(self._site(name))
 
@@ -261,7 +259,7 @@ class Unpacker:
             return None
         if any(job.pack.id == pack.id and job.site == name for job in self._publisher.jobs):
             self._counts["repeats"] += 1
-        # The released `unpack` served one site, and stored the id alone.
+        # A state folder from version 0.1.0 holds the id alone.
         elif self._store.has_seen(_key(name, pack)) or self._store.has_seen(pack.id):
             self._counts["repeats"] += 1
             self._confirm(site, pack, 0)

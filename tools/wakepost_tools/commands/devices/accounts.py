@@ -124,14 +124,13 @@ _PURGED = (
     default=None,
     help=f"Also delete {_PURGED}.  [default: ask, or with no terminal keep them]",
 )
-def remove_devices(config_path: Path, selector: "Selector", purge: bool | None, yes: bool) -> None:
+def remove(config_path: Path, selector: "Selector", purge: bool | None, yes: bool) -> None:
     """Revoke devices, and clear their state.
 
     A device's session and its retained topics are cleared, in the cloud too.
     """
-    from wakepost_tools import api
     from wakepost_tools.operate.output import name_some
-    from wakepost_tools.provision.accounts import no_such_account, read_accounts, select
+    from wakepost_tools.provision.accounts import no_such_account, read_accounts, remove_devices, select
     from wakepost_tools.provision.files import check_owner
 
     config = _load(config_path)
@@ -145,7 +144,7 @@ def remove_devices(config_path: Path, selector: "Selector", purge: bool | None, 
         click.confirm(f"Remove {shown}? Each will need `wakepost flash` over USB to come back.", abort=True)
     if purge is None and has_terminal():
         purge = click.confirm(f"Removing {shown}. Also delete, for good, {_PURGED}?")
-    if not api.remove_devices(config, names, bool(purge)):
+    if not remove_devices(config, names, bool(purge)):
         raise no_such_account("device", names[0], list(read_accounts(config).devices))
     if purge:
         click.echo(f"Removed {shown}, {_PURGED}.")

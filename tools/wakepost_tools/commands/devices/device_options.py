@@ -6,7 +6,7 @@ import click
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import Command
-from wakepost_tools.prompts import FILE
+from wakepost_tools.options import FILE
 
 _OPTIONS = [
     click.option("-d", "--device", "device_file", type=FILE, help="A device file. Options override it."),

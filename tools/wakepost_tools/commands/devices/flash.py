@@ -8,8 +8,7 @@ from click.core import ParameterSource
 
 from wakepost_tools.commands import config_option, wakepost
 from wakepost_tools.commands.devices.device_options import device_options, require_modules
-from wakepost_tools.options import DURATION
-from wakepost_tools.prompts import FILE
+from wakepost_tools.options import DURATION, FILE
 
 
 @wakepost.command()

@@ -74,11 +74,8 @@ def build_request(options: dict[str, Any], use_local_gateway: bool) -> Request:
         request.gateway = load_config(options["config_path"])
     if request.name is None:
         request.name = ask("Name of the new device (Enter to update a board that has one)") or None
-    try:
-        if request.name is not None:
-            check_name(request.name)
-    except ValueError as error:
-        raise UserError(f"The device's {error}.") from None
+    if request.name is not None:
+        check_name(request.name)
     return request
 
 
