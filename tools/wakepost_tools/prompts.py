@@ -28,12 +28,21 @@ def read_secret(file: Path | None, variable: str) -> str | None:
 
     if file is None:
         return os.environ.get(variable)
-    secret = (sys.stdin.read() if str(file) == "-" else read_text(file)).rstrip("\r\n")
+    source, text = ("Standard input", _read_stdin()) if str(file) == "-" else (str(file), read_text(file))
+    secret = text.rstrip("\r\n")
     if re.search(r"^[^:\n]+:\s*\$(6|7|argon2id)\$", secret, re.MULTILINE):
         raise UserError(
-            f"{file} is a Mosquitto password file, which holds hashes and no password. "
+            f"{source} is a Mosquitto password file, which holds hashes and no password. "
             "`wakepost import mosquitto.conf` carries its logins over."
         )
     if not secret or "\n" in secret:
-        raise UserError(f"{file} must hold the password alone, on one line.")
+        raise UserError(f"{source} must hold the password alone, on one line.")
     return secret
+
+
+def _read_stdin() -> str:
+    """As for a file, a byte order mark is dropped."""
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError("Standard input is not UTF-8 text.") from None

@@ -9,11 +9,13 @@ from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import pytest
+from argon2 import PasswordHasher
 
 from host_tests.support.programs.processes import WAKEPOST
 from host_tests.support.programs.site import run, run_failing
 from wakepost_gateway.config.schema import load_config
 from wakepost_tools.api import Api
+from wakepost_tools.provision.accounts import read_accounts
 
 BAD_LOGIN, NOT_AUTHORISED = 0x86, 0x87
 
@@ -79,6 +81,15 @@ def test_a_login_that_a_device_cannot_change_can_be_had_with_patterns_and_denial
 )
 def test_a_mosquitto_password_file_is_not_taken_for_a_password(site, lines):
     assert "wakepost import" in run_failing("user", "add", "ada", "--password-file", "-", stdin=lines)
+
+
+def test_a_piped_password_is_read_as_its_file_would_be(site):
+    add = ["user", "add", "ada", "--password-file", "-"]
+    assert "Standard input is not UTF-8" in run_failing(*add, stdin="long enough".encode("utf-16"))
+    assert "Standard input must hold the password alone" in run_failing(*add, stdin="ada\nlong enough\n")
+    run(*add, stdin="long enough\r\n".encode("utf-8-sig"))
+    stored = read_accounts(load_config(site.config)).users["ada"].password_hash
+    assert PasswordHasher().verify(stored, "long enough")
 
 
 def test_the_dashboard_stays_locked_once_the_last_user_is_removed(site):

@@ -5,7 +5,6 @@ All of them load for `--help`, so they import what does the work inside the comm
 
 import errno
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
