@@ -16,7 +16,8 @@ from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually, free_port, program, wakepost
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.schema import load_config
-from wakepost_gateway.net.outgoing import connect as outgoing
+from wakepost_gateway.net.outgoing.connect import Dialer
+from wakepost_gateway.net.outgoing.credentials import credentials
 from wakepost_gateway.process.app import run_gateway
 from wakepost_tools.api import Api
 from wakepost_tools.provision.certificates import Authority
@@ -93,7 +94,7 @@ def test_sni_and_the_alpn_that_aws_needs_on_port_443(everywhere):
     server_tls.sni_callback = lambda connection, name, context: received.append(name)
     settings = LinkSettings(urls=["mqtts://127.0.0.1:443"], profile="aws", ca=folder / "ca.pem")
     (address,) = settings.addresses
-    tls, _ = outgoing.credentials(settings, address)
+    tls, _ = credentials(settings, address)
 
     def record_alpn(reader, writer):
         received.append(writer.get_extra_info("ssl_object").selected_alpn_protocol())
@@ -102,7 +103,7 @@ def test_sni_and_the_alpn_that_aws_needs_on_port_443(everywhere):
     async def connect_once():
         async with await asyncio.start_server(record_alpn, "127.0.0.1", 0, ssl=server_tls) as server:
             test_address, ended = address._replace(port=server.sockets[0].getsockname()[1]), asyncio.Queue()
-            dialer = outgoing.Dialer()
+            dialer = Dialer()
             await dialer.connect(test_address, print, ended.put_nowait, tls, "localhost")
             await ended.get()
             dialer.release()

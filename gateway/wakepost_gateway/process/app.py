@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from functools import partial
 
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.web import WebSettings
@@ -13,7 +14,8 @@ from wakepost_gateway.history.history import History
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.net.driver import Driver, raised_in_core
 from wakepost_gateway.net.listeners import WebCertificates, bind, certificates_of, listen
-from wakepost_gateway.net.outgoing.connect import check_credentials, keep_bridge_connected
+from wakepost_gateway.net.outgoing.connect import OutgoingTransport
+from wakepost_gateway.net.outgoing.credentials import check_credentials
 from wakepost_gateway.net.system import System
 from wakepost_gateway.process.certificate_expiry import CertificateExpiry
 from wakepost_gateway.process.logs import EventLog
@@ -88,7 +90,10 @@ async def run_gateway(config: Config) -> AsyncIterator[Gateway]:
         await stack.enter_async_context(gateway.history.archiving())
         gateway.driver.turn()
         gateway.certificate_reloaders.append(CertificateExpiry(gateway.core.services, config).reload)
-        await stack.enter_async_context(keep_bridge_connected(gateway.driver))
+        if (bridge := gateway.core.bridge) is not None:  # `Core.shut_down` closes its connection.
+            settings = bridge.reconnector.settings
+            check_credentials(settings)
+            bridge.reconnector.start(partial(OutgoingTransport, settings, gateway.driver.turn))
         yield gateway
 
 

@@ -156,9 +156,8 @@ async def notifying(gateway: Gateway) -> AsyncIterator[None]:
 
     driver.turn()
     notifier = gateway.notifier = Notifier(gateway.core, start)
-    for name, settings in by_name(
-        gateway.config.notify
-    ).items():  # Find a bad URL before the first alarm does.
+    # Find a bad URL before the first alarm does.
+    for name, settings in by_name(gateway.config.notify).items():
         start(settings, None, notifier.recipients[name].on_checked)
     try:
         yield

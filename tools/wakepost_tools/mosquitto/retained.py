@@ -24,7 +24,7 @@ from wakepost_gateway.mqtt.packets import (
 )
 from wakepost_gateway.mqtt.properties import RECEIVE_MAXIMUM, Properties
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.net.outgoing.connect import tls_context
+from wakepost_gateway.net.outgoing.credentials import tls_context
 
 TIMEOUT_S = 20
 MAX_ATTEMPTS = 8

@@ -18,7 +18,8 @@ from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.urls import Address, parse_url
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.packets import NEVER
-from wakepost_gateway.net.outgoing.connect import OutgoingTransport, check_credentials
+from wakepost_gateway.net.outgoing.connect import OutgoingTransport
+from wakepost_gateway.net.outgoing.credentials import check_credentials
 from wakepost_gateway.net.system import System
 from wakepost_gateway.process.logs import EventLog, log, log_to_stderr
 from wakepost_gateway.services import Services

@@ -1,29 +1,23 @@
 """Connections out to a broker, over TCP, TLS or WebSocket: for the bridge, and for the tools."""
 
 import asyncio
-import os
 import socket
 import ssl
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
-from functools import cache, partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any
 
 from wakepost_gateway.client.connection import ClientConnection
 from wakepost_gateway.client.status import FailureKind
 from wakepost_gateway.config.bridge import LinkSettings
-from wakepost_gateway.config.reader import read_text
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.net.outgoing.billing import billed_bytes, delay_acks
+from wakepost_gateway.net.outgoing.credentials import credentials, tls_context
 from wakepost_gateway.net.outgoing.stream import CERTIFICATE_ERRORS, OutgoingStream, describe
-
-if TYPE_CHECKING:
-    from wakepost_gateway.net.driver import Driver
 
 UNACKNOWLEDGED_TIMEOUT_MS = 120_000
 ADDRESS_TIMEOUT_S = 8  # If a host name has several IP addresses, each but the last gets this long to connect.
@@ -123,48 +117,7 @@ async def _resolve(address: Address) -> list[str]:
     return list(dict.fromkeys(found[4][0] for found in await asyncio.wrap_future(_lookups[key])))
 
 
-def tls_context(
-    ca: Path | None = None, cert: Path | None = None, key: Path | None = None, alpn: str | None = None
-) -> ssl.SSLContext:
-    """A context that verifies the server: against `ca` if given, and otherwise the system's authorities."""
-    from wakepost_gateway.net.listeners import explain_load_errors
-
-    with explain_load_errors(f"the authority {ca}"):
-        context = ssl.create_default_context(cafile=ca)
-    if cert is not None:
-        with explain_load_errors(f"the certificate {cert} with the key {key or 'in it'}"):
-            context.load_cert_chain(cert, key, password=b"")
-    if alpn is not None:
-        context.set_alpn_protocols([alpn])
-    return context
-
-
 _system_context = cache(tls_context)
-
-
-def credentials(settings: LinkSettings, address: Address) -> tuple[ssl.SSLContext | None, bytes | None]:
-    """The TLS context and the password. They are read for each connection, so that a renewal needs no restart."""
-    tls = password = None
-    if address.tls:
-        default_alpn = (
-            settings.limits.alpn_on_443 if (address.scheme, address.port) == ("mqtts", 443) else None
-        )
-        tls = tls_context(settings.ca, settings.cert, settings.key, settings.alpn or default_alpn)
-    if settings.password_file is not None:
-        password = read_text(settings.password_file).strip("\r\n")
-        if not password or "\n" in password:
-            raise UserError(f"{settings.password_file} must hold the password on one line, and nothing else.")
-    elif settings.password_env is not None and not (password := os.environ.get(settings.password_env)):
-        raise UserError(f"The variable {settings.password_env}, which is to hold the password, is not set.")
-    if password is not None and len(password.encode()) > 65_535:
-        raise UserError("The password is longer than the 65,535 bytes that MQTT can carry.")
-    return tls, None if password is None else password.encode()
-
-
-def check_credentials(settings: LinkSettings) -> None:
-    """Raises `UserError` if a file or a variable that the settings name is missing or bad."""
-    for address in settings.addresses:
-        credentials(settings, address)
 
 
 class OutgoingTransport:
@@ -227,16 +180,3 @@ def _call_now(callback: Callable[..., None], *arguments: object) -> None:
         callback(*arguments)
     except Exception as error:
         asyncio.get_running_loop().call_exception_handler({"message": "Unhandled error", "exception": error})
-
-
-@asynccontextmanager
-async def keep_bridge_connected(driver: "Driver") -> AsyncIterator[None]:
-    """Keeps the gateway's bridge, if it has one, connected until the block ends."""
-    bridge = driver.core.bridge
-    if bridge is None:
-        yield
-        return
-    check_credentials(bridge.reconnector.settings)
-    driver.turn()
-    bridge.reconnector.start(partial(OutgoingTransport, bridge.reconnector.settings, driver.turn))
-    yield  # `Core.shut_down` closes the connection.

@@ -10,7 +10,7 @@ from typing import Any
 from wakepost_gateway.config.reader import read_toml
 from wakepost_gateway.config.urls import Address, parse_url
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.net.outgoing.connect import tls_context
+from wakepost_gateway.net.outgoing.credentials import tls_context
 from wakepost_tools.provision.provisioning import DEVICE_SCHEMES, Provisioning
 
 
