@@ -67,16 +67,16 @@ class Bridge:
             self.reconnector.changed_at = min(down_since, services.clock.now)
         self._retained_resync = RetainedResync(services, types, find_retained, self._sender, self._session)
 
-    def offer(self, message: Message, kind: MessageType, reserved: bool) -> None:
+    def offer(self, message: Message, message_type: MessageType, use_reserve: bool) -> None:
         """Queues a message for the cloud, or raises `Refusal` if the spool is full.
 
-        A message that nobody can retry, such as a will, may use the spool's `reserved` space.
+        `use_reserve` is for a message that nobody can retry, such as a will, which may fill the spool completely.
         """
-        type_queue = self._spool.type_queues[kind.name]
-        if kind.spool:
-            self._spool.check_room(type_queue, message, reserved)
+        type_queue = self._spool.type_queues[message_type.name]
+        if message_type.spool:
+            self._spool.check_room(type_queue, message, use_reserve)
         elif not self._sender.accepts_unspooled(type_queue, message):
-            self._meter.counters(kind.name).dropped += 1
+            self._meter.counters(message_type.name).dropped += 1
             return
         self._spool.add(type_queue, message, type_queue.qos)
         if type_queue.urgent:
@@ -86,6 +86,9 @@ class Bridge:
     def purge(self, device: str) -> bool:
         """Deletes a device's waiting and refused messages. Returns False if it is certain that there were none."""
         return self._spool.purge(device)
+
+    def spool_bytes(self) -> int:
+        return self._spool.size
 
     def status(self) -> BridgeStatus:
         now = self._services.clock.now
@@ -162,9 +165,6 @@ class Bridge:
             record.remap = self._settings.remap
             self._retained_resync.start()
         self._sender.attach(connection, session_kept)
-
-    def spool_bytes(self) -> int:
-        return self._spool.size
 
     def _has_room(self, message: Message) -> bool:
         """Whether the spool can hold a message from the cloud that the local broker has refused."""

@@ -20,8 +20,7 @@ def build_status(
     if reconnector.failure is not None:
         reconnector.failure.ago_s = now - reconnector.failed_at
     sent: dict[str, list[Group]] = {name: [] for name in spool.type_queues}
-    retries = [each for type_queue in spool.type_queues.values() for each in type_queue.retries]
-    for delivery, metadata in [*retries, *sender.in_flight.messages.values()]:
+    for delivery, metadata in [*spool.all_retries(), *sender.in_flight.messages.values()]:
         if metadata.own_count:
             sent[metadata.type].append((metadata.own_count, delivery.message.size, metadata.arrived_at))
     for kept in sender.unconfirmed.packs.values():

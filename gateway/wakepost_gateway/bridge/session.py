@@ -171,8 +171,7 @@ class Session:
         for message_type in self._types:
             if message_type.way != "down":
                 continue
-            qos = message_type.qos if message_type.uplink_qos is None else message_type.uplink_qos
-            qos = min(max(qos, 1), connection.maximum_qos)
+            qos = min(max(message_type.cloud_qos, 1), connection.maximum_qos)
             replay = REPLAY_IF_NEW if message_type.retain else REPLAY_NEVER
             for topic_filter in self._remap.filters(self._types.topic_filter(message_type)):
                 if connection.wildcards_available or not has_wildcard(topic_filter):

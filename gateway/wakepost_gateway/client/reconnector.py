@@ -1,5 +1,7 @@
 """Keeps a client connected: after a failure it waits with exponential backoff, then tries the broker's next address."""
 
+from collections import deque
+
 from wakepost_gateway.client.connection import ClientConnection, ConnectOptions, Handler, OpenTransport
 from wakepost_gateway.client.status import Failure, FailureKind, State
 from wakepost_gateway.config.bridge import LinkSettings
@@ -34,7 +36,9 @@ class Reconnector:
         self._maximum_packet_size = maximum_packet_size
         self._version = V311 if settings.protocol == "3.1.1" else V5
         self._consecutive_failures = 0
-        self._reported: set[str] = set()  # Failures logged since the last connection that opened.
+        self._reported: deque[str] = deque(
+            maxlen=100
+        )  # Failures logged since the last connection that opened.
         self._open_transport: OpenTransport | None = None  # None while stopped.
         self._timer = services.timers.new(self._connect)
         self._backoff_ends_at = self._postponed_until = 0.0
@@ -123,7 +127,7 @@ class Reconnector:
         what = "no connection to" if connection.opened_at == NEVER else "lost"
         text = f"{what} {connection.address}: {failure.text}"
         if text not in self._reported:
-            self._reported = {*list(self._reported)[:100], text}
+            self._reported.append(text)
             urgent = failure.kind == "credentials"
             self._services.events.emit(
                 "alert" if urgent else "disconnect", text, self.client_id, failure.reason

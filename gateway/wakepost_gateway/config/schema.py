@@ -17,6 +17,7 @@ from wakepost_gateway.config.units import Duration, Size, format_size
 from wakepost_gateway.config.urls import Address, parse_url
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.mqtt.topics import has_wildcard
 
 MIN_MEMORY_BYTES = 1_000_000
 
@@ -147,7 +148,7 @@ class Config(Table):
 def check_site(site: str) -> None:
     """Raises `ValueError` unless `site` can be the prefix of every topic."""
     levels = site.split("/")
-    invalid = "+" in site or "#" in site or site.startswith("$") or not site.isprintable()
+    invalid = has_wildcard(site) or site.startswith("$") or not site.isprintable()
     if (
         invalid
         or len(site) > 200

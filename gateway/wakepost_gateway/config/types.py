@@ -36,6 +36,10 @@ class MessageType(Struct, frozen=True):
     spool: bool = True  # If not, it goes up only while the bridge is connected.
     pack: bool = False  # Many are sent up together, as one compressed message.
 
+    @property
+    def cloud_qos(self) -> int:
+        return self.qos if self.uplink_qos is None else self.uplink_qos
+
 
 BUILT_IN = (
     MessageType("alarm", qos=2, priority="first"),

@@ -25,7 +25,7 @@ class Answer(NamedTuple):
     body: bytes
 
 
-class Answers:
+class IdempotencyCache:
     """The answers to the latest successful requests. A request that failed is run again when it is repeated."""
 
     def __init__(self) -> None:

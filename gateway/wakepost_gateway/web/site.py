@@ -24,7 +24,7 @@ from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
 from wakepost_gateway.web.errors import ApiError
 from wakepost_gateway.web.guard import Guard
-from wakepost_gateway.web.idempotency import Answers
+from wakepost_gateway.web.idempotency import IdempotencyCache
 from wakepost_gateway.web.routes import Endpoint, owner_routes, public_routes, user_routes
 
 MAX_BODY_BYTES = 64_000  # The publish endpoint raises this to fit the largest MQTT packet.
@@ -52,7 +52,7 @@ class Site:
     def __init__(self, gateway: Gateway, settings: WebSettings | None) -> None:
         self._gateway = gateway
         self._guard = Guard(gateway, settings)
-        self._answers = Answers()
+        self._idempotency = IdempotencyCache()
         self.app = web.Application(middlewares=[self._handle_errors], client_max_size=MAX_BODY_BYTES)
         self.app.on_response_prepare.append(_add_headers)
         public = public_routes(self._guard)
@@ -77,7 +77,7 @@ class Site:
             result = await endpoint(api_request)
             return result if isinstance(result, web.StreamResponse) else _json_response(result)
 
-        return await (run() if is_public else self._answers.once(api_request, run))
+        return await (run() if is_public else self._idempotency.once(api_request, run))
 
     @web.middleware
     async def _handle_errors(self, request: web.Request, handler: Handler) -> web.StreamResponse:

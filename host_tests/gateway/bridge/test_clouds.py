@@ -70,7 +70,7 @@ def test_a_profile_keeps_within_the_limits_that_its_cloud_does_not_announce(prof
     world.until(lambda: len(world.received) > rate)
     world.cut()
     assert world.drain() < 5
-    assert [each.topic for each in world.bridge.refused.page()] == [name for name, _ in over_limits]
+    assert [each.topic for each in world.refused] == [name for name, _ in over_limits]
     assert len(set(world.payloads("telemetry"))) == 2 * rate and world.payloads("alarm")
     assert min(reconnect_gaps_s(world)) >= 1
 
@@ -97,7 +97,7 @@ def test_messages_in_flight_are_adapted_to_lower_limits_after_a_reconnect():
     world.drops_packets = False
     world.drain()
     assert (world.payloads("alarm"), world.payloads("state")) == ([b"fire"], [b"s"])
-    assert [each.reason for each in world.bridge.refused.page()] == [reasons.PACKET_TOO_LARGE]
+    assert [each.reason for each in world.refused] == [reasons.PACKET_TOO_LARGE]
 
 
 def test_a_cloud_with_only_qos_0_still_gets_everything():

@@ -142,7 +142,7 @@ def test_a_command_that_the_gateway_refuses_is_set_aside():
     for payload in b"1", b"2":
         world.cloud.publish(topic("command"), payload, 2)
     world.run(1)
-    assert "already wait" in world.bridge.refused.page()[0].text
+    assert "already wait" in world.refused[0].text
     assert connect_device(world).payloads() == [b"1"]
     world.bridge.refused.retry(None)
     assert connect_device(world).payloads() == [b"2"]

@@ -98,7 +98,7 @@ def test_a_message_on_which_the_cloud_closes_is_set_aside_and_the_rest_flow(
     close_on(world, lambda message: message.payload == b"poison", reason)
     assert world.drain() < 60
     assert arrived(world, good)
-    (refused,) = world.bridge.refused.page()
+    (refused,) = world.refused
     assert (refused.preview, refused.reason) == ("poison", reason or 0)
     assert topic(kind) in world.gateway.logged("refusal")[0].text
     assert world.bytes < 70_000
@@ -184,7 +184,7 @@ def test_a_message_that_the_cloud_always_ignores_is_set_aside_in_the_end():
     for number in range(30):
         world.publish([reading(number)])
         world.run(10)
-    assert [each.text for each in world.bridge.refused.page()] == ["the cloud never acknowledges it"]
+    assert [each.text for each in world.refused] == ["the cloud never acknowledges it"]
     assert len(set(world.payloads("telemetry"))) == 30
 
 

@@ -190,7 +190,7 @@ def test_a_refused_pack_is_set_aside_whole_and_can_be_retried():
     world.refuse(reasons.NOT_AUTHORIZED, lambda message: message.topic == "far/packs")
     world.publish(backlog(20))
     world.drain()
-    assert world.bridge.refused.page()[0].preview == "a pack of 20"
+    assert world.refused[0].preview == "a pack of 20"
     world.refuse(0, lambda message: False)
     world.bridge.refused.retry(None)
     world.drain()

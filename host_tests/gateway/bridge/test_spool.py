@@ -71,10 +71,10 @@ def test_what_the_cloud_refuses_is_set_aside_and_can_be_retried_or_discarded(kin
     world.drain()
     world.gateway.publish("elsewhere", retain=True)  # Forces a synced commit.
     world.restart()
-    first, second = world.bridge.refused.page()
+    first, second = world.refused
     assert (first.topic, first.reason, second.preview) == (topic(kind), reason, "bad \\xff")
     assert "says the test" in first.text
-    assert world.bridge.refused.page([second.number, 99]) == [second]
+    assert [world.bridge.refused.describe(each) for each in (second.number, 99)] == [second, None]
     world.refuse(reason, lambda message: False)
     assert world.bridge.refused.discard([second.number, 99]).count == 1
     assert world.bridge.refused.retry([first.number, first.number]).count == 1

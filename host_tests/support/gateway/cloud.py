@@ -72,6 +72,11 @@ class World:
         return self.bridge.status()
 
     @property
+    def refused(self):
+        store = self.bridge.refused
+        return list(filter(None, map(store.describe, store.numbers)))
+
+    @property
     def line(self):
         return self.lines[-1]
 

@@ -82,9 +82,8 @@ class FairQueue:
     def unpaused(self) -> tuple[int, int]:
         """The `length` and `size`, without the queues of paused devices."""
         paused = [self._queues[device].queue for device in self._paused if device in self._queues]
-        return self.length - sum([each.length for each in paused]), self.size - sum(
-            [each.size for each in paused]
-        )
+        length, size = sum([each.length for each in paused]), sum([each.size for each in paused])
+        return self.length - length, self.size - size
 
     def append(self, delivery: Delivery, device: str) -> None:
         size = delivery.message.size + OVERHEAD_BYTES

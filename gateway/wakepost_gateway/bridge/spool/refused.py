@@ -96,11 +96,6 @@ class RefusedStore:
     def get(self, number: int) -> RefusedRecord | None:
         return REFUSED.get(self._journal, str(number))
 
-    def page(self, numbers: Iterable[int] | None = None) -> list[RefusedMessage]:
-        """Describes the messages with these numbers. None means all."""
-        numbers = self.numbers if numbers is None else numbers
-        return [self._describe(number, record) for number in numbers if (record := self.get(number))]
-
     def retry(self, numbers: Iterable[int] | None, selects: Selects | None = None) -> Removal:
         """Moves messages to the back of the spool. None means all."""
         return self._start_removal(numbers, selects, retry=True)
@@ -116,7 +111,9 @@ class RefusedStore:
     def save(self) -> None:
         REFUSED_INDEX.put(self._journal, "", self._index)
 
-    def _describe(self, number: int, record: RefusedRecord) -> RefusedMessage:
+    def describe(self, number: int) -> RefusedMessage | None:
+        if (record := self.get(number)) is None:
+            return None
         message = message_from(record.message)
         preview = message.payload[:PREVIEW_BYTES].decode(errors="backslashreplace")
         return RefusedMessage(

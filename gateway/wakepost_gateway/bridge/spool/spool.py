@@ -84,7 +84,7 @@ class TypeQueue:
         self.rank = PRIORITIES.index(message_type.priority)
         self.urgent = message_type.priority == "first"
         self.packed = message_type.pack
-        self.qos = message_type.qos if message_type.uplink_qos is None else message_type.uplink_qos
+        self.qos = message_type.cloud_qos
         self.retries: list[UplinkMessage] = []  # These were sent before, and go ahead of the backlogs.
         self._before_device = topic_filter.replace("#", "+").partition("+")[0]
         ordered, latest, unspooled = [
@@ -175,23 +175,26 @@ class Spool:
         self._full = {each for each in self._full if size > 0.98 * FULL_AT[each] * self.limit}
         return [each for each in PRIORITIES if each in self._full or size >= FULL_AT[each] * self.limit]
 
+    def all_retries(self) -> list[UplinkMessage]:
+        return [each for type_queue in self.type_queues.values() for each in type_queue.retries]
+
     def type_queue(self, name: str) -> TypeQueue:
         """A type that has been removed from the settings gets a queue too, so that its stored messages are sent."""
         if name not in self.type_queues:
             self.type_queues[name] = self._new_type_queue(MessageType(name, priority="last"))
         return self.type_queues[name]
 
-    def check_room(self, type_queue: TypeQueue, message: Message, reserved: bool) -> None:
+    def check_room(self, type_queue: TypeQueue, message: Message, use_reserve: bool) -> None:
         """Raises `Refusal` if the message does not fit the spool, or its device's share of it.
 
-        With `reserved`, it may fill the spool completely.
+        With `use_reserve`, it may fill the spool completely.
         """
         growth, priority = type_queue.intake.growth(message), type_queue.type.priority
-        room = self.limit if reserved else FULL_AT[priority] * self.limit
+        room = self.limit if use_reserve else FULL_AT[priority] * self.limit
         device, free = type_queue.device_of(message.topic), room - self._size_upper_bound
         # A latest value cannot pile up, so it needs no share. A will may go beyond its device's, up to half the spool.
         exempt = type_queue.intake is type_queue.latest or (
-            reserved and self._held_bytes(device) + growth <= self.limit / 2
+            use_reserve and self._held_bytes(device) + growth <= self.limit / 2
         )
         if growth > free or not (exempt or self._shares.allows(device, growth, free)):
             self._size_upper_bound = self.size

@@ -77,9 +77,8 @@ class Dictionaries:
             self._misses += template not in self._published_templates
         elif len(self._recent) >= MAX_EXAMPLES:
             del self._recent[next(iter(self._recent))]
-        elif (
-            len(same := [each for each in self._recent if each.topic == entry.topic])
-            >= MAX_TEMPLATES_PER_TOPIC
-        ):
-            del self._recent[same[0]]
+        else:
+            on_topic = [each for each in self._recent if each.topic == entry.topic]
+            if len(on_topic) >= MAX_TEMPLATES_PER_TOPIC:
+                del self._recent[on_topic[0]]
         self._recent[template] = entry

@@ -133,9 +133,8 @@ class Pacer:
         if needed is not None:
             text = f"The traffic does not fit the budget of {format_size(budget.monthly_bytes)}, so it falls behind"
             return "short", text + advice
-        if (
-            backlog_s := (self._backlog_bytes() - budget.spare_bytes()) / budget.bytes_a_second
-        ) > HOUR_S and holding:
+        backlog_s = (self._backlog_bytes() - budget.spare_bytes()) / budget.bytes_a_second
+        if holding and backlog_s > HOUR_S:
             unit_s = HOUR_S if backlog_s < DAY_S else DAY_S
             duration = format_duration(round(backlog_s / unit_s) * unit_s)
             return "behind", (

@@ -71,9 +71,8 @@ class Sender:
         self.unconfirmed = UnconfirmedPacks(
             services, settings, site, meter, self.spool, in_flight, self.send_soon
         )
-        retries = [each for type_queue in self.spool.type_queues.values() for each in type_queue.retries]
         has_packs = any(each.pack for each in types) or any(
-            each.metadata.pack_count for each in in_flight + retries
+            each.metadata.pack_count for each in in_flight + self.spool.all_retries()
         )
         needs_receipts = settings.pack_receipts and (has_packs or len(self.unconfirmed.packs) > 0)
         self.receipts_topic = f"{site}/receipts" if needs_receipts else None

@@ -94,8 +94,7 @@ class UnconfirmedPacks:
         self._job = SlicedJob(services.timers, services.clock, self._review)
         self.packs: dict[str, KeptPack] = {}  # By id, in hexadecimal.
         self._message_count = 0  # In all of those.
-        retries = [each for type_queue in spool.type_queues.values() for each in type_queue.retries]
-        self._restore(in_flight + retries)
+        self._restore(in_flight + spool.all_retries())
         if not self._needs_receipts:
             self._resend([each for each in self.packs.values() if each.sent_at != NEVER])
         if not (self._needs_receipts and self.packs):

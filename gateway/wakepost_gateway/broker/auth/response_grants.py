@@ -43,18 +43,15 @@ class ResponseGrants:
 
     def grant(self, device: str, topic: str, to_cloud: bool) -> None:
         """Lets a device publish on a topic, unless that is "". With `to_cloud`, only the bridge gets the response."""
-        if topic:
-            now = self._services.clock.now
-            grants = [
-                old for old in self._by_device.get(device, []) if old.topic != topic and old.until > now
-            ]
-            grants.append(GrantRecord(topic, to_cloud, now + GRANT_LIFETIME_S))
-            del grants[:-MAX_GRANTS_PER_DEVICE]
-            self._services.memory.commands += _memory_bytes(grants) - _memory_bytes(
-                self._by_device.get(device, [])
-            )
-            self._by_device[device] = grants
-            GRANTS.put(self._services.journal, device, self._by_device[device])
+        if not topic:
+            return
+        now, before = self._services.clock.now, self._by_device.get(device, [])
+        grants = [old for old in before if old.topic != topic and old.until > now]
+        grants.append(GrantRecord(topic, to_cloud, now + GRANT_LIFETIME_S))
+        del grants[:-MAX_GRANTS_PER_DEVICE]
+        self._services.memory.commands += _memory_bytes(grants) - _memory_bytes(before)
+        self._by_device[device] = grants
+        GRANTS.put(self._services.journal, device, grants)
 
     def find(self, client_id: str, topic: str) -> GrantRecord | None:
         if client_id in self._by_device:

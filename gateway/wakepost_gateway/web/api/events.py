@@ -61,7 +61,7 @@ def visible_events(request: ApiRequest, events: list[Event]) -> list[Event]:
     """
     if request.identity.may_read_all("#"):
         return events
-    sees_site = request.identity.may_read_all(f"{request.fleet.site}/#")
+    sees_site = request.may_see_site
     return [
         event
         for event in events

@@ -23,6 +23,7 @@ DROP_CAUSES = {
     SESSION_ENDED: "session_ended",
     ALL_QUEUES_FULL: "all_queues_full",
 }
+WAITS = {"update": "update_waits", "setting": "config_waits", "usb": "needs_usb"}
 
 
 class _FixedCollector(Collector):
@@ -35,12 +36,9 @@ class _FixedCollector(Collector):
         return self._metrics
 
 
-_WAITS = {"update": "update_waits", "setting": "config_waits", "usb": "needs_usb"}
-
-
 async def scrape(snapshots: SnapshotCache, request: ApiRequest) -> web.Response:
     devices = (await snapshots.of_all_devices()).counts
-    waiting = {label: devices[kind] for label, kind in _WAITS.items()}
+    waiting = {label: devices[kind] for label, kind in WAITS.items()}
     metrics = [
         *_broker_metrics(request),
         *_store_metrics(request),
@@ -101,12 +99,9 @@ def _broker_metrics(request: ApiRequest) -> Iterator[Metric]:
 
 
 def _store_metrics(request: ApiRequest) -> Iterator[Metric]:
+    services, history = request.broker.services, request.gateway.history
     yield from request.gateway.commit_times.histogram().collect()
-    yield _metric(
-        "store_writable", "Whether the last commit succeeded", not request.broker.services.journal.failure
-    )
-    services = request.broker.services
-    history = request.gateway.history
+    yield _metric("store_writable", "Whether the last commit succeeded", not services.journal.failure)
     yield _metric("history_bytes", "The size of the history", history.size_bytes)
     yield _metric("history_waiting_bytes", "Readings that are not yet in its file", history.waiting_bytes)
     yield _metric("history_saves_total", "Times that its file was brought up to date", history.saves)

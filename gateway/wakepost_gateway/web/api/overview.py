@@ -52,8 +52,7 @@ async def health(request: ApiRequest) -> object:
 
 async def status(snapshots: SnapshotCache, request: ApiRequest) -> object:
     snapshot, broker = await snapshots.visible_to(request), request.broker
-    sees_site = request.identity.may_read_all(f"{request.fleet.site}/#")
-    uplink = request.bridge.status() if request.bridge is not None and sees_site else None
+    uplink = request.bridge.status() if request.bridge is not None and request.may_see_site else None
     usage = broker.services.memory.usage()
     problems = [
         *_stored_problems(request),
@@ -97,7 +96,7 @@ def _rights(request: ApiRequest) -> dict[str, bool]:
     """The dashboard uses these to offer only what is allowed, and to say when it shows only a part of the site."""
     account, site = request.identity.account, request.fleet.site
     return {
-        "see_site": request.identity.may_read_all(f"{site}/#"),
+        "see_site": request.may_see_site,
         "see_all_devices": request.may_see("+"),
         "see_all_topics": request.identity.may_read_all("#"),
         "publish": not isinstance(account, User) or bool(account.rights.write or account.patterns),
@@ -109,7 +108,7 @@ def _rights(request: ApiRequest) -> dict[str, bool]:
 
 
 def _stored_problems(request: ApiRequest) -> Iterator[Problem]:
-    sees_site = request.identity.may_read_all(f"{request.fleet.site}/#")
+    sees_site = request.may_see_site
     for stored in request.broker.services.problems.current():
         key, details = stored.key, (stored.key, request.age_s(stored.since), stored.count)
         if request.fleet.knows(stored.device) and request.may_see(stored.device):

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from http import HTTPStatus
 from typing import TypeVar
@@ -16,6 +17,7 @@ from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.web.errors import ApiError
 
 SLICE_SIZE = 500
+SLICE_S = 0.005
 
 T = TypeVar("T")
 
@@ -62,9 +64,8 @@ class ApiRequest:
         """An identifier for something that this request creates. A repeat of the request gets the same one."""
         if not self.idempotency_key:
             return self.broker.services.host.random.randbytes(8)
-        return hashlib.sha256(ascii((self.identity.owner, self.idempotency_key, subject)).encode()).digest()[
-            :8
-        ]
+        text = ascii((self.identity.owner, self.idempotency_key, subject))
+        return hashlib.sha256(text.encode()).digest()[:8]
 
     def age_s(self, at: float | None) -> float | None:
         """Responses give times relative to now rather than dates, since a Pi's date may be wrong."""
@@ -72,6 +73,13 @@ class ApiRequest:
 
     def remaining_s(self, at: float | None) -> float | None:
         return None if at is None else round(at - self.clock.now, 3)
+
+    def topic(self, device: str, type_name: str) -> str:
+        return f"{self.fleet.site}/{device}/{type_name}"
+
+    @property
+    def may_see_site(self) -> bool:
+        return self.identity.may_read_all(f"{self.fleet.site}/#")
 
     def may_see(self, device: str) -> bool:
         """A user may see a device if they may subscribe to all its topics. Pass `+` to ask about every device."""
@@ -115,8 +123,23 @@ class ApiRequest:
             )
 
 
+async def paced(request: ApiRequest, items: Iterable[T]) -> AsyncIterator[T]:
+    """Takes each item within a turn, and lets the event loop run every few milliseconds, however large they are."""
+    driver, pause_at = request.gateway.driver, time.monotonic() + SLICE_S
+    driver.turn()
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + SLICE_S
+        driver.turn()
+
+
 async def in_slices(gateway: Gateway, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
-    """Yields `items` a slice at a time, and lets the event loop serve MQTT clients between slices."""
+    """Yields `items` a slice at a time, and lets the event loop serve MQTT clients between slices.
+
+    It is for items that each take little work, for which `paced` would cost more than they do.
+    """
     for start in range(0, len(items), SLICE_SIZE):
         if start:
             await asyncio.sleep(0)

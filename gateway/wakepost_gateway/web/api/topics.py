@@ -21,8 +21,8 @@ from wakepost_gateway.mqtt.topics import SHARE, check_filter, check_topic
 from wakepost_gateway.mqtt.tree import Node
 from wakepost_gateway.runtime.clock import Clock
 from wakepost_gateway.web.api.messages import PREVIEW_BYTES, message_json
-from wakepost_gateway.web.api.request import SLICE_SIZE, ApiRequest, Arguments, in_slices
-from wakepost_gateway.web.api.transfers import Transfers, paced, start_response
+from wakepost_gateway.web.api.request import SLICE_SIZE, ApiRequest, Arguments, in_slices, paced
+from wakepost_gateway.web.api.transfers import Transfers, start_response
 from wakepost_gateway.web.errors import ApiError
 from wakepost_gateway.web.guard import Guard
 
@@ -128,8 +128,7 @@ async def clear_retained(request: ApiRequest) -> object:
 
 async def publish(transfers: Transfers, request: ApiRequest) -> object:
     max_packet_bytes = request.broker.limits.maximum_packet_size
-    request.http = request.http.clone(client_max_size=2 * max_packet_bytes + 100_000)
-    new = await transfers.read_arguments(request, NewMessage)
+    new = await transfers.read_arguments(request, NewMessage, 2 * max_packet_bytes + 100_000)
     _check_length(new.topic)
     check_topic(new.topic)
     try:

@@ -1,7 +1,6 @@
 """Large requests and answers, which take turns so that their memory is bounded and MQTT clients are still served."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import TypeVar
 
@@ -9,12 +8,11 @@ from aiohttp import web
 from msgspec import json
 
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.web.api.request import ApiRequest
+from wakepost_gateway.web.api.request import ApiRequest, paced
 
 MAX_TRANSFERS = 4
 STALLED_S = 3  # A transfer that waits this long for its client is ended, but only if all places are taken.
 CHUNK_BYTES = 65_536
-SLICE_S = 0.005
 
 T = TypeVar("T")
 
@@ -40,7 +38,7 @@ class Transfers:
                 if len(chunk) >= CHUNK_BYTES:
                     await self._unless_stalled(request, response.write(chunk))
                     chunk = bytearray()
-            await response.write(chunk + b"\n]}\n")
+            await self._unless_stalled(request, response.write(chunk + b"\n]}\n"))
             return response
 
     async def send_file(
@@ -70,8 +68,9 @@ class Transfers:
                 request.http.transport.abort()
             return response
 
-    async def read_arguments(self, request: ApiRequest, schema: type[T]) -> T:
+    async def read_arguments(self, request: ApiRequest, schema: type[T], max_bytes: int) -> T:
         """Like `ApiRequest.arguments`, for a body that may be large."""
+        request.http = request.http.clone(client_max_size=max_bytes)
         async with self._places:
             arguments = await self._unless_stalled(request, request.arguments(schema))
         request.gateway.driver.turn()
@@ -89,18 +88,6 @@ class Transfers:
             await asyncio.sleep(STALLED_S)
             if self._places.locked():
                 transport.abort()
-
-
-async def paced(request: ApiRequest, items: Iterable[T]) -> AsyncIterator[T]:
-    """Takes each item within a turn, and lets the event loop run every few milliseconds, however large they are."""
-    driver, pause_at = request.gateway.driver, time.monotonic() + SLICE_S
-    driver.turn()
-    for item in items:
-        yield item
-        if time.monotonic() > pause_at:
-            await asyncio.sleep(0)
-            pause_at = time.monotonic() + SLICE_S
-        driver.turn()
 
 
 async def start_response(request: ApiRequest, content_type: str) -> web.StreamResponse:

@@ -15,8 +15,8 @@ from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.bridge.records import RefusedRecord
 from wakepost_gateway.bridge.spool.refused import PREVIEW_BYTES, RefusedStore, Removal
 from wakepost_gateway.delivery.records import message_from
-from wakepost_gateway.web.api.request import ApiRequest, Arguments
-from wakepost_gateway.web.api.transfers import Transfers, paced
+from wakepost_gateway.web.api.request import ApiRequest, Arguments, paced
+from wakepost_gateway.web.api.transfers import Transfers
 from wakepost_gateway.web.errors import ApiError
 
 MAX_SEARCHED = 50_000  # A search reads from the disk, so it covers only this many of the oldest messages.
@@ -70,7 +70,7 @@ async def list_refused(transfers: Transfers, request: ApiRequest) -> web.StreamR
             numbers.append(number)
             if len(numbers) == min(page.limit, matches.found - page.offset):
                 break
-    listed = (each for number in numbers for each in refused.page([number]))
+    listed = filter(None, map(refused.describe, numbers))
     readable = (each for each in listed if request.identity.may_read_all(each.topic))
     fields = {
         "total": refused.count,

@@ -24,8 +24,8 @@ from wakepost_gateway.web.api.devices.targets import (
     send_to_one,
 )
 from wakepost_gateway.web.api.messages import payload_json
-from wakepost_gateway.web.api.request import ApiRequest
-from wakepost_gateway.web.api.transfers import Transfers, paced
+from wakepost_gateway.web.api.request import ApiRequest, paced
+from wakepost_gateway.web.api.transfers import Transfers
 
 
 class NewCommand(Targets, kw_only=True):
@@ -68,7 +68,7 @@ async def withdraw_commands(request: ApiRequest) -> object:
     query = await request.arguments(CommandQuery)
     names = await _selected_names(request, query)
     async for name in paced(request, names):
-        request.check_write(f"{request.fleet.site}/{name}/command")
+        request.check_write(request.topic(name, "command"))
     request.broker.check_disk()
     withdrawn = already_sent = 0
     async for name in paced(request, names):
@@ -109,7 +109,7 @@ def _prepare(request: ApiRequest, new: NewCommand, command_id: bytes, payload: b
     condition, command_type = request.fleet.condition(name), request.broker.types["command"]
     expiry_s = new.expiry_s or max(command_type.expiry or 0, _expiry_needed_s(request, condition, wakes=2))
     message = Message(
-        f"{request.fleet.site}/{name}/command",
+        request.topic(name, "command"),
         payload,
         command_type.qos,
         False,

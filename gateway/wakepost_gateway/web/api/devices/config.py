@@ -36,7 +36,7 @@ async def configure(transfers: Transfers, request: ApiRequest) -> object:
 
 def _prepare(request: ApiRequest, changes: dict[str, Any], name: str) -> Prepared:
     fleet = request.fleet
-    topic, session = f"{fleet.site}/{name}/config", request.broker.sessions.by_client.get(name)
+    topic, session = request.topic(name, "config"), request.broker.sessions.by_client.get(name)
     request.check_write(topic)
     base = settings.base_config(fleet.retained(name, "config"), fleet.retained(name, "state"))
     config = settings.apply_changes(base, changes, fleet.state(name))

@@ -16,8 +16,8 @@ from wakepost_gateway.web.api.devices.rollouts import update_json
 from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.devices.targets import next_wake, read_targets
 from wakepost_gateway.web.api.history import recent_series
-from wakepost_gateway.web.api.request import ApiRequest, Arguments
-from wakepost_gateway.web.api.transfers import Transfers, paced
+from wakepost_gateway.web.api.request import ApiRequest, Arguments, paced
+from wakepost_gateway.web.api.transfers import Transfers
 
 MAX_COMMANDS_SHOWN = 50
 
@@ -91,8 +91,8 @@ async def show_device(request: ApiRequest) -> object:
         "diagnostics": read_object(fleet.activity_of(name).diagnostics),
         "config": config,
         "settings": settings.base_config(fleet.retained(name, "config"), fleet.retained(name, "state")),
-        "may_command": request.may_write(f"{fleet.site}/{name}/command"),
-        "may_configure": request.may_write(f"{fleet.site}/{name}/config"),
+        "may_command": request.may_write(request.topic(name, "command")),
+        "may_configure": request.may_write(request.topic(name, "config")),
         "history": series,
         "commands": [
             command_json(request, name, entry) for entry in fleet.commands.of(name)[:MAX_COMMANDS_SHOWN]

@@ -15,8 +15,8 @@ from wakepost_gateway.fleet.rollouts import FAILURES, Rollout
 from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.fleet.settings import base_config
 from wakepost_gateway.fleet.updates import ENDED, MAX_QUEUED
-from wakepost_gateway.web.api.request import ApiRequest, Arguments
-from wakepost_gateway.web.api.transfers import Transfers, paced
+from wakepost_gateway.web.api.request import ApiRequest, Arguments, paced
+from wakepost_gateway.web.api.transfers import Transfers
 from wakepost_gateway.web.errors import ApiError
 
 MAX_REQUEST_BYTES = 32_000_000
@@ -74,8 +74,7 @@ async def list_descriptions(transfers: Transfers, request: ApiRequest) -> web.St
 
 async def start(transfers: Transfers, request: ApiRequest) -> object:
     """Queues the update for every device or for none."""
-    request.http = request.http.clone(client_max_size=MAX_REQUEST_BYTES)
-    new, fleet = await transfers.read_arguments(request, NewRollout), request.fleet
+    new, fleet = await transfers.read_arguments(request, NewRollout, MAX_REQUEST_BYTES), request.fleet
     by_status: dict[str, list[str]] = {status: [] for status in CANARY_ORDER}
     async for name in paced(request, dict.fromkeys(new.devices)):
         by_status[fleet.condition(request.check_device(name)).status].append(name)
@@ -102,7 +101,7 @@ async def cancel(request: ApiRequest) -> object:
     """Cancelling puts no code on a device, so a user may do it who could change the settings of all its devices."""
     rollout = _find(request, (await request.arguments(RolloutNumber)).number)
     async for name in paced(request, list(rollout.members)):
-        request.check_write(f"{request.fleet.site}/{name}/config")
+        request.check_write(request.topic(name, "config"))
     if rollout.has_ended:
         raise UserError(f"Rollout {rollout.number} has already ended.")
     request.broker.check_disk()

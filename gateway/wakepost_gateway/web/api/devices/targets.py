@@ -7,8 +7,8 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.fleet import Condition
 from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.mqtt.reasons import Refusal
-from wakepost_gateway.web.api.request import ApiRequest
-from wakepost_gateway.web.api.transfers import Transfers, paced
+from wakepost_gateway.web.api.request import ApiRequest, paced
+from wakepost_gateway.web.api.transfers import Transfers
 
 MAX_REASONS_SHOWN = 5
 MAX_REQUEST_BYTES = 4_000_000  # The dashboard names each of the devices that the user has confirmed.
@@ -32,8 +32,7 @@ class Targets(Selector, kw_only=True):
 
 
 async def read_targets(transfers: Transfers, request: ApiRequest, schema: type[T]) -> T:
-    request.http = request.http.clone(client_max_size=MAX_REQUEST_BYTES)
-    return await transfers.read_arguments(request, schema)
+    return await transfers.read_arguments(request, schema, MAX_REQUEST_BYTES)
 
 
 async def send_to_one(request: ApiRequest, name: str, prepare: Prepare) -> dict[str, Any]:
