@@ -23,9 +23,12 @@ async def wake(board: "Board") -> int:
     ready = True
     changed = store.flash_state.fingerprint != board.settings.fingerprint or "install" in rtc.extra
     if rtc.awake or rtc.lost or changed:
+        board.unload_overlays()
         from wakepost_node.recovery import recover
 
         ready = recover(device)
+        del recover  # or its code would stay in the heap
+        board.unload_overlays()
     rtc.begin_wake()
     try:
         sampler.read_battery()

@@ -78,11 +78,28 @@ def prepare_for_repl(board: "Board") -> None:
 
 
 def _install_update(device: Device, has_whole_heap: bool) -> None:
+    """If the heap is too full after a report, the next wake tries again before it loads any more code."""
     device.sampler.count_pulses()  # an update may change the order of the inputs
-    device.board.unload_overlays()
+    board, extra = device.board, device.store.rtc.extra
+    board.unload_overlays()
+    try:
+        _install(device, extra["install"])
+    except Exception as error:
+        board.unload_overlays()
+        if isinstance(error, MemoryError) and not has_whole_heap:
+            return
+        from wakepost_node.update.download import fail
+
+        fail(board.disk(), error)
+    del extra["install"]
+    board.unload_overlays()
+
+
+def _install(device: Device, working_network: int) -> None:
+    """A function of its own, so that nothing refers to the code once it has ended."""
     from wakepost_node.update.install import install
 
-    install(device.board, device.store, has_whole_heap)
+    install(device.board, device.store, working_network)
 
 
 def _reload_from_flash(store: "Store") -> None:
@@ -100,9 +117,9 @@ def _reload_from_flash(store: "Store") -> None:
         last_seq = max(last_seq, store.recount(backlog, expected, after_seq, until_seq, released_seq))
     store.skip_seqs(last_seq)
     if rtc.lost:
-        from wakepost_node.reporting import clock
-
-        clock.on_power_up(rtc)
+        rtc.synced_seq = (
+            rtc.seq
+        )  # the clock has restarted, so its next correction is not for earlier readings
     rtc.distrust_session()
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from host_tests.support.board.esp32 import PARTS, RESET
 from host_tests.support.board.micropython import micropython
 from host_tests.support.board.updating import NAME, Updating, firmware, write_driver
 from host_tests.support.gateway.rig import accounts_of
@@ -67,7 +68,7 @@ def test_a_changed_driver_costs_under_3_kb_and_one_wake_and_changes_nothing_else
 def test_a_whole_firmware_is_under_40_kb_resumes_and_equals_what_flash_writes(site, monkeypatch):
     flash_another_release(site, monkeypatch)
     site.offer(built := site.build())
-    assert 20_000 < len(built.package) < 40_000
+    assert 20_000 < len(built.package) < 36_500
     site.bytes, site.breaks_at = 0, 20_000
     site.wake()
     site.bytes, site.breaks_at = 0, 2**40
@@ -264,24 +265,53 @@ def test_usb_flash_replaces_an_update_that_is_on_trial(site):
     site.wake()
     run("flash", "--output", "board")
     left = {path for path in contents(site.folder) if path.startswith("update/")}
-    assert left == {bundle.FILE, "update/wakepost_trial.py"}
+    assert left == {bundle.FILE, "update/wakepost_trial.mpy"}
     site.wake()
     assert site.received("telemetry")[-1]["moisture"] == 1
 
 
-def test_a_folder_on_unix_takes_an_update_and_rolls_one_back(site):
-    site.flash()
+def run_on_unix(site):
+    """From here on the folder boots on the unix port, with a heap of `site.heap_kb`."""
 
     def boot():
-        event = micropython(
-            "-m", "wakepost_node.hw.unix", site.folder, site.board.world["sleep_ms"]
-        ).splitlines()[-1]
-        site.board.world["sleep_ms"] = json.loads(event)[1]
+        arguments = ["-X", f"heapsize={site.heap_kb}K", "-m", "wakepost_node.hw.unix", "board"]
+        site.board.output = micropython(*arguments, site.board.world["sleep_ms"])
+        site.board.world["sleep_ms"] = json.loads(site.board.output.splitlines()[-1])[1]
 
-    site.board.boot = boot
+    site.board.boot, site.heap_kb = boot, 1024
+
+
+def test_a_folder_on_unix_takes_an_update_and_rolls_one_back(site):
+    site.flash()
+    run_on_unix(site)
     assert site.update(sensors=[write_driver(2)], interval="1m") == CONFIRMED
     assert site.update(sensors=[write_driver(3, top="1 / 0")])[0] == "rolled back"
     assert (site.latest(), settings(site)["interval_s"]) == ({"moisture": 2}, 60)
+    (site.folder / "wakepost.json").write_text(json.dumps(settings(site) | {"interval_s": 120}))
+    site.wake()
+    assert site.received("state")[-1]["interval_s"] == 120
+
+
+@pytest.mark.parametrize(
+    ("module", "cause"),
+    [
+        ("wpo_status", "the board ran out of memory again and again"),
+        ("wpo_offer", "the board ran out of memory again and again"),
+        ("wpo_install", "MemoryError"),
+        ("wpo_bundle", "MemoryError"),
+    ],
+)
+def test_an_update_that_cannot_get_memory_ends_with_that_cause(site, module, cause):
+    site.flash()
+    site.offer(site.build(sensors=[write_driver(2)]))
+    code = bundle.unpack((site.folder / bundle.FILE).read_bytes())
+    (site.folder / bundle.FILE).write_bytes(bundle.pack(code | {f"{module}.py": b"raise MemoryError"}))
+    assert site.finish() == ("failed", cause)
+    count = len(site.received("telemetry"))
+    for _ in range(3):
+        site.wake()
+    assert "MemoryError" not in site.board.output
+    assert len(site.received("telemetry")) > count and site.latest() == {"moisture": 1}
 
 
 def flash_on_littlefs(site, kilobytes=512):
@@ -290,15 +320,32 @@ def flash_on_littlefs(site, kilobytes=512):
     return chip
 
 
-def test_a_routine_wake_stays_under_1000_reads_over_15_updates_of_code(site):
+@pytest.mark.parametrize("count", [15, pytest.param(150, marks=pytest.mark.soak)])
+def test_a_routine_wake_stays_under_1000_reads_whatever_the_updates(site, count):
     flash_on_littlefs(site)
-    for number in range(15):
+    for number in range(count):
         broken = number % 5 == 3
-        phase, _ = site.update(sensors=[write_driver(number + 2, top="1 / 0" * broken)])
+        driver = [write_driver(number + 2, top="1 / 0" * broken)] if number % 5 > 2 else []
+        phase, _ = site.update(sensors=driver, interval=f"{number + 20}m")
         assert phase == ("rolled back" if broken else "confirmed")
+        site.is_on = number % 7 != 6
         site.wake()
+        site.is_on = True
         site.wake()
+        if number % 7 == 6:
+            site.wake()
         assert site.board.world["reads"] < 1000, number
+
+
+def test_a_board_that_is_stopped_over_usb_shows_its_updated_settings_in_wakepost_json(site):
+    chip = flash_on_littlefs(site)
+    assert site.update(interval="1m") == CONFIRMED
+    assert site.wake(interrupt_at_ms=9, reset_cause=RESET) == "repl"
+    script = (
+        "import vfs, sys; sys.modules['world'] = type('', (), {'state': {}}); import fake_flash; "
+        f"print(vfs.VfsLfs2(fake_flash.Chip({str(chip)!r})).open('wakepost.json', 'r').read())"
+    )
+    assert json.loads(micropython("-c", script, path=PARTS))["interval_s"] == 60
 
 
 def test_full_flash_fails_an_update_and_the_board_goes_on(site, monkeypatch):

@@ -69,17 +69,36 @@ class Esp32(Host):
                 time.sleep_ms(150)
 
 
+def _touch(path: str) -> None:
+    """Makes a file quick to open again, after writes in its folder. It costs a few bytes of flash.
+
+    littlefs searches a folder's log of changes backwards, at a read for each, so an old file takes hundreds.
+    """
+    try:
+        open(path, "r+b").close()
+    except OSError:  # there is no such file, or flash is full
+        pass
+
+
 def run_wake(feed_watchdog: "Callable[[], None]", on_trial: bool) -> int:
     """Returns the milliseconds to sleep."""
     board = Esp32(feed_watchdog, on_trial)
     sleep_ms: int = run_to_end(wake(board))
-    board.flash.touch("notes")  # the one file in its folder that every wake reads
+    if board.flash.written:
+        _touch("/data/notes")  # the one file in its folder that every wake reads
+    if board.used_disk:
+        for path in (board.settings.ca, "update/settings", "update/bundle"):
+            if path and path.startswith("update/"):
+                _touch("/" + path)
     board.pins.sleep()
     return sleep_ms
 
 
 def stop_for_developer() -> None:
-    """After Ctrl-C."""
+    """After Ctrl-C. From here on `wakepost.json` has the settings in force, and may be edited."""
     from wakepost_node.recovery import prepare_for_repl
+    from wakepost_node.update.files import SETTINGS, UPDATED_SETTINGS
 
-    prepare_for_repl(Esp32(lambda: None, False))
+    board = Esp32(lambda: None, False)
+    board.disk().rename(UPDATED_SETTINGS, SETTINGS)
+    prepare_for_repl(board)

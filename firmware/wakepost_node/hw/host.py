@@ -40,7 +40,7 @@ class Folder:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._written = False
+        self.written = False
 
     def read(self, name: str, start: int = 0, size: int = 65536) -> bytes:
         try:
@@ -69,19 +69,8 @@ class Folder:
         for entry in os.ilistdir(self._path):
             yield entry[0]
 
-    def touch(self, name: str) -> None:
-        """Makes a file quick to open again, if anything has been written. It costs a few bytes of flash.
-
-        littlefs searches a folder's log of changes backwards, at a read for each, so an old file takes hundreds.
-        """
-        if self._written:
-            try:
-                self._put(name, "ab", b"")
-            except OSError:  # flash is full
-                pass
-
     def _put(self, name: str, mode: str, data: bytes) -> None:
-        self._written = True
+        self.written = True
         with open(self._path + "/" + name, mode) as file:
             file.write(data)
 
@@ -90,13 +79,20 @@ class Host:
     """The settings, flash and module loading of a `Board`. A subclass adds the clock, RTC memory, link and pins."""
 
     link: "Link"
+    used_disk = False  # whether this wake may have written in the folder `update`
 
     def __init__(self, root: str, from_sleep: bool, on_trial: bool) -> None:
         """`root` ends in a slash."""
         self.loaded_ms: Any = time.ticks_ms()
         self.on_trial = on_trial
         self._root = root
-        with open(root + ("update/settings.new" if on_trial else FILE)) as file:
+        try:
+            file = open(root + ("update/settings.new" if on_trial else "update/settings"))  # noqa: SIM115
+        except OSError:
+            if on_trial:
+                raise
+            file = open(root + FILE)  # noqa: SIM115
+        with file:
             self.settings = Settings(json.load(file), check=not from_sleep)
         if not (from_sleep or _exists(root + DATA_FOLDER)):  # each look-up costs littlefs many reads
             os.mkdir(root + DATA_FOLDER)
@@ -119,7 +115,10 @@ class Host:
         """Only a bundle has overlays."""
         for name in list(sys.modules):
             if name.startswith("wpo_"):
-                del sys.modules[name]
+                for owner, methods in getattr(sys.modules.pop(name), "methods", ()):
+                    for method in methods.split():
+                        setattr(owner, method, None)  # a class keeps a reference to what is merely deleted
+                        delattr(owner, method)
         gc.collect()  # now, so that what loads next takes their place
 
     def build(self) -> str | None:
@@ -129,6 +128,7 @@ class Host:
     def disk(self) -> "Any":
         from wakepost_node.hw.disk import Disk
 
+        self.used_disk = True
         return Disk(self._root)
 
     def load(self, name: str) -> "Any":

@@ -20,13 +20,14 @@ import vfs
 
 SLEEP_AFTER_ERROR_MS = 600000
 
-trial = None  # a `trial_boot.TrialBoot`, if this boot found an update on trial
+on_trial = False  # whether this boot runs an update that is not yet confirmed
 
 
 class Bundle:
     """A bundle, as just enough of a file system for `import`. `docs/design/on-the-board.md` gives the format."""
 
     def __init__(self, path: str) -> None:
+        self._path = path
         self._file = file = open(path, "rb")
         magic, self.digest, count = struct.unpack(">4s32sH", file.read(38))
         if magic != b"WPB\x01":
@@ -42,19 +43,51 @@ class Bundle:
     def stat(self, path: str) -> tuple[int, ...]:
         return (0x8000 if self._find(path)[1] else 0x4000,) + (0,) * 9  # an entry with no bytes is a folder
 
-    def open(self, path: str, mode: str) -> io.BytesIO:
+    def open(self, path: str, mode: str) -> object:
+        """One read is the quickest. If the heap is short of room for that, `import` reads from flash itself."""
         offset, size, digest = self._find(path)
+        step = size
+        if gc.mem_free() < 3 * size + 12288 and path.endswith(".mpy"):
+            step = 256
+            gc.threshold(1024)  # see `mount`
         self._file.seek(offset)
-        data = self._file.read(size)
-        if sha256(data).digest()[:6] != digest:  # damaged bytecode could crash MicroPython itself
+        found = sha256()
+        for at in range(0, size, step):
+            found.update(data := self._file.read(min(step, size - at)))
+        if found.digest()[:6] != digest:  # damaged bytecode could crash MicroPython itself
             raise OSError(path + " is damaged in the bundle")
-        return io.BytesIO(data)
+        if step >= size:
+            return io.BytesIO(data)
+        file = open(self._path, "rb")
+        file.seek(offset)
+        return file
 
     def _find(self, path: str) -> tuple[int, int, bytes]:
         at = self._index.find(sha256(path[1:].encode()).digest()[:6])
         if at < 0:
             raise OSError(2)  # ENOENT
         return struct.unpack_from(">II6s", self._index, at + 6)
+
+
+def load_trial(root: str):  # type: ignore[no-untyped-def]
+    """A `trial_boot.TrialBoot`. Its code is not kept loaded, so that a wake on trial has as much heap as any."""
+    sys.path.insert(0, root + "update")
+    try:
+        return __import__("wakepost_trial").TrialBoot.on_board(root)
+    finally:
+        sys.path.pop(0)
+        sys.modules.pop("wakepost_trial", None)
+
+
+def finish(root: str, sleep_ms: int, failure: BaseException | None) -> int:
+    """Ends a wake that was on trial. Returns the milliseconds to sleep."""
+    if not on_trial:
+        return sleep_ms
+    try:
+        sys.modules.clear()
+        return int(load_trial(root).finish(sleep_ms, failure))
+    except Exception:  # the board must still sleep, and the next boot tries again
+        return 10000
 
 
 def mount(root: str) -> Bundle:
@@ -64,11 +97,10 @@ def mount(root: str) -> Bundle:
     try:
         bundle = Bundle(root + "update/bundle")
     except OSError:  # it is moved aside for a trial, so that a routine wake has no other file to look up
-        global trial
-        sys.path.append(root + "update")
-        trial = __import__("wakepost_trial").TrialBoot(root, open, __import__("os").rename)
-        sys.path.pop()
-        bundle = Bundle(root + trial.choose())
+        global on_trial
+        path = load_trial(root).choose()
+        on_trial = path != "update/bundle"
+        bundle = Bundle(root + path)
     vfs.mount(bundle, "/fw")
     sys.path.insert(0, "/fw")
     return bundle
@@ -84,7 +116,7 @@ def main() -> None:
         mount("/")
         from wakepost_node.hw.esp32 import run_wake
 
-        sleep_ms = run_wake(watchdog.feed, bool(trial and trial.running))
+        sleep_ms = run_wake(watchdog.feed, on_trial)
     except KeyboardInterrupt:
         micropython.kbd_intr(-1)  # ignore further Ctrl-Cs, since tools send several
         try:
@@ -101,8 +133,7 @@ def main() -> None:
     except BaseException as error:  # `sys.exit()` in a user's file too
         sys.print_exception(error)
         sleep_ms, failure = SLEEP_AFTER_ERROR_MS, error
-    if trial:
-        sleep_ms = trial.finish(sleep_ms, failure)
+    sleep_ms = finish("/", sleep_ms, failure)
     print("wakepost: sleep", sleep_ms)
     machine.deepsleep(sleep_ms)
 

@@ -42,10 +42,8 @@ class Announcements:
             if bit == PENDING_ONLINE:
                 packet_id = self._outbox.publish(kind, b'{"online":true}')
             elif bit == PENDING_STATE:
-                from wakepost_node.reporting.state import state
-
                 rtc.battery_mv = int((battery_v or 0) * 1000)
-                packet_id = self._outbox.publish(kind, state(self._board, self._store, battery_v).encode())
+                packet_id = self._publish_state(battery_v)
             else:
                 qos = min(settings.types[kind][0], session.maximum_qos())
                 options = qos | (_NO_RETAINED if bit == PENDING_COMMANDS else 0)
@@ -53,6 +51,15 @@ class Announcements:
                 subscribed = True
             self._unconfirmed[packet_id] = bit
         return subscribed
+
+    def _publish_state(self, battery_v: float | None) -> int:
+        self._board.unload_overlays()
+        from wakepost_node.reporting.state import state
+
+        payload = state(self._board, self._store, battery_v).encode()
+        del state
+        self._board.unload_overlays()
+        return self._outbox.publish("state", payload)
 
     def on_result(self, packet_id: int, reason: int) -> bool:
         """Returns whether the packet was one of the announcements."""

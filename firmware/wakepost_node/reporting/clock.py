@@ -10,7 +10,6 @@ from wakepost_node.storage.rtc_state import PENDING_ONLINE
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from wakepost_node.board import Board
-    from wakepost_node.storage.rtc_state import RtcState
     from wakepost_node.storage.store import Store
 
 _YEAR_2020_S = const(1577836800)
@@ -21,11 +20,6 @@ _MAX_CORRECTIONS = const(4)
 
 def is_set(board: "Board") -> bool:
     return board.time_ms() // 1000 >= _YEAR_2020_S
-
-
-def on_power_up(rtc: "RtcState") -> None:
-    """The clock has restarted, so its next correction must not apply to readings from before the power cut."""
-    rtc.synced_seq = rtc.seq
 
 
 def synchronise(board: "Board", store: "Store", unix_ms: int, interval_s: int) -> None:

@@ -26,6 +26,8 @@ _DAY_MS = const(86400000)
 _WEEK_S = const(7 * 86400)
 _DISCONNECT_WITH_WILL = const(0x04)
 _PIN_POLL_MS = const(250)
+_MAX_MEMORY_FAILURES = const(3)
+_UPDATE_TOPIC = b"$SYS/update"
 
 # A sleeping device must not disconnect while the broker still has messages for it. The broker sends those
 # ahead of any response, so one response proves that they have all come. These are the states of that check:
@@ -60,7 +62,7 @@ class Report:
         self._state = _UNCHECKED
         self.connack_ms = 0  # the ticks at which CONNACK came
         self._clock_due_at = 0  # set at CONNACK, for a connection that is kept
-        self._update_due = board.on_trial  # whether `update.exchange` has a turn once all else has been sent
+        self._update_due = board.on_trial  # whether updates have a turn once all else has been sent
         self._gateway_asked = False  # for the status of updates
         self.must_reconnect = False
         self.reboot_requested = reboot_requested  # by a command, on this connection or earlier in the wake
@@ -76,7 +78,13 @@ class Report:
         await link.open(session.timeout_ms)
         tries_psk = link.uses_psk
         try:
-            self._connect(session_in_doubt)
+            sends_early = self._connect(session_in_doubt)
+            if self._rtc.pending or any(self._rtc.in_flash):  # there is more to hold than in a routine wake
+                self._board.unload_overlays()
+            if sends_early:
+                self._queue()
+                if not session.queue:
+                    self._ping()
             message = None
             while session.connack is None:
                 message = await session.poll(link, self._wait_ms(deadline_ms))
@@ -85,6 +93,7 @@ class Report:
                 self._take_results()
                 if message:
                     await self._receive(message)
+                    message = None  # so that the next one can take its place in the heap
                 if self._stay_connected:
                     await self._sampler.run_due()
                 self._queue()
@@ -94,7 +103,8 @@ class Report:
                     self._take_results()
                     self._queue()
                 if self._update_due and session.idle():
-                    await self._exchange_update()
+                    await self._exchange_update(deadline_ms)
+                    continue
                 if session.idle() and self._on_idle():
                     break
                 message = await session.poll(link, self._wait_ms(deadline_ms))
@@ -114,8 +124,8 @@ class Report:
         if outbox.refusal:
             raise MQTTError(outbox.refusal)
 
-    def _connect(self, session_in_doubt: bool) -> None:
-        """Queues CONNECT and, if the broker's limits are known from last time, the messages behind it."""
+    def _connect(self, session_in_doubt: bool) -> bool:
+        """Queues CONNECT. Returns whether messages may go right behind it, within the limits from last time."""
         rtc, session, settings = self._rtc, self.session, self._board.settings
         if session_in_doubt:
             rtc.mark_pending(PENDING_ALL)
@@ -137,14 +147,14 @@ class Report:
             {_SESSION_EXPIRY: max(10 * self._interval_s, _WEEK_S)},
             early,
         )
-        self._board.unload_overlays()
+        # It may be an update that cannot get memory. This costs none, and makes the gateway give that up.
+        is_out_of_memory = rtc.failures >= _MAX_MEMORY_FAILURES and rtc.last_error.startswith(b"MemoryError")
+        if is_out_of_memory and self._store.flash_state.broker_is_gateway:
+            session.publish(_UPDATE_TOPIC, b"!")
         # After an outage with the clock unset, or of more than a day, readings wait for CONNACK to give the time.
         drifted = rtc.synced_at and self._board.time_ms() - rtc.synced_at > _DAY_MS
         needs_time = rtc.failures and (drifted or not clock.is_set(self._board))
-        if early and not needs_time and self._store.flash_state.seq_offsets[-1][1] is not None:
-            self._queue()
-            if not session.queue:
-                self._ping()
+        return early and not needs_time and self._store.flash_state.seq_offsets[-1][1] is not None
 
     def _on_connack(self, session_in_doubt: bool) -> None:
         rtc, session, flash_state = self._rtc, self.session, self._store.flash_state
@@ -200,15 +210,16 @@ class Report:
         return min(due_ms, _PIN_POLL_MS) if board.settings.watched else due_ms
 
     async def _receive(self, message: "Message") -> None:
-        if message.topic == b"$SYS/update":
+        if message.topic == _UPDATE_TOPIC:
             self._update_due = self._gateway_asked = True
-            if message.payload:
-                from wakepost_node.update.exchange import receive
+            if message.payload == b"D":
+                await self._describe()
+            elif message.payload:
+                from wakepost_node.update.download import receive
 
-                self.reboot_requested |= await receive(
-                    self._board, self._store, self.session, message.payload
-                )
+                self.reboot_requested |= receive(self._board, self._store, message.payload)
             return
+        self._board.unload_overlays()
         from wakepost_node.reporting.inbox import Inbox
 
         self._state = _MORE_POSSIBLE
@@ -218,35 +229,61 @@ class Report:
         finally:
             self.reboot_requested |= inbox.reboot_requested
 
-    async def _exchange_update(self) -> None:
-        board, self._update_due = self._board, False
-        board.unload_overlays()
-        if board.on_trial:
-            from wakepost_node.update.trial import confirm
+    async def _describe(self) -> None:
+        from wakepost_node.update.description import pieces
 
-            kept = confirm(board, self._store, self._outbox.refusal)
+        for piece in pieces(self._board):
+            self.session.publish(_UPDATE_TOPIC, b"+" + piece)
+            await self.session.flush(self._board.link)
+
+    async def _exchange_update(self, deadline_ms: int) -> None:
+        """Each step has the heap to itself."""
+        board, self._update_due = self._board, False
+        if board.on_trial:
+            board.unload_overlays()
+            kept = self._confirm_update()
             self.reboot_requested |= self._stay_connected or not kept  # `main.py` ends the trial
             if not kept:
                 return
         elif self.reboot_requested:
             return
         if self._gateway_asked:
-            from wakepost_node.update.exchange import send_status
-
-            await send_status(board, self._store, self.session, self._sampler.battery_v)
-            self._queue()
+            board.unload_overlays()
+            status = self._update_status()
+            board.unload_overlays()
+            self.session.publish(_UPDATE_TOPIC, status)
+            await self.session.flush(board.link)
             self._ping()  # its response follows all of the gateway's answers
+            board.unload_overlays()
+            while not self.session.idle():
+                wait_ms = max(self._wait_ms(deadline_ms), _PIN_POLL_MS)
+                if message := await self.session.poll(board.link, wait_ms):
+                    await self._receive(message)
+                    message = None
+            board.unload_overlays()
+
+    def _confirm_update(self) -> bool:
+        from wakepost_node.update.trial import confirm
+
+        return confirm(self._board, self._store, self._outbox.refusal)
+
+    def _update_status(self) -> bytes:
+        from wakepost_node.update.status import status_message
+
+        return status_message(self._board, self._store, self._sampler.battery_v)
 
     def _queue(self) -> None:
         """Queues everything that waits, the most urgent first."""
         store, outbox, battery_v = self._store, self._outbox, self._sampler.battery_v
-        outbox.send(store.alarms)
-        outbox.send_replies()
         rtc, now_ms = self._rtc, self._board.time_ms()
         if not rtc.state_at - _DAY_MS <= now_ms < rtc.state_at:
             rtc.state_at = now_ms + _DAY_MS
             rtc.mark_pending(PENDING_STATE)
             store.flash_state.check_copy()
+        if rtc.pending:
+            self._board.unload_overlays()
+        outbox.send(store.alarms)
+        outbox.send_replies()
         if rtc.pending:
             if not self._announcements:
                 from wakepost_node.reporting import announcements

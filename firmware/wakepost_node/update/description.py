@@ -9,14 +9,14 @@ from hashlib import sha256
 
 from wakepost_node import const
 from wakepost_node.payload import AS_TYPED, encode
-from wakepost_node.update.files import BUNDLE, NEW_BUNDLE, NEW_SETTINGS, SETTINGS
+from wakepost_node.update.files import BUNDLE, NEW_BUNDLE, NEW_SETTINGS
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-    from wakepost_node.board import Disk
+    from wakepost_node.board import Board
 
 _PIECE_BYTES = const(512)
 _FIRST_OFFSET_AT = const(44)  # in a bundle: the offset and size of its first file, which lists the paths
@@ -36,31 +36,47 @@ def public_settings(values: "dict[str, Any]") -> "dict[str, Any]":
     return public
 
 
-def first_line(public: "dict[str, Any]", platform: "dict[str, Any]", credentials: dict[str, str]) -> bytes:
-    """`credentials` has the digest of each certificate and key file, by the setting that names it."""
-    document = {"settings": public, "platform": platform, "credentials": credentials}
-    return encode(document, AS_TYPED).encode() + b"\n"
+def first_line(
+    public: "dict[str, Any]", platform: "dict[str, Any]", credentials: dict[str, str]
+) -> "Iterator[str]":
+    """In parts, to spare a board's heap. `credentials` has the digest of each file, by the setting that names it."""
+    yield '{"credentials":%s,"platform":%s,"settings":' % (encode(credentials), encode(platform))
+    for number, key in enumerate(sorted(public)):
+        yield "%s%s:%s" % ("," if number else "{", encode(key), encode(public.pop(key), AS_TYPED))
+    yield "}}\n"
 
 
 def short_digest(data: bytes) -> str:
     return bytes(sha256(data).digest()[:6]).hex()
 
 
-def pieces(disk: "Disk", on_trial: bool) -> "Iterator[bytes]":
-    """The description, in pieces that fit in a packet."""
-    values = disk.load(NEW_SETTINGS if on_trial else SETTINGS)
+def _own_first_line(board: "Board") -> "Iterator[str]":
+    disk = board.disk()
+    public = public_settings(disk.load(NEW_SETTINGS) if board.on_trial else disk.load_settings())
     credentials = {}
     for key in ("ca", "certificate", "key"):
         try:
-            if values.get(key):
-                with disk.open(values[key]) as file:
+            if public.get(key):
+                with disk.open(public[key]) as file:
                     credentials[key] = short_digest(file.read())
         except OSError:  # left out, so that an update replaces it
             pass
-    line = first_line(public_settings(values), disk.platform(), credentials)
-    for start in range(0, len(line), _PIECE_BYTES):
-        yield line[start : start + _PIECE_BYTES]
-    with disk.open(NEW_BUNDLE if on_trial else BUNDLE) as file:
+    return first_line(public, disk.platform(), credentials)
+
+
+def pieces(board: "Board") -> "Iterator[bytes]":
+    """The description, in pieces that fit in a packet."""
+    parts = _own_first_line(board)
+    board.unload_overlays()
+    encoded = [part.encode() for part in parts]
+    board.unload_overlays()
+    piece = b""
+    while encoded:
+        piece += encoded.pop(0)
+        while len(piece) >= _PIECE_BYTES or (piece and not encoded):
+            yield piece[:_PIECE_BYTES]
+            piece = piece[_PIECE_BYTES:]
+    with board.disk().open(NEW_BUNDLE if board.on_trial else BUNDLE) as file:
         file.seek(_FIRST_OFFSET_AT)
         end = sum(struct.unpack(">II", file.read(8)))
         file.seek(0)

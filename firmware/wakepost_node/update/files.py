@@ -1,4 +1,4 @@
-"""The files of an update. A board's `update/wakepost_trial.py` holds this too, so it imports no other firmware."""
+"""The files of an update. A board's `update/wakepost_trial.mpy` holds this too, so it imports no other firmware."""
 
 import json
 
@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 BUNDLE = "update/bundle"  # not in the root, where each rename would slow every later look-up
 SETTINGS = "wakepost.json"
+UPDATED_SETTINGS = "update/settings"  # if it exists, it holds the settings in force; see `trial_boot`
 NEW_BUNDLE = "update/bundle.new"  # on trial
 NEW_SETTINGS = "update/settings.new"
 SAFE_BUNDLE = "update/bundle.safe"  # what a rollback returns to
@@ -16,7 +17,7 @@ SAFE_SETTINGS = "update/settings.safe"
 OLD_BUNDLE = "update/bundle.old"  # what a revert returns to
 OLD_SETTINGS = "update/settings.old"
 DOWNLOAD = "update/download"
-TEXT = "update/text"  # the first part of the download, decompressed
+UNPACKED = "update/unpacked"  # the download, decompressed
 STATUS = "update/status"
 
 UNREACHABLE = "it did not reach the gateway"  # a cause in the status
@@ -50,9 +51,13 @@ class UpdateFiles:
         """A JSON object, which is empty if the file is missing or damaged."""
         try:
             with self.open(path) as file:
-                return dict(json.loads(file.read().decode()))
+                return dict(json.load(file))
         except (OSError, ValueError, TypeError):
             return {}
+
+    def load_settings(self) -> "dict[str, Any]":
+        """Those that were last flashed or confirmed."""
+        return self.load(UPDATED_SETTINGS) or self.load(SETTINGS)
 
     def save(self, path: str, document: "dict[str, Any]") -> None:
         with self.open("update/new", "wb") as file:

@@ -1,13 +1,9 @@
 """Builds the new bundle and settings from a downloaded update and what the board has, and starts their trial."""
 
 import json
-import struct
-from hashlib import sha256
 
 from wakepost_node import const
 from wakepost_node.sensing.sensors import label
-from wakepost_node.settings import Settings
-from wakepost_node.update.exchange import fail
 from wakepost_node.update.files import (
     BUNDLE,
     DOWNLOAD,
@@ -17,10 +13,10 @@ from wakepost_node.update.files import (
     OLD_SETTINGS,
     SAFE_BUNDLE,
     SAFE_SETTINGS,
-    SETTINGS,
     STATUS,
-    TEXT,
+    UNPACKED,
 )
+from wakepost_node.update.new_bundle import copy, write_bundle
 
 TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
@@ -31,42 +27,26 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MAX_NETWORKS = 4
-_HEADER_BYTES = const(38)  # of a bundle
-_BLOCK_BYTES = const(256)
-_ALL = const(1 << 29)
 
 
-def install(board: "Board", store: "Store", has_whole_heap: bool) -> None:
-    """Until its last step, which is one rename, this changes nothing that the board runs.
-
-    If the heap is too full after a report, the next wake calls this again before it loads any more code.
-    """
-    working_network = store.rtc.extra.pop("install")
+def install(board: "Board", store: "Store", working_network: int) -> None:
+    """Until its last step, which is one rename, this changes nothing that the board runs."""
     disk = board.disk()
-    status = disk.load(STATUS)
-    try:
-        values = disk.load(SETTINGS)
-        disk.save(SAFE_SETTINGS, values)
-        if status["size"]:
-            _unpack(disk, status["id"], values, working_network)
-        elif status["id"] == status["kept"]:
-            with disk.open(OLD_BUNDLE) as old, disk.open(NEW_BUNDLE, "wb") as new:
-                _copy(old, new, _ALL)
-            values = disk.load(OLD_SETTINGS)
-        else:
-            raise ValueError("the board no longer has what ran before that update")
-        Settings(values, check=False)
-        disk.save(NEW_SETTINGS, values)
-        errors = store.flash_state.errors
-        status["sensors"] = {label(each): errors.get(label(each), "") for each in board.settings.sensors}
-        status.update(phase="trial", boots=0)
-        disk.save(STATUS, status)
-    except Exception as error:
-        if isinstance(error, MemoryError) and not has_whole_heap:
-            store.rtc.extra["install"] = working_network
-        else:
-            fail(disk, status, error)
-        return
+    status, values = disk.load(STATUS), disk.load_settings()
+    disk.save(SAFE_SETTINGS, values)
+    if status["size"]:
+        _unpack(disk, status["id"], values, working_network)
+    elif status["id"] == status["kept"]:
+        with disk.open(OLD_BUNDLE) as old, disk.open(NEW_BUNDLE, "wb") as new:
+            copy(old, new)
+        values = disk.load(OLD_SETTINGS)
+    else:
+        raise ValueError("the board no longer has what ran before that update")
+    disk.save(NEW_SETTINGS, values)
+    errors = store.flash_state.errors
+    status["sensors"] = {label(each): errors.get(label(each), "") for each in board.settings.sensors}
+    status.update(phase="trial", boots=0)
+    disk.save(STATUS, status)
     store.telemetry.spill()  # new code may overwrite RTC memory
     store.flash_state.fingerprint = 0  # so that whichever code boots next reports at once
     store.flash_state.save()
@@ -76,30 +56,36 @@ def install(board: "Board", store: "Store", has_whole_heap: bool) -> None:
 def _unpack(disk: "Disk", update_id: str, values: "dict[str, Any]", working_network: int) -> None:
     """Writes the new bundle and any credentials, and changes `values` into the new settings.
 
-    A package is two compressed streams: text, and then bytecode. The first goes to a file, so that the heap holds
-    one window at a time.
+    A package is compressed. It holds a line of JSON, the credentials, the new bundle's index, and then its streams.
     """
-    with disk.open(DOWNLOAD) as package:
-        if _copy(package, None, _ALL)[:16].hex() != update_id:
+    with disk.open(DOWNLOAD) as download:
+        if copy(download, None)[:16].hex() != update_id:
             raise ValueError("the download is damaged")
-        package.seek(0)
-        text_size = int.from_bytes(package.read(4), "big")
-        with disk.open(TEXT, "wb") as text:
-            _copy(disk.decompress(package), text, _ALL)
-        package.seek(4 + text_size)
-        with disk.open(TEXT) as text:
-            changes = json.loads(text.read(int.from_bytes(text.read(4), "big")).decode())
-            if changes["format"] != FORMAT:
-                raise ValueError("the update is of a format that this firmware cannot read")
-            _change_settings(values, changes, working_network)
-            for path, size in changes["files"]:
-                with disk.open(path, "wb") as target:
-                    _copy(text, target, size)
+        download.seek(0)
+        with disk.open(UNPACKED, "wb") as package:
+            copy(disk.decompress(download), package)
+    with disk.open(UNPACKED) as package:
+        changes = json.loads(package.readline().decode())
+        if changes["format"] != FORMAT:
+            raise ValueError("the update is of a format that this firmware cannot read")
+        _change_settings(values, changes, working_network)
+        for path, size in changes["files"]:
+            with disk.open(path, "wb") as target:
+                copy(package, target, size)
+        streams, sizes = [], changes["streams"]
+        try:
+            for index in range(len(sizes)):
+                streams.append(disk.open(UNPACKED))
+                streams[-1].seek(-sum(sizes[index:]), 2)
             with disk.open(BUNDLE) as old, disk.open(NEW_BUNDLE, "wb") as new:
-                if changes["bundle"]:
-                    _write_bundle(text, disk.decompress(package), old, new)
+                if streams:
+                    write_bundle(package, streams, old, new)
                 else:
-                    _copy(old, new, _ALL)
+                    copy(old, new)
+        finally:
+            for stream in streams:
+                stream.close()
+    disk.remove(UNPACKED)
 
 
 def _change_settings(values: "dict[str, Any]", changes: "dict[str, Any]", working_network: int) -> None:
@@ -130,44 +116,3 @@ def _merge_networks(new: "dict[str, Any]", old: "dict[str, Any]", working: int) 
     if len(networks) > 1:
         new["fallbacks"] = networks[1:]
     return new
-
-
-def _write_bundle(text: "Any", bytecode: "Any", old: "Any", new: "Any") -> None:
-    """`text` gives the new bundle's header, an entry for each of its files, and the start of each that changed."""
-    header = text.read(_HEADER_BYTES)
-    count = struct.unpack(">H", header[-2:])[0]
-    entries = text.read(count * 20)
-    old_index = old.read(struct.unpack(">H", old.read(_HEADER_BYTES)[-2:])[0] * 20)
-    new.write(header)
-    index_digest, offset = sha256(), _HEADER_BYTES + count * 20
-    for at in range(0, len(entries), 20):
-        key, size, digest = struct.unpack_from(">6si6s", entries, at)
-        if size < 0:  # a file that the board lacks gives a wrong index too
-            _, _, size, digest = struct.unpack_from(">6sII6s", old_index, max(old_index.find(key), 0))
-        entry = struct.pack(">6sII6s", key, offset, size, digest)
-        new.write(entry)
-        index_digest.update(entry)
-        offset += size
-    if index_digest.digest() != header[4:36]:
-        raise ValueError("it was built for other code than the board runs; send it again")
-    for at in range(0, len(entries), 20):
-        key, size, _, text_size = struct.unpack_from(">6si6sI", entries, at)
-        if size >= 0:
-            _copy(text, new, text_size)
-            _copy(bytecode, new, size - text_size)
-            continue
-        _, offset, size, digest = struct.unpack_from(">6sII6s", old_index, old_index.find(key))
-        old.seek(offset)
-        if _copy(old, new, size)[:6] != digest:
-            raise ValueError("a file in the board's bundle is damaged")
-
-
-def _copy(source: "Any", target: "Any", size: int) -> bytes:
-    """Copies up to `size` bytes, or with no target only reads them. Returns their SHA-256."""
-    digest = sha256()
-    while size and (block := source.read(min(size, _BLOCK_BYTES))):
-        size -= len(block)
-        digest.update(block)
-        if target:
-            target.write(block)
-    return bytes(digest.digest())

@@ -28,6 +28,7 @@ ENDED = ("confirmed", "up to date", "rolled back", "failed", "left out", "cancel
 PROMPT_AGAIN_S = 300
 
 _CHANGED = -1  # As a board's revision: its `state` has shown one that is not on record.
+_OUT_OF_MEMORY = b"!"  # From a device, in place of its status.
 _Count = Annotated[int, Meta(ge=0, le=2**40)]
 
 
@@ -138,6 +139,8 @@ class Updates:
 
     def answer(self, device: str, attachment: bytes, message: bytes) -> list[Message]:
         """Records a device's status, and returns what it needs next. `attachment` is its description, if asked for."""
+        if message == _OUT_OF_MEMORY:
+            self._give_up(device)
         if (status := _read_status(message)) is None:
             return []
         board = self._boards.setdefault(device, BoardRecord([]))
@@ -156,6 +159,14 @@ class Updates:
             # Commit first, or after a restart an update that is on trial could be cancelled.
             answers[0].batch = self._journal.require()
         return answers
+
+    def _give_up(self, name: str) -> None:
+        """Ends the device's update, and asks for nothing more, since even that takes memory that it lacks."""
+        if board := self._boards.get(name):
+            board.revision = max(board.revision, 0)  # Its next `state` has it asked again.
+            self._save(name)
+        if update := self._current(name):
+            self._set_phase(name, update, "failed", "the board ran out of memory again and again")
 
     def _advance(self, name: str, status: _Status) -> list[bytes]:
         """Ends each update that the status shows to be over, and returns the messages for the next."""

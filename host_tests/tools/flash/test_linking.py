@@ -37,7 +37,8 @@ import sys
 from app.meter import Meter
 for _ in range(2):
     print(Meter().size(), Meter(extra=0).size(), sorted(sys.modules))
-    del sys.modules["cold"]
+    for owner, names in sys.modules.pop("cold").methods:
+        delattr(owner, names)
 from app import scale
 print(__import__("app.scale", None, None, ["size"]).size(4), scale.size(1))
 """,

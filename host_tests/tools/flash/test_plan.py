@@ -87,7 +87,7 @@ def test_one_device_file_serves_many_devices(site, kit):
         "update/bundle",
         "ca.der",
         "wakepost.json",
-        "update/wakepost_trial.py",
+        "update/wakepost_trial.mpy",
     }
 
 

@@ -2,7 +2,7 @@
 
 import ast
 
-from wakepost_tools.flash.plan.linking.short_names import shorten_names
+from wakepost_tools.flash.plan.linking.short_names import internal_attributes, share_names, shorten_names
 
 SOURCES = {
     "base": """
@@ -33,3 +33,25 @@ def test_only_names_that_nothing_else_can_refer_to_are_shortened():
     exec(shortened, scope)
     assert scope["result"] == 16 and scope["read"](pin=4) == 4
     assert not any(name in shortened for name in ("_total", "_capped", "start", "extra", "value"))
+
+
+def test_only_attributes_that_no_user_string_or_built_in_has_share_the_names_of_globals():
+    sources = {
+        "public": "class Pins:\n    def read_uv(self): ...",
+        "meter": """
+import time
+class Meter:
+    def __init__(self):
+        self.last_value, self.by_string, self.count = 2, 3, 4
+    def read_uv(self): return self.last_value + getattr(self, "by_string") + self.count
+    def time_ns(self): return time.time_ns()
+    def read_twice(self): return 2 * self.read_uv()
+_g1 = 0
+_g2 = Meter().read_twice()
+""",
+    }
+    trees = {module: ast.parse(source) for module, source in sources.items()}
+    assert (attributes := internal_attributes(trees, ("public",))) == ["read_twice", "last_value"]
+    share_names(trees, attributes)
+    exec(shared := ast.unparse(trees["meter"]), scope := {})
+    assert scope["_g2"] == 18 and not any(name in shared for name in attributes)

@@ -16,6 +16,7 @@ from wakepost_gateway.config.types import TypeTable
 from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
+from wakepost_node.update.files import UPDATED_SETTINGS
 from wakepost_tools.flash.board import image, installer, programs
 from wakepost_tools.flash.board.installer import Inventory
 from wakepost_tools.flash.board.port import POLL_INTERVAL_S, BoardState, Port
@@ -95,7 +96,7 @@ def flash(request: Request, options: BoardOptions) -> None:
 
 def write_folder(request: Request, folder: Path) -> None:
     """As `flash`, with a folder in place of the board's file system."""
-    settings_file = folder / settings.FILE
+    settings_file = folder / (UPDATED_SETTINGS if (folder / UPDATED_SETTINGS).exists() else settings.FILE)
     if not settings_file.exists() and any(folder.glob("*")):
         raise UserError(f"{folder} holds other files. Choose a new or empty folder.")
     previous = parse_settings(read_bytes(settings_file)) if settings_file.exists() else {}

@@ -20,11 +20,11 @@ def boot(folder: str, skip_ms: int) -> int:
     failure = None
     try:
         loader.mount(folder + "/")
-        sleep_ms = wake(folder, skip_ms, bool(loader.trial and loader.trial.running))
+        sleep_ms = wake(folder, skip_ms, loader.on_trial)
     except (Exception, SystemExit) as error:
         print(json.dumps(["error", repr(error)]))
         sleep_ms, failure = loader.SLEEP_AFTER_ERROR_MS, error
-    return loader.trial.finish(sleep_ms, failure) if loader.trial else sleep_ms
+    return int(loader.finish(folder + "/", sleep_ms, failure))
 
 
 gc.threshold(8192)  # as in `main.py`

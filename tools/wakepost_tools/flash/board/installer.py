@@ -11,6 +11,7 @@ import msgspec
 
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
+from wakepost_node.update.files import UPDATED_SETTINGS
 from wakepost_tools.flash.board import on_board
 from wakepost_tools.flash.board.programs import chip_name, mpremote
 from wakepost_tools.flash.plan.compiler import MAIN, MIN_MICROPYTHON
@@ -22,7 +23,7 @@ STAGING_FOLDER = "incoming"
 
 _PATHS = [MAIN, settings.FILE, *CREDENTIAL_FILES]
 _PATHS += [UNBUNDLED_FIRMWARE, settings.USER_FOLDER, UPDATE_FOLDER, STAGING_FOLDER]
-_INVENTORY_SCRIPT = f"print_inventory({_PATHS!r}, {settings.FILE!r})"
+_INVENTORY_SCRIPT = f"print_inventory({_PATHS!r}, {[settings.FILE, UPDATED_SETTINGS]!r})"
 _GARBLED = "The board's answer was garbled. Run this again, or try another cable."
 
 

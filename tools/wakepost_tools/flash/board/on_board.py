@@ -11,15 +11,16 @@ FILE_MARK = "file:"  # Starts each line that holds a piece of a file.
 _S_IFDIR = 0x4000
 
 
-def print_inventory(paths: list[str], settings_file: str) -> None:
-    """Prints what the board is, its settings, and the SHA-256 of each file at or under `paths`."""
+def print_inventory(paths: list[str], settings_files: list[str]) -> None:
+    """Prints what the board is, the last of `settings_files` that it has, and the SHA-256 of each file in `paths`."""
     files: dict[str, str] = {}
     for path in paths:
         _hash_all(path, files)
     settings = b""
-    if settings_file in files:
-        with open("/" + settings_file, "rb") as file:
-            settings = file.read()
+    for path in settings_files:
+        if path in files:
+            with open("/" + path, "rb") as file:
+                settings = file.read()
     report = {
         "machine": os.uname().machine,
         "version": list(sys.implementation.version)[:3],

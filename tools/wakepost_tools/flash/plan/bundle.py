@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from wakepost_node.settings import USER_FOLDER
-from wakepost_tools.flash.plan.linking.layout import RADIO_UNITS
+from wakepost_tools.flash.plan.linking.layout import LOAD_ORDER, RADIO_UNITS
 
 FILE = "update/bundle"
 DRIVERS_FOLDER = "wakepost_node/drivers"
@@ -20,8 +20,9 @@ DRIVERS_FOLDER = "wakepost_node/drivers"
 _MAGIC = b"WPB\x01"  # The last byte is the format's version.
 _HEADER = struct.Struct(">4s32sH")  # Magic, the SHA-256 of the index, and the entry count.
 _ENTRY = struct.Struct(">6sII6s")  # The path's short digest, offset, size, and the contents' short digest.
-_PATHS = "paths"  # A file that lists the others, since the index leaves names out to spare the board's heap.
+PATHS = "paths"  # A file that lists the others, since the index leaves names out to spare the board's heap.
 HEADER_BYTES = _HEADER.size
+_RANKS = {f"{name}.mpy": rank for rank, name in enumerate(LOAD_ORDER.split())}
 
 
 class Stored(NamedTuple):
@@ -42,11 +43,12 @@ def pack(files: dict[str, bytes]) -> bytes:
 def members(files: Mapping[str, Contents]) -> dict[str, Contents]:
     """All that a bundle of these files holds, in order: the list of paths, the folders and the files."""
     folders = {str(folder) for path in files for folder in PurePosixPath(path).parents[:-1]}
-    found: dict[str, Contents] = {_PATHS: _list_paths(files)}
+    found: dict[str, Contents] = {PATHS: _list_paths(files)}
     found |= dict.fromkeys(sorted(folders), b"")
-    return found | {
-        path: files[path] or b"\n" for path in sorted(files)
-    }  # With no bytes it would be a folder.
+    # littlefs finds a place in a file from its end, so what every wake loads comes last.
+    for path in sorted(files, key=lambda path: (_RANKS.get(path, -1), path)):
+        found[path] = files[path] or b"\n"  # With no bytes it would be a folder.
+    return found
 
 
 def head(files: Mapping[str, bytes | Stored]) -> bytes:
@@ -84,7 +86,7 @@ def _list_paths(paths: Iterable[str]) -> bytes:
 def unpack(bundle: bytes) -> dict[str, bytes]:
     """The bundle's files, by path. Any that is damaged is left out."""
     intact = dict(_intact_members(bundle))
-    paths = intact.get(key(_PATHS), b"").decode().splitlines()
+    paths = intact.get(key(PATHS), b"").decode().splitlines()
     return {path: intact[key(path)] for path in paths if key(path) in intact}
 
 

@@ -1,6 +1,7 @@
 """Compiles the firmware with mpy-cross. Bytecode loads faster than source, and in far less memory."""
 
 import ast
+import re
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,15 +13,15 @@ from wakepost_gateway.config.reader import read_text
 from wakepost_gateway.errors import UserError
 from wakepost_tools.flash.plan.linking import layout, overlays
 from wakepost_tools.flash.plan.linking.linker import link
-from wakepost_tools.flash.plan.linking.short_names import shorten_names
+from wakepost_tools.flash.plan.linking.short_names import internal_attributes, share_names, shorten_names
 
 MAIN = "main.py"
-TRIAL_LOADER = "update/wakepost_trial.py"
+TRIAL_LOADER = "update/wakepost_trial.mpy"
 # Earlier ones lack pre-shared keys, some chips' wake pins, and PPP that is safe with threads.
 MIN_MICROPYTHON = (1, 29)
 _FIRMWARE = Path(wakepost_node.__file__).parent
 _NO_LINE_NUMBERS = "-O3"  # Line numbers would take kilobytes of heap. Users' own files keep theirs.
-_CALLED_BY_USERS = ("board", "drivers.", "hw.pins", "mqtt.")
+_CALLED_BY_USERS = ("board", "drivers.", "hw.pins", "hw.tcp", "mqtt.", "settings")
 _IMPORTED_BY_USERS = ("mqtt.", "hw.tcp")
 _STANDALONE_CLIENTS = (
     "aio.",
@@ -31,8 +32,17 @@ _NOT_FOR_BOARDS = ("board", "hw.main", "hw.unix.__main__", "mqtt.stream", "updat
 
 
 def loader() -> bytes:
-    """The board's `main.py`, which MicroPython runs only as source."""
-    return (_FIRMWARE / "hw" / MAIN).read_bytes()
+    """The board's `main.py`. MicroPython reads it as source at every wake, so what does not run is left out."""
+    tree = ast.parse((_FIRMWARE / "hw" / MAIN).read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            del node.body[0]
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+    source = re.sub(r"(?m)^(    )+", lambda indent: "\t" * (len(indent[0]) // 4), ast.unparse(tree))
+    return f"# Wakepost's loader, from wakepost_node/hw/main.py\n{source}\n".encode()
 
 
 def trial_loader() -> bytes:
@@ -43,7 +53,8 @@ def trial_loader() -> bytes:
         )
         for name in ("files", "trial_boot")
     }
-    return ast.unparse(link(trees, {"trial": _in_package(("update.trial_boot",))}, ())["trial"]).encode()
+    linked = link(trees, {"trial": _in_package(("update.trial_boot",))}, ())["trial"]
+    return _compile(ast.unparse(linked), Path(TRIAL_LOADER), "trial", _NO_LINE_NUMBERS)
 
 
 def firmware_sources() -> dict[str, str]:
@@ -54,6 +65,7 @@ def firmware_sources() -> dict[str, str]:
         if not module.startswith(_in_package(_STANDALONE_CLIENTS)):
             trees[module] = _without_typing(ast.parse(path.read_text(encoding="utf-8")))
     in_overlays = overlays.select(trees, layout.OVERLAYS)
+    attributes = internal_attributes(trees, _in_package(_CALLED_BY_USERS))
     shorten_names(trees, _in_package(_CALLED_BY_USERS))
     trees = {
         module: tree
@@ -62,6 +74,7 @@ def firmware_sources() -> dict[str, str]:
     }
     units = {unit: _in_package(roots) for unit, roots in layout.UNITS.items()}
     trees = link(trees, units, _in_package(_IMPORTED_BY_USERS))
+    share_names(trees, attributes)
     trees |= overlays.move(trees, in_overlays)
     return {f"{module.replace('.', '/')}.py": ast.unparse(tree) for module, tree in trees.items()}
 

@@ -3,22 +3,22 @@
 The firmware's `update.description` writes the first, and `update.install` reads the second.
 """
 
-import io
 import json
 import struct
 import zlib
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
+from wakepost_node.update import mpy
 from wakepost_node.update.description import first_line, public_settings, short_digest
 from wakepost_node.update.install import FORMAT
+from wakepost_node.update.new_bundle import ENTRY, NEXT_KEY
 from wakepost_tools.flash.plan import bundle
 
-# Text and bytecode are compressed apart, which saves a sixth. The board needs a buffer of one window at a time.
-_MAX_WINDOW_BITS = 13
-# A file's key, size and digest, and how many of its bytes are text. A size of -1 keeps the board's own copy.
-_ENTRY = struct.Struct(">6si6sI")
-_STRING, _BYTES, _TUPLE = 5, 6, 10  # Kinds of constant in a .mpy file.
+_MAX_WINDOW_BITS = 13  # The board needs a block of heap of the window's size.
+_STRATEGIES = (zlib.Z_DEFAULT_STRATEGY, zlib.Z_FILTERED, zlib.Z_HUFFMAN_ONLY)
+_LAST_BLOCK = b"\x03\x00"  # An empty one, which ends a deflate stream [RFC 1951 3.2.3].
 
 
 @dataclass
@@ -34,7 +34,9 @@ class Description:
         return cls(**json.loads(line), files=bundle.listed_files(head))
 
     def encode(self) -> bytes:
-        return first_line(self.settings, self.platform, self.credentials) + bundle.head(self.files)
+        return "".join(
+            first_line(dict(self.settings), self.platform, self.credentials)
+        ).encode() + bundle.head(self.files)
 
 
 @dataclass
@@ -46,30 +48,20 @@ class Changes:
     credentials: dict[str, bytes] = field(default_factory=dict)  # By path. A setting names each.
     code: dict[str, bytes | bundle.Stored] | None = None  # All files of the new bundle, if that changes.
 
-    def package(self, salt: str) -> bytes:
+    def package(self, board: Description, salt: str) -> bytes:
         """A random `salt` keeps the package's digest, which is its id, from confirming a guess at a password."""
+        splitter = _Splitter()
+        index = b"" if self.code is None else splitter.add_bundle(self.code, board.files)
         header = {
             "format": FORMAT,
             "set": self.settings,
             "remove": self.removed,
             "files": [[path, len(data)] for path, data in self.credentials.items()],
-            "bundle": self.code is not None,
+            "streams": [len(stream) for stream in splitter.streams] if index else [],
             "salt": salt,
         }
-        text = json.dumps(header, separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode()
-        first, names, rest = [len(text).to_bytes(4), text, *self.credentials.values()], [], []
-        if self.code is not None:
-            first.append(bundle.head(self.code)[: bundle.HEADER_BYTES])
-            for path, data in bundle.members(self.code).items():
-                if isinstance(data, bytes):
-                    split = _text_size(data) if path.endswith(".mpy") else len(data)
-                    first.append(_ENTRY.pack(bundle.key(path), *bundle.stored(data), split))
-                    names.append(data[:split])
-                    rest.append(data[split:])
-                else:
-                    first.append(_ENTRY.pack(bundle.key(path), -1, b"", 0))
-        text_stream = _compress(b"".join(first + names))
-        return len(text_stream).to_bytes(4) + text_stream + _compress(b"".join(rest))
+        line = json.dumps(header, separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode() + b"\n"
+        return _compress([line + b"".join(self.credentials.values()), index, *map(bytes, splitter.streams)])
 
     def applied_to(self, board: Description) -> Description:
         values = {key: value for key, value in board.settings.items() if key not in self.removed}
@@ -86,32 +78,72 @@ class Changes:
         )
 
 
-def _compress(data: bytes) -> bytes:
-    compressor = zlib.compressobj(9, wbits=min(max(len(data).bit_length(), 9), _MAX_WINDOW_BITS), memLevel=9)
-    return compressor.compress(data) + compressor.flush()
+class _Splitter(mpy.MpyWalker):
+    """Splits files into the streams from which the firmware's `update.new_bundle` puts them together."""
+
+    def __init__(self) -> None:
+        self.streams = [bytearray() for _ in range(mpy.STREAM_COUNT)]
+        self._numbers: dict[bytes, int] = {}  # Of the names so far.
+        self._file = b""
+
+    def add_bundle(self, code: dict[str, bytes | bundle.Stored], old: dict[str, bundle.Stored]) -> bytes:
+        """Adds the files that the board lacks. Returns the bundle's header, and an `ENTRY` for each file."""
+        index, members = bundle.head(code)[: bundle.HEADER_BYTES], bundle.members(code)
+        if code.keys() == old.keys():
+            members[bundle.PATHS] = bundle.stored(members[bundle.PATHS])
+        in_old_order = set(pairwise(["", *bundle.members(old)]))
+        for previous, path in pairwise(["", *members]):
+            key = NEXT_KEY if (previous, path) in in_old_order else bundle.key(path)
+            if isinstance(data := members[path], bundle.Stored):
+                index += struct.pack(ENTRY, key, -1, b"", False)
+                continue
+            is_mpy = path.endswith(".mpy") and _Splitter().add(data, True)
+            self.add(data, is_mpy)
+            index += struct.pack(ENTRY, key, *bundle.stored(data), is_mpy)
+        return index
+
+    def add(self, file: bytes, is_mpy: bool) -> bool:
+        """Returns False, and leaves the streams useless, if the file is not what `is_mpy` says."""
+        self._file, self.at = file, 0
+        try:
+            if is_mpy:
+                self.walk()
+        except EOFError:
+            return False
+        self.move(mpy.TEXT, len(file) - self.at)
+        return True
+
+    def move(self, stream: int, size: int) -> bytes:
+        data = self._file[self.at : self.at + size]
+        if len(data) < size:
+            raise EOFError
+        self.at += size
+        self.streams[stream] += data
+        return data
+
+    def move_name(self) -> None:
+        names, start = self.streams[mpy.NAMES], len(self.streams[mpy.NAMES])
+        self.move_spelling(mpy.NAMES)
+        name = bytes(names[start:])
+        high, low = divmod(self._numbers.get(name, mpy.NEW_NAME << 8), 256)
+        self.streams[mpy.NAME_HIGH].append(min(high, mpy.NEW_NAME))
+        if high < mpy.NEW_NAME:
+            self.streams[mpy.NAME_LOW].append(low)
+            del names[start:]
+        else:
+            self._numbers.setdefault(name, len(self._numbers))
 
 
-def _text_size(mpy: bytes) -> int:
-    """Where a .mpy file's names and constants end, and its bytecode starts. A wrong answer only compresses worse."""
-    file = io.BytesIO(mpy)
+def _compress(parts: list[bytes]) -> bytes:
+    """One zlib stream [RFC 1950]. Each part is compressed in its own best way, unless the parts are too small."""
+    whole = b"".join(parts)
+    window_bits = min(max(len(whole).bit_length(), 9), _MAX_WINDOW_BITS)
 
-    def number() -> int:
-        value = 0
-        while (byte := sum(file.read(1))) > 127:
-            value = (value | byte & 127) << 7
-        return value | byte
+    def blocks(part: bytes, strategy: int) -> bytes:
+        compressor = zlib.compressobj(9, wbits=-window_bits, memLevel=9, strategy=strategy)
+        return compressor.compress(part) + compressor.flush(zlib.Z_SYNC_FLUSH)
 
-    file.seek(4)
-    names, constants = number(), number()
-    for _ in range(min(names, len(mpy))):
-        size = number()
-        file.read(
-            0 if size & 1 else min(size // 2 + 1, len(mpy))
-        )  # An odd number stands for a built-in name.
-    while constants and (kind := file.read(1)):
-        constants -= 1
-        if kind[0] == _TUPLE:
-            constants += number()
-        elif kind[0] >= _STRING:
-            file.read(min(number() + (kind[0] in (_STRING, _BYTES)), len(mpy)))
-    return min(file.tell(), len(mpy))
+    together = zlib.compress(whole, 9, window_bits)
+    apart = b"".join(min((blocks(part, each) for each in _STRATEGIES), key=len) for part in parts)
+    header, checksum = together[:2], together[-4:]
+    return min(together, header + apart + _LAST_BLOCK + checksum, key=len)

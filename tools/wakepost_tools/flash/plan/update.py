@@ -107,7 +107,7 @@ class UpdateBuilder:
         parts = {_part_name(path) for path in changed} | changes.settings.keys() | set(changes.removed)
         summary = ", ".join(sorted(parts)) or "unused files"
         return Update(
-            changes.package(self._salt), after.encode(), summary, bundle.build_id(bundle.head(code))
+            changes.package(board, self._salt), after.encode(), summary, bundle.build_id(bundle.head(code))
         )
 
     def _change_settings(self, board: Description, profile: Profile, changes: Changes) -> dict[str, Any]:

@@ -16,7 +16,7 @@ class _Writer:
         self._files, self._path, self._data = files, path, data
 
     def write(self, data: bytes) -> None:
-        self._data += data
+        self._data += bytes(data)
 
     def __enter__(self) -> "_Writer":
         return self
@@ -27,11 +27,16 @@ class _Writer:
 
 
 class Disk(TrialBoot):
+    running = False  # whether this boot runs an update on trial
+
     def __init__(self, files: "Any") -> None:
         """`files` is a board's `updates.Program`, or a proxy for it."""
         super().__init__("", self._open, files.rename)
         self._files = files
         self.remove, self.platform = files.remove, files.platform
+
+    def finish(self, sleep_ms: int, error: "BaseException | None") -> int:
+        return super().finish(sleep_ms, error) if self.running else sleep_ms
 
     def decompress(self, file: io.BytesIO) -> io.BytesIO:
         return io.BytesIO(self._files.decompress(file.read()))

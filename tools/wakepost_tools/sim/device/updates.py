@@ -11,7 +11,7 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from wakepost_node.update.files import BUNDLE, SETTINGS
+from wakepost_node.update.files import BUNDLE, NEW_SETTINGS, SETTINGS
 from wakepost_tools.flash.plan import bundle
 from wakepost_tools.flash.plan.package import Changes, Description
 from wakepost_tools.sim.device.disk import Disk
@@ -33,7 +33,7 @@ def make_update(description: bytes, change: UpdateChange, random: Random) -> tup
         changes.settings = {"wifi": WIFI | {"password": random.randbytes(6).hex()}}
     else:
         changes.code = {_CODE: f"{change} ".encode() + random.randbytes(_CODE_BYTES)}
-    return changes.package(""), changes.applied_to(board).encode()
+    return changes.package(board, ""), changes.applied_to(board).encode()
 
 
 class Program:
@@ -52,8 +52,9 @@ class Program:
     def boot(self) -> None:
         """Chooses the bundle and settings, as `main.py` does."""
         self.disk = Disk(self)
-        running = self.files[BUNDLE if BUNDLE in self.files else self.disk.choose()]
-        self.values = self.disk.load("update/settings.new" if self.disk.running else SETTINGS)
+        path = BUNDLE if BUNDLE in self.files else self.disk.choose()
+        running, self.disk.running = self.files[path], path != BUNDLE
+        self.values = self.disk.load(NEW_SETTINGS) if self.disk.running else self.disk.load_settings()
         self.build = bundle.build_id(running)
         self.behaviour = bundle.unpack(running).get(_CODE, b"good").partition(b" ")[0].decode()
 

@@ -21,12 +21,24 @@ UNITS = {
     "wpo_config": ("config",),
     "wpo_offsets": ("storage.seq_offsets",),
     "wpo_state": ("reporting.state",),
+    "wpo_losses": ("storage.losses",),
+    "wpo_recover": ("recovery",),
+    "wpo_session": ("reporting.session_file",),
     "wpo_disk": ("hw.disk",),
     "wpo_describe": ("update.description",),
-    "wpo_update": ("update.exchange",),
+    "wpo_download": ("update.download",),
+    "wpo_status": ("update.status",),
     "wpo_trial": ("update.trial",),
+    "wpo_bundle": ("update.new_bundle",),
     "wpo_install": ("update.install",),
 }
+
+# The order in which a routine wake loads its code. A bundle keeps it, since each seek costs littlefs several reads.
+LOAD_ORDER = (
+    "wakepost_node/__init__ wakepost_node/hw/esp32 wp_wake wakepost_node/hw/pins wpo_start wpo_json wp_wifi "
+    "wp_cellular wpo_sample wpo_load wp_report wp_mqtt wpo_join wpo_init wpo_open wpo_psk wpo_send wpo_encode "
+    "wpo_connack"
+)
 
 # A bundle holds the unit of the one radio that its settings use, and the overlays that only that unit loads.
 RADIO_UNITS = ("wp_wifi", "wp_cellular", "wpo_join", "wpo_scan")
@@ -37,17 +49,44 @@ RADIO_UNITS = ("wp_wifi", "wp_cellular", "wpo_join", "wpo_scan")
 OVERLAYS = {
     "wpo_json": "payload.number payload.encode payload.members payload._escape",
     "wpo_load": "sensors.fields sensors.label Host.load Host.build host._exists host._add_to_path",
+    "wpo_offer": "download._take_offer download._accept download.fail",
+    "wpo_pending": "Announcements.queue Announcements._publish_state",
+    "wpo_public": "description._own_first_line description.public_settings description.short_digest",
     "wpo_times": "state.diagnostics state.phases_ms",
-    "wpo_sample": (
+    "wpo_start": (
         "Settings.__init__ Host.__init__ Device.__init__ RtcState.__init__ Backlog.__init__ "
-        "FlashState.__init__ FlashState.set_overrides Sampler.__init__ Sampler.run_due Sampler.sample "
-        "Sampler.read_battery sensors.* Schedule.advance schedule._next_time Store.add Store.next_seq Backlog.add"
+        "FlashState.__init__ FlashState.set_overrides Sampler.__init__"
+    ),
+    "wpo_sample": (
+        "Sampler.run_due Sampler.sample Sampler.read_battery Sampler._check_changes sensors.read_all sensors._read "
+        "sensors.calibrate sensors._size sensors.read_battery Schedule.advance schedule._next_time Store.add "
+        "Store.next_seq Backlog.add Backoff.may_connect"
     ),
     "wpo_join": "Wifi.join Wifi._join_* Wifi._set_addresses Wifi._wait_for_address Wifi._remember",
-    "wpo_open": "Tcp.dial Link.open Link.resolve Link._look_up Link._dial Link._tls_context",
-    "wpo_init": "Client.__init__ Client.connect Session.__init__ Report.__init__ Outbox.__init__",
+    "wpo_init": (
+        "Client.__init__ Session.__init__ Report.__init__ Outbox.__init__ online._old_network_error Backlog.rewind"
+    ),
+    "wpo_open": (
+        "Tcp.dial Link.open Link.resolve Link._look_up Link._dial Link._tls_context Report._connect Client.connect"
+    ),
+    "wpo_send": (
+        "Outbox.* outbox._seq_offset clock.correct_time Backlog.take Backlog.is_damaged Backlog.release "
+        "Session.maximum_qos Sampler.take_report_due Report._take_results"
+    ),
+    "wpo_encode": (
+        "Client._encode Client._alias Client._put_word client._with_length Client._acked Client._finish "
+        "Client.publish Client.subscribe Client._request Client._find"
+    ),
+    "wpo_connack": (
+        "Report._on_connack Client._on_connack clock.synchronise Report._on_idle Report._disconnect "
+        "Client.disconnect Session.has_unsent"
+    ),
     "wpo_rare": (
-        "Link.network_time_ms Client._deliver Session.record_command Session.save Session._load Session.restart_qos_2 "
-        "Sampler.on_new_thresholds Store.skip_seqs Report._receive Report._exchange_update Host.disk"
+        "Link.network_time_ms Session.record_command Session.save Session._load Session.restart_qos_2 "
+        "Session.has_executed Session._note_if_idle Client.unsubscribe RtcState.shift_times"
+    ),
+    "wpo_reset": (
+        "sensors.record_reset Sampler.on_new_thresholds Store.skip_seqs Store.recount Backlog.reset "
+        "RtcState.forget_* RtcState.distrust_session"
     ),
 }

@@ -50,7 +50,7 @@ def _assign(module: str, unit: str, trees: Trees, unit_of: dict[str, str]) -> No
         unit_of[module] = unit
 
 
-def definitions(tree: ast.Module) -> Iterator[tuple[str, ast.stmt]]:
+def definitions(tree: ast.Module | ast.ClassDef) -> Iterator[tuple[str, ast.stmt]]:
     for node in tree.body:
         match node:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):

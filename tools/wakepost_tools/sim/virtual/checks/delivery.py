@@ -123,7 +123,7 @@ class Checks:
             yield Failure("stranded", f"update {queued[0].serial} is still {queued[0].phase}", since)
         elif self._budget_short:
             pass  # A device whose `state` is refused is not asked what it runs.
-        elif core.fleet.updates.description(board.name) != b"".join(pieces(program.disk, False)):
+        elif core.fleet.updates.description(board.name) != b"".join(pieces(board)):
             yield Failure("stranded", "the gateway does not know what the device runs", since)
 
     def _is_destroyed_by_card(self, device_ledger: DeviceLedger, entry: Entry) -> bool:
