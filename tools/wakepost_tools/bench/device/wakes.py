@@ -7,6 +7,7 @@ import subprocess
 import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +15,10 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.accounts import digest, pre_shared_key
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.device.interpreter import SENSOR, Interpreter
+from wakepost_tools.bench.device.updates import HEAP_SIZES_KB, measure_updates
 
 SITE, NAME = "acme/izmir", "greenhouse-north-07"
 FULL_BACKLOG = 6000
-HEAP_SIZES_KB = range(48, 176)
 
 # The types of TLS record [RFC 5246 6.2.1].
 _CHANGE_CIPHER_SPEC, _ALERT, _HANDSHAKE, _APPLICATION_DATA = b"\x14", b"\x15", b"\x16", b"\x17"
@@ -45,6 +46,7 @@ def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
     board = _flash(folder, NAME, "sht4x")
     with_tls = _flash(folder, "greenhouse-north-08", "steady.py")
     without_tls = _flash(folder, "greenhouse-north-09", "steady.py")
+    updated = _flash(folder, "greenhouse-north-10", "steady.py")
     settings = without_tls / "wakepost.json"
     settings.write_text(json.dumps(json.loads(settings.read_bytes()) | {"tls": False, "port": plain_port}))
 
@@ -53,6 +55,7 @@ def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
         wakes += [micropython.probe("wake_probe", "umqtt", board, psk) for psk in ("", _psk(board).hex())]
         most_reads = micropython.probe("wake_probe", "after_outages", board)
         heap_kb, tls_heap_kb = (_least_heap_kb(micropython, each) for each in (without_tls, with_tls))
+        updates = measure_updates(micropython, updated, partial(_wakepost, folder))
 
     def row(measure: str, figure: Callable[[Any], int], target: int | None = None) -> WakeRow:
         ours, certificates, psk = map(figure, wakes)
@@ -70,6 +73,10 @@ def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
         row("  closing", lambda wake: _count_replies(wake, _ALERT, b"")),
         WakeRow(f"Least heap in kB, to drain {FULL_BACKLOG:,} readings", tls_heap_kb, target=80),
         WakeRow("  without TLS", heap_kb),
+        WakeRow("  to send one reading", updates.routine_heap_kb),
+        WakeRow("  to update the whole firmware", updates.heap_kb, target=updates.routine_heap_kb),
+        WakeRow("TCP payload of that update's wakes", updates.firmware_bytes, target=40_000),
+        WakeRow("  added by a changed driver", updates.driver_bytes, target=3000),
     ]
 
 
