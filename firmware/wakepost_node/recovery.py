@@ -117,9 +117,7 @@ def _reload_from_flash(store: "Store") -> None:
         last_seq = max(last_seq, store.recount(backlog, expected, after_seq, until_seq, released_seq))
     store.skip_seqs(last_seq)
     if rtc.lost:
-        rtc.synced_seq = (
-            rtc.seq
-        )  # the clock has restarted, so its next correction is not for earlier readings
+        rtc.forget_clock()
     rtc.distrust_session()
 
 

@@ -150,6 +150,10 @@ class RtcState:
         self.connack_missed = True
         self.extra.pop("idle", None)  # see `reporting.session`
 
+    def forget_clock(self) -> None:
+        """The clock has restarted, so its next correction must not apply to readings from before the power cut."""
+        self.synced_seq = self.seq
+
     def forget_link_hint(self) -> None:
         self.link_hint = b""
 
