@@ -51,7 +51,8 @@ _g2 = Meter().read_twice()
 """,
     }
     trees = {module: ast.parse(source) for module, source in sources.items()}
-    assert (attributes := internal_attributes(trees, ("public",))) == ["read_twice", "last_value"]
+    attributes = internal_attributes(trees, ("public",))
+    assert attributes == ["read_twice", "last_value"]
     share_names(trees, attributes)
     exec(shared := ast.unparse(trees["meter"]), scope := {})
     assert scope["_g2"] == 18 and not any(name in shared for name in attributes)
