@@ -8,7 +8,7 @@ Row = tuple[int, str, float, float, bytes | None, str]
 
 _SET_UP = """
     PRAGMA journal_mode = OFF;
-    PRAGMA cache_size = -8000;
+    PRAGMA cache_size = -2000;
     CREATE TABLE files (content BLOB);
     CREATE TABLE entries (
         device, seq, kind, at, last_hop_at, acknowledged_fields, loss_cause, PRIMARY KEY (device, seq)

@@ -63,6 +63,8 @@ class Board:
         self.setup = setup
         self.values = values
         self.settings = Settings(values)
+        if self.settings.types == setup.parsed_settings.types:  # Sharing them saves 1 kB a board.
+            self.settings.types = setup.parsed_settings.types
         self.name = self.settings.name
         self.ledger = ledger
         self.device_ledger = ledger.add_device(self.name)

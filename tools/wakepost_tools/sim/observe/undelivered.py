@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wakepost_tools.sim.swap import Swap
 
-MAX_IN_MEMORY = 50_000  # For all devices together. Each may also keep its newest.
+MAX_IN_MEMORY = 10_000  # For all devices together. Each may also keep its newest.
 READ_AT_ONCE = 16
 
 

@@ -86,6 +86,7 @@ class GroupSetup:
         }
         self._settings |= {key: value for key, value in optional.items() if value}
         self._check()
+        self.parsed_settings = Settings(self.settings(group.name))  # The firmware checks them too.
 
     def settings(self, name: str, **overrides: object) -> dict[str, Any]:
         """The `wakepost.json` of one device."""
@@ -158,7 +159,6 @@ class GroupSetup:
         if not self.signals:
             raise ValueError("sensors: a device needs at least one")
         self.check_config({"thresholds": self.group.thresholds})
-        Settings(self.settings(self.group.name))
 
 
 def _calibrated_link(group: Group) -> LinkProfile:
