@@ -11,7 +11,8 @@ from host_tests.support.programs.processes import WAKEPOST, gateway_server
 from host_tests.support.programs.site import run, run_failing
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.errors import UserError
-from wakepost_tools.api import Api, remove_devices
+from wakepost_tools.api import Api
+from wakepost_tools.provision.accounts import remove_devices
 
 
 @pytest.fixture
