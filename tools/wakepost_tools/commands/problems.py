@@ -19,14 +19,14 @@ def problems() -> None:
 def list_problems(config_path: Path, as_json: bool) -> None:
     """Show every problem. One that has a key stays until its cause ends, or until you dismiss it."""
     from wakepost_tools.api import Api
-    from wakepost_tools.operate.output import ago, print_json, print_line
+    from wakepost_tools.operate.output import ago, print_json, print_line, print_problem
 
     current = Api.at(config_path).get("status")["problems"]
     if as_json:
         print_json(current)
         return
     for problem in current:
-        print_line(f"! {problem['text']}", "red" if problem["level"] == "critical" else "yellow")
+        print_problem(problem)
         if problem["key"] is not None:
             print_line(f"  Raised {ago(problem['age_s'])}. Key: {problem['key']}")
     if not current:

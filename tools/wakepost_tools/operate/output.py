@@ -23,12 +23,23 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value))
 
 
-def print_json_list(items: Iterable[object], before: str = "", after: str = "") -> None:
-    """Prints a JSON array an item at a time, between two pieces of JSON text."""
-    click.echo(f"{before}[", nl=False)
+def print_json_list(items: Iterable[object], end: str = "") -> None:
+    """Prints a JSON array an item at a time."""
+    click.echo("[", nl=False)
     for number, item in enumerate(items):
         click.echo(f"{', ' if number else ''}{json.dumps(item)}", nl=False)
-    click.echo(f"]{after}")
+    click.echo(f"]{end}")
+
+
+def print_json_with_devices(fields: dict[str, Any], devices: Iterable[object]) -> None:
+    """Prints one JSON object: `fields`, and last the list of `devices`, in place of any field of that name."""
+    others = {key: value for key, value in fields.items() if key != "devices"}
+    click.echo(json.dumps(others | {"devices": []}).removesuffix("[]}"), nl=False)
+    print_json_list(devices, end="}")
+
+
+def print_problem(problem: dict[str, Any]) -> None:
+    print_line(f"! {problem['text']}", "red" if problem["level"] == "critical" else "yellow")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

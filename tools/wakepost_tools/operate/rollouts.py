@@ -1,12 +1,18 @@
 """`wakepost rollout`: prints rollouts, and waits for one to end."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.api import NO_LIMIT, Api
-from wakepost_tools.operate.output import ago, plural, print_json, print_json_list, print_line, print_table
+from wakepost_tools.operate.output import (
+    ago,
+    plural,
+    print_json,
+    print_json_with_devices,
+    print_line,
+    print_table,
+)
 from wakepost_tools.operate.waiting import PATIENCE_S, poll, progress_bar
 
 
@@ -45,8 +51,7 @@ def wait_for(api: Api, number: int, as_json: bool) -> None:
 def show(api: Api, number: int, as_json: bool) -> None:
     rollout, devices = api.get_list("rollout", number=number, limit=NO_LIMIT)
     if as_json:
-        del rollout["devices"]
-        print_json_list(devices, json.dumps(rollout)[:-1] + ', "devices": ', "}")
+        print_json_with_devices(rollout, devices)
     else:
         print_rollouts([rollout])
         print_line("")

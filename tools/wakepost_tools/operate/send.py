@@ -48,7 +48,9 @@ def send(
         print_line(f"Warning: {sent['warning']}", "yellow", to_stderr=True)
     if late := sent.get("may_expire"):
         print_line(
-            f"Warning: it may expire while {plural(late, 'device')} still sleep.", "yellow", to_stderr=True
+            f"Warning: it may expire before the next wake of {plural(late, 'device')}.",
+            "yellow",
+            to_stderr=True,
         )
     if wait and device:
         _print_outcome(_wait_for_one(api, selector, sent), device, as_json)

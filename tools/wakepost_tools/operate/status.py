@@ -15,15 +15,16 @@ from wakepost_tools.operate.output import (
     payload_text,
     plural,
     print_json,
-    print_json_list,
+    print_json_with_devices,
     print_line,
+    print_problem,
     print_table,
     rounded_duration,
 )
 from wakepost_tools.operate.rollouts import print_rollouts
 
 MAX_DEVICES_SHOWN = 50
-_HEADINGS = "DEVICE GROUPS STATUS SEEN NEXT_WAKE BATTERY SIGNAL BUILD WAITS_FOR TROUBLE READINGS"
+_HEADINGS = "DEVICE,GROUPS,STATUS,SEEN,NEXT WAKE,BATTERY,SIGNAL,BUILD,WAITS FOR,TROUBLE,READINGS"
 
 
 def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
@@ -31,8 +32,7 @@ def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
     listing, devices = api.get_list("devices", limit=NO_LIMIT if show_all or as_json else MAX_DEVICES_SHOWN)
     counts = listing["counts"]
     if as_json:
-        del status["devices"]  # These counts make way for the list.
-        print_json_list(devices, json.dumps(status | {"counts": counts})[:-1] + ', "devices": ', "}")
+        print_json_with_devices(status | {"counts": counts}, devices)
         return
     print_line(
         f"{status['site']}: up {rounded_duration(status['uptime_s'])}, {plural(status['clients'], 'client')} connected"
@@ -40,7 +40,7 @@ def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
     memory = status["memory"]
     print_line(f"Memory: {format_size(memory['used'])} of {format_size(memory['limit'])}")
     for problem in status["problems"]:
-        print_line(f"! {problem['text']}", "red" if problem["level"] == "critical" else "yellow")
+        print_problem(problem)
     if not status["problems"]:
         print_line("All is well.", "green")
 
@@ -60,7 +60,7 @@ def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
 def show_devices(api: Api, selector: Selector, as_json: bool) -> None:
     listing, devices = api.get_list("devices", limit=NO_LIMIT, fresh=True, **selector.as_arguments())
     if as_json:
-        print_json_list(devices, json.dumps({"counts": listing["counts"]})[:-1] + ', "devices": ', "}")
+        print_json_with_devices({"counts": listing["counts"]}, devices)
     else:
         _print_counts(listing["counts"])
         _print_devices(devices)
@@ -112,11 +112,11 @@ def _print_counts(counts: dict[str, int]) -> None:
 
 
 def _print_devices(devices: Iterable[dict[str, Any]]) -> None:
-    print_table([each.replace("_", " ") for each in _HEADINGS.split()], map(_device_row, devices))
+    print_table(_HEADINGS.split(","), map(_device_row, devices))
 
 
 def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
-    wake_s, units = device["wake_in_s"], device["units"]
+    units = device["units"]
     alarms = [f"{field} {level}" for field, level in device["alarms"].items()]
     errors = {part: f"{part} error" for part in device["errors"]}
     if (update := device["update"]) and not update["queued"]:
@@ -126,11 +126,7 @@ def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
         ",".join(device["groups"]),
         device["status"],
         ago(device["seen_age_s"]),
-        ""
-        if wake_s is None
-        else f"in {rounded_duration(wake_s)}"
-        if wake_s >= 0
-        else f"{rounded_duration(wake_s)} late",
+        _next_wake(device["wake_in_s"]),
         "" if device["battery"] is None else f"{device['battery']:.2f} V",
         "" if device["signal"] is None else f"{device['signal']:g} dBm",
         device["build"] or "",
@@ -140,6 +136,12 @@ def _device_row(device: dict[str, Any]) -> tuple[str, ...]:
             f"{name} {value} {units.get(name, '')}".strip() for name, value in device["readings"].items()
         ),
     )
+
+
+def _next_wake(wake_in_s: float | None) -> str:
+    if wake_in_s is None:
+        return ""
+    return f"in {rounded_duration(wake_in_s)}" if wake_in_s >= 0 else f"{rounded_duration(wake_in_s)} late"
 
 
 def _waits_for(device: dict[str, Any]) -> str:

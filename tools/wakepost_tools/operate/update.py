@@ -26,6 +26,7 @@ _NOT_REPORTED = (
     "an update is built from what a board reports, and there is no report yet. "
     "`wakepost update NAME --wait` sends it after the first"
 )
+_OFFERED_LATER = "not reported yet. Each gets it at its first report, if it is set up like one of those"
 # The options of `wakepost flash` that make a new identity, which an update keeps.
 _NO_NEW_IDENTITY = {"replace": False} | dict.fromkeys(
     ["name", "provisioning", "broker_url", "broker_site", "broker_user", "broker_password_file", "broker_ca"]
@@ -77,9 +78,7 @@ def prepare(
         by_outcome.setdefault(outcome, []).extend(kind["devices"])
     if unreported and prepared.devices:
         prepared.devices += unreported
-        by_outcome[
-            "not reported yet. Each gets it at its first report, if it is set up like one of those"
-        ] = unreported
+        by_outcome[_OFFERED_LATER] = unreported
     for outcome, names in by_outcome.items():
         print_line(f"{name_some(names)}: {outcome}", to_stderr=quiet)
     for note in _left_out(listing["others"], sends_any=bool(prepared.devices)):

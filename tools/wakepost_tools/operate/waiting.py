@@ -31,7 +31,10 @@ def poll(fetch: Callable[[], T], patience_s: float) -> Iterator[T]:
             result = fetch()
         except NoAnswer:
             if deadline is None:
-                print_line("The gateway has stopped, with this on its disk. Waiting for it.", to_stderr=True)
+                print_line(
+                    "The gateway has stopped. Nothing that was sent is lost. Waiting for it to start.",
+                    to_stderr=True,
+                )
                 deadline = asked + patience_s
             if asked > deadline:
                 raise

@@ -7,6 +7,7 @@ from pathlib import Path
 from wakepost_gateway import VERSION
 from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.errors import UserError
+from wakepost_tools.operate.output import plural
 from wakepost_tools.sim.observe.trace import format_run_time
 from wakepost_tools.sim.output.charts import Band, Chart, draw
 from wakepost_tools.sim.output.summary import (
@@ -14,7 +15,6 @@ from wakepost_tools.sim.output.summary import (
     format_days,
     format_seconds,
     headline,
-    pluralize,
     sections,
 )
 from wakepost_tools.sim.results import Results
@@ -64,7 +64,7 @@ def _check_results(results: Results) -> str:
         return '<p class="checks">All checks passed</p>'
     items = [f"{format_run_time(each.at_s)} {each.device}: {each.text}" for each in results.violations]
     listed = "".join(f"<li>{escape(item)}</li>" for item in items)
-    return f'<div class="checks bad">{pluralize(len(items), "violation")}<ul>{listed}</ul></div>'
+    return f'<div class="checks bad">{plural(len(items), "violation")}<ul>{listed}</ul></div>'
 
 
 def _tiles(results: Results) -> Iterator[str]:
@@ -80,7 +80,7 @@ def _tiles(results: Results) -> Iterator[str]:
     lives = [(group.battery_life_days, group.name) for group in results.groups if group.battery_life_days]
     days, shortest_group = min(lives, default=(None, ""))
     for label, figure, detail in (
-        ("Delivered", f"{share:g}%", f"of {pluralize(results.readings, 'reading')}: {rest}"),
+        ("Delivered", f"{share:g}%", f"of {plural(results.readings, 'reading')}: {rest}"),
         ("Latency", format_seconds(latency.p50) if latency else "-", "the median, from sensor to cloud"),
         ("Uplink", format_size(results.uplink.bytes_a_month), "a month, estimated"),
         (

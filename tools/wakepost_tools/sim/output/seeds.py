@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import click
 from msgspec import Struct
 
-from wakepost_tools.sim.output.summary import pluralize
+from wakepost_tools.operate.output import plural
 from wakepost_tools.sim.output.terminal import describe_violation, print_json, progress_bar
 from wakepost_tools.sim.results import Results, ViolationResult
 from wakepost_tools.sim.workers import map_on_every_core
@@ -48,7 +48,7 @@ def run_seeds(run: Callable[[int], Results], seeds: range, command: str, as_json
                 if not as_json:
                     _print_failure(failed[-1])
             done += 1
-            progress(done, f"{pluralize(done, 'seed')}, {len(failed):,} failed")
+            progress(done, f"{plural(done, 'seed')}, {len(failed):,} failed")
     totals = SeedResults(seeds.start, done, done < len(seeds), failed, dict(sorted(faults.items())))
     if as_json:
         print_json(totals)
@@ -58,15 +58,15 @@ def run_seeds(run: Callable[[int], Results], seeds: range, command: str, as_json
 
 
 def _print_failure(failure: FailedSeed) -> None:
-    print(f"Seed {failure.seed} has {pluralize(len(failure.violations), 'violation')}. The first is:")
+    print(f"Seed {failure.seed} has {plural(len(failure.violations), 'violation')}. The first is:")
     print(f"  {describe_violation(failure.violations[0])}\n  Replay it with: {failure.replay}\n", flush=True)
 
 
 def _print_totals(totals: SeedResults) -> None:
     if totals.interrupted:
         click.echo(f"Stopped before seed {totals.first_seed + totals.seeds}.")
-    ran = f"{pluralize(totals.seeds, 'seed')} from seed {totals.first_seed}"
-    ran += f", with {pluralize(sum(totals.faults_injected.values()), 'fault')} in all"
+    ran = f"{plural(totals.seeds, 'seed')} from seed {totals.first_seed}"
+    ran += f", with {plural(sum(totals.faults_injected.values()), 'fault')} in all"
     if totals.failed:
         click.secho(f"Ran {ran}. {len(totals.failed):,} failed.", fg="red")
     elif totals.seeds:

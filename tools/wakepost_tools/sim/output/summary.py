@@ -9,6 +9,7 @@ from rich.text import Text
 
 from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.process.logs import printable
+from wakepost_tools.operate.output import plural
 from wakepost_tools.sim.results import GroupResult, Results
 from wakepost_tools.sim.scenario.schema import DAY_S
 
@@ -36,7 +37,7 @@ class Section(NamedTuple):
 def headline(results: Results) -> str:
     faults = "no" if results.faults == "none" else results.faults
     duration = format_duration(round(results.duration_s, 1))
-    return f"{pluralize(results.devices, 'device')} for {duration}, {faults} faults, seed {results.seed}"
+    return f"{plural(results.devices, 'device')} for {duration}, {faults} faults, seed {results.seed}"
 
 
 def sections(results: Results) -> list[Section]:
@@ -56,10 +57,6 @@ def print_summary(console: Console, title: str, results: Results) -> None:
             console.print(f"\n{section.title}", style="bold cyan", markup=False)
         for note in section.notes:
             console.print(Padding(Text(printable(note)), (0, 0, 0, 2), expand=False))
-
-
-def pluralize(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def format_seconds(seconds: float) -> str:
@@ -98,11 +95,11 @@ def _delivery(results: Results) -> Section:
         rows.append([kind, *(f"{count:,}" for count in counts)])
         losses = each.lost_to | ({"power": each.cut_by_power} if each.cut_by_power else {})
         notes += [
-            f"{pluralize(count, f'{kind} message')} {'was' if count == 1 else 'were'} lost to {LOSS_CAUSES[cause]}."
+            f"{plural(count, f'{kind} message')} {'was' if count == 1 else 'were'} lost to {LOSS_CAUSES[cause]}."
             for cause, count in losses.items()
         ]
     if results.commands and (commands := results.commands).sent:
-        note = f"{pluralize(commands.sent, 'command')} sent, {commands.run:,} run"
+        note = f"{plural(commands.sent, 'command')} sent, {commands.run:,} run"
         note += f", {commands.answered - commands.interrupted:,} answered."
         if commands.interrupted:
             note += f" {commands.interrupted:,} did not run because of a reset, and the device said so."
@@ -133,7 +130,7 @@ def _devices(groups: list[GroupResult]) -> Section:
             ]
         )
     notes = [
-        f"{group.name}: {pluralize(group.stopped, 'device')} stopped permanently."
+        f"{group.name}: {plural(group.stopped, 'device')} stopped permanently."
         for group in groups
         if group.stopped
     ]
@@ -178,8 +175,8 @@ def _faults(results: Results) -> Section:
         notes.append(", ".join(f"{name} {count:,}" for name, count in results.faults_injected.items()) + ".")
     if results.offline_notices:
         notes.append(
-            f"The cloud was notified {pluralize(results.offline_notices, 'time')} that a device was offline."
+            f"The cloud was notified {plural(results.offline_notices, 'time')} that a device was offline."
         )
     for text, count in list(results.device_errors.items())[:MAX_ERRORS]:
-        notes.append(f"Devices reported {pluralize(count, 'time')}: {text}")
+        notes.append(f"Devices reported {plural(count, 'time')}: {text}")
     return Section("Faults", [], notes)

@@ -14,10 +14,11 @@ import msgspec
 from rich.console import Console
 
 from wakepost_gateway.errors import UserError
+from wakepost_tools.operate.output import plural
 from wakepost_tools.sim.device.engines import Engine
 from wakepost_tools.sim.observe.ledger import UPLINK
 from wakepost_tools.sim.observe.trace import TraceSink, format_run_time
-from wakepost_tools.sim.output.summary import pluralize, print_summary
+from wakepost_tools.sim.output.summary import print_summary
 from wakepost_tools.sim.results import Results, ViolationResult
 from wakepost_tools.sim.scenario.events import BOARD_EVENTS, kind_of
 from wakepost_tools.sim.scenario.plan import Plan
@@ -123,7 +124,7 @@ class Terminal:
                 else:
                     console.print("\nAll checks passed.", style="green")
         if results.violations:
-            found = pluralize(len(results.violations), "violation")
+            found = plural(len(results.violations), "violation")
             click.secho(
                 f"\n{found} with --seed {results.seed} --faults {results.faults}:", fg="red", err=True
             )
