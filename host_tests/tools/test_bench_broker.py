@@ -5,9 +5,9 @@ import pytest
 from host_tests.support.programs.processes import program, wakepost
 from wakepost_gateway.errors import UserError
 from wakepost_tools.bench.broker import load
-from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.broker.throughput import measure
 from wakepost_tools.bench.broker.workloads import Workload
+from wakepost_tools.bench.servers import Server
 
 
 def test_both_brokers_are_measured_and_compared(tmp_path):
@@ -45,7 +45,7 @@ def test_a_run_that_loses_messages_does_not_count(start_gateway, monkeypatch):
     lossy = start_gateway("[limits]\nqueue_messages = 1")
 
     with pytest.raises(UserError, match="went missing"):
-        measure(BrokerProcess(lossy.process.pid, lossy.port, None), Workload(publishers=2), 0.2)
+        measure(Server(lossy.process, lossy.port), Workload(publishers=2), 0.2)
 
 
 def test_an_unknown_workload_is_named():

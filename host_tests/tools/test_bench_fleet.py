@@ -26,7 +26,7 @@ def test_a_run_does_not_count_if_the_history_lacks_a_reading(tmp_path):
     (tmp_path / "gateway").mkdir()
     with ExitStack() as stack:
         gateway = Gateway(stack, tmp_path / "gateway", free_port(), fleet := Fleet(3))
-        run_wakes(gateway.process.port, "PSK", fleet.next_wakes(3))
+        run_wakes(gateway.server.port, "PSK", fleet.next_wakes(3))
         gateway.check_history(fleet)
 
         fleet.next_wakes(1)

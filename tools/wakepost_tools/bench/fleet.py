@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from random import Random
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import mkdtemp
 from typing import NamedTuple
 
 import click
@@ -31,8 +31,10 @@ from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.api import Api
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker import secure_wakes
-from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.broker.workloads import SITE, device_name, topic_of
+from wakepost_tools.bench.client import Client
+from wakepost_tools.bench.servers import Server, scratch_in
+from wakepost_tools.bench.timing import wait_for
 from wakepost_tools.bench.uplink import testbed
 from wakepost_tools.provision.initial import CloudOptions
 
@@ -105,9 +107,7 @@ class Gateway:
         settings = 'clock = "trusted"\n' + secure_wakes.set_up_gateway(folder, port, fleet.names, cloud)
         self._data = DataFolder(folder / "data")
         _write_earlier_readings(self._data.history, fleet)
-        self.process = BrokerProcess(
-            stack.enter_context(servers.gateway(folder, port, settings)).pid, port, None
-        )
+        self.server = stack.enter_context(servers.gateway(folder, port, settings))
         self._api, self._spare_devices = Api.at(folder / "wakepost.toml"), iter(SPARE_DEVICES)
 
     def periods(self, wakes: int, seconds: float) -> float:
@@ -154,25 +154,23 @@ class Mosquitto:
         port = servers.free_port()
         settings = secure_wakes.set_up_mosquitto(folder, port, fleet.names, "PSK")
         settings += testbed.mosquitto_bridge(SITE, uplink_port)
-        self._child = stack.enter_context(servers.mosquitto(folder, port, settings))
+        self.server = stack.enter_context(servers.mosquitto(folder, port, settings))
         self._database = folder / "mosquitto.db"
-        self.process = BrokerProcess(self._child.pid, port, None)
 
     def periods(self, wakes: int, seconds: float) -> float:
         return seconds / MOSQUITTO_SAVE_S
 
     def do_periodic_work(self) -> None:
         self._database.unlink(missing_ok=True)
-        self._child.send_signal(signal.SIGUSR1)
-        testbed.wait_for(self._database.exists)
+        self.server.process.send_signal(signal.SIGUSR1)
+        wait_for(self._database.exists)
 
 
 def run(devices: int, interval_s: int, seconds: float, folder: Path) -> None:
-    with TemporaryDirectory(prefix="wakepost-bench-", dir=folder) as scratch:
-        testbed.issue_certificates(Path(scratch))
+    with scratch_in(folder) as scratch:
+        testbed.issue_certificates(scratch)
         ours, peer = (
-            _measure(kind, Path(scratch), Fleet(devices), interval_s, seconds)
-            for kind in (Gateway, Mosquitto)
+            _measure(kind, scratch, Fleet(devices), interval_s, seconds) for kind in (Gateway, Mosquitto)
         )
     click.echo(
         f"Wakepost is {'compiled' if COMPILED else 'interpreted'}. It syncs each reading before it acknowledges.\n"
@@ -194,24 +192,24 @@ def _measure(
     fast_wakes, paced_wakes = FLAT_OUT_ROUNDS * devices, max(1, round(pace * seconds))
     with ExitStack() as stack:
         stack.enter_context(testbed.running_cloud(scratch, cloud_port, uplink_port, testbed.Setup.aliases))
-        consumer = stack.enter_context(closing(testbed.Client(cloud_port)))
+        consumer = stack.enter_context(closing(Client(cloud_port)))
         consumer.subscribe(f"{SITE}/+/telemetry")
         edge = kind(stack, Path(mkdtemp(dir=scratch)), uplink_port, fleet)
 
         def wake(requests: list[tuple[str, bytes]], pause_s: float = 0) -> None:
             """Returns once the cloud has all the readings."""
             at_once = 1 if pause_s else secure_wakes.AT_ONCE
-            secure_wakes.run_wakes(edge.process.port, "PSK", _paced(requests, pause_s), at_once)
+            secure_wakes.run_wakes(edge.server.port, "PSK", _paced(requests, pause_s), at_once)
             consumer.collect(
                 [(topic_of(number), payload) for number, payload in fleet.sent[-len(requests) :]]
             )
 
         wake(fleet.next_wakes(devices))  # A first wake creates a session, and is not routine.
         edge.do_periodic_work()
-        burst = _cost_of(partial(wake, fleet.next_wakes(fast_wakes)), edge.process)
-        periodic = _cost_of(edge.do_periodic_work, edge.process)
-        paced = _cost_of(partial(wake, fleet.next_wakes(paced_wakes), 1 / pace), edge.process)
-        memory_mb = edge.process.memory_mb()
+        burst = _cost_of(partial(wake, fleet.next_wakes(fast_wakes)), edge.server)
+        periodic = _cost_of(edge.do_periodic_work, edge.server)
+        paced = _cost_of(partial(wake, fleet.next_wakes(paced_wakes), 1 / pace), edge.server)
+        memory_mb = edge.server.memory_mb()
         if isinstance(edge, Gateway):
             edge.check_history(fleet)
 
@@ -233,10 +231,10 @@ def _measure(
     }
 
 
-def _cost_of(work: Callable[[], None], process: BrokerProcess) -> Cost:
-    before = Cost(time.monotonic(), process.cpu_s(), process.disk_bytes())
+def _cost_of(work: Callable[[], None], server: Server) -> Cost:
+    before = Cost(time.monotonic(), server.cpu_s(), server.disk_bytes())
     work()
-    return Cost(time.monotonic(), process.cpu_s(), process.disk_bytes()).plus(before, -1)
+    return Cost(time.monotonic(), server.cpu_s(), server.disk_bytes()).plus(before, -1)
 
 
 def _paced(requests: Sequence[tuple[str, bytes]], pause_s: float) -> Iterator[tuple[str, bytes]]:

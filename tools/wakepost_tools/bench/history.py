@@ -9,7 +9,6 @@ from itertools import accumulate, repeat
 from pathlib import Path
 from random import Random
 from statistics import median
-from tempfile import TemporaryDirectory
 
 import click
 from msgspec import json
@@ -20,7 +19,7 @@ from wakepost_gateway.history.records import DEVICE_CLOCK
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.api import Api
 from wakepost_tools.bench import servers
-from wakepost_tools.bench.broker.brokers import BrokerProcess
+from wakepost_tools.bench.servers import scratch_in
 from wakepost_tools.bench.timing import milliseconds, run_command
 
 SITE = "bench"
@@ -51,17 +50,16 @@ EXPORT_QUERY = """
 def run(devices: int, days: int, folder: Path) -> None:
     today = int(time.time()) // DAY_S
     end = today * DAY_S
-    with TemporaryDirectory(dir=folder) as name, closing(sqlite3.connect(Path(name, "rows.db"))) as table:
-        scratch, port = Path(name), servers.free_port()
-        data = DataFolder(scratch / "data")
+    with scratch_in(folder) as scratch, closing(sqlite3.connect(scratch / "rows.db")) as table:
+        data, port = DataFolder(scratch / "data"), servers.free_port()
         fill(data, devices, today - days, days)
         _copy_to_table(data, table, devices)
         click.echo(ROW.format(f"{devices * days * PER_DAY:,} readings", "Wakepost", "SQLite table", "ratio"))
         _print("On disk, MB", data.history.stat().st_size / 1e6, (scratch / "rows.db").stat().st_size / 1e6)
         listener = f'[[listeners]]\nurl = "mqtt://127.0.0.1:{port}"\nanonymous = true'
         settings = f'site = "{SITE}"\nclock = "trusted"\n{listener}'
-        with servers.gateway(scratch, port, settings) as child:
-            api, gateway = Api.at(scratch / "wakepost.toml"), BrokerProcess(child.pid, port, None)
+        with servers.gateway(scratch, port, settings) as gateway:
+            api = Api.at(scratch / "wakepost.toml")
             api.post("publish", topic=f"{SITE}/freezer-1/state", payload="{}")
             for label, span_s in ("day", DAY_S), ("month", MONTH_DAYS * DAY_S), ("year", days * DAY_S):
                 _compare_charts(label, api, table, end - span_s, end)

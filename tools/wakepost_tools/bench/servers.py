@@ -1,18 +1,23 @@
-"""Runs brokers as subprocesses on loopback, for the duration of a `with` block."""
+"""Runs brokers as subprocesses on loopback for the duration of a `with` block, and reads their resource use."""
 
 import random
+import re
 import socket
+import ssl
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.programs import find_program
 
+WAKEPOST = [sys.executable, "-m", "wakepost_tools"]
 START_TIMEOUT_S = 60
 PORTS = range(10_000, 32_768)
 # Counting on from a random start gives a process no port twice, and keeps processes apart.
@@ -27,7 +32,42 @@ max_inflight_messages 100
 log_type error
 """
 
-Process = subprocess.Popen[bytes]
+
+@dataclass(frozen=True)
+class Server:
+    """A running program: how to connect to it, and what it has used so far."""
+
+    process: subprocess.Popen[bytes]
+    port: int
+    tls: ssl.SSLContext | None = None  # What a client needs, if the port has TLS.
+
+    def cpu_s(self) -> float:
+        """Of all its threads. The scheduler counts in nanoseconds, which a short or light load needs."""
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
+        return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
+
+    def memory_mb(self) -> float:
+        return self._proc_value("status", "VmRSS") / 1024
+
+    def peak_memory_mb(self) -> float:
+        return self._proc_value("status", "VmHWM") / 1024
+
+    def disk_bytes(self) -> int:
+        return self._proc_value("io", "write_bytes")
+
+    def wake_ups(self) -> int:
+        return self._proc_value("status", "voluntary_ctxt_switches")
+
+    def _proc_value(self, file: str, name: str) -> int:
+        text = Path(f"/proc/{self.process.pid}/{file}").read_text()
+        return int(re.findall(rf"^{name}:\s*(\d+)", text, re.M)[0])
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """A temporary folder, on the disk that is to be measured."""
+    with TemporaryDirectory(prefix="wakepost-bench-", dir=folder) as scratch:
+        yield Path(scratch)
 
 
 def free_port() -> int:
@@ -43,7 +83,7 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def mosquitto(folder: Path, port: int, settings: str) -> AbstractContextManager[Process]:
+def mosquitto(folder: Path, port: int, settings: str) -> AbstractContextManager[Server]:
     """Runs Mosquitto. `settings` must make it listen on `port`."""
     (folder / "mosquitto.conf").write_text(MOSQUITTO_TUNING + settings)
     program = find_program("mosquitto", "Install it, or run `make test`, which fetches it.")
@@ -52,16 +92,14 @@ def mosquitto(folder: Path, port: int, settings: str) -> AbstractContextManager[
 
 def gateway(
     folder: Path, port: int, settings: str, wrapper: Sequence[str] = ()
-) -> AbstractContextManager[Process]:
+) -> AbstractContextManager[Server]:
     """Runs the gateway. `settings` must make it listen on `port`. `wrapper` is a command prefix, such as strace."""
     (folder / "wakepost.toml").write_text(settings)
-    return running(
-        [*wrapper, sys.executable, "-m", "wakepost_tools", "gateway", "-c", "wakepost.toml"], folder, port
-    )
+    return running([*wrapper, *WAKEPOST, "gateway", "-c", "wakepost.toml"], folder, port)
 
 
 @contextmanager
-def running(command: Sequence[str], folder: Path, port: int) -> Iterator[Process]:
+def running(command: Sequence[str], folder: Path, port: int) -> Iterator[Server]:
     """Starts a command, waits until something listens on `port`, and terminates it when the block ends."""
     log = folder / f"{port}.log"
     with (
@@ -74,6 +112,6 @@ def running(command: Sequence[str], folder: Path, port: int) -> Iterator[Process
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise UserError(f"{' '.join(command)} did not start:\n{log.read_text()}")
                 time.sleep(0.01)
-            yield process
+            yield Server(process, port)
         finally:
             process.terminate()

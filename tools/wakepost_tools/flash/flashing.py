@@ -59,10 +59,7 @@ def flash(request: Request, options: BoardOptions) -> None:
     with _restarting_on_error(port, inventory):
         previous = _previous_settings(inventory)
         profile = choose_profile(request, chip, previous)
-        stored = inventory.files if inventory else {}
-        code = firmware | stored_user_code(
-            previous, stored, lambda paths: installer.read_files(port.name, paths)
-        )
+        code = firmware | _user_code_on(port, inventory)
         if options.erase or previous:  # Reject a bad request before the board is changed.
             make_plan(request, profile, previous, code)
         runs_firmware = inventory and inventory.can_run(bytecode_version(firmware))
@@ -71,9 +68,7 @@ def flash(request: Request, options: BoardOptions) -> None:
         inventory = _install_micropython(profile, options, image_file, keep_files=bool(previous))
         if not previous:  # A board with no working MicroPython may still have held a device's files.
             previous = _previous_settings(inventory)
-            code |= stored_user_code(
-                previous, inventory.files, lambda paths: installer.read_files(port.name, paths)
-            )
+            code |= _user_code_on(port, inventory)
     assert inventory
     if not inventory.can_run(bytecode_version(firmware)):
         version = ".".join(map(str, inventory.version))
@@ -181,6 +176,13 @@ def _restarting_on_error(port: Port, inventory: Inventory | None) -> Iterator[No
 
 def _previous_settings(inventory: Inventory | None) -> dict[str, Any]:
     return parse_settings(inventory.settings) if inventory and inventory.settings else {}
+
+
+def _user_code_on(port: Port, inventory: Inventory | None) -> dict[str, bytes]:
+    stored = inventory.files if inventory else {}
+    return stored_user_code(
+        _previous_settings(inventory), stored, lambda paths: installer.read_files(port.name, paths)
+    )
 
 
 def _image_file(profile: Profile, options: BoardOptions) -> Path:

@@ -1,11 +1,10 @@
-"""Starts each broker with the settings for a workload, and reads its resource use from /proc."""
+"""Starts each broker with the settings for a workload."""
 
-import re
 import ssl
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from argon2 import PasswordHasher
@@ -15,41 +14,13 @@ from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker.load import SECRET
 from wakepost_tools.bench.broker.workloads import SITE, Workload, device_name
+from wakepost_tools.bench.servers import Server
 from wakepost_tools.programs import find_program
 from wakepost_tools.provision.certificates import Authority
 
 
-@dataclass(frozen=True)
-class BrokerProcess:
-    """A running broker: how to connect to it, and what it has used so far."""
-
-    pid: int
-    port: int
-    tls: ssl.SSLContext | None
-
-    def cpu_s(self) -> float:
-        """Of all its threads. The scheduler counts in nanoseconds, which a short or light load needs."""
-        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
-        return sum(int(each.read_text().split()[0]) for each in threads) / 1e9
-
-    def memory_mb(self) -> float:
-        return self._proc_value("status", "VmRSS") / 1024
-
-    def peak_memory_mb(self) -> float:
-        return self._proc_value("status", "VmHWM") / 1024
-
-    def disk_bytes(self) -> int:
-        return self._proc_value("io", "write_bytes")
-
-    def wake_ups(self) -> int:
-        return self._proc_value("status", "voluntary_ctxt_switches")
-
-    def _proc_value(self, file: str, name: str) -> int:
-        return int(re.findall(rf"^{name}:\s*(\d+)", Path(f"/proc/{self.pid}/{file}").read_text(), re.M)[0])
-
-
 @contextmanager
-def wakepost(folder: Path, workload: Workload, wrapper: Sequence[str] = ()) -> Iterator[BrokerProcess]:
+def wakepost(folder: Path, workload: Workload, wrapper: Sequence[str] = ()) -> Iterator[Server]:
     """Runs the gateway with its default settings."""
     port, tls = servers.free_port(), _set_up_tls(folder, workload)
     settings = f'site = "{SITE}"\n[[listeners]]\nurl = "{workload.scheme}://127.0.0.1:{port}"\n'
@@ -60,12 +31,12 @@ def wakepost(folder: Path, workload: Workload, wrapper: Sequence[str] = ()) -> I
             accounts.users["subscriber-0"] = User(PasswordHasher().hash(SECRET), ("#",))
     else:
         settings += "anonymous = true\n"
-    with servers.gateway(folder, port, settings, wrapper) as process:
-        yield BrokerProcess(process.pid, port, tls)
+    with servers.gateway(folder, port, settings, wrapper) as server:
+        yield replace(server, tls=tls)
 
 
 @contextmanager
-def mosquitto(folder: Path, workload: Workload) -> Iterator[BrokerProcess]:
+def mosquitto(folder: Path, workload: Workload) -> Iterator[Server]:
     """Runs Mosquitto, tuned for speed and with no persistence."""
     port, tls = servers.free_port(), _set_up_tls(folder, workload)
     settings = f"listener {port} 127.0.0.1\n"
@@ -76,8 +47,8 @@ def mosquitto(folder: Path, workload: Workload) -> Iterator[BrokerProcess]:
         settings += write_mosquitto_passwords(folder, names)
     else:
         settings += "allow_anonymous true\n"
-    with servers.mosquitto(folder, port, settings) as process:
-        yield BrokerProcess(process.pid, port, tls)
+    with servers.mosquitto(folder, port, settings) as server:
+        yield replace(server, tls=tls)
 
 
 def write_mosquitto_passwords(folder: Path, names: list[str]) -> str:

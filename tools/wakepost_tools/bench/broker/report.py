@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 
 import click
 
@@ -14,6 +13,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_tools.bench.broker import disk, scale, secure_wakes
 from wakepost_tools.bench.broker.throughput import BROKERS, Figures, compare
 from wakepost_tools.bench.broker.workloads import MAIN, WIDE
+from wakepost_tools.bench.servers import scratch_in
 from wakepost_tools.programs import find_program
 
 WORKLOADS = MAIN | WIDE
@@ -46,22 +46,22 @@ def run(choices: Sequence[str], seconds: float, rounds: int, folder: Path) -> No
     _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     click.echo(f"Wakepost is {'compiled' if COMPILED else 'interpreted'}. Mosquitto keeps nothing on disk.")
-    with TemporaryDirectory(prefix="wakepost-bench-", dir=folder) as scratch:
+    with scratch_in(folder) as scratch:
         if workloads := [name for name in names if name in WORKLOADS]:
             headings = "", "", "deliveries/s", "CPU us", "p50 ms", "p99 ms", "MB", "disk B", "ratio"
             click.secho("\n" + RATE_ROW.format(*headings), bold=True)
             for name in workloads:
                 workload = WORKLOADS[name]
-                _print_rates(name, outcomes := compare(workload, seconds, rounds, Path(scratch)))
+                _print_rates(name, outcomes := compare(workload, seconds, rounds, scratch))
                 if workload.beside_disk:
-                    rates = [disk.payloads_per_s(workload, seconds, Path(scratch)) for _ in range(rounds)]
+                    rates = [disk.payloads_per_s(workload, seconds, scratch) for _ in range(rounds)]
                     _print_disk_rate(median(rates), outcomes["Wakepost"])
         if SECURE_WAKES in names:
-            _print_secure_wakes(secure_wakes.compare(seconds, rounds, Path(scratch)))
+            _print_secure_wakes(secure_wakes.compare(seconds, rounds, scratch))
         if trials := [name for name in names if name in TRIALS]:
             click.secho("\n" + TRIAL_ROW.format("", "", *BROKERS), bold=True)
             for name in trials:
-                _print_trial(name, Path(scratch))
+                _print_trial(name, scratch)
 
 
 def _print_rates(name: str, outcomes: dict[str, Figures | str]) -> None:
@@ -102,9 +102,9 @@ def _print_secure_wakes(runs: dict[tuple[str, str], secure_wakes.Figures]) -> No
 def _print_trial(name: str, scratch: Path) -> None:
     rows: dict[str, dict[str, str]] = {}
     for broker, start in BROKERS.items():
-        with TemporaryDirectory(dir=scratch) as folder:
+        with scratch_in(scratch) as folder:
             try:
-                for label, figure in TRIALS[name](start, Path(folder)):
+                for label, figure in TRIALS[name](start, folder):
                     rows.setdefault(label, {})[broker] = f"{figure:,.{2 if figure < 10 else 0}f}"
             except (UserError, OSError) as error:
                 rows[f"{broker} failed: {error}"] = {}

@@ -12,11 +12,11 @@ from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import Disconnect, Message, Packet, Publish, Subscribe, Subscription
 from wakepost_tools.bench.broker import brokers
-from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.broker.connection import TIMEOUT_S, Connection
 from wakepost_tools.bench.broker.load import connect_packet
 from wakepost_tools.bench.broker.throughput import Starter, measure
 from wakepost_tools.bench.broker.workloads import SITE, Workload, device_name, topic_of
+from wakepost_tools.bench.servers import Server
 from wakepost_tools.programs import find_program
 
 IDLE_S = 5
@@ -112,7 +112,7 @@ def _connect_and_publish(number: int) -> bytes:
 
 
 def _connect_all(
-    broker: BrokerProcess, numbers: range, first_packets: Callable[[int], bytes], response_type: int
+    broker: Server, numbers: range, first_packets: Callable[[int], bytes], response_type: int
 ) -> list[Connection]:
     """Opens a connection for each number and sends its first packets. Then waits for a response on each."""
     opened = []

@@ -8,12 +8,11 @@ the broker was, which shows whether that held.
 import select
 import socket
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import cycle, islice, takewhile
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt import packets
@@ -24,10 +23,11 @@ from wakepost_gateway.net.tls.openssl import PSK_CIPHER, ClientConnection, Clien
 from wakepost_gateway.store.accounts import Device, digest, pre_shared_key
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.bench import servers
-from wakepost_tools.bench.broker.brokers import BrokerProcess, write_mosquitto_passwords
+from wakepost_tools.bench.broker.brokers import write_mosquitto_passwords
 from wakepost_tools.bench.broker.connection import TIMEOUT_S
 from wakepost_tools.bench.broker.load import SECRET
 from wakepost_tools.bench.broker.workloads import SITE, device_name, topic_of
+from wakepost_tools.bench.servers import Server, scratch_in
 from wakepost_tools.provision.initial import CloudOptions, initialise
 
 DEVICES = 500
@@ -48,19 +48,15 @@ class Figures:
     load_cpu_us: float
 
 
-@contextmanager
-def wakepost(folder: Path, handshake: str) -> Iterator[BrokerProcess]:
+def wakepost(folder: Path, handshake: str) -> AbstractContextManager[Server]:
     """One listener serves both kinds of handshake."""
     port = servers.free_port()
-    with servers.gateway(folder, port, set_up_gateway(folder, port, _NAMES)) as process:
-        yield BrokerProcess(process.pid, port, None)
+    return servers.gateway(folder, port, set_up_gateway(folder, port, _NAMES))
 
 
-@contextmanager
-def mosquitto(folder: Path, handshake: str) -> Iterator[BrokerProcess]:
+def mosquitto(folder: Path, handshake: str) -> AbstractContextManager[Server]:
     port = servers.free_port()
-    with servers.mosquitto(folder, port, set_up_mosquitto(folder, port, _NAMES, handshake)) as process:
-        yield BrokerProcess(process.pid, port, None)
+    return servers.mosquitto(folder, port, set_up_mosquitto(folder, port, _NAMES, handshake))
 
 
 def set_up_gateway(folder: Path, port: int, names: list[str], cloud: CloudOptions = _NO_CLOUD) -> str:
@@ -82,7 +78,7 @@ def set_up_mosquitto(folder: Path, port: int, names: list[str], handshake: str) 
     return settings + "certfile certs/server.pem\nkeyfile certs/server.key\n"
 
 
-BROKERS: dict[str, Callable[[Path, str], AbstractContextManager[BrokerProcess]]] = {
+BROKERS: dict[str, Callable[[Path, str], AbstractContextManager[Server]]] = {
     "Wakepost": wakepost,
     "Mosquitto": mosquitto,
 }
@@ -94,7 +90,7 @@ def compare(seconds: float, rounds: int, scratch: Path) -> dict[tuple[str, str],
     for _ in range(rounds):
         for handshake in CIPHERS:
             for name, start in BROKERS.items():
-                with TemporaryDirectory(dir=scratch) as folder, start(Path(folder), handshake) as broker:
+                with scratch_in(scratch) as folder, start(folder, handshake) as broker:
                     runs.setdefault((name, handshake), []).append(_measure(broker, handshake, seconds))
     return {
         key: sorted(each, key=lambda run: run.wakes_per_s)[(rounds - 1) // 2] for key, each in runs.items()
@@ -179,7 +175,7 @@ def run_wakes(
         raise UserError(f"A wake with a {handshake} handshake failed: {error}.") from None
 
 
-def _measure(broker: BrokerProcess, handshake: str, seconds: float) -> Figures:
+def _measure(broker: Server, handshake: str, seconds: float) -> Figures:
     requests = [wake_request(number, _READING) for number in range(DEVICES)]
     run_wakes(broker.port, handshake, requests)  # A first wake creates a session, and is not routine.
     began_at, cpu_s, load_cpu_s = time.monotonic(), broker.cpu_s(), time.process_time()

@@ -4,15 +4,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.bench.broker import brokers
-from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.broker.load import Load
 from wakepost_tools.bench.broker.workloads import Workload
+from wakepost_tools.bench.servers import Server, scratch_in
 
-Starter = Callable[[Path, Workload], AbstractContextManager[BrokerProcess]]
+Starter = Callable[[Path, Workload], AbstractContextManager[Server]]
 
 BROKERS: dict[str, Starter] = {"Wakepost": brokers.wakepost, "Mosquitto": brokers.mosquitto}
 
@@ -27,7 +26,7 @@ class Figures:
     disk_bytes: float  # Written for each delivery.
 
 
-def measure(broker: BrokerProcess, workload: Workload, seconds: float) -> Figures:
+def measure(broker: Server, workload: Workload, seconds: float) -> Figures:
     """Runs the workload once. Raises `UserError` if any message went missing, since such a run is not valid."""
     with closing(Load(workload, broker.port, broker.tls)) as load:
         load.connect()
@@ -52,7 +51,7 @@ def compare(workload: Workload, seconds: float, rounds: int, scratch: Path) -> d
     for _ in range(rounds):
         for name, start in BROKERS.items():
             try:
-                with TemporaryDirectory(dir=scratch) as folder, start(Path(folder), workload) as broker:
+                with scratch_in(scratch) as folder, start(folder, workload) as broker:
                     runs[name].append(measure(broker, workload, seconds))
             except (UserError, OSError) as error:
                 outcomes[name] = str(error).strip().splitlines()[-1]

@@ -1,10 +1,7 @@
 """Measures whole wakes of a device that `wakepost init` and `wakepost flash` set up, against the real gateway."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,6 +13,7 @@ from wakepost_gateway.store.accounts import digest, pre_shared_key
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.device.interpreter import SENSOR, Interpreter
 from wakepost_tools.bench.device.updates import HEAP_SIZES_KB, measure_updates
+from wakepost_tools.bench.timing import run_command
 
 SITE, NAME = "acme/izmir", "greenhouse-north-07"
 FULL_BACKLOG = 6000
@@ -37,7 +35,7 @@ class WakeRow(NamedTuple):
 
 def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
     tls_port, plain_port = servers.free_port(), servers.free_port()
-    _wakepost(folder, "init", "--site", SITE, "--host", "localhost")
+    run_command(folder, "init", "--site", SITE, "--host", "localhost")
     config = (folder / "wakepost.toml").read_text(encoding="utf-8")
     config = config.replace("0.0.0.0:8883", f"127.0.0.1:{tls_port}").replace(":1883", f":{plain_port}")
     config = config.replace(":8080", f":{servers.free_port()}")
@@ -55,7 +53,7 @@ def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
         wakes += [micropython.probe("wake_probe", "umqtt", board, psk) for psk in ("", _psk(board).hex())]
         most_reads = micropython.probe("wake_probe", "after_outages", board)
         heap_kb, tls_heap_kb = (_least_heap_kb(micropython, each) for each in (without_tls, with_tls))
-        updates = measure_updates(micropython, updated, partial(_wakepost, folder))
+        updates = measure_updates(micropython, updated, partial(run_command, folder))
 
     def row(measure: str, figure: Callable[[Any], int], target: int | None = None) -> WakeRow:
         ours, certificates, psk = map(figure, wakes)
@@ -80,18 +78,8 @@ def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
     ]
 
 
-def _wakepost(folder: Path, *arguments: str) -> None:
-    command = [sys.executable, "-m", "wakepost_tools", *arguments]
-    environment = os.environ | {"WAKEPOST_WIFI_PASSWORD": "not a secret"}
-    done = subprocess.run(
-        command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
-    if done.returncode:
-        raise UserError(f"wakepost {arguments[0]} failed:\n{done.stderr}")
-
-
 def _flash(folder: Path, name: str, sensor: str) -> Path:
-    _wakepost(folder, "flash", name, "--wifi", "bench", "--sensor", sensor, "--output", name)
+    run_command(folder, "flash", name, "--wifi", "bench", "--sensor", sensor, "--output", name)
     return folder / name
 
 

@@ -17,7 +17,7 @@ from wakepost_node.update.files import BUNDLE, SETTINGS
 from wakepost_tools.bench.broker import secure_wakes
 from wakepost_tools.bench.broker.load import SECRET
 from wakepost_tools.bench.broker.workloads import SITE, device_name
-from wakepost_tools.bench.features.site import Figures, Setting, Site
+from wakepost_tools.bench.features.site import Context, Figures, Site
 from wakepost_tools.bench.fleet import STATE
 from wakepost_tools.bench.timing import run_command
 from wakepost_tools.flash.plan import bundle
@@ -31,13 +31,13 @@ WAKES_AT_ONCE = 100
 PAGE_TIMEOUT_MS = 120_000
 
 
-def fleet(setting: Setting) -> Figures:
+def fleet(context: Context) -> Figures:
     """5,000 sleeping boards, each with a login and a session. A tenth as many are added and removed"""
-    count, folder = setting.size(5000), setting.folder
+    count, folder = context.size(5000), context.folder
     with DataFolder(folder / "data").edit_accounts() as accounts:
         accounts.devices = dict.fromkeys(map(device_name, range(count)), Device(digest(SECRET)))
-    with Site(setting, 'limits.command_size = "200 MB"') as site:
-        _wake_all(site.process.port, count, _describe_new_board(folder))
+    with Site(context, 'limits.command_size = "200 MB"') as site:
+        _wake_all(site.port, count, _describe_new_board(folder))
         yield site.command("status")
         yield site.command("status --all")
         yield site.get("devices", limit=count)
@@ -54,16 +54,14 @@ def fleet(setting: Setting) -> Figures:
         yield site.get("rollout", number=1, limit=count)
         yield from site.page("updates", ".rollouts li")
         yield site.command("rollout cancel 1")
-        added = [f"new-{number}" for number in range(setting.size(500))]
+        added = [f"new-{number}" for number in range(context.size(500))]
         yield site.time("wakepost device add NAME...", lambda: run_command(folder, "device", "add", *added))
         yield site.command("device remove new-* --yes")
 
 
 def _describe_new_board(folder: Path) -> bytes:
     """What a board that `flash` has just set up would say of itself."""
-    (folder / "wifi").write_text("a password")
-    options = "--sensor sht4x --wifi w --wifi-password-file wifi --output model"
-    run_command(folder, "flash", "model", *options.split())
+    run_command(folder, "flash", "model", "--sensor", "sht4x", "--wifi", "w", "--output", "model")
     settings = public_settings(json.decode((folder / "model" / SETTINGS).read_bytes()))
     files = bundle.unpack((folder / "model" / BUNDLE).read_bytes())
     return Description(settings, PLATFORM, {}, {path: bundle.stored(files[path]) for path in files}).encode()

@@ -14,9 +14,8 @@ from msgspec import json
 from wakepost_tools.bench import servers
 from wakepost_tools.bench.broker.brokers import write_mosquitto_passwords
 from wakepost_tools.bench.broker.workloads import device_name
-from wakepost_tools.bench.features.site import Figure, Figures, Setting, Site, publish
-from wakepost_tools.bench.timing import milliseconds, run_command
-from wakepost_tools.bench.uplink.testbed import wait_for
+from wakepost_tools.bench.features.site import Context, Figure, Figures, Site, publish
+from wakepost_tools.bench.timing import milliseconds, run_command, wait_for
 
 RECORD_BYTES = 1000
 DAMAGED_RECORD = 1000  # The gateway's background check reaches it about three seconds after the start.
@@ -29,45 +28,45 @@ FORMAT_1 = """
 """
 
 
-def importing(setting: Setting) -> Figures:
+def importing(context: Context) -> Figures:
     """A Mosquitto with 1,000 users, a rule for each, and 10,000 retained messages"""
-    names, port = [device_name(number) for number in range(setting.size(1000))], servers.free_port()
-    (old := setting.folder / "mosquitto").mkdir()
+    names, port = [device_name(number) for number in range(context.size(1000))], servers.free_port()
+    (old := context.folder / "mosquitto").mkdir()
     (old / "rules").write_text("topic #\n" + "".join(f"user {name}\ntopic old/{name}/#\n" for name in names))
     settings = f"listener {port} 127.0.0.1\nallow_anonymous true\nacl_file rules\nmax_queued_messages 0\n"
     with servers.mosquitto(old, port, settings + write_mosquitto_passwords(old, names)):
         publish(port, ((f"old/{name}/{n}", b"21.5") for name in names for n in range(10)), retain=True)
         words = "import", "mosquitto/mosquitto.conf", "--retained-from", f"mqtt://127.0.0.1:{port}"
         yield Figure(
-            "wakepost import --retained-from", milliseconds(lambda: run_command(setting.folder, *words))
+            "wakepost import --retained-from", milliseconds(lambda: run_command(context.folder, *words))
         )
 
 
-def rules(setting: Setting) -> Figures:
+def rules(context: Context) -> Figures:
     """A listener with 100 pattern rules, and a client that publishes to 20,000 new topics"""
-    count, port = setting.size(100), servers.free_port()
+    count, port = context.size(100), servers.free_port()
     patterns = json.encode([f"plant/%c/line-{number}/#" for number in range(count)]).decode()
     listener = f'{{ url = "mqtt://127.0.0.1:{port}", anonymous.patterns.write = {patterns} }}'
-    with Site(setting, listeners=[listener]) as site:
+    with Site(context, listeners=[listener]) as site:
         messages = [(f"plant/press/line-{n % count}/{n}", b"1") for n in range(min(20_000, 200 * count))]
         yield site.time("until all are acknowledged", lambda: publish(port, messages, client_id="press"))
 
 
-def store(setting: Setting) -> Figures:
+def store(context: Context) -> Figures:
     """A database of 10 MB, from Wakepost 0.1.0"""
-    path, records = setting.folder / "data/wakepost.db", max(DAMAGED_RECORD + 1, setting.size(10_000))
+    path, records = context.folder / "data/wakepost.db", max(DAMAGED_RECORD + 1, context.size(10_000))
     path.parent.mkdir()
     with closing(sqlite3.connect(path)) as old, old:
         old.executescript(FORMAT_1)
         old.executemany(
             "INSERT INTO records VALUES (?, ?)", ((f"bench/{n:07}", _record(n)) for n in range(records))
         )
-    with Site(setting) as site:
+    with Site(context) as site:
         yield Figure("start, with the migration", site.start_ms)
     _damage(path, b"SQLite format 3")
-    with Site(setting) as site:
+    with Site(context) as site:
         yield Figure("start, with a salvage", site.start_ms)
-    with Site(setting) as site:
+    with Site(context) as site:
         _damage(path, _record(DAMAGED_RECORD))
         damaged_files = f"{path.name}.damaged-*[0-9]"
         yield site.time(
@@ -85,11 +84,11 @@ def _damage(path: Path, content: bytes) -> None:
         data[data.find(content)] ^= 0xFF
 
 
-def helping(setting: Setting) -> Figures:
+def helping(context: Context) -> Figures:
     """Every command"""
     root = click.get_current_context().find_root().command
     times = [
-        min(milliseconds(partial(run_command, setting.folder, *words, "--help")) for _ in range(2))
+        min(milliseconds(partial(run_command, context.folder, *words, "--help")) for _ in range(2))
         for words in _commands(root)
     ]
     yield Figure("the slowest --help", max(times))

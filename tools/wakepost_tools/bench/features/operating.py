@@ -12,11 +12,10 @@ from wakepost_gateway.mqtt.packets import Message, Publish
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.bench import history, servers
 from wakepost_tools.bench.broker import secure_wakes
-from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.broker.workloads import SITE, device_name
-from wakepost_tools.bench.features.site import Figure, Figures, Setting, Site
+from wakepost_tools.bench.client import Reading
+from wakepost_tools.bench.features.site import Context, Figure, Figures, Site
 from wakepost_tools.bench.fleet import STATE
-from wakepost_tools.bench.uplink.readings import Reading
 from wakepost_tools.provision.initial import FIRST_USER, PASSWORD_FILE
 
 if TYPE_CHECKING:
@@ -26,13 +25,13 @@ EXPORTED_DEVICES = 20
 NOTIFICATION_TIMEOUT_S = 60
 
 
-def readings(setting: Setting) -> Figures:
+def readings(context: Context) -> Figures:
     """36 days of history from 20 devices, a reading every 5 minutes"""
-    days = setting.size(36)
+    days = context.size(36)
     history.fill(
-        DataFolder(setting.folder / "data"), EXPORTED_DEVICES, int(time.time()) // DAY_S - days, days
+        DataFolder(context.folder / "data"), EXPORTED_DEVICES, int(time.time()) // DAY_S - days, days
     )
-    with Site(setting) as site:
+    with Site(context) as site:
         site.publish([(f"{SITE}/freezer-1/state", json.encode(STATE))], retain=True)
         yield site.get("history", name="freezer-1", **{"from": "400d"})
         yield from site.page("device?name=freezer-1&range=year", ".chart svg", export=_download)
@@ -48,10 +47,10 @@ def _download(page: "Page") -> None:
     download.value.path()
 
 
-def alarms(setting: Setting) -> Figures:
+def alarms(context: Context) -> Figures:
     """1,000 devices raise an alarm each, and a webhook is notified"""
-    devices = setting.size(1000)
-    with _Webhook() as webhook, Site(setting, webhook.table) as site:
+    devices = context.size(1000)
+    with _Webhook() as webhook, Site(context, webhook.table) as site:
 
         def notify(numbers: range) -> None:
             site.publish(map(_alarm, numbers))
@@ -93,11 +92,11 @@ class _Webhook(HTTPServer):
         raise UserError("No notification came.")
 
 
-def retained(setting: Setting) -> Figures:
+def retained(context: Context) -> Figures:
     """5,000 devices, with 100,000 retained messages"""
-    devices, topics = setting.size(5000), setting.size(100_000)
+    devices, topics = context.size(5000), context.size(100_000)
     names, state = [device_name(number) for number in range(devices)], json.encode(STATE)
-    with Site(setting, 'limits.retained_size = "2 GB"\nlimits.memory = "12 GB"') as site:
+    with Site(context, 'limits.retained_size = "2 GB"\nlimits.memory = "12 GB"') as site:
         site.publish(((f"{SITE}/{name}/state", state) for name in names), retain=True)
         notes = ((f"{SITE}/{names[n % devices]}/note-{n // devices}", b"1") for n in range(topics - devices))
         site.publish(notes, retain=True)
@@ -110,24 +109,23 @@ def retained(setting: Setting) -> Figures:
         yield site.command("retained clear # --yes")
 
 
-def idle(setting: Setting) -> Figures:
+def idle(context: Context) -> Figures:
     """The gateway that `init` sets up"""
     port, web_port = servers.free_port(), servers.free_port()
-    settings = secure_wakes.set_up_gateway(setting.folder, port, [device_name(0)])
+    settings = secure_wakes.set_up_gateway(context.folder, port, [device_name(0)])
     settings = settings.replace("http://127.0.0.1:0", f"http://127.0.0.1:{web_port}")
-    with _Webhook() as webhook, servers.gateway(setting.folder, port, settings + webhook.table) as child:
-        process = BrokerProcess(child.pid, port, None)
-        yield Figure("memory, MB", process.memory_mb())
+    with _Webhook() as webhook, servers.gateway(context.folder, port, settings + webhook.table) as gateway:
+        yield Figure("memory, MB", gateway.memory_mb())
         topic, payload = _alarm(0)
         alarm = Publish(Message(topic, payload), 0, False)
         secure_wakes.run_wakes(port, "PSK", [secure_wakes.wake_request(0, b'{"temperature":9}', [alarm])])
         webhook.handle_request()
-        yield Figure("after a wake and a notification, MB", process.memory_mb())
-        if setting.browser is not None:
-            with setting.browser.new_page() as page:
+        yield Figure("after a wake and a notification, MB", gateway.memory_mb())
+        if context.browser is not None:
+            with context.browser.new_page() as page:
                 page.goto(f"http://127.0.0.1:{web_port}/#/device?name={device_name(0)}")
                 page.get_by_label("Name").fill(FIRST_USER)
-                page.get_by_label("Password").fill((setting.folder / PASSWORD_FILE).read_text().strip())
+                page.get_by_label("Password").fill((context.folder / PASSWORD_FILE).read_text().strip())
                 page.keyboard.press("Enter")
                 page.wait_for_selector(".chart")
-            yield Figure("after a login and a chart on the dashboard, MB", process.memory_mb())
+            yield Figure("after a login and a chart on the dashboard, MB", gateway.memory_mb())

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import click
@@ -12,13 +11,14 @@ import click
 from wakepost_gateway import COMPILED
 from wakepost_gateway.errors import UserError
 from wakepost_tools.bench.features import fleets, maintaining, operating
-from wakepost_tools.bench.features.site import Figure, Figures, Setting
+from wakepost_tools.bench.features.site import Context, Figure, Figures
+from wakepost_tools.bench.servers import scratch_in
 
 if TYPE_CHECKING:
     from playwright.sync_api import Browser
 
 # Each trial's docstring gives its usual size, and is printed as its heading.
-TRIALS: dict[str, Callable[[Setting], Figures]] = {
+TRIALS: dict[str, Callable[[Context], Figures]] = {
     "fleet": fleets.fleet,
     "history": operating.readings,
     "alarms": operating.alarms,
@@ -54,8 +54,8 @@ def run(names: Sequence[str], scale: float, folder: Path) -> None:
             click.secho(f"{name}: {TRIALS[name].__doc__}", bold=True)
             runs = []
             for times in (1,) if name in OF_ONE_SIZE else (1, 10):
-                with TemporaryDirectory(prefix="wakepost-bench-", dir=folder) as scratch:
-                    runs.append(list(TRIALS[name](Setting(Path(scratch), scale * times, browser))))
+                with scratch_in(folder) as scratch:
+                    runs.append(list(TRIALS[name](Context(scratch, scale * times, browser))))
             for figures in zip(*runs, strict=True):
                 cells = [cell for figure in figures for cell in _cells(figure)]
                 click.echo(ROW.format(f"  {figures[0].label}", *cells, "", "").rstrip())

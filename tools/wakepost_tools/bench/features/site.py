@@ -12,11 +12,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from wakepost_tools.api import Api
 from wakepost_tools.bench import servers
-from wakepost_tools.bench.broker.brokers import BrokerProcess
 from wakepost_tools.bench.broker.workloads import SITE
+from wakepost_tools.bench.client import IN_FLIGHT, Client, Reading
 from wakepost_tools.bench.timing import milliseconds, run_command
-from wakepost_tools.bench.uplink.readings import Reading
-from wakepost_tools.bench.uplink.testbed import IN_FLIGHT, Client
 
 if TYPE_CHECKING:
     from playwright.sync_api import Browser, Page
@@ -30,7 +28,7 @@ class Figure(NamedTuple):
     wait_ms: float | None = None  # The device's longest wait for a PUBACK meanwhile.
 
 
-class Setting(NamedTuple):
+class Context(NamedTuple):
     """What a trial is given."""
 
     folder: Path
@@ -45,9 +43,9 @@ Figures = Iterator[Figure]
 
 
 class Site(ExitStack):
-    def __init__(self, setting: Setting, settings: str = "", listeners: Iterable[str] = ()) -> None:
+    def __init__(self, context: Context, settings: str = "", listeners: Iterable[str] = ()) -> None:
         super().__init__()
-        self._folder, self._browser = setting.folder, setting.browser
+        self._folder, self._browser = context.folder, context.browser
         port, self._url = servers.free_port(), f"http://127.0.0.1:{servers.free_port()}"
         listeners = [*listeners, f'{{ url = "mqtt://127.0.0.1:{port}", anonymous = true }}']
         settings = f"""
@@ -58,9 +56,7 @@ class Site(ExitStack):
             {settings}"""
         with ExitStack() as stack:
             started = time.perf_counter()
-            self.process = BrokerProcess(
-                stack.enter_context(servers.gateway(self._folder, port, settings)).pid, port, None
-            )
+            self.port = stack.enter_context(servers.gateway(self._folder, port, settings)).port
             self.start_ms = 1000 * (time.perf_counter() - started)
             self.api = Api.at(self._folder / "wakepost.toml")
             self.api.get("status")  # The first request loads the web server.
@@ -68,7 +64,7 @@ class Site(ExitStack):
             self.push(stack.pop_all())
 
     def publish(self, messages: Iterable[Reading], retain: bool = False) -> None:
-        publish(self.process.port, messages, retain)
+        publish(self.port, messages, retain)
 
     def time(self, label: str, action: Callable[[], object]) -> Figure:
         self._longest_wait_ms()

@@ -7,12 +7,11 @@ from random import Random
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.topics import has_control_character, has_wildcard
+from wakepost_tools.bench.client import Reading
 
 SITE = "acme/farm"
 INTERVAL_S = 900
 MAX_TRACE_BYTES = 200_000_000
-
-Reading = tuple[str, bytes]
 
 
 def generate(count: int, devices: int = 200) -> list[Reading]:

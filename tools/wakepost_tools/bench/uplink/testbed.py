@@ -3,29 +3,19 @@
 The bridge connects with TLS, and the relay counts its bytes as a carrier would.
 """
 
-import socket
-import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
-from wakepost_gateway.errors import UserError
-from wakepost_gateway.mqtt import packets
-from wakepost_gateway.mqtt.decoder import Decoder
-from wakepost_gateway.mqtt.encoder import encode
-from wakepost_gateway.mqtt.packets import Ack, Connect, Message, Packet, Publish, Subscribe, Subscription
 from wakepost_tools.bench import servers
-from wakepost_tools.bench.broker.brokers import BrokerProcess
-from wakepost_tools.bench.uplink.readings import Reading
+from wakepost_tools.bench.client import Client
+from wakepost_tools.bench.servers import Server
+from wakepost_tools.bench.timing import wait_for
 from wakepost_tools.provision.certificates import Authority
 from wakepost_tools.relay import Relay
-
-TIMEOUT_S = 300
-IN_FLIGHT = 2000
 
 
 @dataclass(frozen=True)
@@ -38,68 +28,13 @@ class Setup:
     bridge: str = ""  # More lines for the gateway's `[bridge]` table.
 
 
-class Client:
-    """A minimal blocking MQTT client."""
-
-    def __init__(self, port: int, client_id: str = "") -> None:
-        self._socket = socket.create_connection(("127.0.0.1", port), TIMEOUT_S)
-        self._decoder = Decoder(packets.V5)
-        self._exchange([Connect(client_id)])
-
-    def close(self) -> None:
-        self._socket.close()
-
-    def subscribe(self, topic_filter: str) -> None:
-        self._exchange([Subscribe(1, [Subscription(topic_filter)])])
-
-    def publish(self, readings: Sequence[Reading], qos: int = 1, retain: bool = False) -> None:
-        for start in range(0, len(readings), IN_FLIGHT):
-            batch = enumerate(readings[start : start + IN_FLIGHT], 1)
-            acks = self._exchange(
-                [Publish(Message(*reading), qos, retain, number) for number, reading in batch]
-            )
-            if qos == 2:
-                self._exchange([Ack(packets.PUBREL, number + 1) for number in range(len(acks))])
-
-    def receive(self) -> Reading:
-        packet = self._next()
-        assert isinstance(packet, Publish)
-        return packet.topic, packet.message.payload
-
-    def collect(self, readings: Sequence[Reading]) -> None:
-        """Waits until all these readings have come."""
-        missing = set(readings)
-        for _ in readings:
-            missing.discard(self.receive())
-        while missing:
-            missing.discard(self.receive())
-
-    def _exchange(self, requests: Sequence[Packet]) -> list[Packet]:
-        self._socket.sendall(b"".join(map(encode, requests)))
-        answers = [self._next() for _ in requests]
-        if any(isinstance(answer, Ack) and answer.reason >= 0x80 for answer in answers):
-            raise UserError("The run does not count: the broker refused a reading.")
-        return answers
-
-    def _next(self) -> Packet:
-        while (packet := self._decoder.next()) is None:
-            try:
-                data = self._socket.recv(262_144)
-            except OSError:
-                data = b""
-            if not data:
-                raise UserError("The run does not count: something that was sent did not arrive.")
-            self._decoder.feed(data)
-        return packet
-
-
 @dataclass
 class Testbed:
     relay: Relay
     device: Client
     consumer: Client
-    edge: BrokerProcess
-    unpack: BrokerProcess | None
+    edge: Server
+    unpack: Server | None
 
 
 def issue_certificates(scratch: Path) -> None:
@@ -118,14 +53,10 @@ def running_testbed(scratch: Path, site: str, setup: Setup) -> Iterator[Testbed]
         stack.enter_context(running_cloud(scratch, cloud_port, tls_port, setup.aliases))
         unpack = None
         if setup.pack_messages:
-            unpack = BrokerProcess(
-                stack.enter_context(running_unpack(scratch, site, cloud_port)).pid, cloud_port, None
-            )
+            unpack = stack.enter_context(running_unpack(scratch, site, cloud_port))
         edge = stack.enter_context(edge_starter(scratch, site, setup, port, relay.port)())
         stack.callback(relay.close)
-        testbed = Testbed(
-            relay, Client(port), Client(cloud_port), BrokerProcess(edge.pid, port, None), unpack
-        )
+        testbed = Testbed(relay, Client(port), Client(cloud_port), edge, unpack)
         stack.callback(testbed.device.close)
         stack.callback(testbed.consumer.close)
         testbed.consumer.subscribe(f"{site}/+/+")
@@ -134,7 +65,7 @@ def running_testbed(scratch: Path, site: str, setup: Setup) -> Iterator[Testbed]
 
 def edge_starter(
     scratch: Path, site: str, setup: Setup, port: int, uplink_port: int
-) -> Callable[[], AbstractContextManager[servers.Process]]:
+) -> Callable[[], AbstractContextManager[Server]]:
     """Returns a function that starts the edge broker, each time on the same folder.
 
     Either bridge has a persistent session, a will and the same subscriptions.
@@ -152,9 +83,7 @@ def edge_starter(
     return partial(servers.gateway, folder, port, settings)
 
 
-def running_cloud(
-    scratch: Path, port: int, tls_port: int, aliases: int
-) -> AbstractContextManager[servers.Process]:
+def running_cloud(scratch: Path, port: int, tls_port: int, aliases: int) -> AbstractContextManager[Server]:
     """The cloud's Mosquitto. Bridges connect to `tls_port`, and consumers to `port`."""
     settings = (
         f"{_mosquitto_settings(port)}listener {tls_port} 127.0.0.1\nmax_topic_alias {aliases}\n"
@@ -174,24 +103,14 @@ def mosquitto_bridge(site: str, uplink_port: int) -> str:
     ) + "".join(f"topic {site}/+/{rule}\n" for rule in rules)
 
 
-def wait_for(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + TIMEOUT_S
-    while not condition():
-        if time.monotonic() > deadline:
-            raise UserError("The run does not count: something that it waited for did not happen.")
-        time.sleep(0.005)
-
-
 def _mosquitto_settings(port: int) -> str:
     return f"max_queued_messages 0\nlistener {port} 127.0.0.1\nallow_anonymous true\n"
 
 
 @contextmanager
-def running_unpack(scratch: Path, site: str, port: int) -> Iterator[servers.Process]:
+def running_unpack(scratch: Path, site: str, port: int) -> Iterator[Server]:
     folder = Path(mkdtemp(dir=scratch))
     options = ["--url", f"mqtt://127.0.0.1:{port}", "--site", site, "--state", "."]
-    with servers.running(
-        [sys.executable, "-m", "wakepost_tools", "unpack", *options], folder, port
-    ) as process:
+    with servers.running([*servers.WAKEPOST, "unpack", *options], folder, port) as server:
         wait_for(lambda: "unpacking" in (folder / f"{port}.log").read_text())
-        yield process
+        yield server

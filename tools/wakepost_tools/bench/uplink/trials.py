@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import mkdtemp
 
 import click
 
@@ -14,16 +14,16 @@ from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.packs import Entry, Pack
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_tools.bench import servers
-from wakepost_tools.bench.broker.brokers import BrokerProcess
-from wakepost_tools.bench.uplink.readings import INTERVAL_S, Reading, generate, site_of
+from wakepost_tools.bench.client import Client, Reading
+from wakepost_tools.bench.servers import scratch_in
+from wakepost_tools.bench.timing import wait_for
+from wakepost_tools.bench.uplink.readings import INTERVAL_S, generate, site_of
 from wakepost_tools.bench.uplink.testbed import (
-    Client,
     Setup,
     edge_starter,
     issue_certificates,
     running_testbed,
     running_unpack,
-    wait_for,
 )
 
 ROW = "{:<52} {:>10} {:>10}"
@@ -174,18 +174,16 @@ class Trials:
             )
             with (
                 servers.gateway(Path(mkdtemp(dir=self._scratch)), port, settings),
-                running_unpack(self._scratch, self._site, port) as process,
+                running_unpack(self._scratch, self._site, port) as worker,
                 closing(Client(port)) as sender,
                 closing(Client(port)) as consumer,
             ):
                 consumer.subscribe(last[0])
-                worker = BrokerProcess(process.pid, port, None)
                 cpu_before, started_at = worker.cpu_s(), time.monotonic()
                 sender.publish([(f"{self._site}/packs", payload) for payload in payloads])
                 consumer.receive()
-                return UNPACKED / (time.monotonic() - started_at), 1e6 * (
-                    worker.cpu_s() - cpu_before
-                ) / UNPACKED
+                seconds, cpu_s = time.monotonic() - started_at, worker.cpu_s() - cpu_before
+                return UNPACKED / seconds, 1e6 * cpu_s / UNPACKED
 
         for per_pack, in_flight in (4000, 4096), (200, 4096), (4000, 100):
             rate, cpu_us = speed(per_pack, in_flight)
@@ -200,8 +198,8 @@ class Trials:
                 for sent in range(0, count, len(self._readings)):
                     device.publish(self._readings[: count - sent])
             began_at = time.monotonic()
-            with start() as process, closing(Client(port)):
-                return time.monotonic() - began_at, BrokerProcess(process.pid, port, None).memory_mb()
+            with start() as edge, closing(Client(port)):
+                return time.monotonic() - began_at, edge.memory_mb()
 
         for count in SPOOLED // 10, SPOOLED:
             ours, theirs = restart(Setup(), count), restart(MOSQUITTO, count)
@@ -210,9 +208,9 @@ class Trials:
 
 
 def run(names: Sequence[str], readings: Sequence[Reading] | None, folder: Path) -> None:
-    with TemporaryDirectory(prefix="wakepost-bench-", dir=folder) as scratch:
-        issue_certificates(Path(scratch))
-        trials = Trials(Path(scratch), readings or generate(8000))
+    with scratch_in(folder) as scratch:
+        issue_certificates(scratch)
+        trials = Trials(scratch, readings or generate(8000))
         click.secho(ROW.format("", "Wakepost", "Mosquitto"), bold=True)
         for name in names:
             trial: Callable[[], None] = getattr(trials, name)

@@ -15,6 +15,7 @@ from wakepost_node.update.description import first_line, public_settings, short_
 from wakepost_node.update.install import FORMAT
 from wakepost_node.update.new_bundle import ENTRY, NEXT_KEY
 from wakepost_tools.flash.plan import bundle
+from wakepost_tools.flash.plan.identity import CREDENTIAL_KEYS
 
 _MAX_WINDOW_BITS = 13  # The board needs a block of heap of the window's size.
 _STRATEGIES = (zlib.Z_DEFAULT_STRATEGY, zlib.Z_FILTERED, zlib.Z_HUFFMAN_ONLY)
@@ -34,9 +35,8 @@ class Description:
         return cls(**json.loads(line), files=bundle.listed_files(head))
 
     def encode(self) -> bytes:
-        return "".join(
-            first_line(dict(self.settings), self.platform, self.credentials)
-        ).encode() + bundle.head(self.files)
+        line = "".join(first_line(dict(self.settings), self.platform, self.credentials))
+        return line.encode() + bundle.head(self.files)
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Changes:
         values = {key: value for key, value in board.settings.items() if key not in self.removed}
         values = public_settings(values | self.settings | {"name": ""})
         credentials = {}
-        for key in ("ca", "certificate", "key"):
+        for key in CREDENTIAL_KEYS:
             if values.get(key) in self.credentials:
                 credentials[key] = short_digest(self.credentials[values[key]])
             elif values.get(key) and key in board.credentials:
