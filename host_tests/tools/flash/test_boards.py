@@ -164,6 +164,13 @@ def test_boards_are_flashed_one_after_another_and_none_gets_two_names(site, monk
     assert json.loads(run("group", "list", "--json")) == [{"name": "new", "devices": ["a", "b"]}]
 
 
+def test_only_s_or_the_end_of_input_skips_a_board(site, monkeypatch):
+    flashed = []
+    monkeypatch.setattr(flashing, "flash", lambda request, options: flashed.append(request.name))
+    shown = run_failing("flash", "a", "b", "c", "--wifi", "home", stdin="y\n\r\nS\n")
+    assert flashed == ["a"] and "These are left: b c" in shown
+
+
 def test_several_provisioning_files_share_one_password_from_standard_input(site):
     run("device", "add", "a", "b")
     files = sorted(site.folder.glob("*.provisioning.toml"))

@@ -69,5 +69,10 @@ def flash_each(requests: list[Request], options: flashing.BoardOptions) -> None:
 
 def _is_plugged_in(device: str) -> bool:
     """The user must say so: a board's port may vanish whenever it sleeps, so that does not show a change of board."""
-    click.echo(f"\nPlug in the board for {device} and press Enter, or type s to skip it: ", nl=False)
-    return sys.stdin.readline().strip(" \r") == "\n"
+    while True:
+        click.echo(f"\nPlug in the board for {device} and press Enter, or type s to skip it: ", nl=False)
+        line = sys.stdin.readline()
+        if not line or line.strip().lower() in ("s", "skip"):
+            return False
+        if not line.strip():
+            return True

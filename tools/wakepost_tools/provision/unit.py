@@ -154,8 +154,10 @@ def _hardening(ports: list[int]) -> str:
 
 
 def _quoted(path: Path | str) -> str:
-    """Quotes a path as systemd.syntax(7) requires, and escapes the % specifiers of systemd.unit(5)."""
+    """Quotes a path or an argument as systemd.syntax(7) requires, and escapes the % specifiers of systemd.unit(5)."""
     text = str(path)
     if not text.isprintable() or "\\" in text or '"' in text:
-        raise UserError(f"systemd cannot use the path {text!r}. Move the folder to one with a plainer name.")
+        raise UserError(
+            f"A unit cannot hold {text!r}. Use a name with no backslash, double quote or control character."
+        )
     return '"' + text.replace("%", "%%") + '"'

@@ -38,7 +38,7 @@ CHROMIUM_FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-ROW = "{:<52} {:>8} {:>6} {:>11} {:>6}"
+ROW = "{:<56} {:>8} {:>6} {:>11} {:>6}"
 
 
 def run(names: Sequence[str], scale: float, folder: Path) -> None:
