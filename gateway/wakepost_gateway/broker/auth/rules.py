@@ -40,7 +40,7 @@ class RuleList:
         """At least the rules that overlap a topic or a filter, once they are filled in."""
         if self._tree is None or topic.startswith("$") or has_wildcard(topic):
             return self.rules
-        if "/" in client_id or "/" in name or has_wildcard(client_id) or has_wildcard(name):
+        if not (_is_one_level(client_id) and _is_one_level(name)):
             return self.rules
         return [rule for alike in self._tree.filters_matching(topic) for rule in alike]
 
@@ -105,6 +105,11 @@ def literal(topic_filter: str) -> str:
     return re.sub(r"%([cu])", r"%%\1", topic_filter)
 
 
+def _is_one_level(text: str) -> bool:
+    """Mosquitto's ACL files accept a / here, which lets `alice/x` into the topics of `alice`."""
+    return "/" not in text and not has_wildcard(text)
+
+
 def _fill(rule: str, client_id: str, name: str) -> str:
     """Returns "" if the rule needs an identifier or a name, and the client has none."""
     if "%" not in rule:
@@ -124,6 +129,5 @@ def _fill_safely(rule: str, client_id: str, name: str) -> str:
     """Like `_fill`, but also returns "" if the identifier or the name would make the rule allow more than it says."""
     if "%" not in rule:
         return rule
-    is_one_level = "/" not in client_id and not has_wildcard(client_id)
-    filled = _fill(rule, client_id if is_one_level else "", "" if has_wildcard(name) else name)
+    filled = _fill(rule, client_id if _is_one_level(client_id) else "", name if _is_one_level(name) else "")
     return "" if filled.startswith("$") and not rule.startswith("$") else filled

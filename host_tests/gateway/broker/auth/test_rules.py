@@ -65,6 +65,18 @@ def test_a_client_identifier_cannot_widen_a_rule(client_id):
     assert topics(client) == ["news"]
 
 
+@pytest.mark.parametrize("name", ["alice/x", "+", "#"])
+def test_a_user_name_cannot_reach_into_the_topics_of_another(name):
+    rules = ("users/%u/#", "news")
+    rig = Rig(accounts=users(**{name: {"read": rules, "write": rules}}))
+    client = rig.log_in(name, "desk")
+    assert client.subscribe("#") == 1
+    assert client.publish("users/alice/x/key").reason == 0x87
+    for topic in ("users/alice/x/key", "news"):
+        rig.publish(topic)
+    assert topics(client) == ["news"]
+
+
 @pytest.mark.parametrize("share", ["", "$share/group/"])
 def test_a_wide_subscription_delivers_just_what_the_user_may_read(version, share):
     rig = Rig(accounts=users(viewer={"read": ("news/#", "+/status"), "deny": ("news/secret/#",)}))
