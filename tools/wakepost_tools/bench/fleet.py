@@ -117,9 +117,9 @@ class Gateway:
     def do_periodic_work(self) -> None:
         """A purge makes the gateway archive and save all its readings at once."""
         self._api.delete("device", name=next(self._spare_devices), purge="true")
-        with closing(
-            schema.connect(self._data.database)
-        ) as database:  # Or the next run would pay for this one's.
+
+    def checkpoint(self) -> None:
+        with closing(schema.connect(self._data.database)) as database:
             database.execute("PRAGMA wal_checkpoint")
 
     def check_history(self, fleet: Fleet) -> None:
@@ -165,6 +165,9 @@ class Mosquitto:
         self.server.process.send_signal(signal.SIGUSR1)
         wait_for(self._database.exists)
 
+    def checkpoint(self) -> None:
+        """It has no write-ahead log."""
+
 
 def run(devices: int, interval_s: int, seconds: float, folder: Path) -> None:
     with scratch_in(folder) as scratch:
@@ -204,10 +207,19 @@ def _measure(
                 [(topic_of(number), payload) for number, payload in fleet.sent[-len(requests) :]]
             )
 
+        def do_periodic_work() -> None:
+            """Returns once its writes are done, or the next phase would pay for them."""
+            edge.do_periodic_work()
+            for _ in range(
+                2
+            ):  # The first wake commits what the work changed, and the second waits for the folds.
+                wake(fleet.next_wakes(1))
+            edge.checkpoint()
+
         wake(fleet.next_wakes(devices))  # A first wake creates a session, and is not routine.
-        edge.do_periodic_work()
+        do_periodic_work()
         burst = _cost_of(partial(wake, fleet.next_wakes(fast_wakes)), edge.server)
-        periodic = _cost_of(edge.do_periodic_work, edge.server)
+        periodic = _cost_of(do_periodic_work, edge.server)
         paced = _cost_of(partial(wake, fleet.next_wakes(paced_wakes), 1 / pace), edge.server)
         memory_mb = edge.server.memory_mb()
         if isinstance(edge, Gateway):
