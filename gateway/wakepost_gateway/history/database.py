@@ -21,7 +21,8 @@ class OrderedDatabase(Database):
             assert self._last_commit is not None
             self._last_commit.write(self._position)
             with suppress(*schema.ERRORS):  # The commit has succeeded, even if the files cannot shrink.
-                self._writer.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+                self._writer.connection.executescript("PRAGMA incremental_vacuum")
+                self._writer.truncate_log()
 
     def range(self, start: str, end: str, read_bytes: int = READ_BYTES) -> Iterator[tuple[str, bytes]]:
         """The records whose keys are from `start` to below `end`, in order."""

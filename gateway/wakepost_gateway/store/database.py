@@ -11,7 +11,6 @@ Damage that the background check finds first holds nobody up: the records are th
 """
 
 import math
-import os
 import sqlite3
 import sys
 import time
@@ -25,12 +24,14 @@ from wakepost_gateway.config.units import format_size
 from wakepost_gateway.store.checksum import CorruptRecord
 from wakepost_gateway.store.damage import DamageRecord
 from wakepost_gateway.store.disk import schema
+from wakepost_gateway.store.disk.check import STEP_S, BackgroundCheck, check
 from wakepost_gateway.store.disk.last_commit import LastCommit
 from wakepost_gateway.store.disk.migration import migrate
 from wakepost_gateway.store.disk.salvage import Salvage, delete_damaged_files, finish_salvage
 from wakepost_gateway.store.disk.schema import FORMAT as FORMAT
 from wakepost_gateway.store.disk.schema import Position
 from wakepost_gateway.store.disk.space import Space
+from wakepost_gateway.store.disk.writer import Writer
 from wakepost_gateway.store.files import sync_folder
 from wakepost_gateway.store.journal import Batch, Changes
 from wakepost_gateway.store.room import Room
@@ -48,28 +49,14 @@ TIGHT_STEP_BYTES = 128_000
 MEASURE_EVERY_S = 0.1  # And after each fold, and after each commit when room is tight.
 
 MAX_CHECKED_BYTES = 32_000_000  # Checking a larger database at each start would be too slow on an SD card.
-READ_BYTES = 500_000  # How much a scan, or a step of the background check, reads at once.
-STEP_S, IDLE_S = 1.0, 30.0  # How often `maintain` runs while it has work, and otherwise.
-CHECK_REST_FACTOR = 20  # After a pass, the background check rests this many times as long as the pass took.
+READ_BYTES = 500_000  # How much a scan reads at once.
+IDLE_S = (
+    30.0  # How often `maintain` empties the write-ahead log, and how often it runs when it has no other work.
+)
 VERIFIED_FOR_S = 3600
 SALVAGE_PAUSE_S = 0.001  # Between its steps.
-SALVAGE_MEMORY_FACTOR = (
-    3  # Folds wait for a salvage, until the batches take this many times their usual memory.
-)
-
-# Folds reuse the same pages, so a write-ahead log that spans several folds copies each page only once for them all.
-# Damage to that log costs more than damage to the database, so `maintain` also empties it.
-LOG_PAGES = 3500
-
-# With `cache_spill`, a large commit stays in memory until its end, and so writes no page twice.
-_SETTINGS = f"""
-    PRAGMA journal_mode = WAL;
-    PRAGMA wal_autocheckpoint = {LOG_PAGES};
-    PRAGMA synchronous = FULL;
-    PRAGMA secure_delete = OFF;
-    PRAGMA cell_size_check = ON;
-    PRAGMA cache_spill = 2000;
-"""
+# Folds wait for a salvage, until the batches take this many times their usual memory.
+SALVAGE_MEMORY_FACTOR = 3
 
 
 class Database:
@@ -92,10 +79,7 @@ class Database:
         self._just_folded: Changes = {}  # The last batch that was folded at once. Its messages are read next.
         self._position = Position()
         self._verified_at = self._measured_at = -math.inf
-        self._checked_key = b""  # How far the background check has come in this pass.
-        self._checked_row = 0  # The same for `batches`, which it goes round at a pace of their own.
-        self._check_steps = 0
-        self._rest_until = 0.0
+        self._check = BackgroundCheck()
         self._salvaging: Salvage | None = None  # While it copies in steps, only the log may be written.
         self.room = Room(sys.maxsize, sys.maxsize)
         self.unfolded_limit = 0  # Its owner may set this, to raise `FOLD_DISK_BYTES` and `FOLD_MEMORY_BYTES`.
@@ -103,8 +87,8 @@ class Database:
         self.lost_keys: set[str] = set()  # What those salvages could not save.
         self.unsalvaged = ""  # Why a damaged file could not be salvaged, until it has been.
         if path is None:
-            self._writer = self._reader = self._opened.enter_context(closing(schema.create(None)))
-            self._syncing = True
+            self._reader = self._opened.enter_context(closing(schema.create(None)))
+            self._writer = Writer(self._reader)
             return
         finish_salvage(path)
         if not path.exists():
@@ -173,7 +157,7 @@ class Database:
 
     def fold_oldest(self) -> None:
         """Folds the batches that are due. `commit` begins with this, so calling it earlier only saves time there."""
-        with self._writing, suppress(sqlite3.Error):  # The next commit reports a disk that fails.
+        with self._writing, suppress(sqlite3.Error, OSError):  # The next commit reports a disk that fails.
             while not self.unsalvaged and self._fold_is_due:
                 self._write(self._fold_group)
                 self._tidy(folded=True)
@@ -193,13 +177,13 @@ class Database:
                 return self._continue_salvage(self._salvaging)
             if self._tight and self._unfolded.disk_bytes >= DELETION_BYTES:
                 self.fold()
-            self._empty_log()
-            if time.monotonic() >= self._rest_until:
+            self._writer.empty_log(unless_within_s=IDLE_S)  # Damage costs more there than in the file.
+            if self._check.is_due:
                 if self.unsalvaged:
                     self._salvage(running=True)
                 else:
                     self._write(self._check_step)
-        return STEP_S if self._tight or self._checked_key or self._salvaging else IDLE_S
+        return STEP_S if self._tight or self._check.in_pass or self._salvaging else IDLE_S
 
     def close(self) -> None:
         """Folds first, since damage to a record costs less than damage to a batch."""
@@ -248,25 +232,19 @@ class Database:
             self._reader = stack.enter_context(closing(schema.connect(self._path, "ro")))
             if load:
                 self._load(self._path, self._last_commit.read())
-            self._writer, self._syncing = writer_stack.enter_context(closing(self._connect_writer())), True
+            self._writer = writer_stack.enter_context(closing(Writer.open(self._path, self.room.reserve)))
             self._opened = stack.pop_all()
 
     def _load(self, path: Path, noted: Position) -> None:
         if not schema.is_current(self._reader, path):
-            with closing(self._connect_writer()) as writer:
-                migrate(writer, self._on_progress)
+            with closing(Writer.open(path, self.room.reserve)) as writer:
+                migrate(writer.connection, self._on_progress)
         schema.check_tables(self._reader)
         unfolded = Unfolded()
         position = schema.read_batches(self._reader, unfolded.add)
         if position.number < noted.number:
             raise CorruptRecord("its last commits are missing")
         self._unfolded, self._position = unfolded, position
-
-    def _connect_writer(self) -> sqlite3.Connection:
-        writer = schema.connect(self._path)
-        writer.executescript(_SETTINGS)
-        writer.execute(f"PRAGMA journal_size_limit = {self.room.reserve}")
-        return writer
 
     def _read(self, read: Callable[[sqlite3.Connection], T]) -> T | None:
         """Returns None if the file is damaged there and cannot be salvaged."""
@@ -280,7 +258,7 @@ class Database:
                     raise
             with self._writing:
                 if salvages == self.salvages and not self.unsalvaged:
-                    self._salvage(running=True)
+                    self._salvage_now()
         return None
 
     def _write(self, write: Callable[[], None]) -> None:
@@ -291,7 +269,7 @@ class Database:
                 if not schema.is_damage(error):
                     raise
             if not self.unsalvaged:
-                self._salvage(running=True)
+                self._salvage_now()
         raise sqlite3.OperationalError("the database is damaged, and could not be salvaged")
 
     def _with_room(self, write: Callable[[], T]) -> T:
@@ -306,7 +284,8 @@ class Database:
     def _append(self, batch: Batch) -> None:
         self._prepare(batch.sync)
         number, messages = self._position
-        self._position = schema.append_batch(self._writer, batch.changes, number, messages + batch.messages)
+        messages += batch.messages
+        self._position = schema.append_batch(self._writer.connection, batch.changes, number, messages)
         self._unfolded.add(batch.changes, self._position)
 
     def _fold(self, batch: Batch) -> None:
@@ -314,7 +293,7 @@ class Database:
         self._finish_any_salvage()
         self._prepare(batch.sync)
         position = Position(self._position.number + 1, self._position.messages + batch.messages)
-        schema.write_fold(self._writer, self._unfolded.changes() | batch.changes, position)
+        schema.write_fold(self._writer.connection, self._unfolded.changes() | batch.changes, position)
         self._just_folded = {}
         self._unfolded, self._position = Unfolded(), position
 
@@ -324,35 +303,26 @@ class Database:
         if self._unfolded.groups:  # A salvage leaves none.
             self._prepare(sync=False)
             oldest = self._unfolded.groups[0]
-            schema.write_fold(self._writer, oldest.lasting_changes(), oldest.end)
+            schema.write_fold(self._writer.connection, oldest.lasting_changes(), oldest.end)
             self._just_folded = {}
             self._unfolded.remove_oldest()
 
     def _prepare(self, sync: bool) -> None:
-        if sync != self._syncing:
-            self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            self._syncing = sync
+        self._writer.set_sync(sync)
         if self._tight:
-            self._empty_log()
+            self._writer.empty_log()
 
     def _tidy(self, folded: bool) -> None:
         """Returns free pages to the file system after a fold, and keeps `room` up to date."""
         with suppress(*schema.ERRORS):  # The commit has succeeded, even if the file cannot shrink.
-            spare, step = (0, TIGHT_STEP_BYTES // schema.PAGE_BYTES) if self._tight else (SPARE_PAGES,) * 2
-            if folded and (free := schema.pragma(self._writer, "freelist_count")) > 2 * spare:
-                for left in range(min(free, schema.pragma(self._writer, "page_count")) - spare, 0, -step):
-                    self._writer.executescript(f"PRAGMA incremental_vacuum({min(left, step)})")
-                    self._empty_log()
-            elif self._tight:
-                self._empty_log()
+            if self._tight:
+                if folded:
+                    self._writer.shrink(spare_pages=0, step_pages=TIGHT_STEP_BYTES // schema.PAGE_BYTES)
+                self._writer.empty_log()
+            elif folded:
+                self._writer.shrink(SPARE_PAGES, step_pages=SPARE_PAGES)
         if self._tight or folded or time.monotonic() > self._measured_at + MEASURE_EVERY_S:
             self._measure()
-
-    def _empty_log(self) -> None:
-        """Copies the write-ahead log into the database, so that the next write reuses the log's room."""
-        if self._salvaging is None:
-            with suppress(sqlite3.OperationalError):
-                self._writer.execute("PRAGMA wal_checkpoint").fetchall()
 
     def _measure(self) -> None:
         self._measured_at = time.monotonic()
@@ -362,36 +332,27 @@ class Database:
                 self._space.refill(self.room)
 
     def _check_step(self) -> None:
-        if not self._checked_key and self._path is not None:
-            # Drop the caches, so that the disk itself is read.
-            self._writer.execute("PRAGMA shrink_memory")
-            if sys.platform == "linux":
-                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            self._file.seek(0)
-            schema.check_header(self._file.read(100))
-        self._checked_row = schema.check_batches(self._writer, self._checked_row, self._position, READ_BYTES)
+        connection = self._writer.connection
+        if not self._check.in_pass and self._path is not None:
+            self._check.begin_pass(connection, self._file)
+        self._check.check_batches(connection, self._position)
         try:
-            self._checked_key = schema.check_records(self._writer, self._checked_key, READ_BYTES) or b""
-        except schema.ERRORS as error:
-            if schema.is_damage(error) and self._begin_salvage():
-                return
-            raise
-        self._check_steps += 1
-        if not self._checked_key:
-            self._rest_until = time.monotonic() + CHECK_REST_FACTOR * self._check_steps * STEP_S
-            self._check_steps = 0
+            self._check.check_records(connection)
+        except (
+            schema.ERRORS
+        ) as error:  # Commits can go on past a damaged record, but not past a damaged batch.
+            if not (schema.is_damage(error) and self._begin_salvage()):
+                raise
 
     def _begin_salvage(self) -> bool:
         """Moves all of the log into the file, which then stays as it is. Returns False if that cannot be done."""
         assert self._path is not None
         if self.room.free < self._path.stat().st_size + TIGHT_BYTES + self.room.reserve:
             return False
-        if self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][
-            0
-        ]:  # Such as during a backup.
+        if not self._writer.truncate_log():
             return False
         self._salvaging = Salvage(self._path, self._on_progress)
-        self._writer.execute("PRAGMA wal_autocheckpoint = 0")
+        self._writer.freeze_file()
         return True
 
     def _continue_salvage(self, salvaging: Salvage) -> float:
@@ -408,8 +369,15 @@ class Database:
         return STEP_S
 
     def _finish_any_salvage(self) -> None:
-        if self._salvaging is not None:
+        """Takes the remaining steps first, since `_salvage` closes the writer, and that changes the file."""
+        while self._salvaging is not None:
+            self._continue_salvage(self._salvaging)
+
+    def _salvage_now(self) -> None:
+        if self._salvaging is None:
             self._salvage(running=True)
+        else:
+            self._finish_any_salvage()
 
     def _salvage(self, running: bool) -> None:
         """If the copy cannot be written, a running gateway goes on with the damaged file and tries again later."""
@@ -419,7 +387,7 @@ class Database:
             noted, unfolded = (
                 (self._position, self._unfolded.changes()) if running else (last_commit.read(), None)
             )
-            self._rest_until, self._checked_key = time.monotonic() + IDLE_S, b""
+            self._check.rest(IDLE_S)
             begun, self._salvaging = self._salvaging, None
             if begun is None and not self._make_room_to_salvage(path) and running:
                 self.unsalvaged = f"a copy needs {format_size(path.stat().st_size)} of room on the disk"
@@ -450,20 +418,6 @@ class Database:
             delete_damaged_files(path)
             self._measure()
         return self.room.free >= needed
-
-
-def check(connection: sqlite3.Connection, on_progress: Callable[[], None] = lambda: None) -> Position:
-    """Reads a whole database, and returns its position. Damage raises one of `schema.ERRORS`."""
-    connection.set_progress_handler(on_progress, 100_000)
-    try:
-        schema.check_structure(connection)
-    finally:
-        connection.set_progress_handler(None, 0)
-    key: bytes | None = b""
-    while key is not None:
-        key = schema.check_records(connection, key, READ_BYTES)
-        on_progress()
-    return schema.read_batches(connection)
 
 
 def _create(path: Path) -> None:

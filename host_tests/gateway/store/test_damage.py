@@ -267,6 +267,16 @@ def test_commits_go_on_while_the_background_check_salvages_and_none_is_lost(
         assert "perhaps" not in problems(rig)
 
 
+def test_a_salvage_that_is_hurried_does_not_take_the_commits_since_its_start_for_damage(folder):
+    with opened(folder) as rig:
+        damage(folder / "wakepost.db", flip_at(READINGS[19_000]))
+        maintain_until(rig, (folder / "wakepost.new").exists)
+        for _ in range(40):  # Enough to make the file grow.
+            rig.database.commit(Batch(0, {"other": bytes(90_000)}, False))
+        list(rig.database.scan("segment/"))
+        assert "block of queued messages" in problems(rig) and "perhaps" not in problems(rig)
+
+
 def failing_once(method):
     errors = [sqlite3.OperationalError("database or disk is full")]
 

@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wakepost_gateway.store.database import FOLD_DISK_BYTES, Database
+from wakepost_gateway.store.disk import schema
+from wakepost_gateway.store.disk.check import check
 from wakepost_gateway.store.journal import Batch
 
 KEYS = ["a", "a/", "a/1", "a/1/2", "a/ñ", "a/𪛔", "a0", "b/'%_"]
@@ -82,7 +84,7 @@ def test_large_values_are_written_only_once(tmp_path):
 
 
 def test_the_background_check_reaches_a_damaged_batch_far_from_the_first(tmp_path, monkeypatch):
-    monkeypatch.setattr("wakepost_gateway.store.database.CHECK_REST_FACTOR", 0)
+    monkeypatch.setattr("wakepost_gateway.store.disk.check.REST_FACTOR", 0)
     with closing(Database(path := tmp_path / "wakepost.db")) as database:
         for number in range(1, 41):
             database.commit(Batch(number, {f"key/{number}": bytes(50_000)}, False))
@@ -91,6 +93,31 @@ def test_the_background_check_reaches_a_damaged_batch_far_from_the_first(tmp_pat
         for _ in range(5):
             database.maintain()
         assert database.salvages == 1 and database.get("key/35") == bytes(50_000)
+
+
+def test_a_fold_during_a_check_is_not_taken_for_damage(tmp_path):
+    with closing(Database(path := tmp_path / "wakepost.db")) as database:
+        database.commit(Batch(1, {"before": b"value"}, False))
+
+        def fold_meanwhile(statement):
+            if "FROM batches" in statement:
+                database.fold()
+                database.commit(Batch(2, {"after": b"value"}, False))
+
+        with closing(schema.connect(path, "ro")) as reader:
+            reader.set_trace_callback(fold_meanwhile)
+            assert check(reader).number == 1
+        assert database.get("after") == b"value"
+
+
+def test_the_steps_of_the_background_check_do_not_each_copy_the_log_to_the_file(tmp_path):
+    with closing(Database(path := tmp_path / "wakepost.db")) as database:
+        database.commit(Batch(1, {"key": b"first value"}, True))
+        database.maintain()
+        database.commit(Batch(2, {"key": b"second value"}, True))
+        database.maintain()
+        content = path.read_bytes()
+        assert b"first value" in content and b"second value" not in content
 
 
 def test_a_higher_limit_puts_off_folding(tmp_path):

@@ -20,8 +20,8 @@ from wakepost_gateway.config.schema import Config, load_config, rsa_file_beside
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.checksum import CorruptRecord
-from wakepost_gateway.store.database import check
 from wakepost_gateway.store.disk import schema
+from wakepost_gateway.store.disk.check import check
 from wakepost_gateway.store.disk.last_commit import LastCommit
 from wakepost_gateway.store.files import atomic_write
 from wakepost_gateway.store.folder import DataFolder
