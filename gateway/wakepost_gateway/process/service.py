@@ -5,6 +5,7 @@ import gc
 import os
 import resource
 import signal
+import sys
 from typing import Any
 
 import uvloop
@@ -14,9 +15,12 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.process import systemd
 from wakepost_gateway.process.app import run_gateway
+from wakepost_gateway.process.garbage import GarbageCollection
 from wakepost_gateway.process.logs import log, log_to_stderr
 
 SPARE_FILES = 2000  # File descriptors to allow beyond the limit on connections.
+# How long a busy thread may keep the GIL from another. One PUBACK needs it about ten times, on two threads.
+SWITCH_INTERVAL_S = 0.001
 
 
 def serve(config: Config) -> None:
@@ -26,6 +30,7 @@ def serve(config: Config) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = max(soft, config.limits.connections + SPARE_FILES)
     resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
     gc.disable()  # Until start-up is over: loading makes many objects and no garbage.
     uvloop.run(_serve(config))
 
@@ -36,10 +41,7 @@ async def _serve(config: Config) -> None:
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(signal_number, stopped.cancel)
     async with run_gateway(config) as gateway:
-        gc.freeze()
-        # Collect rarely, since messages form no reference cycles. A small middle generation keeps each pause short.
-        gc.set_threshold(50_000, 1, 40)
-        gc.enable()
+        GarbageCollection(gateway.core.services.memory).start()
         hangup = asyncio.Event()
         loop.add_signal_handler(signal.SIGHUP, hangup.set)
         reloader = asyncio.create_task(_reload_on(hangup, gateway))

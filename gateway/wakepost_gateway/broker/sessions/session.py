@@ -149,7 +149,7 @@ class Session(Consumer):
         self._ended = True
         self._timer.discard()
         self._on_end(self.client_id, expired)
-        self.subscriptions.clear()
+        self.subscriptions.discard()
         if self.durable and self.queued:
             self._drops.count(self.client_id, SESSION_ENDED, self.queued)
         self._discard_flow()

@@ -87,6 +87,8 @@ class SubscriptionRegistry:
 class Subscriptions:
     """The subscriptions of one session."""
 
+    __deletable__ = ("_consumer",)  # For mypyc.
+
     def __init__(self, registry: SubscriptionRegistry, consumer: Consumer) -> None:
         self._registry = registry
         self._consumer = consumer
@@ -162,9 +164,11 @@ class Subscriptions:
         self._replays[topic] = None
         self._save(subscription)
 
-    def clear(self) -> None:
+    def discard(self) -> None:
+        """For a session that has ended."""
         for topic_filter in list(self._by_filter):
             self.unsubscribe(topic_filter)
+        del self._consumer  # It refers to this object, and the garbage collector skips long-lived ones.
 
     def apply_rights(self, identity: Identity) -> None:
         """For a session's new identity. Under access rules, subscriptions stay and deliver what they may."""
