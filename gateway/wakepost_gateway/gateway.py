@@ -9,12 +9,12 @@ from wakepost_gateway.history.history import History
 from wakepost_gateway.mqtt.topics import has_wildcard
 from wakepost_gateway.net.commit_times import CommitTimes
 from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.pacing import paced
 from wakepost_gateway.notify.notifier import Notifier
 from wakepost_gateway.store.accounts import Accounts, UnreadableAccounts
 from wakepost_gateway.store.folder import DataFolder
 
 PURGE_POLL_S = 0.05
-REMOVALS_PER_TURN = 20
 
 
 class Gateway:
@@ -41,8 +41,7 @@ class Gateway:
         """Reloads the accounts and certificates. A bad file raises `UserError`, and its old content stays in use."""
         async with self._accounts_lock:
             accounts = await asyncio.to_thread(self.folder.read_accounts)
-        self.driver.turn()
-        self.core.broker.set_accounts(accounts)
+            await self._set_accounts(accounts)
         self.report_accounts(accounts, "")
         for reload in self.certificate_reloaders:
             reload()
@@ -65,17 +64,13 @@ class Gateway:
         for name in names:
             if not name or "/" in name or has_wildcard(name):
                 raise UserError(f"{name!r} is not a device's name, which is one topic level with no + or #.")
-        broker, bridge, found = self.core.broker, self.core.bridge, []
+        bridge, found = self.core.bridge, []
         async with self._accounts_lock:
             accounts, registered = await asyncio.to_thread(self._remove_accounts, set(names))
-            broker.authenticator.set_accounts(accounts)  # None can log in again while the others are removed.
-            for count, name in enumerate(names):
-                if count % REMOVALS_PER_TURN == 0:
-                    await asyncio.sleep(0)
+            await self._set_accounts(accounts)  # First, so that none can log in again meanwhile.
+            async for name in paced(self.driver, names):
                 if await self._forget(name, name in registered, purge):
                     found.append(name)
-            self.driver.turn()
-            broker.set_accounts(accounts)
         while bridge is not None and purge and bridge.refused.removing:
             await asyncio.sleep(PURGE_POLL_S)
             self.driver.turn()
@@ -83,8 +78,11 @@ class Gateway:
             await self.driver.durable()
         return found
 
+    async def _set_accounts(self, accounts: Accounts) -> None:
+        async for _ in paced(self.driver, self.core.broker.set_accounts_in_steps(accounts)):
+            pass
+
     async def _forget(self, name: str, is_registered: bool, purge: bool) -> bool:
-        self.driver.turn()
         broker, bridge = self.core.broker, self.core.bridge
         has_topics = bool(broker.retained.matching(f"{self.config.site}/{name}/#"))
         known = is_registered or has_topics or self.fleet.knows(name) or name in broker.commands.held

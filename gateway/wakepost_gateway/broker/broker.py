@@ -1,6 +1,6 @@
 """Builds the broker from its parts, and offers the operations that the rest of the gateway needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from wakepost_gateway.broker.auth.authenticator import Authenticator, Peer
@@ -113,10 +113,22 @@ class Broker:
         return partial(self.router.remove, topic_filter, watcher)
 
     def set_accounts(self, accounts: Accounts) -> None:
-        self.authenticator.set_accounts(accounts)
-        if not isinstance(accounts, UnreadableAccounts):
-            self.sessions.apply_account_changes()
+        for _ in self.set_accounts_in_steps(accounts):
+            pass
+
+    def set_accounts_in_steps(self, accounts: Accounts) -> Iterator[None]:
+        """Other work may be done between the steps, except another change of accounts.
+
+        All logins and all users' rights change in one step. The sessions of removed devices end in later ones.
+        """
+        yield from self.authenticator.set_accounts(accounts)
+        if isinstance(accounts, UnreadableAccounts):
+            return
+        if self.sessions.update_clients():
             self.router.clear_cache()  # Routes leave out the subscribers that may not read them.
+        for client_id in list(self.sessions.by_client):
+            yield None
+            self.sessions.update_device(client_id)
 
     def clear_retained(self, topic: str) -> None:
         self.publisher.clear_retained(topic)

@@ -1,8 +1,9 @@
 """`DEVICES`: how the command line, the API and the dashboard choose devices, by name, by pattern or by group."""
 
 import fnmatch
+import heapq
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from msgspec import Struct
 
@@ -11,6 +12,9 @@ from wakepost_gateway.errors import UserError
 MAX_PATTERNS = 20
 MAX_PATTERN_LENGTH = 200
 WILDCARDS = frozenset("*?[")
+SORTED_AT_ONCE = 2000
+
+_NUMBER = re.compile("[0-9]+")
 
 
 class NoSuchDevices(UserError):
@@ -65,9 +69,11 @@ def searcher(text: str) -> Callable[[str], object]:
     return re.compile(fnmatch.translate(text)).match
 
 
-def natural_sort_key(name: str) -> str:
-    """Sorts sensor-2 before sensor-10."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold()) + "\0" + name
+def naturally_sorted(names: Iterable[str]) -> list[str]:
+    """Sorts sensor-2 before sensor-10. It sorts in parts, since one long `sorted` would keep other threads waiting."""
+    keyed = [(_NUMBER.sub(lambda digits: digits[0].zfill(20), name.casefold()), name) for name in names]
+    parts = [sorted(keyed[start : start + SORTED_AT_ONCE]) for start in range(0, len(keyed), SORTED_AT_ONCE)]
+    return [name for _, name in heapq.merge(*parts)]
 
 
 def _split(text: str) -> set[str]:

@@ -21,6 +21,7 @@ from wakepost_gateway.history.retention import Retention
 from wakepost_gateway.history.worker import HistoryError, Worker
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.pacing import PAUSE_S, paced
 
 T = TypeVar("T")
 
@@ -87,13 +88,7 @@ class History:
 
     async def states(self, names: Sequence[str]) -> dict[str, State]:
         """What these devices last said of themselves. It lets other work go on while it parses many."""
-        states = {}
-        for index, name in enumerate(names, 1):
-            states[name] = self._fleet.state(name)
-            if not index % DEVICES_PER_STEP:
-                await asyncio.sleep(0)
-        self._driver.turn()
-        return states
+        return {name: self._fleet.state(name) async for name in paced(self._driver, names)}
 
     async def purge(self, name: str) -> bool:
         """Deletes all of a device's history. Returns whether it had any."""
@@ -221,7 +216,7 @@ class History:
         await self._worker.save()
         while (first := self._inbox.state.first_page) < (end := self._worker.state.next_page):
             self._inbox.delete_before(min(end, first + DELETES_PER_TURN))
-            await asyncio.sleep(0)
+            await asyncio.sleep(PAUSE_S)
             self._driver.turn()
         await self._retention.trim()
 

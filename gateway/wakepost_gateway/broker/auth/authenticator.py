@@ -1,6 +1,6 @@
 """Logging in: turns a name and a password into an identity, and limits the rate of failed attempts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from hmac import compare_digest
 from typing import Final
@@ -63,15 +63,20 @@ class Authenticator:
         )
         self.accounts = Accounts()
 
-    def set_accounts(self, accounts: Accounts) -> None:
-        """An unchanged account keeps its `Identity` object, so callers can detect a change with `is`."""
+    def set_accounts(self, accounts: Accounts) -> Iterator[None]:
+        """Yields after each device, and puts all the accounts in force together at the end.
+
+        An unchanged account keeps its `Identity` object, so callers can detect a change with `is`.
+        """
         identities: dict[str, Identity] = {}
         for name, user in accounts.users.items():
             identities[name] = self._unchanged(name, user) or UserIdentity(name, user)
-        for outdated in set(self._verified_digests) - set(identities.values()):
-            del self._verified_digests[outdated]
+        users = set(identities.values())
         for name, device in accounts.devices.items():
             identities[name] = self._unchanged(name, device) or DeviceIdentity(name, device, self._types)
+            yield None
+        for outdated in set(self._verified_digests) - users:
+            del self._verified_digests[outdated]
         self._identities = identities
         self.accounts = accounts
 

@@ -89,22 +89,33 @@ class SessionRegistry:
         else:
             session.end()
 
-    def apply_account_changes(self) -> None:
-        """Ends the sessions of removed accounts, and gives those of changed accounts their new rights."""
-        for session in list(self.by_client.values()):
-            old = session.identity
-            if isinstance(old, DeviceIdentity) and self._authenticator.identity_of(old.name) is old:
-                continue
-            identity = self._authenticator.identity_of_owner(old.owner)
-            if identity is None:
-                self.revoke(session)
-            elif identity.account != old.account:
-                session.identity = identity.for_client(session.client_id)
-                session.subscriptions.apply_rights(session.identity)
-                session.disconnect(reasons.ADMINISTRATIVE_ACTION, "this login has been changed")
+    def update_clients(self) -> bool:
+        """Applies changed accounts to all sessions but the devices'. Returns whether any session was affected."""
+        others = [each for each in self.by_client.values() if not isinstance(each.identity, DeviceIdentity)]
+        affected = [each for each in others if self._apply_account(each)]
+        return bool(affected)
+
+    def update_device(self, client_id: str) -> None:
+        """Applies a changed account to this session, if it still exists and is a device's."""
+        session = self.by_client.get(client_id)
+        if session is not None and isinstance(session.identity, DeviceIdentity):
+            self._apply_account(session)
+
+    def _apply_account(self, session: Session) -> bool:
+        """Ends the session if its account was removed, or gives it its new rights. Returns whether it did either."""
+        identity = self._authenticator.identity_of_owner(session.identity.owner)
+        if identity is None:
+            self.revoke(session)
+        elif identity.account != session.identity.account:
+            session.identity = identity.for_client(session.client_id)
+            session.subscriptions.apply_rights(session.identity)
+            session.disconnect(reasons.ADMINISTRATIVE_ACTION, "this login has been changed")
+        else:
+            return False
+        return True
 
     def restore(self) -> None:
-        """Loads the stored sessions. Each has a placeholder identity until `apply_account_changes` is called."""
+        """Loads the stored sessions. Each has a placeholder identity until `update_clients` is called."""
         journal = self._services.journal
         for client_id, record in sorted(SESSION.scan(journal)):
             self._restore(client_id, record)

@@ -10,7 +10,7 @@ from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.fleet.records import Acknowledgement
-from wakepost_gateway.fleet.selector import Selector, natural_sort_key
+from wakepost_gateway.fleet.selector import Selector, naturally_sorted
 from wakepost_gateway.history.alarms import alarm_periods
 from wakepost_gateway.history.archive import Archive
 from wakepost_gateway.history.export.dates import parse_range, parse_zone
@@ -75,7 +75,7 @@ async def export(
     archived, fleet = set(await history.read(Archive.devices, [])), core.fleet
     visible = [name for name in archived | fleet.names() if may_see(name)]
     chosen = options.pick(visible, core.broker.authenticator.accounts.groups) & archived
-    names = await history.read(lambda _: sorted(chosen, key=natural_sort_key), [])  # Off the event loop.
+    names = await history.read(lambda _: naturally_sorted(chosen), [])  # Off the event loop.
     states = await history.states([name for name in names if fleet.knows(name)])
     acknowledgements = {
         (alarm.device, alarm.began.seq or alarm.began.time): alarm.acknowledged

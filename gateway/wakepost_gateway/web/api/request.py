@@ -2,8 +2,7 @@
 
 import asyncio
 import hashlib
-import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -12,12 +11,10 @@ from aiohttp import web
 
 from wakepost_gateway.broker.auth.identity import Identity
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.fleet.selector import NoSuchDevices, Selector, natural_sort_key
+from wakepost_gateway.fleet.selector import NoSuchDevices, Selector, naturally_sorted
 from wakepost_gateway.gateway import Gateway
+from wakepost_gateway.net.pacing import in_slices
 from wakepost_gateway.web.errors import ApiError
-
-SLICE_SIZE = 500
-SLICE_S = 0.005
 
 T = TypeVar("T")
 
@@ -37,12 +34,13 @@ class ApiRequest:
         self.http = http
         self.identity = identity
         self.gateway = gateway
+        self.driver = gateway.driver
         self.fleet = gateway.fleet
         self.broker = gateway.core.broker
         self.bridge = gateway.core.bridge
         self.clock = gateway.core.services.clock
         self.idempotency_key = http.headers.get("Idempotency-Key", "")
-        self.gateway.driver.turn()
+        self.driver.turn()
 
     async def arguments(self, schema: type[T]) -> T:
         try:
@@ -52,11 +50,11 @@ class ApiRequest:
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise UserError(f"The request is not valid: {error}.") from None
         finally:
-            self.gateway.driver.turn()
+            self.driver.turn()
 
     async def wait_for_commit(self) -> None:
         try:
-            await self.gateway.driver.durable()
+            await self.driver.durable()
         except UserError as error:
             raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
 
@@ -97,15 +95,20 @@ class ApiRequest:
 
         It may also pick those of `removed`, which need no longer be devices.
         """
-        names = list(self.fleet.names().union(removed))
+        names = [*self.fleet.names(), *removed]
         if not self.may_see("+"):
-            parts = in_slices(self.gateway, names)
-            names = [name async for part in parts for name in part if self.may_see(name)]
-        chosen = list(selector.pick(names, self.broker.authenticator.accounts.groups))
-        keys = {
-            name: natural_sort_key(name) async for part in in_slices(self.gateway, chosen) for name in part
-        }
-        return sorted(chosen, key=keys.__getitem__)
+            names = [
+                name async for part in in_slices(self.driver, names) for name in part if self.may_see(name)
+            ]
+        groups = self.broker.authenticator.accounts.groups
+        return await self.on_thread(lambda: naturally_sorted(selector.pick(names, groups)))
+
+    async def on_thread(self, work: Callable[[], T]) -> T:
+        """For long work that does not use the core."""
+        try:
+            return await asyncio.to_thread(work)
+        finally:
+            self.driver.turn()
 
     def may_write(self, topic: str) -> bool:
         return self.identity.may_publish(self.broker.router.route(topic))
@@ -121,27 +124,3 @@ class ApiRequest:
             raise ApiError(
                 HTTPStatus.FORBIDDEN, f"You may not write to {topic}: {self.identity.describe_rights()}."
             )
-
-
-async def paced(request: ApiRequest, items: Iterable[T]) -> AsyncIterator[T]:
-    """Takes each item within a turn, and lets the event loop run every few milliseconds, however large they are."""
-    driver, pause_at = request.gateway.driver, time.monotonic() + SLICE_S
-    driver.turn()
-    for item in items:
-        yield item
-        if time.monotonic() > pause_at:
-            await asyncio.sleep(0)
-            pause_at = time.monotonic() + SLICE_S
-        driver.turn()
-
-
-async def in_slices(gateway: Gateway, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
-    """Yields `items` a slice at a time, and lets the event loop serve MQTT clients between slices.
-
-    It is for items that each take little work, for which `paced` would cost more than they do.
-    """
-    for start in range(0, len(items), SLICE_SIZE):
-        if start:
-            await asyncio.sleep(0)
-        gateway.driver.turn()
-        yield items[start : start + SLICE_SIZE]

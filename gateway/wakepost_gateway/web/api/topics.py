@@ -19,9 +19,10 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.mqtt.topics import SHARE, check_filter, check_topic
 from wakepost_gateway.mqtt.tree import Node
+from wakepost_gateway.net.pacing import SLICE_SIZE, in_slices, paced
 from wakepost_gateway.runtime.clock import Clock
 from wakepost_gateway.web.api.messages import PREVIEW_BYTES, message_json
-from wakepost_gateway.web.api.request import SLICE_SIZE, ApiRequest, Arguments, in_slices, paced
+from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers, start_response
 from wakepost_gateway.web.errors import ApiError
 from wakepost_gateway.web.guard import Guard
@@ -78,7 +79,7 @@ async def list_children(transfers: Transfers, request: ApiRequest) -> web.Stream
     if isinstance(identity, RuledIdentity) and not (prefix and identity.may_read_all(prefix + "#")):
         children = {
             level: child
-            async for part in in_slices(request.gateway, list(children.items()))
+            async for part in in_slices(request.driver, list(children.items()))
             for level, child in part
             if _has_readable_topic(prefix + level, child, identity)
         }
@@ -96,7 +97,7 @@ async def list_retained(transfers: Transfers, request: ApiRequest) -> web.Stream
     may_clear = request.identity.may_write(query.filter) or all(
         [
             request.identity.may_write(each.topic)
-            async for part in in_slices(request.gateway, found)
+            async for part in in_slices(request.driver, found)
             for each in part
         ]
     )
@@ -110,14 +111,14 @@ async def clear_retained(request: ApiRequest) -> object:
     version = retained.version if query.version is None else query.version
     found = await _readable_retained(request, query.filter, query.search)
     if query.filter.startswith("$") or not request.identity.may_write(query.filter):
-        async for part in in_slices(request.gateway, found):
+        async for part in in_slices(request.driver, found):
             for message in part:
                 if retained.is_unchanged_since(message.topic, version):
                     request.identity.check_publish(request.broker.router.route(message.topic))
     request.broker.check_disk()
     total, cleared = len(found), 0
     while found:  # In many commits, so that those of other clients stay quick.
-        request.gateway.driver.turn()
+        request.driver.turn()
         for message in [found.pop() for _ in range(min(len(found), CLEARED_PER_COMMIT))]:
             if retained.is_unchanged_since(message.topic, version):
                 request.broker.clear_retained(message.topic)
@@ -214,7 +215,7 @@ class MessageStreams:
             return response
         finally:
             self._open_count -= 1
-            request.gateway.driver.turn()
+            request.driver.turn()
             unsubscribe()
 
     async def _send_samples(self, request: ApiRequest, sample: Sample, response: web.StreamResponse) -> None:
@@ -222,7 +223,7 @@ class MessageStreams:
         while self._guard.is_still_valid(request.identity):
             skipped = sample.skipped
             if sample.newest or idle_samples >= MAX_IDLE_SAMPLES:
-                request.gateway.driver.turn()
+                request.driver.turn()
                 line = sample.take_json()
                 idle_samples = 0
                 async with asyncio.timeout(WRITE_TIMEOUT_S):
@@ -235,11 +236,11 @@ async def _readable_retained(request: ApiRequest, topic_filter: str, search: str
     _check_filter(request, topic_filter)
     text, may_read = search.strip().casefold(), request.identity.may_read_all
     reads_all, found = may_read(topic_filter), list[Message]()
-    async for some in paced(request, _walk(request.broker.retained.tree.root, topic_filter)):
+    async for some in paced(request.driver, _walk(request.broker.retained.tree.root, topic_filter)):
         found += [each for each in some if text in each.topic.casefold()] if text else some
     if reads_all:
         return found
-    return [each async for part in in_slices(request.gateway, found) for each in part if may_read(each.topic)]
+    return [each async for part in in_slices(request.driver, found) for each in part if may_read(each.topic)]
 
 
 def _walk(root: Node[Slot], topic_filter: str) -> Iterator[list[Message]]:

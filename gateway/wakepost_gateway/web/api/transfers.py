@@ -8,7 +8,8 @@ from aiohttp import web
 from msgspec import json
 
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.web.api.request import ApiRequest, paced
+from wakepost_gateway.net.pacing import paced
+from wakepost_gateway.web.api.request import ApiRequest
 
 MAX_TRANSFERS = 4
 STALLED_S = 3  # A transfer that waits this long for its client is ended, but only if all places are taken.
@@ -31,7 +32,7 @@ class Transfers:
         async with self._places:
             response = await start_response(request, "application/json")
             chunk, separator = bytearray(json.encode({**fields, name: []}).removesuffix(b"]}")), b"\n"
-            async for item in paced(request, items):
+            async for item in paced(request.driver, items):
                 chunk += separator
                 chunk += json.encode(item)
                 separator = b",\n"
@@ -54,7 +55,7 @@ class Transfers:
         cannot take a part of the file for the whole.
         """
         async with self._places:
-            request.gateway.driver.turn()
+            request.driver.turn()
             response = web.StreamResponse(headers={**headers, "X-Accel-Buffering": "no"})
             try:
                 async for chunk in chunks:
@@ -73,7 +74,7 @@ class Transfers:
         request.http = request.http.clone(client_max_size=max_bytes)
         async with self._places:
             arguments = await self._unless_stalled(request, request.arguments(schema))
-        request.gateway.driver.turn()
+        request.driver.turn()
         return arguments
 
     async def _unless_stalled(self, request: ApiRequest, step: Awaitable[T]) -> T:

@@ -15,7 +15,8 @@ from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.bridge.records import RefusedRecord
 from wakepost_gateway.bridge.spool.refused import PREVIEW_BYTES, RefusedStore, Removal
 from wakepost_gateway.delivery.records import message_from
-from wakepost_gateway.web.api.request import ApiRequest, Arguments, paced
+from wakepost_gateway.net.pacing import paced
+from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers
 from wakepost_gateway.web.errors import ApiError
 
@@ -112,7 +113,7 @@ async def _records(
     request: ApiRequest, refused: RefusedStore, first: int, last: int
 ) -> AsyncIterator[tuple[int, RefusedRecord]]:
     """Reads them one at a time, since each may be large and the list may change in between."""
-    async for number in paced(request, range(max(first, refused.numbers.start), last + 1)):
+    async for number in paced(request.driver, range(max(first, refused.numbers.start), last + 1)):
         if (record := refused.get(number)) is not None:
             yield number, record
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Meta, field, json
 
-from wakepost_gateway.config.units import format_duration
+from wakepost_gateway.broker.queues.commands import COMMAND_OVERHEAD_BYTES
+from wakepost_gateway.config.units import format_duration, format_size
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.commands import MAX_PAYLOAD_BYTES
 from wakepost_gateway.fleet.fleet import Condition, grace_s
@@ -15,6 +16,7 @@ from wakepost_gateway.fleet.payloads import read_object
 from wakepost_gateway.fleet.records import CommandEntry
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, Properties
+from wakepost_gateway.net.pacing import paced
 from wakepost_gateway.web.api.devices.targets import (
     Prepared,
     Targets,
@@ -24,7 +26,7 @@ from wakepost_gateway.web.api.devices.targets import (
     send_to_one,
 )
 from wakepost_gateway.web.api.messages import payload_json
-from wakepost_gateway.web.api.request import ApiRequest, paced
+from wakepost_gateway.web.api.request import ApiRequest
 from wakepost_gateway.web.api.transfers import Transfers
 
 
@@ -58,20 +60,23 @@ async def send_command(transfers: Transfers, request: ApiRequest) -> object:
     payload = json.encode({"command": new.command, **new.arguments})
     command_id = request.unique_id(payload)
     prepare = partial(_prepare, request, new, command_id, payload)
-    if new.device is None:
-        return {"id": command_id.hex(), **await send_to_many(request, new, prepare)}
-    return {"id": command_id.hex(), **await send_to_one(request, new.device, prepare)}
+    if new.device is not None:
+        return {"id": command_id.hex(), **await send_to_one(request, new.device, prepare)}
+    names = await request.select(new)
+    if names and not _was_sent(request, names[0], command_id):
+        _check_room(request, names, len(payload) + len(_properties(command_id)))
+    return {"id": command_id.hex(), **await send_to_many(request, names, prepare)}
 
 
 async def withdraw_commands(request: ApiRequest) -> object:
     """A command that has gone to its device is left alone, since it may have run."""
     query = await request.arguments(CommandQuery)
     names = await _selected_names(request, query)
-    async for name in paced(request, names):
+    async for name in paced(request.driver, names):
         request.check_write(request.topic(name, "command"))
     request.broker.check_disk()
     withdrawn = already_sent = 0
-    async for name in paced(request, names):
+    async for name in paced(request.driver, names):
         for command in request.fleet.commands.held(name, query.id):
             if command.record.sent:
                 already_sent += 1
@@ -113,7 +118,7 @@ def _prepare(request: ApiRequest, new: NewCommand, command_id: bytes, payload: b
         payload,
         command_type.qos,
         False,
-        Properties([(CORRELATION_DATA, command_id)]).encode(),
+        _properties(command_id),
         float(request.clock.now + expiry_s),
     )
     result = {"expires_in_s": round(expiry_s, 3), **next_wake(request, condition)}
@@ -123,9 +128,33 @@ def _prepare(request: ApiRequest, new: NewCommand, command_id: bytes, payload: b
             f"another {format_duration(round(needed_s))}, so it may never arrive."
         )
     request.check_write(message.topic)
-    if request.idempotency_key and any(each.id == command_id for each in request.fleet.commands.of(name)):
+    if _was_sent(request, name, command_id):
         return None, result | {"repeated": True}
     return partial(request.broker.publish, message, request.identity), result
+
+
+def _properties(command_id: bytes) -> bytes:
+    return Properties([(CORRELATION_DATA, command_id)]).encode()
+
+
+def _was_sent(request: ApiRequest, name: str, command_id: bytes) -> bool:
+    """Whether an earlier copy of this request has sent the command to this device."""
+    earlier = request.fleet.commands.of(name) if request.idempotency_key else []
+    return any(each.id == command_id for each in earlier)
+
+
+def _check_room(request: ApiRequest, names: list[str], content_bytes: int) -> None:
+    """Refuses at once a command that `limits.command_size` would let only some of the devices have."""
+    each_bytes = COMMAND_OVERHEAD_BYTES + len(f"{request.fleet.site}//command") + content_bytes
+    needed = len(names) * each_bytes + sum(map(len, names))
+    limit, used = request.broker.limits.command_size, request.broker.services.memory.commands
+    if used + needed > limit:
+        taken = f", of which waiting commands take {format_size(used)}" if used else ""
+        raise UserError(
+            f"Nothing was sent, because this command needs {format_size(needed)} for {len(names):,} devices, "
+            f"and limits.command_size is {format_size(limit)}{taken}. Send it to fewer devices at a time, "
+            "or raise that limit in wakepost.toml and restart the gateway."
+        )
 
 
 def _expiry_needed_s(request: ApiRequest, condition: Condition, wakes: int) -> float:

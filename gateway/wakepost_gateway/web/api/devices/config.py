@@ -30,7 +30,7 @@ async def configure(transfers: Transfers, request: ApiRequest) -> object:
     change = await read_targets(transfers, request, ConfigChanges)
     prepare = partial(_prepare, request, change.changes)
     if change.device is None:
-        return await send_to_many(request, change, prepare)
+        return await send_to_many(request, await request.select(change), prepare)
     return await send_to_one(request, change.device, prepare)
 
 

@@ -1,6 +1,7 @@
 """Endpoints for devices: the list, and one device's details."""
 
 import heapq
+from functools import partial
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
@@ -11,12 +12,13 @@ from wakepost_gateway.fleet import settings
 from wakepost_gateway.fleet.fleet import Condition, Status
 from wakepost_gateway.fleet.payloads import read_object
 from wakepost_gateway.fleet.selector import Selector, searcher
+from wakepost_gateway.net.pacing import paced
 from wakepost_gateway.web.api.devices.commands import command_json
 from wakepost_gateway.web.api.devices.rollouts import update_json
 from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.devices.targets import next_wake, read_targets
 from wakepost_gateway.web.api.history import recent_series
-from wakepost_gateway.web.api.request import ApiRequest, Arguments, paced
+from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers
 
 MAX_COMMANDS_SHOWN = 50
@@ -63,18 +65,15 @@ async def list_devices(
     snapshot = await snapshots.visible_to(request, query.fresh)
     groups = request.broker.authenticator.accounts.groups
     sizes = {
-        group: size async for group in paced(request, groups) if (size := len(snapshot.names & groups[group]))
+        group: size
+        async for group in paced(request.driver, groups)
+        if (size := len(snapshot.names & groups[group]))
     }
     if query.devices or query.group:
-        chosen = query.pick(snapshot.names, groups)
+        chosen = await request.on_thread(partial(query.pick, snapshot.names, groups))
         snapshot = await snapshot.narrowed(request.gateway, chosen.__contains__)
-    found = snapshot.only(query.only)
-    if search := query.search.strip().casefold():
-        matches = searcher(search)
-        found = [each for each in found if matches(each.name.casefold())]
-    if query.build:
-        found = [each for each in found if each.build == query.build]
-    page = _first_sorted(found, query, query.offset + query.limit)[query.offset :]
+    found = await request.on_thread(partial(_matching, snapshot.only(query.only), query))
+    page = (await request.on_thread(partial(_first_sorted, found, query)))[query.offset :]
     rows = (_summary_json(request, each.name) for each in page)
     fields = {"counts": snapshot.counts, "groups": sizes, "builds": snapshot.builds, "found": len(found)}
     return await transfers.send_list(request, fields, "devices", rows)
@@ -110,8 +109,16 @@ async def remove_devices(transfers: Transfers, request: ApiRequest) -> object:
     return {"known": await request.gateway.remove_devices(removals.names, removals.purge)}
 
 
-def _first_sorted(found: list[Condition], query: DeviceQuery, count: int) -> list[Condition]:
-    """The first `count` devices in the requested order. Ties stay sorted by name, and missing values come last."""
+def _matching(found: list[Condition], query: DeviceQuery) -> list[Condition]:
+    if search := query.search.strip().casefold():
+        matches = searcher(search)
+        found = [each for each in found if matches(each.name.casefold())]
+    return [each for each in found if each.build == query.build] if query.build else found
+
+
+def _first_sorted(found: list[Condition], query: DeviceQuery) -> list[Condition]:
+    """The devices up to the end of the requested page. Ties stay sorted by name, and missing values come last."""
+    count = query.offset + query.limit
     if query.sort == "name":
         return (found[::-1] if query.reverse else found)[:count]
     if query.sort == "trouble":

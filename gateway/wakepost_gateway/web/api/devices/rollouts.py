@@ -15,7 +15,8 @@ from wakepost_gateway.fleet.rollouts import FAILURES, Rollout
 from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.fleet.settings import base_config
 from wakepost_gateway.fleet.updates import ENDED, MAX_QUEUED
-from wakepost_gateway.web.api.request import ApiRequest, Arguments, paced
+from wakepost_gateway.net.pacing import paced
+from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers
 from wakepost_gateway.web.errors import ApiError
 
@@ -59,7 +60,7 @@ async def list_descriptions(transfers: Transfers, request: ApiRequest) -> web.St
     by_description: dict[str, list[str]] = defaultdict(list)
     others: dict[str, list[str]] = defaultdict(list)
     configs: dict[bytes, list[str]] = defaultdict(list)
-    async for name in paced(request, names):
+    async for name in paced(request.driver, names):
         reason = _why_no_description(request, name)
         (others[reason] if reason else by_description[fleet.updates.description_id(name)]).append(name)
         if config := fleet.retained(name, "config"):
@@ -76,17 +77,17 @@ async def start(transfers: Transfers, request: ApiRequest) -> object:
     """Queues the update for every device or for none."""
     new, fleet = await transfers.read_arguments(request, NewRollout, MAX_REQUEST_BYTES), request.fleet
     by_status: dict[str, list[str]] = {status: [] for status in CANARY_ORDER}
-    async for name in paced(request, dict.fromkeys(new.devices)):
+    async for name in paced(request.driver, dict.fromkeys(new.devices)):
         by_status[fleet.condition(request.check_device(name)).status].append(name)
     request.broker.check_disk()
     rollout = fleet.rollouts.create(new.summary, _store_offers(fleet, new), min(new.canary, len(new.devices)))
     try:
-        async for name in paced(request, chain(*by_status.values())):
+        async for name in paced(request.driver, chain(*by_status.values())):
             fleet.rollouts.add(rollout, name)
         fleet.rollouts.start(rollout)
     finally:
         if rollout.record.stage == "queuing":
-            request.gateway.driver.turn()
+            request.driver.turn()
             fleet.rollouts.cancel(rollout)
     return await _committed(request, rollout)
 
@@ -100,7 +101,7 @@ async def revert(request: ApiRequest) -> object:
 async def cancel(request: ApiRequest) -> object:
     """Cancelling puts no code on a device, so a user may do it who could change the settings of all its devices."""
     rollout = _find(request, (await request.arguments(RolloutNumber)).number)
-    async for name in paced(request, list(rollout.members)):
+    async for name in paced(request.driver, list(rollout.members)):
         request.check_write(request.topic(name, "config"))
     if rollout.has_ended:
         raise UserError(f"Rollout {rollout.number} has already ended.")

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from wakepost_gateway.fleet.fleet import STATUSES, Condition
-from wakepost_gateway.fleet.selector import natural_sort_key
+from wakepost_gateway.fleet.selector import naturally_sorted
 from wakepost_gateway.gateway import Gateway
-from wakepost_gateway.web.api.request import ApiRequest, in_slices
+from wakepost_gateway.net.pacing import in_slices
+from wakepost_gateway.web.api.request import ApiRequest
 
 # A snapshot is cached for this many times the CPU time that it took, so snapshots use at most 2.5% of a core.
 CACHE_FACTOR = 40
@@ -50,7 +51,7 @@ class FleetSnapshot:
     async def narrowed(self, gateway: Gateway, keeps: Callable[[str], bool]) -> "FleetSnapshot":
         """A snapshot of the devices whose names pass a test."""
         snapshot = FleetSnapshot()
-        async for part in in_slices(gateway, self.only("all")):
+        async for part in in_slices(gateway.driver, self.only("all")):
             snapshot.extend([each for each in part if keeps(each.name)])
         return snapshot
 
@@ -65,7 +66,6 @@ class SnapshotCache:
         self._lock = asyncio.Lock()
         self._cached: FleetSnapshot | None = None
         self._names: list[str] = []
-        self._sort_keys: dict[str, str] = {}
 
     async def of_all_devices(self) -> FleetSnapshot:
         async with self._lock:
@@ -84,7 +84,7 @@ class SnapshotCache:
     async def _take(self) -> FleetSnapshot:
         fleet, cpu_s = self._gateway.fleet, 0.0
         snapshot = FleetSnapshot()
-        async for names in in_slices(self._gateway, await self._sorted_names()):
+        async for names in in_slices(self._gateway.driver, await self._sorted_names()):
             started = time.thread_time()
             snapshot.extend([fleet.condition(name) for name in names])
             cpu_s += time.thread_time() - started
@@ -95,14 +95,8 @@ class SnapshotCache:
 
     async def _sorted_names(self) -> list[str]:
         names = self._gateway.fleet.names()
-        if names != self._sort_keys.keys():
-            parts = in_slices(self._gateway, list(names))
-            self._sort_keys = {
-                name: self._sort_keys.get(name) or natural_sort_key(name)
-                async for part in parts
-                for name in part
-            }
-            self._names = sorted(names, key=self._sort_keys.__getitem__)
+        if len(names) != len(self._names) or not names.issuperset(self._names):
+            self._names = await asyncio.to_thread(naturally_sorted, names)
         return self._names
 
     def _expire(self) -> None:

@@ -7,7 +7,8 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.fleet import Condition
 from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.mqtt.reasons import Refusal
-from wakepost_gateway.web.api.request import ApiRequest, paced
+from wakepost_gateway.net.pacing import paced
+from wakepost_gateway.web.api.request import ApiRequest
 from wakepost_gateway.web.api.transfers import Transfers
 
 MAX_REASONS_SHOWN = 5
@@ -44,33 +45,34 @@ async def send_to_one(request: ApiRequest, name: str, prepare: Prepare) -> dict[
     return answer
 
 
-async def send_to_many(request: ApiRequest, selector: Selector, prepare: Prepare) -> dict[str, Any]:
+async def send_to_many(request: ApiRequest, names: list[str], prepare: Prepare) -> dict[str, Any]:
     """Sends to none unless all can take it. After that only a full quota can refuse one, and the answer lists those."""
-    names = await request.select(selector)
     reasons = {}
-    async for name in paced(request, names):
+    async for name in paced(request.driver, names):
         try:
             prepare(name)
         except UserError as error:
             reasons[name] = str(error)
     if reasons:
         raise UserError(f"Nothing was sent, because {_describe_refusals(reasons, len(names))}")
-    answers = []
-    async for name in paced(request, names):
+    last_wake_in_s = expires_in_s = may_expire = 0
+    async for name in paced(request.driver, names):
         try:  # It is prepared afresh, since other clients have been served meanwhile.
             send, answer = prepare(name)
             if send is not None:
                 send()
-            answers.append(answer)
+            last_wake_in_s = max(last_wake_in_s, answer["wake_in_s"] or 0)
+            expires_in_s = max(expires_in_s, answer.get("expires_in_s", 0))
+            may_expire += "warning" in answer
         except (UserError, Refusal) as error:
             reasons[name] = error.detail if isinstance(error, Refusal) else str(error)
     await request.wait_for_commit()
     return {
-        "queued": len(answers),
+        "queued": len(names) - len(reasons),
         "refused": reasons,
-        "last_wake_in_s": max((each["wake_in_s"] or 0 for each in answers), default=0),
-        "expires_in_s": max((each.get("expires_in_s", 0) for each in answers), default=0) or None,
-        "may_expire": sum("warning" in each for each in answers),
+        "last_wake_in_s": last_wake_in_s,
+        "expires_in_s": expires_in_s or None,
+        "may_expire": may_expire,
     }
 
 

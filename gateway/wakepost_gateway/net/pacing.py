@@ -1,0 +1,32 @@
+"""Long loops on the event loop, which pause often enough that MQTT clients are still served."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import TypeVar
+
+from wakepost_gateway.net.driver import Driver
+
+WORK_S = 0.003
+# The pause is a real one. After `sleep(0)` the event loop would take the GIL back before the commit thread could.
+PAUSE_S = 0.001
+SLICE_SIZE = 250
+
+T = TypeVar("T")
+
+
+async def paced(driver: Driver, items: Iterable[T]) -> AsyncIterator[T]:
+    """Takes each item within a turn, and pauses every few milliseconds. It leaves a turn open."""
+    pause_at = time.monotonic() + WORK_S
+    driver.turn()
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(PAUSE_S)
+            pause_at = time.monotonic() + WORK_S
+        driver.turn()
+
+
+def in_slices(driver: Driver, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
+    """Like `paced`, a slice at a time, for items that each take less work than pacing them would."""
+    return paced(driver, (items[start : start + SLICE_SIZE] for start in range(0, len(items), SLICE_SIZE)))
