@@ -3,7 +3,8 @@
 import pytest
 
 from host_tests.support.programs.sim import run_scenario, write_scenario
-from wakepost_gateway.fleet.updates import ENDED, Updates
+from wakepost_gateway.fleet.updates.queues import Updates
+from wakepost_gateway.fleet.updates.records import ENDED
 from wakepost_node.update import trial
 from wakepost_tools.sim.scenario.plan import load_plan
 from wakepost_tools.sim.virtual.run import simulate

@@ -25,8 +25,8 @@ from wakepost_gateway.fleet.payloads import (
     read_status,
     reading_from,
 )
-from wakepost_gateway.fleet.rollouts import Rollouts
-from wakepost_gateway.fleet.updates import Updates
+from wakepost_gateway.fleet.updates.queues import Updates
+from wakepost_gateway.fleet.updates.rollouts import Rollouts
 from wakepost_gateway.mqtt.packets import NEVER, Message
 from wakepost_gateway.store.records import CLOCK
 

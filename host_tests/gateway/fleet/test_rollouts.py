@@ -6,8 +6,8 @@ import pytest
 
 from host_tests.support.gateway.rig import SITE, accounts_of
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.fleet import rollouts
-from wakepost_gateway.fleet.records import ROLLOUT_MEMBER, UPDATE_FILES, Offer
+from wakepost_gateway.fleet.updates import rollouts
+from wakepost_gateway.fleet.updates.records import ROLLOUT_MEMBER, UPDATE_FILES, Offer
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.store.blobs import blob_id
 

@@ -14,7 +14,10 @@ def test_a_command_that_only_some_devices_have_room_for_goes_to_none(start_web):
     for name in "abcd":
         report(server, name, "state", STATE)
     error = send("all", all=True).json["error"]
-    assert "for 4 devices, and limits.command_size is 2 kB. Send it to fewer devices at a time, or raise" in error
+    assert (
+        "for 4 devices, and limits.command_size is 2 kB. Send it to fewer devices at a time, or raise"
+        in error
+    )
     assert server.api.get("commands", all=True)["commands"] == []
     assert send("three", devices="a,b,c").json["queued"] == 3
     assert "of which waiting commands take" in send("two", devices="c,d").json["error"]

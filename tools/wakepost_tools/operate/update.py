@@ -7,7 +7,7 @@ from typing import Any
 from wakepost_gateway.config.units import format_size
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.selector import Selector
-from wakepost_gateway.fleet.updates import MAX_QUEUED
+from wakepost_gateway.fleet.updates.queues import MAX_QUEUED
 from wakepost_gateway.store.blobs import blob_id
 from wakepost_tools.api import Api
 from wakepost_tools.flash.plan.update import Update, UpdateBuilder

@@ -10,8 +10,8 @@ from msgspec import Struct, field
 from wakepost_gateway import VERSION
 from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.bridge.status import BUDGET_PROBLEM, BridgeStatus
-from wakepost_gateway.fleet import rollouts
 from wakepost_gateway.fleet.fleet import Condition
+from wakepost_gateway.fleet.updates import rollout
 from wakepost_gateway.store.accounts import User
 from wakepost_gateway.web.api.devices.snapshot import FleetSnapshot, SnapshotCache
 from wakepost_gateway.web.api.events import visible_events
@@ -113,7 +113,7 @@ def _stored_problems(request: ApiRequest) -> Iterator[Problem]:
         key, details = stored.key, (stored.key, request.age_s(stored.since), stored.count)
         if request.fleet.knows(stored.device) and request.may_see(stored.device):
             yield Problem(stored.level, stored.text, "device", {"name": stored.device}, *details)
-        elif sees_site and key.startswith(rollouts.PROBLEM_PREFIX):
+        elif sees_site and key.startswith(rollout.PROBLEM_PREFIX):
             yield Problem(stored.level, stored.text, "updates", {}, *details)
         elif sees_site and key == BUDGET_PROBLEM:
             yield Problem(stored.level, stored.text, "uplink", {}, *details)

@@ -3,8 +3,8 @@
 import asyncio
 from random import Random
 
-from wakepost_gateway.fleet.records import Offer, Progress
-from wakepost_gateway.fleet.rollouts import Rollout
+from wakepost_gateway.fleet.updates.records import Offer, Progress
+from wakepost_gateway.fleet.updates.rollout import Rollout
 from wakepost_gateway.gateway import Gateway
 from wakepost_tools.sim.demo.state import DemoState
 from wakepost_tools.sim.device.updates import make_update

@@ -5,7 +5,7 @@ from functools import partial
 
 from wakepost_gateway.bridge.status import BridgeStatus
 from wakepost_gateway.config.units import format_duration
-from wakepost_gateway.fleet.updates import MAX_QUEUED
+from wakepost_gateway.fleet.updates.queues import MAX_QUEUED
 from wakepost_gateway.store.accounts import Accounts, Device, digest
 from wakepost_tools.sim.device.board import Board, Wake
 from wakepost_tools.sim.device.updates import make_update

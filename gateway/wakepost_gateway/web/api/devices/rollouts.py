@@ -10,11 +10,11 @@ from msgspec import Meta, Raw, json
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.fleet import Fleet
-from wakepost_gateway.fleet.records import Offer, Progress
-from wakepost_gateway.fleet.rollouts import FAILURES, Rollout
 from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.fleet.settings import base_config
-from wakepost_gateway.fleet.updates import ENDED, MAX_QUEUED
+from wakepost_gateway.fleet.updates.queues import MAX_QUEUED
+from wakepost_gateway.fleet.updates.records import ENDED, FAILURES, Offer, Progress
+from wakepost_gateway.fleet.updates.rollout import Rollout
 from wakepost_gateway.net.pacing import paced
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers

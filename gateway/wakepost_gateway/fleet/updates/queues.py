@@ -14,7 +14,7 @@ from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.broker.connections.update_topic import UPDATE_TOPIC
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import read_state, reader
-from wakepost_gateway.fleet.records import BOARDS, UPDATE_FILES, BoardRecord, Phase, Progress
+from wakepost_gateway.fleet.updates.records import BOARDS, ENDED, UPDATE_FILES, BoardRecord, Phase, Progress
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.store.blobs import Blobs
 
@@ -24,7 +24,6 @@ MAX_CAUSE_LENGTH = 200
 CHUNK_BYTES = 1000  # A device takes packets of up to 1,024 bytes.
 CHUNKS_PER_ANSWER = 16
 REFERENCE_BYTES = 250  # Roughly what a board costs in memory, for each file that it refers to.
-ENDED = ("confirmed", "up to date", "rolled back", "failed", "left out", "cancelled")
 PROMPT_AGAIN_S = 300
 
 _CHANGED = -1  # As a board's revision: its `state` has shown one that is not on record.
@@ -211,8 +210,7 @@ class Updates:
     def _queue(self, name: str, update_id: str, size: int, after: str, phase: Phase) -> int:
         if (board := self._boards.get(name)) is None:
             raise UserError(f"{name} has not yet told the gateway what it runs.")
-        if len(board.queue) >= MAX_QUEUED:
-            raise UserError(f"{name} already has {MAX_QUEUED} updates waiting, which is the limit.")
+        check_room(name, len(board.queue))
         board.serial += 1
         board.queue.append(Progress(board.serial, update_id, size, self.description_id(name), after, phase))
         self._save(name)
@@ -243,7 +241,7 @@ class Updates:
         return board.queue[0] if board and board.queue and board.queue[0].phase != "held" else None
 
     def _on_state(self, message: Message) -> None:
-        name = message.topic.split("/")[-2]
+        name = self._broker.types.device_of(message.topic)
         if name in self._broker.authenticator.accounts.devices and (state := read_state(message.payload)):
             board = self._boards.get(name)
             if not state.build:
@@ -284,6 +282,12 @@ class Updates:
         new = self._files_of.get(name, ())
         self._broker.services.memory.devices += REFERENCE_BYTES * (len(new) - len(old))
         self.files.replace_references(old, new)
+
+
+def check_room(name: str, waiting: int) -> None:
+    """Raises `UserError` if a device with this many updates waiting may not have another."""
+    if waiting >= MAX_QUEUED:
+        raise UserError(f"{name} already has {MAX_QUEUED} updates waiting, which is the limit.")
 
 
 def _note_trial(board: BoardRecord, update: Progress, status: _Status) -> None:

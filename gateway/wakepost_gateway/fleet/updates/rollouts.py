@@ -1,18 +1,19 @@
 """Rollouts: one update for many devices, with canaries first if asked, which can be cancelled or reverted.
 
-`updates` delivers to each device. This module decides only when a device's update is queued, released, cancelled or
+`queues` delivers to each device. This module decides only when a device's update is queued, released, cancelled or
 reverted. Each decision follows from what is stored, so after a restart it is enough to review every device again.
 
 A package is built for one description of a board. A device that has not reported yet waits in the rollout, and gets
 the package for its description when it does.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Mapping
-from typing import Literal
 
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.fleet.records import (
+from wakepost_gateway.fleet.updates.queues import Updates, check_room
+from wakepost_gateway.fleet.updates.records import (
+    ENDED,
     ROLLOUT,
     ROLLOUT_MEMBER,
     Offer,
@@ -22,64 +23,13 @@ from wakepost_gateway.fleet.records import (
     RolloutRecord,
     Stage,
 )
-from wakepost_gateway.fleet.updates import ENDED, MAX_QUEUED, Updates
+from wakepost_gateway.fleet.updates.rollout import Rollout
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.services import Services
 
 MAX_ENDED_ROLLOUTS = 50
 MAX_ENDED_MEMBERS = 20_000  # Older rollouts are forgotten once those that have ended hold this many devices.
-MEMBER_BYTES = 300  # Roughly what each device of a rollout costs in memory.
 SLICE_SIZE = 100
-PROBLEM_PREFIX = "rollback/"
-
-FAILURES = ("rolled back", "failed", "left out")
-NOT_RELEASED = ("not reported", "held", "up to date", "left out", "cancelled")
-
-State = Literal["running", "canary", "done", "stopped", "cancelled"]
-
-
-class Rollout:
-    def __init__(self, number: int, record: RolloutRecord) -> None:
-        self.number = number
-        self.record = record
-        self.members: dict[str, RolloutMember] = {}  # By device, in the order that they are released.
-        self.counts: Counter[str] = Counter()  # By phase.
-        self.failed: list[str] = []  # The devices that refused it, rolled it back or were left out.
-        self.behind: set[str] = set()  # Those of them that have confirmed no update since.
-        self.original: Rollout | None = None  # The rollout that this one reverts.
-        self.reversal: Rollout | None = None  # The rollout that reverts this one.
-
-    @property
-    def unfinished(self) -> int:
-        """How many devices have yet to finish. For a reversal, that includes those that may still join it."""
-        count = len(self.members) - sum(self.counts[phase] for phase in ENDED)
-        if self.original is not None and self.record.stage == "running":
-            count += self.original.counts["trial"] + self.original.counts["confirmed"] - len(self.members)
-        return count
-
-    @property
-    def awaits_canaries(self) -> bool:
-        return self.counts["confirmed"] < self.record.canary
-
-    @property
-    def state(self) -> State:
-        if self.record.stage == "stopped" or self.record.stage == "cancelled":
-            return self.record.stage
-        if self.record.stage == "running" and not self.unfinished:
-            return "done"
-        return "canary" if self.awaits_canaries else "running"
-
-    @property
-    def is_withdrawn(self) -> bool:
-        return self.record.stage in ("stopped", "cancelled")
-
-    @property
-    def has_ended(self) -> bool:
-        return self.record.stage != "queuing" and not self.unfinished
-
-    def may_release(self) -> bool:
-        released = len(self.members) - sum(self.counts[phase] for phase in NOT_RELEASED)
-        return self.record.stage == "running" and (not self.awaits_canaries or released < self.record.canary)
 
 
 class Rollouts:
@@ -105,15 +55,14 @@ class Rollouts:
         """
         record = RolloutRecord(summary, self._services.clock.now, canary, "queuing", dict(offers))
         number = max(self.by_number, default=0) + 1
-        rollout = self.by_number[number] = Rollout(number, record)
+        rollout = self.by_number[number] = Rollout(self._services, number, record)
         self._updates.files.replace_references([], _offered_files(record))
         self._set_stage(rollout, "queuing")
         return rollout
 
     def add(self, rollout: Rollout, name: str) -> None:
         """Queues the update for one device, and holds it. The devices that are added first are the canaries."""
-        if self.waiting_count(name) >= MAX_QUEUED:
-            raise UserError(f"{name} already has {MAX_QUEUED} updates waiting, which is the limit.")
+        check_room(name, self.waiting_count(name))
         member = RolloutMember(len(rollout.members), 0, "not reported")
         if description := self._updates.description_id(name):
             if (offer := rollout.record.offers.get(description)) is None:
@@ -165,7 +114,7 @@ class Rollouts:
 
     def _load(self) -> None:
         for number, record in sorted((int(key), record) for key, record in ROLLOUT.scan(self._journal)):
-            rollout = self.by_number[number] = Rollout(number, record)
+            rollout = self.by_number[number] = Rollout(self._services, number, record)
             self._updates.files.replace_references([], _offered_files(record))
             if (original := self.by_number.get(record.reverts)) is not None:
                 rollout.original, original.reversal = original, rollout
@@ -196,7 +145,7 @@ class Rollouts:
     def _set_stage(self, rollout: Rollout, stage: Stage) -> None:
         rollout.record.stage = stage
         self._drop_unneeded_offers(rollout)
-        ROLLOUT.put(self._journal, str(rollout.number), rollout.record)
+        rollout.save()
         self._review(rollout)
 
     def _drop_unneeded_offers(self, rollout: Rollout) -> None:
@@ -205,27 +154,18 @@ class Rollouts:
         if record.offers and record.stage != "queuing" and not rollout.counts["not reported"]:
             self._updates.files.replace_references(_offered_files(record), [])
             record.offers = {}
-            ROLLOUT.put(self._journal, str(rollout.number), record)
+            rollout.save()
 
     def _join(self, rollout: Rollout, name: str, member: RolloutMember) -> None:
         self._index(rollout, name, member)
-        self._save(rollout, name)
-
-    def _save(self, rollout: Rollout, name: str) -> None:
-        ROLLOUT_MEMBER.put(self._journal, f"{rollout.number}/{name}", rollout.members[name])
+        rollout.save_member(name)
 
     def _index(self, rollout: Rollout, name: str, member: RolloutMember) -> None:
-        rollout.members[name] = member
-        rollout.counts[member.phase] += 1
-        self._services.memory.devices += MEMBER_BYTES
+        rollout.add(name, member)
         if member.phase == "not reported":
             self._unreported.setdefault(name, []).append(rollout)
         elif member.phase not in ENDED:
             self._by_offer[name, member.serial] = rollout
-        if member.phase in FAILURES:
-            rollout.failed.append(name)
-        if member.is_behind:
-            rollout.behind.add(name)
 
     def _on_report(self, name: str) -> None:
         """A device's updates are released at once, so that it can take them in its first wake."""
@@ -256,10 +196,7 @@ class Rollouts:
             self._unreported[name].remove(rollout)
             if not self._unreported[name]:
                 del self._unreported[name]
-        rollout.counts[member.phase] -= 1
-        rollout.counts[phase] += 1
-        member.phase, member.cause, member.is_behind = phase, cause, phase in FAILURES
-        self._save(rollout, name)
+        rollout.set_phase(name, phase, cause)
         self._drop_unneeded_offers(rollout)
         if phase in ENDED:
             self._by_offer.pop((name, member.serial), None)
@@ -271,30 +208,14 @@ class Rollouts:
             self._review(rollout, [name])
 
     def _on_failure(self, rollout: Rollout, name: str) -> None:
-        """There is one problem for each rollout, since a bad update may fail on thousands of devices."""
         has_tried = rollout.members[name].phase != "left out"
         if has_tried and rollout.record.canary and rollout.record.stage == "running":
             self._set_stage(rollout, "stopped")
-        rollout.failed.append(name)
-        rollout.behind.add(name)
-        member, others = rollout.members[name], len(rollout.behind) - 1
-        who = f"{name} and {others:,} more" if others else name
-        stopped = ", so it has stopped" if rollout.record.stage == "stopped" else ""
-        outcome = f"{member.phase} on {who}" if has_tried else f"left out {who}"
-        text = f"Rollout {rollout.number} ({rollout.record.summary}) {outcome}{stopped}: {member.cause}"
-        self._services.problems.report(
-            f"{PROBLEM_PREFIX}{rollout.number}", "warning", text, "" if others else name
-        )
+        rollout.report_failure(name)
 
     def _forget_failures(self, name: str) -> None:
-        """The device has confirmed a later update, or is gone. A problem ends when that holds for all its devices."""
         for rollout in self.by_number.values():
-            if name in rollout.behind:
-                rollout.behind.remove(name)
-                rollout.members[name].is_behind = False
-                self._save(rollout, name)
-                if not rollout.behind:
-                    self._services.problems.resolve(f"{PROBLEM_PREFIX}{rollout.number}")
+            rollout.forget_failure(name)
 
     def _review(self, rollout: Rollout, names: Iterable[str] = ()) -> None:
         """Has some devices reviewed in later turns, or by default all of them."""
@@ -315,7 +236,7 @@ class Rollouts:
     def _review_member(self, rollout: Rollout, name: str) -> None:
         member = rollout.members[name]
         if rollout.number not in self.by_number:
-            ROLLOUT_MEMBER.delete(self._journal, f"{rollout.number}/{name}")
+            rollout.delete_member(name)
         elif member.phase == "confirmed":
             self._revert_if_asked(rollout.reversal, name, member.serial)
         elif member.phase == "not reported" and rollout.is_withdrawn:
@@ -342,16 +263,9 @@ class Rollouts:
                 continue
             kept, members = kept + 1, members + len(rollout.members)
             if kept > MAX_ENDED_ROLLOUTS or members > MAX_ENDED_MEMBERS:
-                self._delete(rollout)
-
-    def _delete(self, rollout: Rollout) -> None:
-        del self.by_number[rollout.number]
-        ROLLOUT.delete(self._journal, str(rollout.number))
-        self._review(rollout)  # This deletes its devices' records.
-        self._services.memory.devices -= MEMBER_BYTES * len(rollout.members)
-        self._services.problems.resolve(f"{PROBLEM_PREFIX}{rollout.number}")
-        if rollout.reversal is not None:
-            rollout.reversal.original = None
+                del self.by_number[rollout.number]
+                rollout.delete()
+                self._review(rollout)  # This deletes its devices' records.
 
 
 def _offered_files(record: RolloutRecord) -> list[str]:
