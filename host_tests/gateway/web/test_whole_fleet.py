@@ -10,7 +10,7 @@ def test_a_command_that_only_some_devices_have_room_for_goes_to_none(start_web):
     def send(key, **body):
         return request(server, "POST", "/api/commands", {"command": "read", **body}, {"Idempotency-Key": key})
 
-    server = start_web('limits.command_size = "2 kB"')
+    server = start_web(settings='[limits]\ncommand_size = "2 kB"')
     for name in "abcd":
         report(server, name, "state", STATE)
     error = send("all", all=True).json["error"]
