@@ -38,6 +38,7 @@ _FIELD_SETTINGS: dict[str, tuple[Any, str]] = {
     "offset": _NUMBER,
     "scale": _NUMBER,
 }
+_MAX_DEPTH = 3  # As in thresholds.FIELD.above.
 _LIMITS = {"above", "below"}
 _NEED_A_LIMIT = {"hysteresis", "for"}
 _SINCE_VERSION_2 = {"for", "change", "offset", "scale"}
@@ -160,13 +161,16 @@ def _remove_leftovers(thresholds: dict[str, Any], field: str, changes: dict[str,
         del thresholds[field]
 
 
-def _merged(target: object, patch: dict[str, Any]) -> dict[str, Any]:
+def _merged(target: object, patch: dict[str, Any], depth: int = 1) -> dict[str, Any]:
+    """What is nested deeper than any setting is left as it is, for `check` to refuse."""
     merged = dict(target) if isinstance(target, dict) else {}
     for key, value in patch.items():
         if value is None:
             merged.pop(key, None)
+        elif isinstance(value, dict) and depth < _MAX_DEPTH:
+            merged[key] = _merged(merged.get(key), value, depth + 1)
         else:
-            merged[key] = _merged(merged.get(key), value) if isinstance(value, dict) else value
+            merged[key] = value
     return merged
 
 

@@ -115,3 +115,11 @@ def test_the_gateway_accepts_exactly_the_configs_that_the_firmware_accepts(confi
     assert passes(check, config, STATE) == passes(
         check_config, config, ["temperature", "humidity", "battery"]
     )
+
+
+def test_changes_of_any_depth_are_refused_by_name():
+    value = 1
+    for _ in range(5000):
+        value = {"deeper": value}
+    with pytest.raises(UserError, match=r"humidity\.above must be a number"):
+        apply_changes({}, {"thresholds": {"humidity": {"above": value}}}, STATE)
