@@ -1,13 +1,14 @@
 """Deadlines on the gateway's clock. The host arms one real timer, for the earliest."""
 
 from collections.abc import Callable
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 from typing import Final
 
 from wakepost_gateway.mqtt.packets import NEVER
 
 SLACK_S: Final = 1e-6  # Allows for rounding when a deadline is converted to the host's clock and back.
 UNSORTED_TIMERS: Final = 1024
+COMPACTED_AT_ONCE: Final = 4 * UNSORTED_TIMERS
 
 
 class Timers:
@@ -19,6 +20,7 @@ class Timers:
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Timer]] = []
+        self._old_heap: list[tuple[float, int, Timer]] = []  # The entries that a compaction has yet to move.
         self._serial = 0  # Breaks ties, so that equal deadlines fire in the order in which they were set.
         self._compact_above = 1024
         self._unsorted: dict[Timer, None] = {}  # In the order in which they were set.
@@ -27,7 +29,8 @@ class Timers:
     @property
     def next_at(self) -> float:
         """Nothing is due before this."""
-        return min(self._heap[0][0], self._unsorted_at) if self._heap else self._unsorted_at
+        heap = self._next_heap()
+        return min(heap[0][0], self._unsorted_at) if heap else self._unsorted_at
 
     def new(self, action: Callable[[], object]) -> "Timer":
         return Timer(self, action)
@@ -37,7 +40,7 @@ class Timers:
             if self._unsorted_at <= now + SLACK_S:
                 self._sort()
                 continue
-            entry: tuple[float, int, Timer] = heappop(self._heap)
+            entry: tuple[float, int, Timer] = heappop(self._next_heap())
             at, _, timer = entry
             if at == timer.queued_at:
                 timer.fire(now)
@@ -54,21 +57,32 @@ class Timers:
             del self._unsorted[timer]
             timer.queued_at = NEVER
 
+    def _next_heap(self) -> "list[tuple[float, int, Timer]]":
+        old = self._old_heap
+        return old if old and (not self._heap or old[0] < self._heap[0]) else self._heap
+
     def _sort(self) -> None:
         for timer in self._unsorted:
             self._serial += 1
             heappush(self._heap, (timer.queued_at, self._serial, timer))
         self._unsorted, self._unsorted_at = {}, NEVER
-        if len(self._heap) > self._compact_above:
-            self._compact()
+        if len(self._heap) > self._compact_above and not self._old_heap:
+            self._heap, self._old_heap = [], self._heap
+        if self._old_heap:
+            self._compact_some()
 
-    def _compact(self) -> None:
-        """Removes the entries of timers that were cancelled, or queued again for an earlier time."""
-        for _, _, timer in self._heap:
+    def _compact_some(self) -> None:
+        """Moves entries to the new heap, but drops those of timers that were cancelled or queued again.
+
+        It takes them from the end, which leaves the rest a heap.
+        """
+        for _ in range(min(COMPACTED_AT_ONCE, len(self._old_heap))):
+            entry = self._old_heap.pop()
+            at, timer = entry[0], entry[2]
             if timer.due_at == NEVER:
                 timer.queued_at = NEVER
-        self._heap = [entry for entry in self._heap if entry[0] == entry[2].queued_at]
-        heapify(self._heap)
+            elif at == timer.queued_at:
+                heappush(self._heap, entry)
         self._compact_above = 2 * len(self._heap) + 1024
 
 
