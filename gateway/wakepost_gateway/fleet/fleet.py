@@ -91,7 +91,7 @@ class Fleet:
         """The names of all devices: those that have a credential, and those that have reported without one."""
         names = {*self._broker.authenticator.accounts.devices, *self.activity.by_device}
         if (site := self._broker.retained.tree.node(self.site)) is not None:
-            names.update(name for name in site.children.keys() - names if self.knows(name))
+            names.update([name for name in site.children if name not in names and self.knows(name)])
         return names
 
     def knows(self, name: str) -> bool:

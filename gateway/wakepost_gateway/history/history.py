@@ -21,7 +21,7 @@ from wakepost_gateway.history.retention import Retention
 from wakepost_gateway.history.worker import HistoryError, Worker
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.pacing import PAUSE_S, paced
+from wakepost_gateway.net.pacing import paced, pause
 
 T = TypeVar("T")
 
@@ -216,7 +216,7 @@ class History:
         await self._worker.save()
         while (first := self._inbox.state.first_page) < (end := self._worker.state.next_page):
             self._inbox.delete_before(min(end, first + DELETES_PER_TURN))
-            await asyncio.sleep(PAUSE_S)
+            await pause(self._driver)
             self._driver.turn()
         await self._retention.trim()
 

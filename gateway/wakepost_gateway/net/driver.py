@@ -57,6 +57,7 @@ class Driver:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = NEVER
         self._batches: SimpleQueue[Batch | None] = SimpleQueue()
+        self.is_writing = False  # Whether the commit thread is at work.
         self._commit_thread = threading.Thread(target=self._commit_batches, name="commit", daemon=True)
         self._commit_thread.start()
         self.after_commit: list[Callable[[], object]] = []  # Each is called once, when the next commit ends.
@@ -167,11 +168,14 @@ class Driver:
                 with suppress(Empty):
                     if (batch := self._batches.get(timeout=max(0, maintain_at - time.monotonic()))) is None:
                         return
+                    self.is_writing = True
                     self._commit(batch)
                     self._database.fold_oldest()  # While the loop sends the acknowledgements.
                 if time.monotonic() >= maintain_at:
+                    self.is_writing = True
                     maintain_at = self._database.maintain() + time.monotonic()
                     self._loop.call_soon_threadsafe(self.turn)  # So that the core sees what it has found.
+                self.is_writing = False
         except Exception as error:
             self._loop.call_soon_threadsafe(self.crash, error)
 

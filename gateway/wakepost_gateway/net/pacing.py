@@ -10,9 +10,18 @@ from wakepost_gateway.net.driver import Driver
 WORK_S = 0.003
 # The pause is a real one. After `sleep(0)` the event loop would take the GIL back before the commit thread could.
 PAUSE_S = 0.001
+MAX_PAUSES = 10  # In a row, so that long work goes on however busy the disk is.
 SLICE_SIZE = 250
 
 T = TypeVar("T")
+
+
+async def pause(driver: Driver) -> None:
+    """It lasts longer while the commit thread works, since that needs the GIL, and acknowledgements wait for it."""
+    for _ in range(MAX_PAUSES):
+        await asyncio.sleep(PAUSE_S)
+        if not driver.is_writing:
+            break
 
 
 async def paced(driver: Driver, items: Iterable[T]) -> AsyncIterator[T]:
@@ -22,7 +31,7 @@ async def paced(driver: Driver, items: Iterable[T]) -> AsyncIterator[T]:
     for item in items:
         yield item
         if time.monotonic() > pause_at:
-            await asyncio.sleep(PAUSE_S)
+            await pause(driver)
             pause_at = time.monotonic() + WORK_S
         driver.turn()
 

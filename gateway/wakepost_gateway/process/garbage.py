@@ -13,7 +13,7 @@ import sys
 from wakepost_gateway.runtime.memory import MemoryBudget
 
 MAX_SCANNED_OBJECTS = 20_000  # Scanning these takes a few milliseconds.
-CHECK_EVERY_S = 0.5
+CHECK_EVERY_S = 0.2
 BUDGET_BYTES_PER_BLOCK = (
     50  # Python allocates at most about one block for this much of what the budget counts.
 )

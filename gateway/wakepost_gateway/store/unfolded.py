@@ -9,7 +9,7 @@ from wakepost_gateway.store.disk.schema import Position
 from wakepost_gateway.store.journal import Changes
 
 GROUP_BYTES: Final = (
-    1_000_000  # A fold takes about this much of the batches, so that no commit waits long for it.
+    250_000  # A fold takes about this much of the batches, so that no commit waits long for it.
 )
 CHANGE_BYTES: Final = 180  # Roughly what a change costs in memory, beyond its key and value.
 DELETION_BYTES: Final = (
@@ -34,6 +34,7 @@ class Group:
         self.end = Position()
         self.changes: list[Change] = []
         self.disk_bytes = 0
+        self.written_bytes = 0
 
     def lasting_changes(self) -> Changes:
         """Its changes, without those that a later group has replaced."""
@@ -47,6 +48,7 @@ class Unfolded:
         self._changes: dict[str, Change] = {}
         self.groups: deque[Group] = deque()  # The oldest is first.
         self.disk_bytes = 0  # What the batches take on disk, and what folding them may free.
+        self.written_bytes = 0  # Only the first of those two.
         self.memory_bytes = 0
 
     @property
@@ -63,7 +65,7 @@ class Unfolded:
         """Adds a batch, whose last row is at `end`."""
         if not self.groups or self.groups[-1].disk_bytes >= GROUP_BYTES:
             self.groups.append(Group(end.number))
-        group, disk_bytes = self.groups[-1], 0
+        group, written_bytes, freed_bytes = self.groups[-1], 0, 0
         for key, value in changes.items():
             value_bytes = 0 if value is None else len(value)
             change = self._changes.get(key)
@@ -72,21 +74,24 @@ class Unfolded:
                 change.value = value  # Before a reader can find it.
                 self._changes[key] = change
                 self.memory_bytes += CHANGE_BYTES + len(key)
-                disk_bytes += DELETION_BYTES if value is None else 0
+                freed_bytes += DELETION_BYTES if value is None else 0
             self.memory_bytes += value_bytes - change.value_bytes
-            disk_bytes += len(key) + value_bytes
+            written_bytes += len(key) + value_bytes
             change.value, change.value_bytes = value, value_bytes
             if change.group_number != group.number:
                 change.group_number = group.number
                 group.changes.append(change)
         group.end = end
-        group.disk_bytes += disk_bytes
-        self.disk_bytes += disk_bytes
+        group.written_bytes += written_bytes
+        self.written_bytes += written_bytes
+        group.disk_bytes += written_bytes + freed_bytes
+        self.disk_bytes += written_bytes + freed_bytes
 
     def remove_oldest(self) -> None:
         """Call this once the oldest group's lasting changes are in `records`."""
         group = self.groups.popleft()
         self.disk_bytes -= group.disk_bytes
+        self.written_bytes -= group.written_bytes
         for change in group.changes:
             if change.group_number == group.number:
                 del self._changes[change.key]

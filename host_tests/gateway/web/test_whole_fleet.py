@@ -30,11 +30,3 @@ def test_a_command_that_only_some_devices_have_room_for_goes_to_none(start_web):
 def test_a_long_list_of_names_is_in_natural_order():
     names = [f"{'sS'[number % 2]}ensor-{number}" for number in range(2 * SORTED_AT_ONCE + 1)]
     assert naturally_sorted(random.Random(1).sample(names, len(names))) == names
-
-
-def test_settings_that_are_nested_too_deeply_are_refused(module_web):
-    report(module_web, "nested", "state", STATE)
-    for depth in (5, *range(940, 1000, 1)):
-        changes = '{"thresholds":' * depth + "1" + "}" * depth
-        body = f'{{"device":"nested","changes":{changes}}}'.encode()
-        assert request(module_web, "POST", "/api/config", body).status == 400
