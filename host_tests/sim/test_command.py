@@ -6,6 +6,8 @@ import re
 import shlex
 import signal
 import subprocess
+from contextlib import suppress
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -99,10 +101,17 @@ def test_ctrl_c_ends_seeds_and_every_worker_with_a_summary(tmp_path):
     scenario = write_sensor(tmp_path, 'print("running")')
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [*WAKEPOST, "sim", scenario, "--duration", "10y", "--seeds", "1000"]
-    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
-        process.stderr.readline()
-        os.killpg(process.pid, signal.SIGINT)
-        output, errors = process.communicate(timeout=30)  # It ends only once no worker holds the pipes.
+    heed_ctrl_c = partial(
+        signal.signal, signal.SIGINT, signal.SIG_DFL
+    )  # A shell's `&` would have it ignored.
+    with subprocess.Popen(command, start_new_session=True, preexec_fn=heed_ctrl_c, **pipes) as process:
+        try:
+            process.stderr.readline()
+            os.killpg(process.pid, signal.SIGINT)
+            output, errors = process.communicate(timeout=30)  # It ends only once no worker holds the pipes.
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
     assert (process.returncode, output) == (130, "Stopped before seed 1.\n")
     assert set(errors) <= set("running\n")
 

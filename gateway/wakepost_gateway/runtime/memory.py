@@ -28,7 +28,7 @@ BORROWED_BY_MESSAGES_PERCENT: Final = 20
 CLIENTS_PERCENT: Final = 75
 
 MAX_UNSAVED_BYTES: Final = 8_000_000
-MAX_UNFOLDED_BYTES: Final = 48_000_000  # More would slow the start after a crash.
+UNFOLDED_BYTES: Final = 48_000_000  # More would slow the start after a crash.
 WORKING_BYTES: Final = 80_000_000  # More messages than this in memory would not make delivery faster.
 SMALL_BYTES: Final = 4096  # A connection may hold this much however short memory is.
 
@@ -85,7 +85,7 @@ class MemoryBudget:
         It grows with the stored state, within what `MAX_UNSAVED_BYTES` leaves unused of the batches' share.
         """
         unused = 3 * (self._share(UNSAVED_PERCENT) - self.unsaved_limit)
-        return min(self.stored // 3, int(unused), MAX_UNFOLDED_BYTES)
+        return min(self.stored // 3, int(unused), UNFOLDED_BYTES)
 
     @property
     def connections_limit(self) -> int:

@@ -27,8 +27,9 @@ def test_closing_a_connection_that_its_client_has_just_closed_is_no_error(tmp_pa
 def test_a_gateway_that_crashes_while_it_waits_for_its_last_commit_still_stops(tmp_path):
     async def open_and_stop():
         async with asyncio.timeout(20), open_gateway(Config(site="a", data_dir=tmp_path)) as gateway:
+            await gateway.driver.durable()
+            await asyncio.sleep(0)  # No turn is open now, so the crash comes before the last commit begins.
             asyncio.get_running_loop().call_soon(gateway.driver.crash, RuntimeError("a bug"))
-            gateway.core.end_turn = lambda may_commit: None  # So that the commit cannot begin first.
         return gateway.driver.crashed.result()
 
     assert str(asyncio.run(open_and_stop())) == "a bug"

@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-from functools import cache
 from pathlib import Path
 
 import wakepost_node
@@ -13,8 +12,6 @@ from wakepost_tools.flash.plan import bundle, compiler
 FIRMWARE = Path(wakepost_node.__file__).parent
 PARTS = Path(__file__).with_name("esp32_parts")
 POWER_ON, RESET, WATCHDOG, DEEP_SLEEP = 1, 2, 3, 4
-
-_firmware_sources = cache(compiler.firmware_sources)
 
 
 class Esp32:
@@ -41,7 +38,7 @@ class Esp32:
 
     def install(self, settings, **user_files):
         """What `wakepost flash` does, but from source."""
-        self.code = {path: source.encode() for path, source in _firmware_sources().items()}
+        self.code = {path: source.encode() for path, source in compiler.firmware_sources().items()}
         self.folder.mkdir(exist_ok=True)
         shutil.copy(FIRMWARE / "hw" / "main.py", self.folder)
         (self.folder / compiler.TRIAL_LOADER).parent.mkdir(exist_ok=True)

@@ -8,7 +8,7 @@ from wakepost_gateway.mqtt.topics import has_wildcard, matches, overlaps
 from wakepost_gateway.mqtt.tree import TopicTree
 
 DESCRIPTION_LENGTH: Final = 400  # It is logged with each refusal, and a login may have many rules.
-MAX_UNINDEXED_RULES: Final = 8
+FEW_RULES: Final = 8  # Any more are looked up in a tree.
 
 _PLACEHOLDER: Final = re.compile(r"%(%?)([cu])")  # With a second %, it stands for the plain text %c or %u.
 
@@ -26,7 +26,7 @@ class RuleList:
     def __init__(self, texts: tuple[str, ...]) -> None:
         self.rules = [Rule(each) for each in texts]
         self._tree: TopicTree[list[Rule]] | None = None
-        if len(texts) > MAX_UNINDEXED_RULES:
+        if len(texts) > FEW_RULES:
             tree: TopicTree[list[Rule]] = TopicTree()
             self._tree = tree
             for rule in self.rules:
@@ -56,7 +56,7 @@ class Permission:
         self._patterns = patterns
         # Most rules end in their only wildcard, #. Unless something is denied, a prefix then settles the matter.
         stems = [] if denied else [rule[:-1] for rule in allowed if rule.endswith("#")]
-        self._prefixes = [stem for stem in stems if "+" not in stem and "%" not in stem][:MAX_UNINDEXED_RULES]
+        self._prefixes = [stem for stem in stems if "+" not in stem and "%" not in stem][:FEW_RULES]
 
     def covers(self, topic: str, client_id: str, name: str) -> bool:
         """Whether a topic is allowed. `topic` may also be a filter, and then all its topics must be."""

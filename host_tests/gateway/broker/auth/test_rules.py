@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from host_tests.support.gateway.rig import Rig, accounts_of, will_of
-from wakepost_gateway.broker.auth.rules import MAX_UNINDEXED_RULES, Permission
+from wakepost_gateway.broker.auth.rules import FEW_RULES, Permission
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.topics import matches, overlaps
 
@@ -165,7 +165,7 @@ NAMES = st.sampled_from(["a", "b", "", "a/b", "+", "$a"])
 
 @given(RULES, RULES, st.lists(TOPICS, min_size=10, max_size=10), NAMES, NAMES)
 def test_many_other_rules_change_no_verdict(allowed, denied, topics, client_id, name):
-    others = [f"other/{number}" for number in range(MAX_UNINDEXED_RULES + 1)]
+    others = [f"other/{number}" for number in range(FEW_RULES + 1)]
     few = Permission(tuple(allowed), tuple(denied))
     many = Permission((*others, *allowed), (*[f"{each}/a/a/a" for each in others], *denied))
     for topic in topics:

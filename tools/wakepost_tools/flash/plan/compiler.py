@@ -3,6 +3,8 @@
 import ast
 import re
 import subprocess
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -57,7 +59,8 @@ def trial_loader() -> bytes:
     return _compile(ast.unparse(linked), Path(TRIAL_LOADER), "trial", _NO_LINE_NUMBERS)
 
 
-def firmware_sources() -> dict[str, str]:
+@cache
+def firmware_sources() -> Mapping[str, str]:
     """The source that is compiled for a board, with every driver, by path from the folder that holds the package."""
     trees = {}
     for path in sorted(_FIRMWARE.rglob("*.py")):
