@@ -314,6 +314,17 @@ def test_an_update_that_cannot_get_memory_ends_with_that_cause(site, module, cau
     assert len(site.received("telemetry")) > count and site.latest() == {"moisture": 1}
 
 
+def test_a_board_that_is_short_of_heap_still_loads_code_after_it_has_moved_its_bundle_aside(site):
+    site.flash()
+    main = site.folder / "main.py"
+    assert "gc.mem_free()" in main.read_text()
+    main.write_text(main.read_text().replace("gc.mem_free()", "0"))
+    site.offer(site.build(sensors=[write_driver(2)]))
+    site.wake()
+    assert "Error" not in site.board.output and site.board.world["sleep_ms"] <= 1000
+    assert site.finish() == CONFIRMED
+
+
 def flash_on_littlefs(site, kilobytes=512):
     (chip := Path("chip").absolute()).write_bytes(b"\xff" * 1024 * kilobytes)
     site.flash("--sensor", "pulse:pin=4,name=water", littlefs=str(chip))

@@ -58,7 +58,10 @@ class Bundle:
             raise OSError(path + " is damaged in the bundle")
         if step >= size:
             return io.BytesIO(data)
-        file = open(self._path, "rb")
+        try:
+            file = open(self._path, "rb")
+        except OSError:  # this wake has installed an update, and so moved the bundle aside
+            file = open(self._path + ".safe", "rb")
         file.seek(offset)
         return file
 

@@ -1,4 +1,7 @@
-"""What the board tells the gateway of the last update that it was offered. `docs/firmware.md` lists the messages."""
+"""What the board tells the gateway of the last update that it was offered.
+
+`docs/design/on-the-board.md` lists the messages.
+"""
 
 import json
 
