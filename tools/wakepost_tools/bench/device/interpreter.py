@@ -7,6 +7,7 @@ from typing import Any
 
 import wakepost_node
 from wakepost_gateway.errors import UserError
+from wakepost_node.storage.rtc_state import RtcState
 from wakepost_tools.bench.device.umqtt import fetch_umqtt
 from wakepost_tools.programs import find_program
 
@@ -38,6 +39,20 @@ class Interpreter:
         # Run from within the library, so that module paths take as little heap as on a board.
         command = [self._micropython, "-X", f"heapsize={heap_kb}K", "-m", module, *map(str, arguments)]
         return subprocess.run(command, cwd=self.library, env={}, capture_output=True, text=True)
+
+    def wake(self, board: Path, heap_kb: int = 4096) -> bool:
+        """Runs a folder's next report now, and returns whether it went without an error.
+
+        It moves the schedule and not the clock, which the gateway would set back as it does in no routine wake.
+        """
+        if (file := board / "rtc").exists():
+            clock, memory = file.read_bytes()[:8], bytearray()
+            rtc = RtcState(file.read_bytes()[8:], memory.extend)
+            rtc.sample_at = rtc.report_at = rtc.retry_at = 0
+            rtc.save()
+            file.write_bytes(clock + memory)
+        done = self.run("wakepost_node.hw.unix", board, heap_kb=heap_kb)
+        return not done.returncode and '"error"' not in done.stdout
 
     def size(self, pattern: str) -> int:
         """The bytes of bytecode in the modules that match."""

@@ -66,22 +66,17 @@ def measure_updates(micropython: Interpreter, board: Path, wakepost: Callable[..
 def _measure(
     micropython: Interpreter, board: Path, relay: _Relay, wakepost: Callable[..., None]
 ) -> UpdateFigures:
-    def wake(folder: Path = board, heap_kb: int = 4096) -> bool:
-        """Returns whether it went without an error."""
-        done = micropython.run("wakepost_node.hw.unix", folder, 900_000, heap_kb=heap_kb)
-        return not done.returncode and '"error"' not in done.stdout
-
     def routine_wake_fits(heap_kb: int) -> bool:
         # Its name is as long as the board's, since that takes heap too.
         copy = shutil.copytree(board, board.with_name(f"{heap_kb:0{len(board.name)}}"))
-        return wake(copy, heap_kb)
+        return micropython.wake(copy, heap_kb)
 
     def update(*options: str, heap_kb: int = 4096) -> int | None:
         """Its bytes, or None if it met an error in that heap."""
         wakepost("update", board.name, *options)
         before, is_clean = relay.bytes, True
         for number in range(_MAX_WAKES):
-            is_clean = wake(heap_kb=heap_kb if is_clean else 4096) and is_clean
+            is_clean = micropython.wake(board, heap_kb if is_clean else 4096) and is_clean
             if number and json.loads((board / "update/status").read_bytes())["phase"] == "confirmed":
                 return relay.bytes - before if is_clean else None
         raise UserError(f"The update was not confirmed in {_MAX_WAKES} wakes.")
@@ -94,7 +89,7 @@ def _measure(
         values["backlog"] = values.get("backlog", 6000) + 1  # So that the board describes itself again.
         (board / "wakepost.json").write_text(json.dumps(values))
         for _ in range(2):
-            wake()
+            micropython.wake(board)
 
     install_another_release()
     routine_kb = HEAP_SIZES_KB[bisect_left(HEAP_SIZES_KB, True, key=routine_wake_fits)]
@@ -106,7 +101,7 @@ def _measure(
         raise UserError(f"The update did not fit in a heap of {HEAP_SIZES_KB[-1]} kB.")
     (board.parent / "steady.py").write_text(SENSOR.replace("21.37", "21.38"), encoding="utf-8")
     before = relay.bytes
-    wake()
+    micropython.wake(board)
     routine_bytes = relay.bytes - before
     driver_bytes = (update("--sensor", "steady.py") or 0) - routine_bytes
     return UpdateFigures(routine_kb, heap_kb, firmware_bytes, driver_bytes)
