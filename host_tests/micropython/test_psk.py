@@ -73,6 +73,8 @@ class Board:
 
 def test_a_routine_wake_uses_a_pre_shared_key_and_at_most_650_bytes(site):
     board = Board(site.folder, site.tls_port)
+    # The board skips its sleeps, so it must not be told the time. `test_bench_device` counts a wake that is.
+    site.config.write_text('clock = "untrusted"\n' + site.config.read_text())
     site.start()
     with site.admin() as admin:
         admin.subscribe("acme/izmir/+/telemetry")

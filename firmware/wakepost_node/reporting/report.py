@@ -136,14 +136,14 @@ class Report:
         qos, retain, _ = settings.types["status"]
         delay = None if settings.cautious else {_WILL_DELAY: self._will_delay_s}
         early = not settings.cautious and session.limits[0] > 0
-        # Our gateway takes the user name from the key's identity.
-        needs_user = not self._board.link.uses_psk or settings.psk_identity
+        # Wakepost's gateway takes the user name, and the start of the will's topic, from the key's identity.
+        in_full = not self._board.link.uses_psk or settings.psk_identity
         session.connect(
             session.clean_start,
             settings.keep_alive_s,
-            settings.user.encode() if settings.user and needs_user else None,
+            settings.user.encode() if settings.user and in_full else None,
             settings.secret.encode() if settings.secret else None,
-            (settings.prefix + b"status", b'{"online":false}', qos, retain, delay),
+            (settings.prefix + b"status" if in_full else b"status", b'{"online":false}', qos, retain, delay),
             {_SESSION_EXPIRY: max(10 * self._interval_s, _WEEK_S)},
             early,
         )

@@ -12,8 +12,9 @@ from host_tests.support.gateway.wire import RawClient, connect_packet
 from host_tests.support.programs.processes import eventually, program
 from host_tests.support.programs.site import run
 from wakepost_gateway.config.reader import read_toml
+from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import encode
-from wakepost_gateway.mqtt.packets import Connect, Disconnect
+from wakepost_gateway.mqtt.packets import V5, Connect, Disconnect, Message, Will
 from wakepost_gateway.mqtt.properties import Properties
 from wakepost_gateway.net.tls.server import MAX_HANDSHAKES, REFUSAL_DELAY_S
 from wakepost_gateway.store.accounts import digest, pre_shared_key
@@ -27,17 +28,18 @@ def add_device(site, name):
     return secret, pre_shared_key(digest(secret))
 
 
-def connect_with_key(site, identity, key, user=None, secret=None):
+def connect_with_key(site, identity, key, user=None, secret=None, will=None):
     """Returns CONNACK's reason code, or the number of the TLS alert that ended the handshake as text."""
     options = f"-quiet -tls1_2 -cipher PSK-AES128-GCM-SHA256 -psk {key.hex()} -psk_identity {identity}"
     done = subprocess.run(
         [program("openssl"), "s_client", "-connect", f"127.0.0.1:{site.tls_port}", *options.split()],
-        input=encode(Connect(user or identity, True, 60, Properties(), None, user, secret))
-        + encode(Disconnect()),
+        input=encode(Connect(user or identity, True, 60, Properties(), will, user, secret))
+        + encode(Disconnect(0x04)),  # With the will, if there is one.
         capture_output=True,
     )
     if done.stdout:
-        return done.stdout[3]
+        (decoder := Decoder(V5)).feed(done.stdout)
+        return decoder.next().reason
     return "alert " + done.stderr.decode().partition("alert number ")[2].split()[0]
 
 
@@ -55,6 +57,17 @@ def test_a_pre_shared_key_admits_only_its_own_device_until_that_is_removed(site)
     assert connect_with_key(site, "shed", key, "barn", other_secret) == 0x87
     run("device", "remove", "shed")
     assert connect_with_key(site, "shed", key, "shed", secret) == "alert 20"
+
+
+def test_a_device_with_its_pre_shared_key_may_leave_the_prefix_out_of_its_status_will(site):
+    secret, key = add_device(site, "shed")
+    site.start()
+    with site.admin() as admin:
+        admin.subscribe("#")
+        assert connect_with_key(site, "shed", key, None, secret, Will(Message("state", b"gone"))) == 0x87
+        assert connect_with_key(site, "shed", key, None, secret, Will(Message("status", b"gone"))) == 0
+        (will,) = admin.receive(1)
+    assert (will.topic, will.payload) == ("acme/izmir/shed/status", b"gone")
 
 
 def test_wrong_keys_and_unknown_names_fail_alike_and_are_limited_without_locking_a_device_out(site):

@@ -66,6 +66,10 @@ class DeviceIdentity(Identity):
         self._types = types
         self._key = b""
 
+    def prefix(self) -> str:
+        """The start of each of its topics."""
+        return f"{self._types.site}/{self.name}/"
+
     def pre_shared_key(self) -> bytes:
         if not len(self._key):
             self._key = pre_shared_key(self.secret_sha256)
@@ -85,10 +89,7 @@ class DeviceIdentity(Identity):
         return is_upward and self._types.device_of(topic_filter) == self.name
 
     def describe_rights(self) -> str:
-        prefix = f"{self._types.site}/{self.name}/"
-        return (
-            f"a device may only publish its upward types and subscribe to its downward ones, under {prefix}"
-        )
+        return f"a device may only publish its upward types and subscribe to its downward ones, under {self.prefix()}"
 
 
 class RuledIdentity(Identity):

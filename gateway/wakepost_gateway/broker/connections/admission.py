@@ -39,6 +39,10 @@ def admit(
         # A device recognises the gateway by its key or by either property, and then repeats no QoS 2 message.
         properties.add(props.USER_PROPERTY, ("clock", "untrusted"))
     if connect.will is not None:
+        message = connect.will.message
+        # With its pre-shared key, a device saves bytes by leaving out its prefix.
+        if peer.psk_identity and message.topic == "status" and isinstance(identity, DeviceIdentity):
+            message.topic = identity.prefix() + message.topic
         _check_will(context, connect.will, identity, connect.client_id)
 
     previous, durable = sessions.by_client.get(client_id), expiry_s > 0
