@@ -84,7 +84,8 @@ class OpenGateway:
             self.gateway.driver.turn()
             chosen = msgspec.convert({"timezone": "UTC", **options}, ExportOptions)
             return [
-                each async for each in export(self.gateway.core, self.gateway.history, chosen, lambda _: True)
+                each
+                async for each in export(self.gateway.driver, self.gateway.history, chosen, lambda _: True)
             ]
 
         return b"".join(self._runner.run(collect()))

@@ -53,7 +53,7 @@ def _export_while_stopped(
     async def run() -> None:
         async with open_gateway(config) as gateway:
             options = msgspec.convert(arguments, ExportOptions)
-            async for chunk in export(gateway.core, gateway.history, options, lambda _: True):
+            async for chunk in export(gateway.driver, gateway.history, options, lambda _: True):
                 write(chunk)
 
     check_owner(config.data_dir)

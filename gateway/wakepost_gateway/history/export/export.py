@@ -1,12 +1,12 @@
 """Chooses what an export holds, and produces its bytes. Rows come device by device, in order of time."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import tzinfo
 from typing import Literal, NamedTuple
 
 from msgspec import field
 
-from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.fleet.records import Acknowledgement
@@ -20,6 +20,8 @@ from wakepost_gateway.history.export.text import write_csv, write_json_lines
 from wakepost_gateway.history.export.workbook import write_workbook
 from wakepost_gateway.history.history import History
 from wakepost_gateway.history.records import DEVICE_CLOCK, GATEWAY_CLOCK, Block
+from wakepost_gateway.net.driver import Driver
+from wakepost_gateway.net.pacing import in_slices
 
 MAX_COLUMNS = 2000
 CHUNK_BYTES = 65_536
@@ -65,18 +67,21 @@ class _Scope(NamedTuple):
 
 
 async def export(
-    core: Core, history: History, options: ExportOptions, may_see: Callable[[str], bool]
+    driver: Driver, history: History, options: ExportOptions, may_see: Callable[[str], bool]
 ) -> AsyncIterator[bytes]:
     """Bad options raise `UserError` before the first chunk. A chunk may be empty."""
     if options.alarms and options.summary:
         raise UserError("Export either the alarms or the summary. A workbook with neither option holds both.")
     zone, now = parse_zone(options.timezone), history.now()
     start, end = parse_range(options.first, options.last, zone, now)
-    archived, fleet = set(await history.read(Archive.devices, [])), core.fleet
-    visible = [name for name in archived | fleet.names() if may_see(name)]
-    chosen = options.pick(visible, core.broker.authenticator.accounts.groups) & archived
-    names = await history.read(lambda _: naturally_sorted(chosen), [])  # Off the event loop.
-    states = await history.states([name for name in names if fleet.knows(name)])
+    archived, fleet = set(await history.read(Archive.devices, [])), driver.core.fleet
+    parts = in_slices(driver, list(archived | fleet.names()))
+    visible = [name async for part in parts for name in part if may_see(name)]
+    groups = driver.core.broker.authenticator.accounts.groups
+    names = await asyncio.to_thread(lambda: naturally_sorted(options.pick(visible, groups) & archived))
+    states = await history.states(
+        [name async for part in in_slices(driver, names) for name in part if fleet.knows(name)]
+    )
     acknowledgements = {
         (alarm.device, alarm.began.seq or alarm.began.time): alarm.acknowledged
         for alarm in fleet.alarms.by_id.values()

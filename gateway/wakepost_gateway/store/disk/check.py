@@ -11,6 +11,8 @@ from wakepost_gateway.store.disk import schema
 
 STEP_BYTES = 500_000
 STEP_S = 1.0
+MAX_STEP_S = 0.01  # Commits wait for a step, so it ends early after this long.
+QUERY_BYTES = 5000
 REST_FACTOR = 20  # After a pass, the background check rests this many times as long as the pass took.
 
 
@@ -63,7 +65,12 @@ class BackgroundCheck:
         self._row = schema.check_batches(connection, self._row, end, STEP_BYTES)
 
     def check_records(self, connection: sqlite3.Connection) -> None:
-        self._key = schema.check_records(connection, self._key, STEP_BYTES) or b""
+        """It watches the time, since each row needs the GIL anew, which takes long while other threads are busy."""
+        stop_at = time.monotonic() + MAX_STEP_S
+        for _ in range(STEP_BYTES // QUERY_BYTES):
+            self._key = schema.check_records(connection, self._key, QUERY_BYTES) or b""
+            if not self._key or time.monotonic() > stop_at:
+                break
         self._steps += 1
         if not self._key:
             self.rest(REST_FACTOR * self._steps * STEP_S)

@@ -98,5 +98,5 @@ async def download(guard: Guard, transfers: Transfers, request: ApiRequest) -> w
         "Content-Type": CONTENT_TYPES[options.format],
         "Content-Disposition": f'attachment; filename="wakepost-{kind}.{options.format}"',
     }
-    chunks = export(request.gateway.core, request.gateway.history, options, may_see)
+    chunks = export(request.driver, request.gateway.history, options, may_see)
     return await transfers.send_file(request, headers, chunks, check_login)
