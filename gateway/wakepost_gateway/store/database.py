@@ -33,9 +33,9 @@ from wakepost_gateway.store.disk.schema import Position
 from wakepost_gateway.store.disk.space import Space
 from wakepost_gateway.store.disk.writer import Writer
 from wakepost_gateway.store.files import sync_folder
-from wakepost_gateway.store.journal import Batch, Changes
+from wakepost_gateway.store.journal import Batch, Changes, size_of
 from wakepost_gateway.store.room import Room
-from wakepost_gateway.store.unfolded import DELETION_BYTES, Unfolded, size_of
+from wakepost_gateway.store.unfolded import DELETION_BYTES, Unfolded
 
 T = TypeVar("T")
 
@@ -283,9 +283,7 @@ class Database:
 
     def _append(self, batch: Batch) -> None:
         self._prepare(batch.sync)
-        number, messages = self._position
-        messages += batch.messages
-        self._position = schema.append_batch(self._writer.connection, batch.changes, number, messages)
+        self._position = self._writer.append(batch.changes, self._position, batch.messages)
         self._unfolded.add(batch.changes, self._position)
 
     def _fold(self, batch: Batch) -> None:
@@ -293,7 +291,7 @@ class Database:
         self._finish_any_salvage()
         self._prepare(batch.sync)
         position = Position(self._position.number + 1, self._position.messages + batch.messages)
-        schema.write_fold(self._writer.connection, self._unfolded.changes() | batch.changes, position)
+        self._writer.fold(self._unfolded.changes() | batch.changes, position)
         self._just_folded = {}
         self._unfolded, self._position = Unfolded(), position
 
@@ -303,7 +301,7 @@ class Database:
         if self._unfolded.groups:  # A salvage leaves none.
             self._prepare(sync=False)
             oldest = self._unfolded.groups[0]
-            schema.write_fold(self._writer.connection, oldest.lasting_changes(), oldest.end)
+            self._writer.fold(oldest.lasting_changes(), oldest.end)
             self._just_folded = {}
             self._unfolded.remove_oldest()
 

@@ -13,6 +13,13 @@ WRITE_FACTOR: Final = 2  # A new record takes room in the write-ahead log, and t
 Changes = dict[str, bytes | None]  # None deletes.
 
 
+def size_of(changes: Changes) -> int:
+    size = 0
+    for key, value in changes.items():
+        size += len(key) + (0 if value is None else len(value))
+    return size
+
+
 class StoreReader(Protocol):
     """Read access to the committed records. `Database` explains the attributes."""
 

@@ -96,10 +96,3 @@ class Unfolded:
             if change.group_number == group.number:
                 del self._changes[change.key]
                 self.memory_bytes -= CHANGE_BYTES + len(change.key) + change.value_bytes
-
-
-def size_of(changes: Changes) -> int:
-    size = 0
-    for key, value in changes.items():
-        size += len(key) + (0 if value is None else len(value))
-    return size

@@ -224,6 +224,21 @@ def test_the_messages_of_a_deleted_log_are_counted(backlogs, tmp_path):
         assert f"with {len(READINGS) - len(drain(rig)):,} queued messages" in problems(rig)
 
 
+def test_losing_the_row_of_several_small_commits_counts_all_their_messages(tmp_path):
+    with opened(tmp_path) as rig:
+        rig.subscriber("t", 1, "away", expiry_s=WEEK_S).disconnect()
+        sender = rig.connect("sender")
+        for payload in READINGS[:100]:
+            sender.publish("t", payload)
+        folder = shutil.copytree(tmp_path, tmp_path / "cut")
+    with closing(sqlite3.connect(folder / "wakepost.db")) as connection, connection:
+        connection.execute("DELETE FROM batches WHERE number = (SELECT max(number) FROM batches)")
+    with opened(folder) as rig:
+        received = drain(rig)
+        assert received == READINGS[: len(received)] and 50 < len(received) < 99
+        assert f"with {100 - len(received)} queued messages" in problems(rig)
+
+
 def test_the_background_check_finds_damage_before_it_is_needed(folder):
     with opened(folder) as rig:
         damage(folder / "wakepost.db", flip_at(READINGS[19_000]))

@@ -65,6 +65,34 @@ def test_a_crash_between_two_folds_loses_nothing_and_revives_nothing(tmp_path):
                     assert not restarted.salvages
 
 
+def load(connection):
+    """The changes and the position that a restart would find."""
+    stored = dict(schema.read_records(connection, b"", b"\xff", 10**9))
+    return stored, schema.read_batches(connection, lambda changes, _: stored.update(changes))
+
+
+def test_a_crash_after_any_small_commit_loses_nothing_and_revives_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("wakepost_gateway.store.database.FOLD_DISK_BYTES", 20_000)
+    database, random, model = Database(path := tmp_path / "wakepost.db"), Random(0), {}
+    with closing(database), closing(schema.connect(path, "ro")) as reader:
+        for number in range(1, 301):
+            values = [None, b"", random.randbytes(100), random.randbytes(random.choice([300, 300, 3000]))]
+            changes = {f"key/{random.randrange(30)}": random.choice(values) for _ in range(3)}
+            database.commit(Batch(number, changes, False, messages=1))
+            model |= changes
+            stored, position = load(reader)
+            assert position == (number, number)
+            assert all(stored.get(key) == value for key, value in model.items())
+
+
+def test_small_commits_that_replace_each_other_take_few_new_pages(tmp_path):
+    with closing(Database(path := tmp_path / "wakepost.db")) as database:
+        before = query(path, "PRAGMA page_count")
+        for number in range(100):
+            database.commit(Batch(number, {"busy": bytes(700), f"key/{number}": bytes(300)}, False))
+        assert query(path, "PRAGMA page_count") - before <= 13  # As separate rows, they would take 34.
+
+
 def test_a_record_that_keeps_changing_is_not_written_by_any_fold(tmp_path):
     with closing(Database(path := tmp_path / "wakepost.db")) as database:
         database.commit(Batch(0, {"once": b"value"}, False))

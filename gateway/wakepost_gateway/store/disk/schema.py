@@ -226,6 +226,14 @@ def append_batch(connection: sqlite3.Connection, changes: Changes, number: int, 
     return Position(number, messages)
 
 
+def append_merged_batch(
+    connection: sqlite3.Connection, changes: Changes, emptied: Position, end: Position
+) -> None:
+    """Empties the last row, and adds one after it, both or neither. `changes` must include the last row's."""
+    values = emptied.number, _encode_row(emptied, []), end.number, encode_batch(end, changes)
+    connection.execute("INSERT OR REPLACE INTO batches VALUES (?, ?), (?, ?)", values)
+
+
 def encode_batch(position: Position, changes: Changes) -> bytes:
     """Encodes the changes as one row, however large they are."""
     return _encode_row(position, [entry for entries in _split(changes) for entry in entries])

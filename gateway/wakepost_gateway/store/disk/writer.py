@@ -1,4 +1,9 @@
-"""The one connection that writes a database: its settings, its syncs, its write-ahead log and its free pages."""
+"""The one connection that writes a database: its rows, its syncs, its write-ahead log and its free pages.
+
+A commit that fits in the last page of `batches` writes that one page. One that needs a new page writes five or six.
+So a small batch takes over the changes in the row before it, without those that it replaces, and leaves that row empty.
+Most changes are replaced at once, so a page then holds about three times as many commits.
+"""
 
 import math
 import sqlite3
@@ -7,6 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from wakepost_gateway.store.disk import schema
+from wakepost_gateway.store.disk.schema import Position
+from wakepost_gateway.store.journal import Changes, size_of
+
+MAX_MERGED_BYTES = schema.PAGE_BYTES - 100  # A row of this size still fits in one page.
+ENTRY_BYTES = 11  # What a row adds to each key and value.
 
 # Folds reuse the same pages, so a write-ahead log that spans several folds copies each page only once for them all.
 LOG_PAGES = 3500
@@ -28,6 +38,8 @@ class Writer:
         self._syncing = True
         self._frozen = False
         self._emptied_at = -math.inf
+        self._last_row: Changes = {}  # Its changes, if the next batch may take them over.
+        self._messages_before = 0  # The position's count of messages before those changes.
 
     @classmethod
     def open(cls, path: Path, max_idle_log_bytes: int) -> "Writer":
@@ -44,6 +56,23 @@ class Writer:
         if sync != self._syncing:
             self.connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._syncing = sync
+
+    def append(self, changes: Changes, last: Position, messages: int) -> Position:
+        """Adds a batch, with that many messages, after the row at `last`. Returns the new position."""
+        is_small, messages = _fits_in_page(changes), last.messages + messages
+        if is_small and self._last_row and _fits_in_page(merged := self._last_row | changes):
+            emptied, end = Position(last.number, self._messages_before), Position(last.number + 1, messages)
+            schema.append_merged_batch(self.connection, merged, emptied, end)
+            self._last_row = merged
+        else:
+            end = schema.append_batch(self.connection, changes, last.number, messages)
+            self._last_row, self._messages_before = dict(changes) if is_small else {}, last.messages
+        return end
+
+    def fold(self, changes: Changes, end: Position) -> None:
+        """Replaces the batches up to `end` with changes to `records`."""
+        self._last_row = {}  # It may be among them.
+        schema.write_fold(self.connection, changes, end)
 
     def empty_log(self, unless_within_s: float = 0) -> None:
         """Copies the log into the file, so that the next write reuses the log's room."""
@@ -69,3 +98,8 @@ class Writer:
             for left in range(free - spare_pages, 0, -step_pages):
                 self.connection.executescript(f"PRAGMA incremental_vacuum({min(left, step_pages)})")
                 self.empty_log()
+
+
+def _fits_in_page(changes: Changes) -> bool:
+    room = MAX_MERGED_BYTES - ENTRY_BYTES * len(changes)
+    return room > 0 and size_of(changes) <= room
