@@ -19,7 +19,8 @@ from wakepost_gateway.services import Services
 from wakepost_gateway.store.accounts import Accounts
 from wakepost_gateway.store.journal import Batch, StoreReader
 
-LAZY_COMMIT_S = 0.05  # How long changes that nothing waits for are gathered before they are committed.
+# How long changes that nothing waits for are gathered. On a busy gateway they join a commit that is made anyway.
+LAZY_COMMIT_S = 0.25
 RETRY_COMMIT_S = 1.0
 
 

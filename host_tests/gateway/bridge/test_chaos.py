@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from host_tests.support.gateway.cloud import SLOW, World, topic
+from wakepost_gateway.core import LAZY_COMMIT_S
 from wakepost_gateway.mqtt import reasons
 
 SETTINGS = ["", 'pack_age = "2s"\n[types.telemetry]\npack = true', 'profile = "aws"']
@@ -66,6 +67,7 @@ def test_nothing_is_lost_and_the_spool_ends_empty(seed):
     )
     assert {name: world.cloud.broker.retained.get(name).payload for name in states} == states
     assert world.status.spool_bytes == 0
+    world.run(LAZY_COMMIT_S)  # The scan sees only what is committed.
     assert not [
         key
         for prefix in ("page/", "segment/", "bridge/unconfirmed/")
