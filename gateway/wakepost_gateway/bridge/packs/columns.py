@@ -112,8 +112,14 @@ def _encode_column(numbers: Sequence[bytes], same_topic_rows: list[int]) -> Colu
         _byte_planes([value - padded[row - 1] for row, value in enumerate(values)]),
         _byte_planes([value - padded[row] for row, value in zip(same_topic_rows, values, strict=True)]),
     ]
-    base = min(range(3), key=lambda base: sum(len(zlib.compress(plane, 1)) for plane in planes_by_base[base]))
+    base = min(range(3), key=lambda base: sum(map(_compressed_size, planes_by_base[base])))
     return Column(base, scale, bytes([forms[text] for text in numbers]), planes_by_base[base])
+
+
+def _compressed_size(plane: bytes) -> int:
+    """For a short plane, setting up zlib's usual 256 kB of tables would take far longer than compressing."""
+    compressor = zlib.compressobj(1, wbits=9, memLevel=4) if len(plane) < 250 else zlib.compressobj(1)
+    return len(compressor.compress(plane) + compressor.flush())
 
 
 def _decode_column(column: Column, same_topic_rows: list[int]) -> list[bytes]:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from wakepost_gateway.bridge.packs import standalone
@@ -51,6 +51,11 @@ class Dictionary:
     @property
     def examples(self) -> list[Example]:
         return _decode_examples(self.payload[HEADER_BYTES:])
+
+    @cached_property
+    def indexes(self) -> dict[Template, int]:
+        """The index of each template's example. Only encoding needs it."""
+        return {example.template: index for index, example in enumerate(self.examples)}
 
 
 def split(entry: Entry) -> tuple[Template | None, list[bytes]]:

@@ -24,8 +24,7 @@ class UnknownDictionary(BadPack):
 
 def encode_small(pack: Pack, dictionary: Dictionary) -> bytes:
     """The pack may have up to `MAX_SMALL_MESSAGES`."""
-    examples = dictionary.examples
-    indexes = {example.template: index for index, example in enumerate(examples)}
+    examples, indexes = dictionary.examples, dictionary.indexes
     templates, numbers = zip(*map(split, pack.entries), strict=True)
     chosen = [indexes.get(template, -1) if template else -1 for template in templates]
     parts = [
