@@ -18,8 +18,9 @@ from wakepost_node.update.files import SAFE_BUNDLE
 from wakepost_tools.flash.plan import bundle
 from wakepost_tools.flash.plan.compiler import MAIN, TRIAL_LOADER, compile_file, loader, trial_loader
 from wakepost_tools.flash.plan.device_file import DRIVER_KEYS, DeviceFile, Sensor, set_keys
-from wakepost_tools.flash.plan.identity import CREDENTIAL_KEYS, IDENTITY_KEYS, Identity, identity_for
+from wakepost_tools.flash.plan.identity import IDENTITY_KEYS, Identity, identity_for
 from wakepost_tools.flash.plan.networks import network_settings
+from wakepost_tools.flash.plan.package import CREDENTIAL_KEYS
 from wakepost_tools.flash.plan.request import Request, ask_for_missing_settings
 from wakepost_tools.flash.plan.validation import check_settings
 from wakepost_tools.provision import accounts

@@ -12,6 +12,7 @@ from wakepost_gateway.config.urls import parse_url
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.accounts import digest
 from wakepost_tools.flash.plan.device_file import Broker
+from wakepost_tools.flash.plan.package import CREDENTIAL_KEYS
 from wakepost_tools.flash.plan.request import Request
 from wakepost_tools.provision.accounts import check_device, read_accounts
 from wakepost_tools.provision.files import read_bytes
@@ -26,7 +27,6 @@ from wakepost_tools.provision.provisioning import (
 _ADDRESS_KEYS = ("host", "port", "tls")
 _LOGIN_KEYS = ("user", "secret", "psk", "psk_identity")
 IDENTITY_KEYS = ("site", "name", "types", "ntp", "cautious", *_ADDRESS_KEYS, *_LOGIN_KEYS)
-CREDENTIAL_KEYS = ("ca", "certificate", "key")
 CREDENTIAL_FILES = [f"{key}.{form}" for key in CREDENTIAL_KEYS for form in ("der", "pem")]
 MAX_CERTIFICATES = 4  # The board parses them all at each wake, which takes memory that TLS needs.
 

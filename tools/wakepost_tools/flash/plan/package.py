@@ -15,8 +15,8 @@ from wakepost_node.update.description import first_line, public_settings, short_
 from wakepost_node.update.install import FORMAT
 from wakepost_node.update.new_bundle import ENTRY, NEXT_KEY
 from wakepost_tools.flash.plan import bundle
-from wakepost_tools.flash.plan.identity import CREDENTIAL_KEYS
 
+CREDENTIAL_KEYS = ("ca", "certificate", "key")  # The settings that name a certificate or key file.
 _MAX_WINDOW_BITS = 13  # The board needs a block of heap of the window's size.
 _STRATEGIES = (zlib.Z_DEFAULT_STRATEGY, zlib.Z_FILTERED, zlib.Z_HUFFMAN_ONLY)
 _LAST_BLOCK = b"\x03\x00"  # An empty one, which ends a deflate stream [RFC 1951 3.2.3].
