@@ -15,9 +15,9 @@ FIRMWARE = """
 """
 SIMULATOR = """
     sim/histogram sim/scenario/driver sim/device/board sim/device/compact_json sim/device/flash sim/device/link
-    sim/device/pins sim/device/power sim/device/signals sim/observe/ledger sim/observe/reports sim/observe/tap
-    sim/observe/undelivered sim/virtual/cloud sim/virtual/disk sim/virtual/link sim/virtual/network
-    sim/virtual/scheduler sim/virtual/server sim/virtual/uplink
+    sim/device/pins sim/device/power sim/device/signals sim/device/updates sim/observe/ledger sim/observe/reports
+    sim/observe/tap sim/observe/undelivered sim/virtual/cloud sim/virtual/disk sim/virtual/link
+    sim/virtual/network sim/virtual/scheduler sim/virtual/server sim/virtual/uplink
 """
 
 BUILD = Build({Path(__file__).parents[1]: SIMULATOR, Path(wakepost_node.__file__).parent: FIRMWARE})

@@ -25,7 +25,7 @@ class SimulatedLink(Observer):
         self.board.check_power()
         self.board.meter.switch("join", self.board.runtime.now)
         if program := self.board.program:
-            if (network := program.working_network()) is None or not program.finds_gateway:
+            if (network := program.working_network) is None or not program.finds_gateway:
                 await self.board.sleep_ms(timeout_ms)
                 raise OSError("wrong password" if network is None else "cannot find the gateway")
             self.radio_hint = bytes([network])

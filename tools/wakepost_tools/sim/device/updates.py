@@ -20,6 +20,7 @@ from wakepost_tools.sim.scenario.events import UpdateChange
 WIFI = {"ssid": "simulated", "password": "the router's"}
 _CODE = "wakepost_node/simulated"
 _CODE_BYTES = 3500
+_FLASHED_BUNDLE = bundle.pack({_CODE: b"good"})
 
 
 def make_update(description: bytes, change: UpdateChange, random: Random) -> tuple[bytes, bytes]:
@@ -46,7 +47,7 @@ class Program:
 
     def reset(self) -> None:
         """As after `wakepost flash`."""
-        self.files = {BUNDLE: bundle.pack({_CODE: b"good"}), SETTINGS: json.dumps(self._flashed).encode()}
+        self.files = {BUNDLE: _FLASHED_BUNDLE, SETTINGS: json.dumps(self._flashed).encode()}
         self.boot()
 
     def boot(self) -> None:
@@ -57,8 +58,10 @@ class Program:
         self.values = self.disk.load(NEW_SETTINGS) if self.disk.running else self.disk.load_settings()
         self.build = bundle.build_id(running)
         self.behaviour = bundle.unpack(running).get(_CODE, b"good").partition(b" ")[0].decode()
+        self.working_network = self._find_working_network()
+        self.finds_gateway = bool(self.values["host"] == self._flashed["host"])
 
-    def working_network(self) -> int | None:
+    def _find_working_network(self) -> int | None:
         """The index of the first network that the board can join, if any."""
         if cellular := self.values.get("cellular"):
             return None if "password" in cellular else 0
@@ -66,10 +69,6 @@ class Program:
         return next(
             (index for index, each in enumerate(networks) if each["password"] == WIFI["password"]), None
         )
-
-    @property
-    def finds_gateway(self) -> bool:
-        return bool(self.values["host"] == self._flashed["host"])
 
     # What `Disk` calls.
 

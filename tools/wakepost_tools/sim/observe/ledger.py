@@ -33,12 +33,13 @@ class Violation(NamedTuple):
     at: float
 
 
-class SeqRange(NamedTuple):
+class SeqRange:
     """The messages above number `after`, up to number `last`, are published with `offset` added as their `seq`."""
 
-    after: int
-    last: float
-    offset: int
+    def __init__(self, after: int, offset: int) -> None:
+        self.after = after
+        self.last = math.inf
+        self.offset = offset
 
 
 class Ledger:
@@ -113,15 +114,16 @@ class DeviceLedger:
         """The board publishes each message after this one with `offset` added to its number."""
         after += self._first_seq
         if self._ranges and self._ranges[-1].last == math.inf:
-            previous = self._ranges.pop()
-            self._ranges.append(previous._replace(last=after if after > previous.after else self.last_seq))
-        self._ranges.append(SeqRange(after, math.inf, offset - self._first_seq))
+            previous = self._ranges[-1]
+            previous.last = float(after if after > previous.after else self.last_seq)
+        self._ranges.append(SeqRange(after, offset - self._first_seq))
 
     def replaced(self) -> None:
         """A new board has taken the name. What the old one still held has gone with it."""
         for entry in self.undelivered.oldest_first():
             self._set_loss_cause(entry, "replaced")
-        self._ranges = [each._replace(last=min(each.last, self.last_seq)) for each in self._ranges]
+        for each in self._ranges:
+            each.last = min(each.last, float(self.last_seq))
         self._first_seq, self.replaced_at, self._totals = self.last_seq, self._ledger.runtime.now, {}
 
     def file_written(self, file: str) -> None:
@@ -188,23 +190,23 @@ class DeviceLedger:
     def published_seq(self, number: int) -> int:
         """The `seq` that a message has in packets, or its number if the board has not yet chosen one."""
         return number + next(
-            (offset for after, last, offset in reversed(self._ranges) if after < number <= last), 0
+            (each.offset for each in reversed(self._ranges) if each.after < number <= each.last), 0
         )
 
     def _number_of(self, seq: int) -> int:
         """The number of the message that is published with `seq`, or 0 if none is."""
-        if len(self._ranges) == 1:  # The usual case, which the rest would also answer.
-            after, last, offset = self._ranges[0]
-            return seq - offset if after < seq - offset <= min(last, self.last_seq) else 0
+        by_start: dict[int, int] = {}
+        found = 0
         # Of two ranges that start at one message, a power cut may have kept the board from saving the first.
-        by_start = {
-            after: seq - offset
-            for after, last, offset in self._ranges
-            if after < seq - offset <= min(last, self.last_seq)
-        }
+        for each in self._ranges:
+            number = seq - each.offset
+            if each.after < number <= self.last_seq and number <= each.last:
+                by_start[each.after] = found = number
+        if len(by_start) <= 1:
+            return found
         if len(set(by_start.values())) > 1:
             self._ledger.violation("seq", self.device, f"seq {seq} was given to two messages")
-        return max(by_start.values(), default=0)
+        return max(by_start.values())
 
     def _check_totals(self, totals: dict[str, int], entry: Entry) -> None:
         if entry.at < self._totals_at:  # It was overtaken on its way.

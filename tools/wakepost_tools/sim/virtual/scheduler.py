@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 EPOCH = 1_812_326_400.0  # Monday 7 June 2027, 00:00 UTC.
-SOON_S = 5.0
+SOON_S = 15.0  # Longer than the firmware's timeout on Wi-Fi, which each read adds to the queue.
 
 Action = tuple[float, int, Callable[..., object], tuple[Any, ...]]  # When, a serial number, and what to call.
 
