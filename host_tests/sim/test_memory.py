@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import weakref
 
 import pytest
 
@@ -12,6 +13,7 @@ from host_tests.support.programs.sim import SCENARIOS, write_scenario
 from wakepost_tools.sim.device import flash
 from wakepost_tools.sim.observe import undelivered
 from wakepost_tools.sim.scenario.plan import load_plan
+from wakepost_tools.sim.virtual import disk, server
 from wakepost_tools.sim.virtual.run import simulate
 
 # The backlog first builds in the boards' flash. When the gateway is back, all of it moves to the gateway's spool.
@@ -30,8 +32,28 @@ def test_results_are_the_same_with_every_file_and_entry_swapped_out(monkeypatch)
     in_memory = simulate(plan).results
     monkeypatch.setattr(undelivered, "MAX_IN_MEMORY", 0)
     monkeypatch.setattr(flash, "MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(disk, "BUFFER_BYTES", 5000)
     assert simulate(plan).results == in_memory
     assert in_memory.cut_by_power and in_memory.messages["telemetry"].lost_to["overflow"]
+
+
+def test_a_crashed_gateway_is_freed_before_the_next_one_starts(tmp_path, monkeypatch):
+    scenario = """
+        duration = "1h"
+        groups = [{ name = "sensor", devices = 3 }]
+        events = [{ kind = "gateway-crash", at = "20m", duration = "20m" }]
+    """
+    made, alive, real_core = [], [], server.Core
+
+    def make_core(*arguments):
+        alive.append(sum(fleet() is not None for fleet in made))
+        made.append(weakref.ref((core := real_core(*arguments)).fleet))
+        return core
+
+    monkeypatch.setattr(server, "Core", make_core)
+    monkeypatch.setattr(server, "LARGE_FLEET", 3)
+    simulate(load_plan(str(write_scenario(tmp_path, scenario))))
+    assert alive == [0, 1, 1]  # The cloud starts first, and never stops.
 
 
 @pytest.mark.soak

@@ -1,5 +1,7 @@
 """`wakepost sim`."""
 
+import atexit
+import gc
 import shlex
 from functools import partial
 from pathlib import Path
@@ -79,6 +81,7 @@ def sim(
 
     if url is None:  # Live mode subclasses the link, which a compiled class does not allow.
         BUILD.use()
+    atexit.register(gc.freeze)  # Otherwise Python would scan the whole fleet several times as it exits.
     from wakepost_gateway.config.reader import read_text
     from wakepost_tools.sim.output.terminal import Terminal
     from wakepost_tools.sim.scenario.plan import find_scenario, load_plan

@@ -15,26 +15,35 @@ from wakepost_gateway.store.records import SEGMENT, MessageRecord
 
 BUFFER_BYTES = 1_000_000
 CHANGE_BYTES = 30  # What a change counts for, besides its value.
+# What deleting a flushed record counts for. Until a commit ends, SQLite keeps a copy of each page that it changes.
+DELETION_BYTES = 1000
 
 
 class BufferedDatabase:
-    """The real database, which gets many commits merged into one. A commit to SQLite would cost a tenth of a wake."""
+    """The real database, which gets many commits merged into one. A commit to SQLite would cost a tenth of a wake.
+
+    While all the records fit in the buffer, as a small site's do, the database stays empty and is not even read.
+    """
 
     def __init__(self) -> None:
         self._database = database = Database()
         self._changes: Changes = {}
         self._changed_bytes = 0
+        self._has_flushed = False
         # The rest of `StoreReader`. It never changes, since this database is neither short of room nor damaged.
         self.room, self.salvages = database.room, database.salvages
         self.lost_keys, self.unsalvaged = database.lost_keys, database.unsalvaged
 
     def get(self, key: str) -> bytes | None:
-        return self._changes[key] if key in self._changes else self._database.get(key)
+        return self._changes.get(key) if self._is_buffered(key) else self._database.get(key)
 
     def size(self, key: str) -> int:
-        return len(self._changes[key] or b"") if key in self._changes else self._database.size(key)
+        return len(self._changes.get(key) or b"") if self._is_buffered(key) else self._database.size(key)
 
     def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]:
+        if not self._has_flushed:
+            found = [key for key in self._changes if key.startswith(prefix)]
+            return iter([(key, self._changes[key] or b"") for key in found])
         self._flush()
         return self._database.scan(prefix)
 
@@ -42,20 +51,31 @@ class BufferedDatabase:
         self._database.verify()
 
     def commit(self, batch: Batch) -> None:
-        changes = batch.changes
-        self._changes.update(changes)
-        for value in changes.values():
-            self._changed_bytes += CHANGE_BYTES + len(value or b"")
+        changes = self._changes
+        for key, value in batch.changes.items():
+            if key in changes:
+                self._changed_bytes -= CHANGE_BYTES + len(changes[key] or b"")
+            elif value is None and self._has_flushed:
+                self._changed_bytes += DELETION_BYTES
+            if value is None and not self._has_flushed:
+                changes.pop(key, None)
+            else:
+                changes[key] = value
+                self._changed_bytes += CHANGE_BYTES + len(value or b"")
         if self._changed_bytes > BUFFER_BYTES:
             self._flush()
 
     def close(self) -> None:
         self._database.close()
 
+    def _is_buffered(self, key: str) -> bool:
+        """Whether the buffer alone can tell what is stored under this key."""
+        return not self._has_flushed or key in self._changes
+
     def _flush(self) -> None:
         if self._changes:
             self._database.commit(Batch(0, self._changes, True))
-            self._changes, self._changed_bytes = {}, 0
+            self._changes, self._changed_bytes, self._has_flushed = {}, 0, True
 
 
 class Disk:

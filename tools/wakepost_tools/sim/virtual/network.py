@@ -183,7 +183,8 @@ class Endpoint:
         """Closes this end without telling the peer, as a power cut does."""
         self.closed = True
         self.on_closed()
-        self.on_data = self.on_peer_close = self.on_closed = ignore
+        # This also frees the connection's tap without the garbage collector.
+        self.on_write = self.on_data = self.on_peer_close = self.on_closed = self.on_break = ignore
 
     def _send(self, segment: bytes, starts_write: bool) -> None:
         scheduler = self._path.scheduler

@@ -36,8 +36,8 @@ def simulate(
 ) -> Outcome:
     scenario = plan.scenario
     with (
+        _fewer_collections(),
         closing(Site(plan, choose_engine(engine, scenario.devices, sockets=False))) as site,
-        _frozen_heap(),
     ):
         ledger, timeline, checks = site.ledger, Timeline(site), Checks(site)
         if trace:
@@ -96,10 +96,13 @@ def _crash_is_violation(site: Site) -> Iterator[None]:
 
 
 @contextmanager
-def _frozen_heap() -> Iterator[None]:
-    """Keeps the garbage collector from rescanning the millions of long-lived objects of a large fleet."""
+def _fewer_collections() -> Iterator[None]:
+    """Makes the garbage collector skip the loaded modules, and seldom scan a large fleet's million objects.
+
+    Build the site after this. A frozen gateway would stay in memory after its crash.
+    """
     thresholds = gc.get_threshold()
-    gc.set_threshold(2000, 20, 20)  # Garbage is cheapest to free while it is still in the cache.
+    gc.set_threshold(2000, 20, 60)  # Garbage is cheapest to free while it is still in the cache.
     gc.freeze()
     try:
         yield

@@ -1,5 +1,6 @@
 """Hosts the gateway's real core in virtual time, on a machine that can crash."""
 
+import gc
 import math
 from collections import deque
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from wakepost_tools.sim.virtual.scheduler import Scheduler
 SYNC_S = (0.004, 0.03)  # The range for an SD card.
 WRITE_S = 0.0005  # A commit without a sync.
 TICK_S = 0.001  # A timer fires this much late, as on a real event loop.
+LARGE_FLEET = 1000  # With this many devices, a stopped core is freed at once. It takes about 7 kB for each.
 
 
 class Machine:
@@ -88,6 +90,8 @@ class Server:
                 endpoint.send_fin()
             endpoint.close_silently()
         self.core, self._committing, self._timer_at = None, None, math.inf
+        if len(self._accounts.devices) >= LARGE_FLEET:
+            gc.collect()
 
     def accept(self, endpoint: Endpoint, address: str) -> None:
         assert self.core is not None
@@ -119,12 +123,12 @@ class Server:
             scheduler.at(scheduler.now + seconds, self._finish_commit, batch)
         if (deadline := core.deadline + self.machine.booted_at) + TICK_S < self._timer_at:
             self._timer_at = max(deadline, scheduler.now) + TICK_S
-            scheduler.at(self._timer_at, self._on_timer, core)
+            scheduler.at(self._timer_at, self._on_timer)
         if self._pending_faults:
             self._count_down_to_fault()
 
-    def _on_timer(self, core: Core) -> None:
-        if core is self.core and self._timer_at <= self._scheduler.now:
+    def _on_timer(self) -> None:
+        if self._timer_at <= self._scheduler.now:
             self._timer_at = math.inf
             self.turn()
 
