@@ -54,7 +54,7 @@ IDLE_S = (
     30.0  # How often `maintain` empties the write-ahead log, and how often it runs when it has no other work.
 )
 VERIFIED_FOR_S = 3600
-SALVAGE_PAUSE_S = 0.001  # Between its steps.
+SHORT_PAUSE_S = 0.001  # Between the steps of a salvage, and between folds.
 # Folds wait for a salvage, until the batches take this many times their usual memory.
 SALVAGE_MEMORY_FACTOR = 3
 
@@ -156,11 +156,16 @@ class Database:
             self._tidy(folded)
 
     def fold_oldest(self) -> None:
-        """Folds the batches that are due. `commit` begins with this, so calling it earlier only saves time there."""
+        """Folds the oldest batches if that is due. `commit` begins with this, so an earlier call saves time there.
+
+        Many deletions make all batches due at once. So that no commit waits long, they then go one group at a time.
+        """
         with self._writing, suppress(sqlite3.Error, OSError):  # The next commit reports a disk that fails.
-            while not self.unsalvaged and self._fold_is_due:
+            disk_bytes = self._unfolded.disk_bytes
+            while self._is_fold_due(disk_bytes):
                 self._write(self._fold_group)
                 self._tidy(folded=True)
+                disk_bytes = self._unfolded.disk_bytes if self._tight else self._unfolded.written_bytes
 
     def fold(self) -> None:
         """Applies all batches to `records` now."""
@@ -177,6 +182,10 @@ class Database:
                 return self._continue_salvage(self._salvaging)
             if self._tight and self._unfolded.disk_bytes >= DELETION_BYTES:
                 self.fold()
+            if self._is_fold_due(self._unfolded.disk_bytes):
+                self._write(self._fold_group)
+                self._tidy(folded=True)
+                return SHORT_PAUSE_S
             self._writer.empty_log(unless_within_s=IDLE_S)  # Damage costs more there than in the file.
             if self._check.is_due:
                 if self.unsalvaged:
@@ -199,13 +208,14 @@ class Database:
     def _tight(self) -> bool:
         return self.room.free < TIGHT_BYTES
 
-    @property
-    def _fold_is_due(self) -> bool:
+    def _is_fold_due(self, disk_bytes: int) -> bool:
+        if self.unsalvaged:
+            return False
         memory_limit = max(FOLD_MEMORY_BYTES, self.unfolded_limit)
         if self._salvaging is not None:
             return self._tight or self._unfolded.memory_bytes > SALVAGE_MEMORY_FACTOR * memory_limit
         disk_limit = TIGHT_STEP_BYTES if self._tight else max(FOLD_DISK_BYTES, self.unfolded_limit)
-        return self._unfolded.disk_bytes > disk_limit or self._unfolded.memory_bytes > memory_limit
+        return disk_bytes > disk_limit or self._unfolded.memory_bytes > memory_limit
 
     def _may_fold_at_once(self, batch: Batch, size: int) -> bool:
         """Whether to skip `batches`: on a tight disk, and for a batch that is nearly all that a fold would write."""
@@ -356,7 +366,7 @@ class Database:
     def _continue_salvage(self, salvaging: Salvage) -> float:
         try:
             if salvaging.step():
-                return SALVAGE_PAUSE_S
+                return SHORT_PAUSE_S
         except (sqlite3.Error, OSError):
             with self._reading:  # The copy may lack rows, so it is given up.
                 self._opened.close()
