@@ -5,6 +5,7 @@ its database. So the benchmark has that done once, and gives each wake its share
 """
 
 import csv
+import os
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -43,6 +44,7 @@ WAKES_PER_ARCHIVING = 50_000
 MOSQUITTO_SAVE_S = 1800  # Its default `autosave_interval`.
 SAMPLE_S = 300  # Between the times in a device's readings, whatever the pace.
 EARLIER_READINGS = 144  # Half a day's, since the cost of archiving a reading grows through the day.
+SECTOR_BYTES = 512
 SPARE_DEVICES = ["spare-1", "spare-2"]
 STATE = State("0.1.0", mode="sleep", sample_s=SAMPLE_S, sensors={"humidity": "%", "temperature": "°C"})
 ROW = "{:<52} {:>10} {:>10}"
@@ -178,6 +180,7 @@ def run(devices: int, interval_s: int, seconds: float, folder: Path) -> None:
     click.echo(
         f"Wakepost is {'compiled' if COMPILED else 'interpreted'}. It syncs each reading before it acknowledges.\n"
         "Mosquitto keeps no history, and saves its database every 30 minutes.\n"
+        "The disk's writes include those of any other program, so leave the machine idle.\n"
         "Every reading reached the cloud, and Wakepost's history.\n"
     )
     heading = f"{devices:,} devices, which each wake every {interval_s:,} s"
@@ -218,9 +221,9 @@ def _measure(
 
         wake(fleet.next_wakes(devices))  # A first wake creates a session, and is not routine.
         do_periodic_work()
-        burst = _cost_of(partial(wake, fleet.next_wakes(fast_wakes)), edge.server)
-        periodic = _cost_of(do_periodic_work, edge.server)
-        paced = _cost_of(partial(wake, fleet.next_wakes(paced_wakes), 1 / pace), edge.server)
+        burst = _cost_of(partial(wake, fleet.next_wakes(fast_wakes)), edge.server, scratch)
+        periodic = _cost_of(do_periodic_work, edge.server, scratch)
+        paced = _cost_of(partial(wake, fleet.next_wakes(paced_wakes), 1 / pace), edge.server, scratch)
         memory_mb = edge.server.memory_mb()
         if isinstance(edge, Gateway):
             edge.check_history(fleet)
@@ -243,10 +246,20 @@ def _measure(
     }
 
 
-def _cost_of(work: Callable[[], None], server: Server) -> Cost:
-    before = Cost(time.monotonic(), server.cpu_s(), server.disk_bytes())
+def _cost_of(work: Callable[[], None], server: Server, folder: Path) -> Cost:
+    before = Cost(time.monotonic(), server.cpu_s(), _disk_bytes(server, folder))
     work()
-    return Cost(time.monotonic(), server.cpu_s(), server.disk_bytes()).plus(before, -1)
+    return Cost(time.monotonic(), server.cpu_s(), _disk_bytes(server, folder)).plus(before, -1)
+
+
+def _disk_bytes(server: Server, folder: Path) -> int:
+    """What the folder's disk has been given to write. If it has no disk of its own, the server's count stands in.
+
+    That count can be far too high: Linux adds a whole folio of its cache, of up to 2 MB, when one page in it changes.
+    """
+    device = folder.stat().st_dev
+    counters = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+    return int(counters.read_text().split()[6]) * SECTOR_BYTES if counters.exists() else server.disk_bytes()
 
 
 def _paced(requests: Sequence[tuple[str, bytes]], pause_s: float) -> Iterator[tuple[str, bytes]]:
