@@ -21,7 +21,8 @@ from wakepost_gateway.store.blobs import Blobs
 MAX_PACKAGE_BYTES = 512_000
 MAX_QUEUED = 8
 MAX_CAUSE_LENGTH = 200
-CHUNK_BYTES = 1000  # A device takes packets of up to 1,024 bytes.
+# A device takes packets of up to 1,024 bytes, but a nearly full heap may not have two free blocks of that size.
+CHUNK_BYTES = 750
 CHUNKS_PER_ANSWER = 16
 REFERENCE_BYTES = 250  # Roughly what a board costs in memory, for each file that it refers to.
 PROMPT_AGAIN_S = 300
