@@ -69,9 +69,8 @@ def compile_in(scratch: Path, build: gateway.Build) -> None:
         generate = partial(mypycify, opt_level="3", debug_level="0", multi_file=True)
         with ProcessPoolExecutor(1) as pool:
             modules = pool.submit(generate, arguments, group_name=f"{build.package.name}.hot").result()
-        modules[0].include_dirs.append(
-            f"build/{build.package.name}"
-        )  # Where mypyc has put the shared header.
+        # Where mypyc has put the shared header.
+        modules[0].include_dirs.append(f"build/{build.package.name}")
         for module in modules if sys.platform == "linux" else []:
             module.extra_compile_args = [*module.extra_compile_args, *LINUX_FLAGS]
             module.extra_link_args = ["-O3", "-g0", *LINUX_FLAGS]

@@ -18,9 +18,8 @@ _MAX_INBOX = const(1024)
 def to_bytes(value: str | bytes) -> bytes:
     if isinstance(value, bytes):
         return value
-    return (
-        value.encode() if isinstance(value, str) else bytes(memoryview(value))
-    )  # `bytes(21)` would be zeros
+    # `bytes(21)` would be zeros
+    return value.encode() if isinstance(value, str) else bytes(memoryview(value))
 
 
 def checked_qos(qos: int) -> int:

@@ -4,9 +4,8 @@ The output of `json.dumps` is not: key order, escapes and the digits of a float 
 MicroPython, and an ESP32 would print 21.3 as 21.299999.
 """
 
-AS_TYPED = (
-    -1
-)  # as `decimals`: the fewest that read back as the same float, which is how a setting was written
+# as `decimals`: the fewest that read back as the same float, which is how a setting was written
+AS_TYPED = -1
 
 
 def number(value: float, decimals: int | None) -> str:
@@ -39,9 +38,8 @@ def encode(value: object, decimals: int | None = None) -> str:
     if isinstance(value, int):
         return str(value)
     if isinstance(value, str):
-        if (
-            len(repr(value)) == len(value) + 2 and '"' not in value
-        ):  # nothing to escape, as in nearly all text
+        # nothing to escape, as in nearly all text
+        if len(repr(value)) == len(value) + 2 and '"' not in value:
             return '"%s"' % value
         return '"%s"' % "".join([_escape(character) for character in value])
     if isinstance(value, dict):

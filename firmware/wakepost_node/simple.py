@@ -135,9 +135,8 @@ class MQTTClient(BaseClient):
             client.sent = 0
         else:
             requested[SESSION_EXPIRY] = _NEVER_EXPIRE
-            client.inbox = [
-                entry for entry in client.inbox if not entry[0].qos
-            ]  # the broker sends these again
+            # the broker sends these again
+            client.inbox = [entry for entry in client.inbox if not entry[0].qos]
         requested.update(properties or {})
         will_limits = client.limits[1:3]
         self._close()

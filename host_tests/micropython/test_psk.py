@@ -22,9 +22,8 @@ async def read(board, options):
     return {"temperature": 21.53, "humidity": 55.25}
 """
 FLASH = ["--board", "esp32c3", "--wifi", "farm", "--sensor", "air.py", "--output", "board"]
-PSK_SUITE = (
-    b"\x00\x04\x00\xa8\x00\xff"  # A ClientHello's list of one cipher, TLS_PSK_WITH_AES_128_GCM_SHA256.
-)
+# A ClientHello's list of one cipher, TLS_PSK_WITH_AES_128_GCM_SHA256.
+PSK_SUITE = b"\x00\x04\x00\xa8\x00\xff"
 KEY = "0123456789abcdef" * 2
 
 

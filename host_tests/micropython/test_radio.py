@@ -253,9 +253,8 @@ def flashed_board(bench, network, *options, **world):
 
 
 def test_a_flashed_board_joins_quickly_with_the_key_that_flash_derived(bench):
-    key = (
-        "f42c6fc52df0ebef9ebb4b90b38a5f902e83fe1b135a70e23aed762e9710a12e"  # The test vector of IEEE 802.11i.
-    )
+    # The test vector of IEEE 802.11i.
+    key = "f42c6fc52df0ebef9ebb4b90b38a5f902e83fe1b135a70e23aed762e9710a12e"
     access_point = ["IEEE", "password", "aaaaaaaaaaaa", -50, {"key": key}]
     network = '[wifi]\nssid = "IEEE"\npassword = "password"'
     board = flashed_board(bench, network, "--wifi-lease", "1d", access_points=[access_point])

@@ -101,9 +101,8 @@ def test_ctrl_c_ends_seeds_and_every_worker_with_a_summary(tmp_path):
     scenario = write_sensor(tmp_path, 'print("running")')
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [*WAKEPOST, "sim", scenario, "--duration", "10y", "--seeds", "1000"]
-    heed_ctrl_c = partial(
-        signal.signal, signal.SIGINT, signal.SIG_DFL
-    )  # A shell's `&` would have it ignored.
+    # A shell's `&` would have it ignored.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, start_new_session=True, preexec_fn=heed_ctrl_c, **pipes) as process:
         try:
             process.stderr.readline()

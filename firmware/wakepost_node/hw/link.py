@@ -40,9 +40,8 @@ class Link(Tcp):
 
     @property
     def hint(self) -> bytes:
-        skips = (
-            self._psk_skips if self._address else 0
-        )  # a refusal counts only if the broker has answered since
+        # a refusal counts only if the broker has answered since
+        skips = self._psk_skips if self._address else 0
         return self._address.encode() + b" " + bytes((skips,)) + self.radio_hint
 
     @hint.setter

@@ -35,9 +35,8 @@ class FlashState:
         self.corrections: list[list[int]] = get("corrections", [])  # to timestamps; see `reporting.clock`
         # Wakepost's gateway is recognised by its pre-shared key, or by the `time` or `clock` property in its CONNACK.
         self.broker_is_gateway: bool = get("gateway", False)
-        self.dropped: int = get(
-            "dropped", 0
-        )  # how many messages the backlogs have lost, to overflow or damage
+        # how many messages the backlogs have lost, to overflow or damage
+        self.dropped: int = get("dropped", 0)
         self.damaged: int = get("damaged", 0)  # how often damage has been found in flash
         self.set_overrides(get("config", {}))
 

@@ -123,9 +123,8 @@ class Bridge:
             self._downlink.inbound.release(connection.channel, packet.packet_id)
         elif not isinstance(packet, Publish):
             raise ProtocolError(reasons.PROTOCOL_ERROR, f"a server may not send packet type {packet.kind}")
-        elif (
-            self._services.journal.failure
-        ):  # Close without acknowledging, so that the cloud keeps the message.
+        elif self._services.journal.failure:
+            # Close without acknowledging, so that the cloud keeps the message.
             connection.lost("the gateway cannot write to its disk")
         else:
             self._session.on_delivery()

@@ -76,9 +76,8 @@ class SessionRecord(Record):
     established: bool = False  # Whether this database has ever had a session.
     unverified: bool = False  # A CONNECT was sent, and we have not learned whether it found the old session.
     filters: dict[str, int] = field(default_factory=dict)  # Each granted topic filter, with its options.
-    remap: dict[str, str] = field(
-        default_factory=dict
-    )  # The setting under which retained messages were sent.
+    # The setting under which retained messages were sent.
+    remap: dict[str, str] = field(default_factory=dict)
     resyncing: bool = False  # `RetainedResync` has started and not finished.
 
 
@@ -109,9 +108,8 @@ class RefusedIndex(Record):
     size: int = 0
     device_sizes: dict[str, int] = field(default_factory=dict)
     type_counts: dict[str, int] = field(default_factory=dict)  # Of records.
-    type_messages: dict[str, int] = field(
-        default_factory=dict
-    )  # The same, with a pack counted as its messages.
+    # The same, with a pack counted as its messages.
+    type_messages: dict[str, int] = field(default_factory=dict)
 
 
 class PurgeRecord(Record):
@@ -166,17 +164,15 @@ class UsageSample(Record):
 class BudgetRecord(Record):
     """`bridge/budget`"""
 
-    origin: tuple[float, int] | None = (
-        None  # The time and the bytes at which the schedule was last started anew.
-    )
+    # The time and the bytes at which the schedule was last started anew.
+    origin: tuple[float, int] | None = None
     samples: list[UsageSample] = field(default_factory=list)  # An hour apart, oldest first.
 
 
 APPLIED = BytesTable("bridge/applied/")  # By topic, the digest of the last config that came down.
 BUDGET = Table("bridge/budget", BudgetRecord)
-DOWN_SINCE = Table(
-    "bridge/down", float
-)  # On the gateway's clock. It is absent while the bridge is connected.
+# On the gateway's clock. It is absent while the bridge is connected.
+DOWN_SINCE = Table("bridge/down", float)
 LATEST = Table("bridge/latest/", LatestRecord, "latest value for the cloud")
 LATEST_BYTES = Table("bridge/latest/", int)  # By type alone, the size of the `LatestRecord`s that wait.
 METER = Table("bridge/meter", MeterRecord, "count of the uplink's bytes")

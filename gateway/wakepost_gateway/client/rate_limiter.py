@@ -14,9 +14,8 @@ class RateLimiter:
         self._limits = limits
         self._share = MARGIN - METERED_BURST if metered else MARGIN
         self._burst_s = (METERED_BURST if metered else BURST) / self._share
-        self._retained_at: dict[
-            str, float
-        ] = {}  # By topic, when its next retained message may go. Soonest first.
+        # By topic, when its next retained message may go. Soonest first.
+        self._retained_at: dict[str, float] = {}
         self.next_at = 0.0  # When the next message may be sent.
 
     def count(self, size: int) -> None:

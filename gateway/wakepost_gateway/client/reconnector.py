@@ -36,9 +36,8 @@ class Reconnector:
         self._maximum_packet_size = maximum_packet_size
         self._version = V311 if settings.protocol == "3.1.1" else V5
         self._consecutive_failures = 0
-        self._reported: deque[str] = deque(
-            maxlen=100
-        )  # Failures logged since the last connection that opened.
+        # Failures logged since the last connection that opened.
+        self._reported: deque[str] = deque(maxlen=100)
         self._open_transport: OpenTransport | None = None  # None while stopped.
         self._timer = services.timers.new(self._connect)
         self._backoff_ends_at = self._postponed_until = 0.0

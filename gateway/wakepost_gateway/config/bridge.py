@@ -15,9 +15,8 @@ from wakepost_gateway.mqtt.topics import has_wildcard
 MAX_PACK_MESSAGES = 20_000
 MIN_BUDGET = 1000
 MONTH_S = 30 * 86_400
-EXCHANGE_BYTES = (
-    200  # The IP, TCP and TLS headers of a request, its response and the acknowledgement of that.
-)
+# The IP, TCP and TLS headers of a request, its response and the acknowledgement of that.
+EXCHANGE_BYTES = 200
 
 PING_AFTER = 0.9  # An idle connection is pinged after this share of its keep-alive.
 KEEP_ALIVE_S = 240  # Some networks forget a connection that has been idle for longer.

@@ -63,9 +63,8 @@ class Channel:
         self.backlog: i64 = 0  # Bytes buffered here, not yet written to the transport.
         self.written = 0  # Bytes written to the transport.
         self._in_transport = 0  # Bytes of the write that filled the transport's buffer.
-        self.memory_bytes: i64 = (
-            0  # All output that the peer has yet to read, and the messages in flight to it.
-        )
+        # All output that the peer has yet to read, and the messages in flight to it.
+        self.memory_bytes: i64 = 0
 
     def send(self, packet: Packet) -> bool:
         """Returns False, and sends nothing, if the packet is larger than the peer accepts [MQTT-3.1.2-24]."""

@@ -38,9 +38,8 @@ class AlarmLog:
         self._by_device: dict[str, list[Alarm]] = {}  # A field's alarms are in the order in which they began.
         for alarm in self.by_id.values():
             self._insert(alarm)
-        self._early_ends: dict[
-            str, tuple[str, Transition]
-        ] = {}  # By device: an `ok` that overtook its alarm.
+        # By device: an `ok` that overtook its alarm.
+        self._early_ends: dict[str, tuple[str, Transition]] = {}
         self._dating = SlicedJob(services.timers, self._clock, self._add_dates, DATING_INTERVAL_S)
         self._dating.run_now()
         self.listeners: list[Callable[[Alarm, Change], None]] = []

@@ -31,9 +31,8 @@ class Lockouts:
         name, key = event.client, PROBLEM_PREFIX + event.client
         if event.kind != "refusal" or event.reason not in LOGIN_REASONS or self._problems.get(key):
             return
-        if self._is_device(name) and not self._seen_since(
-            name, event.at
-        ):  # A connected device is not locked out.
+        # A connected device is not locked out.
+        if self._is_device(name) and not self._seen_since(name, event.at):
             text = f"{name} cannot log in: {event.text}"
             self._problems.report(key, "critical", text, name)
             self._check_job.run_by(self._clock.now + CHECK_EVERY_S)

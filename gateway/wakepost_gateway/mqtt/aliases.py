@@ -8,9 +8,8 @@ from wakepost_gateway.mqtt.reasons import PROTOCOL_ERROR, TOPIC_ALIAS_INVALID, P
 # The memory that one connection's aliases may take, however many its peer allows.
 ALIAS_BYTES: Final = 200_000
 ENTRY_BYTES: Final = 100  # Roughly the memory that an alias takes besides its topic.
-USUAL_ENTRY_BYTES: Final = (
-    400  # With a long topic. A peer that allows few aliases needs only this much for each.
-)
+# With a long topic. A peer that allows few aliases needs only this much for each.
+USUAL_ENTRY_BYTES: Final = 400
 PROPERTY_BYTES: Final = 3  # The size of an alias in a packet. Only longer topics gain from one.
 
 

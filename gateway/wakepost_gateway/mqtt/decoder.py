@@ -97,9 +97,8 @@ class Decoder:
         start, reader.end = reader.at, len(reader.data)
         if reader.byte() >> 4 != packets.CONNECT and not self.version:  # [MQTT-3.1.0-1]
             raise ProtocolError(PROTOCOL_ERROR, "the first packet is not an MQTT CONNECT")
-        if self.buffered < 5 and not _ends_varint(
-            reader.data[start + 1 :]
-        ):  # The Remaining Length is incomplete.
+        # The Remaining Length is incomplete.
+        if self.buffered < 5 and not _ends_varint(reader.data[start + 1 :]):
             return self.buffered + 1
         length = reader.varint()
         size = reader.at - start + length
@@ -119,9 +118,8 @@ class Decoder:
         kind, flags = first >> 4, first & 15
         if kind == packets.PUBLISH:
             return self._publish(reader, flags)
-        if (
-            flags != packets.fixed_flags(kind) and self.version != V31
-        ):  # In 3.1, any resent packet has DUP set.
+        # In 3.1, any resent packet has DUP set.
+        if flags != packets.fixed_flags(kind) and self.version != V31:
             raise malformed(f"packet type {kind} has the wrong flags")
         if packets.PUBACK <= kind <= packets.PUBCOMP:
             return self._ack(reader, kind)

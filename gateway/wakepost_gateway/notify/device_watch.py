@@ -38,9 +38,8 @@ class DeviceWatch:
 
     def _on_alarm(self, alarm: Alarm, change: Change) -> None:
         incidents, device, subject = self._incidents, alarm.device, _subject(alarm)
-        if (
-            change == "device removed"
-        ):  # The value has not returned to normal, so there is nothing to announce.
+        # The value has not returned to normal, so there is nothing to announce.
+        if change == "device removed":
             return
         if change == "acknowledged":
             if alarm.ended is None:

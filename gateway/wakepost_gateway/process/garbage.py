@@ -14,9 +14,8 @@ from wakepost_gateway.runtime.memory import MemoryBudget
 
 MAX_SCANNED_OBJECTS = 20_000  # Scanning these takes a few milliseconds.
 CHECK_EVERY_S = 0.2
-BUDGET_BYTES_PER_BLOCK = (
-    50  # Python allocates at most about one block for this much of what the budget counts.
-)
+# Python allocates at most about one block for this much of what the budget counts.
+BUDGET_BYTES_PER_BLOCK = 50
 MAX_UNEXPLAINED_BLOCKS = 500_000  # About 30 MB.
 
 

@@ -131,12 +131,10 @@ def test_a_device_in_a_loop_spends_only_its_share_of_the_budget(kind, settings):
     world.fill([reading(1, "quiet"), (topic("alarm", "quiet"), b"fire")])
     world.run(600)  # The reading waits for the next keep-alive at the longest.
     assert len(arrived(world, "quiet")) == 2
-    assert (
-        20_000 < world.status.month_bytes < 200_000
-    )  # What may be borrowed, up to a tenth and the last pack.
-    assert named(world) == ["greedy"] * (
-        kind == "alarm"
-    )  # Pacing holds the others back before their share does.
+    # What may be borrowed, up to a tenth and the last pack.
+    assert 20_000 < world.status.month_bytes < 200_000
+    # Pacing holds the others back before their share does.
+    assert named(world) == ["greedy"] * (kind == "alarm")
 
 
 def test_a_device_over_its_share_of_the_budget_gets_what_the_others_leave_and_its_alarms_go():

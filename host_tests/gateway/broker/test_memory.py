@@ -89,9 +89,8 @@ def test_a_resumed_session_continues_each_exchange_where_it_stopped(restart):
         rig.wait(1)
         rig.crash()
     client = rig.connect("a", expiry_s=600, properties=[(RECEIVE_MAXIMUM, 1)])
-    client.send(
-        Ack(packets.PUBREC, ids[3])
-    )  # Early: a PUBREL now would let the resend arrive as a new message.
+    # Early: a PUBREL now would let the resend arrive as a new message.
+    client.send(Ack(packets.PUBREC, ids[3]))
     assert [(packet.kind, packet.packet_id) for packet in client.inbox] == [(packets.PUBLISH, ids[0])]
     assert client.payloads() == [b"0", b"3"]
     assert rig.broker.sessions.by_client["a"].queued == 0

@@ -37,9 +37,8 @@ class OpenGateway:
         """Starts again on a new boot, where the wall clock reads `unix`."""
         self.stop()
         self.unix = unix
-        with patch(
-            "wakepost_gateway.net.system._read", return_value=""
-        ):  # So the boot gets a random identifier.
+        # So the boot gets a random identifier.
+        with patch("wakepost_gateway.net.system._read", return_value=""):
             return self.start(settings)
 
     def stop(self):

@@ -104,9 +104,8 @@ def test_alarms_are_exported_with_their_ends_and_who_acknowledged_them(site):
         ("2027-01-15T07:45:00+00:00", "600", "-11.5", "-12", "ayse", "door left open"),
         ("2027-01-15T07:58:20+00:00", "", "-11.5", "-12", "", ""),
     ]
-    site.report(
-        "freezer", STATE, kind="state"
-    )  # Its board was erased, so it never says that the alarm has ended.
+    # Its board was erased, so it never says that the alarm has ended.
+    site.report("freezer", STATE, kind="state")
     assert site.rows("duration_s", alarms=True, **{"from": "2m ago"}) == [("100",)]
 
 

@@ -43,9 +43,8 @@ class LimitedFlash(Flash):
     """The simulator's flash with a capacity. The power can also fail between creating a file and filling it."""
 
     def __init__(self, check_power):
-        super().__init__(
-            None, check_power, self._store_file
-        )  # With no swap file, since it keeps all in memory.
+        # With no swap file, since it keeps all in memory.
+        super().__init__(None, check_power, self._store_file)
         self.writes, self.capacity = 0, 10**9
 
     def _store_file(self, name, content):

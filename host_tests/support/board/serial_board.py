@@ -50,9 +50,8 @@ class SerialBoard:
         self.has_micropython = state in ("awake", "asleep")
         self.junk_in_flash = False
         self.version = (1, 29, 0)  # Of its MicroPython.
-        self.boot_was_held = (
-            False  # On a chip's own USB port, esptool's usual reset then stays in the bootloader.
-        )
+        # On a chip's own USB port, esptool's usual reset then stays in the bootloader.
+        self.boot_was_held = False
         self.hard_resets = self.erasures = self.restarts = self.bytes_received = 0
         self.unplug_after = None  # The connection is cut once this many bytes have been received.
         self.state = state

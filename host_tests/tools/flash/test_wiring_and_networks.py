@@ -14,9 +14,8 @@ from wakepost_tools.flash.plan.request import WIFI_VARIABLE
 
 compiled = cache(compiler.compile_firmware)
 IEEE = '[wifi]\nssid = "IEEE"\npassword = "password"\n'
-IEEE_KEY = (
-    "f42c6fc52df0ebef9ebb4b90b38a5f902e83fe1b135a70e23aed762e9710a12e"  # The test vector of IEEE 802.11i.
-)
+# The test vector of IEEE 802.11i.
+IEEE_KEY = "f42c6fc52df0ebef9ebb4b90b38a5f902e83fe1b135a70e23aed762e9710a12e"
 
 
 @pytest.fixture(autouse=True)

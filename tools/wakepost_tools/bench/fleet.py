@@ -213,9 +213,8 @@ def _measure(
         def do_periodic_work() -> None:
             """Returns once its writes are done, or the next phase would pay for them."""
             edge.do_periodic_work()
-            for _ in range(
-                2
-            ):  # The first wake commits what the work changed, and the second waits for the folds.
+            # The first wake commits what the work changed, and the second waits for the folds.
+            for _ in range(2):
                 wake(fleet.next_wakes(1))
             edge.checkpoint()
 

@@ -114,12 +114,8 @@ def _fixed_levels(topic_filter: str) -> str:
 def _type(topic: BridgedTopic) -> dict[str, Any]:
     if topic.direction == "out":
         return {"topic": topic.local, "qos": topic.qos}
-    return {
-        "topic": topic.local,
-        "way": "down",
-        "qos": 0,
-        "uplink_qos": topic.qos,
-    }  # 0 raises no message's QoS.
+    # 0 raises no message's QoS.
+    return {"topic": topic.local, "way": "down", "qos": 0, "uplink_qos": topic.qos}
 
 
 def _link(section: Section, certificates: Certificates, notes: Notes) -> dict[str, Any]:

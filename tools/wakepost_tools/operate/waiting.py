@@ -12,9 +12,8 @@ from wakepost_tools.prompts import has_terminal
 PATIENCE_S = 3600  # How long `--wait` waits for a gateway that has stopped.
 MIN_PAUSE_S = 0.1
 MAX_PAUSE_S = 1.0
-PAUSE_FACTOR = (
-    10  # The pause is at least this many times what a poll took, so a large fleet is polled less often.
-)
+# The pause is at least this many times what a poll took, so a large fleet is polled less often.
+PAUSE_FACTOR = 10
 
 T = TypeVar("T")
 

@@ -71,9 +71,8 @@ def back_up(config_path: Path, target: Path) -> list[Path]:
         # The history is copied last. A reading that moves there meanwhile is then in both copies, and not in neither.
         for name, database in _databases(data).items():
             if database.exists():
-                with TemporaryDirectory(
-                    dir=target.parent
-                ) as folder:  # Not in /tmp, which on a Pi may be in RAM.
+                # Not in /tmp, which on a Pi may be in RAM.
+                with TemporaryDirectory(dir=target.parent) as folder:
                     _copy_database(database, snapshot := Path(folder, name))
                     with snapshot.open("rb") as source, archive.open(name, "w", force_zip64=True) as entry:
                         copyfileobj(source, entry)
@@ -180,9 +179,8 @@ def _copy_database(database: Path, snapshot: Path) -> None:
             with database.open("rb") as file:
                 schema.check_header(file.read(100))
             live.backup(copy)
-            if not schema.is_current(
-                copy, database
-            ):  # It has no checksums until the gateway has migrated it.
+            # It has no checksums until the gateway has migrated it.
+            if not schema.is_current(copy, database):
                 schema.check_structure(copy)
             elif check(copy).number < noted.number:
                 raise CorruptRecord("its last commits are missing")
@@ -208,11 +206,8 @@ def _move_into_place(staged: dict[Path, Path], data: DataFolder) -> list[Path]:
     renamed = []
     for database in _databases(data).values():
         if database == data.database or database in staged:  # A backup with no history leaves today's.
-            for part in (
-                "-wal",
-                "-shm",
-                "",
-            ):  # The WAL first: SQLite must never apply it to another database.
+            # The WAL first: SQLite must never apply it to another database.
+            for part in ("-wal", "-shm", ""):
                 if (old := Path(f"{database}{part}")).exists():
                     renamed.append(old.rename(f"{database}{suffix}{part}"))
             LastCommit(database).path.unlink(missing_ok=True)

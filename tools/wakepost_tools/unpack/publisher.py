@@ -17,9 +17,8 @@ from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.services import Services
 
 MAX_PAUSE_S = 60
-CLOSES_TO_SKIP = (
-    4  # A message is skipped once this many connections in a row have ended with only it in flight.
-)
+# A message is skipped once this many connections in a row have ended with only it in flight.
+CLOSES_TO_SKIP = 4
 SKIPS_TO_BLOCK_TOPIC = 2  # After this many on one topic, the batch's other messages to it are not tried.
 # A message that the broker refuses with one of these is not retried, since it can never succeed.
 PERMANENT_ERRORS = (reasons.TOPIC_NAME_INVALID, reasons.PACKET_TOO_LARGE, reasons.PAYLOAD_FORMAT_INVALID)

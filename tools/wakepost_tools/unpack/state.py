@@ -85,9 +85,8 @@ class State:
         try:
             return action(self._database)
         except ERRORS as error:
-            if not is_damage(error) and "readonly" not in str(
-                error
-            ):  # A bad header can say that it is read-only.
+            # A bad header can say that it is read-only.
+            if not is_damage(error) and "readonly" not in str(error):
                 raise
         with self._opening_lock:
             self._replace_damaged()

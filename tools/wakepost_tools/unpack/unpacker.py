@@ -42,9 +42,8 @@ MAX_INBOX_AT_QOS_0 = 2000  # Flow control does not limit these. A gateway resend
 # Waiting packs are published together, up to these sizes, so that small ones need not each wait for a round trip.
 BATCH_MESSAGES, BATCH_BYTES = 2000, 1_000_000
 RECEIPT_DELAY_S = 0.5  # Even a prompt receipt waits this long, so that a run of packs shares one.
-MAX_SITES = (
-    20_000  # Beyond this, the site that has been silent for longest is forgotten until it sends again.
-)
+# Beyond this, the site that has been silent for longest is forgotten until it sends again.
+MAX_SITES = 20_000
 COUNTS = ("packs", "messages", "repeats", "expired", "refused", "unreadable", "receipts")
 
 

@@ -6,11 +6,8 @@ TYPE_CHECKING = const(False)
 if TYPE_CHECKING:
     from typing import Any
 
-_TAKES_KEY = (
-    2,
-    3,
-    4,
-)  # WPA, WPA2 or both. Where WPA3 is offered the driver uses it, and that needs the passphrase.
+# WPA, WPA2 or both. Where WPA3 is offered the driver uses it, and that needs the passphrase.
+_TAKES_KEY = (2, 3, 4)
 _FAULTS = {
     15: "wrong password",  # as WPA2 shows it: the handshake times out
     200: "the access point went silent",

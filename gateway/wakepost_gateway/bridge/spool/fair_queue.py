@@ -58,9 +58,8 @@ class FairQueue:
         self.common = self._open_queue(name)
         self.size = self.common.size
         self.length = self.common.length
-        self._common_bytes: dict[
-            str, int
-        ] = {}  # What each device has added since the common queue was empty.
+        # What each device has added since the common queue was empty.
+        self._common_bytes: dict[str, int] = {}
         self._queues: dict[str, DeviceQueue] = {}  # None of them is empty.
         self._active: dict[str, DeviceQueue] = {}  # Those that are not paused.
         self._paused: set[str] = set()

@@ -15,9 +15,8 @@ from wakepost_gateway.services import Services
 SPOOL_PROBLEM: Final = "spool-share/"
 BUDGET_PROBLEM: Final = "budget-share/"
 MIN_SPOOL_SHARE: Final = 0.02  # Of the spool's limit.
-MIN_URGENT_SHARE_BYTES: Final = (
-    100_000  # However small the budget, a device may send this much at first priority.
-)
+# However small the budget, a device may send this much at first priority.
+MIN_URGENT_SHARE_BYTES: Final = 100_000
 RECHECK_S: Final = 60
 SAVE_AFTER_S: Final = 600
 

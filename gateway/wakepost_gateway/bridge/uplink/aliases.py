@@ -19,9 +19,8 @@ class Aliases:
 
     def __init__(self) -> None:
         self.maximum = 0
-        self.saved_bytes = (
-            0  # On all connections. It is negative while aliases have been set but not yet used.
-        )
+        # On all connections. It is negative while aliases have been set but not yet used.
+        self.saved_bytes = 0
         self.topic_repeats = False  # Whether the next packet will be followed by another on the same topic.
         self._aliases: dict[str, int] = {}  # In the order of their numbers.
 

@@ -20,15 +20,13 @@ from wakepost_gateway.services import Services
 
 FAILURES_TO_QUARANTINE = 4
 MAX_EXTRA_FAILURES = 6  # Each failed probe makes one more necessary, up to this many.
-TIMEOUTS_TO_QUARANTINE = (
-    32  # For timeouts in which nothing else was acknowledged either, which are weak evidence.
-)
+# For timeouts in which nothing else was acknowledged either, which are weak evidence.
+TIMEOUTS_TO_QUARANTINE = 32
 PROBE_ROUNDS = 4
 MAX_PROBE_BYTES = 2000  # In each round.
 PROBE_PACKET_ID = 0xFFFF
-QUARANTINES_TO_BLOCK = (
-    3  # After this many in a row on one topic, its messages are set aside without being sent...
-)
+# After this many in a row on one topic, its messages are set aside without being sent...
+QUARANTINES_TO_BLOCK = 3
 BLOCK_S = 3600  # ...for this long.
 
 # The reason codes with which a DISCONNECT blames a message.
@@ -47,17 +45,15 @@ class State(Enum):
 
     NORMAL = 1  # No message was under suspicion when it opened.
     PROBING = 2  # It carries the probe, and no messages.
-    ISOLATING = (
-        3  # The probe is over. The suspect goes alone, and each acknowledgement allows one more in flight.
-    )
+    # The probe is over. The suspect goes alone, and each acknowledgement allows one more in flight.
+    ISOLATING = 3
 
 
 class PoisonDetector:
     def __init__(self, services: Services, site: str) -> None:
         self._services = services
-        self._probe_filter = f"{site}/".ljust(
-            200, "-"
-        )  # The probe unsubscribes from this, which has no effect.
+        # The probe unsubscribes from this, which has no effect.
+        self._probe_filter = f"{site}/".ljust(200, "-")
         self._state = State.NORMAL
         self._connection: ClientConnection | None = None
         self._acknowledged_count = 0  # On this connection.
@@ -168,6 +164,5 @@ class PoisonDetector:
     def _finish_probe(self) -> None:
         assert self._connection is not None
         self._state = State.ISOLATING
-        self._connection.made_progress = (
-            self._failures > 0
-        )  # While evidence builds up, reconnect without backoff.
+        # While evidence builds up, reconnect without backoff.
+        self._connection.made_progress = self._failures > 0

@@ -12,9 +12,8 @@ from wakepost_gateway.services import Services
 
 TOPICS_PER_SLICE = 500
 
-FindRetained = Callable[
-    [str], list[Message]
-]  # Returns the local broker's retained messages that match a filter.
+# Returns the local broker's retained messages that match a filter.
+FindRetained = Callable[[str], list[Message]]
 
 
 class RetainedResync:

@@ -37,10 +37,8 @@ PROBLEM_TEXT = (
 )
 MAX_PACKS, MAX_BYTES = 20_000, 64_000_000  # Beyond these, no pack is made, and messages wait in the spool.
 RECEIPT_WAIT_PACK_AGES, MAX_RECEIPT_WAIT_S = 4, 3600  # So that five small packs share one receipt.
-TIMEOUT_S, MAX_TIMEOUT_S = (
-    60,
-    3600,
-)  # It doubles with each resend of a pack, and with each unanswered question.
+# It doubles with each resend of a pack, and with each unanswered question.
+TIMEOUT_S, MAX_TIMEOUT_S = (60, 3600)
 GROUP_WAIT_S = 1.5  # Before resending on request, wait for the receipts of the group's other members.
 SENDS_TO_ALERT = 3
 MAX_QOS_0_BYTES = 1000
@@ -76,9 +74,8 @@ class UnconfirmedPacks:
         self._spool = spool
         self._send_soon = send_soon
         self._needs_receipts = settings.pack_receipts
-        self._seconds_a_message = 1 / (
-            settings.limits.publishes_a_second or NEVER
-        )  # For `unpack` to publish.
+        # For `unpack` to publish.
+        self._seconds_a_message = 1 / (settings.limits.publishes_a_second or NEVER)
         self._receipt_wait_s = round(min(RECEIPT_WAIT_PACK_AGES * settings.pack_age, MAX_RECEIPT_WAIT_S))
         self._dictionaries = Dictionaries(self._receipt_wait_s)
         self._steady_gap_s = max(1, settings.pack_age / 2)

@@ -42,17 +42,15 @@ class PacketHandler:
         self._attachment = b""  # See `_on_update_message`.
         self.session = session
         self._channel = channel
-        self._wants_reason_strings = (
-            connect.properties.number(REQUEST_PROBLEM_INFORMATION, 1) == 1
-        )  # [MQTT-3.1.2-29]
+        # [MQTT-3.1.2-29]
+        self._wants_reason_strings = connect.properties.number(REQUEST_PROBLEM_INFORMATION, 1) == 1
         self._is_bridge = connect.is_bridge
         self._aliases = IncomingAliases(limits.topic_alias_maximum)
         self._qos_or_retain_limited: bool = limits.maximum_qos < 2 or not limits.retain_available
         self._receive_maximum: i64 = limits.receive_maximum
         # The client's messages that count against the Receive Maximum:
-        self._unacknowledged: i64 = (
-            0  # QoS 1 or refused, and received since the channel last wrote to the client.
-        )
+        # QoS 1 or refused, and received since the channel last wrote to the client.
+        self._unacknowledged: i64 = 0
         self._unreleased: i64 = 0  # QoS 2, and waiting for PUBREL.
         self._bytes_written = 0  # The channel's total when `_unacknowledged` was last reset.
 

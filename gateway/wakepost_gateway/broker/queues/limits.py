@@ -13,9 +13,8 @@ from wakepost_gateway.mqtt import reasons
 
 # Past this much of `limits.total_queue_size`, only short queues may grow, so the longest are the first to drop.
 LONG_QUEUES_PERCENT: Final = 90
-SHORT_QUEUE_DIVISOR: Final = (
-    2000  # A queue is short if it is under this fraction of the limit: 1 MB by default.
-)
+# A queue is short if it is under this fraction of the limit: 1 MB by default.
+SHORT_QUEUE_DIVISOR: Final = 2000
 
 
 class QueueLimits:
@@ -29,9 +28,8 @@ class QueueLimits:
         self.max_memory_bytes = int(limits.memory_queue_size)
         self._max_total_bytes = int(limits.total_queue_size)
         self._long_queues_bytes = self._max_total_bytes * LONG_QUEUES_PERCENT // 100
-        self.spool_bytes: Callable[[], int] | None = (
-            None  # The bridge's part of the log, which has its own limit.
-        )
+        # The bridge's part of the log, which has its own limit.
+        self.spool_bytes: Callable[[], int] | None = None
 
     @property
     def total_bytes(self) -> int:

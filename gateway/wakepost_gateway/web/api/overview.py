@@ -36,9 +36,8 @@ class Problem(Struct):
 
 class Dismissal(Arguments):
     keys: list[str]
-    counts: dict[str, int] = field(
-        default_factory=dict
-    )  # As they were shown. One that has grown since stays.
+    # As they were shown. One that has grown since stays.
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 async def health(request: ApiRequest) -> object:

@@ -259,9 +259,8 @@ def _walk(root: Node[Slot], topic_filter: str) -> Iterator[list[Message]]:
             if not (children := node.children):
                 continue
             if level in ("+", "#"):
-                names = [
-                    each for each in children if node is not root or not each.startswith("$")
-                ]  # [MQTT-4.7.2-1]
+                # [MQTT-4.7.2-1]
+                names = [each for each in children if node is not root or not each.startswith("$")]
                 below = index + (level == "+")
                 stack += [(children[name], below) for name in sorted(names, reverse=True)]
             elif level in children:

@@ -62,9 +62,8 @@ class Modem:
         self._pressed_at_ms = None
         self._written_at_ms = self._cereg_mode = 0
         idle_ms = world.state.get("elapsed_ms", 0) - state["used_at_ms"]
-        if (
-            state["mode"] == "command" and self._psm_granted() and state["key_held"]
-        ):  # a floating key wakes it
+        # a floating key wakes it
+        if state["mode"] == "command" and self._psm_granted() and state["key_held"]:
             active_s = int(state["active_time"][3:], 2) * (2, 60, 360)[int(state["active_time"][:3], 2)]
             if idle_ms > _RELEASE_MS + active_s * 1000:
                 state["mode"] = "psm"

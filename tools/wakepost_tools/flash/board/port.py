@@ -112,9 +112,8 @@ def _probe(name: str, deadline: float) -> BoardState:
             received = b""
             while time.monotonic() < deadline:
                 with suppress(serial.SerialTimeoutException):  # Other firmware may never read its USB port.
-                    connection.write(
-                        b"\x03\x02"
-                    )  # Ctrl-C, then Ctrl-B to leave the raw REPL of an interrupted run.
+                    # Ctrl-C, then Ctrl-B to leave the raw REPL of an interrupted run.
+                    connection.write(b"\x03\x02")
                 received = received[-100:] + connection.read(4096)
                 for text, state in _KNOWN_OUTPUT.items():
                     if text in received:

@@ -25,11 +25,8 @@ _FIRMWARE = Path(wakepost_node.__file__).parent
 _NO_LINE_NUMBERS = "-O3"  # Line numbers would take kilobytes of heap. Users' own files keep theirs.
 _CALLED_BY_USERS = ("board", "drivers.", "hw.pins", "hw.tcp", "mqtt.", "settings")
 _IMPORTED_BY_USERS = ("mqtt.", "hw.tcp")
-_STANDALONE_CLIENTS = (
-    "aio.",
-    "base_client",
-    "simple",
-)  # Left out first, or their names could not be shortened.
+# Left out first, or their names could not be shortened.
+_STANDALONE_CLIENTS = ("aio.", "base_client", "simple")
 _NOT_FOR_BOARDS = ("board", "hw.main", "hw.unix.__main__", "mqtt.stream", "update.trial_boot")
 
 

@@ -26,9 +26,8 @@ def network_settings(network: Network) -> dict[str, Any]:
     if lease := values.pop("lease", None):
         values["lease_s"] = int(lease)
     if network.password and len(password := network.password.encode()) < _KEY_DIGITS:
-        values["wpa2_key"] = pbkdf2_hmac(
-            "sha1", password, network.ssid.encode(), 4096, 32
-        ).hex()  # IEEE 802.11i
+        # IEEE 802.11i
+        values["wpa2_key"] = pbkdf2_hmac("sha1", password, network.ssid.encode(), 4096, 32).hex()
     if "fallbacks" in values:
         values["fallbacks"] = [network_settings(each) for each in values["fallbacks"]]
     return values

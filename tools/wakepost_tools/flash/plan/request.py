@@ -27,9 +27,8 @@ class Request:
     has_device_file: bool  # If so, settings that the file leaves out are removed from the board.
     profile: Profile | None
     provisioning: Provisioning | None
-    gateway: (
-        Config | None
-    )  # The configuration of the gateway on this machine, if that is where it will report.
+    # The configuration of the gateway on this machine, if that is where it will report.
+    gateway: Config | None
     host: str | None
     replace: bool
     wifi_lease: str | None

@@ -22,10 +22,8 @@ SAMPLE_S = 900
 PERIODS_S = {"wave": DAY_S, "drain": 5 * DAY_S}
 UNITS = {"humidity": "%", "level": "%", "temperature": "°C"}
 WARM_FREEZER, LIMIT = "freezer-1", -12
-WARM_SPELLS = [
-    (9 * DAY_S, 5 * 3600),
-    (14 * 3600, 2 * 3600),
-]  # How long ago each began, and how long it lasted.
+# How long ago each began, and how long it lasted.
+WARM_SPELLS = [(9 * DAY_S, 5 * 3600), (14 * 3600, 2 * 3600)]
 
 
 def write_past(data_dir: Path, signals: dict[str, dict[str, Signal]]) -> None:

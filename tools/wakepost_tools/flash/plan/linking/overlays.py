@@ -39,12 +39,10 @@ def move(trees: Trees, selected: dict[ast.stmt, str]) -> Trees:
     """Takes the selected functions out of `trees`, which are linked, and returns the overlays."""
     overlays = {name: ast.Module([], []) for name in sorted(set(selected.values()))}
     homes: dict[str, Trees] = defaultdict(dict)  # The units that each overlay's functions are from.
-    added: dict[str, dict[str, list[str]]] = defaultdict(
-        dict
-    )  # The methods with no stub, by overlay and class.
-    missing: dict[ast.ClassDef, dict[str, list[str]]] = defaultdict(
-        dict
-    )  # The same, by topmost base and overlay.
+    # The methods with no stub, by overlay and class.
+    added: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    # The same, by topmost base and overlay.
+    missing: dict[ast.ClassDef, dict[str, list[str]]] = defaultdict(dict)
     stubs = []  # Those of global functions.
     roots, ambiguous = _class_hierarchies(trees)
     for unit, tree in trees.items():
