@@ -5,6 +5,7 @@ import shutil
 from copy import deepcopy
 from itertools import pairwise
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -251,10 +252,11 @@ def test_an_update_is_checked_before_it_is_sent_and_again_on_the_board(site):
         site.build(sensors=[write_driver("(")])
     with pytest.raises(UserError, match="cannot have GPIO 6"):
         site.build(sensors=["ds18b20:pin=6"])
-    site.offer(site.build(sensors=[write_driver(2, top=f"NOISE = {firmware()[min(firmware())] * 2!r}")]))
-    site.bytes, site.breaks_at = 0, 900
+    site.offer(site.build(sensors=[write_driver(2, top=f"NOISE = {Random(0).randbytes(4000)!r}")]))
+    site.bytes, site.breaks_at = 0, 3000
     site.wake()
     site.breaks_at = 2**40
+    assert (site.folder / "update/download").stat().st_size
     (site.folder / "update/download").write_bytes(b"damage")
     assert site.finish() == ("failed", "the download is damaged")
 
