@@ -30,7 +30,6 @@ class Budget:
         self._meter = meter
         self._never_held = [each.name for each in types if each.way == "down" or each.priority == "first"]
         self._record = BUDGET.get(services.journal) or BudgetRecord()
-        self._started_at = services.clock.now
         self.monthly_bytes = int(settings.budget)
         self.keep_alive_bytes_a_second = EXCHANGE_BYTES / (PING_AFTER * settings.keep_alive_s)
 
@@ -112,7 +111,8 @@ class Budget:
     def review(self, waiting: int) -> None:
         """Call it every minute or so. It takes an hourly sample for `needed_bytes`, and spreads out a large debt."""
         record, now = self._record, self._clock.now
-        if now >= (record.samples[-1].at + HOUR_S if record.samples else self._started_at + SETTLING_S):
+        due_at = record.samples[-1].at + HOUR_S if record.samples else self._meter.counted_from + SETTLING_S
+        if now >= due_at:
             record.samples = [*record.samples, self._sample(waiting)][-MAX_SAMPLES:]
             BUDGET.put(self._journal, "", record)
         if not self.spent and self.spare_bytes() < -BORROWABLE * self.allowance - HEAD_START_BYTES:
