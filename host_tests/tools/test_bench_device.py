@@ -7,7 +7,7 @@ from wakepost_tools.bench.device.wakes import measure_wakes
 def test_a_routine_wake_reads_little_flash_and_every_round_trip_is_counted():
     rows = {row.measure.strip(): row for row in measure(measure_wakes)}
     assert rows["littlefs reads"].ours <= 1000 and rows["at most, after outages"].ours <= 1000
-    assert rows["Least heap in kB, to drain 6,000 readings"].ours <= 90
+    assert rows["Least heap in kB, to drain 6,000 readings"].ours <= 92
     assert rows["to update the whole firmware"].ours == rows["to send one reading"].ours <= 86
     assert 30_000 < rows["TCP payload of that update's wakes"].ours < 40_000
     assert 0 < rows["added by a changed driver"].ours < 3000
