@@ -19,17 +19,15 @@ class Device(Struct, frozen=True):
 
 
 class User(Struct, frozen=True):
-    password_hash: str = field(
-        name="password_argon2"
-    )  # An imported one may be in any of Mosquitto's formats.
+    # An imported one may be in any of Mosquitto's formats.
+    password_hash: str = field(name="password_argon2")
     # `Rights` explains these four.
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     patterns: Rules | None = None
-    listeners: tuple[
-        str, ...
-    ] = ()  # If any are named, the user exists only on those, and not on the dashboard.
+    # If any are named, the user exists only on those, and not on the dashboard.
+    listeners: tuple[str, ...] = ()
 
     @property
     def rights(self) -> Rights:

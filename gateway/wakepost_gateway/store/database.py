@@ -50,9 +50,8 @@ MEASURE_EVERY_S = 0.1  # And after each fold, and after each commit when room is
 
 MAX_CHECKED_BYTES = 32_000_000  # Checking a larger database at each start would be too slow on an SD card.
 READ_BYTES = 500_000  # How much a scan reads at once.
-IDLE_S = (
-    30.0  # How often `maintain` empties the write-ahead log, and how often it runs when it has no other work.
-)
+# How often `maintain` empties the write-ahead log, and how often it runs when it has no other work.
+IDLE_S = 30.0
 VERIFIED_FOR_S = 3600
 SHORT_PAUSE_S = 0.001  # Between the steps of a salvage, and between folds.
 # Folds wait for a salvage, until the batches take this many times their usual memory.
@@ -346,9 +345,8 @@ class Database:
         self._check.check_batches(connection, self._position)
         try:
             self._check.check_records(connection)
-        except (
-            schema.ERRORS
-        ) as error:  # Commits can go on past a damaged record, but not past a damaged batch.
+        except schema.ERRORS as error:
+            # Commits can go on past a damaged record, but not past a damaged batch.
             if not (schema.is_damage(error) and self._begin_salvage()):
                 raise
 

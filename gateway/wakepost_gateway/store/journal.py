@@ -67,9 +67,8 @@ class Journal:
         self.committed = 0  # The number of the last committed batch.
         self.required = False  # Whether anything waits for the open batch.
         self.failure = ""  # Why the last commit failed, until one succeeds.
-        self.damaged: list[
-            str
-        ] = []  # The keys of records that could not be decoded, until they are reported.
+        # The keys of records that could not be decoded, until they are reported.
+        self.damaged: list[str] = []
         self.edits = 0  # How many changes have been made.
         self.messages = 0  # See `Batch.messages`.
         self.room = Room(reader.room.free, 0)  # `DiskProblems` keeps it up to date.

@@ -38,9 +38,8 @@ class QueueRecord(Record):
     size: int
     open: list[int]  # The positions of the deliveries that are taken but not settled.
     released: list[int]  # Those of them that have reached the PUBREL step of QoS 2.
-    resends: bytes = (
-        b""  # A state for each position from `taken` on that was sent before: see `DurableQueue.unload`.
-    )
+    # A state for each position from `taken` on that was sent before: see `DurableQueue.unload`.
+    resends: bytes = b""
 
 
 class WillRecord(Record):
@@ -110,6 +109,5 @@ PAGE = Table("page/", list[DeliveryRecord], "block of queued messages", named=Fa
 SEGMENT = Table("segment/", list[MessageRecord], "block of queued messages", named=False)
 NEXT_SEGMENT = Table("segments", int)
 REFCOUNT = Table("holders/", int)  # For each segment that several pages refer to, how many do.
-PENDING_DELETES = Table(
-    "ruins/", list[int]
-)  # For each discarded queue, the ranges of pages still to be freed.
+# For each discarded queue, the ranges of pages still to be freed.
+PENDING_DELETES = Table("ruins/", list[int])

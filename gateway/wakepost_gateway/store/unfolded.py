@@ -8,13 +8,11 @@ from mypy_extensions import mypyc_attr
 from wakepost_gateway.store.disk.schema import Position
 from wakepost_gateway.store.journal import Changes
 
-GROUP_BYTES: Final = (
-    250_000  # A fold takes about this much of the batches, so that no commit waits long for it.
-)
+# A fold takes about this much of the batches, so that no commit waits long for it.
+GROUP_BYTES: Final = 250_000
 CHANGE_BYTES: Final = 180  # Roughly what a change costs in memory, beyond its key and value.
-DELETION_BYTES: Final = (
-    8192  # The space that deleting a folded record may free. Counting it hastens the fold.
-)
+# The space that deleting a folded record may free. Counting it hastens the fold.
+DELETION_BYTES: Final = 8192
 
 
 @mypyc_attr(acyclic=True)

@@ -16,12 +16,10 @@ FORMAT = 2
 MAX_FORMAT = 255  # A higher version number can only be damage.
 APPLICATION_ID = 0x57414B45  # "WAKE". It is set once every row has its checksum.
 PAGE_BYTES = 4096
-BATCH_ROW_BYTES: Final = (
-    16_000  # A larger batch takes several rows, so that a bad page costs only a part of it.
-)
-ROWS_PER_STATEMENT: Final = (
-    300  # Many, since each statement must wait to get the GIL back from the event loop.
-)
+# A larger batch takes several rows, so that a bad page costs only a part of it.
+BATCH_ROW_BYTES: Final = 16_000
+# Many, since each statement must wait to get the GIL back from the event loop.
+ROWS_PER_STATEMENT: Final = 300
 POSITION_KEY = "position"  # The record that holds the `Position` of the last fold.
 
 TABLES = [
