@@ -41,6 +41,12 @@ def test_the_fleet_view_updates_and_can_be_searched_and_sorted_by_keyboard(live,
     expect(page.get_by_role("heading", level=1)).to_have_text("sensor-2")
 
 
+def test_a_second_press_on_a_heading_reverses_the_order_before_the_first_is_answered(live, visit):
+    page = visit(live, "fleet?search=sensor")
+    button(page, "Device").evaluate("button => { button.click(); button.click(); }")
+    expect(page.locator("td.name")).to_have_text(["sensor-3", "sensor-2", "sensor-1"])
+
+
 def test_a_device_shows_charts_and_answers_a_command(live, visit):
     page = visit(live, "device?name=sensor-1")
     expect(page.get_by_role("img", name=re.compile(r"temperature: \d+ readings"))).to_be_visible()

@@ -96,7 +96,7 @@ export function fleetView(query, { rights }) {
     const label =
       { all: "Devices", alarm: "In alarm", error: "With errors", ...WAITS }[name] ?? format.capitalize(name);
     const pressed = (choices.only ?? "all") === name;
-    const onclick = () => choose({ only: pressed || name === "all" ? null : name });
+    const onclick = () => choose({ only: [choices.only, "all"].includes(name) ? null : name });
     const attributes = { key: name, class: count ? name : "", "aria-pressed": String(pressed), onclick };
     const mark = icon({ all: "fleet", error: "alarm", trouble: "alarm" }[name] ?? (name in WAITS ? "updates" : name));
     return h("button.tile", attributes, h("span", mark, label), h("strong", format.number(count)));
@@ -110,12 +110,17 @@ export function fleetView(query, { rights }) {
     if (!key) return h("th", label);
     const sorted = (choices.sort ?? "trouble") === key;
     const descending = Boolean(choices.reverse) !== (key === "trouble");
-    const onclick = () => choose({ sort: key, reverse: sorted && !choices.reverse ? "true" : null });
     const attributes = {
       class: `by-${key}`,
       "aria-sort": sorted && (descending ? "descending" : "ascending"),
     };
-    return h("th", attributes, h("button", { onclick }, label, icon("chevron")));
+    return h("th", attributes, h("button", { onclick: () => sortBy(key) }, label, icon("chevron")));
+  }
+
+  /** A second press reverses the order, even if the table has not been redrawn since the first. */
+  function sortBy(key) {
+    const reverses = (choices.sort ?? "trouble") === key && !choices.reverse;
+    choose({ sort: key, reverse: reverses ? "true" : null });
   }
 
   const toolbar = h("div.toolbar", h("h1", "Fleet"), search, buildChoice, groupChoice, order, exportButton());
