@@ -106,6 +106,25 @@ def test_a_revert_also_takes_back_a_device_that_was_on_trial(rig):
     assert (phases(rig, 2), rig.fleet.rollouts.by_number[2].state) == (["confirmed", "confirmed"], "done")
 
 
+def test_a_revert_that_cannot_be_queued_is_a_problem_until_the_device_confirms_an_update(rig):
+    first = roll_out(rig, names="ab")
+    confirm(rig, "a")
+    confirm(rig, "b")
+    rig.fleet.forget("b")
+    roll_out(rig, names="a", before=b"new", after=b"newer")
+    confirm(rig, "a")
+    reversal = rig.fleet.rollouts.revert(first)
+    rig.wait(1)
+    assert (phases(rig, 3), reversal.failed) == (["failed", "cancelled"], ["a"])
+    restart(rig)
+    assert [problem.text for problem in rig.core.services.problems.current()] == [
+        "Rollout 3 (revert 1) failed on a: a can revert only the last update that it confirmed."
+    ]
+    roll_out(rig, names="a", before=b"newer", after=b"newest")
+    confirm(rig, "a")
+    assert rig.core.services.problems.current() == []
+
+
 def test_a_rollout_that_a_restart_cut_short_goes_to_nobody(rig):
     roll_out(rig, start=False)
     restart(rig)

@@ -249,11 +249,17 @@ class Rollouts:
     def _revert_if_asked(self, reversal: Rollout | None, name: str, serial: int) -> None:
         if reversal is None or reversal.record.stage != "running" or name in reversal.members:
             return
+        position = len(reversal.members)
         try:
-            member = RolloutMember(len(reversal.members), self._updates.revert(name, serial), "waiting")
+            member = RolloutMember(position, self._updates.revert(name, serial), "waiting")
         except UserError as error:
-            member = RolloutMember(len(reversal.members), 0, "failed", str(error))
-        self._join(reversal, name, member)
+            self._join(reversal, name, RolloutMember(position, 0, "waiting"))
+            if self._updates.last(name) is None:
+                self._set_phase(reversal, name, "cancelled", "the device was removed")
+            else:
+                self._set_phase(reversal, name, "failed", str(error))
+        else:
+            self._join(reversal, name, member)
 
     def _forget_old(self) -> None:
         """The newest always stays, so that no number is used twice."""
