@@ -62,20 +62,26 @@ class Relay:
         return count
 
     def _accept(self, listener: socket.socket, bytes_per_second: int | None) -> None:
-        with suppress(OSError):
+        with suppress(OSError):  # The listener has been closed.
             while True:
                 client, _ = listener.accept()
-                self._sockets.append(client)
-                self._clients.append(client)
-                self._sockets.append(target := socket.create_connection((HOST, self._target_port)))
-                if listener.fileno() < 0:  # It was closed meanwhile, and `close` may have missed these two.
+                try:
+                    self._connect(listener, client, bytes_per_second)
+                except OSError:  # The target has refused, or one of the two has already gone.
                     _close(client)
-                    _close(target)
-                    return
-                self.connected_at = self.connected_at or time.monotonic()
-                for ends in (client, target), (target, client):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    Thread(target=self._forward, args=[*ends, bytes_per_second], daemon=True).start()
+
+    def _connect(self, listener: socket.socket, client: socket.socket, bytes_per_second: int | None) -> None:
+        self._sockets.append(client)
+        self._sockets.append(target := socket.create_connection((HOST, self._target_port)))
+        if listener.fileno() < 0:  # It was closed meanwhile, and `close` may have missed these two.
+            _close(client)
+            _close(target)
+            return
+        self._clients.append(client)
+        self.connected_at = self.connected_at or time.monotonic()
+        for ends in (client, target), (target, client):
+            ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            Thread(target=self._forward, args=[*ends, bytes_per_second], daemon=True).start()
 
     def _forward(self, source: socket.socket, sink: socket.socket, bytes_per_second: int | None) -> None:
         read_size = 65_536 if bytes_per_second is None else bytes_per_second // READS_PER_SECOND
