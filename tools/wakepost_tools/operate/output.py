@@ -38,10 +38,6 @@ def print_json_with_devices(fields: dict[str, Any], devices: Iterable[object]) -
     print_json_list(devices, end="}")
 
 
-def print_problem(problem: dict[str, Any]) -> None:
-    print_line(f"! {problem['text']}", "red" if problem["level"] == "critical" else "yellow")
-
-
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Prints rows under headings, without the empty columns. No row is cut or wrapped, so `grep` works on it."""
     rest = ([printable(cell) for cell in row] for row in rows)

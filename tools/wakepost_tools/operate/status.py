@@ -17,10 +17,10 @@ from wakepost_tools.operate.output import (
     print_json,
     print_json_with_devices,
     print_line,
-    print_problem,
     print_table,
     rounded_duration,
 )
+from wakepost_tools.operate.problems import print_problems
 from wakepost_tools.operate.rollouts import print_rollouts
 
 MAX_DEVICES_SHOWN = 50
@@ -39,10 +39,7 @@ def show_gateway(api: Api, show_all: bool, as_json: bool) -> None:
     )
     memory = status["memory"]
     print_line(f"Memory: {format_size(memory['used'])} of {format_size(memory['limit'])}")
-    for problem in status["problems"]:
-        print_problem(problem)
-    if not status["problems"]:
-        print_line("All is well.", "green")
+    print_problems(status["problems"])
 
     click.echo()
     _print_counts(counts)
