@@ -8,9 +8,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,9 +18,8 @@ from wakepost_tools.programs import find_program
 
 WAKEPOST = [sys.executable, "-m", "wakepost_tools"]
 START_TIMEOUT_S = 60
-PORTS = range(10_000, 32_768)
-# Counting on from a random start gives a process no port twice, and keeps processes apart.
-_port_numbers = count(random.SystemRandom().choice(PORTS))
+# Above the ports that browsers refuse, and below those that the system gives to outgoing connections.
+PORT_BLOCKS = [range(first, first + 100) for first in range(11_000, 32_700, 100)]
 
 # With these, Mosquitto drops nothing under load and is at its fastest. `user root` stops it from switching user.
 MOSQUITTO_TUNING = """
@@ -70,12 +68,25 @@ def scratch_in(folder: Path) -> Iterator[Path]:
         yield Path(scratch)
 
 
+def _reserved_ports() -> Iterator[int]:
+    """Yields ports from blocks that no other process holds. A UDP socket on its first port holds a block."""
+    with ExitStack() as held:
+        for block in random.SystemRandom().sample(PORT_BLOCKS, len(PORT_BLOCKS)):
+            holder = held.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            with suppress(OSError):
+                holder.bind(("127.0.0.1", block[0]))
+                yield from block
+
+
+_ports = _reserved_ports()
+
+
 def free_port() -> int:
-    """A port below the ephemeral range, so that no outgoing connection takes it before the server listens."""
-    while True:
-        port = PORTS[next(_port_numbers) % len(PORTS)]
+    """A port that stays free until the caller's server listens on it, and while that server restarts."""
+    for port in _ports:
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
+    raise UserError("No port is free on 127.0.0.1.")
 
 
 def is_listening(port: int) -> bool:
