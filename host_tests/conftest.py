@@ -1,3 +1,5 @@
+from compileall import compile_dir
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +9,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE, each of the hundreds of processes that tests start would compile its modules."""
+    if not hasattr(config, "workerinput"):
+        for folder in "gateway/wakepost_gateway", "tools/wakepost_tools":
+            compile_dir(config.rootpath / folder, quiet=1)
 
 
 def server_factory(tmp_path_factory, make_server):

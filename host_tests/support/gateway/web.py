@@ -10,13 +10,13 @@ import argon2
 import pytest
 
 from host_tests.conftest import server_factory
+from host_tests.support.gateway.rig import SITE
 from host_tests.support.programs.processes import free_port, gateway_server
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.store.accounts import User
 from wakepost_gateway.store.folder import DataFolder
-from wakepost_tools.api import Api, reload_gateway
+from wakepost_tools.api import reload_gateway
 
-SITE = "acme/izmir"
 PASSWORD = "corréct horse"
 MARKUP = "<img src=x onerror=alert(1)>"
 STATE = {
@@ -40,14 +40,13 @@ class Response(NamedTuple):
         return json.loads(self.text)
 
 
-def web_gateway(folder, settings="", web=""):
+def web_gateway(folder, settings="", web="", **options):
     """Configures a gateway without starting it. `web` adds lines to the `[web]` table, and `settings` adds tables."""
     port = free_port()
     table = web if "url =" in web else f'url = "http://127.0.0.1:{{port}}"\n{web}'
-    server = gateway_server(folder, f"[web]\n{table.format(port=port)}\n{settings}")
+    server = gateway_server(folder, f"[web]\n{table.format(port=port)}\n{settings}", **options)
     server.config.write_text(f'clock = "trusted"\n{server.config.read_text()}')
     server.web_port, server.web_url = port, f"http://127.0.0.1:{port}"
-    server.api = Api.at(server.config)
     return server
 
 

@@ -1,4 +1,4 @@
-"""Launches a real Chromium: the one on PATH, or else Playwright's own."""
+"""Launches a real Chromium (the one on PATH, or else Playwright's own), and finds the parts of the dashboard."""
 
 import os
 import shutil
@@ -8,6 +8,8 @@ import pytest
 from playwright.sync_api import Error, sync_playwright
 
 from wakepost_tools.bench.features.report import CHROMIUM_FLAGS
+
+PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark", "has_touch": True}
 
 
 @contextmanager
@@ -25,3 +27,11 @@ def chromium():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(advice)
         yield browser
         browser.close()
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
+def card(page, title):
+    return page.get_by_role("region", name=title, exact=True)

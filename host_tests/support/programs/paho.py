@@ -1,6 +1,7 @@
 """paho as the tests use it: each call returns once the broker has answered."""
 
 import threading
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 from paho.mqtt import client as mqtt
@@ -75,7 +76,15 @@ class Paho:
 
     def close(self):
         self.client.disconnect()
-        self.client.loop_stop()
+        # paho's thread clears the attribute that refers to it as it ends, which may be just before this joins it.
+        with suppress(AttributeError):
+            self.client.loop_stop()
+
+    @contextmanager
+    def not_reading(self):
+        """Within the block, paho's thread stops at the first message that arrives."""
+        with self._changed:
+            yield
 
     def subscribe(self, topic_filter, qos=1, **options):
         """Returns the reason code. `options` are those of paho's `SubscribeOptions`."""

@@ -4,14 +4,25 @@ import os
 import subprocess
 import sys
 import time
+from functools import cached_property
 
 import pytest
 
 from wakepost_gateway.errors import UserError
+from wakepost_tools.api import Api
 from wakepost_tools.bench.servers import free_port, is_listening
 from wakepost_tools.programs import find_program
 
 WAKEPOST = [sys.executable, "-m", "wakepost_tools"]
+# The same, but its bridge or `unpack` waits far less before it reconnects. The real waits are tested in virtual time.
+WAKEPOST_WITH_SHORT_BACKOFF = [
+    sys.executable,
+    "-c",
+    "from wakepost_gateway.client.reconnector import BACKOFF_S\n"
+    "from wakepost_tools.__main__ import main\n"
+    "BACKOFF_S.update(network=(0.05, 0.2), protocol=(0.05, 0.2))\n"
+    "main()",
+]
 
 
 def program(name):
@@ -33,7 +44,7 @@ def eventually(condition, timeout_s=20):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"not true after {timeout_s} s"
-        time.sleep(0.02)
+        time.sleep(0.01)
     return value
 
 
@@ -68,6 +79,26 @@ class Server:
         return is_listening(self.port)
 
 
+class GatewayServer(Server):
+    """The gateway in `folder`. Once it has started, all of its listeners are open and it handles signals."""
+
+    def __init__(self, folder, port, command):
+        super().__init__(folder, port, command)
+        self.config = folder / "wakepost.toml"
+
+    @cached_property
+    def api(self):
+        return Api.at(self.config)
+
+    def start(self):
+        self._earlier_log = self.log if (self.folder / "log").exists() else ""
+        return super().start()
+
+    def _listening(self):
+        assert self.process.poll() is None, self.log
+        return "listening on" in self.log.removeprefix(self._earlier_log)
+
+
 def mosquitto_server(folder, settings=""):
     port = free_port()
     (folder / "mosquitto.conf").write_text(
@@ -77,7 +108,7 @@ def mosquitto_server(folder, settings=""):
     return Server(folder, port, [program("mosquitto"), "-c", "mosquitto.conf"])
 
 
-def gateway_server(folder, settings="", site="acme/izmir", anonymous=True):
+def gateway_server(folder, settings="", site="acme/izmir", anonymous=True, command=WAKEPOST):
     """`settings` is TOML that follows the first listener's table."""
     port = free_port()
     config = folder / "wakepost.toml"
@@ -85,6 +116,4 @@ def gateway_server(folder, settings="", site="acme/izmir", anonymous=True):
         f'site = "{site}"\n[[listeners]]\nurl = "mqtt://127.0.0.1:{port}"\n'
         f"anonymous = {str(anonymous).lower()}\n{settings}\n"
     )
-    server = Server(folder, port, [*WAKEPOST, "gateway", "-c", str(config)])
-    server.config = config
-    return server
+    return GatewayServer(folder, port, [*command, "gateway", "-c", str(config)])

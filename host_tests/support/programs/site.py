@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from host_tests.support.programs.paho import Paho
-from host_tests.support.programs.processes import WAKEPOST, Server, eventually, free_port
+from host_tests.support.programs.processes import WAKEPOST, GatewayServer, free_port
 from wakepost_tools.commands import gateway, init, maintenance, mosquitto, users, wakepost  # noqa: F401
 from wakepost_tools.commands.devices import accounts, flash, groups, operate, update  # noqa: F401
 
@@ -32,22 +32,16 @@ def contents(folder):
     }
 
 
-class Site(Server):
+class Site(GatewayServer):
     """The gateway in a folder that `wakepost init` made, moved to free loopback ports."""
 
     def __init__(self, folder):
         super().__init__(folder, free_port(), [*WAKEPOST, "gateway"])
-        self.config, self.ca = folder / "wakepost.toml", folder / "certs/ca.pem"
+        self.ca = folder / "certs/ca.pem"
         self.tls_port = free_port()
         self.tls_url = f"mqtts://localhost:{self.tls_port}"
         text = self.config.read_text().replace("0.0.0.0:8883", f"127.0.0.1:{self.tls_port}")
         self.config.write_text(text.replace(":1883", f":{self.port}").replace(":8080", f":{free_port()}"))
-
-    def start(self):
-        started = self.log.count("listening on mqtt://") if self.process else 0
-        super().start()
-        eventually(lambda: self.log.count("listening on mqtt://") > started)
-        return self
 
     def login(self, name, password, url=None, **options):
         return Paho(url or self.tls_url, name, username=name, password=password, ca=self.ca, **options)
