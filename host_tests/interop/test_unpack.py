@@ -14,10 +14,14 @@ import pytest
 from host_tests.support.gateway.cloud import backlog, topic
 from host_tests.support.gateway.rig import SITE
 from host_tests.support.programs.paho import Paho
-from host_tests.support.programs.processes import WAKEPOST, eventually, program, wakepost
+from host_tests.support.programs.processes import (
+    WAKEPOST_WITH_SHORT_BACKOFF,
+    eventually,
+    program,
+    wakepost,
+)
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.packs import Entry, Pack
-from wakepost_tools.api import Api
 from wakepost_tools.bench.servers import free_port
 
 PACKS = f"{SITE}/packs"
@@ -30,9 +34,10 @@ def start_unpack(tmp_path):
 
     def start(cloud, *options):
         log = tmp_path / f"{next(numbers)}.log"
-        command = [*WAKEPOST, "unpack", "--url", cloud.url, "--site", SITE, "--state", tmp_path / "state"]
+        usual = "--url", cloud.url, "--site", SITE, "--state", tmp_path / "state"
+        command = [*WAKEPOST_WITH_SHORT_BACKOFF, "unpack", *usual, *options]
         with log.open("w") as output:
-            processes.append(process := subprocess.Popen([*command, *options], stderr=output))
+            processes.append(process := subprocess.Popen(command, stderr=output))
         process.log = log.read_text
         eventually(lambda: "unpacking" in process.log() or process.poll() is not None)
         return process
@@ -41,6 +46,13 @@ def start_unpack(tmp_path):
     for process in processes:
         process.kill()
         process.wait()
+
+
+def get(port, path):
+    with closing(HTTPConnection("127.0.0.1", port, timeout=20)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
 
 
 def pack(number, *entries, time=None):
@@ -60,6 +72,17 @@ def test_unpack_stops_on_sigterm_though_a_script_started_it_in_the_background(st
         signal.signal(signal.SIGINT, before)
     unpack.terminate()
     assert unpack.wait(10) == 0
+
+
+def test_a_stop_finishes_the_pack_that_is_being_published(start_mosquitto, start_unpack):
+    cloud = start_mosquitto()
+    unpack = start_unpack(cloud)
+    with Paho(cloud.url) as client:
+        client.subscribe(topic("alarm"))
+        client.publish(PACKS, pack(1, (topic("alarm"), b"first"), *backlog(2000)))
+        client.receive()
+    unpack.terminate()
+    assert unpack.wait() == 0 and "packs=1 messages=2001" in unpack.log()
 
 
 def test_packed_readings_come_out_as_they_went_in(start_mosquitto, start_gateway, start_unpack):
@@ -130,12 +153,14 @@ def test_a_pack_is_acknowledged_only_once_its_contents_are_accepted(
 ):
     rights = tmp_path / "rights"
     rights.write_text(f"topic readwrite {PACKS}\ntopic read {READINGS}\n")
-    cloud = start_mosquitto(f"acl_file {rights}")
-    unpack = start_unpack(cloud)
+    cloud, port = start_mosquitto(f"acl_file {rights}"), free_port()
+    unpack = start_unpack(cloud, "--http", str(port))
     with Paho(cloud.url) as client:
         client.subscribe(READINGS)
         client.publish(PACKS, pack(1, *(messages := backlog(50))))
-        eventually(lambda: "not authorized" in unpack.log())
+        # By then no message is in flight, which the new rights would let overtake the refused ones.
+        eventually(lambda: "refuses the messages" in get(port, "/health")[1])
+        assert "not authorized" in unpack.log()
         if killed:
             unpack.kill()
             unpack.wait()
@@ -245,36 +270,30 @@ def test_packs_that_only_a_logger_received_arrive_once_unpack_starts(
     gateway = start_gateway(
         f'[bridge]\nurls = ["{cloud.url}"]\npack_age = "0.1s"\n[types.telemetry]\npack = true'
     )
-    api = Api.at(gateway.config)
     with Paho(cloud.url) as logger, Paho(gateway.url) as device:
         logger.subscribe("#")
         for message in (messages := backlog(20)):
             device.publish(*message)
-        eventually(lambda: api.get("uplink")["unconfirmed"] == 20)
+        eventually(lambda: gateway.api.get("uplink")["unconfirmed"] == 20)
         start_unpack(cloud, "--site", "acme/+")
-        eventually(lambda: api.get("uplink")["waiting"] == 0, 10)
+        eventually(lambda: gateway.api.get("uplink")["waiting"] == 0, 10)
+        logger.wait_until(lambda: messages[-1] in [(each.topic, each.payload) for each in logger.messages])
     assert [
         (each.topic, each.payload) for each in logger.messages if each.topic.endswith("/telemetry")
     ] == messages
 
 
 def test_health_and_metrics_follow_the_broker(start_mosquitto, start_unpack):
-    def get(path):
-        with closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
-            connection.request("GET", path)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
-
     cloud, port = start_mosquitto(), free_port()
     start_unpack(cloud, "--http", str(port))
-    assert get("/health") == (200, '{"ok": true}')
+    assert get(port, "/health") == (200, '{"ok": true}')
     with Paho(cloud.url) as client:
         client.publish(PACKS, pack(1, *backlog(7)))
-    eventually(lambda: "\nwakepost_unpack_messages_total 7.0\n" in get("/metrics")[1])
+    eventually(lambda: "\nwakepost_unpack_messages_total 7.0\n" in get(port, "/metrics")[1])
     assert "Cannot listen" in start_unpack(cloud, "--group", "g", "--http", str(port)).log()
     cloud.process.kill()
-    eventually(lambda: get("/health")[0] == 503)
-    assert "\nwakepost_unpack_healthy 0.0\n" in get("/metrics")[1]
+    eventually(lambda: get(port, "/health")[0] == 503)
+    assert "\nwakepost_unpack_healthy 0.0\n" in get(port, "/metrics")[1]
 
 
 def test_the_unit_passes_systemds_checks_and_its_command_unpacks(start_mosquitto, tmp_path):

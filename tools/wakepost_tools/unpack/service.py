@@ -5,7 +5,7 @@ import signal
 import socket
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 from hashlib import sha256
@@ -28,6 +28,7 @@ from wakepost_tools.unpack.sites import SiteFilters
 from wakepost_tools.unpack.state import State
 from wakepost_tools.unpack.unpacker import Unpacker
 
+FINISH_BATCH_S = 5  # How long a stop waits for the batch under way. Docker kills a process after 10 s.
 DISCONNECT_WAIT_S = 0.1  # Time for DISCONNECT to leave before the process exits.
 
 
@@ -44,12 +45,14 @@ class UnpackDriver:
         self._services.clock.advance()
         self._turn_due.set()
 
-    async def run(self) -> None:
+    async def run(self, until: Callable[[], bool] = lambda: False) -> None:
         services, reconnector, loop = self._services, self._unpacker.reconnector, asyncio.get_running_loop()
         while True:
             self._turn_due.clear()
             services.timers.run(services.clock.now)
             services.flush_queue.flush(0)
+            if until():
+                return
             failure = reconnector.failure
             if failure and failure.kind == "credentials" and not self._unpacker.subscribed:
                 raise UserError(f"Cannot unpack: {failure.text}.")  # At start-up, it is probably a typo.
@@ -114,6 +117,13 @@ async def _serve(
         unpacker.reconnector.start(partial(OutgoingTransport, settings, driver.turn))
         try:
             await driver.run()
+        except asyncio.CancelledError:
+            # A batch that is left unfinished would be published again, from its start, by the next run.
+            unpacker.starts_batches = False
+            with suppress(TimeoutError):
+                async with asyncio.timeout(FINISH_BATCH_S):
+                    await driver.run(until=lambda: not unpacker.is_publishing)
+            raise
         finally:
             unpacker.stop()
             services.flush_queue.flush(0)

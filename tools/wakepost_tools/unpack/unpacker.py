@@ -86,6 +86,7 @@ class Unpacker:
         self._receipt_timers: dict[str, Timer] = {}
         self._busy: Counter[str] = Counter()  # By site, its messages in the inbox and its packs in the batch.
         self._counts: Counter[str] = Counter()
+        self.starts_batches = True  # Cleared before a stop. The broker keeps the packs that then wait.
         self.sites: dict[str, Site] = {}  # The one that sent last is last.
         self.reconnector = Reconnector(services, settings, self, "wakepost-unpack", packs.MAX_BYTES + 100_000)
         self.subscribed = False  # Whether subscribing has succeeded on any connection so far.
@@ -100,6 +101,11 @@ class Unpacker:
         if self.reconnector.state != "connected" or self._subscribing:
             return "not connected to the broker"
         return "the broker refuses the messages of a pack" if self._publisher.retries else ""
+
+    @property
+    def is_publishing(self) -> bool:
+        """Whether a batch is under way, and nothing holds it up."""
+        return bool(self._publisher.jobs) and not self.problem
 
     def stop(self) -> None:
         """Sends the receipts that were waiting, and disconnects."""
@@ -203,7 +209,7 @@ class Unpacker:
         connection, publisher = self.reconnector.connection, self._publisher
         if connection is None or not connection.open:
             return False
-        while publisher.jobs or self._inbox:
+        while publisher.jobs or (self._inbox and self.starts_batches):
             if not publisher.jobs:
                 self._start_batch()
             if not publisher.publish(connection):
