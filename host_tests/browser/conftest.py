@@ -6,12 +6,22 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from host_tests.support.gateway.web import PASSWORD, SITE, add_user, start_web, web_gateway  # noqa: F401
+from host_tests.support.gateway.web import PASSWORD, SITE, add_user, module_web, start_web, web_gateway  # noqa: F401
 from host_tests.support.programs.browser import chromium
-from host_tests.support.programs.processes import WAKEPOST, eventually, gateway_server
+from host_tests.support.programs.processes import (
+    WAKEPOST,
+    WAKEPOST_WITH_SHORT_BACKOFF,
+    eventually,
+    gateway_server,
+)
 
 TIMEOUT_MS = 30_000
 SENSORS = 3
+# Shortens the pause between the page's polls, for which the tests would otherwise spend much of their time waiting.
+POLL_SOONER = """{
+    const later = setTimeout;
+    setTimeout = (action, ms, ...rest) => later(action, action.name === "refresh" ? ms / 4 : ms, ...rest);
+}"""
 
 expect.set_options(timeout=TIMEOUT_MS)
 
@@ -34,7 +44,7 @@ def live(tmp_path_factory):
         folder = tmp_path_factory.mktemp("gateway")
         (folder / "password").write_text(PASSWORD)
         bridge = f'urls = ["{cloud.url}"]\nusername = "bridge"\npassword_file = "password"\nbudget = "50 GB"'
-        gateway = web_gateway(folder, f"[bridge]\n{bridge}")
+        gateway = web_gateway(folder, f"[bridge]\n{bridge}", command=WAKEPOST_WITH_SHORT_BACKOFF)
         stack.callback(gateway.start().kill)
         gateway.cloud = cloud
 
@@ -56,6 +66,7 @@ def visit(browser):
     def open_view(gateway, view, **options):
         page = stack.enter_context(browser.new_context(**options)).new_page()
         page.set_default_timeout(TIMEOUT_MS)
+        page.add_init_script(POLL_SOONER)
         page.on("pageerror", lambda error: errors.append(error))
         page.on("dialog", lambda dialog: errors.append(dialog))
         page.on("console", lambda line: "Content Security" in line.text and errors.append(line))

@@ -6,19 +6,10 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from host_tests.support.gateway.web import MARKUP, PASSWORD, SITE, STATE, add_user, report, web_gateway
+from host_tests.support.gateway.web import MARKUP, PASSWORD, SITE, STATE, add_user, report
+from host_tests.support.programs.browser import PHONE, button, card
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually
-
-PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark", "has_touch": True}
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
 
 
 def test_the_fleet_view_updates_and_can_be_searched_and_sorted_by_keyboard(live, visit):
@@ -110,20 +101,15 @@ def test_the_uplink_shows_refusals_and_an_outage(live, visit):
     expect(refused).to_have_count(0)
 
 
-def test_a_spent_budget_says_what_still_flows_what_waits_and_until_when(live, visit, tmp_path):
+def test_a_spent_budget_says_what_still_flows_what_waits_and_until_when(live, start_web, visit, tmp_path):
     bridge = f'urls = ["{live.cloud.url}"]\nclient_id = "thrifty"\nusername = "bridge"\nbudget = "1 kB"'
     (tmp_path / "password").write_text(PASSWORD)
-    gateway = web_gateway(tmp_path, f'[bridge]\n{bridge}\npassword_file = "password"\nstatus = false').start()
-    try:
-        report(gateway, "meter", "alarm", {"seq": 1, "note": "x" * 1000})
-        eventually(lambda: gateway.api.get("uplink")["budget_spent"])
-        report(gateway, "meter", "telemetry", {"seq": 2})
-        link = visit(gateway, "uplink").locator(".link")
-        expect(link).to_contain_text(
-            re.compile(r"Over budget.*Alarms.*still go.*waits until.*Held: 1 message")
-        )
-    finally:
-        gateway.kill()
+    gateway = start_web(f'[bridge]\n{bridge}\npassword_file = "{tmp_path}/password"\nstatus = false')
+    report(gateway, "meter", "alarm", {"seq": 1, "note": "x" * 1000})
+    eventually(lambda: gateway.api.get("uplink")["budget_spent"])
+    report(gateway, "meter", "telemetry", {"seq": 2})
+    link = visit(gateway, "uplink").locator(".link")
+    expect(link).to_contain_text(re.compile(r"Over budget.*Alarms.*still go.*waits until.*Held: 1 message"))
 
 
 def test_topics_can_be_browsed_subscribed_to_published_and_cleared(live, visit):
@@ -200,10 +186,10 @@ def test_html_in_a_devices_name_and_state_is_shown_as_text_and_fits_the_screen(l
     page = visit(live, "fleet", **options)
     for view, ready in [
         ("fleet", f"td.name:has-text('{name}')"),
-        (f"device?name={quote(name)}", ".thresholds input"),
+        (f"device?name={quote(name)}", ".plot"),
         ("topics", f".tree :text('{name}')"),
         ("uplink", ".meter"),
-        ("events", ".pager"),
+        ("events", "h1:text-is('Events')"),
     ]:
         page.goto(f"{live.web_url}/#/{view}")
         page.locator(ready).first.wait_for(state="attached")

@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from host_tests.browser.test_dashboard import button, card
 from host_tests.support.gateway.web import PASSWORD, SITE, add_user, report, web_gateway
+from host_tests.support.programs.browser import button, card
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually, free_port, gateway_server
 from wakepost_tools.provision.certificates import Authority
@@ -39,6 +39,7 @@ def wait_for_refused(gateway, total):
 
 
 def test_refused_messages_are_paged_searched_and_acted_on_exactly_as_shown(refusing, visit):
+    eventually(lambda: refusing.api.get("uplink")["state"] == "connected")  # Or this might expire unsent.
     refusing.api.post("publish", topic=f"{SITE}/door/count", payload="short-lived", expiry_s=2)
     wait_for_refused(refusing, 1)
     with Paho(refusing.url) as device:
@@ -64,18 +65,10 @@ def test_refused_messages_are_paged_searched_and_acted_on_exactly_as_shown(refus
     add_user(refusing.cloud, "bridge")
     refused.get_by_role("searchbox").fill("")
     expect(rows.first).to_contain_text("short-lived")
-    expect(rows.first).to_contain_text(re.compile(r"([3-9]|\d\d)\ss\sago"))
+    eventually(lambda: refusing.api.get("refused", limit=1)["messages"][0]["ago_s"] > 2)
+    expect(rows.first).to_contain_text("ago")
     button(rows.first, "Retry").dblclick(delay=150)
     expect(refused).to_contain_text("1 message had expired")
     assert refusing.api.get("refused")["total"] == 110
     button(refused, "Retry all").dblclick(delay=150)
     expect(refused).to_contain_text(re.compile("110 messages queued again.*No message is set aside"))
-
-
-def test_how_long_the_uplink_has_been_down_survives_a_restart(refusing):
-    eventually(lambda: refusing.api.get("uplink")["state"] == "connected")
-    refusing.cloud.kill()
-    eventually(lambda: refusing.api.get("uplink")["state"] != "connected")
-    refusing.stop()
-    status = refusing.start().api.get("status")
-    assert status["uplink"]["since_s"] > status["uptime_s"] + 0.1

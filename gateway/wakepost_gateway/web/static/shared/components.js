@@ -83,15 +83,18 @@ export function payload({ payload, encoding, size, truncated }) {
   ];
 }
 
-/** The contents of a `div.pager`, for a page that starts at `offset`. `goTo` gets the offset of another page. */
-export function pageControls({ offset, pageSize, found, noun, goTo }) {
+/** The contents of a `div.pager`. `goTo` gets the offset of another page, counted from `getOffset()` at the click. */
+export function pageControls({ getOffset, pageSize, found, noun, goTo }) {
   if (found <= pageSize) return found > 0 && h("span", format.plural(found, noun));
-  const button = (label, to) => h("button", { disabled: to < 0 || to >= found, onclick: () => goTo(to) }, label);
+  const offset = getOffset();
+  const canMove = (by) => getOffset() + by >= 0 && getOffset() + by < found;
+  const button = (label, by) =>
+    h("button", { disabled: !canMove(by), onclick: () => void (canMove(by) && goTo(getOffset() + by)) }, label);
   const [first, last] = [offset + 1, Math.min(found, offset + pageSize)].map((each) => format.number(each));
   return [
     h("span", `${first}–${last} of ${format.number(found)}`),
-    button("Previous", offset - pageSize),
-    button("Next", offset + pageSize),
+    button("Previous", -pageSize),
+    button("Next", pageSize),
   ];
 }
 

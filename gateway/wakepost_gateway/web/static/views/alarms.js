@@ -55,7 +55,7 @@ export function alarmsView(query, { rights }) {
     const open = alarms.filter((alarm) => alarm.may_acknowledge);
     render(list, alarms.length ? alarmList(alarms, actions, true) : placeholder);
     render(bulk, open.length > 1 && actions.button(`Acknowledge ${open.length}`, () => acknowledge(open)));
-    render(pager, pageControls({ offset, pageSize: PAGE_SIZE, found, noun: "alarm", goTo }));
+    render(pager, pageControls({ getOffset: () => offset, pageSize: PAGE_SIZE, found, noun: "alarm", goTo }));
   }
 
   const title = h("h1", "Alarms", query.devices && ` of ${query.devices}`);

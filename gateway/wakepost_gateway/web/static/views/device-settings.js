@@ -38,8 +38,9 @@ export function settingsForm(name) {
   async function submit() {
     const edited = controls.filter(isEdited);
     if (!edited.length && !device.errors.config) return "Nothing has been changed.";
+    const sent = edited.map(({ read }) => read()); // The user may type on before the answer comes.
     const answer = await api.post("config", { device: name, changes: changesFrom(edited) });
-    for (const control of edited) control.initial = control.read();
+    edited.forEach((control, index) => (control.initial = sent[index]));
     return `Saved. ${format.deliveryEstimate(answer)}`;
   }
 

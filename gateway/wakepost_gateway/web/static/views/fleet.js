@@ -81,7 +81,7 @@ export function fleetView(query, { rights }) {
     actions.update(found);
     render(list, devices.length ? table(devices) : noDevices(counts.all, rights));
     const goTo = (newOffset) => choose({}, newOffset);
-    render(pager, pageControls({ offset, pageSize: PAGE_SIZE, found, noun: "device", goTo }));
+    render(pager, pageControls({ getOffset: () => offset, pageSize: PAGE_SIZE, found, noun: "device", goTo }));
   }
 
   function drawFilters(groups) {

@@ -83,7 +83,7 @@ export function refusedCard(query) {
     const goTo = (newOffset) => choose(type, newOffset);
     render(
       pager,
-      pageControls({ offset, pageSize: PAGE_SIZE, found, noun: "refusal", goTo }),
+      pageControls({ getOffset: () => offset, pageSize: PAGE_SIZE, found, noun: "refusal", goTo }),
       !is_complete && h("small", "Only the oldest messages were searched."),
     );
   }
