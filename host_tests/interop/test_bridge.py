@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 import threading
+import time
 
 import pytest
 
@@ -13,13 +14,19 @@ from host_tests.support.gateway.cloud import topic
 from host_tests.support.gateway.rig import SITE
 from host_tests.support.gateway.transports import AllTransportsGateway, client_certificate
 from host_tests.support.programs.paho import Paho
-from host_tests.support.programs.processes import eventually, free_port, program, wakepost
+from host_tests.support.programs.processes import (
+    WAKEPOST_WITH_SHORT_BACKOFF,
+    eventually,
+    free_port,
+    program,
+    wakepost,
+)
+from wakepost_gateway.client.reconnector import BACKOFF_S
 from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.net.outgoing.connect import Dialer
 from wakepost_gateway.net.outgoing.credentials import credentials
 from wakepost_gateway.process.app import run_gateway
-from wakepost_tools.api import Api
 from wakepost_tools.provision.certificates import Authority
 
 
@@ -29,12 +36,8 @@ def everywhere(tmp_path_factory):
         yield cloud
 
 
-def uplink(gateway):
-    return Api.at(gateway.config).get("uplink")
-
-
 def failure(gateway):
-    return eventually(lambda: uplink(gateway)["failure"])
+    return eventually(lambda: gateway.api.get("uplink")["failure"])
 
 
 def assert_alarm_and_command_pass(cloud_url, gateway, payload=b"fire"):
@@ -51,9 +54,8 @@ def assert_alarm_and_command_pass(cloud_url, gateway, payload=b"fire"):
 def test_alarms_go_up_to_mosquitto_and_commands_come_down(start_mosquitto, start_gateway, protocol):
     cloud = start_mosquitto()
     nodes = f'["mqtt://127.0.0.1:{free_port()}", "{cloud.url}"]'
-    assert_alarm_and_command_pass(
-        cloud.url, start_gateway(f'[bridge]\nurls = {nodes}\nprotocol = "{protocol}"')
-    )
+    bridge = f'[bridge]\nurls = {nodes}\nprotocol = "{protocol}"'
+    assert_alarm_and_command_pass(cloud.url, start_gateway(bridge, command=WAKEPOST_WITH_SHORT_BACKOFF))
 
 
 @pytest.mark.parametrize("scheme", ["ws", "wss"])
@@ -151,11 +153,24 @@ def test_nothing_acknowledged_is_lost_to_an_outage_and_kill_9(start_mosquitto, s
         assert consumer.payloads(100) == sent
 
 
+def test_how_long_the_uplink_has_been_down_survives_a_restart(start_mosquitto, start_gateway):
+    cloud = start_mosquitto()
+    gateway = start_gateway(f'[bridge]\nurls = ["{cloud.url}"]')
+    eventually(lambda: gateway.api.get("uplink")["state"] == "connected")
+    cloud.kill()
+    eventually(lambda: gateway.api.get("uplink")["state"] != "connected")
+    noticed_at = time.monotonic()
+    gateway.stop()
+    restarted_at = time.monotonic()
+    status = gateway.start().api.get("status")
+    assert status["uplink"]["since_s"] > status["uptime_s"] + (restarted_at - noticed_at)
+
+
 def test_refused_messages_are_listed_retried_and_discarded(start_mosquitto, start_gateway, tmp_path):
     rights = tmp_path / "rights"
     rights.write_text(f"topic readwrite {SITE}/status\ntopic readwrite {topic('+')}\n")
     cloud = start_mosquitto(f"acl_file {rights}")
-    gateway = start_gateway(f'[bridge]\nurls = ["{cloud.url}"]')
+    gateway = start_gateway(f'[bridge]\nurls = ["{cloud.url}"]', command=WAKEPOST_WITH_SHORT_BACKOFF)
 
     def refused(*arguments):
         return wakepost("refused", *arguments, "-c", gateway.config)
@@ -163,7 +178,7 @@ def test_refused_messages_are_listed_retried_and_discarded(start_mosquitto, star
     with Paho(gateway.url) as device:
         for payload in b"one\x1b[2J", b"two":
             device.publish(topic("alarm", "d2"), payload, 2)
-    eventually(lambda: uplink(gateway)["refused"] == 2)
+    eventually(lambda: gateway.api.get("uplink")["refused"] == 2)
     assert "0x87 not authorized  one\\x1b[2J" in refused("list").stdout
     assert "1 message discarded" in refused("discard", 1).stdout
     assert "matched no message" in refused("retry", 1).stderr
@@ -204,6 +219,7 @@ def test_local_traffic_is_unaffected_while_name_resolution_hangs(tmp_path, monke
             return received
 
     monkeypatch.setattr(socket, "getaddrinfo", hang)
+    monkeypatch.setitem(BACKOFF_S, "network", (0.01, 0.01))
     (tmp_path / "wakepost.toml").write_text(
         f'site = "{SITE}"\n[[listeners]]\nurl = "mqtt://127.0.0.1:0"\nanonymous = true\n'
         '[bridge]\nurls = ["mqtt://cloud.invalid"]'

@@ -13,7 +13,6 @@ import pytest
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import WAKEPOST, eventually
 from host_tests.support.programs.rabbit import Cluster
-from wakepost_tools.api import Api
 
 SITES = ["acme/a", "acme/b", "acme/c"]
 MESSAGES = 3000  # From each site. Every hundredth is an alarm.
@@ -30,10 +29,6 @@ def publish_load(gateway, site):
             time.sleep(0.002)
 
 
-def uplink(gateway):
-    return Api.at(gateway.config).get("uplink")
-
-
 @pytest.mark.cluster
 @pytest.mark.timeout(900)
 def test_nothing_is_lost_when_a_node_is_killed_under_load(tmp_path, start_gateway):
@@ -48,7 +43,7 @@ def test_nothing_is_lost_when_a_node_is_killed_under_load(tmp_path, start_gatewa
             start_gateway(f"[bridge]\nurls = {json.dumps(urls)}", site)
             for site, urls in zip(SITES, url_orders, strict=True)
         ]
-        eventually(lambda: all(uplink(gateway)["state"] == "connected" for gateway in gateways))
+        eventually(lambda: all(gateway.api.get("uplink")["state"] == "connected" for gateway in gateways))
 
         with ThreadPoolExecutor() as pool:
             load = pool.map(publish_load, gateways, SITES)
@@ -62,7 +57,10 @@ def test_nothing_is_lost_when_a_node_is_killed_under_load(tmp_path, start_gatewa
         expected = {message for site in SITES for message in messages(site)}
         eventually(lambda: expected <= {(each.topic, each.payload) for each in list(consumer.messages)}, 180)
         for gateway, site in zip(gateways, SITES, strict=True):
-            assert uplink(gateway)["url"] != cluster.urls[0] and not uplink(gateway)["refused"]
+            assert (
+                gateway.api.get("uplink")["url"] != cluster.urls[0]
+                and not gateway.api.get("uplink")["refused"]
+            )
             with Paho(gateway.url, "d1") as device:
                 device.subscribe(f"{site}/d1/command")
                 assert device.receive(1, 120)[0].payload == b"read"
@@ -106,7 +104,7 @@ def test_a_group_of_unpackers_shares_the_load_and_outlives_a_member(tmp_path, st
             list(load)
 
         expected = {message for site in SITES for message in messages(site)}
-        eventually(lambda: all(uplink(gateway)["waiting"] == 0 for gateway in gateways), 180)
+        eventually(lambda: all(gateway.api.get("uplink")["waiting"] == 0 for gateway in gateways), 180)
         eventually(lambda: expected <= {(each.topic, each.payload) for each in list(consumer.messages)}, 60)
         for member in members[1:]:
             member.terminate()

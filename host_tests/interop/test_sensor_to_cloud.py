@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from host_tests.support.gateway.rig import SITE
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import program
 from host_tests.support.programs.sim import LiveFleet
 
-SITE = "acme/izmir"
 NAMES = [f"sensor-{number}" for number in range(1, 6)]
 
 
@@ -99,8 +99,9 @@ def test_nothing_acknowledged_is_missing_after_an_outage_and_kill_9(cloud, gatew
             fleet.wait_for("<- PUBACK")
             gateway.kill()
             gateway.start()
-        for _ in range(3):  # Time for the other devices to reconnect too.
-            fleet.wait_for("session-present")
+        with Paho(gateway.url) as local:
+            local.subscribe(f"{SITE}/+/telemetry")
+            local.wait_until(lambda: {(name, 2) for name in NAMES} <= readings(local))
         results = fleet.stop()
     gateway.kill()
 

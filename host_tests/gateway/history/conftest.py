@@ -2,6 +2,7 @@ import asyncio
 import csv
 import io
 import json
+import time
 import tomllib
 from contextlib import AsyncExitStack
 from unittest.mock import patch
@@ -25,6 +26,11 @@ class OpenGateway:
     def __init__(self, folder):
         self.folder, self.unix = folder, None
         self._runner, self._stack = asyncio.Runner(), AsyncExitStack()
+        self._began_at = time.monotonic()
+
+    def roughly(self, times):
+        """Times that are worked out from the gateway's own clock, which runs on while `unix` stands still."""
+        return pytest.approx(times, abs=1 + time.monotonic() - self._began_at, rel=0)
 
     def start(self, settings=""):
         self.stop()

@@ -102,7 +102,7 @@ def test_an_untrusted_clock_keeps_true_spacing_and_the_times_are_mended_once_it_
         site.save()
         assert {source for (source,) in site.rows("time_source")} == {"estimated", "device"}
     site.start().unix = NOW
-    assert times(site) == pytest.approx([NOW - DAY, NOW - 5000, NOW - 70, NOW - 10, NOW], abs=3, rel=0)
+    assert times(site) == site.roughly([NOW - DAY, NOW - 5000, NOW - 70, NOW - 10, NOW])
     assert {source for (source,) in site.start().rows("time_source")} == {"gateway", "device"}
 
 
@@ -115,7 +115,7 @@ def test_times_from_before_a_reboot_are_mended_once_the_clock_is_set(site, archi
     site.reboot(None).report("shed", {"age_s": 300, "level": 3})
     site.reboot(NOW if set_at_boot else None).report("shed", {"level": 4})
     site.unix = NOW
-    assert times(site) == pytest.approx([NOW - 900, NOW - 600, NOW - 300, NOW], abs=3, rel=0)
+    assert times(site) == site.roughly([NOW - 900, NOW - 600, NOW - 300, NOW])
     assert site.start().rows("time_source") == [("estimated",)] * 3 + [("gateway",)]
 
 
@@ -128,8 +128,8 @@ def test_a_device_that_kept_sampling_shows_how_long_the_gateway_was_off(site, da
     site.report("plug", {"level": 3})
     site.reboot(NOW).report("shed", {"seq": dated_seq, "age_s": NOW - dated_at, "level": 4})
     expected = sorted([NOW - 5 * DAY, NOW - 5 * DAY + 300, dated_at])
-    assert times(site, devices="shed") == pytest.approx(expected, abs=3, rel=0)
-    assert times(site, devices="plug") == pytest.approx([NOW - 5 * DAY + 300], abs=3, rel=0)
+    assert times(site, devices="shed") == site.roughly(expected)
+    assert times(site, devices="plug") == site.roughly([NOW - 5 * DAY + 300])
 
 
 def test_readings_are_added_once_though_only_some_devices_were_saved_before_a_restart(site):

@@ -11,7 +11,6 @@ from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import gateway_server
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.database import Database
-from wakepost_tools.api import Api
 
 # A watcher runs after a message has been retained, and before it has reached every subscriber.
 WITH_BUGS = """
@@ -53,7 +52,7 @@ def test_a_bug_stops_the_gateway_before_its_change_is_committed(gateway, via, to
             wire.ask(publish_packet(topic))
     else:
         with suppress(UserError):
-            Api.at(gateway.config).post("publish", topic=topic, payload="x")
+            gateway.api.post("publish", topic=topic, payload="x")
     assert gateway.process.wait(20) != 0 and "RuntimeError: a bug" in gateway.log
     with closing(Database(gateway.folder / "data/wakepost.db")) as database:
         assert database.get("half made") is None
@@ -61,6 +60,6 @@ def test_a_bug_stops_the_gateway_before_its_change_is_committed(gateway, via, to
 
 def test_a_bug_that_only_spoils_an_answer_does_not_stop_it(gateway):
     with pytest.raises(UserError):
-        Api.at(gateway.config).get("devices")
+        gateway.api.get("devices")
     with Paho(gateway.url) as client:
         assert client.publish("t", retain=True) < 0x80

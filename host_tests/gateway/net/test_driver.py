@@ -17,6 +17,9 @@ def test_a_change_that_nothing_waits_for_is_committed_though_it_closely_follows_
         await driver.durable()
         driver.turn()
         driver.core.services.journal.put("lazy", b"change")
+        await asyncio.sleep(
+            0
+        )  # The turn ends and sets its timer, which is then sure to fire before this one.
         await asyncio.sleep(LAZY_COMMIT_S + 0.2)
         driver.stop()
         return database.get("lazy")

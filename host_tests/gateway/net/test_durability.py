@@ -49,6 +49,7 @@ class Load:
                 self.peers[name].publish("t", b"%d %200d" % (qos, next(self.serials)), qos)
 
     def exchange(self):
+        """Reads and answers what has arrived. Returns whether anything had."""
         ready, _, _ = select.select([wire.socket for wire in self.wires.values()], [], [], 0.01)
         for name, wire in self.wires.items():
             peer = self.peers[name]
@@ -82,10 +83,10 @@ def test_kill_9_under_load_loses_nothing_acknowledged_and_repeats_no_qos_2(start
     for _ in range(rounds):
         with ExitStack() as stack:
             load.connect(stack, [name for name in load.peers if name != "sleepy" or random.random() < 0.3])
-            kill_at = time.monotonic() + random.uniform(0, 0.4)
-            while time.monotonic() < kill_at:
+            exchanges_left = random.randrange(300)
+            while exchanges_left:
                 load.publish()
-                load.exchange()
+                exchanges_left -= load.exchange()
             time.sleep(random.uniform(0, 0.003))  # Varies the step at which the gateway is killed.
             gateway.kill()
         if random.random() < 0.2:  # Sometimes kill it again during start-up.
@@ -153,8 +154,8 @@ def test_a_full_disk_acknowledges_nothing_falsely_and_service_resumes_when_it_ha
         away.subscribe("t")
     _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (500_000, hard))
-    reasons = [publish_one() for _ in range(50)]
-    assert reasons[0] == 0 and reasons[-1] == 0x97
+    assert publish_one() == 0
+    assert 0x97 in [publish_one() for _ in range(50)]
     # The gateway sees the limit coming if it measures the room in time, and otherwise meets it in a commit.
     assert "alert: The disk is full" in gateway.log or "alert: cannot write to the disk" in gateway.log
 

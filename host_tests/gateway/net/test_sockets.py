@@ -18,7 +18,7 @@ from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import PINGREQ, PUBREC, PUBREL, Ack, Packet
 from wakepost_tools.provision.certificates import Authority
 
-LIMITS = '[limits]\nmemory_queue_size = "2 MB"\nconnect_timeout = "2s"'
+LIMITS = '[limits]\nmemory_queue_size = "2 MB"'
 DASHBOARD = "https://dashboard.example"
 
 
@@ -64,11 +64,13 @@ def test_a_client_past_receive_maximum_reads_the_disconnect_though_it_keeps_send
         assert packet.reason == 0x93
 
 
-def test_a_socket_that_never_sends_connect_is_closed_on_every_transport(gateway):
-    with ExitStack() as stack:
+def test_a_socket_that_never_sends_connect_is_closed_on_every_transport(tmp_path):
+    settings = '[limits]\nconnect_timeout = "0.2s"'
+    with AllTransportsGateway(tmp_path, settings) as gateway, ExitStack() as stack:
         wires = [stack.enter_context(RawClient(gateway.port(scheme))) for scheme in SCHEMES]
         assert [wire.socket.recv(1) for wire in wires] == [b""] * 4
-    eventually(lambda: "a TLS handshake failed: it took too long" in gateway.server.log)
+        eventually(lambda: "a TLS handshake failed: it took too long" in gateway.server.log)
+        assert "Traceback" not in gateway.server.log
 
 
 def test_a_failed_tls_handshake_is_logged_with_its_likely_cause(gateway, tmp_path):
@@ -85,14 +87,13 @@ def test_a_failed_tls_handshake_is_logged_with_its_likely_cause(gateway, tmp_pat
 def test_a_subscriber_that_stops_reading_costs_bounded_memory_and_holds_nobody_up(gateway, scheme):
     with gateway.paho(scheme, f"stuck {scheme}") as stuck, RawClient(gateway.port("mqtt")) as sender:
         stuck.subscribe(scheme)
-        stuck.client.loop_stop()
         sender.ask(connect_packet("sender"))
         before, burst = rss_bytes(gateway), [publish_packet(scheme, bytes(100_000), 0)] * 5
-        for _ in range(200):
-            assert sender.ask(*burst, publish_packet(scheme, bytes(100_000))).reason == 0
-        assert rss_bytes(gateway) - before < 40_000_000  # A third of what was sent.
-        assert f"drop client='stuck {scheme}'" in gateway.server.log
-        stuck.client.loop_start()
+        with stuck.not_reading():
+            for _ in range(200):
+                assert sender.ask(*burst, publish_packet(scheme, bytes(100_000))).reason == 0
+            assert rss_bytes(gateway) - before < 40_000_000  # A third of what was sent.
+            assert f"drop client='stuck {scheme}'" in gateway.server.log
         assert stuck.publish("t") < 0x80
 
 

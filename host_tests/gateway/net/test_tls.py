@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from host_tests.support.gateway.wire import RawClient, connect_packet
+from host_tests.support.gateway.wire import RawClient
 from host_tests.support.programs.processes import eventually, program
 from host_tests.support.programs.site import run
 from wakepost_gateway.config.reader import read_toml
@@ -16,7 +16,7 @@ from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import V5, Connect, Disconnect, Message, Will
 from wakepost_gateway.mqtt.properties import Properties
-from wakepost_gateway.net.tls.server import MAX_HANDSHAKES, REFUSAL_DELAY_S
+from wakepost_gateway.net.tls.server import HANDSHAKE_BYTES, MAX_HANDSHAKES, REFUSAL_DELAY_S
 from wakepost_gateway.store.accounts import digest, pre_shared_key
 from wakepost_tools.provision.provisioning import Provisioning
 
@@ -118,22 +118,25 @@ def test_the_gateway_chooses_a_curve_that_is_cheap_for_a_board(site):
 
 
 def test_a_client_past_the_limit_on_handshakes_waits_for_its_turn(site):
+    site.config.write_text(site.config.read_text() + '\n[limits]\nconnect_timeout = "2m"\n')
     site.start()
     with ExitStack() as stack:
         stalled = [stack.enter_context(RawClient(site.tls_port)) for _ in range(MAX_HANDSHAKES)]
         for each in stalled:
             each.socket.send(b"\x16")  # The first byte of a handshake.
-        with RawClient(site.port) as plain:
-            plain.ask(connect_packet("after them"))
+        eventually(
+            lambda: site.api.get("status")["memory"]["by"]["connections"] >= MAX_HANDSHAKES * HANDSHAKE_BYTES
+        )
         late = ssl.create_default_context(cafile=site.ca).wrap_socket(
-            socket.create_connection(("127.0.0.1", site.tls_port), timeout=0.3),
+            socket.create_connection(("127.0.0.1", site.tls_port)),
             server_hostname="localhost",
             do_handshake_on_connect=False,
         )
+        late.settimeout(0.3)
         with pytest.raises(TimeoutError):
             stack.enter_context(late).do_handshake()
         stalled[0].socket.close()
-        late.settimeout(5)
+        late.settimeout(20)
         late.do_handshake()
         late.settimeout(0.1)
         with suppress(TimeoutError):

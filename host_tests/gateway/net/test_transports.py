@@ -156,11 +156,13 @@ def test_a_client_waits_while_the_process_is_out_of_descriptors(server):
 
     async def wait_without_descriptors():
         resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
-        await asyncio.sleep(0.02)
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        try:
+            await asyncio.sleep(0.02)
+            assert not server.accepted
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
     with socket.create_connection(server.address) as client:
         client.sendall(b"patient")
         server.run(wait_without_descriptors())
-        assert not server.accepted
         server.until(lambda: server.accepted and server.accepted[0].reads == [b"patient"])

@@ -1,7 +1,6 @@
 """A real gateway sends through Apprise to an SMTP server and an HTTP server on loopback."""
 
 import json
-import subprocess
 from datetime import UTC, datetime, timedelta
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from host_tests.support.gateway.web import MARKUP, SITE, report, request, web_gateway
-from host_tests.support.programs.processes import WAKEPOST, eventually, free_port
+from host_tests.support.programs.processes import eventually, free_port, wakepost
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.errors import UserError
 
@@ -25,11 +24,12 @@ ALARM = {"seq": 1, "field": "temperature", "level": "high", "value": -12.5, "lim
 
 @pytest.fixture
 def hook():
-    """An HTTP server that answers with its `status`, once `may_answer` is set."""
+    """An HTTP server that answers once `may_answer` is set. It refuses a path that ends in /busy."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body, status = self.rfile.read(int(self.headers["Content-Length"])), server.status
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            status = 503 if self.path.endswith("/busy") else 200
             if status == 200:
                 server.received.put(json.loads(body))
             server.may_answer.wait()
@@ -39,7 +39,7 @@ def hook():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.status, server.received, server.may_answer = 200, Queue(), Event()
+        server.received, server.may_answer = Queue(), Event()
         server.url = f"json://user:{SECRET}@127.0.0.1:{server.server_port}/{SECRET}"
         server.may_answer.set()
         Thread(target=server.serve_forever, args=(0.02,)).start()
@@ -55,7 +55,9 @@ def smtp():
             controller.received.put(message_from_bytes(envelope.content, policy=policy.default))
             return "250 OK"
 
-    controller = Controller(Handler(), "127.0.0.1", free_port(), server_hostname="localhost")
+    controller = Controller(
+        Handler(), "127.0.0.1", free_port(), server_hostname="localhost", ready_timeout=20
+    )
     controller.received = Queue()
     controller.url = (
         f"mailto://127.0.0.1:{controller.port}?from=gateway@example.com&to=operator@example.com&format=html"
@@ -73,10 +75,6 @@ def problems(gateway):
     return " ".join(each["text"] for each in gateway.api.get("status")["problems"])
 
 
-def wakepost(gateway, *arguments):
-    return subprocess.run([*WAKEPOST, *arguments, "-c", gateway.config], capture_output=True, text=True)
-
-
 def test_an_email_arrives_while_another_service_hangs_and_a_devices_text_stays_text(start_web, hook, smtp):
     hook.may_answer.clear()
     gateway = start_web(tables(hook.url, smtp.url))
@@ -88,15 +86,15 @@ def test_an_email_arrives_while_another_service_hangs_and_a_devices_text_stays_t
 
 
 def test_a_refused_message_is_a_problem_without_secrets_and_arrives_after_a_kill(start_web, hook, tmp_path):
-    hook.status = 503
-    (tmp_path / "hook.url").write_text(f"\ufeff# The operator's hook\r\n{hook.url}\r\n")
+    (tmp_path / "hook.url").write_text(f"\ufeff# The operator's hook\r\n{hook.url}/busy\r\n")
     gateway = start_web(f'[[notify]]\nurl_file = "{tmp_path}/hook.url"')
     report(gateway, "freezer", "alarm", ALARM)
     eventually(lambda: "refused with status 503" in problems(gateway))
     shown = [request(gateway, "GET", path).text for path in ("/api/status", "/api/events", "/metrics")]
     gateway.kill()
     assert SECRET not in "".join([*shown, gateway.log])
-    hook.status = 200
+    # A retry may outlive the killed gateway, so the old URL goes on refusing.
+    (tmp_path / "hook.url").write_text(hook.url)
     gateway.start()
     assert hook.received.get(timeout=20)["type"] == "failure"
     assert gateway.stop() == 0 and hook.received.empty()
@@ -106,7 +104,7 @@ def test_notify_test_tries_each_table_without_a_gateway(tmp_path, hook):
     gateway = web_gateway(
         tmp_path, tables(hook.url, f"nonsense://{SECRET}", f"json://127.0.0.1:{free_port()}")
     )
-    result = wakepost(gateway, "notify", "test")
+    result = wakepost("notify", "test", "-c", gateway.config)
     assert (result.returncode, result.stderr) == (1, "")
     assert result.stdout.splitlines() == [
         "[[notify]] 1: sent.",
@@ -114,7 +112,9 @@ def test_notify_test_tries_each_table_without_a_gateway(tmp_path, hook):
         "[[notify]] 3: failed: the service cannot be reached, or does not answer.",
     ]
     assert hook.received.get_nowait()["title"] == f"{SITE}: test"
-    assert "[[notify]] 2: Apprise does not accept" in wakepost(gateway, "gateway", "--check").stderr
+    assert (
+        "[[notify]] 2: Apprise does not accept" in wakepost("gateway", "--check", "-c", gateway.config).stderr
+    )
 
 
 @pytest.mark.parametrize(
