@@ -3,7 +3,7 @@
 import socket
 
 from host_tests.formats.released import DATABASE_PASSWORD
-from host_tests.support.gateway.wire import RawClient, connect_packet
+from host_tests.support.gateway.raw_client import RawClient, connect_packet
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.decoder import Decoder

@@ -4,13 +4,12 @@ import re
 
 import pytest
 
-from host_tests.support.gateway.cloud import SLOW, World, backlog, reading, topic
+from host_tests.support.gateway.cloud import PACKED, SLOW, World, backlog, reading, topic
 from wakepost_gateway.config.bridge import EXCHANGE_BYTES
 from wakepost_gateway.mqtt import packets, reasons
 
 HOUR_S, DAY_S = 3600, 86_400
 WHOLE_MONTH = "budget_day = 15"  # The tests begin on 15 January.
-PACKED = "[types.telemetry]\npack = true"
 
 
 def metered(budget, settings=WHOLE_MONTH, **options):
@@ -28,11 +27,11 @@ def report(world, every_s, for_s, at_once=1):
 
 
 def billed(world):
-    return sum(line.billed_bytes for line in world.lines)
+    return sum(connection.billed_bytes for connection in world.connections)
 
 
 def problems(world):
-    return [(each.level, each.text) for each in world.gateway.core.services.problems.current()]
+    return [(each.level, each.text) for each in world.gateway.problems.current()]
 
 
 def test_a_budget_with_room_to_spare_delays_nothing():
@@ -149,10 +148,10 @@ def test_a_held_message_is_sent_before_it_expires():
 def test_failed_attempts_to_connect_keep_to_the_budget_but_an_alarm_tries_at_once():
     world = metered("5 MB")
     world.exchange_bytes = 4000  # As a TLS handshake costs.
-    world.tamper = lambda line, packet, upward: line.cut()
+    world.tamper = lambda connection, packet, upward: connection.cut()
     world.run(DAY_S)
-    assert len(world.lines) < 60
-    world.tamper = lambda line, packet, upward: True
+    assert len(world.connections) < 60
+    world.tamper = lambda connection, packet, upward: True
     world.publish([(topic("alarm"), b"fire")])
     assert world.until(lambda: world.payloads("alarm")) < 30
 

@@ -22,17 +22,17 @@ CLOUDS = {
 
 
 def refuse_connect(world, reason, when=lambda connect: True):
-    def tamper(line, packet, upward):
+    def tamper(connection, packet, upward):
         if packet.kind != packets.CONNECT or not when(packet):
             return True
-        line.answer(Connack(reason))
+        connection.answer(Connack(reason))
         return False
 
     world.tamper = tamper
 
 
 def reconnect_gaps_s(world):
-    return [after.opened_at - before.opened_at for before, after in pairwise(world.lines)]
+    return [after.opened_at - before.opened_at for before, after in pairwise(world.connections)]
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
@@ -45,7 +45,7 @@ def test_a_profile_keeps_within_the_limits_that_its_cloud_does_not_announce(prof
     world = World(settings, f"maximum_qos = 1\n{announced}", reachable=False)
     times = deque(maxlen=rate + 1)
 
-    def enforce(line, packet, upward):
+    def enforce(connection, packet, upward):
         if upward and packet.kind == packets.CONNECT:
             assert 30 <= packet.keep_alive_s <= keep_alive_s
             assert not packet.properties.user()
@@ -110,7 +110,7 @@ def test_a_cloud_with_only_qos_0_still_gets_everything():
 def test_a_server_keep_alive_is_obeyed():
     world = World(limits='maximum_keep_alive = "5s"')
     world.run(100)
-    assert (len(world.lines), world.status.state) == (1, "connected")
+    assert (len(world.connections), world.status.state) == (1, "connected")
 
 
 def test_the_bridge_falls_back_to_mqtt_3_1_1():
@@ -142,17 +142,17 @@ def test_a_wrong_password_is_distinguished_from_a_busy_server(reason, kind, trie
     refuse_connect(world, reason)
     world.run(3600)
     assert (world.status.failure.kind, world.status.failure.reason) == (kind, reason)
-    assert len(world.lines) in tries
+    assert len(world.connections) in tries
     assert bool(world.gateway.logged("alert")) == (kind == "credentials")
 
 
 @pytest.mark.parametrize("status", ["true", "false"])
 def test_a_forbidden_status_topic_is_explained_and_no_message_is_set_aside(status):
-    def tamper(line, packet, upward):
+    def tamper(connection, packet, upward):
         if is_status(packet):
-            line.answer(Disconnect(reasons.NOT_AUTHORIZED))
-            line.cut(gracefully=True)
-        return line.alive
+            connection.answer(Disconnect(reasons.NOT_AUTHORIZED))
+            connection.cut(gracefully=True)
+        return connection.alive
 
     world = World(f"status = {status}")
     world.tamper = tamper
@@ -164,12 +164,12 @@ def test_a_forbidden_status_topic_is_explained_and_no_message_is_set_aside(statu
 
 def test_the_bridge_fails_over_to_the_node_that_answers_and_stays_there():
     world = World(urls=NODES)
-    world.tamper = lambda line, packet, upward: line.client.address.port == 3 or line.cut()
+    world.tamper = lambda connection, packet, upward: connection.client.address.port == 3 or connection.cut()
     world.publish([reading(1)])
     assert world.drain() < 4
     world.cut()
     world.run(5)
-    assert [line.client.address.port for line in world.lines] == [1, 2, 3, 3]
+    assert [connection.client.address.port for connection in world.connections] == [1, 2, 3, 3]
 
 
 @pytest.mark.parametrize("live", [False, True])
@@ -199,7 +199,7 @@ def test_a_backlog_sends_each_topic_only_once_though_other_topics_hold_all_the_a
 
 
 @pytest.mark.parametrize(
-    ("line", "cause"),
+    ("setting", "cause"),
     [
         ('ca = "ca.pem"', "needs TLS"),
         ('password_file = "a"\npassword_env = "B"', "Keep one"),
@@ -209,9 +209,9 @@ def test_a_backlog_sends_each_topic_only_once_though_other_topics_hold_all_the_a
         ('keep_alive = "0s"', "from 1s"),
     ],
 )
-def test_settings_that_cannot_work_are_explained(line, cause):
+def test_settings_that_cannot_work_are_explained(setting, cause):
     with pytest.raises(UserError, match=cause):
-        World(line)
+        World(setting)
 
 
 def test_aws_gets_one_retained_message_a_second_on_a_topic_and_ends_with_the_latest():

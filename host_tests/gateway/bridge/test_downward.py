@@ -57,8 +57,10 @@ def test_a_subscription_does_not_take_the_packet_identifier_of_a_message_in_flig
     world.restart('[types.valve]\nway = "down"')
     world.drops_packets = False
     world.drain()
-    (subscribe,) = [each for each in world.line.sent if each.kind == packets.SUBSCRIBE]
-    in_flight = {each.packet_id for each in world.line.sent if each.kind == packets.PUBLISH and each.qos}
+    (subscribe,) = [each for each in world.connection.sent if each.kind == packets.SUBSCRIBE]
+    in_flight = {
+        each.packet_id for each in world.connection.sent if each.kind == packets.PUBLISH and each.qos
+    }
     assert len(in_flight) == 2
     assert subscribe.packet_id not in in_flight
 

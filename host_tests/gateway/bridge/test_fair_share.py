@@ -4,12 +4,11 @@ import random
 
 import pytest
 
-from host_tests.support.gateway.cloud import SLOW, World, backlog, reading, topic
+from host_tests.support.gateway.cloud import PACKED, SLOW, World, backlog, reading, topic
 from host_tests.support.gateway.rig import SITE, will_of
 from wakepost_gateway.mqtt import reasons
 
 DAY_S = 86_400
-PACKED = "[types.telemetry]\npack = true"
 
 
 def loop(kind, count, size=100):
@@ -25,7 +24,7 @@ def arrived(world, device=None):
 
 
 def named(world):
-    return [problem.device for problem in world.gateway.core.services.problems.current() if problem.device]
+    return [problem.device for problem in world.gateway.problems.current() if problem.device]
 
 
 @pytest.mark.parametrize(("kind", "size"), [("telemetry", 100), ("alarm", 100), ("telemetry", 60_000)])

@@ -24,12 +24,12 @@ def arrived(world, messages):
 def close_on(world, poison, reason=None):
     """Makes the cloud close on each message for which `poison` is true, with DISCONNECT if `reason` is given."""
 
-    def tamper(line, packet, upward):
+    def tamper(connection, packet, upward):
         if not (upward and is_message(packet) and poison(packet.message)):
             return True
         if reason is not None:
-            line.answer(Disconnect(reason))
-        line.cut(gracefully=reason is not None)
+            connection.answer(Disconnect(reason))
+        connection.cut(gracefully=reason is not None)
         return False
 
     world.tamper = tamper
@@ -70,7 +70,7 @@ def test_an_idle_link_that_dies_is_noticed_by_its_keep_alive():
     world = World('keep_alive = "20s"')
     world.drain()
     world.run(300)
-    assert len(world.lines) == 1
+    assert len(world.connections) == 1
     world.drops_packets = True
     assert world.until(lambda: world.status.state != "connected") < 50
 
@@ -111,7 +111,7 @@ def test_a_topic_on_which_the_cloud_always_closes_is_blocked():
     world.drain()
     assert arrived(world, [each for each in messages if "/d3/" not in each[0]])
     assert world.status.refused == 100
-    assert len(world.lines) < 40
+    assert len(world.connections) < 40
 
 
 def test_a_type_on_which_the_cloud_always_closes_holds_up_no_alarm():
@@ -122,7 +122,7 @@ def test_a_type_on_which_the_cloud_always_closes_holds_up_no_alarm():
     world.run(4 * 3600)
     world.publish([(topic("alarm"), b"fire")])
     assert world.until(lambda: world.payloads("alarm")) < 30
-    assert len(world.lines) < 120
+    assert len(world.connections) < 120
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -133,15 +133,15 @@ def test_a_merely_flaky_link_sets_nothing_aside(cut_when, seed):
     world.bytes_per_second = SLOW
     lifetimes = {}
 
-    def tamper(line, packet, upward):
-        lifetime = lifetimes.setdefault(line, random.random())
+    def tamper(connection, packet, upward):
+        lifetime = lifetimes.setdefault(connection, random.random())
         if {
             "any packet": random.random() < 0.12,
-            "after some bytes": line.bytes > 9000 * lifetime,
-            "after some time": world.now - line.opened_at > 2 * lifetime,
+            "after some bytes": connection.bytes > 9000 * lifetime,
+            "after some time": world.now - connection.opened_at > 2 * lifetime,
         }[cut_when]:
-            line.cut()
-        return line.alive
+            connection.cut()
+        return connection.alive
 
     world.tamper = tamper
     world.drain(within_s=100_000)
@@ -170,16 +170,20 @@ def test_what_a_busy_cloud_refuses_is_kept_and_tried_again_more_slowly(reason, k
 
 def test_when_one_acknowledgement_never_comes_the_bridge_reconnects_and_goes_on():
     world, lost = World(), iter([True])
-    world.tamper = lambda line, packet, upward: not (packet.kind == packets.PUBACK and next(lost, False))
+    world.tamper = lambda connection, packet, upward: (
+        not (packet.kind == packets.PUBACK and next(lost, False))
+    )
     world.fill(backlog(100))
     assert world.drain() < 60
-    assert (len(world.lines), world.status.refused) == (2, 0)
+    assert (len(world.connections), world.status.refused) == (2, 0)
     assert len(world.payloads("telemetry")) == 101
 
 
 def test_a_message_that_the_cloud_always_ignores_is_set_aside_in_the_end():
     world = World()
-    world.tamper = lambda line, packet, upward: not (is_message(packet) and packet.message.payload == b"?")
+    world.tamper = lambda connection, packet, upward: (
+        not (is_message(packet) and packet.message.payload == b"?")
+    )
     world.publish([(topic("telemetry"), b"?")])
     for number in range(30):
         world.publish([reading(number)])
@@ -190,7 +194,7 @@ def test_a_message_that_the_cloud_always_ignores_is_set_aside_in_the_end():
 
 def test_a_cloud_that_stalls_for_ten_minutes_has_nothing_set_aside():
     world = World()
-    world.tamper = lambda line, packet, upward: packet.kind != packets.PUBACK
+    world.tamper = lambda connection, packet, upward: packet.kind != packets.PUBACK
     world.fill(backlog(5))
     world.run(600)
     world.tamper = lambda *_: True
@@ -206,7 +210,7 @@ def test_receive_maximum_is_honoured_when_it_falls_resends_included():
     assert len(world.sent()) == 10
     world.cut()
     world.cloud.config.limits.receive_maximum = 2
-    world.drops_packets, world.tamper = False, lambda line, packet, upward: not is_message(packet)
+    world.drops_packets, world.tamper = False, lambda connection, packet, upward: not is_message(packet)
     world.run(10)
     assert [packet.duplicate for packet in world.sent()[10:]] == [True, True]
     world.tamper = lambda *_: True
@@ -215,7 +219,7 @@ def test_receive_maximum_is_honoured_when_it_falls_resends_included():
 
 
 def test_nothing_loops_when_the_cloud_ignores_no_local():
-    def ignore_no_local(line, packet, upward):
+    def ignore_no_local(connection, packet, upward):
         for subscription in packet.subscriptions if packet.kind == packets.SUBSCRIBE else []:
             subscription.no_local = False
         return True
@@ -303,7 +307,7 @@ def test_a_new_data_folder_does_not_inherit_the_old_one_s_packet_identifiers(pro
 def test_the_bridge_reconnects_after_the_cloud_breaks_the_protocol():
     world = World()
     world.drain()
-    world.line.answer(publish_packet(topic("command"), alias=1))
+    world.connection.answer(publish_packet(topic("command"), alias=1))
     world.until(lambda: world.status.state == "waiting")
     assert world.status.failure.kind == "protocol"
     world.drain()

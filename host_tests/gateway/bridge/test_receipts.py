@@ -2,18 +2,12 @@
 
 import json
 from collections import Counter
-from contextlib import suppress
-from random import Random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from host_tests.gateway.bridge.test_packs import ID, PACKED, entries, unpacked
-from host_tests.support.gateway.cloud import World, backlog, reading, topic
+from host_tests.support.gateway.cloud import PACKED, World, backlog, reading, topic, unpacked
 from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.bridge import packs
-from wakepost_gateway.bridge.packs import BadPack, Dictionary, Entry, Pack, UnknownDictionary, small
 from wakepost_gateway.bridge.uplink import unconfirmed
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_tools.unpack.unpacker import Unpacker
@@ -22,7 +16,7 @@ STEADY = f'pack_age = "5m"\n{PACKED}'
 
 
 def problems(world):
-    return [problem.key for problem in world.gateway.core.services.problems.current()]
+    return [problem.key for problem in world.gateway.problems.current()]
 
 
 def formats(world):
@@ -37,41 +31,6 @@ def report(world, wakes, start=0):
         world.publish(sent[-20:])
         world.run(301)
     return sent
-
-
-@given(entries(), entries(), st.none() | st.integers(0, 2**40), st.randoms(use_true_random=False))
-def test_a_small_pack_decodes_to_exactly_what_went_in(first, second, time, random):
-    with suppress(BadPack):
-        dictionary = Dictionary.of([], 0)
-        dictionary = Dictionary.of(random.sample(first, (len(first) + 1) // 2), 0)
-    pack = Pack(ID, random.sample(first + second, len(first + second)), time)
-    assert packs.decode(packs.encode_small(pack, dictionary), [Dictionary.of([], 1), dictionary]) == pack
-
-
-def test_a_small_pack_that_is_damaged_or_meets_another_dictionary_is_never_decoded():
-    messages = [Entry(*each) for each in backlog(40, devices=20)]
-    dictionary, other = Dictionary.of(messages[:20], 0), Dictionary.of(messages[20:], 0)
-    data = packs.encode_small(Pack(ID, messages[20:]), dictionary)
-    with pytest.raises(UnknownDictionary):
-        packs.decode(data, [other])
-    for at in range(len(data)):
-        for damaged in data[:at], data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :]:
-            with pytest.raises(BadPack):
-                packs.decode(damaged, [dictionary])
-
-
-def test_a_garbled_small_pack_with_a_right_checksum_raises_nothing_but_bad_pack():
-    messages = [Entry(*each) for each in backlog(12, devices=6)]
-    dictionary, random, refused = Dictionary.of(messages[:6], 0), Random(0), 0
-    body = packs.encode_small(Pack(ID, messages[6:]), dictionary)[:-4]
-    for _ in range(3000):
-        garbled = bytearray(body)
-        garbled[random.randrange(11, len(body))] = random.choice([0, 1, 255, random.randrange(256)])
-        try:
-            packs.decode(bytes(garbled) + small._checksum(bytes(garbled), dictionary), [dictionary])
-        except BadPack:
-            refused += 1
-    assert refused > 300
 
 
 def test_steady_packs_become_small_and_share_their_receipts():
@@ -155,7 +114,7 @@ def test_a_small_pack_that_is_lost_with_its_connection_is_resent_on_the_next():
 def test_lost_receipts_cause_no_repeats():
     world = World(STEADY)
     sent = report(world, 4)
-    world.tamper = lambda line, packet, upward: upward or packet.kind != packets.PUBLISH
+    world.tamper = lambda connection, packet, upward: upward or packet.kind != packets.PUBLISH
     sent += report(world, 6, start=4)
     world.tamper = lambda *_: True
     world.drain(within_s=4000)

@@ -122,7 +122,7 @@ def test_a_reconnect_sends_only_the_state_that_changed():
     world.restart()
     world.drain()
     assert world.payloads("state")[200:] == [b"new"]
-    assert world.line.bytes < 400
+    assert world.connection.bytes < 400
 
 
 def test_state_that_changes_back_while_the_change_is_in_flight_is_sent():
@@ -249,7 +249,7 @@ def test_what_was_spooled_under_other_settings_still_drains(before, after):
 def test_an_alarm_does_not_share_a_write_and_so_a_tls_record_with_the_backlog_behind_it(monkeypatch):
     writes, write = [], UplinkConnection.write
     monkeypatch.setattr(
-        UplinkConnection, "write", lambda line, data: writes.append(data) or write(line, data)
+        UplinkConnection, "write", lambda connection, data: writes.append(data) or write(connection, data)
     )
     world = World(reachable=False)
     world.bytes_per_second = SLOW

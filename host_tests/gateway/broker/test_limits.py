@@ -267,7 +267,7 @@ def test_a_stored_queue_warns_before_it_drops_and_its_loss_stays_a_problem(topic
         for _ in range(count):
             rig.publish("t")
         rig.wait(11)
-        return {each.level: each.text for each in rig.core.services.problems.current()}
+        return {each.level: each.text for each in rig.problems.current()}
 
     assert problems_after(8) == {}
     ((level, text),) = problems_after(1).items()

@@ -222,7 +222,7 @@ def test_stored_state_is_refused_past_its_part_and_loads_again_within_the_budget
     assert next(number for number in range(2000) if store(rig, number) == 0x97) > 50
     assert "memory" in rig.logged("refusal")[0].text
     rig.wait(2)
-    assert "limits.memory" in rig.core.services.problems.get("memory").text
+    assert "limits.memory" in rig.problems.get("memory").text
     assert rig.subscriber("for/an/operator").connack.reason == 0
     gc.collect()
     tracemalloc.start()

@@ -93,11 +93,11 @@ def test_poison_from_the_cloud_is_set_aside_and_the_bridge_stays_connected(items
     world = World()
     world.drain()
     subscriber = world.gateway.subscriber(topic("config"))
-    world.line.answer(publish_packet(topic("config"), b"bad", 1, 7, properties=items))
-    world.line.answer(publish_packet(topic("config"), b"good", 1, 8))
+    world.connection.answer(publish_packet(topic("config"), b"bad", 1, 7, properties=items))
+    world.connection.answer(publish_packet(topic("config"), b"good", 1, 8))
     world.run(1)
     world.bridge.refused.retry(None)
-    assert (subscriber.payloads(), world.status.refused, len(world.lines)) == ([b"good"], 1, 1)
+    assert (subscriber.payloads(), world.status.refused, len(world.connections)) == ([b"good"], 1, 1)
     assert [each.packet_id for each in world.sent(packets.PUBACK)][-2:] == [7, 8]
 
 
@@ -113,9 +113,9 @@ def test_a_message_from_the_cloud_whose_topic_remapping_makes_too_long_is_set_as
     world = World('remap = { "acme/izmir" = "a" }')
     world.drain()
     subscriber = world.gateway.subscriber("acme/#")
-    world.line.answer(publish_packet(f"a/{'x' * 65_526}/config"))
+    world.connection.answer(publish_packet(f"a/{'x' * 65_526}/config"))
     world.run(1)
-    assert (world.status.refused, subscriber.closed, len(world.lines)) == (1, False, 1)
+    assert (world.status.refused, subscriber.closed, len(world.connections)) == (1, False, 1)
 
 
 @pytest.mark.parametrize(
@@ -144,4 +144,4 @@ def test_the_bridge_takes_any_reason_code_from_the_cloud(reason, refused):
     world.refuse(reason, lambda message: True)
     world.publish([(topic("telemetry"), b"x")])
     world.drain()
-    assert (world.status.refused, len(world.lines)) == (refused, 1)
+    assert (world.status.refused, len(world.connections)) == (refused, 1)

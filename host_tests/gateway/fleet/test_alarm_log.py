@@ -5,6 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from host_tests.support.gateway.fleet import FleetRig
 from host_tests.support.gateway.rig import EPOCH, SITE
 from wakepost_gateway.fleet import alarm_log
 
@@ -35,18 +36,18 @@ def test_an_alarm_is_logged_at_the_time_it_was_raised_and_survives_a_power_cut(r
 def test_an_alarm_is_not_acknowledged_to_the_device_before_it_is_on_disk(rig):
     device = rig.wake("freezer")
     rig.disk = "stalled"
-    device.publish(f"{SITE}/freezer/alarm", json.dumps(message(1, "high")).encode())
+    assert device.publish(f"{SITE}/freezer/alarm", json.dumps(message(1, "high")).encode()) is None
     assert rig.core.services.journal.sealed.sync
 
 
 @settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(0, 6), st.booleans()), max_size=6), st.booleans())
-def test_repeats_of_a_backlog_log_each_alarm_once(make_rig, attempts, has_time):
+def test_repeats_of_a_backlog_log_each_alarm_once(attempts, has_time):
     levels = ["high", "high", "ok", "low", "high", "ok", "high"]  # A power cut made it raise the first twice.
     backlog = [
         message(seq, level, seq, 100 - seq if has_time else None) for seq, level in enumerate(levels, 1)
     ]
-    rig = make_rig()
+    rig = FleetRig()
     for count, crashes in [*attempts, (len(backlog), False)]:
         for each in backlog[:count]:
             rig.report("freezer", alarm=each)
@@ -88,8 +89,8 @@ def test_the_first_acknowledgement_stands(rig):
     assert log.find("freezer", 1).acknowledged.note == "door shut"
 
 
-def test_an_alarm_is_dated_once_the_clock_is_known(make_rig):
-    rig = make_rig()
+def test_an_alarm_is_dated_once_the_clock_is_known():
+    rig = FleetRig()
     rig.machine.clock_trusted = False
     rig.report("freezer", alarm=message(1, "high"))
     rig.wait(100)
@@ -99,9 +100,9 @@ def test_an_alarm_is_dated_once_the_clock_is_known(make_rig):
     assert abs(rig.fleet.alarms.of("freezer")[0].began.unix - EPOCH) < 1
 
 
-def test_a_flapping_sensor_pushes_out_only_its_own_alarms(make_rig, monkeypatch):
+def test_a_flapping_sensor_pushes_out_only_its_own_alarms(monkeypatch):
     monkeypatch.setattr(alarm_log, "MAX_ALARMS", 100)
-    rig = make_rig()
+    rig = FleetRig()
     rig.report("freezer", alarm=message(1, "high"))
     rig.report("freezer", alarm=message(2, "ok"))
     device = rig.wake("door")

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from host_tests.support.gateway.fleet import FleetRig
 from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.fleet import activity
 from wakepost_gateway.mqtt.packets import Message
@@ -29,8 +30,8 @@ def test_a_device_is_awake_then_asleep_then_overdue_then_offline(rig):
     assert rig.status("shed") == "awake"
 
 
-def test_a_registered_device_is_new_until_it_connects(make_rig):
-    rig = make_rig(accounts=Accounts(devices={"shed": Device("0" * 64)}))
+def test_a_registered_device_is_new_until_it_connects():
+    rig = FleetRig(accounts=Accounts(devices={"shed": Device("0" * 64)}))
     assert rig.fleet.names() == {"shed"}
     assert rig.status("shed") == "new"
 
@@ -87,8 +88,8 @@ def test_an_alarm_survives_a_crash_and_lasts_until_it_is_cleared(rig):
 
 
 @pytest.mark.parametrize("setting", ["retain = false", 'expiry = "1m"'])
-def test_an_alarm_is_shown_though_the_state_that_holds_it_is_not_kept(make_rig, setting):
-    rig = make_rig(f"[types.state]\n{setting}")
+def test_an_alarm_is_shown_though_the_state_that_holds_it_is_not_kept(setting):
+    rig = FleetRig(f"[types.state]\n{setting}")
     rig.report("shed", alarm=HIGH)
     rig.join("shed", alarms={"temperature": "high"})
     rig.wait(120)
@@ -187,8 +188,8 @@ PAYLOADS = (
 
 @settings(max_examples=60)
 @given(st.dictionaries(st.sampled_from(KINDS), PAYLOADS, min_size=3))
-def test_any_bytes_on_any_type_leave_a_condition_that_can_be_shown(make_rig, payloads):
-    rig = make_rig("[home_assistant]")
+def test_any_bytes_on_any_type_leave_a_condition_that_can_be_shown(payloads):
+    rig = FleetRig("[home_assistant]")
     rig.report("shed", **payloads)
     rig.restart_cleanly(down_s=1)
     assert rig.status("shed") in ("asleep", "offline")

@@ -7,12 +7,13 @@ import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from msgspec import structs
 
+from host_tests.support.gateway.fleet import FleetRig
 from host_tests.support.gateway.rig import SITE
 
 
 @pytest.fixture
-def rig(make_rig):
-    return make_rig("[home_assistant]")
+def rig():
+    return FleetRig("[home_assistant]")
 
 
 def announced(rig):

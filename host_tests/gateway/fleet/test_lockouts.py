@@ -1,5 +1,6 @@
 """A device whose login is refused is a problem until it is seen again."""
 
+from host_tests.support.gateway.fleet import FleetRig
 from host_tests.support.gateway.rig import SECRET
 from wakepost_gateway.fleet.lockouts import CHECK_EVERY_S
 from wakepost_gateway.store.accounts import Accounts, Device, digest
@@ -8,11 +9,11 @@ ACCOUNTS = Accounts(devices={"shed": Device(digest(SECRET))})
 
 
 def problems(rig):
-    return [each.text for each in rig.core.services.problems.current()]
+    return [each.text for each in rig.problems.current()]
 
 
-def test_a_locked_out_device_is_a_problem_through_a_restart_until_it_logs_in(make_rig):
-    rig = make_rig(accounts=ACCOUNTS)
+def test_a_locked_out_device_is_a_problem_through_a_restart_until_it_logs_in():
+    rig = FleetRig(accounts=ACCOUNTS)
     for name in "shed", "stranger":
         rig.log_in(name, password=b"wrong")
     rig.wait(3600)
@@ -25,8 +26,8 @@ def test_a_locked_out_device_is_a_problem_through_a_restart_until_it_logs_in(mak
     assert problems(rig) == []
 
 
-def test_a_wrong_login_in_the_name_of_a_connected_device_is_no_problem(make_rig):
-    rig = make_rig(accounts=ACCOUNTS)
+def test_a_wrong_login_in_the_name_of_a_connected_device_is_no_problem():
+    rig = FleetRig(accounts=ACCOUNTS)
     rig.log_in("shed")
     rig.log_in("shed", password=b"wrong")
     assert problems(rig) == []

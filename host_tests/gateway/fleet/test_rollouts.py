@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from host_tests.support.gateway.fleet import FleetRig
 from host_tests.support.gateway.rig import SITE, accounts_of
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.updates import rollouts
@@ -15,8 +16,8 @@ NAMES = ["a", "b", "c", "d"]
 
 
 @pytest.fixture
-def rig(make_rig):
-    rig = make_rig(accounts=accounts_of(*NAMES, "late", "odd", "current", "released"))
+def rig():
+    rig = FleetRig(accounts=accounts_of(*NAMES, "late", "odd", "current", "released"))
     for name in NAMES:
         say(rig, name, description=b"old")
     return rig
@@ -76,11 +77,11 @@ def test_without_canaries_a_rollback_stops_nobody_and_all_share_one_problem(rig)
         say(rig, name, phase="rolled back", cause="it hung")
     restart(rig)
     assert phases(rig)[2:] == ["waiting", "waiting"]
-    (problem,) = rig.core.services.problems.current()
+    (problem,) = rig.problems.current()
     assert problem.text == "Rollout 1 (probe.py) rolled back on b and 1 more: it hung"
     for name in "ab":
         rig.fleet.forget(name)
-    assert rig.core.services.problems.current() == []
+    assert rig.problems.current() == []
 
 
 def test_a_canary_that_is_removed_is_replaced(rig):
@@ -117,12 +118,12 @@ def test_a_revert_that_cannot_be_queued_is_a_problem_until_the_device_confirms_a
     rig.wait(1)
     assert (phases(rig, 3), reversal.failed) == (["failed", "cancelled"], ["a"])
     restart(rig)
-    assert [problem.text for problem in rig.core.services.problems.current()] == [
+    assert [problem.text for problem in rig.problems.current()] == [
         "Rollout 3 (revert 1) failed on a: a can revert only the last update that it confirmed."
     ]
     roll_out(rig, names="a", before=b"newer", after=b"newest")
     confirm(rig, "a")
-    assert rig.core.services.problems.current() == []
+    assert rig.problems.current() == []
 
 
 def test_a_rollout_that_a_restart_cut_short_goes_to_nobody(rig):
@@ -180,7 +181,7 @@ def test_a_device_that_has_not_reported_gets_the_update_when_it_does_if_that_sui
     rig.core.broker.publish(Message(f"{SITE}/released/state", b'{"firmware":"0.1.0"}'))
     assert phases(rig) == ["confirmed", "downloading", "left out", "up to date", "left out"]
     assert rig.fleet.updates.description("late") == b"newer"
-    (problem,) = rig.core.services.problems.current()
+    (problem,) = rig.problems.current()
     assert problem.text.startswith("Rollout 1 (probe.py) left out released and 1 more: ")
 
 

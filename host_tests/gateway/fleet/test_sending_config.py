@@ -2,6 +2,7 @@
 
 import pytest
 
+from host_tests.support.gateway.fleet import FleetRig
 from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.broker.auth.identity import ANONYMOUS
 from wakepost_gateway.broker.routing.retained import SHARED_PAYLOADS
@@ -13,8 +14,8 @@ FIRST, SECOND = b'{"interval_s":111}', b'{"interval_s":222}'
 
 
 @pytest.fixture
-def rig(make_rig):
-    rig = make_rig()
+def rig():
+    rig = FleetRig()
     for name in NAMES:
         subscribe_and_sleep(rig, name, {"firmware": "0.1.0"})
     return rig
@@ -78,4 +79,4 @@ def test_its_loss_is_reported_for_every_device(rig):
     SHARED_PAYLOADS.delete(rig.core.services.journal, blob_id(FIRST))
     rig.restart_cleanly(1)
     assert rig.fleet.retained("a", "config") == b""
-    assert [problem.text[-1] for problem in rig.core.services.problems.current()] == ["3"]
+    assert [problem.text[-1] for problem in rig.problems.current()] == ["3"]

@@ -5,8 +5,8 @@ from contextlib import closing, suppress
 
 import pytest
 
+from host_tests.support.gateway.raw_client import RawClient, connect_packet
 from host_tests.support.gateway.rig import publish_packet
-from host_tests.support.gateway.wire import RawClient, connect_packet
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import gateway_server
 from wakepost_gateway.errors import UserError
@@ -47,9 +47,9 @@ def gateway(tmp_path):
 @pytest.mark.parametrize(("via", "topic"), [("mqtt", "bug/now"), ("mqtt", "bug/later"), ("api", "bug/now")])
 def test_a_bug_stops_the_gateway_before_its_change_is_committed(gateway, via, topic):
     if via == "mqtt":
-        with RawClient(gateway.port) as wire:
-            wire.ask(connect_packet("sender"))
-            wire.ask(publish_packet(topic))
+        with RawClient(gateway.port) as raw_client:
+            raw_client.ask(connect_packet("sender"))
+            raw_client.ask(publish_packet(topic))
     else:
         with suppress(UserError):
             gateway.api.post("publish", topic=topic, payload="x")

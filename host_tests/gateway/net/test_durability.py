@@ -12,8 +12,8 @@ from random import Random
 import pytest
 
 from host_tests.support.gateway.peer import Peer
+from host_tests.support.gateway.raw_client import RawClient, connect_packet
 from host_tests.support.gateway.rig import publish_packet
-from host_tests.support.gateway.wire import RawClient, connect_packet
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually, gateway_server, program
 from wakepost_gateway.mqtt.packets import Subscribe, Subscription
@@ -32,16 +32,16 @@ class Load:
         self.serials = count()
         self.peers = {name: Peer() for name in SENDERS | RECEIVERS}
         for name in self.peers:
-            with RawClient(port) as wire:
-                wire.ask(connect_packet(name, DAY_S))
+            with RawClient(port) as raw_client:
+                raw_client.ask(connect_packet(name, DAY_S))
                 if name in RECEIVERS:
-                    wire.ask(Subscribe(1, [Subscription(RECEIVERS[name], 2)]))
+                    raw_client.ask(Subscribe(1, [Subscription(RECEIVERS[name], 2)]))
 
     def connect(self, stack, names):
-        self.wires = {name: stack.enter_context(RawClient(self.port)) for name in names}
-        for name, wire in self.wires.items():
+        self.raw_clients = {name: stack.enter_context(RawClient(self.port)) for name in names}
+        for name, raw_client in self.raw_clients.items():
             self.peers[name].forget_connection()
-            wire.send(connect_packet(name, DAY_S))
+            raw_client.send(connect_packet(name, DAY_S))
 
     def publish(self):
         for name, qos in SENDERS.items():
@@ -50,12 +50,14 @@ class Load:
 
     def exchange(self):
         """Reads and answers what has arrived. Returns whether anything had."""
-        ready, _, _ = select.select([wire.socket for wire in self.wires.values()], [], [], 0.01)
-        for name, wire in self.wires.items():
+        ready, _, _ = select.select(
+            [raw_client.socket for raw_client in self.raw_clients.values()], [], [], 0.01
+        )
+        for name, raw_client in self.raw_clients.items():
             peer = self.peers[name]
-            for packet in wire.arrivals() if wire.socket in ready else []:
+            for packet in raw_client.arrivals() if raw_client.socket in ready else []:
                 peer.handle(packet)
-            wire.send(*peer.outbox)
+            raw_client.send(*peer.outbox)
             peer.outbox.clear()
         return bool(ready)
 
@@ -118,14 +120,14 @@ def test_the_sync_comes_before_the_acknowledgement(tmp_path):
     gateway.command = [program("strace"), "-Dfy", "-s", "5000", "-o", trace, *calls, *gateway.command]
     with ExitStack() as stack:
         stack.callback(gateway.start().kill)
-        wire = stack.enter_context(RawClient(gateway.port))
-        wire.ask(connect_packet("away", DAY_S))
-        wire.ask(Subscribe(1, [Subscription("queued", 2)]))
-        wire = stack.enter_context(RawClient(gateway.port))
-        wire.ask(connect_packet("sender"))
+        raw_client = stack.enter_context(RawClient(gateway.port))
+        raw_client.ask(connect_packet("away", DAY_S))
+        raw_client.ask(Subscribe(1, [Subscription("queued", 2)]))
+        raw_client = stack.enter_context(RawClient(gateway.port))
+        raw_client.ask(connect_packet("sender"))
         for name, qos, topic in [(b"AA", 1, "queued"), (b"BB", 2, "queued"), (b"CC", 1, "retained")]:
             # The packet identifier is printable, so that the acknowledgement can be found in the trace.
-            wire.ask(
+            raw_client.ask(
                 publish_packet(topic, b"payload " + name, qos, int.from_bytes(name), topic == "retained")
             )
         gateway.stop()
@@ -143,9 +145,9 @@ def test_a_full_disk_acknowledges_nothing_falsely_and_service_resumes_when_it_ha
     gateway, accepted, payloads = start_gateway(), [], (b"%20000d" % number for number in count())
 
     def publish_one():
-        with RawClient(gateway.port) as wire:
-            wire.ask(connect_packet("sender"))
-            ack = wire.ask(publish_packet("t", payload := next(payloads)))
+        with RawClient(gateway.port) as raw_client:
+            raw_client.ask(connect_packet("sender"))
+            ack = raw_client.ask(publish_packet("t", payload := next(payloads)))
         reason = None if ack is None else ack.reason
         accepted.extend([payload] if reason == 0 else [])
         return reason

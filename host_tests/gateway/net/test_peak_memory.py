@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from host_tests.support.gateway.raw_client import RawClient, connect_packet
 from host_tests.support.gateway.rig import SITE, publish_packet, will_of
-from host_tests.support.gateway.wire import RawClient, connect_packet
 from host_tests.support.programs.processes import WAKEPOST, gateway_server, wakepost
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.decoder import Decoder

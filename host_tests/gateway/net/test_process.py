@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pytest
 
+from host_tests.support.gateway.raw_client import RawClient, connect_packet
 from host_tests.support.gateway.rig import publish_packet
 from host_tests.support.gateway.transports import SCHEMES, AllTransportsGateway
-from host_tests.support.gateway.wire import RawClient, connect_packet
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port, gateway_server, wakepost
 
@@ -124,10 +124,10 @@ def test_accounts_take_effect_on_a_running_gateway_and_removal_disconnects(start
 
 def test_a_client_cannot_forge_a_log_line(start_gateway):
     gateway, forgery = start_gateway(), "x\n2027-01-01 00:00:00 ERROR alert: forged\r\x1b[2J\u2028\x85"
-    with RawClient(gateway.port) as wire:
-        wire.ask(connect_packet(forgery))
-        wire.ask(publish_packet("$SYS/" + forgery))
-        wire.ask(publish_packet("#" + forgery))
+    with RawClient(gateway.port) as raw_client:
+        raw_client.ask(connect_packet(forgery))
+        raw_client.ask(publish_packet("$SYS/" + forgery))
+        raw_client.ask(publish_packet("#" + forgery))
     gateway.stop()
     lines = [line for line in gateway.log.splitlines() if "forged" in line]
     assert len(lines) == 2 and all("client=" in line and line.isprintable() for line in lines)
@@ -136,15 +136,15 @@ def test_a_client_cannot_forge_a_log_line(start_gateway):
 def test_no_client_can_flood_the_log(tmp_path):
     junk = [b"\xff" * 300, b"GET / HTTP/1.1\r\n\r\n", b"\x16\x03\x01\0\4junk", b"POST / HTTP/9\r\nx\r\n\r\n"]
     with AllTransportsGateway(tmp_path) as gateway:
-        with RawClient(gateway.port("mqtt")) as wire:
-            wire.ask(connect_packet("x" * 1000))
-            wire.ask(*[publish_packet("$SYS/" + "x" * 1000, qos=0)] * 2000, publish_packet("t"))
+        with RawClient(gateway.port("mqtt")) as raw_client:
+            raw_client.ask(connect_packet("x" * 1000))
+            raw_client.ask(*[publish_packet("$SYS/" + "x" * 1000, qos=0)] * 2000, publish_packet("t"))
         for scheme in SCHEMES:
             for data in junk * 25:
-                with RawClient(gateway.port(scheme)) as wire, suppress(OSError):
-                    wire.send(data)
-                    wire.socket.shutdown(socket.SHUT_WR)
-                    wire.socket.recv(1000)
+                with RawClient(gateway.port(scheme)) as raw_client, suppress(OSError):
+                    raw_client.send(data)
+                    raw_client.socket.shutdown(socket.SHUT_WR)
+                    raw_client.socket.recv(1000)
         assert gateway.server.stop() == 0
     lines = gateway.server.log.splitlines()
     assert len(lines) < 100 and max(map(len, lines)) < 1000, gateway.server.log[-2000:]

@@ -10,9 +10,9 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from host_tests.support.gateway.raw_client import RawClient, connect_packet
 from host_tests.support.gateway.rig import publish_packet
 from host_tests.support.gateway.transports import SCHEMES, AllTransportsGateway
-from host_tests.support.gateway.wire import RawClient, connect_packet
 from host_tests.support.programs.processes import eventually
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import PINGREQ, PUBREC, PUBREL, Ack, Packet
@@ -34,52 +34,54 @@ def rss_bytes(gateway):
     return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) * 1024
 
 
-def start_tls(wire, ca):
-    wire.socket = ssl.create_default_context(cafile=ca).wrap_socket(wire.socket, server_hostname="127.0.0.1")
+def start_tls(raw_client, ca):
+    raw_client.socket = ssl.create_default_context(cafile=ca).wrap_socket(
+        raw_client.socket, server_hostname="127.0.0.1"
+    )
 
 
 def test_a_malformed_packet_closes_that_one_connection(gateway):
-    with gateway.paho("mqtt") as bystander, RawClient(gateway.port("mqtt")) as wire:
-        wire.ask(connect_packet("culprit"))
-        assert wire.ask(b"\x36\x00").reason == 0x81
-        assert wire.receive() is None
+    with gateway.paho("mqtt") as bystander, RawClient(gateway.port("mqtt")) as raw_client:
+        raw_client.ask(connect_packet("culprit"))
+        assert raw_client.ask(b"\x36\x00").reason == 0x81
+        assert raw_client.receive() is None
         assert bystander.publish("t") < 0x80
 
 
 @pytest.mark.parametrize("scheme", ["mqtt", "mqtts"])
 def test_a_client_still_writing_an_oversized_packet_learns_why_it_was_closed(gateway, scheme):
-    with RawClient(gateway.port(scheme)) as wire:
+    with RawClient(gateway.port(scheme)) as raw_client:
         if scheme == "mqtts":
-            start_tls(wire, gateway.authority.cert)
-        wire.ask(connect_packet("large"))
-        assert wire.ask(publish_packet("t", bytes(20_000_000))).reason == 0x95
+            start_tls(raw_client, gateway.authority.cert)
+        raw_client.ask(connect_packet("large"))
+        assert raw_client.ask(publish_packet("t", bytes(20_000_000))).reason == 0x95
 
 
 def test_a_client_past_receive_maximum_reads_the_disconnect_though_it_keeps_sending(gateway):
-    with RawClient(gateway.port("mqtt")) as wire:
-        wire.ask(connect_packet("eager"))
-        wire.send(*[publish_packet("t", qos=2, packet_id=number + 1) for number in range(4097)])
-        while (packet := wire.receive()).kind == PUBREC:
-            wire.send(Ack(PUBREL, packet.packet_id))
+    with RawClient(gateway.port("mqtt")) as raw_client:
+        raw_client.ask(connect_packet("eager"))
+        raw_client.send(*[publish_packet("t", qos=2, packet_id=number + 1) for number in range(4097)])
+        while (packet := raw_client.receive()).kind == PUBREC:
+            raw_client.send(Ack(PUBREL, packet.packet_id))
         assert packet.reason == 0x93
 
 
 def test_a_socket_that_never_sends_connect_is_closed_on_every_transport(tmp_path):
     settings = '[limits]\nconnect_timeout = "0.2s"'
     with AllTransportsGateway(tmp_path, settings) as gateway, ExitStack() as stack:
-        wires = [stack.enter_context(RawClient(gateway.port(scheme))) for scheme in SCHEMES]
-        assert [wire.socket.recv(1) for wire in wires] == [b""] * 4
+        raw_clients = [stack.enter_context(RawClient(gateway.port(scheme))) for scheme in SCHEMES]
+        assert [raw_client.socket.recv(1) for raw_client in raw_clients] == [b""] * 4
         eventually(lambda: "a TLS handshake failed: it took too long" in gateway.server.log)
         assert "Traceback" not in gateway.server.log
 
 
 def test_a_failed_tls_handshake_is_logged_with_its_likely_cause(gateway, tmp_path):
     (other := Authority(tmp_path)).create("another site")
-    with RawClient(gateway.port("mqtts")) as wire, pytest.raises(ssl.SSLCertVerificationError):
-        start_tls(wire, other.cert)
+    with RawClient(gateway.port("mqtts")) as raw_client, pytest.raises(ssl.SSLCertVerificationError):
+        start_tls(raw_client, other.cert)
     eventually(lambda: "does not trust this gateway's authority" in gateway.server.log)
-    with RawClient(gateway.port("mqtts")) as wire:
-        wire.send(connect_packet("plain"))
+    with RawClient(gateway.port("mqtts")) as raw_client:
+        raw_client.send(connect_packet("plain"))
         eventually(lambda: "spoke without TLS" in gateway.server.log)
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from host_tests.support.gateway.wire import RawClient
+from host_tests.support.gateway.raw_client import RawClient
 from host_tests.support.programs.processes import eventually, program
 from host_tests.support.programs.site import run
 from wakepost_gateway.config.reader import read_toml

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from host_tests.gateway.fleet.conftest import INTERVAL_S, FleetRig
+from host_tests.support.gateway.fleet import INTERVAL_S, FleetRig
 from host_tests.support.gateway.rig import SITE
 from wakepost_gateway.notify import incidents
 from wakepost_gateway.notify.notifier import Notifier
@@ -22,7 +22,6 @@ class NotifyRig(FleetRig):
 
     def start(self):
         super().start()
-        self.problems = self.core.services.problems
         self.core.begin_turn()
         Notifier(self.core, self._send)
         self.settle()

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from host_tests.support.gateway.raw_client import RawClient, connect_packet
 from host_tests.support.gateway.rig import publish_packet
 from host_tests.support.gateway.web import SITE, STATE, open_request, report, request
-from host_tests.support.gateway.wire import RawClient, connect_packet
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually
 from wakepost_gateway.errors import UserError
@@ -111,10 +111,10 @@ def test_a_large_binary_publish_arrives_whole(module_web):
 def test_an_overloaded_message_stream_gets_samples_that_end_with_the_newest(module_web):
     with open_request(module_web, "GET", "/api/messages", filter="flood/#") as stream:
         assert json.loads(stream.readline()) == {"messages": [], "skipped": False}
-        with RawClient(module_web.port) as wire:
+        with RawClient(module_web.port) as raw_client:
             flood = [publish_packet("flood/x", b"%d" % number, 0) for number in range(3000)]
-            wire.ask(connect_packet("flood"))
-            wire.ask(*flood, publish_packet("flood/x", b"last"))
+            raw_client.ask(connect_packet("flood"))
+            raw_client.ask(*flood, publish_packet("flood/x", b"last"))
         samples = [json.loads(stream.readline())]
         while not any(each["payload"] == "last" for each in samples[-1]["messages"]):
             samples.append(json.loads(stream.readline()))

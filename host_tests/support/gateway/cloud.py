@@ -18,6 +18,7 @@ from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.unpack import VirtualUnpack
 
 URLS = 'urls = ["mqtt://127.0.0.1:1"]'
+PACKED = "[types.telemetry]\npack = true"
 SLOW = 8000  # Bytes a second: 64 kbit/s.
 
 
@@ -33,6 +34,10 @@ def backlog(count, devices=200):
     return [reading(number, f"d{number % devices}") for number in range(count)]
 
 
+def unpacked(world):
+    return [(each.topic, each.payload) for each in world.received if each.topic.endswith("/telemetry")]
+
+
 class World:
     """A gateway, a cloud and the network between them.
 
@@ -46,8 +51,8 @@ class World:
         self.delay_s = 0.01
         self.exchange_bytes = 0  # What the carrier bills for each write, beyond its MQTT packets.
         self.bytes_per_second = NEVER
-        self.tamper = lambda line, packet, upward: True  # Returns whether to pass the packet on.
-        self.lines = []  # Every `UplinkConnection` so far.
+        self.tamper = lambda connection, packet, upward: True  # Returns whether to pass the packet on.
+        self.connections = []  # Every `UplinkConnection` so far.
         self.received = []  # By a subscriber in the cloud.
         self.scheduler = cloud.machine.scheduler if cloud else Scheduler(EPOCH)
         self.cloud = cloud
@@ -77,12 +82,12 @@ class World:
         return list(filter(None, map(store.describe, store.numbers)))
 
     @property
-    def line(self):
-        return self.lines[-1]
+    def connection(self):
+        return self.connections[-1]
 
     @property
     def bytes(self):
-        return sum(line.bytes for line in self.lines)
+        return sum(connection.bytes for connection in self.connections)
 
     def of_type(self, name):
         return next(each for each in self.status.types if each.name == name)
@@ -93,7 +98,10 @@ class World:
     def sent(self, kind=packets.PUBLISH):
         """What the bridge has sent, apart from its own status."""
         return [
-            each for line in self.lines for each in line.sent if each.kind == kind and not is_status(each)
+            each
+            for connection in self.connections
+            for each in connection.sent
+            if each.kind == kind and not is_status(each)
         ]
 
     def new_cloud(self, limits=""):
@@ -119,8 +127,8 @@ class World:
         self._start_bridge()
 
     def cut(self):
-        for line in self.lines:
-            line.cut()
+        for connection in self.connections:
+            connection.cut()
 
     def outage(self):
         self.reachable = False
@@ -142,10 +150,10 @@ class World:
     def refuse(self, reason, is_refused):
         """From now on the cloud answers with `reason` each message for which `is_refused` is true."""
 
-        def tamper(line, packet, upward):
+        def tamper(connection, packet, upward):
             if not (upward and is_message(packet) and is_refused(packet.message)):
                 return True
-            line.answer(Ack(packets.PUBLISH + packet.qos, packet.packet_id, reason, "says the test"))
+            connection.answer(Ack(packets.PUBLISH + packet.qos, packet.packet_id, reason, "says the test"))
             return False
 
         self.tamper = tamper
@@ -154,10 +162,10 @@ class World:
         """Cuts the link just before the next packet of that kind and direction arrives, `times` times."""
         left = iter(range(times))
 
-        def tamper(line, packet, is_upward):
+        def tamper(connection, packet, is_upward):
             if (packet.kind, is_upward) != (kind, upward) or is_status(packet) or next(left, None) is None:
                 return True
-            line.cut(gracefully=True)
+            connection.cut(gracefully=True)
             return False
 
         self.tamper = tamper
@@ -236,7 +244,7 @@ class UplinkConnection:
             world.scheduler.at(world.now + world.delay_s, self._open)
         else:
             self._far.close()
-        world.lines.append(self)
+        world.connections.append(self)
 
     @property
     def billed_bytes(self):

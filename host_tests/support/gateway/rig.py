@@ -118,6 +118,7 @@ class Rig:
     def start(self):
         self.core = Core(self.config, self.accounts, self.machine, self.database)
         self.broker, self.events = self.core.broker, self.core.services.events.recent
+        self.problems = self.core.services.problems
         self.closing = []
         self.settle()
 

@@ -40,7 +40,7 @@ class Paho:
         certificate=(None, None),
     ):
         self.messages = []
-        self.reason = self.session_present = self.connack = self.disconnect_reason = None
+        self.reason = self.session_present = self.disconnect_reason = None
         self._answers = {}
         self._changed = threading.Condition()
         self._v5 = version == mqtt.MQTTv5
@@ -54,7 +54,7 @@ class Paho:
             reconnect_on_failure=False,
         )
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
-        client.on_publish = client.on_subscribe = client.on_unsubscribe = self._on_answer
+        client.on_publish = client.on_subscribe = self._on_answer
         client.on_message = self._on_message
         if address.scheme in ("mqtts", "wss"):
             client.tls_set(ca, *certificate)
@@ -92,9 +92,6 @@ class Paho:
         _, mid = self.client.subscribe([(topic_filter, wanted)])
         return self._answer(mid)[0].value
 
-    def unsubscribe(self, topic_filter):
-        self._answer(self.client.unsubscribe(topic_filter)[1])
-
     def publish(self, topic, payload=b"x", qos=1, retain=False, **values):
         """Returns the reason code. `values` are properties under paho's names, such as `ResponseTopic`."""
         sent = properties(PacketTypes.PUBLISH, **values) if values else None
@@ -122,11 +119,7 @@ class Paho:
 
     def _on_connect(self, client, userdata, flags, reason, received_properties):
         with self._changed:
-            self.reason, self.session_present, self.connack = (
-                reason.value,
-                flags.session_present,
-                received_properties,
-            )
+            self.reason, self.session_present = reason.value, flags.session_present
             self._changed.notify_all()
 
     def _on_disconnect(self, client, userdata, flags, reason, received_properties):

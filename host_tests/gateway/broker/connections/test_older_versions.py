@@ -64,7 +64,7 @@ def test_a_message_that_can_never_be_accepted_is_acknowledged_and_reported(versi
     for topic in [refused, refused, f"{SITE}/sensor/state"]:
         assert client.publish(topic, qos=qos).reason == 0
     assert [each.message.topic for each in subscriber.receive()] == [f"{SITE}/sensor/state"]
-    (problem,) = rig.core.services.problems.current()
+    (problem,) = rig.problems.current()
     assert (problem.count, problem.device) == (2, "sensor" if name == "sensor" else "")
     assert name in problem.text
 

@@ -5,7 +5,7 @@ import pytest
 from host_tests.support.gateway.rig import SITE, Rig, accounts_of
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
-from wakepost_gateway.mqtt.packets import V311, Ack, Packet
+from wakepost_gateway.mqtt.packets import Ack, Packet
 from wakepost_gateway.mqtt.properties import decode_properties
 
 COMMAND = f"{SITE}/sensor/command"
@@ -77,7 +77,6 @@ def test_a_command_expires_after_an_hour_by_default_and_that_is_reported(rig):
     assert [event.client for event in rig.logged("drop")] == ["sensor"]
 
 
-@pytest.mark.parametrize("version", [packets.V5, V311])
 def test_a_command_sent_into_a_dead_connection_is_not_resent_once_expired(rig, version):
     wake(rig, version=version)
     rig.publish(COMMAND, expiry_s=5)
