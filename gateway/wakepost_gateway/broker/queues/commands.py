@@ -114,17 +114,16 @@ class Commands:
 
     def dispatch(self, consumer: Consumer) -> None:
         """Sends a device its commands, but only while they can go at once, so that none waits in its session."""
-        commands = self.held.get(consumer.client_id)
-        if commands is None or not consumer.ready:
+        if consumer.client_id not in self.held or not consumer.ready:
             return
         in_flight = {
             each.origin.key for each in consumer.unacknowledged() if isinstance(each.origin, FromCommand)
         }
-        for command in list(commands.values()):
+        for command in self._sendable(consumer.client_id):
             options = self._router.route(command.message.topic).command_target
             if options is None or not consumer.ready:
                 return
-            if command.key not in in_flight and self._is_known_unexpired(command):
+            if command.key not in in_flight:
                 delivery = options.new_delivery(command.message)
                 delivery.origin = FromCommand(command.key)
                 record = command.record
@@ -135,11 +134,11 @@ class Commands:
                 consumer.flow.outbound.push(delivery)
 
     def withdraw_stale(self, consumer: Consumer, delivery: Delivery) -> None:
-        """Stops a resumed session from resending an unacknowledged command, if that may have expired."""
+        """Stops a resumed session from resending an unacknowledged command, unless that may go now."""
         if not isinstance(delivery.origin, FromCommand) or delivery.released:
             return
         command = self.held.get(consumer.client_id, {}).get(delivery.origin.key)
-        if command is not None and self._is_known_unexpired(command):
+        if command is not None and command in self._sendable(command.device):
             delivery.message = command.message
             return
         consumer.flow.outbound.withdraw(delivery)
@@ -189,21 +188,29 @@ class Commands:
             detail = f"the command is {size} bytes, and {device} takes at most {consumer.maximum_packet_size}"
             raise Refusal(reasons.IMPLEMENTATION_SPECIFIC_ERROR, detail)
 
-    def _is_known_unexpired(self, command: Command) -> bool:
-        """Returns False if the command has expired, or if its age is unknown.
+    def _sendable(self, device: str) -> list[Command]:
+        """A device's commands that are known not to have expired, up to the first that waits for the wall clock.
 
         After a reboot without a trusted wall clock, the gateway does not know how long it was off. A command from
-        before then waits until the wall clock is trusted, which then corrects its expiry time.
+        before then waits until the wall clock is trusted, which then corrects its expiry time. Later commands wait
+        behind it, or the device would end up obeying the older one.
         """
-        clock, record, message = self._services.clock, command.record, command.message
-        if record.accepted_at < clock.unmeasured_gap_at:
-            left_s = _wall_time_left_s(record, clock.unix())
-            if left_s is None:
-                self._clock_retry.set(min(self._clock_retry.due_at, clock.now + CLOCK_RETRY_S))
-                return False
-            message.expires_at = min(message.expires_at, clock.now + left_s)
-            command.expiry_timer.set(message.expires_at)
-        return message.expires_at > clock.now
+        clock = self._services.clock
+        sendable: list[Command] = []
+        for command in self.held.get(device, {}).values():
+            record, message = command.record, command.message
+            if record.accepted_at < clock.unmeasured_gap_at:
+                if record.expires_unix is None:
+                    continue  # No clock can tell its age, so it will never be sent.
+                left_s = _wall_time_left_s(record, clock.unix())
+                if left_s is None:
+                    self._clock_retry.set(min(self._clock_retry.due_at, clock.now + CLOCK_RETRY_S))
+                    break
+                message.expires_at = min(message.expires_at, clock.now + left_s)
+                command.expiry_timer.set(message.expires_at)
+            if message.expires_at > clock.now:
+                sendable.append(command)
+        return sendable
 
     def _dispatch_all(self) -> None:
         for device in list(self.held):

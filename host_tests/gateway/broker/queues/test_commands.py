@@ -145,7 +145,9 @@ def test_a_sender_cannot_have_a_device_write_where_it_could_not_itself(rig, topi
 
 @pytest.mark.parametrize("sent_before", [False, True], ids=["waiting", "sent and not acknowledged"])
 @pytest.mark.parametrize(("down_s", "delivered"), [(10, [b"x"]), (4000, [])])
-def test_after_a_reboot_commands_are_held_until_the_clock_is_trusted(rig, sent_before, down_s, delivered):
+def test_after_a_reboot_old_and_new_commands_wait_until_the_clock_is_trusted(
+    rig, sent_before, down_s, delivered
+):
     if sent_before:
         wake(rig)
     rig.publish(COMMAND, b"x")
@@ -155,10 +157,38 @@ def test_after_a_reboot_commands_are_held_until_the_clock_is_trusted(rig, sent_b
     device = wake(rig)
     rig.publish(COMMAND, b"from after the reboot")
     rig.wait(60)
-    assert device.payloads() == [b"from after the reboot"]
+    assert device.payloads() == []
     rig.machine.clock_trusted = True
     rig.wait(11)
-    assert device.payloads() == delivered
+    assert device.payloads() == [*delivered, b"from after the reboot"]
+
+
+def test_if_the_clock_never_comes_a_new_command_goes_once_the_older_has_expired(rig):
+    rig.publish(COMMAND, b"open", expiry_s=100)
+    rig.machine.clock_trusted = False
+    rig.cut_power(10)
+    device = wake(rig)
+    rig.publish(COMMAND, b"close")
+    rig.wait(90)
+    assert device.payloads() == []
+    rig.wait(21)
+    assert device.payloads() == [b"close"]
+
+
+def test_a_command_is_not_resent_ahead_of_an_older_one_that_waits_for_the_clock(rig):
+    rig.publish(COMMAND, b"open")
+    rig.machine.clock_trusted = False
+    rig.cut_power(10)
+    rig.machine.clock_trusted = True
+    wake(rig)
+    rig.publish(COMMAND, b"close")
+    rig.machine.clock_trusted = False
+    rig.crash(1)
+    device = wake(rig)
+    assert device.payloads() == []
+    rig.machine.clock_trusted = True
+    rig.wait(11)
+    assert device.payloads() == [b"open", b"close"]
 
 
 @pytest.mark.parametrize("restarts_again", [False, True])
@@ -185,12 +215,14 @@ def test_a_restart_within_one_boot_needs_no_wall_clock(rig):
     assert [each.expiry_s for each in wake(rig).receive()] == [70]
 
 
-def test_a_command_whose_age_can_never_be_known_is_not_delivered(rig):
+def test_a_command_whose_age_can_never_be_known_is_not_delivered_and_holds_up_no_other(rig):
     rig.machine.clock_trusted = False
     rig.publish(COMMAND)
     rig.machine.clock_trusted = True
     rig.cut_power(10)
     device = wake(rig)
+    rig.publish(COMMAND, b"new")
+    assert device.payloads() == [b"new"]
     rig.wait(3601)
     assert device.payloads() == []
     assert rig.logged("drop")
