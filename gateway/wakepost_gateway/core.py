@@ -5,6 +5,7 @@ bytes that have arrived, and calls `end_turn`. If that returns a batch, the host
 `committed` or `commit_failed` in a later turn. If nothing arrives, the host runs a turn at `deadline`.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 from wakepost_gateway.bridge.bridge import Bridge
@@ -38,6 +39,7 @@ class Core:
             self.broker.publisher.uplink = self.bridge
             self.broker.queue_limits.spool_bytes = self.bridge.spool_bytes
         self.fleet = Fleet(self.broker, config.home_assistant)
+        self.turn_listeners: list[Callable[[float], None]] = []  # Each is given the time as a turn begins.
         self._commit_at = NEVER
 
     @property
@@ -52,7 +54,10 @@ class Core:
         return services.clock.monotonic(at)
 
     def begin_turn(self) -> None:
-        self.services.clock.advance()
+        clock = self.services.clock
+        clock.advance()
+        for listener in self.turn_listeners:
+            listener(clock.now)
 
     def end_turn(self, may_commit: bool = True) -> Batch | None:
         """Runs the timers that are due, writes the output that is ready, and returns a batch if one is due."""

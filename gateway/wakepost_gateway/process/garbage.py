@@ -6,7 +6,6 @@ it, but not if it is part of a reference cycle. Connections and sessions therefo
 case others pile up, everything is collected if the heap grows well beyond what the memory budget accounts for.
 """
 
-import asyncio
 import gc
 import sys
 
@@ -22,6 +21,7 @@ MAX_UNEXPLAINED_BLOCKS = 500_000  # About 30 MB.
 class GarbageCollection:
     def __init__(self, memory: MemoryBudget) -> None:
         self._memory = memory
+        self._check_at = 0.0
         self._has_frozen_more = False  # Since the last check.
         self._collect_all_above = self._next_limit()
 
@@ -31,7 +31,12 @@ class GarbageCollection:
         gc.set_threshold(MAX_SCANNED_OBJECTS)
         gc.callbacks.append(self._on_collection)
         gc.enable()
-        self._check()
+
+    def on_turn(self, now: float) -> None:
+        """Objects are replaced only in turns, so checking then needs no timer that would wake an idle gateway."""
+        if now >= self._check_at:
+            self._check_at = now + CHECK_EVERY_S
+            self._check()
 
     def _check(self) -> None:
         """Python collects only as objects grow in number, so it misses new ones that have replaced frozen ones."""
@@ -42,7 +47,6 @@ class GarbageCollection:
             gc.collect()
             self._collect_all_above = self._next_limit()
         self._has_frozen_more = False
-        asyncio.get_running_loop().call_later(CHECK_EVERY_S, self._check)
 
     def _on_collection(self, phase: str, details: dict[str, int]) -> None:
         if phase == "stop" and len(gc.get_objects()) > MAX_SCANNED_OBJECTS // 2:

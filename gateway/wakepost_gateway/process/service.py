@@ -41,7 +41,9 @@ async def _serve(config: Config) -> None:
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(signal_number, stopped.cancel)
     async with run_gateway(config) as gateway:
-        GarbageCollection(gateway.core.services.memory).start()
+        garbage = GarbageCollection(gateway.core.services.memory)
+        garbage.start()
+        gateway.core.turn_listeners.append(garbage.on_turn)
         hangup = asyncio.Event()
         loop.add_signal_handler(signal.SIGHUP, hangup.set)
         reloader = asyncio.create_task(_reload_on(hangup, gateway))

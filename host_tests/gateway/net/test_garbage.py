@@ -1,6 +1,5 @@
 """Long-lived objects are hidden from the garbage collector, and still do not leak."""
 
-import asyncio
 import gc
 import weakref
 
@@ -20,8 +19,7 @@ class Cycle:
 
 
 @pytest.fixture(autouse=True)
-def restored_collector(monkeypatch):
-    monkeypatch.setattr(garbage, "CHECK_EVERY_S", 0.001)
+def restored_collector():
     thresholds, callbacks = gc.get_threshold(), list(gc.callbacks)
     yield
     gc.callbacks[:] = callbacks
@@ -29,33 +27,34 @@ def restored_collector(monkeypatch):
     gc.unfreeze()
 
 
-def test_few_objects_are_left_to_scan_as_they_grow_in_number_or_are_replaced():
-    async def run():
-        garbage.GarbageCollection(MemoryBudget()).start()
-        kept = [[] for _ in range(MANY)]
-        assert len(gc.get_objects()) <= 1.5 * garbage.MAX_SCANNED_OBJECTS
-        for index in range(MANY):
-            kept[index] = [index]
-        await asyncio.sleep(0.01)
-        assert len(gc.get_objects()) <= garbage.MAX_SCANNED_OBJECTS
+def started(memory):
+    """Returns a gateway whose turns drive the collection."""
+    rig, collection = Rig(), garbage.GarbageCollection(memory)
+    collection.start()
+    rig.core.turn_listeners.append(collection.on_turn)
+    return rig
 
-    asyncio.run(run())
+
+def test_few_objects_are_left_to_scan_as_they_grow_in_number_or_are_replaced():
+    rig = started(MemoryBudget())
+    kept = [[] for _ in range(MANY)]
+    assert len(gc.get_objects()) <= 1.5 * garbage.MAX_SCANNED_OBJECTS
+    for index in range(MANY):
+        kept[index] = [index]
+    rig.core.begin_turn()
+    assert len(gc.get_objects()) <= garbage.MAX_SCANNED_OBJECTS
 
 
 @pytest.mark.parametrize("is_budgeted", [False, True])
 def test_frozen_cycles_are_collected_only_once_the_heap_outgrows_the_budget(monkeypatch, is_budgeted):
-    async def run():
-        memory = MemoryBudget()
-        garbage.GarbageCollection(memory).start()
-        cycles = [Cycle() for _ in range(MANY)]
-        first = weakref.ref(cycles[0])
-        memory.sessions = 200 * MANY * is_budgeted
-        del cycles
-        await asyncio.sleep(0.01)
-        assert (first() is not None) == is_budgeted
-
     monkeypatch.setattr(garbage, "MAX_UNEXPLAINED_BLOCKS", MANY // 2)
-    asyncio.run(run())
+    rig = started(memory := MemoryBudget())
+    cycles = [Cycle() for _ in range(MANY)]
+    first = weakref.ref(cycles[0])
+    memory.sessions = 200 * MANY * is_budgeted
+    del cycles
+    rig.core.begin_turn()
+    assert (first() is not None) == is_budgeted
 
 
 def test_a_session_that_has_ended_is_freed_without_the_collector():
