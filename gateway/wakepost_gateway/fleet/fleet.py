@@ -4,7 +4,9 @@ A condition is never stored. It is computed on request from the device's session
 activity, so it costs nothing until it is asked for and is still correct after a restart.
 """
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -33,6 +35,7 @@ from wakepost_gateway.store.records import CLOCK
 Status = Literal["offline", "overdue", "new", "asleep", "awake"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
+NAMES_PER_PART = 2000
 MAX_BUILD_LENGTH = 40
 MAX_INTERVAL_S = 7 * 86_400
 
@@ -89,10 +92,18 @@ class Fleet:
 
     def names(self) -> set[str]:
         """The names of all devices: those that have a credential, and those that have reported without one."""
-        names = {*self._broker.authenticator.accounts.devices, *self.activity.by_device}
-        if (site := self._broker.retained.tree.node(self.site)) is not None:
-            names.update([name for name in site.children if name not in names and self.knows(name)])
-        return names
+        return set(chain.from_iterable(self.names_in_parts()))
+
+    def names_in_parts(self) -> Iterator[list[str]]:
+        """The same names, a few at a time, for callers that serve clients in between. A part may be empty."""
+        site = self._broker.retained.tree.node(self.site)
+        names = [*self._broker.authenticator.accounts.devices, *self.activity.by_device]
+        names += site.children if site is not None else ()
+        seen: set[str] = set()
+        for start in range(0, len(names), NAMES_PER_PART):
+            part = [name for name in dict.fromkeys(names[start : start + NAMES_PER_PART]) if name not in seen]
+            seen.update(part)
+            yield list(filter(self.knows, part))
 
     def knows(self, name: str) -> bool:
         if name in self.activity.by_device or name in self._broker.authenticator.accounts.devices:

@@ -109,7 +109,7 @@ class Incidents:
         self,
         services: Services,
         recipients_of: Callable[[Kind, str], list[str]],
-        on_change: Callable[[], None],
+        on_change: Callable[[Incident], None],
     ) -> None:
         self._journal, self._clock, self._problems = services.journal, services.clock, services.problems
         self._recipients_of = recipients_of
@@ -168,7 +168,7 @@ class Incidents:
         self._index(incident)
         INCIDENTS.put(self._journal, incident.key, incident)
         self._journal.require()
-        self._on_change()
+        self._on_change(incident)
 
     def delete(self, incident: Incident) -> None:
         key, of_device = incident.key, self.by_device[incident.device]

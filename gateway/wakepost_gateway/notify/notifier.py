@@ -1,13 +1,14 @@
 """Connects the watchers, which find incidents, to the recipients, which send word of them."""
 
-from fnmatch import fnmatchcase
+import fnmatch
+from collections.abc import Callable
 
 from wakepost_gateway.config.notify import Kind, NotifySettings, by_name
 from wakepost_gateway.core import Core
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.notify.device_watch import DeviceWatch
 from wakepost_gateway.notify.gateway_watch import GatewayWatch
-from wakepost_gateway.notify.incidents import FLAP_WINDOW_S, Incidents
+from wakepost_gateway.notify.incidents import FLAP_WINDOW_S, Incident, Incidents
 from wakepost_gateway.notify.recipient import PROBLEM, Recipient, Send
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 
@@ -17,12 +18,14 @@ TIDY_INTERVAL_S = 60
 class Notifier:
     """Create it within a turn. The core's timers and listeners then drive it."""
 
-    def __init__(self, core: Core, send: Send) -> None:
+    def __init__(self, core: Core, send: Send, prepare: Callable[[], None]) -> None:
+        """`prepare` is called when there is news, while a message still waits for more."""
+        self._prepare = prepare
         services = core.services
         self._clock, self._authenticator = services.clock, core.broker.authenticator
         self._fleet, self._problems = core.fleet, services.problems
         self._settings = by_name(core.config.notify)
-        self._incidents = Incidents(services, self._recipients_of, self._wake)
+        self._incidents = Incidents(services, self._recipients_of, self._on_change)
         self.recipients = {
             name: Recipient(services, core.config.site, name, settings, self._incidents, send)
             for name, settings in self._settings.items()
@@ -48,7 +51,7 @@ class Notifier:
         if not device or not (settings.devices or settings.groups):
             return True
         groups = self._authenticator.accounts.groups
-        return any(fnmatchcase(device, pattern) for pattern in settings.devices) or any(
+        return any(fnmatch.fnmatchcase(device, pattern) for pattern in settings.devices) or any(
             device in groups.get(group, ()) for group in settings.groups
         )
 
@@ -56,8 +59,7 @@ class Notifier:
         """A mistyped name or group would silence alarms, so one that matches no device is a problem."""
         groups = self._authenticator.accounts.groups
         for name, settings in self._settings.items():
-            devices = self._fleet.names() if settings.devices else set()
-            unmatched = [each for each in settings.devices if not any(fnmatchcase(d, each) for d in devices)]
+            unmatched = [pattern for pattern in settings.devices if not self._matches_a_device(pattern)]
             unmatched += [f"the group {group}" for group in settings.groups if group not in groups]
             if unmatched:
                 text = f"[[notify]] {name} asks for devices that do not exist: {', '.join(unmatched)}"
@@ -65,6 +67,14 @@ class Notifier:
             else:
                 self._problems.resolve(f"{PROBLEM}{name}/devices")
         return True
+
+    def _matches_a_device(self, pattern: str) -> bool:
+        return any(fnmatch.filter(part, pattern) for part in self._fleet.names_in_parts())
+
+    def _on_change(self, incident: Incident) -> None:
+        if any(incident.due_at(name, each) <= self._clock.now for name, each in self._settings.items()):
+            self._prepare()
+        self._wake()
 
     def _wake(self) -> None:
         for recipient in self.recipients.values():

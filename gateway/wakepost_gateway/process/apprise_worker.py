@@ -16,7 +16,7 @@ CONNECT_TIMEOUT_S = 15
 READ_TIMEOUT_S = 30  # With Apprise's 4 s, a slow service would deliver a message and then be sent it again.
 
 _STATUS_CODE = re.compile(r"\berror=(\d{3})\b|Exception: \((\d{3}),")
-_loading, _printing = threading.Lock(), threading.Lock()
+_printing = threading.Lock()
 
 
 def send(url: str, message: dict[str, str] | None) -> str:
@@ -24,9 +24,8 @@ def send(url: str, message: dict[str, str] | None) -> str:
     services = apprise.Apprise(
         asset=apprise.AppriseAsset(async_mode=False, image_url_mask="", image_url_logo="")
     )
-    with _loading:
-        if not services.add(url):
-            return "Apprise does not accept its URL"
+    if not services.add(url):
+        return "Apprise does not accept its URL"
     if message is None:
         return ""
     log: list[str] = []
@@ -65,6 +64,7 @@ def main() -> None:
     apprise.URLBase.socket_connect_timeout = CONNECT_TIMEOUT_S
     apprise.URLBase.socket_read_timeout = READ_TIMEOUT_S
     logging.getLogger("apprise").setLevel(logging.DEBUG)
+    send("json://localhost", None)  # The first URL loads all of Apprise's plugins, so do not wait for one.
     for line in sys.stdin:
         threading.Thread(target=answer, args=(line,)).start()
     os._exit(0)  # The gateway has gone, so nobody waits for the threads that are left.

@@ -1,6 +1,7 @@
-"""Sends notifications through Apprise, in a child process that lives only while there is something to send.
+"""Sends notifications through Apprise, in a child process that an idle gateway does not have.
 
-Apprise takes about as much memory as the rest of an idle gateway, and its calls block.
+Apprise takes about as much memory as the rest of an idle gateway, and its calls block. Loading it costs far more than
+a message does. So the process starts while the first message is being gathered, and stays a while for the next.
 """
 
 import asyncio
@@ -20,15 +21,17 @@ from wakepost_gateway.notify.wording import Notification
 from wakepost_gateway.process.logs import printable
 
 TIMEOUT_S = 60
+STAY_S = 45  # It is less than the longest pause between retries, so a long outage does not keep the memory.
 SHUTDOWN_WAIT_S = 2  # A message that is cut off may arrive, and would then be sent again after the restart.
 WORKER = Path(__file__).with_name("apprise_worker.py")
 
 
 class Worker:
-    """One child process. It starts at once, and ends when no request waits for it."""
+    """One child process. It starts at once, and ends once no request waits for it and its stay is over."""
 
     def __init__(self) -> None:
         self.takes_requests = True
+        self._stay: asyncio.TimerHandle | None = None
         self._numbers = count()
         self._answers: dict[int, asyncio.Future[str]] = {}
         self._process = asyncio.ensure_future(
@@ -37,6 +40,18 @@ class Worker:
             )
         )
         self.ended = asyncio.create_task(self._read_answers())
+
+    def stay(self) -> None:
+        """Keeps the process for `STAY_S` from now."""
+        if self._stay is not None:
+            self._stay.cancel()
+        self._stay = asyncio.get_running_loop().call_later(STAY_S, self.end_stay)
+
+    def end_stay(self) -> None:
+        if self._stay is not None:
+            self._stay.cancel()
+        self._stay = None
+        self._end_if_unused()
 
     async def request(self, url: str, message: dict[str, str] | None) -> str:
         """The URL goes through a pipe, since other users can read a process's arguments."""
@@ -54,12 +69,16 @@ class Worker:
             self.takes_requests = False  # The process must end, to be rid of the thread that hangs.
             return f"the service did not answer within {TIMEOUT_S}s"
         except OSError as error:
+            self.takes_requests = False
             return f"Apprise cannot be started: {error.strerror}"
         finally:
             del self._answers[number]
-            if not self._answers:
-                self.takes_requests = False
-                self._process.add_done_callback(_close_input)
+            self._end_if_unused()
+
+    def _end_if_unused(self) -> None:
+        if not self._answers and (self._stay is None or not self.takes_requests):
+            self.takes_requests = False
+            self._process.add_done_callback(_close_input)
 
     async def _read_answers(self) -> None:
         with suppress(OSError):
@@ -83,7 +102,7 @@ def _close_input(started: "asyncio.Future[asyncio.subprocess.Process]") -> None:
 
 
 class Sender:
-    """Messages that are under way together share one worker."""
+    """Messages share a worker for as long as it takes them."""
 
     def __init__(self) -> None:
         self._workers: list[Worker] = []
@@ -94,13 +113,25 @@ class Sender:
             url = settings.read_url()
         except UserError as error:
             return str(error)
+        if notification is None:
+            return await self._worker().request(url, None)
+        (worker := self._worker()).stay()
+        return await worker.request(url, _message(notification))
+
+    def prepare(self) -> None:
+        """Call when a message will soon be sent."""
+        self._worker().stay()
+
+    async def close(self) -> None:
+        for worker in self._workers:
+            worker.end_stay()
+        await asyncio.gather(*[worker.ended for worker in self._workers])
+
+    def _worker(self) -> Worker:
         self._workers = [worker for worker in self._workers if not worker.ended.done()]
         if not self._workers or not self._workers[-1].takes_requests:
             self._workers.append(Worker())
-        return await self._workers[-1].request(url, notification and _message(notification))
-
-    async def wait_closed(self) -> None:
-        await asyncio.gather(*[worker.ended for worker in self._workers])
+        return self._workers[-1]
 
 
 def _message(notification: Notification) -> dict[str, str]:
@@ -119,7 +150,7 @@ def send_to_all(tables: dict[str, NotifySettings], notification: Notification | 
     async def send() -> list[str]:
         sender = Sender()
         failures = await asyncio.gather(*[sender.send(each, notification) for each in tables.values()])
-        await sender.wait_closed()
+        await sender.close()
         return failures
 
     return dict(zip(tables, asyncio.run(send()), strict=True))
@@ -150,12 +181,16 @@ async def notifying(gateway: Gateway) -> AsyncIterator[None]:
             tasks.add(task := asyncio.create_task(run()))
             task.add_done_callback(tasks.discard)
 
+    def prepare() -> None:
+        if not is_stopping:
+            sender.prepare()
+
     def finish(done: Callable[[str], None], failure: str) -> None:
         driver.turn()
         done(failure)
 
     driver.turn()
-    notifier = gateway.notifier = Notifier(gateway.core, start)
+    notifier = gateway.notifier = Notifier(gateway.core, start, prepare)
     # Find a bad URL before the first alarm does.
     for name, settings in by_name(gateway.config.notify).items():
         start(settings, None, notifier.recipients[name].on_checked)
@@ -167,4 +202,4 @@ async def notifying(gateway: Gateway) -> AsyncIterator[None]:
             await asyncio.wait(tasks, timeout=SHUTDOWN_WAIT_S)
         for task in tasks:
             task.cancel()
-        await sender.wait_closed()
+        await sender.close()

@@ -1,5 +1,6 @@
 """A real gateway sends through Apprise to an SMTP server and an HTTP server on loopback."""
 
+import asyncio
 import json
 from datetime import UTC, datetime, timedelta
 from email import message_from_bytes, policy
@@ -15,8 +16,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from host_tests.support.gateway.web import MARKUP, SITE, report, request, web_gateway
 from host_tests.support.programs.processes import eventually, free_port, wakepost
+from wakepost_gateway.config.notify import NotifySettings
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.notify.wording import Notification
+from wakepost_gateway.process import notifications
 
 SECRET = "s3cret-t0ken"
 ALARM = {"seq": 1, "field": "temperature", "level": "high", "value": -12.5, "limit": -15}
@@ -98,6 +102,27 @@ def test_a_refused_message_is_a_problem_without_secrets_and_arrives_after_a_kill
     gateway.start()
     assert hook.received.get(timeout=20)["type"] == "failure"
     assert gateway.stop() == 0 and hook.received.empty()
+
+
+def test_messages_share_one_process_until_none_has_come_for_a_while(hook, monkeypatch):
+    class Worker(notifications.Worker):
+        def __init__(self):
+            super().__init__()
+            workers.append(self)
+
+    async def run():
+        sender, settings = notifications.Sender(), NotifySettings(url=hook.url)
+        sender.prepare()
+        assert await sender.send(settings, Notification("first", ["."], "info")) == ""
+        monkeypatch.setattr(notifications, "STAY_S", 0)
+        assert await sender.send(settings, Notification("second", ["."], "info")) == ""
+        (worker,) = workers
+        await asyncio.wait_for(worker.ended, 20)
+
+    workers = []
+    monkeypatch.setattr(notifications, "Worker", Worker)
+    asyncio.run(run())
+    assert [hook.received.get_nowait()["title"] for _ in range(2)] == ["first", "second"]
 
 
 def test_notify_test_tries_each_table_without_a_gateway(tmp_path, hook):

@@ -18,12 +18,13 @@ class NotifyRig(FleetRig):
 
     def __init__(self, settings=HOOK, **options):
         self.sent, self.failure, self._seqs = [], "", count(1)
+        self.prepared = []  # It gains an item whenever the sender is told to get ready.
         super().__init__(settings, **options)
 
     def start(self):
         super().start()
         self.core.begin_turn()
-        Notifier(self.core, self._send)
+        Notifier(self.core, self._send, lambda: self.prepared.append(True))
         self.settle()
 
     def _send(self, settings, notification, done):
@@ -63,6 +64,15 @@ def test_an_alarm_and_its_end_each_go_once_within_a_second():
     rig.alarm("ok")
     assert rig.titles() == ["freezer: temperature is no longer high (-20 °C)"]
     assert rig.last.severity == "success" and rig.titles(600) == []
+
+
+def test_the_sender_gets_ready_while_news_is_gathered_and_not_for_other_changes():
+    rig = NotifyRig(HOOK + NO_OFFLINE)
+    rig.alarm("high")
+    assert (len(rig.prepared), rig.sent) == (1, [])
+    assert rig.titles() == [HIGH]
+    rig.acknowledge()
+    assert (rig.titles(600), len(rig.prepared)) == ([], 1)
 
 
 def test_news_waits_through_an_outage_and_a_power_cut_and_goes_as_one_message():
