@@ -18,6 +18,7 @@ MIN_ALARMS = 100
 BUDGET_BYTES_PER_ALARM = 20_000  # An alarm takes about 1 kB, so the log stays within 5% of the memory budget.
 MAX_ALARMS_PER_DEVICE = 1000
 MAX_ACTIVE_PER_DEVICE = 64
+CHANGES_PER_COMMIT = 150  # Logging this many alarms, and preparing their notifications, takes about 6 ms.
 MAX_NAME_LENGTH = 200
 MAX_NOTE_LENGTH = 500
 MAX_SEQ_DISTANCE = 100_000  # A `seq` further below another than this is taken to come from another board.
@@ -30,12 +31,14 @@ Change = Literal["began", "ended", "acknowledged", "device removed"]
 class AlarmLog:
     def __init__(self, broker: Broker, is_device: Callable[[str], bool]) -> None:
         services = broker.services
-        self._journal, self._clock = services.journal, services.clock
+        self._journal, self._clock, self._memory = services.journal, services.clock, services.memory
         self._device_of, self._is_device = broker.types.device_of, is_device
         self._max_alarms = max(MIN_ALARMS, min(MAX_ALARMS, services.memory.limit // BUDGET_BYTES_PER_ALARM))
         self.by_id = dict(sorted((alarm.id, alarm) for _, alarm in ALARMS.scan(self._journal)))
         self._last_id = max([LAST_ALARM_ID.get(self._journal) or 0, *self.by_id])
         self._by_device: dict[str, list[Alarm]] = {}  # A field's alarms are in the order in which they began.
+        # The devices that have each number of alarms. The inner dicts serve as sets that keep their order.
+        self._devices_by_count: dict[int, dict[str, None]] = {}
         for alarm in self.by_id.values():
             self._insert(alarm)
         # By device: an `ok` that overtook its alarm.
@@ -77,6 +80,7 @@ class AlarmLog:
     def purge(self, device: str) -> bool:
         """Deletes a device's alarms. Returns whether it had any."""
         alarms = self._by_device.pop(device, [])
+        self._recount(device, len(alarms))
         for alarm in alarms:
             self._delete(alarm)
         return bool(alarms)
@@ -160,17 +164,27 @@ class AlarmLog:
                     break
                 position = index
         alarms.insert(position, alarm)
+        self._recount(alarm.device, len(alarms) - 1)
+
+    def _recount(self, device: str, old_count: int) -> None:
+        if old_count:
+            del self._devices_by_count[old_count][device]
+            if not self._devices_by_count[old_count]:
+                del self._devices_by_count[old_count]
+        if count := len(self.of(device)):
+            self._devices_by_count.setdefault(count, {})[device] = None
 
     def _make_room(self, device: str) -> None:
         """The device with the most alarms loses its oldest, so one that flaps cannot push out the others'."""
         if len(self.of(device)) < MAX_ALARMS_PER_DEVICE:
             if len(self.by_id) < self._max_alarms:
                 return
-            device = max(self._by_device.values(), key=len)[0].device
+            device = next(iter(self._devices_by_count[max(self._devices_by_count)]))
         alarms = self._by_device[device]
         oldest = alarms.pop(next((index for index, each in enumerate(alarms) if each.ended is not None), 0))
         if not alarms:
             del self._by_device[device]
+        self._recount(device, len(alarms) + 1)
         self._delete(oldest)
 
     def _delete(self, alarm: Alarm) -> None:
@@ -179,6 +193,9 @@ class AlarmLog:
 
     def _save(self, alarm: Alarm, change: Change | None = None) -> None:
         ALARMS.put(self._journal, str(alarm.id), alarm)
+        # A client that fills a commit waits for it, so one that sends thousands of alarms lets others be served.
+        if not self._journal.failure:
+            self._memory.unsaved += self._memory.unsaved_limit // CHANGES_PER_COMMIT
         if _undated(alarm):
             self._dating.run_by(self._clock.now + DATING_INTERVAL_S)
         if change is not None:

@@ -9,6 +9,7 @@ from msgspec import Meta
 from wakepost_gateway.fleet.alarm_log import MAX_NOTE_LENGTH
 from wakepost_gateway.fleet.records import Acknowledgement, Alarm, Transition
 from wakepost_gateway.fleet.selector import Selector
+from wakepost_gateway.net.pacing import paced
 from wakepost_gateway.web.api.request import ApiRequest, Arguments
 from wakepost_gateway.web.api.transfers import Transfers
 from wakepost_gateway.web.errors import ApiError
@@ -58,7 +59,7 @@ async def acknowledge(request: ApiRequest) -> object:
     """Acknowledges all of them or, if one is unknown or forbidden, none."""
     new, log = await request.arguments(NewAcknowledgement), request.fleet.alarms
     alarms = []
-    for number in dict.fromkeys(new.ids):
+    async for number in paced(request.driver, dict.fromkeys(new.ids)):
         alarm = log.by_id.get(number)
         if alarm is None or not request.may_see(alarm.device):
             raise ApiError(
@@ -67,7 +68,11 @@ async def acknowledge(request: ApiRequest) -> object:
         request.check_write(_command_topic(request, alarm))
         alarms.append(alarm)
     user = user_name(request.identity) or new.by.strip()
-    acknowledged = [alarm.id for alarm in alarms if log.acknowledge(alarm, user, new.note.strip())]
+    acknowledged = [
+        alarm.id
+        async for alarm in paced(request.driver, alarms)
+        if alarm.id in log.by_id and log.acknowledge(alarm, user, new.note.strip())
+    ]
     await request.wait_for_commit()
     return {"acknowledged": acknowledged, "already": sorted(set(new.ids) - set(acknowledged))}
 
