@@ -39,3 +39,8 @@ async def paced(driver: Driver, items: Iterable[T]) -> AsyncIterator[T]:
 def in_slices(driver: Driver, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
     """Like `paced`, a slice at a time, for items that each take less work than pacing them would."""
     return paced(driver, (items[start : start + SLICE_SIZE] for start in range(0, len(items), SLICE_SIZE)))
+
+
+async def device_names(driver: Driver) -> list[str]:
+    """The name of every device, once. It leaves a turn open."""
+    return [name async for part in paced(driver, driver.core.fleet.names_in_parts()) for name in part]

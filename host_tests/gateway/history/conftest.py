@@ -85,6 +85,9 @@ class OpenGateway:
         return self._runner.run(self.gateway.history.read(query, []))
 
     def export(self, **options):
+        return b"".join(self.export_chunks(**options))
+
+    def export_chunks(self, **options):
         async def collect():
             self.gateway.driver.turn()
             chosen = msgspec.convert({"timezone": "UTC", **options}, ExportOptions)
@@ -93,7 +96,7 @@ class OpenGateway:
                 async for each in export(self.gateway.driver, self.gateway.history, chosen, lambda _: True)
             ]
 
-        return b"".join(self._runner.run(collect()))
+        return self._runner.run(collect())
 
     def rows(self, *columns, **options):
         rows = list(csv.DictReader(io.StringIO(self.export(**options).decode(), newline="")))

@@ -12,7 +12,7 @@ import pytest
 from host_tests.support.gateway.web import SITE, STATE, add_user, basic_auth, report, request
 from host_tests.support.programs.processes import wakepost
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.history.export import workbook
+from wakepost_gateway.history.export import export, workbook
 from wakepost_gateway.history.export.dates import parse_range
 
 NOW, DAY, HOUR = 1_800_000_000, 86_400, 3600
@@ -91,6 +91,14 @@ def test_the_summary_gives_each_day_its_range_its_gaps_and_its_time_in_alarm(sit
     ]
     silent_day = {"from": "2027-01-13", "to": "2027-01-13"}
     assert site.rows("readings", "gap_s", summary=True, **silent_day) == [("0", "86400")]
+
+
+def test_a_summary_can_pause_after_each_block_although_its_rows_come_at_the_end(site, monkeypatch):
+    site.report("shed", *[{"time": NOW - n * DAY, "level": n} for n in range(10)])
+    whole = site.export(summary=True)
+    monkeypatch.setattr(export, "WORK_S", -1)
+    header, *chunks = site.export_chunks(summary=True)
+    assert chunks[:10] == [b""] * 10 and header + b"".join(chunks) == whole
 
 
 def test_alarms_are_exported_with_their_ends_and_who_acknowledged_them(site):

@@ -1,6 +1,7 @@
 """Chooses what an export holds, and produces its bytes. Rows come device by device, in order of time."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import tzinfo
 from typing import Literal, NamedTuple
@@ -14,18 +15,17 @@ from wakepost_gateway.fleet.selector import Selector, naturally_sorted
 from wakepost_gateway.history.alarms import alarm_periods
 from wakepost_gateway.history.archive import Archive
 from wakepost_gateway.history.export.dates import parse_range, parse_zone
-from wakepost_gateway.history.export.sheet import Batch, Column, Sheet, convert_cells, sheet_of_rows
+from wakepost_gateway.history.export.sheet import Batch, Column, Rows, Sheet, convert_cells, sheet_of_rows
 from wakepost_gateway.history.export.summary import SUMMARY_COLUMNS, DailySummary
 from wakepost_gateway.history.export.text import write_csv, write_json_lines
 from wakepost_gateway.history.export.workbook import write_workbook
 from wakepost_gateway.history.history import History
 from wakepost_gateway.history.records import DEVICE_CLOCK, GATEWAY_CLOCK, Block
 from wakepost_gateway.net.driver import Driver
-from wakepost_gateway.net.pacing import in_slices
+from wakepost_gateway.net.pacing import WORK_S, device_names, in_slices
 
 MAX_COLUMNS = 2000
 CHUNK_BYTES = 65_536
-MAX_BATCHES_PER_CHUNK = 20
 
 DEVICE, TIME, SEQ, TIME_SOURCE = (
     Column("device"),
@@ -75,7 +75,7 @@ async def export(
     zone, now = parse_zone(options.timezone), history.now()
     start, end = parse_range(options.first, options.last, zone, now)
     archived, fleet = set(await history.read(Archive.devices, [])), driver.core.fleet
-    parts = in_slices(driver, list(archived | fleet.names()))
+    parts = in_slices(driver, [*archived, *await device_names(driver)])
     visible = [name async for part in parts for name in part if may_see(name)]
     groups = driver.core.broker.authenticator.accounts.groups
     names = await asyncio.to_thread(lambda: naturally_sorted(options.pick(visible, groups) & archived))
@@ -109,6 +109,7 @@ def _write(archive: Archive, scope: _Scope, options: ExportOptions) -> Iterator[
         for name in scope.states:
             for block in archive.blocks(name, "readings", scope.start, scope.end):
                 fields.update(_field_columns(block))
+                yield b""
             if len(fields) > MAX_COLUMNS:
                 raise UserError(
                     f"These devices have over {MAX_COLUMNS:,} different fields. Export fewer at once."
@@ -145,13 +146,14 @@ def _field_columns(block: Block) -> list[Column]:
     ]
 
 
-def _summary_rows(archive: Archive, scope: _Scope) -> Iterator[tuple[object, ...]]:
+def _summary_rows(archive: Archive, scope: _Scope) -> Rows:
     for name, state in scope.states.items():
         yield from DailySummary(name, state, scope.start, scope.end, scope.now, scope.zone).rows(archive)
 
 
-def _alarm_rows(archive: Archive, scope: _Scope) -> Iterator[tuple[object, ...]]:
+def _alarm_rows(archive: Archive, scope: _Scope) -> Rows:
     for name in scope.states:
+        yield None
         units = archive.device(name).units
         for alarm in alarm_periods(archive, name, scope.start, scope.end):
             duration_s = None if alarm.ended is None else round(alarm.ended - alarm.began)
@@ -164,11 +166,15 @@ def _alarm_rows(archive: Archive, scope: _Scope) -> Iterator[tuple[object, ...]]
 
 
 def _in_chunks(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Joins small pieces, but only a few at a time, since a chart must wait for the chunk in progress."""
-    chunk = bytearray()
-    for count, piece in enumerate(pieces, 1):
+    """Joins small pieces, but only for a few milliseconds, since charts and MQTT clients wait for a chunk to end.
+
+    Reading blocks releases the GIL often, and each time too briefly for another thread to take it. Python then never
+    forces a switch, so other threads may not run until this one stops.
+    """
+    chunk, end_at = bytearray(), time.monotonic() + WORK_S
+    for piece in pieces:
         chunk += piece
-        if len(chunk) >= CHUNK_BYTES or not count % MAX_BATCHES_PER_CHUNK:
+        if len(chunk) >= CHUNK_BYTES or time.monotonic() > end_at:
             yield bytes(chunk)
-            chunk.clear()
+            chunk, end_at = bytearray(), time.monotonic() + WORK_S
     yield bytes(chunk)

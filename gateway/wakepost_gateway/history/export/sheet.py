@@ -1,8 +1,7 @@
 """A table to be exported, which the formats write a batch of rows at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, tzinfo
-from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 BATCH_ROWS = 200
@@ -19,8 +18,10 @@ class Column(NamedTuple):
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
 
-# The cells of some rows. A column whose cells are all empty may be left out.
+# The cells of some rows. A column whose cells are all empty may be left out, and a batch may have no rows.
 Batch = dict[Column, Sequence[Any]]
+# Rows that take long to work out have None among them, wherever the export may pause.
+Rows = Iterator[Sequence[object] | None]
 
 
 class Sheet(NamedTuple):
@@ -29,12 +30,23 @@ class Sheet(NamedTuple):
     batches: Iterator[Batch]
 
 
-def sheet_of_rows(name: str, columns: list[Column], rows: Iterable[Sequence[object]]) -> Sheet:
-    def batches(remaining: Iterator[Sequence[object]]) -> Iterator[Batch]:
-        while some := list(islice(remaining, BATCH_ROWS)):
-            yield dict(zip(columns, zip(*some, strict=True), strict=True))
+def sheet_of_rows(name: str, columns: list[Column], rows: Rows) -> Sheet:
+    def batch(some: list[Sequence[object]]) -> Batch:
+        return dict(zip(columns, zip(*some, strict=True), strict=True)) if some else {}
 
-    return Sheet(name, columns, batches(iter(rows)))
+    def batches() -> Iterator[Batch]:
+        some: list[Sequence[object]] = []
+        for row in rows:
+            if row is None:
+                yield {}
+                continue
+            some.append(row)
+            if len(some) == BATCH_ROWS:
+                yield batch(some)
+                some = []
+        yield batch(some)
+
+    return Sheet(name, columns, batches())
 
 
 def convert_cells(cells: Sequence[Any], convert: Callable[[Any], str]) -> list[str]:

@@ -15,7 +15,7 @@ from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.history.alarms import alarm_periods
 from wakepost_gateway.history.archive import Archive
 from wakepost_gateway.history.blocks import combine, summarize
-from wakepost_gateway.history.export.sheet import Column
+from wakepost_gateway.history.export.sheet import Column, Rows
 from wakepost_gateway.history.records import FieldSummary
 
 GAP_FACTOR = 1.5  # Two readings this many sampling intervals apart have a gap between them.
@@ -57,7 +57,8 @@ class DailySummary:
         # These are sent only when they change.
         self._counters = set(state.counters or ()) if state else set()
 
-    def rows(self, archive: Archive) -> Iterator[tuple[object, ...]]:
+    def rows(self, archive: Archive) -> Rows:
+        yield None
         units, stop = archive.device(self._name).units, min(self._end, self._now)
         reporting = (self._state.sensors or units).keys() & units.keys() if self._state else set()
         first_block = next(archive.blocks(self._name, "readings", 0, self._start), None)
@@ -66,6 +67,7 @@ class DailySummary:
         for block, columns in archive.columns(self._name, "readings", self._start, self._end):
             for name, values in columns.fields.items():
                 self._add_readings(name, block.fields[name].unit, columns.times, values, block.sample_s)
+            yield None
         # A sleeping device holds its latest samples until its next report.
         interval_s = (self._state.interval_s if self._state else None) or 0
         for name in reporting & self._previous.keys():

@@ -24,7 +24,7 @@ def write_csv(sheet: Sheet, zone: tzinfo | None) -> Iterator[bytes]:
             for column, cells in batch.items()
         }
         rows = zip(*[texts.get(column, repeat("")) for column in sheet.columns], strict=False)
-        yield ("\n".join(map(",".join, rows)) + "\n").encode()
+        yield ("\n".join(map(",".join, rows)) + "\n").encode() if batch else b""
 
 
 def write_json_lines(sheet: Sheet, zone: tzinfo | None) -> Iterator[bytes]:

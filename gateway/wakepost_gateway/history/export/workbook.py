@@ -8,9 +8,9 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from datetime import date, tzinfo
+from html import escape
 from itertools import chain, repeat
 from typing import Any
-from xml.sax.saxutils import escape
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from wakepost_gateway.history.export.sheet import (
@@ -73,9 +73,10 @@ def write_workbook(sheets: list[Sheet], zone: tzinfo | None) -> Iterator[bytes]:
                 names.append(sheet.name if len(names) == first else f"{sheet.name} {len(names) - first + 1}")
                 with archive.open(f"xl/worksheets/sheet{len(names)}.xml", "w") as part:
                     size, rows = part.write(_worksheet_start(sheet.columns).encode()), 0
-                    while batch is not None and rows < MAX_ROWS and size < MAX_BYTES:
-                        size += part.write(_rows(sheet.columns, batch, zone).encode())
-                        rows += len(batch[sheet.columns[0]])
+                    while batch is not None and (not batch or (rows < MAX_ROWS and size < MAX_BYTES)):
+                        if batch:
+                            size += part.write(_rows(sheet.columns, batch, zone).encode())
+                            rows += len(batch[sheet.columns[0]])
                         yield output.take()
                         batch = next(sheet.batches, None)
                     part.write(b"</sheetData></worksheet>")
@@ -126,7 +127,7 @@ def _cell(value: object) -> str:
 
 
 def _text_cell(text: str, style: int = 0) -> str:
-    content = escape(_UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", text))
+    content = escape(_UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", text), quote=False)
     space = ' xml:space="preserve"' if text != text.strip() else ""
     return f'<c s="{style}" t="inlineStr"><is><t{space}>{content}</t></is></c>'
 
