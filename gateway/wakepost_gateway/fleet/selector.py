@@ -77,14 +77,16 @@ def naturally_sorted(names: Iterable[str]) -> list[str]:
 
 
 def _split(text: str) -> set[str]:
-    return {part.strip() for part in text.split(",")} - {""}
+    return {name for part in text.split(",") if (name := part.strip())}
 
 
 def _named(text: str, known: set[str]) -> set[str]:
     if text in known:  # A device with no credential may have any name, even one that looks like a pattern.
         return {text}
     parts = _split(text)
-    chosen, patterns = parts & known, sorted(parts - known)
+    # The dashboard may name a whole fleet. Unlike `&` and `-`, comprehensions let other threads run meanwhile.
+    chosen = {part for part in parts if part in known}
+    patterns = sorted(part for part in parts if part not in known)
     for name in patterns:
         if not WILDCARDS & set(name):
             raise NoSuchDevices(f"There is no device {name!r}. `wakepost status` lists them.")

@@ -1,5 +1,8 @@
 """Turns what is wrong with devices into incidents: alarms, silence, low batteries and failed sensors."""
 
+from collections.abc import Iterator
+from itertools import chain
+
 from wakepost_gateway.broker.broker import Broker
 from wakepost_gateway.fleet.alarm_log import MAX_NAME_LENGTH, Change
 from wakepost_gateway.fleet.fleet import Condition, Fleet
@@ -26,7 +29,7 @@ class DeviceWatch:
         self._fleet, self._incidents = fleet, incidents
         self._clock, self._device_of = broker.services.clock, broker.types.device_of
         self._heard: set[str] = set()  # Devices whose latest messages have yet to be checked.
-        self._unswept: list[str] = []
+        self._slices = self._slices_to_sweep()
         self._has_new_offline = False
         self._overdue: set[str] = set()
         self._heard_job = SlicedJob(broker.services.timers, self._clock, self._check_heard)
@@ -66,14 +69,21 @@ class DeviceWatch:
         return bool(self._heard)
 
     def _sweep(self) -> bool:
-        self._unswept = self._unswept or list(self._fleet.names().union(self._incidents.by_device) - {""})
-        for name in self._unswept[-CHECKS_PER_SLICE:]:
-            self._check(name, was_heard=False)
-        del self._unswept[-CHECKS_PER_SLICE:]
-        self._report_outage()
-        if not self._unswept:
+        if (names := next(self._slices, None)) is None:
+            self._slices = self._slices_to_sweep()
             self._sweep_job.run_by(self._clock.now + SWEEP_INTERVAL_S)
-        return bool(self._unswept)
+            return False
+        for name in names:
+            self._check(name, was_heard=False)
+        self._report_outage()
+        return True
+
+    def _slices_to_sweep(self) -> Iterator[list[str]]:
+        """Every device, and each removed one that still has incidents."""
+        removed = [name for name in self._incidents.by_device if name and not self._fleet.knows(name)]
+        for part in chain([removed] if removed else [], self._fleet.names_in_parts()):
+            for start in range(0, max(1, len(part)), CHECKS_PER_SLICE):
+                yield part[start : start + CHECKS_PER_SLICE]
 
     def _check(self, name: str, was_heard: bool) -> None:
         incidents = self._incidents

@@ -13,7 +13,7 @@ from wakepost_gateway.broker.auth.identity import Identity
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.selector import NoSuchDevices, Selector, naturally_sorted
 from wakepost_gateway.gateway import Gateway
-from wakepost_gateway.net.pacing import in_slices
+from wakepost_gateway.net.pacing import device_names, in_slices
 from wakepost_gateway.web.errors import ApiError
 
 T = TypeVar("T")
@@ -95,7 +95,7 @@ class ApiRequest:
 
         It may also pick those of `removed`, which need no longer be devices.
         """
-        names = [*self.fleet.names(), *removed]
+        names = [*removed, *await device_names(self.driver)]
         if not self.may_see("+"):
             names = [
                 name async for part in in_slices(self.driver, names) for name in part if self.may_see(name)

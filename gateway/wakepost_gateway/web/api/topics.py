@@ -34,7 +34,7 @@ SAMPLE_BYTES = 400_000
 MAX_IDLE_SAMPLES = 20  # After this many with no messages, an empty line of JSON detects a closed connection.
 WRITE_TIMEOUT_S = 10
 MAX_STREAMS = 32
-CLEARED_PER_COMMIT = 1000
+CLEARED_PER_COMMIT = 250
 
 TopicText = Annotated[str, Meta(pattern="^[^\0]*$")]
 

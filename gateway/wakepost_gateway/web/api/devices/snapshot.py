@@ -9,7 +9,7 @@ from operator import attrgetter
 from wakepost_gateway.fleet.fleet import STATUSES, Condition
 from wakepost_gateway.fleet.selector import naturally_sorted
 from wakepost_gateway.gateway import Gateway
-from wakepost_gateway.net.pacing import in_slices
+from wakepost_gateway.net.pacing import device_names, in_slices
 from wakepost_gateway.web.api.request import ApiRequest
 
 # A snapshot is cached for this many times the CPU time that it took, so snapshots use at most 2.5% of a core.
@@ -66,6 +66,7 @@ class SnapshotCache:
         self._lock = asyncio.Lock()
         self._cached: FleetSnapshot | None = None
         self._names: list[str] = []
+        self._sorted: list[str] = []  # The same names, which are sorted again only when they change.
 
     async def of_all_devices(self) -> FleetSnapshot:
         async with self._lock:
@@ -94,10 +95,9 @@ class SnapshotCache:
         return snapshot
 
     async def _sorted_names(self) -> list[str]:
-        names = self._gateway.fleet.names()
-        if len(names) != len(self._names) or not names.issuperset(self._names):
-            self._names = await asyncio.to_thread(naturally_sorted, names)
-        return self._names
+        if (names := await device_names(self._gateway.driver)) != self._names:
+            self._names, self._sorted = names, await asyncio.to_thread(naturally_sorted, names)
+        return self._sorted
 
     def _expire(self) -> None:
         self._cached = None
