@@ -57,9 +57,9 @@ def _certificate_files(config: Config) -> dict[Path, str]:
 
 def _read_end(path: Path) -> datetime | None:
     """A chain ends with the first of its certificates to expire. Loading the file reports any fault in it."""
-    from cryptography import x509
+    from wakepost_gateway.net.tls.openssl import certificate_ends  # A gateway with no TLS saves that memory.
 
     try:
-        return min(each.not_valid_after_utc for each in x509.load_pem_x509_certificates(path.read_bytes()))
+        return min(certificate_ends(path.read_bytes()), default=None)
     except (OSError, ValueError):
         return None

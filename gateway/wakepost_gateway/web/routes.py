@@ -2,8 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from importlib import import_module
 
-from wakepost_gateway.web.api import accounts, alarms, events, history, metrics, overview, topics, uplink
+from wakepost_gateway.web.api import accounts, alarms, events, history, overview, topics, uplink
 from wakepost_gateway.web.api.devices import commands, config, listing, rollouts
 from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
@@ -27,7 +28,7 @@ def user_routes(guard: Guard, snapshots: SnapshotCache) -> dict[str, Endpoint]:
     """These need a login, if the listener requires one."""
     transfers = Transfers()
     return {
-        "GET /metrics": partial(metrics.scrape, snapshots),
+        "GET /metrics": partial(_scrape, snapshots),
         "GET /api/status": partial(overview.status, snapshots),
         "POST /api/problems/dismiss": overview.dismiss,
         "GET /api/alarms": partial(alarms.list_alarms, transfers),
@@ -67,3 +68,11 @@ def owner_routes() -> dict[str, Endpoint]:
         "POST /api/rollouts": partial(rollouts.start, transfers),
         "POST /api/rollouts/revert": rollouts.revert,
     }
+
+
+async def _scrape(snapshots: SnapshotCache, request: ApiRequest) -> object:
+    """prometheus-client is imported at the first request, which saves memory on a gateway that gets none."""
+    await request.on_thread(partial(import_module, "wakepost_gateway.web.api.metrics"))
+    from wakepost_gateway.web.api import metrics
+
+    return await metrics.scrape(snapshots, request)

@@ -6,6 +6,7 @@ not a promised API, so `pyproject.toml` admits only the versions of `cryptograph
 
 import os
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -173,6 +174,20 @@ class ClientConnection(Connection):
         super().__init__(context, lambda _: key)
         self.psk_identity = psk_identity
         lib.SSL_set_connect_state(self._ssl)
+
+
+def certificate_ends(pem: bytes) -> list[datetime]:
+    """When each certificate in a PEM file expires. `cryptography.x509` could tell too, but takes 2.5 MB of memory."""
+    data = ffi.from_buffer(pem)
+    source, ends = ffi.gc(lib.BIO_new_mem_buf(data, len(pem)), lib.BIO_free), []
+    while pointer := lib.PEM_read_bio_X509(source, ffi.NULL, _no_password, ffi.NULL):
+        certificate = ffi.gc(pointer, lib.X509_free)
+        if end := lib.ASN1_TIME_to_generalizedtime(lib.X509_getm_notAfter(certificate), ffi.NULL):
+            digits = ffi.string(lib.ASN1_STRING_get0_data(ffi.cast("ASN1_STRING *", end))).decode()
+            lib.ASN1_GENERALIZEDTIME_free(end)
+            ends.append(datetime.fromisoformat(f"{digits[:8]}T{digits[8:14]}").replace(tzinfo=UTC))
+    lib.ERR_clear_error()  # The end of the file counts as an error.
+    return ends
 
 
 _handshaking: Connection | None = None  # The connection on whose behalf OpenSSL may call back.

@@ -1,10 +1,12 @@
 """`/metrics`, for Prometheus. No label holds text that a client chose, so the number of series is bounded."""
 
+import math
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from wakepost_gateway import VERSION
@@ -13,6 +15,7 @@ from wakepost_gateway.broker.queues.drops import ALL_QUEUES_FULL, SESSION_ENDED
 from wakepost_gateway.delivery.outbound import EXPIRED
 from wakepost_gateway.fleet.fleet import STATUSES
 from wakepost_gateway.mqtt import reasons
+from wakepost_gateway.net.commit_times import BUCKETS_S
 from wakepost_gateway.web.api.devices.snapshot import SnapshotCache
 from wakepost_gateway.web.api.request import ApiRequest
 
@@ -100,7 +103,10 @@ def _broker_metrics(request: ApiRequest) -> Iterator[Metric]:
 
 def _store_metrics(request: ApiRequest) -> Iterator[Metric]:
     services, history = request.broker.services, request.gateway.history
-    yield from request.gateway.commit_times.histogram().collect()
+    times = request.gateway.commit_times
+    bounds = [str(each) if each < math.inf else "+Inf" for each in BUCKETS_S]
+    buckets = list(zip(bounds, accumulate(times.counts), strict=True))
+    yield HistogramMetricFamily("wakepost_commit_seconds", "Synced commits", buckets, times.total_s)
     yield _metric("store_writable", "Whether the last commit succeeded", not services.journal.failure)
     yield _metric("history_bytes", "The size of the history", history.size_bytes)
     yield _metric("history_waiting_bytes", "Readings that are not yet in its file", history.waiting_bytes)
