@@ -114,3 +114,16 @@ def test_a_flapping_sensor_pushes_out_only_its_own_alarms(monkeypatch):
         100,
         (398, 399),
     )
+
+
+def test_a_client_that_floods_alarms_waits_for_commits_while_another_is_served(rig):
+    flooder, count = rig.wake("door"), 4 * alarm_log.CHANGES_PER_COMMIT
+    payloads = [json.dumps(message(seq, "ok" if seq % 2 else "high")).encode() for seq in range(count)]
+    rig.disk = "stalled"
+    flooder.flood(f"{SITE}/door/alarm", payloads, qos=0)
+    rig.wake("freezer", alarm=message(1, "high"))
+    assert len(periods(rig, "door")) <= alarm_log.CHANGES_PER_COMMIT + 1
+    assert periods(rig) == [(1, None)]
+    rig.disk = "ok"
+    rig.wait(1)
+    assert periods(rig, "door") == [(seq, seq + 1) for seq in range(0, count, 2)]
