@@ -2,7 +2,7 @@
 
 from wakepost_gateway.bridge.packs.dictionary import Dictionary
 from wakepost_gateway.bridge.packs.small import SMALL_MAGIC, UnknownDictionary, decode, encode_small
-from wakepost_gateway.bridge.packs.standalone import MAX_BYTES, BadPack, Entry, Pack, encode, id_of
+from wakepost_gateway.bridge.packs.standalone import MAX_BYTES, BadPack, Entry, Pack, encode
 
 __all__ = [
     "MAX_BYTES",
@@ -15,5 +15,4 @@ __all__ = [
     "decode",
     "encode",
     "encode_small",
-    "id_of",
 ]

@@ -1,71 +1,114 @@
-"""Writes integers in as few bits as their spread allows, with Exp-Golomb codes. Bits are strings of "0" and "1"."""
+"""Writes integers in as few bits as their spread allows, with Exp-Golomb codes.
 
-from statistics import median_low
+The code of order k for a number is the number plus 2 ** k in binary, after one zero for each digit beyond k + 1.
+"""
 
-MAX_BITS = 80  # No difference between two of a pack's numbers needs more.
+from typing import Final
 
-
-def unsigned(number: int, order: int = 0) -> str:
-    """The number plus 2 ** `order` in binary, after one zero for each digit beyond the first `order` + 1."""
-    digits = f"{number + (1 << order):b}"
-    return "0" * (len(digits) - order - 1) + digits
+MAX_BITS: Final = 80  # No difference between two of a pack's numbers needs more.
 
 
-def series(numbers: list[int]) -> str:
-    """The median, and then each number's distance from it, in the order of code that is shortest."""
-    middle = median_low(numbers)
-    distances = [_zigzag(number - middle) for number in numbers]
-    if not any(distances):
-        return unsigned(_zigzag(middle)) + unsigned(0)
-    typical = median_low(distances).bit_length()
-    codes = [
-        unsigned(order + 1) + "".join([unsigned(distance, order) for distance in distances])
-        for order in range(max(0, typical - 1), typical + 2)
-    ]
-    return unsigned(_zigzag(middle)) + min(codes, key=len)
+def to_zigzag(number: int) -> int:
+    """0, -1, 1, -2... become 0, 1, 2, 3..."""
+    return 2 * number if number >= 0 else -2 * number - 1
 
 
-def to_bytes(bits: str) -> bytes:
-    padding = -len(bits) % 8
-    return (int(bits, 2) << padding).to_bytes((len(bits) + padding) // 8)
+def from_zigzag(number: int) -> int:
+    return -(number >> 1) - 1 if number & 1 else number >> 1
+
+
+class Series:
+    """Numbers as their median, and each one's distance from it in the order of code that is shortest."""
+
+    def __init__(self, numbers: list[int]) -> None:
+        middle = _median(numbers)
+        self.middle = to_zigzag(middle)
+        self.distances = [to_zigzag(number - middle) for number in numbers]
+        self.order = -1  # All the numbers are equal, so no distances are written.
+        size = _code_bits(0, 0)
+        if any(distance for distance in self.distances):
+            typical = _median(self.distances).bit_length()
+            for order in range(max(0, typical - 1), typical + 2):
+                bits = _code_bits(order + 1, 0) + sum(_code_bits(each, order) for each in self.distances)
+                if self.order < 0 or bits < size:
+                    self.order, size = order, bits
+        self.bits = _code_bits(self.middle, 0) + size
+
+
+class BitWriter:
+    def __init__(self) -> None:
+        self._bytes: list[int] = []
+        self._pending = 0  # The bits that do not yet fill a byte...
+        self._pending_bits = 0  # ...and how many they are.
+
+    def unsigned(self, number: int, order: int = 0) -> None:
+        bits = _code_bits(number, order)
+        self._pending = self._pending << bits | number + (1 << order)
+        self._pending_bits += bits
+        while self._pending_bits >= 8:
+            self._pending_bits -= 8
+            self._bytes.append(self._pending >> self._pending_bits & 255)
+        self._pending &= (1 << self._pending_bits) - 1
+
+    def series(self, series: Series) -> None:
+        self.unsigned(series.middle)
+        self.unsigned(series.order + 1)
+        if series.order >= 0:
+            for distance in series.distances:
+                self.unsigned(distance, series.order)
+
+    def to_bytes(self) -> bytes:
+        """Zeros fill the last byte."""
+        return bytes(
+            [*self._bytes, self._pending << 8 - self._pending_bits] if self._pending_bits else self._bytes
+        )
 
 
 class BitReader:
-    """Reads what the functions above wrote. It raises `ValueError` on anything else."""
+    """Reads what a `BitWriter` wrote. It raises `ValueError` on anything else."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._bits = f"{int.from_bytes(data):0{8 * len(data)}b}"
-        self._at = 0
+        self._at = 0  # The next byte.
+        self._pending = 0  # The bits of the bytes before it that have not been read...
+        self._pending_bits = 0  # ...and how many they are.
 
-    def unsigned(self) -> int:
-        return self._codes(1, 0)[0]
+    def unsigned(self, order: int = 0) -> int:
+        while not self._pending and self._pending_bits < MAX_BITS:
+            self._fill()
+        zeros = self._pending_bits - self._pending.bit_length()
+        if zeros >= MAX_BITS or order > MAX_BITS:
+            raise ValueError("a number is too large")
+        bits = 2 * zeros + order + 1
+        while self._pending_bits < bits:
+            self._fill()
+        self._pending_bits -= bits
+        code = self._pending >> self._pending_bits
+        self._pending &= (1 << self._pending_bits) - 1
+        return code - (1 << order)
 
     def series(self, count: int) -> list[int]:
-        middle, order = self._codes(2, 0)
-        middle = middle >> 1 ^ -(middle & 1)
-        if not order:
+        middle, order = from_zigzag(self.unsigned()), self.unsigned() - 1
+        if order < 0:
             return [middle] * count
-        return [middle + (each >> 1 ^ -(each & 1)) for each in self._codes(count, order - 1)]
+        return [middle + from_zigzag(self.unsigned(order)) for _ in range(count)]
 
     def rest(self) -> bytes:
         """The bytes after the last one that has been read from."""
-        return self._data[(self._at + 7) // 8 :]
+        return self._data[self._at :]
 
-    def _codes(self, count: int, order: int) -> list[int]:
-        if order > MAX_BITS:
-            raise ValueError("a number is too large")
-        bits, at, offset, numbers = self._bits, self._at, 1 << order, []
-        for _ in range(count):
-            first_one = bits.index("1", at, at + MAX_BITS)
-            at = 2 * first_one - at + order + 1
-            numbers.append(int(bits[first_one:at], 2) - offset)
-        if at > len(bits):
+    def _fill(self) -> None:
+        if self._at == len(self._data):
             raise ValueError("it is cut short")
-        self._at = at
-        return numbers
+        self._pending = self._pending << 8 | self._data[self._at]
+        self._pending_bits += 8
+        self._at += 1
 
 
-def _zigzag(number: int) -> int:
-    """0, -1, 1, -2... become 0, 1, 2, 3..."""
-    return 2 * number if number >= 0 else -2 * number - 1
+def _code_bits(number: int, order: int) -> int:
+    return 2 * (number + (1 << order)).bit_length() - order - 1
+
+
+def _median(numbers: list[int]) -> int:
+    """The lower one, of an even count."""
+    return sorted(numbers)[(len(numbers) - 1) // 2]

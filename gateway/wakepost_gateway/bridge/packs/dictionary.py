@@ -2,34 +2,46 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Final
 
 from wakepost_gateway.bridge.packs import standalone
-from wakepost_gateway.bridge.packs.columns import MAX_DECIMALS, NUMBER, form_of, scaled
+from wakepost_gateway.bridge.packs.body import MAX_DECIMALS
+from wakepost_gateway.bridge.packs.numbers import parse_number, rescale, split_numbers, template_of
 from wakepost_gateway.bridge.packs.standalone import BadPack, Entry, Pack
 
-MAGIC = b"WD\x02"
-HEADER_BYTES = 5
-MAX_DICTIONARY_BYTES = 4000  # So that it cannot hold up an alarm.
-MAX_EXAMPLES = 300  # The packs of a larger fleet are large enough to compress well alone.
-MAX_EXAMPLE_BYTES = 1000
-MAX_EXAMPLE_NUMBERS = 40
+MAGIC: Final = b"WD\x02"
+HEADER_BYTES: Final = 5
+MAX_DICTIONARY_BYTES: Final = 4000  # So that it cannot hold up an alarm.
+MAX_EXAMPLES: Final = 300  # The packs of a larger fleet are large enough to compress well alone.
+MAX_EXAMPLE_BYTES: Final = 1000
+MAX_EXAMPLE_NUMBERS: Final = 40
 
 
-class Template(NamedTuple):
-    """All of a message but its numbers and its expiry."""
-
-    topic: str
-    texts: tuple[bytes, ...]  # Before, between and after the numbers.
-    qos: int
-    retain: bool
-    properties: bytes
+# All of a message but its numbers and its expiry: the topic, the payload's shape, QoS, retain flag and properties.
+Template = tuple[object, ...]
 
 
-class Example(NamedTuple):
-    template: Template
-    values: list[int]  # Its numbers, times 10 ** MAX_DECIMALS.
+class Row:
+    """A message, split at its numbers."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.template: Template = ()  # It is empty if a dictionary may not hold the message.
+        self.texts: tuple[bytes, ...] = ()  # The shape: what is before, between and after the numbers.
+        self.numbers: list[bytes] = []
+        topic, payload, qos, retain, properties, _ = entry
+        if len(topic.encode()) + len(payload) + len(properties) <= MAX_EXAMPLE_BYTES:
+            self.texts, self.numbers = split_numbers(payload)
+            if len(self.numbers) <= MAX_EXAMPLE_NUMBERS:
+                self.template = topic, self.texts, qos, retain, properties
+
+
+class Example:
+    def __init__(self, row: Row) -> None:
+        self.row = row
+        self.format = template_of(list(row.texts))
+        self.values = [rescale(*parse_number(text), MAX_DECIMALS) for text in row.numbers]
 
 
 class Dictionary:
@@ -41,6 +53,7 @@ class Dictionary:
         self.id = zlib.crc32(payload)
         self.receipt_wait_s = int.from_bytes(payload[len(MAGIC) : HEADER_BYTES])
         self.empty = not self.examples
+        self._indexes: dict[Template, int] = {}
 
     @staticmethod
     def of(entries: Sequence[Entry], receipt_wait_s: int) -> "Dictionary":
@@ -52,29 +65,19 @@ class Dictionary:
     def examples(self) -> list[Example]:
         return _decode_examples(self.payload[HEADER_BYTES:])
 
-    @cached_property
-    def indexes(self) -> dict[Template, int]:
-        """The index of each template's example. Only encoding needs it."""
-        return {example.template: index for index, example in enumerate(self.examples)}
-
-
-def split(entry: Entry) -> tuple[Template | None, list[bytes]]:
-    """A message's template and its numbers. The template is None if a dictionary may not hold the message."""
-    topic, payload, qos, retain, properties, _ = entry
-    if len(topic.encode()) + len(payload) + len(properties) > MAX_EXAMPLE_BYTES:
-        return None, []
-    pieces = NUMBER.split(payload)
-    if len(pieces) // 2 > MAX_EXAMPLE_NUMBERS:
-        return None, []
-    return Template(topic, tuple(pieces[::2]), qos, retain, properties), pieces[1::2]
+    def index_of(self, template: Template) -> int:
+        """The index of the template's example, or -1. Only encoding needs it."""
+        if not self._indexes:
+            self._indexes = {example.row.template: index for index, example in enumerate(self.examples)}
+        return self._indexes.get(template, -1)
 
 
 @lru_cache(maxsize=256)  # `unpack` may hold thousands of dictionaries, which are far smaller while encoded.
 def _decode_examples(data: bytes) -> list[Example]:
     examples: list[Example] = []
     for entry in standalone.decode(data).entries if data else []:
-        template, numbers = split(entry)
-        if template is None or len(examples) == MAX_EXAMPLES:
+        row = Row(entry)
+        if not row.template or len(examples) == MAX_EXAMPLES:
             raise BadPack("it holds more than a dictionary may")
-        examples.append(Example(template, [scaled(text, form_of(text), MAX_DECIMALS) for text in numbers]))
+        examples.append(Example(row))
     return examples

@@ -2,13 +2,12 @@
 
 import sys
 from itertools import accumulate, pairwise
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Meta, MsgspecError, Struct, msgpack
+from msgspec import MsgspecError, msgpack
 
 from wakepost_gateway.bridge.packs import columns
-from wakepost_gateway.bridge.packs.columns import Shape
-from wakepost_gateway.config.bridge import MAX_PACK_MESSAGES
+from wakepost_gateway.bridge.packs.body import Body
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -20,9 +19,8 @@ VERSION = 1
 MAX_BYTES = 8_000_000  # The limit both for the decompressed body and for the messages that it decodes to.
 # With this many topics, their names go in a zstd block of their own, since text and numbers need different code tables.
 OWN_BLOCK_TOPICS = 20
-FAST_ABOVE_BYTES = 50_000  # A larger body gets a faster compression level, so as not to stall the gateway.
-
-Index = Annotated[int, Meta(ge=0, lt=MAX_PACK_MESSAGES)]
+# A small body gains nothing from the slowest compression, and a large one would stall the gateway.
+SMALL_BODY_BYTES, LARGE_BODY_BYTES = 2000, 50_000
 
 
 class BadPack(Exception):
@@ -46,26 +44,6 @@ class Pack(NamedTuple):
     time: int | None = None  # Unix time when it was made, if that was known and an entry expires.
 
 
-class Header(Struct, array_like=True):
-    """The start of `Body`."""
-
-    id: bytes
-
-
-class Body(Struct, array_like=True):
-    """The MessagePack array inside the zstd frame."""
-
-    id: Annotated[bytes, Meta(min_length=8, max_length=8)]
-    time: int | None
-    topics: Annotated[list[str], Meta(min_length=1, max_length=MAX_PACK_MESSAGES)]
-    topic_steps: Annotated[list[Index], Meta(min_length=1, max_length=MAX_PACK_MESSAGES)]
-    flags: list[Annotated[int, Meta(ge=0, le=5)]]
-    properties: list[bytes]
-    expiries: list[Annotated[int, Meta(ge=0, lt=2**32)] | None]
-    shape_numbers: list[Index]
-    shapes: list[Shape]
-
-
 def encode(pack: Pack) -> bytes:
     topics, payloads, qoses, retains, properties, expiries = zip(*pack.entries, strict=True)
     numbers = {topic: number for number, topic in enumerate(dict.fromkeys(topics))}
@@ -81,11 +59,12 @@ def encode(pack: Pack) -> bytes:
             flags,
             list(properties),
             list(expiries),
-            *columns.split(payloads, topic_numbers),
+            *columns.split(list(payloads), topic_numbers),
         )
     )
+    level = 14 if len(body) < SMALL_BODY_BYTES else 17 if len(body) < LARGE_BODY_BYTES else 7
     options: dict[int, int] = {
-        zstd.CompressionParameter.compression_level: 17 if len(body) < FAST_ABOVE_BYTES else 7,
+        zstd.CompressionParameter.compression_level: level,
         zstd.CompressionParameter.checksum_flag: 1,
     }
     frame = zstd.ZstdCompressor(options=options)
@@ -115,11 +94,6 @@ def decode(data: bytes) -> Pack:
     except (zstd.ZstdError, MsgspecError, ValueError, IndexError, RecursionError) as error:
         raise BadPack(f"it is corrupt: {error}") from None
     return Pack(body.id, entries, body.time)
-
-
-def id_of(data: bytes) -> bytes:
-    """The id of a valid pack, without the work of decoding its messages."""
-    return msgpack.decode(_decompress(data), type=Header).id
 
 
 def _decompress(data: bytes) -> bytes:

@@ -49,6 +49,7 @@ class MessageBuilder:
         self._look_aheads: dict[str, LookAhead] = {}  # By type.
         self._bytes_per_entry: dict[str, float] = {}  # By type, as measured in its last full pack.
         self._max_pack_bytes = packs.MAX_BYTES  # Lowered when the cloud refuses a pack as too large.
+        self._newest_pack: tuple[Message, Pack] | None = None  # Until `contents` is called.
 
     def due_at(self, type_queue: TypeQueue, backlog: Backlog, connection: ClientConnection) -> float:
         """When to send from a backlog, where 0 means now.
@@ -109,11 +110,16 @@ class MessageBuilder:
             return f"the cloud takes topics of up to {limits.topic_levels} levels"
         return ""
 
+    def contents(self, outgoing: UplinkMessage) -> Pack:
+        """What a pack in format 1 holds. One that has just been made need not be decoded."""
+        message, newest, self._newest_pack = outgoing.delivery.message, self._newest_pack, None
+        return newest[1] if newest is not None and newest[0] is message else packs.decode(message.payload)
+
     def split_pack(self, outgoing: UplinkMessage) -> list[UplinkMessage]:
         """Makes two packs of one that was too large, and keeps later packs smaller."""
         payload, old = outgoing.delivery.message.payload, outgoing.metadata
         self._max_pack_bytes = min(self._max_pack_bytes, len(payload) * 3 // 4)
-        pack = packs.decode(payload)
+        pack = self.contents(outgoing)
         middle = len(pack.entries) // 2
         return [
             UplinkMessage(
@@ -232,9 +238,10 @@ class MessageBuilder:
         return entries
 
     def _encode_pack(self, entries: list[Entry], time: int | None, qos: int) -> Delivery:
-        payload = packs.encode(Pack(self._next_pack_id.to_bytes(8, "big"), entries, time))
+        pack = Pack(self._next_pack_id.to_bytes(8, "big"), entries, time)
         self._next_pack_id += 1
-        message = Message(self._packs_topic, payload, qos)
+        message = Message(self._packs_topic, packs.encode(pack), qos)
+        self._newest_pack = message, pack
         # Commit before sending. After a crash the same pack is then resent, and `unpack` knows it by its id.
         message.batch = self._services.journal.require()
         return Delivery(message, qos)

@@ -272,7 +272,7 @@ class Sender:
             self.spool.add_retry(outgoing)
             return 0
         if outgoing.metadata.pack_count and not outgoing.metadata.pack_id:
-            outgoing = self.unconfirmed.keep(outgoing)
+            outgoing = self.unconfirmed.keep(outgoing, self.builder.contents(outgoing))
         position = self.in_flight.queue.tail
         size = self.in_flight.send(connection, outgoing)
         if not type_queue.urgent:

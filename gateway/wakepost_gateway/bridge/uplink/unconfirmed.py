@@ -14,7 +14,7 @@ from msgspec import MsgspecError, json, structs
 
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.bridge.meter import Meter
-from wakepost_gateway.bridge.packs import Dictionary
+from wakepost_gateway.bridge.packs import Dictionary, Pack
 from wakepost_gateway.bridge.packs.receipt import MAX_RECEIPT_BYTES, Receipt
 from wakepost_gateway.bridge.records import (
     UNCONFIRMED,
@@ -116,20 +116,18 @@ class UnconfirmedPacks:
         self._connected = False
         self._resend([self.packs[each] for each in self._unacknowledged])
 
-    def keep(self, pack: UplinkMessage) -> UplinkMessage:
+    def keep(self, pack: UplinkMessage, contents: Pack) -> UplinkMessage:
         """Stores a new pack, and returns the form in which to send it first."""
         delivery, message = pack.delivery, pack.delivery.message
         payload = message.payload
         if self._needs_receipts:
-            payload = self._dictionaries.shrink(payload, pack.metadata.pack_count)
+            payload = self._dictionaries.shrink(contents, payload)
             if not self._announced:
                 self._ask(pack.metadata)
             elif (dictionary := self._dictionaries.renew()) is not None:
                 self._publish(dictionary, pack.metadata)
         saved_bytes = pack.metadata.saved_bytes + len(message.payload) - len(payload)
-        metadata = structs.replace(
-            pack.metadata, pack_id=packs.id_of(message.payload).hex(), saved_bytes=saved_bytes
-        )
+        metadata = structs.replace(pack.metadata, pack_id=contents.id.hex(), saved_bytes=saved_bytes)
         self._store(UplinkMessage(delivery, metadata))
         # A PUBACK would be a quarter of a small pack's cost, and its receipt says more. But a backlog needs
         # acknowledgements for flow control.
@@ -151,7 +149,9 @@ class UnconfirmedPacks:
 
     def on_accepted(self, pack: UplinkMessage) -> None:
         """The pack was acknowledged, or has left at QoS 0. One that an earlier version sent is only now stored."""
-        metadata = pack.metadata if pack.metadata.pack_id else self.keep(pack).metadata
+        metadata = pack.metadata
+        if not metadata.pack_id:
+            metadata = self.keep(pack, packs.decode(pack.delivery.message.payload)).metadata
         if (kept := self.packs.get(metadata.pack_id)) is None:
             return
         if not self._needs_receipts:
