@@ -42,6 +42,7 @@ async def wake(board: "Board") -> int:
 
                 reboot_requested = await go_online(board, store, schedule, sampler, backoff, sampled_ms)
                 if reboot_requested:
+                    board.unload_overlays()
                     from wakepost_node.recovery import reboot
 
                     reboot(device)

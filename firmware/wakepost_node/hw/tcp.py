@@ -51,6 +51,8 @@ class Tcp:
             self._socket = context.wrap_socket(
                 self._socket, server_hostname=name or host, do_handshake_on_connect=False
             )
+            # This allocates. Left to the first wait, the heap's layout would depend on how soon the server answers.
+            self._poller.register(self._socket)
 
     async def write(self, data: bytes | memoryview, timeout_ms: int) -> None:
         self.send(data, timeout_ms)

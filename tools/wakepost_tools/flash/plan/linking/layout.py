@@ -51,8 +51,10 @@ OVERLAYS = {
     "wpo_load": "sensors.fields sensors.label Host.load Host.build host._exists host._add_to_path",
     "wpo_offer": "download._take_offer download._accept download.fail",
     "wpo_pending": "Announcements.queue Announcements._publish_state",
-    "wpo_public": "description._own_first_line description.public_settings description.short_digest",
-    "wpo_times": "state.diagnostics state.phases_ms",
+    "wpo_public": (
+        "description._own_first_line description.public_settings description.short_digest Report._describe"
+    ),
+    "wpo_times": "state.diagnostics state.phases_ms Backlog.count",
     "wpo_start": (
         "Settings.__init__ Host.__init__ Device.__init__ RtcState.__init__ Backlog.__init__ "
         "FlashState.__init__ FlashState.set_overrides Sampler.__init__"
@@ -81,9 +83,10 @@ OVERLAYS = {
         "Report._on_connack Client._on_connack clock.synchronise Report._on_idle Report._disconnect "
         "Client.disconnect Session.has_unsent"
     ),
+    "wpo_clock": "Link.network_time_ms RtcState.shift_times",
     "wpo_rare": (
-        "Link.network_time_ms Session.record_command Session.save Session._load Session.restart_qos_2 "
-        "Session.has_executed Session._note_if_idle Client.unsubscribe RtcState.shift_times"
+        "Session.record_command Session.save Session._load Session.restart_qos_2 Session.has_executed "
+        "Session._note_if_idle Client.unsubscribe"
     ),
     "wpo_reset": (
         "sensors.record_reset Sampler.on_new_thresholds Store.skip_seqs Store.recount Backlog.reset "
