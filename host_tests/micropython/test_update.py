@@ -11,30 +11,29 @@ import pytest
 
 from host_tests.support.board.esp32 import PARTS, RESET
 from host_tests.support.board.micropython import micropython
-from host_tests.support.board.updating import NAME, Updating, firmware, write_driver
+from host_tests.support.board.updating import NAME, Updating, write_driver
 from host_tests.support.gateway.rig import accounts_of
 from host_tests.support.programs.site import WIFI_PASSWORD, contents, run, workdir  # noqa: F401
 from wakepost_gateway.errors import UserError
 from wakepost_tools.flash import flashing
 from wakepost_tools.flash.plan import bundle, update
+from wakepost_tools.flash.plan.compiler import compile_firmware
 
 CONFIRMED = ("confirmed", "")
 
 
 @pytest.fixture
-def site(workdir, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(flashing, "compile_firmware", firmware)
-    monkeypatch.setattr(update, "compile_firmware", firmware)
+def site(workdir):  # noqa: F811
     with Updating() as made:
         yield made
 
 
-def flash_another_release(site, monkeypatch, **world):
+def flash_another_release(site, monkeypatch):
     """Every file of its firmware differs from this release's. MicroPython ignores what follows the bytecode."""
-    monkeypatch.setattr(
-        flashing, "compile_firmware", lambda: {path: code + b"." for path, code in firmware().items()}
-    )
-    site.flash(**world)
+    files = {path: code + b"." for path, code in compile_firmware().items()}
+    with monkeypatch.context() as patch:
+        patch.setattr(flashing, "compile_firmware", lambda: files)
+        site.flash()
 
 
 def settings(site):
@@ -78,7 +77,6 @@ def test_a_whole_firmware_is_under_40_kb_resumes_and_equals_what_flash_writes(si
     assert site.finish() == CONFIRMED
     assert site.bytes < len(built.package) - 10_000
     updated = (site.folder / bundle.FILE).read_bytes()
-    monkeypatch.setattr(flashing, "compile_firmware", firmware)
     run("flash", "--output", "board")
     assert (site.folder / bundle.FILE).read_bytes() == updated
 
@@ -105,7 +103,9 @@ def test_a_broken_driver_is_rolled_back_with_the_cause(site, driver, cause):
 
 def test_firmware_that_does_not_import_is_rolled_back(site, monkeypatch):
     site.flash()
-    monkeypatch.setattr(update, "compile_firmware", lambda: dict.fromkeys(firmware(), b"not bytecode"))
+    monkeypatch.setattr(
+        update, "compile_firmware", lambda: dict.fromkeys(compile_firmware(), b"not bytecode")
+    )
     monkeypatch.setattr(update, "bytecode_version", lambda files: 6)
     assert site.update() == ("rolled back", "ValueError: incompatible .mpy file")
     assert_no_seq_is_skipped(site)

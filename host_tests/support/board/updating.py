@@ -1,10 +1,10 @@
 """A stand-in ESP32 that `flash --output` has set up, and the gateway's core on a loopback port, to update it."""
 
 import json
+import socket
 import socketserver
 import threading
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from host_tests.support.board.esp32 import Esp32
@@ -12,7 +12,6 @@ from host_tests.support.board.workbench import SENSIRION
 from host_tests.support.gateway.rig import SITE, Rig
 from host_tests.support.programs.site import WIFI_PASSWORD, run
 from wakepost_gateway.config.schema import load_config
-from wakepost_tools.flash.plan.compiler import compile_firmware
 from wakepost_tools.flash.plan.update import UpdateBuilder
 from wakepost_tools.provision.accounts import read_accounts
 
@@ -21,8 +20,6 @@ _UNSET = """device_file board wifi wifi_password_file wifi_lease apn interval sa
     broker_url broker_site broker_user broker_ca broker_password_file replace"""
 NO_OPTIONS = dict.fromkeys(_UNSET.split()) | dict.fromkeys(["sensors", "thresholds", "commands"], ())
 NO_OPTIONS["config_path"] = Path("wakepost.toml")
-
-firmware = cache(compile_firmware)
 
 
 def write_driver(value, body="pass", top=""):
@@ -41,7 +38,7 @@ class _Connection(socketserver.BaseRequestHandler):
             return
         gateway.rig.core.begin_turn()
         connection = gateway.rig.broker.new_connection(self, "127.0.0.1", False)
-        self.request.setsockopt(6, 1, 1)
+        self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
             while gateway.bytes < gateway.breaks_at and (data := self.request.recv(65536)):
                 gateway.bytes += len(data)
@@ -61,7 +58,7 @@ class _Connection(socketserver.BaseRequestHandler):
 
     def close(self):
         with suppress(OSError):
-            self.request.shutdown(1)
+            self.request.shutdown(socket.SHUT_WR)
 
 
 class Updating(socketserver.TCPServer):

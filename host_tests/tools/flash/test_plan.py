@@ -5,15 +5,12 @@ import re
 import shlex
 import subprocess
 import sys
-from functools import cache
 from pathlib import Path
 
 import pytest
 
 from host_tests.support.programs.site import WIFI_PASSWORD, contents, run, run_failing
 from host_tests.support.programs.terminal import run_at_terminal
-from wakepost_tools.flash import flashing
-from wakepost_tools.flash.plan import compiler
 
 DEVICE_FILE = """\
 board = "esp32c3"
@@ -39,14 +36,6 @@ moisture = { below = 20, hysteresis = 2 }
 [outputs]
 pump = 5
 """
-
-
-compiled = cache(compiler.compile_firmware)
-
-
-@pytest.fixture(autouse=True)
-def compile_once(monkeypatch):
-    monkeypatch.setattr(flashing, "compile_firmware", compiled)
 
 
 @pytest.fixture

@@ -2,25 +2,20 @@
 
 import json
 import shlex
-from functools import cache
 from pathlib import Path
 
 import pytest
 
 from host_tests.support.programs.site import run, run_failing
-from wakepost_tools.flash import flashing
-from wakepost_tools.flash.plan import compiler
 from wakepost_tools.flash.plan.request import WIFI_VARIABLE
 
-compiled = cache(compiler.compile_firmware)
 IEEE = '[wifi]\nssid = "IEEE"\npassword = "password"\n'
 # The test vector of IEEE 802.11i.
 IEEE_KEY = "f42c6fc52df0ebef9ebb4b90b38a5f902e83fe1b135a70e23aed762e9710a12e"
 
 
 @pytest.fixture(autouse=True)
-def compile_once(site, monkeypatch):
-    monkeypatch.setattr(flashing, "compile_firmware", compiled)
+def site_and_password(site, monkeypatch):
     monkeypatch.setenv(WIFI_VARIABLE, "password")
 
 

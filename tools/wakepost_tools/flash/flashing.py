@@ -59,7 +59,7 @@ def flash(request: Request, options: BoardOptions) -> None:
     with _restarting_on_error(port, inventory):
         previous = _previous_settings(inventory)
         profile = choose_profile(request, chip, previous)
-        code = firmware | _user_code_on(port, inventory)
+        code = {**firmware, **_user_code_on(port, inventory)}
         if options.erase or previous:  # Reject a bad request before the board is changed.
             make_plan(request, profile, previous, code)
         runs_firmware = inventory and inventory.can_run(bytecode_version(firmware))
@@ -134,9 +134,8 @@ def dry_run(request: Request, image_file: Path | None) -> None:
 
 
 def _plan_with_no_board(request: Request, previous: dict[str, Any], user_code: dict[str, bytes]) -> Plan:
-    return make_plan(
-        request, choose_profile(request, None, previous), previous, compile_firmware() | user_code
-    )
+    code = {**compile_firmware(), **user_code}
+    return make_plan(request, choose_profile(request, None, previous), previous, code)
 
 
 def _connect(options: BoardOptions) -> tuple[Inventory | None, str, str]:

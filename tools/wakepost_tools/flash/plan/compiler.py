@@ -79,7 +79,8 @@ def firmware_sources() -> Mapping[str, str]:
     return {f"{module.replace('.', '/')}.py": ast.unparse(tree) for module, tree in trees.items()}
 
 
-def compile_firmware() -> dict[str, bytes]:
+@cache
+def compile_firmware() -> Mapping[str, bytes]:
     """The firmware's files, keyed by their paths in a bundle."""
     files = {}
     for path, source in firmware_sources().items():
@@ -89,7 +90,7 @@ def compile_firmware() -> dict[str, bytes]:
     return files
 
 
-def bytecode_version(firmware: dict[str, bytes]) -> int:
+def bytecode_version(firmware: Mapping[str, bytes]) -> int:
     """The version in the header of a .mpy file. A board's MicroPython must support the same one."""
     return firmware["wakepost_node/__init__.mpy"][1]
 

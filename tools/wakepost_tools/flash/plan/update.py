@@ -71,10 +71,6 @@ class UpdateBuilder:
         self._salt = secrets.token_hex(8)
 
     @cached_property
-    def _firmware(self) -> dict[str, bytes]:
-        return compile_firmware()
-
-    @cached_property
     def _gateway(self) -> Config:
         return load_config(self._config_path)
 
@@ -208,13 +204,15 @@ class UpdateBuilder:
         if keeps_user_code:
             names |= {bundle.module_name(path) for path in held if bundle.is_optional(path) and "/" in path}
         if self._sends_firmware:
-            new |= self._firmware
+            new |= compile_firmware()
             held = {path: stored for path, stored in held.items() if _is_user_file(path)}
         else:  # Drivers that the board lacks are sent, and the rest of its firmware is left as it is.
             if radio_unit(values) != radio_unit(board.settings):
                 raise UserError("Changing between Wi-Fi and cellular needs other firmware. Add --firmware.")
             new |= {
-                path: data for path, data in self._firmware.items() if path.startswith(bundle.DRIVERS_FOLDER)
+                path: data
+                for path, data in compile_firmware().items()
+                if path.startswith(bundle.DRIVERS_FOLDER)
             }
         new = bundle.without_unused(new, names)
         code: dict[str, bytes | bundle.Stored] = {
@@ -239,7 +237,7 @@ class UpdateBuilder:
     ) -> None:
         platform = board.platform
         is_new_enough = tuple(platform["micropython"]) >= MIN_MICROPYTHON
-        if changed and not (is_new_enough and platform["bytecode"] == bytecode_version(self._firmware)):
+        if changed and not (is_new_enough and platform["bytecode"] == bytecode_version(compile_firmware())):
             version = ".".join(map(str, platform["micropython"]))
             raise UserError(
                 f"The board's MicroPython {version} cannot run this code. Replace it with `wakepost flash`."
