@@ -1,4 +1,4 @@
-"""The whole firmware on unix MicroPython: a wake as a process, its flash, and its targets."""
+"""The whole firmware on unix MicroPython: a wake as a process, and its flash."""
 
 import json
 import shutil
@@ -14,7 +14,6 @@ from host_tests.support.board.micropython import call, cases, micropython
 from host_tests.support.board.node import settings
 from host_tests.support.programs.paho import Paho
 from wakepost_node.payload import encode
-from wakepost_tools.bench.device.report import measure
 
 SENSOR = 'UNITS = {"level": "m³"}\nasync def read(board, options):\n    return {"level": 1 / 3}'
 
@@ -154,8 +153,3 @@ print(link.now_ms, link.recv(bytearray(1), 1000))
 @pytest.mark.parametrize("case", cases(littlefs_cases))
 def test_on_littlefs(case):
     call(case)
-
-
-def test_the_benchmark_meets_every_target():
-    """It counts bytes, writes and round trips, and times nothing."""
-    assert [row for row in measure() if row.target and row.ours > row.target] == []

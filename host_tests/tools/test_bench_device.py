@@ -1,13 +1,13 @@
-"""The benchmark of whole wakes. It counts bytes, reads and round trips, and times nothing."""
+"""`wakepost bench device`. It counts bytes, reads and round trips, and times nothing."""
 
 from wakepost_tools.bench.device.report import measure
 from wakepost_tools.bench.device.wakes import measure_wakes
 
 
-def test_a_routine_wake_reads_little_flash_and_every_round_trip_is_counted():
+def test_whole_wakes_keep_to_their_flash_reads_heap_bytes_and_round_trips():
     rows = {row.measure.strip(): row for row in measure(measure_wakes)}
     assert rows["littlefs reads"].ours <= 1000 and rows["at most, after outages"].ours <= 1000
-    assert rows["Least heap in kB, to drain 6,000 readings"].ours <= 92
+    assert rows["Least heap in kB, to drain 6,000 readings"].ours <= 91
     assert rows["to update the whole firmware"].ours == rows["to send one reading"].ours <= 86
     assert 30_000 < rows["TCP payload of that update's wakes"].ours < 40_000
     assert 0 < rows["added by a changed driver"].ours < 3000
@@ -19,6 +19,7 @@ def test_a_routine_wake_reads_little_flash_and_every_round_trip_is_counted():
     assert rows["Round trips"][1:4] == tuple(map(sum, zip(*parts, strict=True)))
 
 
-def test_the_asyncio_client_keeps_to_its_size_and_allocation():
-    rows = [row for row in measure() if "aio" in row.measure]
-    assert len(rows) == 2 and all(row.ours < row.target for row in rows), rows
+def test_the_clients_meet_every_target():
+    rows = [row for row in measure() if row.target]
+    assert [row for row in rows if row.ours > row.target] == []
+    assert [row.ours < row.target for row in rows if "aio" in row.measure] == [True, True]

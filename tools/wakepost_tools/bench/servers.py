@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.programs import find_program
@@ -78,14 +79,15 @@ def _reserved_ports() -> Iterator[int]:
                 yield from block
 
 
-_ports = _reserved_ports()
+_ports, _ports_lock = _reserved_ports(), Lock()
 
 
 def free_port() -> int:
     """A port that stays free until the caller's server listens on it, and while that server restarts."""
-    for port in _ports:
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
+    with _ports_lock:
+        for port in _ports:
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
     raise UserError("No port is free on 127.0.0.1.")
 
 

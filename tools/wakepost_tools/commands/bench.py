@@ -7,6 +7,7 @@ import click
 
 from wakepost_gateway.errors import UserError
 from wakepost_tools.commands import wakepost
+from wakepost_tools.commands.devices.device_options import require_modules
 
 UPLINK_TRIALS = ["steady", "size", "alarm", "reconnect", "drain", "unpack", "spool"]
 
@@ -82,6 +83,7 @@ def features(trials: tuple[str, ...], scale: float, folder: Path) -> None:
 @bench.command()
 def device() -> None:
     """Measure a flashed device's wake, and the client alone, beside umqtt.simple on unix MicroPython."""
+    require_modules("mpy_cross")
     from wakepost_tools.bench.device.report import run
 
     run()

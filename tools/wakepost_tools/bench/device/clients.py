@@ -96,7 +96,9 @@ class Bench:
         ]
 
     def _allocated(self, module: str) -> int:
-        return int(min(self._probe("allocated", module, self._port) for _ in range(3)))
+        """Our clients allocate for each read, and how many there are can vary. umqtt.simple's reads are fixed."""
+        runs = 1 if module == PEER else 3
+        return int(min(self._probe("allocated", module, self._port) for _ in range(runs)))
 
     def _heap_held(self, module: str) -> int:
         script = HEAP_HELD_SCRIPT.format(

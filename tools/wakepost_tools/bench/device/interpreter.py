@@ -1,15 +1,21 @@
 """Compiles the firmware, umqtt.simple and the probes into a folder, and runs them on MicroPython."""
 
 import json
+import shutil
 import subprocess
+from bisect import bisect_left
 from pathlib import Path
 from typing import Any
+
+import mpy_cross  # type: ignore[import-untyped]
 
 import wakepost_node
 from wakepost_gateway.errors import UserError
 from wakepost_node.storage.rtc_state import RtcState
 from wakepost_tools.bench.device.umqtt import fetch_umqtt
 from wakepost_tools.programs import find_program
+
+HEAP_SIZES_KB = range(48, 176)
 
 # A user's driver for the devices that run on unix MicroPython, which has no pins.
 SENSOR = """
@@ -54,14 +60,25 @@ class Interpreter:
         done = self.run("wakepost_node.hw.unix", board, heap_kb=heap_kb)
         return not done.returncode and '"error"' not in done.stdout
 
+    def routine_heap_kb(self, board: Path) -> int:
+        """The smallest heap in which the folder's next report goes without an error."""
+
+        def fits(heap_kb: int) -> bool:
+            # Its name is as long as the board's, since that takes heap too.
+            copy = board.with_name("0" * len(board.name))
+            shutil.rmtree(copy, ignore_errors=True)
+            return self.wake(shutil.copytree(board, copy), heap_kb)
+
+        return HEAP_SIZES_KB[bisect_left(HEAP_SIZES_KB, True, key=fits)]
+
     def size(self, pattern: str) -> int:
         """The bytes of bytecode in the modules that match."""
         return sum(path.stat().st_size for path in self.library.glob(pattern + ".mpy"))
 
 
 def _compile(sources: Path, target: Path, pattern: str = "**/*.py") -> None:
-    compiler = find_program("mpy-cross", "Install it with `pip install 'wakepost[flash]'`.")
     for source in sources.glob(pattern):
         compiled = target / source.relative_to(sources).with_suffix(".mpy")
         compiled.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([compiler, "-O3", "-s", source.name, "-o", compiled, source], check=True)
+        if mpy_cross.run("-O3", "-s", source.name, "-o", compiled, source).wait():
+            raise UserError(f"mpy-cross cannot compile {source}.")

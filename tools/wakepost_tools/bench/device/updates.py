@@ -2,10 +2,8 @@
 
 import json
 import select
-import shutil
 import socket
 import socketserver
-from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +11,9 @@ from threading import Thread
 from typing import NamedTuple
 
 from wakepost_gateway.errors import UserError
-from wakepost_tools.bench.device.interpreter import SENSOR, Interpreter
+from wakepost_tools.bench.device.interpreter import HEAP_SIZES_KB, SENSOR, Interpreter
 from wakepost_tools.flash.plan import bundle
 
-HEAP_SIZES_KB = range(48, 176)
 _MAX_WAKES = 8
 
 
@@ -66,11 +63,6 @@ def measure_updates(micropython: Interpreter, board: Path, wakepost: Callable[..
 def _measure(
     micropython: Interpreter, board: Path, relay: _Relay, wakepost: Callable[..., None]
 ) -> UpdateFigures:
-    def routine_wake_fits(heap_kb: int) -> bool:
-        # Its name is as long as the board's, since that takes heap too.
-        copy = shutil.copytree(board, board.with_name(f"{heap_kb:0{len(board.name)}}"))
-        return micropython.wake(copy, heap_kb)
-
     def update(*options: str, heap_kb: int = 4096) -> int | None:
         """Its bytes, or None if it met an error in that heap."""
         wakepost("update", board.name, *options)
@@ -92,7 +84,7 @@ def _measure(
             micropython.wake(board)
 
     install_another_release()
-    routine_kb = HEAP_SIZES_KB[bisect_left(HEAP_SIZES_KB, True, key=routine_wake_fits)]
+    routine_kb = micropython.routine_heap_kb(board)
     for heap_kb in range(routine_kb, HEAP_SIZES_KB.stop):
         if firmware_bytes := update("--firmware", "--sensor", "steady.py", heap_kb=heap_kb):
             break

@@ -6,6 +6,7 @@
 import json
 import os
 import sys
+import time
 
 from probe import READING, TOPIC, CountingSocketModule  # type: ignore[import-not-found]
 
@@ -22,19 +23,21 @@ _OUTAGES = 25
 
 
 class Flash:
-    """A block device in RAM that counts its reads."""
+    """A block device that counts its reads. It is a file, since each garbage collection would scan it in the heap."""
 
-    def __init__(self) -> None:
-        self._data = memoryview(bytearray(_BLOCK_BYTES * _BLOCKS))
+    def __init__(self, path: str) -> None:
+        self._file = open(path, "w+b")  # noqa: SIM115 - it lasts as long as the process
+        self._file.write(bytes(_BLOCK_BYTES * _BLOCKS))
         self.reads = 0
 
     def readblocks(self, block: int, buffer: bytearray, offset: int) -> None:
         self.reads += 1
-        buffer[:] = self._data[block * _BLOCK_BYTES + offset :][: len(buffer)]
+        self._file.seek(block * _BLOCK_BYTES + offset)
+        self._file.readinto(buffer)
 
     def writeblocks(self, block: int, data: bytes, offset: int) -> None:
-        start = block * _BLOCK_BYTES + offset
-        self._data[start : start + len(data)] = data
+        self._file.seek(block * _BLOCK_BYTES + offset)
+        self._file.write(data)
 
     def ioctl(self, request: int, block: int) -> int:
         return {4: _BLOCKS, 5: _BLOCK_BYTES}.get(request, 0)
@@ -80,6 +83,16 @@ class Hardware:
         return b"\x66\x66\x93\xbe\xef\x92"
 
 
+class TimeWithoutSleep:
+    """The `time` module. No hardware here needs a wait, and none of the counts depends on one."""
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(time, name)
+
+    def sleep_ms(self, duration_ms: int) -> None:
+        pass
+
+
 class Board:
     """Boots the folder's own `main.py` from littlefs, as an ESP32 does."""
 
@@ -87,7 +100,7 @@ class Board:
         names = [name for name in os.listdir(folder) if name != "update"]
         names += ["update/" + name for name in os.listdir(folder + "/update")]
         files = {name: _read(folder + "/" + name) for name in names}
-        self.flash, self.hardware = Flash(), Hardware()
+        self.flash, self.hardware = Flash(folder + ".flash"), Hardware()
         vfs.VfsLfs2.mkfs(self.flash)
         self._mount()
         os.mkdir("update")
@@ -99,7 +112,9 @@ class Board:
         """Counts from the mounting of the file system to deep sleep."""
         modules: Any = sys.modules
         modules.clear()
-        modules.update(machine=self.hardware, network=self.hardware, esp32=self.hardware)
+        modules.update(
+            machine=self.hardware, network=self.hardware, esp32=self.hardware, time=TimeWithoutSleep()
+        )
         sockets = CountingSocketModule()
         self.flash.reads = 0
         self._mount()

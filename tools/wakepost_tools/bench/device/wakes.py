@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,12 +10,15 @@ from typing import Any, NamedTuple
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.accounts import digest, pre_shared_key
 from wakepost_tools.bench import servers
-from wakepost_tools.bench.device.interpreter import SENSOR, Interpreter
-from wakepost_tools.bench.device.updates import HEAP_SIZES_KB, measure_updates
+from wakepost_tools.bench.device.interpreter import HEAP_SIZES_KB, SENSOR, Interpreter
+from wakepost_tools.bench.device.updates import measure_updates
 from wakepost_tools.bench.timing import run_command
 
 SITE, NAME = "acme/izmir", "greenhouse-north-07"
+UNIX_NAMES = "greenhouse-north-08", "greenhouse-north-09", "greenhouse-north-10"  # These have no pins.
 FULL_BACKLOG = 6000
+# How many times in a row a heap must do. One that is just too small may, if acknowledgements happen to come early.
+DRAINS = 3
 
 # The types of TLS record [RFC 5246 6.2.1].
 _CHANGE_CIPHER_SPEC, _ALERT, _HANDSHAKE, _APPLICATION_DATA = b"\x14", b"\x15", b"\x16", b"\x17"
@@ -42,10 +44,10 @@ def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
     config = 'clock = "trusted"\n' + config  # As on a Pi with NTP, so that CONNACK carries the time.
     (folder / "wakepost.toml").write_text(config, encoding="utf-8")
     (folder / "steady.py").write_text(SENSOR, encoding="utf-8")
-    board = _flash(folder, NAME, "sht4x")
-    with_tls = _flash(folder, "greenhouse-north-08", "steady.py")
-    without_tls = _flash(folder, "greenhouse-north-09", "steady.py")
-    updated = _flash(folder, "greenhouse-north-10", "steady.py")
+    flash = partial(run_command, folder, "flash", "--wifi", "bench")
+    flash(NAME, "--sensor", "sht4x", "--output", NAME)
+    flash(*UNIX_NAMES, "--sensor", "steady.py", "--output", ".")
+    board, with_tls, without_tls, updated = (folder / name for name in (NAME, *UNIX_NAMES))
     settings = without_tls / "wakepost.json"
     settings.write_text(json.dumps(json.loads(settings.read_bytes()) | {"tls": False, "port": plain_port}))
 
@@ -79,11 +81,6 @@ def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
     ]
 
 
-def _flash(folder: Path, name: str, sensor: str) -> Path:
-    run_command(folder, "flash", name, "--wifi", "bench", "--sensor", sensor, "--output", name)
-    return folder / name
-
-
 def _psk(board: Path) -> bytes:
     return pre_shared_key(digest(json.loads((board / "wakepost.json").read_bytes())["secret"].encode()))
 
@@ -92,6 +89,7 @@ def _least_heap_kb(micropython: Interpreter, board: Path) -> int:
     """The smallest heap on which one wake sends a full backlog and its `state`."""
     for _ in range(2):
         micropython.run("wakepost_node.hw.unix", board, 900_000)
+    routine_kb = micropython.routine_heap_kb(board)
     micropython.probe("probe", "gather", board, FULL_BACKLOG - 1, "with state")
 
     def drains(heap_kb: int) -> bool:
@@ -101,10 +99,11 @@ def _least_heap_kb(micropython: Interpreter, board: Path) -> int:
         done = micropython.run("wakepost_node.hw.unix", copy, 900_000, heap_kb=heap_kb)
         return not done.returncode and '"error"' not in done.stdout and not any(copy.glob("data/telemetry*"))
 
-    index = bisect_left(HEAP_SIZES_KB, True, key=drains)
-    if index == len(HEAP_SIZES_KB):
-        raise UserError(f"The backlog did not drain in a heap of {HEAP_SIZES_KB[-1]} kB.")
-    return HEAP_SIZES_KB[index]
+    # A heap that is too small fails at once, and a drain takes a second, so this counts up.
+    for heap_kb in range(routine_kb, HEAP_SIZES_KB.stop):
+        if all(drains(heap_kb) for _ in range(DRAINS)):
+            return heap_kb
+    raise UserError(f"The backlog did not drain in a heap of {HEAP_SIZES_KB[-1]} kB.")
 
 
 def _count_replies(wake: Any, *record_types: bytes) -> int:

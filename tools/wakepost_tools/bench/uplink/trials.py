@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import cycle, islice
@@ -132,9 +133,9 @@ class Trials:
                 wait_for(lambda: testbed.relay.connected_at)
                 return testbed.relay.settled_bytes()
 
-        _row(
-            f"Bytes for a reconnect with {STATES} unchanged states", cost(Setup()), cost(MOSQUITTO), digits=0
-        )
+        with ThreadPoolExecutor() as pool:  # It times nothing, so both can wait out their back-off at once.
+            ours, theirs = pool.map(cost, [Setup(), MOSQUITTO])
+        _row(f"Bytes for a reconnect with {STATES} unchanged states", ours, theirs, digits=0)
 
     def drain(self) -> None:
         def speeds(setup: Setup, readings: list[Reading]) -> list[float]:
