@@ -10,12 +10,12 @@ import pytest
 from host_tests.formats.released import BACKUP_PASSWORD, FIXTURES, SITE, extract, restored_site
 from host_tests.support.board.esp32 import DEEP_SLEEP, Esp32
 from host_tests.support.board.micropython import micropython
+from host_tests.support.board.workbench import SENSIRION, payloads_on, wait_for_queued
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import wakepost
 from host_tests.support.programs.site import contents, run
 
 SHED = f"{SITE}/shed"
-SHT40_AT_25_DEGREES = {"68": {"read": "666693666693"}}
 RAIN_PIN, VALVE_PIN = "4", "26"
 ESP32_EPOCH_S = 946_684_800
 BACKLOG = [json.loads(line) for line in (FIXTURES / "board-offline.jsonl").read_text().splitlines()]
@@ -27,22 +27,22 @@ def change_settings(folder, **changes):
 
 
 def board_in(folder):
-    return Esp32(folder, hosts={"pi.local": "127.0.0.1"}, i2c=SHT40_AT_25_DEGREES, levels={RAIN_PIN: 1})
+    return Esp32(folder, hosts={"pi.local": "127.0.0.1"}, i2c=SENSIRION, levels={RAIN_PIN: 1})
 
 
 def wake(board):
     assert board.boot() == "deep sleep" and "error" not in board.output, board.output
 
 
-def received(client, topic):
-    return [json.loads(message.payload) for message in list(client.messages) if message.topic == topic]
-
-
-def wait_for_queued(client):
-    """Waits until the client has everything that the broker has queued for it so far."""
-    client.subscribe("marker", 2)
-    client.publish("marker", b"0", qos=2)
-    client.wait_until(lambda: received(client, "marker"))
+def released_board_of(site, folder):
+    """The files that the released `flash` wrote, with a login and an authority of today's `site`."""
+    run("renew", "--host", "pi.local")
+    run("device", "add", "shed")
+    extract("board-flashed", folder)
+    secret = tomllib.loads((site.folder / "shed.provisioning.toml").read_text())["secret"]
+    change_settings(folder, port=site.tls_port, secret=secret)
+    (folder / "ca.der").write_bytes(ssl.PEM_cert_to_DER_cert(site.ca.read_text()))
+    return folder
 
 
 def test_the_listing_names_the_files_that_the_released_flash_wrote(tmp_path):
@@ -51,13 +51,7 @@ def test_the_listing_names_the_files_that_the_released_flash_wrote(tmp_path):
 
 
 def test_released_firmware_reports_and_runs_commands_with_a_gateway_from_todays_init(site, tmp_path):
-    run("renew", "--host", "pi.local")
-    run("device", "add", "shed")
-    folder = extract("board-flashed", tmp_path / "board")
-    secret = tomllib.loads((site.folder / "shed.provisioning.toml").read_text())["secret"]
-    change_settings(folder, port=site.tls_port, secret=secret)
-    (folder / "ca.der").write_bytes(ssl.PEM_cert_to_DER_cert(site.ca.read_text()))
-    board = board_in(folder)
+    board = board_in(released_board_of(site, tmp_path / "board"))
 
     with site.start().admin() as admin:
         admin.subscribe(f"{SHED}/#", 2)
@@ -67,9 +61,9 @@ def test_released_firmware_reports_and_runs_commands_with_a_gateway_from_todays_
         wake(board)
         wake(board)
         wait_for_queued(admin)
-        assert [each["temperature"] for each in received(admin, f"{SHED}/telemetry")] == [25, 25, 25]
-        assert [each["level"] for each in received(admin, f"{SHED}/alarm")] == ["high"]
-        assert received(admin, f"{SHED}/reply") == [
+        assert [each["temperature"] for each in payloads_on(admin, f"{SHED}/telemetry")] == [25, 25, 25]
+        assert [each["level"] for each in payloads_on(admin, f"{SHED}/alarm")] == ["high"]
+        assert payloads_on(admin, f"{SHED}/reply") == [
             {"command": "water", "ok": True, "result": {"seconds": 2}}
         ]
     (device,) = json.loads(wakepost("status", "--json").stdout)["devices"]
@@ -97,23 +91,23 @@ def test_a_board_delivers_all_that_it_stored_in_an_outage(firmware, workdir, tmp
         wait_for_queued(operator)
         last_seq = BACKLOG[-1]["payload"]["seq"]
         for kind in "telemetry", "alarm", "count":
-            delivered = received(operator, f"{SHED}/{kind}")
+            delivered = payloads_on(operator, f"{SHED}/{kind}")
             # Reading 8 was already at the gateway. So was alarm 9, which the board must not deliver twice.
             assert [each for each in delivered if 8 < each["seq"] <= last_seq] == [
                 record["payload"] for record in stored if record["type"] == kind
             ]
-        assert received(operator, f"{SHED}/telemetry")[-1]["seq"] > last_seq
+        assert payloads_on(operator, f"{SHED}/telemetry")[-1]["seq"] > last_seq
 
         # Both commands have run already. The gateway sends them again, and the board only sends its replies.
-        assert [each["result"] for each in received(operator, "answers")] == [{"seconds": 1}, {"valve": True}]
+        assert [each["result"] for each in payloads_on(operator, "answers")] == [{"seconds": 1}, {"valve": True}]
         assert "command" not in board.output
 
         # The alarm was high, so the new reading clears it. The fourth pulse was only in RTC memory.
-        assert [each["level"] for each in received(operator, f"{SHED}/alarm")] == ["high", "ok", "high", "ok"]
-        assert received(operator, f"{SHED}/count")[-1]["rain"] == (3 if "power cut" in firmware else 4)
+        assert [each["level"] for each in payloads_on(operator, f"{SHED}/alarm")] == ["high", "ok", "high", "ok"]
+        assert payloads_on(operator, f"{SHED}/count")[-1]["rain"] == (3 if "power cut" in firmware else 4)
         operator.subscribe(f"{SHED}/state")
-        operator.wait_until(lambda: received(operator, f"{SHED}/state"))
-        state = received(operator, f"{SHED}/state")[0]
+        operator.wait_until(lambda: payloads_on(operator, f"{SHED}/state"))
+        state = payloads_on(operator, f"{SHED}/state")[0]
     assert (state["interval_s"], state["thresholds"]) == (600, {"temperature": {"above": 30}})
     assert (state["outputs"], board.world["levels"][VALVE_PIN]) == ({"valve": True}, 1)
 
@@ -130,12 +124,7 @@ def test_a_unix_folder_delivers_the_readings_in_its_rtc_file(start_gateway, tmp_
 
 
 def test_going_back_to_the_released_firmware_and_forward_again_loses_and_repeats_nothing(site, tmp_path):
-    run("renew", "--host", "pi.local")
-    run("device", "add", "shed")
-    folder = extract("board-flashed", tmp_path / "board")
-    secret = tomllib.loads((site.folder / "shed.provisioning.toml").read_text())["secret"]
-    change_settings(folder, port=site.tls_port, secret=secret)
-    (folder / "ca.der").write_bytes(ssl.PEM_cert_to_DER_cert(site.ca.read_text()))
+    folder = released_board_of(site, tmp_path / "board")
     released, today = (shutil.copytree(folder, tmp_path / name) for name in ("released", "today"))
     run("flash", "--output", today)
     board, taken = board_in(folder), 0
@@ -150,6 +139,6 @@ def test_going_back_to_the_released_firmware_and_forward_again_loses_and_repeats
                 taken += board.output.count("wakepost: telemetry")
         wake(board)
         wait_for_queued(admin)
-        seqs = [each["seq"] for each in received(admin, f"{SHED}/telemetry")]
+        seqs = [each["seq"] for each in payloads_on(admin, f"{SHED}/telemetry")]
         assert len(set(seqs)) == len(seqs) == taken + board.output.count("wakepost: telemetry") >= 9
-        assert [state["dropped"] for state in received(admin, f"{SHED}/state")] == [0, 0, 0]
+        assert [state["dropped"] for state in payloads_on(admin, f"{SHED}/state")] == [0, 0, 0]

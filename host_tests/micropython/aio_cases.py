@@ -1,6 +1,7 @@
 """Programs for the asyncio client. Each runs on CPython and on MicroPython, against a broker on `port`."""
 
 import asyncio
+import errno
 
 from wakepost_node.aio import MQTTClient
 
@@ -38,7 +39,7 @@ class Proxy:
     """Passes connections on to the broker, and can swallow their bytes."""
 
     def __init__(self, port):
-        self.port, self.silent = port, False
+        self.port, self.silent, self.has_swallowed = port, False, asyncio.Event()
 
     async def serve(self, reader, writer):
         broker_reader, broker_writer = await asyncio.open_connection("127.0.0.1", self.port)
@@ -52,7 +53,9 @@ class Proxy:
     async def copy(self, reader, writer):
         try:
             while data := await reader.read(4096):
-                if not self.silent:
+                if self.silent:
+                    self.has_swallowed.set()
+                else:
                     writer.write(data)
                     await writer.drain()
         except OSError:
@@ -98,7 +101,7 @@ async def case_qos_2_is_exactly_once_across_a_cut_and_a_silent_link(port, spare_
     proxy = Proxy(port)
     await asyncio.start_server(proxy.serve, "127.0.0.1", spare_port)
     client = MQTTClient("cut", "localhost", spare_port)
-    await client.connect(timeout=1)
+    await client.connect()
     await client.subscribe("cut", 2)
     receiving = asyncio.create_task(take(client, 21))
     expected = [str(number).encode() for number in range(21)]
@@ -106,11 +109,11 @@ async def case_qos_2_is_exactly_once_across_a_cut_and_a_silent_link(port, spare_
         await client.publish("cut", payload, qos=2)
         if payload == b"10":
             client._close(OSError())
-    proxy.silent = True
+    proxy.silent, client.client.timeout_ms = True, 100
     last = asyncio.create_task(client.publish("cut", "20", qos=2))
     await client.down.wait()
     assert not client.connected and isinstance(client.error, OSError)
-    proxy.silent = False
+    proxy.silent, client.client.timeout_ms = False, 10000
     await client.up.wait()
     await last
     assert await receiving == expected
@@ -136,17 +139,14 @@ async def case_other_tasks_run_while_a_broker_does_not_answer(port, spare_port):
     proxy.silent = True
     await asyncio.start_server(proxy.serve, "127.0.0.1", spare_port)
     client = MQTTClient("unanswered", "127.0.0.1", spare_port)
-    connecting = asyncio.create_task(failure(lambda: client.connect(timeout=0.4)))
-    for _ in range(5):
-        await asyncio.sleep(0.01)
+    connecting = asyncio.create_task(client.connect())
+    await proxy.has_swallowed.wait()  # The proxy is one of those tasks.
     assert not connecting.done()
-    await connecting
-    cancelled = asyncio.create_task(client.connect())
-    await asyncio.sleep(0.05)
-    cancelled.cancel()
-    await asyncio.sleep(0.01)
+    connecting.cancel()
+    await asyncio.gather(connecting, return_exceptions=True)
+    assert (await failure(lambda: client.connect(timeout=0.1))).args[0] == errno.ETIMEDOUT
     proxy.silent = False
-    await client.connect()
+    await client.connect(timeout=10)
     await client.publish("fine", "x", qos=1)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.board.esp32 import FIRMWARE, RESET
+from host_tests.support.board.esp32 import DEEP_SLEEP, FIRMWARE, RESET
 from host_tests.support.board.workbench import CELLULAR, I2C, SENSIRION, Workbench, calls
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port, gateway_server
@@ -237,7 +237,7 @@ def test_each_queued_command_gets_the_whole_of_the_watchdogs_time(bench):
     for _ in range(2):
         bench.listener.publish(bench.prefix + "command", b"slow", qos=2)
     assert [board.boot(), board.boot()] == ["deep sleep"] * 2
-    assert [reply["ok"] for reply in bench.received("reply", 2)][:2] == [True, True]
+    assert [reply["ok"] for reply in bench.received("reply")] == [True, True]
 
 
 def test_a_battery_that_cannot_be_read_is_reported_and_the_sensors_go_on(bench):
@@ -267,7 +267,7 @@ def test_pulses_wake_the_board_and_are_counted_with_the_radio_off(bench, chip):
         board.boot()
         assert not calls(board, "radio")
     board.boot(edges=[0, 1, 0, 1])
-    assert [count["rain"] for count in bench.received("count", 2)] == [0, 4]
+    assert [count["rain"] for count in bench.received("count")] == [0, 4]
 
 
 def test_a_contact_is_reported_at_once_beside_a_counter(bench):
@@ -276,7 +276,7 @@ def test_a_contact_is_reported_at_once_beside_a_counter(bench):
     board.boot()
     board.set_pin(13, 0)
     board.boot()
-    assert [reading["door"] for reading in bench.received("telemetry", 2)] == [1, 0]
+    assert [reading["door"] for reading in bench.received("telemetry")] == [1, 0]
     assert board.world["wake_on"] == {"2": [4, 0], "3": [13, 1]}
 
 
@@ -293,7 +293,7 @@ def test_a_sensor_that_hangs_is_left_out_and_the_board_ends_up_asleep(bench):
     endings = [board.boot() for _ in range(8)]
     assert endings.count("watchdog") == 2 and endings[-3:] == ["deep sleep"] * 3
     assert bench.values()["temperature"] == 25.0
-    assert "hung" in bench.received("state", 2)[-1]["errors"]["stuck"]
+    assert "hung" in bench.received("state")[-1]["errors"]["stuck"]
 
 
 @pytest.mark.parametrize(
@@ -318,16 +318,16 @@ def test_a_broken_installation_still_ends_in_sleep(bench, path, content):
     assert "Traceback" in board.output and board.world["sleep_ms"] == 600_000
 
 
-@pytest.mark.parametrize("after_ms", [1, 12])
-def test_ctrl_c_gives_the_repl_and_first_moves_the_readings_to_flash(bench, after_ms):
+@pytest.mark.parametrize(("reset_cause", "at_ms"), [(DEEP_SLEEP, 1), (DEEP_SLEEP, 10), (RESET, 21)])
+def test_ctrl_c_gives_the_repl_and_first_moves_the_readings_to_flash(bench, reset_cause, at_ms):
     board = bench.board(sample_s=60)
     for _ in range(3):
         board.boot()
-    assert board.boot(interrupt_at_ms=after_ms + 9, reset_cause=RESET if after_ms > 1 else 4) == "repl"
+    assert board.boot(interrupt_at_ms=at_ms, reset_cause=reset_cause) == "repl"
     assert "Traceback" not in board.output and board.world["watchdog_ms"] == 3_600_000
     board.power_on()
     board.boot()
-    seqs = [reading["seq"] for reading in bench.received("telemetry", 4)]
+    seqs = [reading["seq"] for reading in bench.received("telemetry")]
     assert [seq - seqs[0] for seq in seqs[:3]] == [0, 1, 2]
 
 

@@ -79,7 +79,7 @@ def test_a_reused_address_that_no_longer_works_is_replaced_in_the_same_wake(benc
     board = settled(bench, shed())
     board.world["subnet"] = "10.0.0."
     assert [join(board), join(board)] == [FULL_JOIN, []]
-    assert len(bench.received("telemetry", 3)) == 3
+    assert len(bench.received("telemetry")) == 3
 
 
 def test_a_refused_key_falls_back_to_the_passphrase_in_the_same_wake_and_is_then_left_out(bench):
@@ -158,7 +158,7 @@ def test_diagnostics_time_each_phase_of_the_last_report(bench):
     board = settled(bench, shed(), diagnostics=True)
     awake_ms = board.world["awake_ms"]
     join(board), join(board)
-    first, full, quick = bench.received("diagnostics", 3)
+    first, full, quick = bench.received("diagnostics")
     assert "phases_ms" not in first
     assert sum(full["phases_ms"].values()) == pytest.approx(awake_ms, abs=200)
     assert full["phases_ms"]["boot"] >= 2000 > quick["phases_ms"]["boot"]  # the wait for Ctrl-C
@@ -170,7 +170,7 @@ def test_a_wake_pin_reads_true_on_a_c6_after_sleep(bench):
     door = {"driver": "digital", "name": "door", "pin": 4, "pull": "up", "wake": True}
     board = bench.board({"chip": "esp32c6"}, sensors=[door])
     join(board), join(board)
-    assert [reading["door"] for reading in bench.received("telemetry", 2)] == [1, 1]
+    assert [reading["door"] for reading in bench.received("telemetry")] == [1, 1]
 
 
 def test_an_input_with_an_external_resistor_is_read(bench):

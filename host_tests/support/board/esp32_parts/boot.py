@@ -7,6 +7,7 @@ import fake_esp32
 import fake_flash
 import fake_machine
 import fake_network
+import fake_os
 import fake_sensors
 import fake_socket
 import fake_thread
@@ -18,6 +19,7 @@ sys.modules.update(
     machine=fake_machine,
     esp32=fake_esp32.module(),
     network=fake_network,
+    os=fake_os,
     socket=fake_socket,
     time=fake_time,
     _thread=fake_thread,

@@ -45,7 +45,7 @@ class WDT:
         self.feed()
 
     def feed(self):
-        world.watchdog_at_ms = world.uptime_ms() + state["watchdog_ms"]
+        world.watchdog_at_ms = world.awake_ms + state["watchdog_ms"]
 
 
 class RTC:
@@ -62,7 +62,7 @@ class RTC:
         days = sum(366 if past % 4 == 0 else 365 for past in range(2000, year)) + day - 1
         days += sum((31, 29 if year % 4 == 0 else 28, 31, 30, 31, 30, 31, 31, 30, 31, 30)[: month - 1])
         seconds = ((days * 24 + hour) * 60 + minute) * 60 + second
-        state["clock_ms"] = seconds * 1000 + microsecond // 1000 - world.uptime_ms()
+        state["clock_ms"] = seconds * 1000 + microsecond // 1000 - world.awake_ms
 
 
 class Pin:
@@ -73,7 +73,7 @@ class Pin:
             raise ValueError("invalid pin")
         # Asking for a pull that the pin lacks is no error.
         self.number, self._pull = number, None if state["chip"] == "esp32" and number >= 34 else pull
-        self._charged_at_ms = world.uptime_ms() + 4 if number in state.get("long_wires", ()) else 0
+        self._charged_at_ms = world.awake_ms + 4 if number in state.get("long_wires", ()) else 0
         if mode == Pin.OUT:
             self.value(value)
         if hold:
@@ -84,7 +84,7 @@ class Pin:
         if level is None:
             if state.get("low_power_pins", 0) >> self.number & 1:
                 return 0
-            pulled_up = self._pull == Pin.PULL_UP and world.uptime_ms() >= self._charged_at_ms
+            pulled_up = self._pull == Pin.PULL_UP and world.awake_ms >= self._charged_at_ms
             return state["levels"].get(str(self.number), int(pulled_up))
         state["levels"][str(self.number)] = level
         world.record("pin", self.number, level)
@@ -117,11 +117,11 @@ class SoftI2C:
 
     def writeto(self, address, data):
         self._chip(address)
-        self._written_at_ms = world.uptime_ms()
+        self._written_at_ms = world.awake_ms
         world.record("i2c", address, data.hex())
 
     def readfrom(self, address, size):
-        if world.uptime_ms() < self._written_at_ms + 9:  # a Sensirion chip does not answer while it measures
+        if world.awake_ms < self._written_at_ms + 9:  # a Sensirion chip does not answer while it measures
             raise OSError(_ENODEV)
         return bytes.fromhex(self._chip(address)["read"])[:size]
 

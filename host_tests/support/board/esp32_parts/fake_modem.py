@@ -49,7 +49,7 @@ _RELEASE_MS = 10000  # the network releases a silent modem after this, and the a
 
 
 def _now_ms():
-    return world.state.get("elapsed_ms", 0) + world.uptime_ms()
+    return world.state.get("elapsed_ms", 0) + world.awake_ms
 
 
 class Modem:

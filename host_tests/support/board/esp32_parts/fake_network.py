@@ -71,7 +71,7 @@ class Station:
         if self._started:
             return []
         world.record("scan")
-        world.skipped_ms += SCAN_MS
+        world.spend(SCAN_MS)
         return [
             (
                 b"" if point.get("hidden") else point["ssid"].encode(),
@@ -105,7 +105,7 @@ class Station:
             self._attempt()
         if state["wlan_statuses"]:
             return state["wlan_statuses"].pop(0)
-        if self._started and world.uptime_ms() >= self._ready_at_ms:
+        if self._started and world.awake_ms >= self._ready_at_ms:
             online = self._outcome == GOT_ADDRESS
             self._fault = 0 if online else self._outcome
         return GOT_ADDRESS if online else self._fault or (CONNECTING if self._started else IDLE)
@@ -120,7 +120,7 @@ class Station:
         if not state["access_points"]:
             points = [{"password": self._key, "channel": 6, "security": WPA2}]
         if not points:
-            self._outcome, self._ready_at_ms = NO_ACCESS_POINT, world.uptime_ms() + SCAN_MS
+            self._outcome, self._ready_at_ms = NO_ACCESS_POINT, world.awake_ms + SCAN_MS
             return
         point = points[0]
         by_key = point["security"] == WPA2 and self._key == point.get("key")
@@ -132,7 +132,7 @@ class Station:
         }
         world.record("steps", *sorted(step for step in steps if steps[step]))
         self._channel = point["channel"]
-        self._ready_at_ms = world.uptime_ms() + ASSOCIATE_MS + sum(steps.values())
+        self._ready_at_ms = world.awake_ms + ASSOCIATE_MS + sum(steps.values())
 
 
 _station = Station()

@@ -34,13 +34,13 @@ class DS18X20:
         return [bytearray(bytes.fromhex(rom)) for rom in sorted(self._temperatures)]
 
     def convert_temp(self):
-        self._ready_at_ms = world.uptime_ms() + 750
+        self._ready_at_ms = world.awake_ms + 750
 
     def read_temp(self, rom):
         temperature = self._temperatures[bytes(rom).hex()]
         if temperature == "stuck low":
             return 0.0
-        return 85.0 if temperature is None or world.uptime_ms() < self._ready_at_ms else temperature
+        return 85.0 if temperature is None or world.awake_ms < self._ready_at_ms else temperature
 
     def read_scratch(self, rom):
         if self._temperatures[bytes(rom).hex()] == "stuck low":

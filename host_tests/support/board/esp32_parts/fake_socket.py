@@ -11,6 +11,7 @@ from fake_modem import modem
 
 AF_INET, SOCK_STREAM, SOCK_DGRAM = real.AF_INET, real.SOCK_STREAM, real.SOCK_DGRAM
 _IOCTL_POLL, _IOCTL_CLOSE, _EINVAL, _EHOSTUNREACH = 3, 4, 22, 113
+_SILENCE_MS = 20000
 
 
 def socket(family=AF_INET, kind=SOCK_STREAM):
@@ -50,14 +51,20 @@ class Stream(io.IOBase):
             return 0
         if request != _IOCTL_POLL:
             return -_EINVAL
-        if self._unsent:
+        while self._unsent and self._wait(select.POLLOUT):
             try:
                 self._unsent = self._unsent[self._socket.write(self._unsent) or 0 :]
             except OSError:
                 return events
-        self._poller.register(self._socket, events & (select.POLLIN | select.POLLOUT))
-        for _, ready in self._poller.poll(0):
-            return events if ready & (select.POLLERR | select.POLLHUP) else ready
+        ready = self._wait(events & (select.POLLIN | select.POLLOUT))
+        return events if ready & (select.POLLERR | select.POLLHUP) else ready
+
+    def _wait(self, events):
+        """An answer takes none of the board's time. Only a long silence counts."""
+        self._poller.register(self._socket, events)
+        for _, ready in self._poller.poll(_SILENCE_MS):
+            return ready
+        world.spend(_SILENCE_MS)
         return 0
 
 

@@ -1,4 +1,7 @@
-"""`time` as on an ESP32: the epoch is 2000, and ticks wrap at 2^30. Sleeping takes no real time."""
+"""`time` as on an ESP32: the epoch is 2000, and ticks wrap at 2^30.
+
+Sleeping takes no real time. Each look at the clock counts as a millisecond, for the code that has run since the last.
+"""
 
 import time as real
 
@@ -12,13 +15,13 @@ world.state["spun_ms"] = 0
 
 def sleep_ms(duration_ms):
     """The processor spins through up to the last 10 ms tick, which `spun_ms` adds up."""
-    world.skipped_ms += duration_ms
     world.state["spun_ms"] += min(duration_ms, 10)
-    world.uptime_ms()
+    world.spend(duration_ms)
 
 
 def ticks_ms():
-    return (world.state["ticks_ms"] + world.uptime_ms()) % _PERIOD
+    world.spend(1)
+    return (world.state["ticks_ms"] + world.awake_ms) % _PERIOD
 
 
 def ticks_diff(later, earlier):
@@ -30,7 +33,8 @@ def time():
 
 
 def time_ns():
-    return (world.state["clock_ms"] + world.uptime_ms()) * 1000000
+    world.spend(1)
+    return (world.state["clock_ms"] + world.awake_ms) * 1000000
 
 
 def gmtime(seconds):
