@@ -1,10 +1,21 @@
+import os
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
+from host_tests.support.board.quick_serial import sitecustomize
 from host_tests.support.programs.site import site, workdir  # noqa: F401
+from wakepost_tools.flash import flashing
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """A stand-in board that is going to answer gets as long as a busy computer needs."""
+    monkeypatch.setattr(flashing, "AWAKE_S", 20)
+    monkeypatch.setattr(flashing, "BOOT_S", 20)
+    monkeypatch.setenv("PYTHONPATH", os.path.dirname(sitecustomize.__file__), prepend=os.pathsep)
 
 
 @pytest.fixture

@@ -16,10 +16,7 @@ from wakepost_tools.flash.board import programs
 
 
 @pytest.fixture(autouse=True)
-def slow_and_offline(monkeypatch):
-    """Longer timeouts for a busy machine, and no downloads."""
-    monkeypatch.setattr(flashing, "AWAKE_S", 20)
-    monkeypatch.setattr(flashing, "BOOT_S", 20)
+def offline(monkeypatch):
     monkeypatch.delattr(flashing.image, "urlopen")
 
 
@@ -37,18 +34,7 @@ def test_a_new_board_is_erased_only_after_its_file_system_fails_to_mount(site):
     (site.folder / "image.bin").write_bytes(image := micropython_image("esp32c3"))
     with closing(SerialBoard(site.folder / "board", chip="esp32c3")) as board:
         board.junk_in_flash = True
-        shown = run(
-            "flash",
-            "shed",
-            "--wifi",
-            "home",
-            "--sensor",
-            "sht4x",
-            "--port",
-            board.port,
-            "--image",
-            "image.bin",
-        )
+        shown = run(*"flash shed --wifi home --sensor sht4x --image image.bin --port".split(), board.port)
     assert "sda 8, scl 9" in shown
     assert board.flash.startswith(image) and board.erasures == 1
 
@@ -91,10 +77,8 @@ def test_a_sleeping_board_is_reset_at_once_unless_the_user_asks_to_wait(sleeping
     assert sleeping_board.hard_resets == 0
     run("flash", "--port", sleeping_board.port)
     assert (sleeping_board.hard_resets, sleeping_board.erasures) == (1, 0)
-    assert (
-        contents(sleeping_board.folder) == before
-        and not (sleeping_board.folder / "lib/wakepost_node/gone").exists()
-    )
+    assert contents(sleeping_board.folder) == before
+    assert not (sleeping_board.folder / "lib/wakepost_node/gone").exists()
 
 
 def test_a_sensor_keeps_its_name_and_is_restarted_unless_it_is_erased(sleeping_board, site):
@@ -158,9 +142,8 @@ def test_boards_are_flashed_one_after_another_and_none_gets_two_names(site, monk
     assert one.erasures == two.erasures == bool(erase)
     assert "This board is a" in shown and "These are left: c" in shown
     settings = [json.loads((board.folder / "wakepost.json").read_text()) for board in (one, two)]
-    assert [each["name"] for each in settings] == ["a", "b"] and settings[0]["secret"] != settings[1][
-        "secret"
-    ]
+    assert [each["name"] for each in settings] == ["a", "b"]
+    assert settings[0]["secret"] != settings[1]["secret"]
     assert json.loads(run("group", "list", "--json")) == [{"name": "new", "devices": ["a", "b"]}]
 
 

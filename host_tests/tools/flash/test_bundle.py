@@ -10,7 +10,6 @@ from host_tests.support.board.esp32 import Esp32
 from host_tests.support.board.micropython import micropython
 from host_tests.support.board.serial_board import SerialBoard
 from host_tests.support.programs.site import contents, run, run_failing
-from wakepost_tools.flash import flashing
 from wakepost_tools.flash.board import installer
 from wakepost_tools.flash.plan import bundle
 
@@ -81,7 +80,6 @@ def test_a_released_board_works_after_each_step_of_its_move_to_a_bundle(workdir,
 
     steps, staged, real_run = [], tmp_path / "staged", installer._run
     monkeypatch.setattr(installer, "_run", run_or_record)
-    monkeypatch.setattr(flashing, "AWAKE_S", 20)
     folder = extract("board-offline", extract("board-flashed", tmp_path / "board"))
     before = contents(folder)
     with closing(SerialBoard(folder, "awake")) as serial:

@@ -9,18 +9,19 @@ import wakepost_boards
 from host_tests.support.board.bootloader import micropython_image
 from host_tests.support.board.esp32 import Esp32
 from host_tests.support.board.serial_board import SerialBoard
+from host_tests.support.board.workbench import SENSIRION
 from host_tests.support.programs.processes import eventually, wakepost
 from host_tests.support.programs.site import WIFI_PASSWORD, Site, run
+from wakepost_tools.flash import flashing
 from wakepost_tools.provision.certificates import own_hosts
 
-SHT40_AT_25_DEGREES = {"68": {"read": "666693666693"}}
 GATEWAY_NAME = own_hosts()[0]
 
 
 def make_esp32(folder):
     """An ESP32 with these files, a Wi-Fi network in range and an SHT40 attached."""
     network = [["home", WIFI_PASSWORD, "0a0b0c0d0e0f", -60]]
-    return Esp32(folder, hosts={GATEWAY_NAME: "127.0.0.1"}, access_points=network, i2c=SHT40_AT_25_DEGREES)
+    return Esp32(folder, hosts={GATEWAY_NAME: "127.0.0.1"}, access_points=network, i2c=SENSIRION)
 
 
 def board_file(folder, image_url):
@@ -45,23 +46,14 @@ def readings(client, count):
 
 
 def test_a_blank_board_is_flashed_reports_over_tls_and_is_updated_without_loss(
-    workdir, tmp_path, image_url, request
+    workdir, tmp_path, image_url, request, monkeypatch
 ):
     assert wakepost("init", "--site", "acme/izmir").returncode == 0
     site = Site(workdir).start()
     request.addfinalizer(site.kill)
     serial = SerialBoard(tmp_path / "board")
     request.addfinalizer(serial.close)
-    options = [
-        "--wifi",
-        "home",
-        "--sensor",
-        "sht4x",
-        "--sample",
-        "1m",
-        "--board",
-        board_file(tmp_path, image_url),
-    ]
+    options = [*"--wifi home --sensor sht4x --sample 1m --board".split(), board_file(tmp_path, image_url)]
     flashed = wakepost("flash", "shed", "--port", serial.port, *options)
     assert flashed.returncode == 0, flashed.stderr
     assert serial.flash[0x1000:].startswith(micropython_image("esp32"))
@@ -98,6 +90,7 @@ def test_a_blank_board_is_flashed_reports_over_tls_and_is_updated_without_loss(
     for _ in range(3):
         esp32.boot()
     eventually(lambda: serial.state == "asleep")
+    monkeypatch.setattr(flashing, "AWAKE_S", 0.1)
     resets, shown = serial.hard_resets, run("flash", "--port", serial.port, "--interval", "1h")
     assert serial.hard_resets == resets + 1 and "reports every 1h" in shown
 

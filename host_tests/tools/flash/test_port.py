@@ -108,4 +108,4 @@ def test_opening_a_cp210x_port_on_windows_does_not_reset_the_board(plug, monkeyp
     line = Cp210xOnWindows()
     monkeypatch.setattr(port, "sys", SimpleNamespace(platform="win32"))
     monkeypatch.setattr(serial, "serial_for_url", lambda *_, do_not_open, **options: line)
-    assert Port("com8").probe(1) is BoardState.PROMPT and not line.was_reset
+    assert Port("com8").probe(20) is BoardState.PROMPT and not line.was_reset
