@@ -99,11 +99,19 @@ def test_a_board_delivers_all_that_it_stored_in_an_outage(firmware, workdir, tmp
         assert payloads_on(operator, f"{SHED}/telemetry")[-1]["seq"] > last_seq
 
         # Both commands have run already. The gateway sends them again, and the board only sends its replies.
-        assert [each["result"] for each in payloads_on(operator, "answers")] == [{"seconds": 1}, {"valve": True}]
+        assert [each["result"] for each in payloads_on(operator, "answers")] == [
+            {"seconds": 1},
+            {"valve": True},
+        ]
         assert "command" not in board.output
 
         # The alarm was high, so the new reading clears it. The fourth pulse was only in RTC memory.
-        assert [each["level"] for each in payloads_on(operator, f"{SHED}/alarm")] == ["high", "ok", "high", "ok"]
+        assert [each["level"] for each in payloads_on(operator, f"{SHED}/alarm")] == [
+            "high",
+            "ok",
+            "high",
+            "ok",
+        ]
         assert payloads_on(operator, f"{SHED}/count")[-1]["rain"] == (3 if "power cut" in firmware else 4)
         operator.subscribe(f"{SHED}/state")
         operator.wait_until(lambda: payloads_on(operator, f"{SHED}/state"))

@@ -34,7 +34,8 @@ def test_a_new_board_is_erased_only_after_its_file_system_fails_to_mount(site):
     (site.folder / "image.bin").write_bytes(image := micropython_image("esp32c3"))
     with closing(SerialBoard(site.folder / "board", chip="esp32c3")) as board:
         board.junk_in_flash = True
-        shown = run(*"flash shed --wifi home --sensor sht4x --image image.bin --port".split(), board.port)
+        options = ["--sensor", "sht4x", "--port", board.port, "--image", "image.bin"]
+        shown = run("flash", "shed", "--wifi", "home", *options)
     assert "sda 8, scl 9" in shown
     assert board.flash.startswith(image) and board.erasures == 1
 

@@ -53,8 +53,8 @@ def test_a_blank_board_is_flashed_reports_over_tls_and_is_updated_without_loss(
     request.addfinalizer(site.kill)
     serial = SerialBoard(tmp_path / "board")
     request.addfinalizer(serial.close)
-    options = [*"--wifi home --sensor sht4x --sample 1m --board".split(), board_file(tmp_path, image_url)]
-    flashed = wakepost("flash", "shed", "--port", serial.port, *options)
+    options = ["--wifi", "home", "--sensor", "sht4x", "--sample", "1m", "--port", serial.port]
+    flashed = wakepost("flash", "shed", "--board", board_file(tmp_path, image_url), *options)
     assert flashed.returncode == 0, flashed.stderr
     assert serial.flash[0x1000:].startswith(micropython_image("esp32"))
     secret = json.loads((serial.folder / "wakepost.json").read_text())["secret"]
