@@ -14,7 +14,8 @@ from pathlib import Path
 # The modules that every message passes through. mypyc cannot compile a module that defines a msgspec struct.
 HOT = """
     broker/**/[!_]* delivery/[!_]* mqtt/[!_]* fleet/activity history/inbox services
-    store/checksum store/disk/schema store/journal store/room store/table store/unfolded
+    store/checksum store/commits/log store/commits/rows store/commits/unfolded store/disk/schema
+    store/journal store/room store/table
     core runtime/clock runtime/disk_problems runtime/memory runtime/report_limiter runtime/sliced_job runtime/timers
     net/driver net/sockets/epoll net/stream net/tls/server net/websocket
     client/connection client/rate_limiter client/reconnector client/window

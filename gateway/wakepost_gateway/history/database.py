@@ -18,11 +18,9 @@ class OrderedDatabase(Database):
         """Writes all of the changes, or raises `sqlite3.Error` and writes none."""
         with self._writing:
             self._write(lambda: self._fold(Batch(0, changes, True)))
-            assert self._last_commit is not None
-            self._last_commit.write(self._position)
             with suppress(*schema.ERRORS):  # The commit has succeeded, even if the files cannot shrink.
                 self._writer.connection.executescript("PRAGMA incremental_vacuum")
-                self._writer.truncate_log()
+                self._writer.truncate_wal()
 
     def range(self, start: str, end: str, read_bytes: int = READ_BYTES) -> Iterator[tuple[str, bytes]]:
         """The records whose keys are from `start` to below `end`, in order."""

@@ -6,8 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from traceback import walk_tb
 from typing import Any, Final
 
@@ -16,6 +15,7 @@ from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.journal import Batch
+from wakepost_gateway.store.maintenance import Maintenance
 
 # A commit takes about as long whatever its size, so short delays after each one make the next batch larger:
 # - Gathering: the next commit waits while input keeps arriving, for at most `GATHER_S`, or on a slow disk for twice
@@ -28,7 +28,6 @@ LARGE_BATCH_BYTES: Final = 1_000_000
 GATHER_S: Final = 0.003
 EXPECTED_FRACTION: Final = 0.7
 PAUSE_FRACTION: Final = 0.15
-FIRST_MAINTENANCE_S: Final = 1.0
 
 CORE_MODULE = re.compile(
     r"wakepost_gateway\.(core|broker|bridge|client|delivery|fleet|notify|runtime|store)\b"
@@ -58,6 +57,7 @@ class Driver:
         self._timer_at = NEVER
         self._batches: SimpleQueue[Batch | None] = SimpleQueue()
         self.is_writing = False  # Whether the commit thread is at work.
+        self._maintenance = Maintenance(database, self._on_maintained, self._on_thread_bug)
         self._commit_thread = threading.Thread(target=self._commit_batches, name="commit", daemon=True)
         self._commit_thread.start()
         self.after_commit: list[Callable[[], object]] = []  # Each is called once, when the next commit ends.
@@ -107,6 +107,7 @@ class Driver:
             self._timer.cancel()
         self._batches.put(None)
         self._commit_thread.join()
+        self._maintenance.stop()
 
     def _on_unhandled(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """The event loop calls this at once when a protocol or a callback raises, and so before the turn ends."""
@@ -162,22 +163,20 @@ class Driver:
         self.turn()
 
     def _commit_batches(self) -> None:
-        maintain_at = time.monotonic() + FIRST_MAINTENANCE_S
         try:
-            while True:
-                with suppress(Empty):
-                    if (batch := self._batches.get(timeout=max(0, maintain_at - time.monotonic()))) is None:
-                        return
-                    self.is_writing = True
-                    self._commit(batch)
-                    self._database.fold_oldest()  # While the loop sends the acknowledgements.
-                if time.monotonic() >= maintain_at:
-                    self.is_writing = True
-                    maintain_at = self._database.maintain() + time.monotonic()
-                    self._loop.call_soon_threadsafe(self.turn)  # So that the core sees what it has found.
+            while (batch := self._batches.get()) is not None:
+                self.is_writing = True
+                self._commit(batch)
                 self.is_writing = False
+                self._maintenance.after_commit()
         except Exception as error:
-            self._loop.call_soon_threadsafe(self.crash, error)
+            self._on_thread_bug(error)
+
+    def _on_maintained(self) -> None:
+        self._loop.call_soon_threadsafe(self.turn)  # So that the core sees what the maintenance has found.
+
+    def _on_thread_bug(self, error: Exception) -> None:
+        self._loop.call_soon_threadsafe(self.crash, error)
 
     def _commit(self, batch: Batch) -> None:
         started, failure = time.monotonic(), None

@@ -82,10 +82,11 @@ class MemoryBudget:
     def unfolded_limit(self) -> int:
         """How much of the latest changes the store may hold, so that a record which changes again is not folded.
 
-        It grows with the stored state, within what `MAX_UNSAVED_BYTES` leaves unused of the batches' share.
+        It grows with the stored state, and with the messages in flight, which will soon be deleted. It stays within
+        what `MAX_UNSAVED_BYTES` leaves unused of the batches' share.
         """
         unused = 3 * (self._share(UNSAVED_PERCENT) - self.unsaved_limit)
-        return min(self.stored // 3, int(unused), UNFOLDED_BYTES)
+        return min(self.stored // 2 + 6 * self.messages, int(unused), UNFOLDED_BYTES)
 
     @property
     def connections_limit(self) -> int:

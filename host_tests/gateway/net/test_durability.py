@@ -113,7 +113,7 @@ def test_the_sync_comes_before_the_acknowledgement(tmp_path):
     gateway, trace = gateway_server(tmp_path), tmp_path / "trace"
     calls = [
         "-e",
-        "trace=sendto,pwrite64,fsync,fdatasync",
+        "trace=sendto,write,fsync,fdatasync",
         "-e",
         "inject=fsync,fdatasync:delay_enter=30000",
     ]
@@ -134,10 +134,10 @@ def test_the_sync_comes_before_the_acknowledgement(tmp_path):
 
     text = trace.read_text()
     for name in ("AA", "BB", "CC"):
-        written = re.search(rf"pwrite64\(\d+<[^>]*wakepost.db-wal>.*payload {name}", text)
+        written = re.search(rf"write\(\d+<[^>]*wakepost.db-commits-a>.*payload {name}", text)
         acknowledged = re.search(rf'sendto\(\d+<socket.*"[@P]\\[23]{name}', text)
         between = text[written.end() : acknowledged.start()]
-        assert re.search(r"sync\(\d+<[^>]*wakepost.db-wal>", between)
+        assert re.search(r"sync\(\d+<[^>]*wakepost.db-commits-a>", between)
         assert re.search(r"sync.*= 0", between)
 
 

@@ -15,12 +15,12 @@ from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually, wakepost
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.reasons import SERVER_BUSY
-from wakepost_gateway.store import database as database_module
+from wakepost_gateway.store.commits import last_commit
+from wakepost_gateway.store.commits.last_commit import LastCommit
+from wakepost_gateway.store.commits.position import Position
 from wakepost_gateway.store.database import Database
-from wakepost_gateway.store.disk import last_commit
-from wakepost_gateway.store.disk.last_commit import LastCommit
+from wakepost_gateway.store.disk import database_file
 from wakepost_gateway.store.disk.salvage import Salvage
-from wakepost_gateway.store.disk.schema import Position
 from wakepost_gateway.store.journal import Batch
 from wakepost_tools.api import Api
 
@@ -93,9 +93,13 @@ def assert_unaltered_and_in_order(received):
 
 @pytest.fixture(scope="module")
 def backlogs(tmp_path_factory):
-    """20,000 readings for one session: after a clean stop, and after `kill -9` with a full write-ahead log."""
+    """20,000 readings for one session: after a clean stop, and after `kill -9`.
+
+    That leaves the oldest in SQLite and its write-ahead log, and the others in both files of the commit log.
+    """
     stopped, killed = tmp_path_factory.mktemp("stopped"), tmp_path_factory.mktemp("killed")
-    with opened(stopped) as rig:
+    with opened(stopped) as rig, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("wakepost_gateway.store.database.MAX_LOG_BYTES", 1_400_000)
         rig.subscriber("acme/#", 1, "away", expiry_s=WEEK_S).disconnect()
         sender, random, start = rig.connect("sender"), Random(0), 0
         sender.publish("other/retained", b"kept value", retain=True)
@@ -117,11 +121,13 @@ TRIALS = [
     ("stopped", "wakepost.db", zero_page),
     ("stopped", "wakepost.db", cut_tail),
     ("killed", "wakepost.db-wal", None),
+    ("killed", "wakepost.db-commits-a", None),
+    ("killed", "wakepost.db-commits-b", None),
 ]
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(200), marks=pytest.mark.soak)])
+@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(300), marks=pytest.mark.soak)])
 def test_seeded_damage_alters_nothing_and_loses_little_and_never_silently(backlogs, tmp_path, seeds):
     kept = []
     for seed in seeds:
@@ -174,7 +180,7 @@ def test_a_flipped_bit_costs_one_segment_which_is_counted_until_someone_dismisse
 )
 @pytest.mark.parametrize("copies", [slice(1), slice(-1, None)])
 def test_a_flipped_key_costs_no_more_than_its_record(folder, monkeypatch, key, copies, checked_at_start):
-    monkeypatch.setattr(database_module, "MAX_CHECKED_BYTES", 10**9 * checked_at_start)
+    monkeypatch.setattr(database_file, "MAX_CHECKED_BYTES", 10**9 * checked_at_start)
     damage(folder / "wakepost.db", flip_at(key, len(key) - 1, copies))
     with opened(folder) as rig:
         received = drain(rig)
@@ -182,7 +188,7 @@ def test_a_flipped_key_costs_no_more_than_its_record(folder, monkeypatch, key, c
         assert counted(rig) == len(READINGS) - len(received) <= 128
 
 
-@pytest.mark.parametrize("page", [1, 2, 3, 4, 5])  # The header, the pointer map, and the roots of the trees.
+@pytest.mark.parametrize("page", [1, 2, 3, 4])  # The header, the pointer map, and the roots of the trees.
 def test_zeroing_a_page_that_holds_no_record_loses_nothing(folder, page):
     with (folder / "wakepost.db").open("r+b") as file:
         file.seek((page - 1) * PAGE)
@@ -209,34 +215,44 @@ def test_a_lost_retained_message_is_named(folder):
         assert "retained message (other/retained)" in problems(rig)
 
 
-def test_the_commits_after_a_bad_frame_of_the_log_are_salvaged(backlogs, tmp_path):
+@pytest.mark.parametrize(
+    ("log", "reading"), [("wakepost.db-commits-a", 11_000), ("wakepost.db-commits-b", 18_000)]
+)
+def test_the_commits_after_a_flipped_bit_in_a_log_are_salvaged(backlogs, tmp_path, log, reading):
     folder = shutil.copytree(backlogs["killed"], tmp_path / "data")
-    damage(folder / "wakepost.db-wal", flip_at(READINGS[5000]))
+    damage(folder / log, flip_at(READINGS[reading]))
     with opened(folder) as rig:
         received = drain(rig)
         assert 0 < counted(rig) == len(READINGS) - len(received) <= 64
 
 
-def test_the_messages_of_a_deleted_log_are_counted(backlogs, tmp_path):
+@pytest.mark.parametrize("page", [0, 10])
+def test_a_zeroed_page_of_the_commit_log_costs_no_more_than_the_rows_that_it_touches(
+    backlogs, tmp_path, page
+):
     folder = shutil.copytree(backlogs["killed"], tmp_path / "data")
-    (folder / "wakepost.db-wal").unlink()
+    with (folder / "wakepost.db-commits-b").open("r+b") as file:
+        file.seek(page * PAGE)
+        file.write(bytes(PAGE))
+    with opened(folder) as rig:
+        received = drain(rig)
+        assert_unaltered_and_in_order(received)
+        assert counted(rig) == len(READINGS) - len(received) <= 1000 and "was damaged" in problems(rig)
+
+
+def test_the_messages_of_a_deleted_commit_log_are_counted(backlogs, tmp_path):
+    folder = shutil.copytree(backlogs["killed"], tmp_path / "data")
+    (folder / "wakepost.db-commits-b").unlink()
     with opened(folder) as rig:
         assert f"with {len(READINGS) - len(drain(rig)):,} queued messages" in problems(rig)
 
 
-def test_losing_the_row_of_several_small_commits_counts_all_their_messages(tmp_path):
-    with opened(tmp_path) as rig:
-        rig.subscriber("t", 1, "away", expiry_s=WEEK_S).disconnect()
-        sender = rig.connect("sender")
-        for payload in READINGS[:100]:
-            sender.publish("t", payload)
-        folder = shutil.copytree(tmp_path, tmp_path / "cut")
-    with closing(sqlite3.connect(folder / "wakepost.db")) as connection, connection:
-        connection.execute("DELETE FROM batches WHERE number = (SELECT max(number) FROM batches)")
+def test_the_commit_log_makes_up_for_a_deleted_write_ahead_log(backlogs, tmp_path):
+    folder = shutil.copytree(backlogs["killed"], tmp_path / "data")
+    assert READINGS[4000] in (folder / "wakepost.db-wal").read_bytes()
+    (folder / "wakepost.db-wal").unlink()
     with opened(folder) as rig:
-        received = drain(rig)
-        assert received == READINGS[: len(received)] and 50 < len(received) < 99
-        assert f"with {100 - len(received)} queued messages" in problems(rig)
+        assert (drain(rig), problems(rig)) == (READINGS, "")
 
 
 def test_the_background_check_finds_damage_before_it_is_needed(folder):
@@ -430,7 +446,7 @@ def test_a_lost_qos_2_message_that_was_in_flight_still_frees_its_identifier(rig)
 
 @pytest.fixture(scope="module")
 def varied(tmp_path_factory):
-    """Many kinds of record, some folded and some in batches, as a crash leaves them after a checkpoint."""
+    """Many kinds of record, some folded and some in the commit log, as a crash leaves them after a checkpoint."""
     live, copy = tmp_path_factory.mktemp("live"), tmp_path_factory.mktemp("crashed")
     for round_ in range(2):
         with opened(live) as rig:
@@ -452,7 +468,8 @@ def test_no_bad_sector_stops_the_gateway(varied, tmp_path, seeds):
         print("seed", seed)
         folder = shutil.copytree(varied, tmp_path / "data")
         for count in range(1 + seed % 4):
-            damage(folder / "wakepost.db", [flip_bit, zero_page, garble_page][seed % 3], f"{seed} {count}")
+            name = "wakepost.db-commits-a" if (seed + count) % 5 == 4 else "wakepost.db"
+            damage(folder / name, [flip_bit, zero_page, garble_page][seed % 3], f"{seed} {count}")
         with opened(folder) as rig:
             assert set(drain(rig, f"client 0 {seed % 20}")) <= {b"payload"}
             rig.wait(700)

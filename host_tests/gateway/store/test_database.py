@@ -6,14 +6,16 @@ from contextlib import closing
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from threading import Event
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wakepost_gateway.store.database import FOLD_DISK_BYTES, Database
-from wakepost_gateway.store.disk import schema
-from wakepost_gateway.store.disk.check import check
+from host_tests.support.programs.processes import eventually
+from wakepost_gateway.store.database import MAX_LOG_BYTES, Database
+from wakepost_gateway.store.disk.writer import Writer
 from wakepost_gateway.store.journal import Batch
+from wakepost_gateway.store.maintenance import Maintenance
 
 KEYS = ["a", "a/", "a/1", "a/1/2", "a/ñ", "a/𪛔", "a0", "b/'%_"]
 VALUES = st.sampled_from([None, b"", b"\0", b"value", bytes(100_000)])
@@ -65,92 +67,53 @@ def test_a_crash_between_two_folds_loses_nothing_and_revives_nothing(tmp_path):
                     assert not restarted.salvages
 
 
-def load(connection):
-    """The changes and the position that a restart would find."""
-    stored = dict(schema.read_records(connection, b"", b"\xff", 10**9))
-    return stored, schema.read_batches(connection, lambda changes, _: stored.update(changes))
-
-
-def test_a_crash_after_any_small_commit_loses_nothing_and_revives_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("wakepost_gateway.store.database.FOLD_DISK_BYTES", 20_000)
-    database, random, model = Database(path := tmp_path / "wakepost.db"), Random(0), {}
-    with closing(database), closing(schema.connect(path, "ro")) as reader:
-        for number in range(1, 301):
-            values = [None, b"", random.randbytes(100), random.randbytes(random.choice([300, 300, 3000]))]
-            changes = {f"key/{random.randrange(30)}": random.choice(values) for _ in range(3)}
-            database.commit(Batch(number, changes, False, messages=1))
-            model |= changes
-            stored, position = load(reader)
-            assert position == (number, number)
-            assert all(stored.get(key) == value for key, value in model.items())
-
-
-def test_small_commits_that_replace_each_other_take_few_new_pages(tmp_path):
-    with closing(Database(path := tmp_path / "wakepost.db")) as database:
-        before = query(path, "PRAGMA page_count")
-        for number in range(100):
-            database.commit(Batch(number, {"busy": bytes(700), f"key/{number}": bytes(300)}, False))
-        assert query(path, "PRAGMA page_count") - before <= 13  # As separate rows, they would take 34.
-
-
 def test_a_record_that_keeps_changing_is_not_written_by_any_fold(tmp_path):
     with closing(Database(path := tmp_path / "wakepost.db")) as database:
         database.commit(Batch(0, {"once": b"value"}, False))
         for number in range(150):
             database.commit(Batch(number, {f"busy/{key}": bytes(1000) for key in range(100)}, False))
         assert query(path, "SELECT group_concat(key) FROM records WHERE key != 'position'") == "once"
-        assert query(path, "SELECT total(length(changes)) FROM batches") < 1.1 * FOLD_DISK_BYTES
-
-
-def test_large_values_are_written_only_once(tmp_path):
-    with closing(Database(path := tmp_path / "wakepost.db")) as database:
-        for number in range(3):
-            database.commit(Batch(number, {f"{number}/{key}": bytes(100_000) for key in range(5)}, False))
-            assert query(path, "SELECT count(*) FROM batches") == 0
-        database.commit(Batch(3, {"2/0": None, "2/1": b"small"}, False))
-        assert [database.get(f"2/{key}") for key in range(3)] == [None, b"small", bytes(100_000)]
-
-
-def test_the_background_check_reaches_a_damaged_batch_far_from_the_first(tmp_path, monkeypatch):
-    monkeypatch.setattr("wakepost_gateway.store.disk.check.REST_FACTOR", 0)
-    with closing(Database(path := tmp_path / "wakepost.db")) as database:
-        for number in range(1, 41):
-            database.commit(Batch(number, {f"key/{number}": bytes(50_000)}, False))
-        with closing(sqlite3.connect(path)) as connection, connection:
-            connection.execute("UPDATE batches SET changes = zeroblob(9) WHERE number = 35")
-        for _ in range(5):
-            database.maintain()
-        assert database.salvages == 1 and database.get("key/35") == bytes(50_000)
-
-
-def test_a_fold_during_a_check_is_not_taken_for_damage(tmp_path):
-    with closing(Database(path := tmp_path / "wakepost.db")) as database:
-        database.commit(Batch(1, {"before": b"value"}, False))
-
-        def fold_meanwhile(statement):
-            if "FROM batches" in statement:
-                database.fold()
-                database.commit(Batch(2, {"after": b"value"}, False))
-
-        with closing(schema.connect(path, "ro")) as reader:
-            reader.set_trace_callback(fold_meanwhile)
-            assert check(reader).number == 1
-        assert database.get("after") == b"value"
-
-
-def test_the_steps_of_the_background_check_do_not_each_copy_the_log_to_the_file(tmp_path):
-    with closing(Database(path := tmp_path / "wakepost.db")) as database:
-        database.commit(Batch(1, {"key": b"first value"}, True))
-        database.maintain()
-        database.commit(Batch(2, {"key": b"second value"}, True))
-        database.maintain()
-        content = path.read_bytes()
-        assert b"first value" in content and b"second value" not in content
 
 
 def test_a_higher_limit_puts_off_folding(tmp_path):
     with closing(Database(path := tmp_path / "wakepost.db")) as database:
-        database.unfolded_limit = 2 * FOLD_DISK_BYTES
+        database.unfolded_limit = 2 * MAX_LOG_BYTES
         for number in range(120):
             database.commit(Batch(number, {f"key/{number}": bytes(90_000)}, False))
+        assert not database.is_fold_due and query(path, "SELECT count(*) FROM records") == 0
+
+
+def test_many_deletions_make_folds_due_and_no_commit_waits_for_them(tmp_path):
+    with closing(Database(path := tmp_path / "wakepost.db")) as database:
+        for number in range(30):
+            database.commit(Batch(number, {f"{number}/{key}": bytes(1000) for key in range(100)}, False))
+        database.commit(Batch(30, dict.fromkeys(f"folded/{key}" for key in range(2000)), False))
+        database.commit(Batch(31, {"reading": b"1"}, False))
         assert query(path, "SELECT count(*) FROM records") == 0
+        while database.fold_oldest():
+            pass
+        assert query(path, "SELECT count(*) FROM records") > 3000
+
+
+def test_a_commit_during_a_fold_does_not_wait_for_it_and_keeps_its_value(tmp_path, monkeypatch):
+    folding, may_end, fold, bugs = Event(), Event(), Writer.fold, []
+
+    def slow_fold(*arguments, **options):
+        folding.set()
+        assert may_end.wait(30)
+        fold(*arguments, **options)
+
+    monkeypatch.setattr(Writer, "fold", slow_fold)
+    with closing(Database(tmp_path / "wakepost.db")) as database:
+        maintenance = Maintenance(database, lambda: None, bugs.append)
+        database.commit(Batch(1, {"key": b"old"} | dict.fromkeys(f"folded/{n}" for n in range(2000)), True))
+        maintenance.after_commit()
+        assert folding.wait(30)
+        database.commit(Batch(2, {"key": b"new"}, True))
+        may_end.set()
+        eventually(lambda: not database.is_fold_due)
+        maintenance.stop()
+        assert (database.get("key"), bugs) == (b"new", [])
+        crashed = shutil.copytree(tmp_path, tmp_path / "crashed")
+    with closing(Database(crashed / "wakepost.db")) as restarted:
+        assert restarted.get("key") == b"new"

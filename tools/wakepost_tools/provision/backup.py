@@ -1,10 +1,9 @@
 """A whole gateway in one zip file: configuration, certificates, accounts and a snapshot of each database."""
 
-import sqlite3
 import ssl
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from filecmp import cmp
 from os.path import normpath
@@ -19,10 +18,10 @@ import msgspec
 from wakepost_gateway.config.schema import Config, load_config, rsa_file_beside
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.accounts import Accounts
-from wakepost_gateway.store.checksum import CorruptRecord
+from wakepost_gateway.store.commits.last_commit import LastCommit
 from wakepost_gateway.store.disk import schema
-from wakepost_gateway.store.disk.check import check
-from wakepost_gateway.store.disk.last_commit import LastCommit
+from wakepost_gateway.store.disk.salvage import FILE_SUFFIXES
+from wakepost_gateway.store.disk.snapshot import write_snapshot
 from wakepost_gateway.store.files import atomic_write
 from wakepost_gateway.store.folder import DataFolder
 from wakepost_tools.provision.certificates import Authority, read_certificate, served_certificates
@@ -172,19 +171,9 @@ def _paths_in(value: object) -> Iterator[Path]:
 
 
 def _copy_database(database: Path, snapshot: Path) -> None:
-    """Copies it in one read transaction, which in WAL mode does not block the gateway's commits, and verifies it."""
-    noted = LastCommit(database).read()
     try:
-        with closing(schema.connect(database, "ro")) as live, closing(sqlite3.connect(snapshot)) as copy:
-            with database.open("rb") as file:
-                schema.check_header(file.read(100))
-            live.backup(copy)
-            # It has no checksums until the gateway has migrated it.
-            if not schema.is_current(copy, database):
-                schema.check_structure(copy)
-            elif check(copy).number < noted.number:
-                raise CorruptRecord("its last commits are missing")
-    except schema.ERRORS as error:
+        write_snapshot(database, snapshot)
+    except (*schema.ERRORS, OSError) as error:
         if not schema.is_damage(error):
             raise UserError(f"Cannot copy {database}: {error}.") from None
         advice = (
@@ -206,8 +195,7 @@ def _move_into_place(staged: dict[Path, Path], data: DataFolder) -> list[Path]:
     renamed = []
     for database in _databases(data).values():
         if database == data.database or database in staged:  # A backup with no history leaves today's.
-            # The WAL first: SQLite must never apply it to another database.
-            for part in ("-wal", "-shm", ""):
+            for part in FILE_SUFFIXES:
                 if (old := Path(f"{database}{part}")).exists():
                     renamed.append(old.rename(f"{database}{suffix}{part}"))
             LastCommit(database).path.unlink(missing_ok=True)

@@ -1,13 +1,12 @@
 """Reads a database to find damage: all at once, or a little at a time. Damage raises one of `schema.ERRORS`."""
 
-import os
 import sqlite3
-import sys
 import time
 from collections.abc import Callable
 from typing import BinaryIO
 
 from wakepost_gateway.store.disk import schema
+from wakepost_gateway.store.files import drop_cache
 
 STEP_BYTES = 500_000
 STEP_S = 1.0
@@ -16,8 +15,8 @@ QUERY_BYTES = 5000
 REST_FACTOR = 20  # After a pass, the background check rests this many times as long as the pass took.
 
 
-def check(connection: sqlite3.Connection, on_progress: Callable[[], None] = lambda: None) -> schema.Position:
-    """Reads a whole database, and returns its position. Another connection may write meanwhile."""
+def check(connection: sqlite3.Connection, on_progress: Callable[[], None] = lambda: None) -> None:
+    """Reads a whole database. Another connection may write meanwhile."""
     connection.set_progress_handler(on_progress, 100_000)
     try:
         schema.check_structure(connection)
@@ -27,17 +26,13 @@ def check(connection: sqlite3.Connection, on_progress: Callable[[], None] = lamb
     while key is not None:
         key = schema.check_records(connection, key, STEP_BYTES)
         on_progress()
-    with connection:
-        connection.execute("BEGIN")  # Or a fold between its two queries would look like missing commits.
-        return schema.read_batches(connection)
 
 
 class BackgroundCheck:
-    """How far the slow check has come. A pass reads all of `records`, and `batches` go round at their own pace."""
+    """How far the slow check has come. A pass reads all the records."""
 
     def __init__(self) -> None:
         self._key = b""
-        self._row = 0
         self._steps = 0
         self._rest_until = 0.0
 
@@ -56,13 +51,9 @@ class BackgroundCheck:
     def begin_pass(self, connection: sqlite3.Connection, file: BinaryIO) -> None:
         """Drops the caches, so that the disk itself is read, and checks the header."""
         connection.execute("PRAGMA shrink_memory")
-        if sys.platform == "linux":
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        drop_cache(file)
         file.seek(0)
         schema.check_header(file.read(100))
-
-    def check_batches(self, connection: sqlite3.Connection, end: schema.Position) -> None:
-        self._row = schema.check_batches(connection, self._row, end, STEP_BYTES)
 
     def check_records(self, connection: sqlite3.Connection) -> None:
         """It watches the time, since each row needs the GIL anew, which takes long while other threads are busy."""

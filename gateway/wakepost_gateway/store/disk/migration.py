@@ -1,5 +1,6 @@
-"""Migrates a database from format 1 to format 2, by giving every row its checksum.
+"""Migrates a database from format 1 to format 2.
 
+Every record gets its checksum. Format 1 kept its latest commits in a table, `batches`, which is applied and dropped.
 It works in place and in small transactions, so it needs little room. After a power cut it carries on.
 """
 
@@ -7,8 +8,11 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 
+from msgspec import DecodeError, msgpack
+
 from wakepost_gateway.store.checksum import CorruptRecord, checksum
 from wakepost_gateway.store.disk import schema
+from wakepost_gateway.store.journal import Changes
 
 STEP_BYTES = 250_000
 
@@ -27,7 +31,17 @@ def migrate(connection: sqlite3.Connection, on_progress: Callable[[], None]) -> 
                 last = step(connection, last)
             connection.execute("PRAGMA wal_checkpoint")  # So that the next step reuses the log's room.
             on_progress()
-    connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+    with connection:
+        connection.execute("BEGIN")
+        connection.execute("DROP TABLE batches")
+        connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+
+
+def decode_batch(row: bytes) -> Changes:
+    try:
+        return msgpack.decode(row, type=Changes)
+    except (DecodeError, UnicodeDecodeError):
+        raise CorruptRecord("a recent commit cannot be read") from None
 
 
 def _migrate_records(connection: sqlite3.Connection, after: int) -> int | None:
@@ -44,9 +58,8 @@ def _migrate_batches(connection: sqlite3.Connection, after: int) -> int | None:
         connection, "SELECT number, CAST(changes AS BLOB), 0 FROM batches WHERE number > ?", after
     )
     for number, row, _ in rows:
-        if (changes := schema.decode_unchecked_batch(row)) is not None:
-            row = schema.encode_batch(schema.Position(number), changes)
-            connection.execute("UPDATE batches SET changes = ? WHERE number = ?", (row, number))
+        schema.write_records(connection, decode_batch(row))
+        connection.execute("DELETE FROM batches WHERE number = ?", (number,))
     return rows[-1][0] if rows else None
 
 

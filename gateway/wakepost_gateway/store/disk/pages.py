@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from wakepost_gateway.store.disk.schema import PAGE_BYTES
+from wakepost_gateway.store.files import read_at
 
 INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF = 2, 5, 10, 13  # The first byte of a b-tree page.
 BTREE, FREE_OR_OVERFLOW = (1, 5), (2, 3, 4)  # What the pointer map may say that a page is.
@@ -102,10 +103,10 @@ class PageReader(ExitStack):
         offsets = range(
             LOG_HEADER_BYTES, size - PAGE_BYTES - FRAME_HEADER_BYTES + 1, PAGE_BYTES + FRAME_HEADER_BYTES
         )
-        headers = [_read(self._log, offset, FRAME_HEADER_BYTES) for offset in offsets]
+        headers = [read_at(self._log, offset, FRAME_HEADER_BYTES) for offset in offsets]
         # The log is reused from its start, with a new salt each time. The first salt to appear twice is the current.
         salts: Counter[bytes] = Counter()
-        for salt in [_read(self._log, 16, 8), *(header[8:16] for header in headers)]:
+        for salt in [read_at(self._log, 16, 8), *(header[8:16] for header in headers)]:
             salts[salt] += any(salt)
             if salts[salt] == 2:
                 break
@@ -122,17 +123,8 @@ class PageReader(ExitStack):
 
     def _page(self, number: int) -> bytes:
         if number in self._in_log:
-            return _read(self._log, self._in_log[number], PAGE_BYTES)
-        return _read(self._file, (number - 1) * PAGE_BYTES, PAGE_BYTES)
-
-
-def _read(file: BinaryIO, offset: int, size: int) -> bytes:
-    """What is past the end of the file, or on a bad sector, reads as zeros."""
-    try:
-        file.seek(offset)
-        return file.read(size).ljust(size, b"\0")
-    except OSError:
-        return bytes(size)
+            return read_at(self._log, self._in_log[number], PAGE_BYTES)
+        return read_at(self._file, (number - 1) * PAGE_BYTES, PAGE_BYTES)
 
 
 def _number(data: bytes, at: int, size: int = 4) -> int:

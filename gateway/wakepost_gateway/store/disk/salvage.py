@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
@@ -10,13 +10,18 @@ from pathlib import Path
 from msgspec import msgpack
 
 from wakepost_gateway.store.checksum import CorruptRecord, checksum
+from wakepost_gateway.store.commits import log, rows
+from wakepost_gateway.store.commits.position import Position
 from wakepost_gateway.store.damage import DAMAGE, NEEDS_REPAIR, DamageRecord
 from wakepost_gateway.store.disk import schema
+from wakepost_gateway.store.disk.migration import decode_batch
 from wakepost_gateway.store.disk.pages import PageReader, Row
-from wakepost_gateway.store.disk.schema import POSITION_KEY, Position
+from wakepost_gateway.store.disk.schema import POSITION_KEY
 from wakepost_gateway.store.files import sync_folder
 from wakepost_gateway.store.journal import Changes
 
+# The files of a database, in the order in which to move them: no log may be left beside another database.
+FILE_SUFFIXES = (*log.SUFFIXES, "-wal", "-shm", "")
 MAX_KEPT_FILES = 3
 MAX_REPORTED_KEYS = 100_000
 STEP_ROWS, STEP_BYTES = 300, 500_000  # A step takes a few milliseconds.
@@ -68,6 +73,7 @@ class Salvage(ExitStack):
                 pass
             if unfolded is None:
                 copy.apply_batches()
+                copy.apply_log(log.read_rows(self._path))
             else:
                 copy.apply(unfolded)
                 copy.position = noted
@@ -99,10 +105,10 @@ def finish_salvage(path: Path) -> None:
         sync_folder(path.parent)
         kept = salvaged.with_name(salvaged.name.replace(".salvaged-", ".damaged-"))
         Path(f"{path}-shm").unlink(missing_ok=True)
-        for suffix in ("-wal", ""):
+        for suffix in FILE_SUFFIXES:
             if (part := Path(f"{path}{suffix}")).exists():
                 part.replace(f"{kept}{suffix}")
-        sync_folder(path.parent)  # SQLite must never apply the old log to the new file.
+        sync_folder(path.parent)  # The old logs must never be applied to the new file.
         salvaged.replace(path)
         sync_folder(path.parent)
         delete_damaged_files(path, keep=MAX_KEPT_FILES)
@@ -112,7 +118,7 @@ def delete_damaged_files(path: Path, keep: int = 0) -> None:
     """Deletes all but the newest `keep` of the damaged databases."""
     kept = sorted(path.parent.glob(f"{path.name}.damaged-*[0-9]"), reverse=True)
     for old in kept[keep:]:
-        for suffix in ("-wal", "-shm", ""):
+        for suffix in FILE_SUFFIXES:
             Path(f"{old}{suffix}").unlink(missing_ok=True)
 
 
@@ -121,7 +127,7 @@ class _Copy:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        self._batches: list[tuple[int, bytes]] = []
+        self._batches: list[tuple[int, bytes]] = []  # Only format 1 has them.
         self._names: dict[int, bytes] = {}  # By rowid, the key that the index or a damaged row gives.
         self._copied_rowids: set[int] = set()
         self._settled: set[str] = set()  # The keys whose value, or whose deletion, is known.
@@ -157,20 +163,24 @@ class _Copy:
         self._settled.update(changes)
 
     def apply_batches(self) -> None:
-        decoded: list[tuple[Position, Changes, list[str]]] = []
-        for number, row in self._batches:
+        for _, row in sorted(self._batches):
             try:
-                unchecked = schema.decode_unchecked_batch(row)
-                decoded.append(
-                    schema.decode_batch(row) if unchecked is None else (Position(number), unchecked, [])
-                )
+                self.apply(decode_batch(row))
             except CorruptRecord:
                 self.unreadable += 1
-        for position, changes, damaged_keys in sorted(decoded, key=lambda each: each[0]):
-            if position.number > self.position.number:
-                self.unreadable += position.number > self.position.number + 1
-                self.position = position
-                # An older value must not stand in for one that is damaged.
-                self.apply(dict.fromkeys(damaged_keys) | changes)
-                self._settled.difference_update(damaged_keys)
-                self._damaged_changes.update(damaged_keys)
+
+    def apply_log(self, found: Iterator[rows.Row]) -> None:
+        for row in found:
+            if row.position.number <= self.position.number:
+                continue
+            try:
+                changes, damaged_keys = rows.read_changes(row)
+            except CorruptRecord:
+                self.unreadable += 1
+                continue
+            self.unreadable += row.position.number > self.position.number + 1
+            self.position = row.position
+            # An older value must not stand in for one that is damaged.
+            self.apply(dict.fromkeys(damaged_keys) | changes)
+            self._settled.difference_update(damaged_keys)
+            self._damaged_changes.update(damaged_keys)

@@ -1,34 +1,27 @@
-"""Format 2 of `wakepost.db`: its two tables, how their rows are written, and how they are checked."""
+"""Format 2 of `wakepost.db`: its one table, how its rows are written, and how they are checked."""
 
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
-from msgspec import DecodeError, msgpack
+from msgspec import msgpack
 
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.checksum import CorruptRecord, checksum
+from wakepost_gateway.store.commits.position import Position
 from wakepost_gateway.store.journal import Changes
 
 FORMAT = 2
 MAX_FORMAT = 255  # A higher version number can only be damage.
 APPLICATION_ID = 0x57414B45  # "WAKE". It is set once every row has its checksum.
 PAGE_BYTES = 4096
-# A larger batch takes several rows, so that a bad page costs only a part of it.
-BATCH_ROW_BYTES: Final = 16_000
 # Many, since each statement must wait to get the GIL back from the event loop.
 ROWS_PER_STATEMENT: Final = 300
 POSITION_KEY = "position"  # The record that holds the `Position` of the last fold.
 
-TABLES = [
-    "CREATE TABLE batches (number INTEGER PRIMARY KEY, changes BLOB NOT NULL)",
-    "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, checksum INTEGER)",
-]
+TABLE = "CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, checksum INTEGER)"
 # Damage can leave a column with any type, or a key that is not UTF-8, so both are read as bytes.
 RECORD_COLUMNS = "CAST(key AS BLOB), CAST(value AS BLOB), checksum"
-_BATCHES = "SELECT number, CAST(changes AS BLOB) FROM batches"
 
 # These result codes blame the disk or the machine. Any other failure means that the file is damaged.
 _NOT_DAMAGE = ("FULL", "IOERR", "CANTOPEN", "READONLY", "BUSY", "LOCKED", "PERM", "NOMEM", "TOOBIG")
@@ -37,22 +30,12 @@ _UNREADABLE = ("IOERR_READ", "IOERR_SHORT_READ", "IOERR_CORRUPTFS", "IOERR_DATA"
 ERRORS = (sqlite3.DatabaseError, CorruptRecord, UnicodeDecodeError)
 
 
-class Position(NamedTuple):
-    """How much a database has been given in its whole life. Comparing two shows what is missing."""
-
-    number: int = 0  # Rows of `batches`. A commit that is folded at once counts as one.
-    messages: int = 0
-
-
-Entry = tuple[str, bytes | None, int]  # A key, its new value, and their checksum.
-_BATCH_ROW = msgpack.Decoder(tuple[Position, int, list[Entry]])
-
 # Without an adapter, binding `bytes` looks for one by raising and catching two exceptions.
 sqlite3.register_adapter(bytes, bytes)
 
 
 def is_damage(error: Exception) -> bool:
-    if isinstance(error, sqlite3.ProgrammingError):  # Such as a read after the database has been closed.
+    if isinstance(error, sqlite3.ProgrammingError | OSError):  # The first is a read after closing, say.
         return False
     name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
     return name in _UNREADABLE or not name.startswith(_NOT_DAMAGE)
@@ -78,7 +61,7 @@ def create(path: Path | None) -> sqlite3.Connection:
     connection = connect(path)
     connection.executescript(f"""
         PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = MEMORY;
-        BEGIN; {"; ".join(TABLES)};
+        BEGIN; {TABLE};
         PRAGMA user_version = {FORMAT}; PRAGMA application_id = {APPLICATION_ID}; COMMIT;
     """)
     return connection
@@ -106,8 +89,8 @@ def check_header(header: bytes) -> None:
 
 
 def check_tables(connection: sqlite3.Connection) -> None:
-    stored = connection.execute("SELECT sql FROM sqlite_master WHERE sql NOT NULL ORDER BY name")
-    if [sql for (sql,) in stored] != TABLES:
+    stored = connection.execute("SELECT sql FROM sqlite_master WHERE sql NOT NULL")
+    if [sql for (sql,) in stored] != [TABLE]:
         raise CorruptRecord("its tables are not Wakepost's")
 
 
@@ -178,116 +161,15 @@ def write_records(connection: sqlite3.Connection, changes: Changes) -> None:
 
 
 def write_fold(connection: sqlite3.Connection, changes: Changes, end: Position) -> None:
-    """Replaces the batches up to `end` with changes to `records`, in one transaction."""
+    """Applies the changes of the commits up to `end`, in one transaction."""
     with connection:
         connection.execute("BEGIN")
-        connection.execute("DELETE FROM batches WHERE number <= ?", (end.number,))
         write_records(connection, changes | {POSITION_KEY: msgpack.encode(end)})
 
 
-def read_batches(
-    connection: sqlite3.Connection, on_row: Callable[[Changes, Position], None] = lambda changes, end: None
-) -> Position:
-    """Checks the rows that are not yet folded, and returns the position after them."""
-    position = _folded_position(connection)
-    with closing(connection.execute(f"{_BATCHES} ORDER BY number")) as rows:
-        for number, row in rows:
-            position, changes = _checked_batch(number, row, position.number + 1)
-            on_row(changes, position)
-    return position
-
-
-def check_batches(connection: sqlite3.Connection, after: int, end: Position, max_bytes: int) -> int:
-    """Checks about `max_bytes` of the rows past a number. Returns the last number checked, or 0 at `end`."""
-    after = max(after, _folded_position(connection).number)
-    with closing(connection.execute(f"{_BATCHES} WHERE number > ? ORDER BY number", (after,))) as rows:
-        for number, row in rows:
-            after = _checked_batch(number, row, after + 1)[0].number
-            if (max_bytes := max_bytes - len(row)) <= 0:
-                return after
-    if after != end.number:
-        raise CorruptRecord("its last commits are missing")
-    return 0
-
-
-def append_batch(connection: sqlite3.Connection, changes: Changes, number: int, messages: int) -> Position:
-    """Writes the rows that follow row `number`, all or none."""
-    values: list[object] = []
-    parts = _split(changes)
-    for entries in parts:
-        number += 1
-        values += [number, _encode_row(Position(number, messages), entries)]
-    with connection:
-        if len(parts) > ROWS_PER_STATEMENT:
-            connection.execute("BEGIN")
-        _execute_in_chunks(connection, "INSERT OR ROLLBACK INTO batches VALUES {}", "(?, ?)", values)
-    return Position(number, messages)
-
-
-def append_merged_batch(
-    connection: sqlite3.Connection, changes: Changes, emptied: Position, end: Position
-) -> None:
-    """Empties the last row, and adds one after it, both or neither. `changes` must include the last row's."""
-    values = emptied.number, _encode_row(emptied, []), end.number, encode_batch(end, changes)
-    connection.execute("INSERT OR REPLACE INTO batches VALUES (?, ?), (?, ?)", values)
-
-
-def encode_batch(position: Position, changes: Changes) -> bytes:
-    """Encodes the changes as one row, however large they are."""
-    return _encode_row(position, [entry for entries in _split(changes) for entry in entries])
-
-
-def decode_batch(row: bytes) -> tuple[Position, Changes, list[str]]:
-    """Returns a row's position, its intact changes, and the keys of its damaged ones."""
-    try:
-        position, stored, entries = _BATCH_ROW.decode(row)
-    except (DecodeError, UnicodeDecodeError):
-        raise CorruptRecord("a recent commit cannot be read") from None
-    if stored != _header_checksum(position, len(entries)):
-        raise CorruptRecord("a recent commit's checksum is wrong")
-    changes = {key: value for key, value, stored in entries if checksum(key.encode(), value) == stored}
-    return position, changes, [key for key, _, _ in entries if key not in changes]
-
-
-def decode_unchecked_batch(row: bytes) -> Changes | None:
-    """A row of format 1 is a map from key to value. Returns None for anything else."""
-    try:
-        return msgpack.decode(row, type=Changes)
-    except (DecodeError, UnicodeDecodeError):
-        return None
-
-
-def _folded_position(connection: sqlite3.Connection) -> Position:
+def folded_position(connection: sqlite3.Connection) -> Position:
     folded = read_record(connection, POSITION_KEY)
     return Position() if folded is None else msgpack.decode(folded, type=Position)
-
-
-def _checked_batch(number: int, row: bytes | None, expected: int) -> tuple[Position, Changes]:
-    position, changes, damaged_keys = decode_batch(row or b"")
-    if damaged_keys or not number == position.number == expected:
-        raise CorruptRecord("a recent commit is damaged or missing")
-    return position, changes
-
-
-def _encode_row(position: Position, entries: list[Entry]) -> bytes:
-    return msgpack.encode((position, _header_checksum(position, len(entries)), entries))
-
-
-def _header_checksum(position: Position, count: int) -> int:
-    return checksum(b"", b"%d %d %d" % (position.number, position.messages, count))
-
-
-def _split(changes: Changes) -> list[list[Entry]]:
-    """The entries for each row of a batch."""
-    entries: list[Entry] = []
-    parts, size = [entries], 0
-    for key, value in changes.items():
-        if size >= BATCH_ROW_BYTES:
-            entries, size = [], 0
-            parts.append(entries)
-        entries.append((key, value, checksum(key.encode(), value)))
-        size += len(key) + (0 if value is None else len(value))
-    return parts
 
 
 def _execute_in_chunks(

@@ -1,14 +1,14 @@
-"""The changes that are in the table `batches` and not yet in `records`: the latest value of each key, and its age."""
+"""The changes that are in the commit log and not yet in SQLite: the latest value of each key, and its age."""
 
 from collections import deque
 from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from wakepost_gateway.store.disk.schema import Position
+from wakepost_gateway.store.commits.position import Position
 from wakepost_gateway.store.journal import Changes
 
-# A fold takes about this much of the batches, so that no commit waits long for it.
+# A fold takes about this much of the commits, so that whoever must wait for one does not wait long.
 GROUP_BYTES: Final = 250_000
 CHANGE_BYTES: Final = 180  # Roughly what a change costs in memory, beyond its key and value.
 # The space that deleting a folded record may free. Counting it hastens the fold.
@@ -25,7 +25,7 @@ class Change:
 
 
 class Group:
-    """Consecutive batches, which are folded together."""
+    """Consecutive commits, which are folded together."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -33,6 +33,7 @@ class Group:
         self.changes: list[Change] = []
         self.disk_bytes = 0
         self.written_bytes = 0
+        self.is_closed = False  # Whether its fold has begun, so that it may take no more commits.
 
     def lasting_changes(self) -> Changes:
         """Its changes, without those that a later group has replaced."""
@@ -45,7 +46,7 @@ class Unfolded:
     def __init__(self) -> None:
         self._changes: dict[str, Change] = {}
         self.groups: deque[Group] = deque()  # The oldest is first.
-        self.disk_bytes = 0  # What the batches take on disk, and what folding them may free.
+        self.disk_bytes = 0  # What the commits take on disk, and what folding them may free.
         self.written_bytes = 0  # Only the first of those two.
         self.memory_bytes = 0
 
@@ -60,9 +61,9 @@ class Unfolded:
         return {each.key: each.value for each in list(self._changes.values()) if each.key.startswith(prefix)}
 
     def add(self, changes: Changes, end: Position) -> None:
-        """Adds a batch, whose last row is at `end`."""
-        if not self.groups or self.groups[-1].disk_bytes >= GROUP_BYTES:
-            self.groups.append(Group(end.number))
+        """Adds a commit, whose last row is at `end`."""
+        if not self.groups or self.groups[-1].is_closed or self.groups[-1].disk_bytes >= GROUP_BYTES:
+            self.groups.append(Group(self.groups[-1].number + 1 if self.groups else 0))
         group, written_bytes, freed_bytes = self.groups[-1], 0, 0
         for key, value in changes.items():
             value_bytes = 0 if value is None else len(value)
@@ -86,7 +87,7 @@ class Unfolded:
         self.disk_bytes += written_bytes + freed_bytes
 
     def remove_oldest(self) -> None:
-        """Call this once the oldest group's lasting changes are in `records`."""
+        """Call this once the oldest group's lasting changes are in SQLite."""
         group = self.groups.popleft()
         self.disk_bytes -= group.disk_bytes
         self.written_bytes -= group.written_bytes
