@@ -6,14 +6,16 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import urllib.request
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import nullcontext
 
 import pytest
 from rich.console import Console
 
-from host_tests.support.programs.processes import WAKEPOST, wakepost
+from host_tests.support.programs.processes import wakepost
+from wakepost_gateway.client.reconnector import BACKOFF_S
 from wakepost_gateway.config.urls import parse_url
 from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.process import app
@@ -22,15 +24,25 @@ from wakepost_tools.sim.demo.state import DemoState, SensorView
 from wakepost_tools.sim.demo.views import screen
 
 
+def demo_command(port):
+    """`wakepost demo`, preferring `port` to its usual ones, which another test or program may take at any time."""
+    script = f"""
+from wakepost_tools.__main__ import main
+from wakepost_tools.sim.demo import run
+run.MQTT_PORT = run.WEB_PORT = {port}
+main()
+"""
+    return [sys.executable, "-c", script, "demo"]
+
+
 def test_with_its_ports_taken_it_shows_a_backlog_build_and_drain_and_loses_nothing(tmp_path):
-    with ExitStack() as stack:
-        for port in 1883, 8080:
-            with suppress(OSError):  # Then it is taken already.
-                stack.enter_context(socket.create_server(("127.0.0.1", port)))
-        done = wakepost("demo", "--duration", "4s", env=os.environ | {"TMPDIR": str(tmp_path)})
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        command = [*demo_command(port := taken.getsockname()[1]), "--duration", "4s"]
+        environment = os.environ | {"TMPDIR": str(tmp_path)}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=90)
 
     assert (done.returncode, done.stderr) == (0, "")
-    assert ":1883 " not in done.stdout and ":8080\n" not in done.stdout
+    assert "127.0.0.1:" in done.stdout and not re.search(rf":{port}\b", done.stdout)
     assert re.search(r"The uplink is cut.*The backlog of \d+ messages has drained", done.stdout, re.DOTALL)
     assert re.search(r"\n(\d+) readings were taken, and \1 reached the cloud\. None was lost\.", done.stdout)
     assert not list(tmp_path.iterdir())
@@ -39,9 +51,7 @@ def test_with_its_ports_taken_it_shows_a_backlog_build_and_drain_and_loses_nothi
 def test_it_serves_its_dashboard_and_stops_cleanly_on_ctrl_c_with_no_uvloop(tmp_path):
     (tmp_path / "uvloop.py").write_text("raise ImportError")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(
-        [*WAKEPOST, "demo"], env=os.environ | {"PYTHONPATH": str(tmp_path)}, **pipes
-    ) as demo:
+    with subprocess.Popen(demo_command(0), env=os.environ | {"PYTHONPATH": str(tmp_path)}, **pipes) as demo:
         try:
             dashboard = next(line for line in demo.stdout if line.startswith("Dashboard")).split()[1]
             next(line for line in demo.stdout if "at the cloud" in line)
@@ -65,9 +75,10 @@ def test_it_shows_an_update_being_confirmed_and_another_rolled_back(tmp_path, mo
     for name, value in (quicker | {"write_past": lambda *_: None}).items():
         monkeypatch.setattr(run, name, value)
     monkeypatch.setattr(app, "notifying", lambda _: nullcontext())
+    monkeypatch.setitem(BACKOFF_S, "network", (0.05, 0.2))
 
     async def watch():
-        demo, shown = asyncio.create_task(run.run_demo(60)), ""
+        demo, shown = asyncio.create_task(run.run_demo(100)), ""
         while "The rollout is" not in shown and not demo.done():
             await asyncio.sleep(0.05)
             shown += capsys.readouterr().out

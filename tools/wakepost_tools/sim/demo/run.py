@@ -61,6 +61,8 @@ async def run_demo(duration_s: float | None) -> bool:
         relay = Relay(cloud.addresses[0].port)
         relay.open(UPLINK_BYTES_PER_SECOND)
         stack.callback(relay.close)
+        setups = Plan(read_toml(FLEET, Scenario), live=True).setups.values()
+        write_past(folder / "gateway", {name: each.signals for each in setups for name in each.group.names()})
         webhook = Webhook()
         config = structs.replace(
             _config(SITE, folder / "gateway", _port_if_free(MQTT_PORT)),
@@ -68,8 +70,6 @@ async def run_demo(duration_s: float | None) -> bool:
             notify=[await stack.enter_async_context(webhook.listening(HOST))],
             bridge=BridgeSettings(urls=[f"mqtt://{HOST}:{relay.port}"]),
         )
-        setups = Plan(read_toml(FLEET, Scenario), live=True).setups.values()
-        write_past(config.data_dir, {name: each.signals for each in setups for name in each.group.names()})
         gateway = await stack.enter_async_context(run_gateway(config))
         demo = Demo(gateway, cloud, relay, duration_s or MAX_RUN_S)
         webhook.on_title = demo.show_notification
@@ -95,6 +95,7 @@ class Demo:
         sensors = {board.name: SensorView() for board in self._fleet.boards}
         self._state = DemoState(SITE, gateway.addresses[0], gateway.web_address, sensors)
         self._spooled_readings = 0
+        self._in_outage = False  # From the cut until the script has said that the backlog has drained.
         for each, watcher in (gateway, self._state.on_gateway_message), (cloud, self._state.on_cloud_message):
             each.driver.turn()
             each.core.broker.watch(f"{SITE}/#", watcher)
@@ -123,11 +124,8 @@ class Demo:
                         await tick()
                 self._relay.open(UPLINK_BYTES_PER_SECOND)
                 await tick()
-                while (
-                    state.waiting or state.uplink != "up"
-                ) and state.now < self._duration_s + DRAIN_TIMEOUT_S:
-                    await tick()
-                for _ in range(2):  # Let the script log that the backlog has drained.
+                deadline_s = self._duration_s + DRAIN_TIMEOUT_S
+                while (self._in_outage or state.waiting or state.uplink != "up") and state.now < deadline_s:
                     await tick()
             finally:
                 script.cancel()
@@ -166,7 +164,7 @@ class Demo:
             state.log('The cloud sends "set vent" to greenhouse-1, which is asleep.')
             await self._sleep_until(round_number * ROUND_S + self._cut_at_s)
             relay.cut()
-            state.peak_waiting = 0
+            state.peak_waiting, self._in_outage = 0, True
             state.log("The uplink is cut. Readings now gather on the gateway's disk.", "bad")
             await asyncio.sleep(self._cut_for_s)
             relay.open(UPLINK_BYTES_PER_SECOND)
@@ -176,6 +174,7 @@ class Demo:
             while state.waiting > 1:
                 await asyncio.sleep(TICK_S)
             state.log(f"The backlog of {state.peak_waiting} messages has drained.", "good")
+            self._in_outage = False
             if round_number == 0 and self._duration_s >= UPDATES_END_S:
                 await play_updates(self._gateway, state)
             if (round_number + 1) * ROUND_S + CUT_AT_S + CUT_FOR_S > self._duration_s:
