@@ -1,5 +1,8 @@
 """A folder that `wakepost init` has set up, and the commands run in it."""
 
+import shutil
+from functools import cache
+
 import pytest
 from click.testing import CliRunner
 
@@ -61,9 +64,17 @@ def workdir(tmp_path, monkeypatch):
     return folder
 
 
+@cache
+def _initialised_folder(parent):
+    """Tests start from copies of it, since `init` takes a while to make its keys."""
+    folder = parent / "initialised"
+    run("init", "-c", folder / "wakepost.toml", "--site", "acme/izmir", "--host", "localhost")
+    return folder
+
+
 @pytest.fixture
-def site(workdir):
-    run("init", "--site", "acme/izmir", "--host", "localhost")
+def site(workdir, tmp_path_factory):
+    shutil.copytree(_initialised_folder(tmp_path_factory.getbasetemp()), workdir, dirs_exist_ok=True)
     made = Site(workdir)
     yield made
     if made.process:
