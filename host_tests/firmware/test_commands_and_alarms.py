@@ -4,10 +4,10 @@ import json
 import types
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from host_tests.support.board.node import Node
+from host_tests.support.board.node import Node, started
 from wakepost_gateway.mqtt.packets import PUBLISH, PUBREC
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, decode_properties
 from wakepost_node.config import check_config
@@ -18,12 +18,6 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
     max_leaves=6,
 )
-
-
-def started(**values):
-    node = Node(**values)
-    node.wake()
-    return node
 
 
 def reply_to(node, command):
@@ -174,6 +168,7 @@ def test_a_bad_config_is_refused_with_its_cause(config, cause):
 @given(st.sampled_from(["command", "config"]), st.binary(max_size=40) | JSON)
 @settings(max_examples=40)
 def test_no_config_or_command_stops_the_readings(kind, payload):
+    assume(payload not in (b"read", b"reboot"))  # These rightly add a reading, or a connection.
     node = started()
     node.send_to_device(kind, payload)
     node.wake(2)

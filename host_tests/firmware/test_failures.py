@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from host_tests.support.board.node import Node
+from host_tests.support.board.node import Node, started
 from host_tests.support.gateway.rig import Rig
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import (
@@ -27,12 +27,6 @@ from wakepost_tools.sim.device.power import PowerLost
 
 HOUR = 3600
 HOT = {"temperature": {"above": 30, "hysteresis": 1}}
-
-
-def started(**settings):
-    node = Node(**settings)
-    node.wake()
-    return node
 
 
 def started_on_another_broker(**settings):

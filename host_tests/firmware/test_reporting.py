@@ -2,7 +2,7 @@
 
 import pytest
 
-from host_tests.support.board.node import Node
+from host_tests.support.board.node import Node, started
 from host_tests.support.gateway.rig import Rig
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt.packets import CONNACK, CONNECT, DISCONNECT, PINGREQ, PUBLISH, SUBACK, SUBSCRIBE
@@ -10,12 +10,6 @@ from wakepost_gateway.mqtt.properties import SERVER_KEEP_ALIVE, SESSION_EXPIRY
 
 ONLINE, OFFLINE = {"online": True}, {"online": False}
 HOUR, DAY = 3600, 86400
-
-
-def started(**settings):
-    node = Node(**settings)
-    node.wake()
-    return node
 
 
 def end_session(node):
@@ -283,17 +277,8 @@ def test_any_type_at_qos_2_keeps_its_identifier_across_sleep_and_does_not_pile_u
     node = Node(types={kind: {"qos": 2}}, diagnostics=True)
     node.link.lose(packets.PUBREL)
     node.wake(80)
-    assert (
-        len(
-            [
-                each
-                for connection in node.link.connections
-                for each in connection.sent(PUBLISH)
-                if each.qos == 2
-            ]
-        )
-        == 1
-    )
+    published = [each for connection in node.link.connections for each in connection.sent(PUBLISH)]
+    assert [each.qos for each in published].count(2) == 1
 
     node.link.heal()
     node.wake()

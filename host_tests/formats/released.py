@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from host_tests.support.programs.processes import Server, eventually, free_port
+from host_tests.support.programs.processes import GatewayServer, free_port
 from host_tests.support.programs.site import Site, run
-from wakepost_tools.api import Api
 
 FIXTURES = Path(__file__).with_name("1")
 SITE = "acme/izmir"
@@ -49,7 +48,7 @@ def restored_site(folder, unix):
     return site
 
 
-class UpgradedGateway(Server):
+class UpgradedGateway(GatewayServer):
     """Today's gateway on a released data folder, 100 s after the last commit. A `with` block runs it.
 
     `port` takes anonymous clients, and `login_port` requires a login. The bridge connects to `cloud_port`.
@@ -59,16 +58,12 @@ class UpgradedGateway(Server):
         extract(f"database-{database}", folder)
         super().__init__(folder, free_port(), gateway_command(DATABASE_WRITTEN_AT + 100))
         self.login_port = free_port()
-        self.config = folder / "wakepost.toml"
         for stored, port in (1883, self.port), (1884, self.login_port), (1885, cloud_port):
             self.edit_config(f':{stored}"', f':{port}"')
-        self.api = Api.at(self.config)
 
     def __enter__(self):
         (self.folder / "log").unlink(missing_ok=True)
-        self.start()
-        eventually(lambda: self.log.count("listening on mqtt://") == 2)
-        return self
+        return self.start()
 
     def __exit__(self, *error):
         assert self.stop() == 0, self.log

@@ -5,7 +5,6 @@ import pytest
 from host_tests.micropython import aio_cases
 from host_tests.support.board.micropython import call, cases
 from host_tests.support.programs.processes import free_port
-from wakepost_tools.provision.certificates import Authority
 
 
 @pytest.fixture(params=["cpython", "micropython"])
@@ -18,11 +17,5 @@ def test_against_mosquitto(name, run, start_mosquitto):
     run(name, start_mosquitto().port, free_port())
 
 
-def test_tls_verifies_the_server(run, start_mosquitto, tmp_path):
-    ours, other = Authority(tmp_path / "ours"), Authority(tmp_path / "other")
-    for authority in (ours, other):
-        authority.cert.parent.mkdir(parents=True, exist_ok=True)
-        authority.create("acme")
-    ours.issue(tmp_path / "server.pem", tmp_path / "server.key", ["gateway.local"])
-    server = start_mosquitto(f"certfile {tmp_path}/server.pem\nkeyfile {tmp_path}/server.key")
-    run("tls_verifies_the_server", server.port, ours.cert.read_bytes(), other.cert.read_bytes())
+def test_tls_verifies_the_server(run, tls_broker):
+    run("tls_verifies_the_server", *tls_broker)

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from host_tests.micropython import broker_cases, client_cases
 from host_tests.support import vectors
 from host_tests.support.board.micropython import call, cases
-from host_tests.support.programs.processes import gateway_server, mosquitto_server
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import V5
@@ -15,13 +14,6 @@ from wakepost_node.mqtt.codec import MQTTError
 
 INTERPRETERS = {"cpython": lambda case, *arguments: case(*arguments), "micropython": call}
 TEXT = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=8).map(str.encode)
-
-
-@pytest.fixture(scope="module", params=[mosquitto_server, gateway_server])
-def broker(request, tmp_path_factory):
-    server = request.param(tmp_path_factory.mktemp("broker")).start()
-    yield server
-    server.kill()
 
 
 def decode(data):

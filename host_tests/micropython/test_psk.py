@@ -1,20 +1,15 @@
 """TLS with a pre-shared key, on real MicroPython, from the files that `init` and `flash` write."""
 
 import json
-import socket
 import tomllib
-from contextlib import suppress
-from select import select
-from threading import Thread
 
 import pytest
 
 from host_tests.support.board.micropython import micropython
+from host_tests.support.board.relay import RecordingRelay
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port
-from host_tests.support.programs.site import run, run_failing, site, workdir  # noqa: F401
-
-# ruff: noqa: F811
+from host_tests.support.programs.site import run, run_failing
 
 SENSOR = """
 UNITS = {"temperature": "°C", "humidity": "%"}
@@ -33,9 +28,8 @@ class Board:
     def __init__(self, workdir, port, *options):
         (workdir / "air.py").write_text(SENSOR, encoding="utf-8")
         run("flash", "greenhouse-1", *FLASH, *options)
-        self._folder, self._listener = workdir / "board", socket.create_server(("127.0.0.1", 0))
-        self.change(port=self._listener.getsockname()[1], ntp=None)
-        self.port = port
+        self._folder, self.relay = workdir / "board", RecordingRelay(port)
+        self.change(port=self.relay.port, ntp=None)
 
     def change(self, **values):
         path = self._folder / "wakepost.json"
@@ -43,31 +37,11 @@ class Board:
 
     def wake(self):
         """Returns the kind of each handshake. `errors` and `payload` hold the rest of what happened."""
-        self.payload, self._awake = [], True
-        (relay := Thread(target=self._relay)).start()
-        try:
+        with self.relay.relaying() as traffic:
             events = micropython("-m", "wakepost_node.hw.unix", self._folder, 900_000).splitlines()
-        finally:
-            self._awake = False
-            relay.join()
+        self.payload = [each.up + each.down for each in traffic]
         self.errors = [detail for event, detail in map(json.loads, events) if event == "error"]
         return ["psk" if PSK_SUITE in each[:60] else "certificate" for each in self.payload]
-
-    def _relay(self):
-        while self._awake:
-            if select([self._listener], [], [], 0.02)[0]:
-                self.payload.append(payload := bytearray())
-                device, broker = (
-                    self._listener.accept()[0],
-                    socket.create_connection(("127.0.0.1", self.port)),
-                )
-                with device, broker, suppress(OSError):
-                    sinks = {device: broker, broker: device}
-                    while sinks and (ready := select(list(sinks), [], [], 20)[0]):
-                        payload += (data := ready[0].recv(4096))
-                        sinks[ready[0]].sendall(data) if data else sinks.pop(ready[0]).shutdown(
-                            socket.SHUT_WR
-                        )
 
 
 def test_a_routine_wake_uses_a_pre_shared_key_and_at_most_650_bytes(site):
@@ -102,7 +76,7 @@ def test_a_broker_that_knows_no_keys_gets_the_certificate_only_if_that_is_truste
     )
     board = Board(site.folder, impostor.port)
     assert board.wake() == ["psk", "certificate"] and board.errors
-    board.port = genuine.port
+    board.relay.broker_port = genuine.port
     assert board.wake() == ["psk", "certificate"] and not board.errors
 
 

@@ -1,11 +1,9 @@
 """Joining and leaving Wi-Fi and cellular networks, with the real ESP32 code on real MicroPython."""
 
-import socket
-import threading
-
 import pytest
 
 from host_tests.support.board.esp32 import Esp32
+from host_tests.support.board.relay import RecordingRelay
 from host_tests.support.board.workbench import CELLULAR, SENSIRION, WIFI, Workbench, calls
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port
@@ -130,28 +128,9 @@ def test_a_refused_connection_has_the_name_looked_up_again_in_the_same_wake(benc
 
 
 def test_disconnect_leaves_before_the_radio_stops(bench):
-    def relay(source, target, copy):
-        while data := source.recv(4096):
-            copy += data
-            target.sendall(data)
-        target.shutdown(socket.SHUT_WR)
-
-    def serve():
-        with (
-            server.accept()[0] as device,
-            socket.create_connection(("127.0.0.1", bench.broker.port)) as broker,
-        ):
-            down = threading.Thread(target=relay, args=(broker, device, bytearray()))
-            down.start()
-            relay(device, broker, sent)
-            down.join()
-
-    sent = bytearray()
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        (thread := threading.Thread(target=serve, daemon=True)).start()
-        join(bench.board(port=server.getsockname()[1]))
-        thread.join(10)
-    assert sent.endswith(b"\xe0\x01\x04")
+    with RecordingRelay(bench.broker.port) as relay, relay.relaying() as traffic:
+        join(bench.board(port=relay.port))
+    assert traffic[0].up.endswith(b"\xe0\x01\x04")
 
 
 def test_diagnostics_time_each_phase_of_the_last_report(bench):

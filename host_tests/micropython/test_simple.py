@@ -10,9 +10,17 @@ from host_tests.support.board.micropython import micropython
 from host_tests.support.programs.processes import free_port, program
 from wakepost_node import VERSION
 from wakepost_tools.bench.device.umqtt import fetch_umqtt
-from wakepost_tools.provision.certificates import Authority
 
 ROOT = Path(__file__).parents[2]
+MIP_INSTALL = """
+import sys
+from pathlib import Path
+from unittest.mock import Mock
+from mpremote import mip
+board = Mock(fs_exists=lambda path: Path(path).exists(), fs_mkdir=lambda path: Path(path).mkdir())
+board.fs_writefile = lambda path, data, **_: Path(path).write_bytes(data)
+mip._install_package(board, sys.argv[1], None, sys.argv[2], None, False)
+"""
 UMQTT_SCRIPT = """
 from {module} import MQTTClient
 client = MQTTClient("script", "127.0.0.1", {port}, keepalive=30)
@@ -38,15 +46,7 @@ def test_a_umqtt_script_needs_only_a_new_import_to_run_on_the_package_that_mip_i
 ):
     package = json.loads((ROOT / "package.json").read_text())
     assert package["version"] == VERSION
-    install = (
-        "import sys; from mpremote import mip; from unittest.mock import Mock; from pathlib import Path\n"
-        + (
-            "board = Mock(fs_exists=lambda path: Path(path).exists(), fs_mkdir=lambda path: Path(path).mkdir())\n"
-            "board.fs_writefile = lambda path, data, **_: Path(path).write_bytes(data)\n"
-            "mip._install_package(board, sys.argv[1], None, sys.argv[2], None, False)"
-        )
-    )
-    subprocess.run([program("python"), "-c", install, ROOT / "package.json", tmp_path], check=True)
+    subprocess.run([program("python"), "-c", MIP_INSTALL, ROOT / "package.json", tmp_path], check=True)
 
     ours, theirs = (
         micropython("-c", UMQTT_SCRIPT.format(module=module, port=start_mosquitto().port), path=path)
@@ -110,13 +110,7 @@ print(causes, len(os.listdir("/proc/self/fd")) - before)
     assert run(script, port) == ["{'OSError'} 0" if refusal == "closed port" else "{'MQTTError'} 0"]
 
 
-def test_tls_verifies_the_server_unless_told_not_to(start_mosquitto, tmp_path):
-    ours, other_ca = Authority(tmp_path / "ours"), Authority(tmp_path / "other_ca")
-    for authority in (ours, other_ca):
-        authority.cert.parent.mkdir(parents=True, exist_ok=True)
-        authority.create("acme")
-    ours.issue(tmp_path / "server.pem", tmp_path / "server.key", ["gateway.local"])
-    server = start_mosquitto(f"certfile {tmp_path}/server.pem\nkeyfile {tmp_path}/server.key")
+def test_tls_verifies_the_server_unless_told_not_to(tls_broker):
     script = """
 import ssl
 port, ours, other_ca = arguments
@@ -138,5 +132,5 @@ for options in (
     except (OSError, ValueError) as error:
         print("refused")
 """
-    output = run(script, server.port, ours.cert.read_bytes(), other_ca.cert.read_bytes())
+    output = run(script, *tls_broker)
     assert output == ["sent"] + ["refused"] * 5 + ["sent"] * 2

@@ -6,7 +6,6 @@ import pytest
 
 from host_tests.support.board.micropython import micropython
 from host_tests.support.programs.paho import Paho
-from host_tests.support.programs.processes import gateway_server, mosquitto_server
 from wakepost_tools.bench.device.umqtt import fetch_umqtt
 
 PRELUDE = """
@@ -167,13 +166,6 @@ for action in (lambda: client.publish(ROOT + "late", "x"), client.ping, client.c
         print("closed")
 """,
 }
-
-
-@pytest.fixture(scope="module", params=[mosquitto_server, gateway_server])
-def broker(request, tmp_path_factory):
-    server = request.param(tmp_path_factory.mktemp("broker")).start()
-    yield server
-    server.kill()
 
 
 def run(script, broker, name, module="wakepost_node.simple", **options):

@@ -13,7 +13,7 @@ from host_tests.support.board.esp32 import PARTS, RESET
 from host_tests.support.board.micropython import micropython
 from host_tests.support.board.updating import NAME, Updating, write_driver
 from host_tests.support.gateway.rig import accounts_of
-from host_tests.support.programs.site import WIFI_PASSWORD, contents, run, workdir  # noqa: F401
+from host_tests.support.programs.site import WIFI_PASSWORD, contents, run
 from wakepost_gateway.errors import UserError
 from wakepost_tools.flash import flashing
 from wakepost_tools.flash.plan import bundle, update
@@ -23,7 +23,7 @@ CONFIRMED = ("confirmed", "")
 
 
 @pytest.fixture
-def site(workdir):  # noqa: F811
+def site(workdir):
     with Updating() as made:
         yield made
 

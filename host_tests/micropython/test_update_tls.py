@@ -4,32 +4,20 @@ import json
 
 from host_tests.support.board.micropython import micropython
 from host_tests.support.board.updating import write_driver
-from host_tests.support.programs.processes import wakepost
-from host_tests.support.programs.site import run, site, workdir  # noqa: F401
+from host_tests.support.programs.site import run
 from wakepost_tools.provision.certificates import Authority
 
 
-def test_an_update_brings_another_authority_and_changes_the_kind_of_tls(site):  # noqa: F811
-    run(
-        "flash",
-        "shed",
-        "--output",
-        "board",
-        "--wifi",
-        "home",
-        "--sensor",
-        write_driver(1),
-        "--tls",
-        "certificate",
-    )
+def test_an_update_brings_another_authority_and_changes_the_kind_of_tls(site):
+    options = ["--wifi", "home", "--sensor", write_driver(1), "--tls", "certificate"]
+    run("flash", "shed", "--output", "board", *options)
     site.start()
 
     def wake():
         assert '"error"' not in micropython("-m", "wakepost_node.hw.unix", site.folder / "board", 900_000)
 
     def update(*options):
-        done = wakepost("update", "shed", *options)
-        assert done.returncode == 0, done.stderr
+        run("update", "shed", *options)
         for _ in range(3):
             wake()
         return json.loads((site.folder / "board/wakepost.json").read_text())

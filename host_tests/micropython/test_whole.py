@@ -2,34 +2,37 @@
 
 import json
 import shutil
-import socket
 import struct
-import threading
-from select import select
 
 import pytest
 
 from host_tests.micropython import littlefs_cases
 from host_tests.support.board.micropython import call, cases, micropython
 from host_tests.support.board.node import settings
+from host_tests.support.board.relay import RecordingRelay
 from host_tests.support.programs.paho import Paho
 from wakepost_node.payload import encode
 
-SENSOR = 'UNITS = {"level": "m³"}\nasync def read(board, options):\n    return {"level": 1 / 3}'
+SENSOR = 'UNITS = {"level": "m³"}\nasync def read(board, options):\n    return {"level": %r}'
 
 
-@pytest.mark.parametrize("broker", ["start_mosquitto", "start_gateway"])
-def test_wakes_as_fresh_processes_report_raise_an_alarm_and_run_a_command(broker, request, tmp_path):
+def tank_in(folder, port, level=1 / 3, **values):
+    """Writes the settings and the driver of a board that measures `level`."""
+    (folder / "user").mkdir(parents=True, exist_ok=True)
+    (folder / "user" / "tank.py").write_text(SENSOR % level, encoding="utf-8")
+    values = settings(port=port, sensors=[{"driver": "tank"}], **values)
+    (folder / "wakepost.json").write_text(json.dumps(values))
+    return folder
+
+
+@pytest.mark.parametrize("start", ["start_mosquitto", "start_gateway"])
+def test_wakes_as_fresh_processes_report_raise_an_alarm_and_run_a_command(start, request, tmp_path):
     def wake():
         events = micropython("-m", "wakepost_node.hw.unix", tmp_path, 900_000)
         return [json.loads(line)[0] for line in events.splitlines()]
 
-    server = request.getfixturevalue(broker)()
-    (tmp_path / "user").mkdir()
-    (tmp_path / "user" / "tank.py").write_text(SENSOR, encoding="utf-8")
-    (tmp_path / "wakepost.json").write_text(
-        json.dumps(settings(port=server.port, sensors=[{"driver": "tank"}]))
-    )
+    server = request.getfixturevalue(start)()
+    tank_in(tmp_path, server.port)
     assert wake() == ["telemetry", "sleep"]
     with Paho(server.url) as cloud:
         cloud.subscribe("answers")
@@ -44,17 +47,9 @@ def test_wakes_as_fresh_processes_report_raise_an_alarm_and_run_a_command(broker
     assert json.loads(received["acme/izmir/d1/alarm"].payload)["level"] == "low"
 
 
-def tank_in(folder, server, level=1.0, **values):
-    (folder / "user").mkdir(parents=True, exist_ok=True)
-    (folder / "user" / "tank.py").write_text(SENSOR.replace("1 / 3", str(level)), encoding="utf-8")
-    values = settings(port=server.port, sensors=[{"driver": "tank"}], **values)
-    (folder / "wakepost.json").write_text(json.dumps(values))
-    return folder
-
-
 def test_copies_of_a_board_never_share_a_seq_on_mosquitto(start_mosquitto, tmp_path):
     server = start_mosquitto()
-    new = tank_in(tmp_path / "new", server)
+    new = tank_in(tmp_path / "new", server.port)
     with Paho(server.url) as consumer:
         consumer.subscribe("acme/izmir/d1/telemetry")
         for name, original in [("a", new), ("b", new), ("c", tmp_path / "a"), ("d", tmp_path / "a")]:
@@ -72,7 +67,7 @@ def test_calibration_a_change_and_a_delayed_alarm_last_from_process_to_process(s
         consumer.subscribe("acme/izmir/d1/alarm", qos=2)
         sent = []
         for level in (10, 12, 12.5, 17, 17, 17, 15.51, 15.5):
-            tank_in(tmp_path, server, level, interval_s=21_600, sample_s=60, thresholds={"level": rule})
+            tank_in(tmp_path, server.port, level, interval_s=21_600, sample_s=60, thresholds={"level": rule})
             micropython("-m", "wakepost_node.hw.unix", tmp_path, 60_000)
             sent.append(not any(tmp_path.glob("data/telemetry*")))
         alarms = [json.loads(payload) for payload in consumer.payloads(2)]
@@ -80,33 +75,16 @@ def test_calibration_a_change_and_a_delayed_alarm_last_from_process_to_process(s
     assert [(each["level"], each["value"]) for each in alarms] == [("high", 34.1), ("ok", 31.1)]
 
 
-def relay(listener, port, cut_at):
-    """Relays one connection, and cuts it at the first bytes in either direction that begin with `cut_at`."""
-    with listener.accept()[0] as device, socket.create_connection(("127.0.0.1", port)) as broker:
-        while ready := select([device, broker], [], [], 20)[0]:
-            data = ready[0].recv(4096)
-            if not data or data[0] == cut_at:
-                return
-            (broker if ready[0] is device else device).sendall(data)
-
-
 def test_an_alarm_survives_mosquitto_losing_the_session_and_the_link_losing_the_connack(
     start_mosquitto, tmp_path
 ):
     def wake(cut_at=None):
-        thread = threading.Thread(target=relay, args=(listener, server.port, cut_at), daemon=True)
-        thread.start()
-        micropython("-m", "wakepost_node.hw.unix", tmp_path, 900_000)
-        thread.join(20)
+        with relay.relaying(cut_at):
+            micropython("-m", "wakepost_node.hw.unix", tmp_path, 900_000)
 
     server = start_mosquitto()
-    (tmp_path / "user").mkdir()
-    (tmp_path / "user" / "tank.py").write_text(SENSOR, encoding="utf-8")
-    with socket.create_server(("127.0.0.1", 0)) as listener, Paho(server.url) as cloud:
-        values = {"sensors": [{"driver": "tank"}], "thresholds": {"level": {"below": 0.5}}}
-        (tmp_path / "wakepost.json").write_text(
-            json.dumps(settings(port=listener.getsockname()[1], **values))
-        )
+    with RecordingRelay(server.port) as relay, Paho(server.url) as cloud:
+        tank_in(tmp_path, relay.port, thresholds={"level": {"below": 0.5}})
         cloud.subscribe("acme/izmir/d1/alarm", qos=2)
         wake(cut_at=0x62)  # PUBREL
         Paho(server.url, client_id="d1").close()  # a clean start, which ends the device's session

@@ -6,7 +6,7 @@ import pytest
 
 from host_tests.support.gateway.transports import AllTransportsGateway, client_certificate
 from host_tests.support.programs.paho import Paho
-from host_tests.support.programs.processes import free_port, program, wakepost
+from host_tests.support.programs.processes import eventually, free_port, program, wakepost
 from host_tests.support.programs.sim import LiveFleet
 from host_tests.support.programs.site import run, site, workdir  # noqa: F401
 
@@ -50,7 +50,7 @@ def test_devices_log_in_over_tls_with_the_files_that_device_add_saves(site, engi
     assert "PSK" not in site.log and "pre-shared" not in site.log
     run("device", "remove", "north")
     live(site.tls_url, "--logins", site.folder, "--engine", engine)
-    assert "no device has the PSK identity 'north'" in site.log
+    eventually(lambda: "no device has the PSK identity 'north'" in site.log)
 
 
 @pytest.mark.parametrize("engine", ["cpython", "micropython"])
@@ -87,29 +87,15 @@ def test_a_login_named_like_a_groups_device_runs_that_group(site):
 
 def test_one_login_or_one_certificate_can_serve_the_fleet_and_a_wrong_one_is_named(tmp_path):
     gateway = AllTransportsGateway(tmp_path, anonymous=False)
-    run(
-        "user",
-        "add",
-        "fleet",
-        "-c",
-        gateway.server.config,
-        "--write",
-        "a/#",
-        "--read",
-        "a/#",
-        "--password-file",
-        "-",
-        stdin="open sesame",
-    )
+    options = ["-c", gateway.server.config, "--write", "a/#", "--read", "a/#", "--password-file", "-"]
+    run("user", "add", "fleet", *options, stdin="open sesame")
     cert, key = client_certificate(gateway.authority, "fleet")
     with gateway:
         url, flags = gateway.urls["mqtts"], ["--site", "a", "--ca", gateway.authority.cert]
         assert delivered_all(live(url, *flags, "--user", "fleet", "--password", "open sesame"))
         assert delivered_all(live(url, *flags, "--cert", cert, "--key", key))
-        wrong, untrusted = (
-            live(url, *flags, "--user", "fleet", "--password", "guess"),
-            live(url, "--site", "a"),
-        )
+        wrong = live(url, *flags, "--user", "fleet", "--password", "guess")
+        untrusted = live(url, "--site", "a")
     assert wrong.returncode == 1 and "name and secret" in wrong.stderr
     assert untrusted.returncode == 1 and "is not trusted" in untrusted.stderr
 

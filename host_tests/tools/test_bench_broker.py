@@ -10,6 +10,12 @@ from wakepost_tools.bench.broker.workloads import Workload
 from wakepost_tools.bench.servers import Server
 
 
+def is_ratio(shown, dividend, divisor):
+    """The rates are printed as whole numbers, and their ratio to two places."""
+    shown, dividend, divisor = (float(each.replace(",", "")) for each in (shown, dividend, divisor))
+    return (dividend - 0.5) / (divisor + 0.5) - 0.005 <= shown <= (dividend + 0.5) / (divisor - 0.5) + 0.005
+
+
 def test_both_brokers_are_measured_and_compared(tmp_path):
     program("mosquitto")
     options = "--seconds", 0.2, "--rounds", 1
@@ -19,11 +25,10 @@ def test_both_brokers_are_measured_and_compared(tmp_path):
 
     ours, theirs = (line.split() for line in done.stdout.splitlines()[3:5])
     assert ours[:2] == ["qos2-durable", "Wakepost"]
-    rates = float(ours[2].replace(",", "")), float(theirs[1].replace(",", ""))
-    assert float(ours[-1]) == pytest.approx(rates[0] / rates[1], rel=0.02, abs=0.01)
-    stored, _, disk = (line.replace(",", "").split() for line in done.stdout.splitlines()[5:8])
+    assert is_ratio(ours[-1], ours[2], theirs[1])
+    stored, _, disk = (line.split() for line in done.stdout.splitlines()[5:8])
     assert disk[:2] == ["Disk", "alone"]
-    assert float(disk[5]) == pytest.approx(float(stored[2]) / float(disk[2]), abs=0.01)
+    assert is_ratio(disk[5], stored[2], disk[2])
     assert "until all have come" in done.stdout
     assert "failed" not in done.stdout
     assert not list(tmp_path.iterdir())

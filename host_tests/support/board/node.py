@@ -311,3 +311,10 @@ class Node:
 
     def note(self, event, detail):
         self.events.append((event, detail))
+
+
+def started(**values):
+    """A `Node` that has had its first wake."""
+    node = Node(**values)
+    node.wake()
+    return node

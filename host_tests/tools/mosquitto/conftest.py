@@ -3,11 +3,11 @@ import tomllib
 
 import pytest
 
-from host_tests.support.programs.processes import WAKEPOST, Server, eventually, free_port, program
+from host_tests.support.programs.processes import WAKEPOST, GatewayServer, Server, free_port, program
 from host_tests.support.programs.site import run, workdir  # noqa: F401
 
 
-class Move:
+class Migration:
     """A Mosquitto's folder, and the current folder, which it is imported into. Both use the same ports in turn."""
 
     def __init__(self, old, new):
@@ -29,7 +29,7 @@ class Move:
         subprocess.run(command, check=True, capture_output=True)
 
     def start_mosquitto(self):
-        return self._start(self.old, [program("mosquitto"), "-c", "mosquitto.conf"])
+        return self._start(Server(self.old, self.port, [program("mosquitto"), "-c", "mosquitto.conf"]))
 
     def run_import(self, *options):
         return run("import", self.conf, *options)
@@ -39,23 +39,21 @@ class Move:
             server.kill()
         config = self.new / "wakepost.toml"
         config.write_text(config.read_text().replace("127.0.0.1:8080", "127.0.0.1:0"))
-        server = self._start(self.new, [*WAKEPOST, "gateway"])
-        eventually(lambda: "listening on mqtt" in server.log)
-        return server
+        return self._start(GatewayServer(self.new, self.port, [*WAKEPOST, "gateway"]))
 
     @property
     def config(self):
         return tomllib.loads((self.new / "wakepost.toml").read_text())
 
-    def _start(self, folder, command):
-        self.servers.append(Server(folder, self.port, command))
-        return self.servers[-1].start()
+    def _start(self, server):
+        self.servers.append(server)
+        return server.start()
 
 
 @pytest.fixture
-def move(workdir, tmp_path):  # noqa: F811
+def migration(workdir, tmp_path):  # noqa: F811
     (old := tmp_path / "old broker").mkdir()
-    made = Move(old, workdir)
+    made = Migration(old, workdir)
     yield made
     for server in made.servers:
         server.kill()

@@ -105,7 +105,7 @@ def play(port, seed):
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 100))])
-def test_the_imported_gateway_delivers_what_mosquitto_does(move, seed):
+def test_the_imported_gateway_delivers_what_mosquitto_does(migration, seed):
     random = Random(seed)
     has_passwords, has_acl = seed % 4 != 1, seed % 10 != 9
     settings = [
@@ -114,12 +114,12 @@ def test_the_imported_gateway_delivers_what_mosquitto_does(move, seed):
         "password_file passwords" * has_passwords,
         "acl_file acl" * has_acl,
     ]
-    move.write("\n".join(settings), acl=random_acl(random))
+    migration.write("\n".join(settings), acl=random_acl(random))
     for name in USERS:
-        move.add_password(name, name, "-H", random.choice(["sha512", "sha512-pbkdf2"]))
-    move.start_mosquitto()
-    expected = play(move.port, seed)
+        migration.add_password(name, name, "-H", random.choice(["sha512", "sha512-pbkdf2"]))
+    migration.start_mosquitto()
+    expected = play(migration.port, seed)
     assert any(value for key, value in expected.items() if key[0] == "received") or seed > 1
-    move.run_import()
-    move.start_gateway()
-    assert play(move.port, seed) == expected
+    migration.run_import()
+    migration.start_gateway()
+    assert play(migration.port, seed) == expected

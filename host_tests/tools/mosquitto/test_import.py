@@ -32,7 +32,10 @@ def users():
 
 
 def admits(url, name=None, password=None, **options):
-    with suppress(ssl.SSLError), Paho(url, username=name, password=password, **options) as client:
+    with (
+        suppress(ssl.SSLError, ConnectionResetError),
+        Paho(url, username=name, password=password, **options) as client,
+    ):
         return client.reason == 0
     return False
 
@@ -54,56 +57,64 @@ def issue(folder, name, issuer=None, is_authority=False):
     return folder / f"{name}.pem", folder / f"{name}.key"
 
 
-def test_no_password_changes_whichever_version_hashed_it(move):
-    move.write("LISTEN\npassword_file passwords")
-    move.add_password("old", "şifre", "-H", "sha512")
-    move.add_password("usual", "şifre")
+def test_no_password_changes_whichever_version_hashed_it(migration):
+    migration.write("LISTEN\npassword_file passwords")
+    migration.add_password("old", "şifre", "-H", "sha512")
+    migration.add_password("usual", "şifre")
     # Mosquitto 2.1 writes longer salts, and can write argon2id with these parameters.
     salt, secret = bytes(range(64)), "şifre".encode()
     encoded = [b64encode(each).decode() for each in (salt, hashlib.pbkdf2_hmac("sha512", secret, salt, 1000))]
-    with (move.old / "passwords").open("a") as file:
+    with (migration.old / "passwords").open("a") as file:
         file.write(f"new:$7$1000${encoded[0]}${encoded[1]}\nplain:hunter2\n")
         file.write(f"newest:{PasswordHasher(1, 47_104, 1, 64, 64).hash(secret)}\n")
-    output = move.run_import()
+    output = migration.run_import()
     assert "passwords, line 4: this is not NAME:HASH" in output and "hunter2" not in output
-    imported = DataFolder(move.new / "data").read_accounts().users
+    imported = DataFolder(migration.new / "data").read_accounts().users
     assert imported.keys() == {"old", "usual", "new", "newest", "admin"}
     for name in ("old", "usual", "new", "newest"):
         hashed = imported[name].password_hash
         assert verify_password(hashed, secret) and not verify_password(hashed, b"sifre")
 
 
-def test_files_work_as_people_save_them(move):
-    (move.old / "conf d").mkdir()
-    move.conf.write_bytes(b"\xef\xbb\xbf# Gew\xe4chshaus\r\n\r\n  # note\r\ninclude_dir\tconf d \r\n")
-    (move.old / "conf d/b.conf").write_bytes(b"acl_file /mosquitto/config/my acl\r\npassword_file passwords")
-    (move.old / "conf d/A.conf").write_text("listener\t1999 127.0.0.1 # local\n\tprotocol websockets\n")
-    (move.old / "conf d/c.conf.old").write_text("allow_anonymous true\n")
-    (move.old / "my acl").write_bytes(
+def test_files_work_as_people_save_them(migration):
+    (migration.old / "conf d").mkdir()
+    migration.conf.write_bytes(b"\xef\xbb\xbf# Gew\xe4chshaus\r\n\r\n  # note\r\ninclude_dir\tconf d \r\n")
+    (migration.old / "conf d/b.conf").write_bytes(
+        b"acl_file /mosquitto/config/my acl\r\npassword_file passwords"
+    )
+    (migration.old / "conf d/A.conf").write_text("listener\t1999 127.0.0.1 # local\n\tprotocol websockets\n")
+    (migration.old / "conf d/c.conf.old").write_text("allow_anonymous true\n")
+    (migration.old / "my acl").write_bytes(
         b"user\tliving room \r\n topic\tread  living room/#\t\r\ntopic write\r\n"
     )
-    move.add_password("living room", "x")
-    assert "is not on this machine" in move.run_import()
-    assert move.config["listeners"] == [{"name": "listener-1", "url": "ws://127.0.0.1:1999", "origins": []}]
+    migration.add_password("living room", "x")
+    assert "is not on this machine" in migration.run_import()
+    assert migration.config["listeners"] == [
+        {"name": "listener-1", "url": "ws://127.0.0.1:1999", "origins": []}
+    ]
     assert users()["living room"] == {"read": ["living room/#", "write"], "write": ["write"], "patterns": {}}
 
 
-def test_retained_messages_come_along_and_the_site_avoids_their_topics(move):
-    move.write(SECURED + "max_queued_messages 10", acl="user all\ntopic #\nuser b\ntopic wakepost-2/x\n")
-    move.add_password("all", "p@ss")
-    move.start_mosquitto()
-    with Paho(move.url, username="all", password="p@ss") as client:
+def test_retained_messages_come_along_and_the_site_avoids_their_topics(migration):
+    migration.write(SECURED + "max_queued_messages 10", acl="user all\ntopic #\nuser b\ntopic wakepost-2/x\n")
+    migration.add_password("all", "p@ss")
+    migration.start_mosquitto()
+    with Paho(migration.url, username="all", password="p@ss") as client:
         for number in range(1500):
             client.client.publish(f"t/{number}", bytes(300), 0, True)
         client.publish(
             "wakepost/lamp/command", b"\0\xff", 2, True, ContentType="raw", MessageExpiryInterval=600
         )
-    assert "0x87" in run_failing("import", move.conf, "--retained-from", move.url.replace("//", "//all:no@"))
-    assert contents(move.new) == {}
-    assert "messages: 1501" in move.run_import("--retained-from", move.url.replace("//", "//all:p%40ss@"))
-    assert move.config["site"] == "wakepost-3"
-    move.start_gateway()
-    with Paho(move.url, username="all", password="p@ss") as client:
+    assert "0x87" in run_failing(
+        "import", migration.conf, "--retained-from", migration.url.replace("//", "//all:no@")
+    )
+    assert contents(migration.new) == {}
+    assert "messages: 1501" in migration.run_import(
+        "--retained-from", migration.url.replace("//", "//all:p%40ss@")
+    )
+    assert migration.config["site"] == "wakepost-3"
+    migration.start_gateway()
+    with Paho(migration.url, username="all", password="p@ss") as client:
         client.subscribe("#", 2)
         by_topic = {each.topic: each for each in client.receive(1501)}
     kept = by_topic["wakepost/lamp/command"]
@@ -111,37 +122,37 @@ def test_retained_messages_come_along_and_the_site_avoids_their_topics(move):
     assert 500 < kept.properties.MessageExpiryInterval <= 600 and by_topic["t/7"].qos == 0
 
 
-def test_retained_messages_that_overflow_mosquittos_queue_never_go_missing_unnoticed(move):
-    move.write(OPEN + "max_queued_messages 5")
-    move.start_mosquitto()
-    with Paho(move.url) as client:
+def test_retained_messages_that_overflow_mosquittos_queue_never_go_missing_unnoticed(migration):
+    migration.write(OPEN + "max_queued_messages 5")
+    migration.start_mosquitto()
+    with Paho(migration.url) as client:
         for number in range(600):
             client.client.publish(f"t/{number}", bytes(20_000), 0, True)
         client.publish("end")
     try:
-        assert len(collect(Source(parse_url(move.url), None, None, None), ["#"]).retained) == 600
+        assert len(collect(Source(parse_url(migration.url), None, None, None), ["#"]).retained) == 600
     except UserError as error:
         assert "max_queued_messages 0" in str(error)
 
 
-def test_each_listener_admits_whom_it_did_before(move):
+def test_each_listener_admits_whom_it_did_before(migration):
     ports = [free_port() for _ in range(3)]
-    root, _ = issue(move.old, "root", is_authority=True)
-    middle, _ = issue(move.old, "middle", "root", True)
-    issue(move.old, "server", "middle")
-    (move.old / "chain.pem").write_bytes(middle.read_bytes() + root.read_bytes())
-    ann, stranger = issue(move.old, "ann", "root"), issue(move.old, "stranger", "root")
+    root, _ = issue(migration.old, "root", is_authority=True)
+    middle, _ = issue(migration.old, "middle", "root", True)
+    issue(migration.old, "server", "middle")
+    (migration.old / "chain.pem").write_bytes(middle.read_bytes() + root.read_bytes())
+    ann, stranger = issue(migration.old, "ann", "root"), issue(migration.old, "stranger", "root")
     tls = "cafile chain.pem\ncertfile server.pem\nkeyfile server.key\nrequire_certificate true\n"
-    move.write(
+    migration.write(
         f"per_listener_settings true\nlistener {ports[0]} 127.0.0.1\n{tls}use_identity_as_username true\nacl_file acl\n"
         f"listener {ports[1]} 127.0.0.1\n{tls}password_file passwords\nacl_file acl\n"
         f"listener {ports[2]} 127.0.0.1\nallow_anonymous true\nLISTEN\npassword_file local\ninclude_dir more",
         acl="user ann\ntopic a/#\npattern write of/%u\n",
     )
-    (move.old / "more").mkdir()
-    (move.old / "more/late.conf").write_text("allow_anonymous true\n")
-    move.add_password("ann", "secret")
-    move.add_password("bo", "secret", file="local")
+    (migration.old / "more").mkdir()
+    (migration.old / "more/late.conf").write_text("allow_anonymous true\n")
+    migration.add_password("ann", "secret")
+    migration.add_password("bo", "secret", file="local")
     by_name, with_password = (f"mqtts://localhost:{port}" for port in ports[:2])
 
     def observe():
@@ -151,71 +162,71 @@ def test_each_listener_admits_whom_it_did_before(move):
             for certificate in (ann, stranger, (None, None))
             for login in [(), ("ann", "secret"), ("bo", "secret")]
         ]
-        for url in (f"mqtt://127.0.0.1:{ports[2]}", move.url):
+        for url in (f"mqtt://127.0.0.1:{ports[2]}", migration.url):
             seen += [admits(url, *login) for login in [(), ("ann", "secret"), ("bo", "secret"), ("bo", "no")]]
         for certificate in (ann, stranger):
             with Paho(by_name, ca=root, certificate=certificate) as client:
                 seen += [client.publish(topic) for topic in ("a/1", "of/ann", "of/stranger")]
         return seen
 
-    move.start_mosquitto()
+    migration.start_mosquitto()
     expected = observe()
-    assert "late.conf, line 1: allow_anonymous comes before any listener" in move.run_import()
-    move.start_gateway()
+    assert "late.conf, line 1: allow_anonymous comes before any listener" in migration.run_import()
+    migration.start_gateway()
     assert observe() == expected
 
 
-def test_a_guests_stored_session_keeps_its_rights_over_a_restart(move):
-    move.write(OPEN + "acl_file acl", acl="user feed\ntopic write #\npattern read for/%u\n")
-    move.run_import()
-    move.start_gateway()
-    with Paho(move.url, "desk", username="some one", expiry_s=60) as guest:
+def test_a_guests_stored_session_keeps_its_rights_over_a_restart(migration):
+    migration.write(OPEN + "acl_file acl", acl="user feed\ntopic write #\npattern read for/%u\n")
+    migration.run_import()
+    migration.start_gateway()
+    with Paho(migration.url, "desk", username="some one", expiry_s=60) as guest:
         guest.subscribe("#")
-    move.start_gateway()
-    with Paho(move.url, username="feed") as feed:
+    migration.start_gateway()
+    with Paho(migration.url, username="feed") as feed:
         for topic in ("for/other", "for/some one"):
             feed.publish(topic)
-    with Paho(move.url, "desk", username="some one", expiry_s=60) as guest:
+    with Paho(migration.url, "desk", username="some one", expiry_s=60) as guest:
         assert guest.receive()[0].topic == "for/some one"
 
 
 @pytest.mark.parametrize(
     "setting", ["mount_point a/", "plugin /lib/mosquitto_dynamic_security.so", "crlfile crl"]
 )
-def test_a_listener_whose_restriction_cannot_be_kept_is_left_off(move, setting):
-    move.write(f"{OPEN}password_file passwords\n{setting}\nlog_dest syslog")
-    move.add_password("ann", "secret")
-    output = move.run_import()
+def test_a_listener_whose_restriction_cannot_be_kept_is_left_off(migration, setting):
+    migration.write(f"{OPEN}password_file passwords\n{setting}\nlog_dest syslog")
+    migration.add_password("ann", "secret")
+    output = migration.run_import()
     assert f"line 5: {setting.split()[0]} cannot be carried over" in output and "line 6: log_dest" in output
-    assert "listeners" not in move.config and users()["ann"]["listeners"] == ["listener-1"]
+    assert "listeners" not in migration.config and users()["ann"]["listeners"] == ["listener-1"]
 
 
-def test_the_file_plugins_of_mosquitto_2_1_apply_to_the_listeners_that_use_them(move):
-    move.write(
+def test_the_file_plugins_of_mosquitto_2_1_apply_to_the_listeners_that_use_them(migration):
+    migration.write(
         "plugin_load staff /lib/mosquitto_password_file.so\nplugin_opt_password_file passwords\n"
         "listener 1998\nplugin_use staff\nlistener 1999\nlistener_allow_anonymous true\n"
         "global_plugin /lib/mosquitto_acl_file.so\nplugin_opt_acl_file acl",
         acl="topic read news\nuser ann\ntopic write news\n",
     )
-    move.add_password("ann", "secret")
-    assert "ann has another password or other rights" in move.run_import()
+    migration.add_password("ann", "secret")
+    assert "ann has another password or other rights" in migration.run_import()
     assert users()["ann"] == {"read": [], "write": ["news"], "patterns": {}, "listeners": ["listener-1"]}
-    first, second = move.config["listeners"]
+    first, second = migration.config["listeners"]
     assert "anonymous" not in first and (second["anonymous"]["read"], second["guests"]) == (["news"], False)
 
 
-def test_the_bridge_carries_the_same_topics_under_the_same_names(move, start_mosquitto):
+def test_the_bridge_carries_the_same_topics_under_the_same_names(migration, start_mosquitto):
     remote = start_mosquitto()
-    move.write(
+    migration.write(
         f"{OPEN}connection up\naddress 127.0.0.1:{remote.port}\nremote_username pi\nremote_password two words\n"
         'topic sensors/# out 1 "" izmir/\ntopic +/set in 1 lamps/ izmir/lamps/\ntopic chat both 0\n'
     )
-    assert "line 10: the bridge carries a topic one way only" in move.run_import()
-    assert (move.new / "cloud.password").read_text() == "two words\n"
+    assert "line 10: the bridge carries a topic one way only" in migration.run_import()
+    assert (migration.new / "cloud.password").read_text() == "two words\n"
     with Paho(remote.url) as far:
         far.subscribe("#", noLocal=True)
-        move.start_gateway()
-        with Paho(move.url) as near:
+        migration.start_gateway()
+        with Paho(migration.url) as near:
             near.subscribe("lamps/#")
             for topic in ("private", "sensors/shed"):
                 near.publish(topic)
@@ -244,39 +255,28 @@ def test_the_bridge_carries_the_same_topics_under_the_same_names(move, start_mos
         ("LISTEN\nmax_packet_size 5", "", "maximum_packet_size"),
     ],
 )
-def test_a_bad_file_is_explained_and_changes_nothing(move, settings, acl, message):
-    move.write(settings, acl=acl)
-    assert message in run_failing("import", move.conf)
-    assert list(move.new.iterdir()) == []
+def test_a_bad_file_is_explained_and_changes_nothing(migration, settings, acl, message):
+    migration.write(settings, acl=acl)
+    assert message in run_failing("import", migration.conf)
+    assert list(migration.new.iterdir()) == []
 
 
 @pytest.mark.parametrize("name", ["wakepost.toml", "import-notes.txt"])
-def test_it_overwrites_nothing(move, name):
-    move.write(OPEN)
-    (move.new / name).write_text("mine")
-    assert "already exists" in run_failing("import", move.conf)
-    assert contents(move.new) == {name: b"mine"}
+def test_it_overwrites_nothing(migration, name):
+    migration.write(OPEN)
+    (migration.new / name).write_text("mine")
+    assert "already exists" in run_failing("import", migration.conf)
+    assert contents(migration.new) == {name: b"mine"}
 
 
-def test_retained_messages_go_back_as_the_manual_says(move, start_mosquitto):
-    move.write(OPEN)
-    move.run_import()
-    move.start_gateway()
-    with Paho(move.url) as client:
+def test_retained_messages_go_back_as_the_manual_says(migration, start_mosquitto):
+    migration.write(OPEN)
+    migration.run_import()
+    migration.start_gateway()
+    with Paho(migration.url) as client:
         client.publish("lamp/state", b"on", retain=True)
-    bridge = f"connection back\naddress 127.0.0.1:{move.port}\ntopic # in 1\nnotifications false\ncleansession true"
-    command = [
-        program("mosquitto_sub"),
-        "-h",
-        "127.0.0.1",
-        "-t",
-        "lamp/state",
-        "-C",
-        "1",
-        "-F",
-        "%r %p",
-        "-W",
-        "5",
-    ]
-    command += ["-p", str(start_mosquitto(bridge).port)]
+    bridge = f"connection back\naddress 127.0.0.1:{migration.port}\ntopic # in 1\n"
+    bridge += "notifications false\ncleansession true"
+    command = [program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(start_mosquitto(bridge).port)]
+    command += ["-t", "lamp/state", "-C", "1", "-F", "%r %p", "-W", "5"]
     eventually(lambda: subprocess.run(command, capture_output=True).stdout == b"1 on\n")

@@ -11,12 +11,6 @@ from host_tests.support.programs.processes import WAKEPOST
 from host_tests.support.programs.site import run, run_failing
 
 
-@pytest.fixture
-def gateway(module_web, monkeypatch):
-    monkeypatch.setenv("WAKEPOST_CONFIG", str(module_web.config))
-    return module_web
-
-
 def add(gateway, *names, state=STATE):
     for name in names:
         report(gateway, name, "state", state)
@@ -126,9 +120,6 @@ def test_a_user_selects_only_among_the_devices_that_they_may_see(start_web):
 
     assert configure(all=True).json["queued"] == 1
     assert server.api.get("device", name="theirs")["config"] == {}
-    assert [configure(**each).status for each in ({"group": "secret"}, {"devices": "t*"}, {})] == [
-        404,
-        404,
-        400,
-    ]
+    selectors = {"group": "secret"}, {"devices": "t*"}, {}
+    assert [configure(**each).status for each in selectors] == [404, 404, 400]
     assert request(server, "GET", "/api/devices", None, basic_auth("ada")).json["groups"] == {}

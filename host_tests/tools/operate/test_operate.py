@@ -11,14 +11,7 @@ from host_tests.support.programs.processes import WAKEPOST, gateway_server
 from host_tests.support.programs.site import run, run_failing
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.errors import UserError
-from wakepost_tools.api import Api
 from wakepost_tools.provision.accounts import remove_devices
-
-
-@pytest.fixture
-def gateway(module_web, monkeypatch):
-    monkeypatch.setenv("WAKEPOST_CONFIG", str(module_web.config))
-    return module_web
 
 
 def test_status_shows_the_fleet_and_its_problems(gateway):
@@ -28,7 +21,8 @@ def test_status_shows_the_fleet_and_its_problems(gateway):
     assert "! cellar: humidity high" in lines
     (row,) = [line for line in lines if line.startswith("cellar")]
     assert all(cell in row for cell in ("asleep", "in 15m", "3.71 V", "-67 dBm", "humidity 97.5 %"))
-    assert json.loads(run("status", "--json"))["devices"][0]["readings"] == {"humidity": 97.5}
+    devices = {each["name"]: each for each in json.loads(run("status", "--json"))["devices"]}
+    assert devices["cellar"]["readings"] == {"humidity": 97.5}
     assert '"firmware": "0.1.0"' in run("status", "cellar")
 
 
@@ -109,9 +103,9 @@ def test_configure_takes_a_delay_a_change_and_a_calibration(gateway):
 
 
 def test_status_explains_a_config_that_is_too_new_for_the_firmware(gateway):
-    report(gateway, "cellar", "config", {"thresholds": {"temperature": {"offset": 1}}})
-    report(gateway, "cellar", "state", STATE | {"firmware": "0.1.0", "errors": {"config": "needs 'above'"}})
-    assert "too old for temperature.offset" in " ".join(run("status", "cellar").split())
+    report(gateway, "pantry", "config", {"thresholds": {"temperature": {"offset": 1}}})
+    report(gateway, "pantry", "state", STATE | {"firmware": "0.1.0", "errors": {"config": "needs 'above'"}})
+    assert "too old for temperature.offset" in " ".join(run("status", "pantry").split())
 
 
 def test_configure_replaces_a_config_that_the_device_refused(gateway):
@@ -152,9 +146,8 @@ def test_clearing_retained_messages_asks_first(gateway):
         gateway.api.post("publish", topic=topic, payload="x" * 5000, retain=True)
     assert "Nothing was cleared" in run_failing("retained", "clear", "old/#", stdin="n\n")
     assert "--yes" in run_failing("retained", "clear", "old/#")
-    assert [len(each["payload"]) for each in json.loads(run("retained", "list", "old/#", "--json"))] == [
-        5000
-    ] * 2
+    old = json.loads(run("retained", "list", "old/#", "--json"))
+    assert [len(each["payload"]) for each in old] == [5000, 5000]
     assert "Cleared 2 retained messages." in run("retained", "clear", "old/#", stdin="y\n")
     listed = run("retained", "list")
     assert "kept" in listed and "old/" not in listed
@@ -165,7 +158,7 @@ def test_a_device_is_removed_whether_or_not_the_gateway_runs_in_a_deep_folder(tm
     folder.mkdir()
     server = gateway_server(folder, "[home_assistant]").start()
     try:
-        config, server.api = load_config(server.config), Api.at(server.config)
+        config = load_config(server.config)
         for name in ("shed", "barn", "loft"):
             report(server, name, "state", STATE)
             server.api.post("commands", device=name, command="read")
@@ -193,7 +186,8 @@ def test_removing_a_device_while_stopped_clears_it_in_the_cloud_too(start_web, s
         server.stop()
         remove_devices(load_config(server.config), ["shed"], purge=False)
         server.start()
-        watcher.wait_until(lambda: any(message.payload == b"" for message in watcher.messages))
+        cleared = f"{SITE}/shed/state", b""
+        watcher.wait_until(lambda: cleared in [(each.topic, each.payload) for each in watcher.messages])
     with Paho(cloud.url) as late_subscriber:
         late_subscriber.subscribe(f"{SITE}/shed/#")
         late_subscriber.publish(f"{SITE}/shed/end", "end")

@@ -9,10 +9,10 @@ from host_tests.support.board.micropython import micropython
 from host_tests.support.gateway.web import STATE
 from host_tests.support.programs.processes import WAKEPOST
 from host_tests.support.programs.site import run, run_failing, site, workdir  # noqa: F401
-from wakepost_tools.api import Api
 
 INTERVAL_MS = 900_000
 MAX_WAKES = 12
+FLASH_OPTIONS = ["--wifi", "home", "--sensor", "tank.py", "--group", "tanks"]
 DRIVER = 'UNITS = {{"level": "m"}}\n{top}\nasync def read(board, options):\n    return {{"level": {level}}}\n'
 
 
@@ -20,11 +20,9 @@ class Boards:
     """Boards that are flashed with the driver `tank.py`, which reads 1."""
 
     def __init__(self, gateway, *names):
-        self.site, self.names, self.api = gateway, names, Api.at(gateway.config)
+        self.site, self.names, self.api = gateway, names, gateway.api
         self.write_driver(1)
-        run(
-            "flash", *names, "--wifi", "home", "--sensor", "tank.py", "--group", "tanks", "--output", "boards"
-        )
+        run("flash", *names, *FLASH_OPTIONS, "--output", "boards")
         gateway.start()
         self.wake()
 
@@ -129,18 +127,7 @@ def test_an_update_is_checked_before_it_is_sent_and_its_password_is_never_shown(
 
 
 def test_a_board_that_has_never_reported_is_updated_when_it_first_wakes(boards):
-    run(
-        "flash",
-        "tank-3",
-        "--wifi",
-        "home",
-        "--sensor",
-        "tank.py",
-        "--group",
-        "tanks",
-        "--output",
-        "boards/tank-3",
-    )
+    run("flash", "tank-3", *FLASH_OPTIONS, "--output", "boards/tank-3")
     boards.write_driver(2)
     assert "NAME --wait" in run_failing("update", "tank-3", "--sensor", "tank.py")
     assert "tank-3: not reported yet" in run("update", "--all", "--sensor", "tank.py")

@@ -14,7 +14,6 @@ from argon2 import PasswordHasher
 from host_tests.support.programs.processes import WAKEPOST
 from host_tests.support.programs.site import run, run_failing
 from wakepost_gateway.config.schema import load_config
-from wakepost_tools.api import Api
 from wakepost_tools.provision.accounts import read_accounts
 
 BAD_LOGIN, NOT_AUTHORISED = 0x86, 0x87
@@ -111,13 +110,13 @@ def test_a_removed_devices_messages_wait_for_the_cloud_until_they_are_purged(sit
         for name in ["greedy"] * 30 + ["shed"]:
             admin.publish(f"acme/izmir/{name}/telemetry", bytes(1000))
     assert "device remove greedy --purge" in run("device", "remove", "greedy")
-    assert Api.at(site.config).get("status")["uplink"]["waiting"] == 31
+    assert site.api.get("status")["uplink"]["waiting"] == 31
     if not running:
         site.stop()
     run("device", "remove", "greedy", "--purge")
     if not running:
         site.start()
-    assert Api.at(site.config).get("status")["uplink"]["waiting"] == 1
+    assert site.api.get("status")["uplink"]["waiting"] == 1
     assert "There is no device" in run_failing("device", "remove", "greedy", "--purge")
 
 

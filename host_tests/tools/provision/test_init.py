@@ -62,17 +62,8 @@ def test_a_mistaken_budget_is_explained_and_nothing_is_written(workdir, size, ca
 def test_the_cloud_can_be_given_as_options_and_their_text_is_escaped(workdir):
     user = 'a"b\\c\n[web]'
     urls = ["--cloud", "mqtts://a.example", "--cloud", "mqtts://b.example"]
-    run(
-        "init",
-        "--site",
-        'İz"mir{}',
-        *urls,
-        "--cloud-user",
-        user,
-        "--cloud-password-file",
-        "-",
-        stdin="pw\r\n",
-    )
+    login = ["--cloud-user", user, "--cloud-password-file", "-"]
+    run("init", "--site", 'İz"mir{}', *urls, *login, stdin="pw\r\n")
     config = load_config(workdir / "wakepost.toml")
     assert (config.site, config.bridge.username, len(config.bridge.urls)) == ('İz"mir{}', user, 2)
     assert config.bridge.password_file.read_text() == "pw\n"

@@ -15,7 +15,6 @@ from host_tests.support.programs.site import contents, run, run_failing
 from wakepost_gateway.config.schema import load_config
 from wakepost_gateway.store.accounts import Device, digest
 from wakepost_gateway.store.folder import DataFolder
-from wakepost_tools.api import Api
 from wakepost_tools.provision.renewal import renew
 
 
@@ -47,7 +46,6 @@ def test_a_backup_made_under_traffic_restores_the_site_on_another_machine(site, 
         path for path in [tmp_path / "site.zip", *tmp_path.glob("new/**/*")] if path.stat().st_mode & 0o077
     ]
     password, site.folder = (site.folder / "admin.password").read_text().strip(), tmp_path / "new"
-    site.process = None
     with site.start().login("admin", password, expiry_s=3600) as reader:
         assert reader.payloads(20) == [str(number).encode() for number in range(20)]
 
@@ -83,7 +81,7 @@ def test_restoring_an_old_backup_keeps_todays_accounts_and_certificate(site):
     assert "Today's devices and users stay" in run("restore", "old.zip")
     site.start()
     assert run("device", "list") == "newer\n"
-    assert [each["name"] for each in Api.at(site.config).get("devices")["devices"]] == ["newer"]
+    assert [each["name"] for each in site.api.get("devices")["devices"]] == ["newer"]
     assert served_certificate(site, "gateway.example")
 
 
@@ -112,7 +110,10 @@ def test_a_bad_backup_changes_nothing(site, damage):
         with ZipFile(backup, "a") as archive:
             archive.writestr("files/../stray", "")
     else:
-        data[len(data) // 2] ^= 0xFF
+        # Within a file's contents, since nothing checks some bytes of its header.
+        with ZipFile(backup) as archive:
+            largest = max(archive.infolist(), key=lambda each: each.compress_size)
+        data[largest.header_offset + largest.compress_size // 2] ^= 0xFF
         backup.write_bytes(data if damage == "flipped" else data[:-100])
     before = contents(site.folder.parent)
     assert "Nothing was changed" in run_failing("restore", backup)
