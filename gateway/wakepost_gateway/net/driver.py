@@ -19,14 +19,12 @@ from wakepost_gateway.store.maintenance import Maintenance
 
 # A commit takes about as long whatever its size, so short delays after each one make the next batch larger:
 # - Gathering: the next commit waits while input keeps arriving, for at most `GATHER_S`, or on a slow disk for twice
-#   `PAUSE_FRACTION` of the last commit's duration. Within that time it also waits until the clients that need it are
-#   `EXPECTED_FRACTION` of those that were waiting as the last one ended. A lone client is therefore never delayed.
+#   `PAUSE_FRACTION` of the last commit's duration. A lone client is therefore never delayed.
 # - Pausing: on a slow disk, if clients already wait for the next commit, it waits for `PAUSE_FRACTION` of that duration
 #   even without input. The clients that were just acknowledged then have time to send their next messages.
 # Neither applies once the batch holds `LARGE_BATCH_BYTES`, since its size then decides how long it takes.
 LARGE_BATCH_BYTES: Final = 1_000_000
 GATHER_S: Final = 0.003
-EXPECTED_FRACTION: Final = 0.7
 PAUSE_FRACTION: Final = 0.15
 
 CORE_MODULE = re.compile(
@@ -52,7 +50,6 @@ class Driver:
         self._in_turn = False
         self._had_input = False
         self._gather_until = self._pause_until = 0.0
-        self._expected_clients = 0
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = NEVER
         self._batches: SimpleQueue[Batch | None] = SimpleQueue()
@@ -128,7 +125,7 @@ class Driver:
         now, services = time.monotonic(), self.core.services
         gathering = self._had_input and now < self._gather_until
         may_grow = services.journal.required and services.memory.unsaved < LARGE_BATCH_BYTES
-        delayed = may_grow and (gathering or now < self._held_until())
+        delayed = may_grow and (gathering or now < self._pause_until)
         self._in_turn = self._had_input = False
         if self.crashed.done():
             return
@@ -141,22 +138,17 @@ class Driver:
             self._database.unfolded_limit = services.memory.unfolded_limit
             self._batches.put(batch)
             self._gather_until = 0.0
-        held_until = self._held_until() if services.journal.required else 0.0
-        if services.flush_queue.active or (delayed and batch is None and now >= held_until):
+        paused_until = self._pause_until if services.journal.required else 0.0
+        if services.flush_queue.active or (delayed and batch is None and now >= paused_until):
             self._begin_turn()
         elif (
-            deadline := min(self.core.deadline, held_until if now < held_until else NEVER)
+            deadline := min(self.core.deadline, paused_until if now < paused_until else NEVER)
         ) < self._timer_at:
             if self._timer is not None:
                 self._timer.cancel()
             # uvloop rounds to whole milliseconds. Adding one keeps the timer from firing before the deadline.
             self._timer = self._loop.call_later(deadline - now + 0.001, self._on_timer)
             self._timer_at = deadline
-
-    def _held_until(self) -> float:
-        """No commit that clients wait for begins before this time, even if no input arrives."""
-        expects_more = len(self.core.services.flush_queue.waiting) < self._expected_clients
-        return self._gather_until if expects_more else self._pause_until
 
     def _on_timer(self) -> None:
         self._timer, self._timer_at = None, NEVER
@@ -190,7 +182,6 @@ class Driver:
         self.turn()
         if failure is None:
             self.core.committed(batch)
-            self._expected_clients = int(EXPECTED_FRACTION * len(self.core.services.flush_queue.waiting))
             self._gather_until = time.monotonic() + max(GATHER_S, 2 * PAUSE_FRACTION * seconds)
             if self.core.services.journal.required and PAUSE_FRACTION * seconds > GATHER_S:
                 self._pause_until = time.monotonic() + PAUSE_FRACTION * seconds
