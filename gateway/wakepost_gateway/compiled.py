@@ -21,7 +21,8 @@ HOT = """
     client/connection client/rate_limiter client/reconnector client/window
     bridge/bridge bridge/meter bridge/spool/backlogs bridge/spool/fair_queue bridge/spool/shares bridge/spool/spool
     bridge/uplink/aliases bridge/uplink/builder bridge/uplink/in_flight bridge/uplink/poison_detector
-    bridge/uplink/scheduler bridge/uplink/sender
+    bridge/uplink/dictionaries bridge/uplink/scheduler bridge/uplink/sender
+    bridge/packs/bits bridge/packs/columns bridge/packs/dictionary bridge/packs/numbers bridge/packs/small bridge/remap
 """
 
 
