@@ -90,9 +90,10 @@ def test_one_login_or_one_certificate_can_serve_the_fleet_and_a_wrong_one_is_nam
     options = ["-c", gateway.server.config, "--write", "a/#", "--read", "a/#", "--password-file", "-"]
     run("user", "add", "fleet", *options, stdin="open sesame")
     cert, key = client_certificate(gateway.authority, "fleet")
+    (password_file := tmp_path / "password").write_text("open sesame\n")
     with gateway:
         url, flags = gateway.urls["mqtts"], ["--site", "a", "--ca", gateway.authority.cert]
-        assert delivered_all(live(url, *flags, "--user", "fleet", "--password", "open sesame"))
+        assert delivered_all(live(url, *flags, "--user", "fleet", "--password-file", password_file))
         assert delivered_all(live(url, *flags, "--cert", cert, "--key", key))
         wrong = live(url, *flags, "--user", "fleet", "--password", "guess")
         untrusted = live(url, "--site", "a")

@@ -9,8 +9,10 @@ from typing import Any, Literal
 
 import click
 
+from wakepost_tools import options
 from wakepost_tools.commands import wakepost
 from wakepost_tools.options import DURATION
+from wakepost_tools.prompts import read_secret
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 LIVE_INTERVAL_S = 10
@@ -48,7 +50,14 @@ LIVE_INTERVAL_S = 10
 @click.option("--cert", type=FILE, help="With --url: a client certificate.")
 @click.option("--key", type=FILE, help="With --url: its key.")
 @click.option("--user", help="With --url: one user name for all the devices.")
-@click.option("--password", envvar="WAKEPOST_PASSWORD", show_envvar=True, help="With --url: its password.")
+@click.option(
+    "--password-file",
+    type=options.FILE,
+    help="With --url: a file with its password, or - for stdin. Or set WAKEPOST_PASSWORD.",
+)
+@click.option(
+    "--password", help="With --url: the password itself, which other users of this machine can see."
+)
 @click.option(
     "--logins",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -70,6 +79,8 @@ def sim(
     trace: str | None,
     only_print: bool,
     url: str | None,
+    password_file: Path | None,
+    password: str | None,
     **login: Any,
 ) -> None:
     """Simulate a fleet on the real firmware, broker and bridge.
@@ -94,12 +105,18 @@ def sim(
         raise click.UsageError(f"{flag} is for a single run, so it cannot go with --seeds.")
     target = None
     if url is None:
-        if live_only := [name for name, value in login.items() if value and name != "password"]:
+        if live_only := [name for name, value in login.items() if value]:
             raise click.UsageError(f"--{live_only[0]} needs --url.")
+        if password_file:
+            raise click.UsageError("--password-file needs --url.")
     else:
         from wakepost_tools.sim.live.target import Target
 
-        target = Target(url, **login, max_logins=devices)
+        if password is None:
+            password = read_secret(password_file, "WAKEPOST_PASSWORD")
+        elif password_file:
+            raise click.UsageError("Give --password-file or --password, not both.")
+        target = Target(url, **login, password=password, max_logins=devices)
         if report:
             raise click.UsageError("--report charts a run in virtual time, so it cannot go with --url.")
         if target.provisioned:
