@@ -22,12 +22,13 @@ def number(value: float, decimals: int | None) -> str:
     whole = int(abs(value))
     if decimals is None:
         decimals = max(6 - len(str(whole or "")), 1)
-    scale = 10**decimals
-    carry, fraction = divmod(int((abs(value) - whole) * scale + 0.5), scale)
-    sign = "-" if value < 0 and (whole or carry or fraction) else ""
+    scale: int = 10**decimals
+    fraction = int((abs(value) - whole) * scale + 0.5)
+    whole += fraction // scale
+    sign = "-" if value < 0 and (whole or fraction) else ""
     if not decimals:
-        return sign + str(whole + carry)
-    return "%s%d.%s" % (sign, whole + carry, str(scale + fraction)[1:].rstrip("0") or "0")
+        return sign + str(whole)
+    return "%s%d.%s" % (sign, whole, str(scale + fraction % scale)[1:].rstrip("0") or "0")
 
 
 def encode(value: object, decimals: int | None = None) -> str:

@@ -53,8 +53,8 @@ async def go_online(
             await report.run(deadline_ms)
             ticks = (sampled_ms, started_ms, joined_ms, report.connack_ms, board.ticks_ms())
             link.close()
-    except MQTTError as error:
-        reason = error.args[0]
+    except MQTTError as refusal:
+        reason = refusal.args[0]
         text = "MQTT reason code 0x%02X" % reason
         if report and report.session.connack is None and _is_rejection(reason):
             store.log_error(text + ": check the device's name and secret")

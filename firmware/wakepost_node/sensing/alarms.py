@@ -24,7 +24,7 @@ def check_thresholds(store: "Store", values: dict[str, str], now_ms: int) -> boo
     for field in sorted(values):
         rule = store.flash_state.config["thresholds"].get(field, {})
         previous = levels.get(field, "ok")
-        level = _level(rule, from_text(values[field]), previous)
+        level = _level(rule, from_text(values[field]), previous) if rule else "ok"
         if rule.get("for") and _must_wait(store, field, level, rule["for"], now_ms) and level != previous:
             level = "ok"
         if level == previous:
@@ -49,7 +49,7 @@ def from_text(text: str) -> int:
     return int(whole + (fraction + "0" * 12)[:12])
 
 
-def from_setting(value: float) -> int:
+def from_setting(value: int | float) -> int:
     return from_text(encode(value, AS_TYPED))
 
 
@@ -67,7 +67,7 @@ def _level(rule: "dict[str, Any]", value: int, previous: str) -> str:
         return "high"
     if under is not None and under > 0:
         return "low"
-    past = {"high": over, "low": under}.get(previous)
+    past = over if previous == "high" else under
     return previous if past is not None and past > -from_setting(rule.get("hysteresis", 0)) else "ok"
 
 

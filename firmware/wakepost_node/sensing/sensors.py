@@ -97,7 +97,7 @@ def calibrate(store: "Store", field: str, value: int | float) -> int | float:
 
 def _size(values: dict[str, str]) -> int:
     """Bytes of JSON, counting two quotes, a colon and a comma for each field."""
-    return sum([len(name.encode()) + len(value) + 4 for name, value in values.items()])
+    return sum(len(name.encode()) + len(value) + 4 for name, value in values.items())
 
 
 def read_battery(board: "Board", store: "Store") -> float | None:

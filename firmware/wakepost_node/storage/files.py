@@ -1,7 +1,6 @@
 """Files in flash: JSON documents with a format version and a CRC, and writes that make room when flash is full."""
 
 import json
-import struct
 from binascii import crc32
 
 from wakepost_node import const
@@ -20,13 +19,14 @@ _ENOSPC = const(28)
 
 def add_checksum(data: bytes, seed: int = 0) -> bytes:
     """Puts the format version and a CRC in front of `data`."""
-    return FORMAT + struct.pack(">I", crc32(data, seed)) + data
+    crc: int = crc32(data, seed)
+    return FORMAT + crc.to_bytes(4, "big") + data
 
 
 def strip_checksum(stored: bytes, seed: int = 0) -> bytes:
     """Reverses `add_checksum`. Returns no bytes if `stored` is empty, damaged, or of another format or seed."""
     data = stored[5:]
-    return data if stored[:5] == FORMAT + struct.pack(">I", crc32(data, seed)) else b""
+    return data if stored.startswith(FORMAT + crc32(data, seed).to_bytes(4, "big")) else b""
 
 
 class Files:

@@ -20,7 +20,10 @@ PENDING_ALL = 15
 
 # The stored order: the numbers and lists as `save` packs them, and then `link_hint`, `last_error` and `tail`.
 # If `extra` is not empty, it follows as JSON between two zero bytes. No record in `tail` ends in one.
-_LAYOUT = ">BBBHBBBBHIIIII8qHBBIH3I3I2I2BBB"
+_NUMBERS = ">BBBHBBBBHIIIII8q"
+_LISTS = ">HBBIH3I3I2I2BBB"
+_LISTS_AT = const(95)  # the size of `_NUMBERS`
+_HINT_AT = const(141)  # the size of both
 # The CRC's starting value. Change it with the layout, so that another layout's memory reads as lost.
 _LAYOUT_ID = const(0xBD28DB47)
 _MAX_DATA_BYTES = const(2043)  # what the checksum leaves of RTC memory
@@ -93,20 +96,19 @@ class RtcState:
         self._write = write_memory
         data = strip_checksum(stored, _LAYOUT_ID)
         self.lost = not data  # empty after a power cut, damaged, or of another layout
-        size = struct.calcsize(_LAYOUT)
-        values = struct.unpack_from(_LAYOUT, data or bytes(size))
+        stored = data or bytes(_HINT_AT)
         (
             self.awake, self.reading_sensor, self.suspect_sensor, self.hung_sensors, self.failures, self.rejected,
             self.pending, self.connack_missed, self.battery_mv, self.seq, self.reserved_seq, self.synced_seq,
             self.will_interval_s, self.wake_ms, self.sample_at, self.report_at, self.retry_at, self.state_at,
             self.online_until, self.synced_at, self.ntp_at, self.hung_until,
-        ) = values[:22]  # fmt: skip
-        rest = list(values[22:])
+        ) = struct.unpack_from(_NUMBERS, stored)  # fmt: skip
+        rest: list[int] = list(struct.unpack_from(_LISTS, stored, _LISTS_AT))
         self.limits, self.in_flash, self.released = rest[:5], rest[5:8], rest[8:11]
         self.pulses, self.levels = rest[11:13], rest[13:15]
-        hint_end = size + rest[15]
+        hint_end = _HINT_AT + rest[15]
         error_end = hint_end + rest[16]
-        self.link_hint = data[size:hint_end]
+        self.link_hint = data[_HINT_AT:hint_end]
         self.last_error = data[hint_end:error_end]
         tail_end, self.extra = len(data), {}
         if data[error_end:][-1:] == b"\0":
@@ -115,15 +117,16 @@ class RtcState:
         self.tail = data[error_end:tail_end]
 
     def save(self) -> None:
-        values = [
+        data = struct.pack(
+            _NUMBERS,
             self.awake, self.reading_sensor, self.suspect_sensor, self.hung_sensors, self.failures, self.rejected,
             self.pending, self.connack_missed, self.battery_mv, self.seq, self.reserved_seq, self.synced_seq,
             self.will_interval_s, self.wake_ms, self.sample_at, self.report_at, self.retry_at, self.state_at,
             self.online_until, self.synced_at, self.ntp_at, self.hung_until,
-        ]  # fmt: skip
-        values += self.limits + self.in_flash + self.released + self.pulses + self.levels
+        )  # fmt: skip
+        values = self.limits + self.in_flash + self.released + self.pulses + self.levels
         values += (len(self.link_hint), len(self.last_error))
-        data = struct.pack(_LAYOUT, *values) + self.link_hint + self.last_error + self.tail
+        data += struct.pack(_LISTS, *values) + self.link_hint + self.last_error + self.tail
         if self.extra:
             extra = json.dumps(self.extra, separators=(",", ":")).encode()
             if len(data) + len(extra) + 2 <= _MAX_DATA_BYTES:
