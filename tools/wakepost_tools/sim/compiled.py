@@ -22,33 +22,27 @@ SIMULATOR = """
 
 BUILD = Build({Path(__file__).parents[1]: SIMULATOR, Path(wakepost_node.__file__).parent: FIRMWARE})
 
-# In this build each of these protocols has one implementation. Naming it lets mypyc make the calls direct.
-_IMPLEMENTATIONS = {
-    "wakepost_node.board import Board": "device.board import Board",
-    "wakepost_node.board import Flash": "device.flash import Flash",
-    "wakepost_node.board import Link": "device.link import SimulatedLink as Link",
-    "wakepost_node.mqtt.stream import Stream": "device.link import SimulatedLink as Stream",
-    "wakepost_tools.sim.runtime import Runtime": "virtual.scheduler import Scheduler as Runtime",
+# Text to replace before compiling. No line moves, so tracebacks stay true.
+_REPLACEMENTS = {
+    # In this build each of these protocols has one implementation. Naming it lets mypyc make the calls direct.
+    "wakepost_node.board import Board\n": "wakepost_tools.sim.device.board import Board\n",
+    "wakepost_node.board import Flash\n": "wakepost_tools.sim.device.flash import Flash\n",
+    "wakepost_node.board import Link\n": "wakepost_tools.sim.device.link import SimulatedLink as Link\n",
+    "wakepost_node.mqtt.stream import Stream": "wakepost_tools.sim.device.link import SimulatedLink as Stream",
+    "sim.runtime import Runtime": "sim.virtual.scheduler import Scheduler as Runtime",
+    # mypyc cannot compile a subclass of `OSError`.
+    "\nclass MQTTError(": "@mypyc_attr(native_class=False)\nclass MQTTError(",
 }
+_IMPORTS = "from typing import Final; from mypy_extensions import mypyc_attr"
+_CONSTANT = re.compile(r"^(?!TYPE_CHECKING)( *[A-Z_][A-Z0-9_]+) = (const(?=\())?", re.MULTILINE)
 
 
 def prepare(path: str, source: str) -> str:
-    """Returns a module's source as mypyc gets it. No line moves, so tracebacks stay true.
-
-    The firmware cannot hold these hints itself, since MicroPython has no `typing`.
-    """
-    for protocol, implementation in _IMPLEMENTATIONS.items():
-        source = source.replace(f"from {protocol}\n", f"from wakepost_tools.sim.{implementation}\n")
+    """Returns a module's source as mypyc gets it. The firmware cannot import `typing`, so it gets its hints here."""
+    for old, new in _REPLACEMENTS.items():
+        source = source.replace(old, new)
     if path.startswith("wakepost_node/storage/"):
-        source = source.replace(
-            "import json\n", "from wakepost_tools.sim.device import compact_json as json\n"
-        )
-    # A number or a string with a name in capitals is inlined, as `const` has it on a board.
-    constant = r"^((?: {4})?(?!TYPE_CHECKING)[A-Z_][A-Z0-9_]+) = (?:const(?=\()|(?=[\d\"]))"
-    source = re.sub(constant, r"\1: Final = ", source, flags=re.MULTILINE)
-    # mypyc cannot compile a subclass of `OSError`.
-    source = re.sub(r"\n(?=class \w+\(OSError\))", "@mypyc_attr(native_class=False)\n", source)
-    # It gives each name in a coroutine one type, though each handler may call its exception `error`.
-    source = re.sub(r"except (\w+) as ", r"except cast(Any, \1) as ", source)
-    imports = "from typing import Any, Final, cast; from mypy_extensions import mypyc_attr"
-    return source.replace('"""\n\n', f'"""\n{imports}\n', 1)
+        source = source.replace("import json\n", "import wakepost_tools.sim.device.compact_json as json\n")
+    if path.startswith("wakepost_node/"):  # `Final` inlines a constant, as `const` does on a board.
+        source = _CONSTANT.sub(r"\1: Final = ", source).replace('"""\n\n', f'"""\n{_IMPORTS}\n', 1)
+    return source

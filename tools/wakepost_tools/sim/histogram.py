@@ -1,9 +1,10 @@
 """A histogram that gives percentiles to within 1%, in memory that does not grow with the number of values."""
 
 import math
+from typing import Final
 
-BUCKETS_PER_E = 100  # Buckets are logarithmic. With 100 for each factor of e, each is 1% wide.
-MIN_VALUE = 0.001
+BUCKETS_PER_E: Final = 100  # Buckets are logarithmic. With 100 for each factor of e, each is 1% wide.
+MIN_VALUE: Final = 0.001
 
 
 class Histogram:

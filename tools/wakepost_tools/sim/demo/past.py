@@ -13,7 +13,7 @@ from wakepost_gateway.history.archive import DAY_S, Archive
 from wakepost_gateway.history.readings import Arrival
 from wakepost_gateway.history.records import GATEWAY_CLOCK, DeviceRecord
 from wakepost_gateway.store.folder import DataFolder
-from wakepost_tools.sim.device.signals import SignalGenerator
+from wakepost_tools.sim.device.signals import Noise, SignalGenerator
 from wakepost_tools.sim.scenario.events import HeatWave
 from wakepost_tools.sim.scenario.schema import Signal
 
@@ -45,7 +45,7 @@ def _messages(name: str, signals: dict[str, Signal], now: int) -> list[Arrival]:
         field: SignalGenerator(
             structs.replace(signal, period=Duration(PERIODS_S[signal.shape])),
             field,
-            Random(name + field),
+            Noise(Random(name + field)),
             spells if (name, field) == (WARM_FREEZER, "temperature") else [],
         )
         for field, signal in signals.items()

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Final, cast
 
 from wakepost_node.settings import Settings
 from wakepost_tools.sim.device.disk import Disk
 from wakepost_tools.sim.device.flash import Flash
 from wakepost_tools.sim.device.pins import Pins
 from wakepost_tools.sim.device.power import PowerLost, PowerMeter, PowerSupply, battery_volts
-from wakepost_tools.sim.device.signals import SignalGenerator
+from wakepost_tools.sim.device.signals import Noise, SignalGenerator
 from wakepost_tools.sim.device.updates import Program
 from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES, Ledger
 from wakepost_tools.sim.observe.trace import Trace
@@ -39,17 +39,17 @@ if TYPE_CHECKING:
 
 Wake = Callable[["Board"], Awaitable[int]]
 
-RTC_BYTES = 2048
-YEAR_2000_MS = 946_684_800_000
+RTC_BYTES: Final = 2048
+YEAR_2000_MS: Final = 946_684_800_000
 # Of the bytecode, and so of `import_ms`. Only a wake that joins is charged for it.
-REPORTING_CODE_SHARE = 1 / 3
-ERASE_S = 0.045  # To erase a block of flash; a guess.
-STEPS_IN_A_LONG_WAKE = 200
-WATCHDOG_MS = 60_000
+REPORTING_CODE_SHARE: Final = 1 / 3
+ERASE_S: Final = 0.045  # To erase a block of flash; a guess.
+STEPS_IN_A_LONG_WAKE: Final = 200
+WATCHDOG_MS: Final = 60_000
 # The share of the random cuts in a wake that are only brownouts. RTC memory and the clock survive those.
-RESET_SHARE = 0.25
+RESET_SHARE: Final = 0.25
 # A device that samples faster than this may gather readings in RTC memory for as long, by its own clock.
-GATHER_S = 60
+GATHER_S: Final = 60
 
 
 class Board:
@@ -61,6 +61,7 @@ class Board:
         """`values` are the contents of the device's `wakepost.json`."""
         scenario, events = plan.scenario, plan.events_for(setup, values["name"])
         self.setup = setup
+        self.import_ms, self._work_ms = setup.profile.import_ms, setup.profile.work_ms
         self.values = values
         self.settings = Settings(values)
         if self.settings.types == setup.parsed_settings.types:  # Sharing them saves 1 kB a board.
@@ -78,11 +79,8 @@ class Board:
         self.program = Program(values, self._change_program) if plan.updatable else None
         self._program_changed = True  # Since it was last read.
         self.on_trial = False
-        self.pins = Pins(
-            self.runtime,
-            setup,
-            self.sensor_random,
-        )
+        noise = Noise(self.sensor_random)
+        self.pins = Pins(self.runtime, setup, noise)
         self.meter = PowerMeter(setup.profile.currents, setup.battery)
         self.supply = PowerSupply(_power_cuts(events, ledger.ends_at))
         self._replacements_at = sorted(each.at for each in events if isinstance(each, Replacement))
@@ -91,9 +89,7 @@ class Board:
         self._signals = {}
         for field, signal in setup.signals.items():
             heat_waves = [each for each in events if isinstance(each, HeatWave) and each.field == field]
-            self._signals[field] = SignalGenerator(
-                signal, f"{scenario.seed} {field}", self.sensor_random, heat_waves
-            )
+            self._signals[field] = SignalGenerator(signal, f"{scenario.seed} {field}", noise, heat_waves)
         self._clock_rate = 1 + self.fault_random.uniform(-1, 1) * self.faults.drift
         self._clock_offset_ms = 0.0
         self._memory = b""
@@ -115,9 +111,11 @@ class Board:
         while self.stopped_at is None:
             try:
                 await self._deep_sleep(await self._wake(wake, boot_ms))
+                continue
             except PowerLost:
                 abort_connection()
-                await self._lose_power()
+            # Compiled, an `await` in the handler would chain every later exception of the run to this one.
+            await self._lose_power()
 
     def check_power(self) -> None:
         """Raises `PowerLost` if the power has failed. Call it before each action that has a lasting effect."""
@@ -192,7 +190,7 @@ class Board:
         self.check_power()
         if len(data) > RTC_BYTES:
             raise ValueError("buffer too long")
-        self._memory = bytes(data)
+        self._memory = data
 
     def random(self, below: int) -> int:
         return int(self.sensor_random.random() * below)
@@ -234,15 +232,14 @@ class Board:
         self.log("wakes")
         if self.draw_fault(self.faults.power_cut, "device power cut"):
             self.supply.steps_until_cut = log_uniform(self.fault_random, 1, STEPS_IN_A_LONG_WAKE) // 1
-        profile, erases = self.setup.profile, self.flash.erases
-        reset_ms, import_ms = self.ticks_ms(), profile.import_ms
+        reset_ms, import_ms, erases = self.ticks_ms(), self.import_ms, self.flash.erases
         self._startup_ticks = reset_ms, reset_ms, reset_ms
         if boot_ms is not None:
             self._startup_ticks = reset_ms, reset_ms + boot_ms, reset_ms + boot_ms + import_ms
-            await self.sleep_ms(boot_ms + import_ms + profile.work_ms)
+            await self.sleep_ms(boot_ms + import_ms + self._work_ms)
             self.meter.move_time("boot", "import", import_ms / 1000 * (1 - REPORTING_CODE_SHARE))
             self.meter.move_time("boot", "sleep", import_ms / 1000 * REPORTING_CODE_SHARE)
-            self.meter.move_time("boot", "sample", profile.work_ms / 1000)
+            self.meter.move_time("boot", "sample", self._work_ms / 1000)
         self.meter.switch("sample", self.runtime.now)
         sleep_ms = await (self._run_program(self.program, wake) if self.program else wake(self))
         self.meter.move_time("sleep", "sample", (self.flash.erases - erases) * ERASE_S)
@@ -272,9 +269,8 @@ class Board:
         # A cut was drawn for this wake, which ended before that step.
         if self.supply.steps_until_cut < math.inf:
             raise PowerLost
-        ends_at = min(
-            began_at + duration_ms / 1000 / self._clock_rate, self.pins.next_change_at(), self.supply.fails_at
-        )
+        interrupted_at = min(self.pins.next_change_at(), self.supply.fails_at)
+        ends_at = min(began_at + duration_ms / 1000 / self._clock_rate, interrupted_at)
         await self.runtime.sleep(ends_at - began_at)
         self._clock_offset_ms += (self.runtime.now - began_at) * 1000 * (self._clock_rate - 1)
         while self._damage_at and self._damage_at[0] <= self.runtime.now and self.flash.files:

@@ -4,23 +4,29 @@ The results are the same. The standard functions spend most of such a call in Py
 """
 
 import json
-from json import encoder
-from typing import Any
+from typing import Any, Final
 
-import msgspec
+from msgspec import DecodeError
+from msgspec.json import Decoder, Encoder
 
-_ENCODE = encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, json.JSONEncoder().default, encoder.encode_basestring_ascii, None, ":", ",", False, False, True
-)
+_ENCODE: Final = Encoder().encode
+_DECODE: Final = Decoder().decode
 
 
 def dumps(document: object, separators: tuple[str, str]) -> str:
     assert separators == (",", ":")
-    return "".join(_ENCODE(document, 0))
+    try:
+        text = _ENCODE(document).decode()
+        # Of all that the firmware stores, msgspec spells only these differently: other characters, and tiny floats.
+        if text.isascii() and "\x7f" not in text and "e-" not in text and "0.0000" not in text:
+            return text
+    except UnicodeError:  # Half of a surrogate pair.
+        pass
+    return json.dumps(document, separators=separators)
 
 
 def loads(text: str) -> Any:
     try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError:  # It is stricter, for example about half of a surrogate pair.
+        return _DECODE(text)
+    except DecodeError:  # It is stricter, for example about half of a surrogate pair.
         return json.loads(text)

@@ -4,14 +4,15 @@ import errno
 import math
 from collections.abc import Callable
 from random import Random
+from typing import Final
 
 from wakepost_tools.sim.swap import Swap
 
-BLOCK_BYTES = 4096
+BLOCK_BYTES: Final = 4096
 # littlefs stores a file this small in its folder's metadata block, which it erases once in about thirty changes.
-MAX_INLINE_BYTES = 128
-INLINE_ERASES = 0.03
-MAX_BYTES_IN_MEMORY = 1000  # A larger file is kept in the swap file.
+MAX_INLINE_BYTES: Final = 128
+INLINE_ERASES: Final = 0.03
+MAX_BYTES_IN_MEMORY: Final = 1000  # A larger file is kept in the swap file.
 
 
 class Flash:

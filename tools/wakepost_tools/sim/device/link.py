@@ -1,12 +1,13 @@
 """The base class of a simulated board's network link, in virtual time and in live mode."""
 
 from abc import abstractmethod
+from typing import Final
 
-from wakepost_gateway.mqtt.packets import Packet
+from wakepost_gateway.mqtt.packets import Message, Packet
 from wakepost_tools.sim.device.board import Board
 from wakepost_tools.sim.observe.tap import Observer
 
-SIGNAL_SPREAD_DB = 12
+SIGNAL_SPREAD_DB: Final = 12
 
 
 class SimulatedLink(Observer):
@@ -59,6 +60,9 @@ class SimulatedLink(Observer):
     def packet(self, up: bool, packet: Packet) -> None:
         if self.board.trace:
             self.board.trace.packet(self.board.name, up, packet)
+
+    def published(self, up: bool, message: Message) -> None:
+        pass
 
     def session_started(self) -> None:
         self.board.device_ledger.session_began_at = self.board.runtime.now

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from wakepost_tools.sim.device.power import HOUR_S, battery_volts
-from wakepost_tools.sim.device.signals import SignalGenerator
+from wakepost_tools.sim.device.signals import Noise, SignalGenerator
 from wakepost_tools.sim.runtime import Runtime
 from wakepost_tools.sim.scenario.group_setup import BATTERY_DIVIDER, BATTERY_PIN, DEFAULT_SIGNALS, GroupSetup
 from wakepost_tools.sim.scenario.schema import Signal
@@ -36,11 +36,11 @@ class DigitalInput:
 class Pins:
     """Implements the firmware's `Pins`."""
 
-    def __init__(self, runtime: Runtime, setup: GroupSetup, random: Random) -> None:
+    def __init__(self, runtime: Runtime, setup: GroupSetup, noise: Noise) -> None:
         self._runtime = runtime
-        self._random = random
+        self._noise = noise
         self.battery_v = battery_volts(0.0)
-        self._inputs = {pin: DigitalInput(*kind, random) for pin, kind in setup.inputs.items()}
+        self._inputs = {pin: DigitalInput(*kind, noise.random) for pin, kind in setup.inputs.items()}
         self._analogue: dict[int, SignalGenerator] = {}
         self._watched: dict[int, DigitalInput] = {}
         self.outputs: dict[int, int] = {}
@@ -60,7 +60,7 @@ class Pins:
         if pin == BATTERY_PIN:
             return int(self.battery_v / BATTERY_DIVIDER * 1e6)
         if pin not in self._analogue:
-            self._analogue[pin] = SignalGenerator(DEFAULT_SIGNALS["V"], f"pin {pin}", self._random, [])
+            self._analogue[pin] = SignalGenerator(DEFAULT_SIGNALS["V"], f"pin {pin}", self._noise, [])
         now = self._runtime.now
         return int(self._analogue[pin].value(now, self._runtime.epoch + now) * 1e6)
 
@@ -84,6 +84,6 @@ class Pins:
 
     def _input(self, pin: int) -> DigitalInput:
         if pin not in self._inputs:
-            self._inputs[pin] = DigitalInput(Signal(), False, self._random)
+            self._inputs[pin] = DigitalInput(Signal(), False, self._noise.random)
         self._inputs[pin].advance_to(self._runtime.now)
         return self._inputs[pin]

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import Final, NoReturn
 
 from wakepost_boards import Currents
 from wakepost_tools.sim.scenario.schema import MONTH_S, Battery
 
-HOUR_S = 3600
+HOUR_S: Final = 3600
 # What a board is doing. `diagnostics` messages time the same phases of a wake. In "idle", a device that stays
 # connected waits with its radio in power-save mode.
-PROCESSOR_PHASES = ("boot", "import", "sample", "idle")
-RADIO_PHASES = ("join", "connect", "exchange", "leave")
-PHASES = ("boot", "import", "sample", *RADIO_PHASES, "idle")
+PROCESSOR_PHASES: Final = ("boot", "import", "sample", "idle")
+RADIO_PHASES: Final = ("join", "connect", "exchange", "leave")
+PHASES: Final = ("boot", "import", "sample", *RADIO_PHASES, "idle")
 # The discharge curve of a lithium-ion cell: its voltage at each share of the usable charge that has been used.
-_USED_SHARES = [0.0, 0.1, 0.4, 0.8, 0.95, 1.0]
-_VOLTS = [4.18, 4.04, 3.82, 3.68, 3.5, 3.3]
+_USED_SHARES: Final[list[float]] = [0.0, 0.1, 0.4, 0.8, 0.95, 1.0]
+_VOLTS: Final[list[float]] = [4.18, 4.04, 3.82, 3.68, 3.5, 3.3]
 
 
 class PowerLost(BaseException):

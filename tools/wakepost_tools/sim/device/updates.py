@@ -8,8 +8,9 @@ import errno
 import json
 import zlib
 from collections.abc import Callable
+from functools import lru_cache
 from random import Random
-from typing import Any
+from typing import Any, Final
 
 from wakepost_node.update.files import BUNDLE, NEW_SETTINGS, SETTINGS
 from wakepost_tools.flash.plan import bundle
@@ -17,10 +18,10 @@ from wakepost_tools.flash.plan.package import Changes, Description
 from wakepost_tools.sim.device.disk import Disk
 from wakepost_tools.sim.scenario.events import UpdateChange
 
-WIFI = {"ssid": "simulated", "password": "the router's"}
-_CODE = "wakepost_node/simulated"
-_CODE_BYTES = 3500
-_FLASHED_BUNDLE = bundle.pack({_CODE: b"good"})
+WIFI: Final = {"ssid": "simulated", "password": "the router's"}
+_CODE: Final = "wakepost_node/simulated"
+_CODE_BYTES: Final = 3500
+_FLASHED_BUNDLE: Final = bundle.pack({_CODE: b"good"})
 
 
 def make_update(description: bytes, change: UpdateChange, random: Random) -> tuple[bytes, bytes]:
@@ -35,6 +36,12 @@ def make_update(description: bytes, change: UpdateChange, random: Random) -> tup
     else:
         changes.code = {_CODE: f"{change} ".encode() + random.randbytes(_CODE_BYTES)}
     return changes.package(board, ""), changes.applied_to(board).encode()
+
+
+@lru_cache(maxsize=32)  # A fleet's boards boot the same few.
+def _read_bundle(data: bytes) -> tuple[str, str]:
+    """Its build's name, and how its code behaves."""
+    return bundle.build_id(data), bundle.unpack(data).get(_CODE, b"good").partition(b" ")[0].decode()
 
 
 class Program:
@@ -56,8 +63,7 @@ class Program:
         path = BUNDLE if BUNDLE in self.files else self.disk.choose()
         running, self.disk.running = self.files[path], path != BUNDLE
         self.values = self.disk.load(NEW_SETTINGS) if self.disk.running else self.disk.load_settings()
-        self.build = bundle.build_id(running)
-        self.behaviour = bundle.unpack(running).get(_CODE, b"good").partition(b" ")[0].decode()
+        self.build, self.behaviour = _read_bundle(running)
         self.working_network = self._find_working_network()
         self.finds_gateway = bool(self.values["host"] == self._flashed["host"])
 

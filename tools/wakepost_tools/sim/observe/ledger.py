@@ -8,19 +8,19 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from wakepost_tools.sim.histogram import Histogram
 from wakepost_tools.sim.observe.undelivered import Entry, EntryStore, Undelivered
 from wakepost_tools.sim.runtime import Runtime
 from wakepost_tools.sim.swap import Swap
 
-UPLINK = "uplink"  # Used like a device name, to mean the gateway and its link to the cloud.
-SEQUENCED_TYPES = ("telemetry", "alarm", "count")  # The message types whose payload has a `seq`.
-MAX_VIOLATIONS = 100
-MAX_REMEMBERED_ARRIVALS = 32  # Per device, to compare a repeated QoS 2 message with its first copy.
+UPLINK: Final = "uplink"  # Used like a device name, to mean the gateway and its link to the cloud.
+SEQUENCED_TYPES: Final = ("telemetry", "alarm", "count")  # The message types whose payload has a `seq`.
+MAX_VIOLATIONS: Final = 100
+MAX_REMEMBERED_ARRIVALS: Final = 32  # Per device, to compare a repeated QoS 2 message with its first copy.
 
-_PREFIX = re.compile(rb'\{"seq":(\d+),(?:"time":(\d+),|"age_s":\d+,)?')
+_PREFIX: Final = re.compile(rb'\{"seq":(\d+),(?:"time":(\d+),|"age_s":\d+,)?')
 
 
 class Violation(NamedTuple):

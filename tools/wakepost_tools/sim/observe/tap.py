@@ -1,6 +1,7 @@
 """Decodes both directions of a connection as a protocol analyser would, and checks that each end follows MQTT."""
 
 from abc import ABC, abstractmethod
+from typing import Final, cast
 
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt.decoder import Decoder
@@ -8,7 +9,7 @@ from wakepost_gateway.mqtt.packets import Ack, Connack, Connect, Message, Packet
 from wakepost_gateway.mqtt.properties import RECEIVE_MAXIMUM
 from wakepost_gateway.mqtt.reasons import ProtocolError
 
-UNLIMITED = 65_535
+UNLIMITED: Final = 65_535
 
 
 class Observer(ABC):
@@ -17,6 +18,10 @@ class Observer(ABC):
     @abstractmethod
     def packet(self, up: bool, packet: Packet) -> None:
         """Called for each packet, when it is written."""
+
+    @abstractmethod
+    def published(self, up: bool, message: Message) -> None:
+        """Called for each PUBLISH. Its message has the topic in full, and the packet's QoS."""
 
     @abstractmethod
     def accepted(self, up: bool, message: Message) -> None:
@@ -58,42 +63,51 @@ class Tap:
         decoder.feed(data)
         try:
             while (packet := decoder.next()) is not None:
-                if isinstance(packet, Publish):
-                    self._published(flow, packet)
-                elif isinstance(packet, Ack):
-                    self._acknowledged(not up, other, packet)
-                elif isinstance(packet, Connect):
+                kind = packet.kind
+                if kind == packets.PUBLISH:
+                    self._published(up, flow, cast(Publish, packet))
+                elif kind in (packets.PUBACK, packets.PUBREC, packets.PUBCOMP):
+                    self._acknowledged(not up, other, kind, cast(Ack, packet))
+                elif kind == packets.CONNECT:
                     other.decoder.version = decoder.version
-                    other.receive_maximum = packet.properties.number(RECEIVE_MAXIMUM, UNLIMITED)
-                elif isinstance(packet, Connack) and packet.reason == reasons.SUCCESS:
-                    other.receive_maximum = packet.properties.number(RECEIVE_MAXIMUM, UNLIMITED)
-                    self._check_receive_maximum(other)  # The client may have published before CONNACK.
-                    if not packet.session_present:
-                        observer.session_started()
+                    other.receive_maximum = cast(Connect, packet).properties.number(
+                        RECEIVE_MAXIMUM, UNLIMITED
+                    )
+                elif kind == packets.CONNACK:
+                    self._connack(other, cast(Connack, packet))
                 observer.packet(up, packet)
         except ProtocolError as error:
             flow.decoder = Decoder(decoder.version)
             observer.protocol_error(f"a packet broke the protocol: {error.detail}")
 
-    def _published(self, flow: Flow, publish: Publish) -> None:
-        if publish.alias and publish.topic:
-            flow.aliases[publish.alias] = publish.topic
-        elif publish.alias in flow.aliases:
-            publish.message.topic = flow.aliases[publish.alias]
-        elif publish.alias:
-            self._observer.protocol_error(f"topic alias {publish.alias} was used before it was set")
-        if publish.qos:
-            flow.in_flight[publish.packet_id] = publish.message
-            self._check_receive_maximum(flow)
+    def _connack(self, client: Flow, connack: Connack) -> None:
+        if connack.reason == reasons.SUCCESS:
+            client.receive_maximum = connack.properties.number(RECEIVE_MAXIMUM, UNLIMITED)
+            self._check_receive_maximum(client)  # It may have published before CONNACK.
+            if not connack.session_present:
+                self._observer.session_started()
 
-    def _acknowledged(self, up: bool, flow: Flow, ack: Ack) -> None:
+    def _published(self, up: bool, flow: Flow, publish: Publish) -> None:
+        message, alias = publish.message, publish.alias
+        if alias and publish.topic:
+            flow.aliases[alias] = publish.topic
+        elif alias in flow.aliases:
+            message.topic = flow.aliases[alias]
+        elif alias:
+            self._observer.protocol_error(f"topic alias {alias} was used before it was set")
+        if publish.qos:
+            flow.in_flight[publish.packet_id] = message
+            self._check_receive_maximum(flow)
+        self._observer.published(up, message)
+
+    def _acknowledged(self, up: bool, flow: Flow, kind: int, ack: Ack) -> None:
         """`up` and `flow` give the direction of the PUBLISH, not of the acknowledgement."""
-        if ack.kind == packets.PUBREL or (message := flow.in_flight.get(ack.packet_id)) is None:
+        packet_id, refused = ack.packet_id, ack.reason >= reasons.FAILURE
+        if (message := flow.in_flight.get(packet_id)) is None:
             return
-        refused = ack.reason >= reasons.FAILURE
-        if ack.kind != packets.PUBREC or refused:  # Section 4.9.
-            del flow.in_flight[ack.packet_id]
-        if ack.kind != packets.PUBCOMP and not refused:
+        if kind != packets.PUBREC or refused:  # Section 4.9.
+            del flow.in_flight[packet_id]
+        if kind != packets.PUBCOMP and not refused:
             self._observer.accepted(up, message)
 
     def _check_receive_maximum(self, flow: Flow) -> None:

@@ -1,13 +1,17 @@
 """The messages that have not arrived. Past a limit, the older ones move from memory to the swap file."""
 
 from collections.abc import Iterator
+from typing import Final
+
+from mypy_extensions import mypyc_attr
 
 from wakepost_tools.sim.swap import Swap
 
-MAX_IN_MEMORY = 10_000  # For all devices together. Each may also keep its newest.
-READ_AT_ONCE = 16
+MAX_IN_MEMORY: Final = 60_000  # For all devices together: about 15 MB. Each may also keep its newest.
+READ_AT_ONCE: Final = 16
 
 
+@mypyc_attr(acyclic=True)
 class Entry:
     """A message that has not arrived."""
 

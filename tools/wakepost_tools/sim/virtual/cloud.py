@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from random import Random
+from typing import Final
 
 from wakepost_gateway.bridge.remap import Remap
 from wakepost_gateway.config.schema import Config, Limits
@@ -22,8 +23,8 @@ from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.server import Server
 from wakepost_tools.sim.virtual.unpack import VirtualUnpack
 
-RESPONSE_TOPIC_NAME = "operator/answers"
-OFFLINE = b'{"online":false}'
+RESPONSE_TOPIC_NAME: Final = "operator/answers"
+OFFLINE: Final = b'{"online":false}'
 
 
 @dataclass(slots=True)

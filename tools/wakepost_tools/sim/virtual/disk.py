@@ -8,15 +8,16 @@ from contextlib import closing, suppress
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from typing import Final
 
 from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.journal import Batch, Changes
 from wakepost_gateway.store.records import SEGMENT, MessageRecord
 
-BUFFER_BYTES = 1_000_000
-CHANGE_BYTES = 30  # What a change counts for, besides its value.
+BUFFER_BYTES: Final = 8_000_000
+CHANGE_BYTES: Final = 30  # What a change counts for, besides its value.
 # What deleting a flushed record counts for. Until a commit ends, SQLite keeps a copy of each page that it changes.
-DELETION_BYTES = 1000
+DELETION_BYTES: Final = 1000
 
 
 class BufferedDatabase:

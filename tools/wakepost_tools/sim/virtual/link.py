@@ -2,8 +2,9 @@
 
 import errno
 import math
+from typing import Final
 
-from wakepost_gateway.mqtt.packets import Message, Packet, Publish
+from wakepost_gateway.mqtt.packets import Message
 from wakepost_tools.sim.device.board import REPORTING_CODE_SHARE, Board
 from wakepost_tools.sim.device.link import SimulatedLink
 from wakepost_tools.sim.observe.ledger import SEQUENCED_TYPES
@@ -14,12 +15,12 @@ from wakepost_tools.sim.virtual.scheduler import Scheduler, Task
 from wakepost_tools.sim.virtual.server import Server
 
 # A connection that is drawn to break does so within this many bytes: in sleep mode, and in connected mode.
-BREAKS_WITHIN_BYTES = 1000
-CONNECTED_BREAKS_WITHIN_BYTES = 20_000
+BREAKS_WITHIN_BYTES: Final = 1000
+CONNECTED_BREAKS_WITHIN_BYTES: Final = 20_000
 # What a modem draws by itself after a wake. The 4 s are the middle of a SIM7000's 1.8 to 6.9 s; the rest are guesses.
-POWER_DOWN_S = 4
-BEFORE_PSM_S = 12  # Until the network releases it, and then its active time.
-IDLE_MODEM_MA = 20
+POWER_DOWN_S: Final = 4
+BEFORE_PSM_S: Final = 12  # Until the network releases it, and then its active time.
+IDLE_MODEM_MA: Final = 20
 
 
 class VirtualLink(SimulatedLink):
@@ -35,6 +36,11 @@ class VirtualLink(SimulatedLink):
             board.fault_random,
             psk=board.setup.group.tls is True,
         )
+        link, currents = board.setup.link, board.setup.profile.currents
+        self._join_s, self._dhcp_s, self._leave_s = float(link.join), float(link.dhcp), float(link.leave)
+        self._address_reuse_s = float(board.setup.group.address_reuse_s)
+        self._tls_ms = float(board.setup.tls_ms)
+        self._transmit_extra_ma = float(currents.transmit_ma - currents.radio_ma)
         self._endpoint: Endpoint | None = None
         self._unread = b""
         self._reader: Task | None = None
@@ -51,15 +57,14 @@ class VirtualLink(SimulatedLink):
     async def join(self, timeout_ms: int) -> None:
         board, now = self.board, self._scheduler.now
         await super().join(timeout_ms)
-        board.meter.move_time("sleep", "import", board.setup.profile.import_ms / 1000 * REPORTING_CODE_SHARE)
+        board.meter.move_time("sleep", "import", board.import_ms / 1000 * REPORTING_CODE_SHARE)
         self.joins += 1
         self._joined_at = now
-        link, group = board.setup.link, board.setup.group
-        join_s = float(link.join)
+        join_s = self._join_s
         if not self._network_known:
-            join_s += link.search * (0.7 + 0.6 * board.fault_random.random())
-        if not (self._network_known and now - self._leased_at < group.address_reuse_s):
-            join_s += link.dhcp
+            join_s += board.setup.link.search * (0.7 + 0.6 * board.fault_random.random())
+        if not (self._network_known and now - self._leased_at < self._address_reuse_s):
+            join_s += self._dhcp_s
             self._leased_at = now
         self._network_known = False
         if join_s * 1000 > timeout_ms or board.draw_fault(board.faults.failed_join, "failed join"):
@@ -73,7 +78,7 @@ class VirtualLink(SimulatedLink):
         link, answered = board.setup.link, self.last_received_at > self._joined_at
         board.meter.switch("leave", self._scheduler.now)
         # After DISCONNECT the firmware waits a round trip for the broker to close.
-        await board.sleep_ms((link.leave + answered * 2 * self.path.delay_s) * 1000)
+        await board.sleep_ms((self._leave_s + answered * 2 * self.path.delay_s) * 1000)
         if not answered:
             self._leased_at = -math.inf
         if link.cellular:
@@ -88,7 +93,7 @@ class VirtualLink(SimulatedLink):
         self.close()
         board.meter.switch("connect", self._scheduler.now)
         if gateway.core is not None:
-            connect_ms = path.handshake() * 1000 + board.setup.tls_ms
+            connect_ms = path.handshake() * 1000 + self._tls_ms
         else:  # A running machine refuses after one round trip. One without power never answers.
             connect_ms = 2000 * path.delay_s if gateway.powered else timeout_ms
         await board.sleep_ms(min(connect_ms, timeout_ms))
@@ -115,9 +120,8 @@ class VirtualLink(SimulatedLink):
             (path.bytes_up - self._metered_bytes) * path.seconds_per_byte,
             path.bytes_up,
         )
-        currents = board.setup.profile.currents
         phase = "connect" if self._awaits_connack else "exchange"
-        board.meter.add_charge(phase, transmit_s, currents.transmit_ma - currents.radio_ma)
+        board.meter.add_charge(phase, transmit_s, self._transmit_extra_ma)
         if self._stays_connected and not self._awaits_connack:
             board.meter.move_time("idle", "exchange", transmit_s + 2 * path.delay_s)
 
@@ -146,10 +150,9 @@ class VirtualLink(SimulatedLink):
             self._endpoint.close_silently()
             self._endpoint = None
 
-    def packet(self, up: bool, packet: Packet) -> None:
-        super().packet(up, packet)
-        if up and isinstance(packet, Publish):
-            self.reports.sent(packet.message.topic.rpartition("/")[2], packet.message)
+    def published(self, up: bool, message: Message) -> None:
+        if up:
+            self.reports.sent(message.topic.rpartition("/")[2], message)
 
     def accepted(self, up: bool, message: Message) -> None:
         if up:

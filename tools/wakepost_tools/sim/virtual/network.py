@@ -1,25 +1,29 @@
 """Simulated TCP over a path with delay, a rate and loss. A connection counts its bytes, and can break at any byte."""
 
-import math
 from collections.abc import Callable
 from random import Random
+from typing import Final
 
 from wakepost_tools.sim.observe.tap import Tap
 from wakepost_tools.sim.scenario.faults import log_uniform
 from wakepost_tools.sim.scenario.links import LinkProfile
-from wakepost_tools.sim.virtual.scheduler import Scheduler
+from wakepost_tools.sim.virtual.scheduler import Action, Scheduler
 
-MAX_SEGMENT_BYTES = 1400
-HEADER_BYTES = 40  # IPv4 and TCP. Each segment is acknowledged by a packet of just this size.
+MAX_SEGMENT_BYTES: Final = 1400
+HEADER_BYTES: Final = 40  # IPv4 and TCP. Each segment is acknowledged by a packet of just this size.
 # Bytes up and down.
-TCP_OPEN_BYTES = (84, 44)
-TCP_CLOSE_BYTES = (80, 80)
-TLS_OPEN_BYTES = (469 + 4 * HEADER_BYTES, 824 + 4 * HEADER_BYTES)  # TLS 1.2 with P-256, in two round trips.
+TCP_OPEN_BYTES: Final = (84, 44)
+TCP_CLOSE_BYTES: Final = (80, 80)
+TLS_OPEN_BYTES: Final = (
+    469 + 4 * HEADER_BYTES,
+    824 + 4 * HEADER_BYTES,
+)  # TLS 1.2 with P-256, in two round trips.
 # With a pre-shared key and a 10-letter name.
-PSK_OPEN_BYTES = (154 + 4 * HEADER_BYTES, 109 + 4 * HEADER_BYTES)
-TLS_RECORD_BYTES = 29  # Added to each write.
-MIN_RETRANSMIT_S = 0.3
-JITTER = 0.4  # As a share of the delay.
+PSK_OPEN_BYTES: Final = (154 + 4 * HEADER_BYTES, 109 + 4 * HEADER_BYTES)
+TLS_RECORD_BYTES: Final = 29  # Added to each write.
+NEVER_BREAKS: Final = 1 << 60  # More bytes than any connection carries.
+MIN_RETRANSMIT_S: Final = 0.3
+JITTER: Final = 0.4  # As a share of the delay.
 
 
 class PathModel:
@@ -42,6 +46,7 @@ class NetworkPath(PathModel):
     ) -> None:
         super().__init__(scheduler, float(profile.delay))
         self.random = random
+        self._uniform: Callable[[], float] = random.random
         self.tls = tls
         self._tls_open_bytes = PSK_OPEN_BYTES if psk else TLS_OPEN_BYTES
         self.seconds_per_byte = 8 / (profile.rate_kbps * 1000)
@@ -75,10 +80,10 @@ class NetworkPath(PathModel):
 
     def _draw_delay(self) -> tuple[float, int]:
         """Returns the seconds that a segment takes to arrive, and how many times it has to be sent."""
-        random = self.random.random
+        random = self._uniform
         seconds, attempts = self.delay_s * (1 + JITTER * (random() - 0.5)), 1
         while random() < self._loss:
-            seconds += max(MIN_RETRANSMIT_S, 3 * self.delay_s) * 2 ** (attempts - 1)
+            seconds += max(MIN_RETRANSMIT_S, 3 * self.delay_s) * (1 << attempts - 1)
             attempts += 1
         return seconds, attempts
 
@@ -86,11 +91,11 @@ class NetworkPath(PathModel):
 class UplinkPath(NetworkPath):
     """The path from the gateway, whose overheads are as measured between Linux and Mosquitto with TLS 1.3."""
 
-    HEADER_BYTES = 52  # IPv4, and TCP with timestamps.
-    SYN_BYTES = 60
-    TCP_BYTES = (220, 160)  # To open and close a connection, up and down.
-    TLS_BYTES = (1050, 1750)
-    RECORD_BYTES = 22
+    HEADER_BYTES: Final = 52  # IPv4, and TCP with timestamps.
+    SYN_BYTES: Final = 60
+    TCP_BYTES: Final = (220, 160)  # To open and close a connection, up and down.
+    TLS_BYTES: Final = (1050, 1750)
+    RECORD_BYTES: Final = 22
 
     cloud_packets = 0  # In the write that the cloud is making. Each MQTT packet is a TLS record of its own.
 
@@ -150,7 +155,7 @@ class Endpoint:
         self.on_peer_close: Callable[[], None] = ignore
         self.on_closed: Callable[[], object] = ignore  # Whichever end closed it.
         self.on_break: Callable[[Endpoint], None] = ignore  # `bytes_until_break` has run out.
-        self.bytes_until_break: float = math.inf
+        self.bytes_until_break = NEVER_BREAKS
         self.muted = False  # If true, nothing that it sends arrives.
         self.closed = False
         self._free_at = self._arrives_at = 0.0  # When the last segment has been sent, and when it arrives.
@@ -161,7 +166,7 @@ class Endpoint:
         self.on_write(data)
         breaks = len(data) > self.bytes_until_break and self._path.scheduler.faults_enabled and not self.muted
         if breaks:
-            data = data[: int(self.bytes_until_break)]
+            data = data[: self.bytes_until_break]
         self.bytes_until_break -= len(data)
         for start in range(0, len(data), MAX_SEGMENT_BYTES):
             self._send(data[start : start + MAX_SEGMENT_BYTES], start == 0)
@@ -177,7 +182,7 @@ class Endpoint:
         """Closes the peer, once the data in flight has reached it."""
         if not self.muted:
             scheduler = self._path.scheduler
-            scheduler.at(max(self._arrives_at, scheduler.now + self._path.delay_s), self.peer._receive_fin)
+            scheduler.add(max(self._arrives_at, scheduler.now + self._path.delay_s), Arrival(self.peer, None))
 
     def close_silently(self) -> None:
         """Closes this end without telling the peer, as a power cut does."""
@@ -192,15 +197,22 @@ class Endpoint:
         self._free_at = max(self._free_at, scheduler.now) + busy_s
         if not self.muted:
             self._arrives_at = max(self._arrives_at, self._free_at + delay_s)
-            scheduler.at(self._arrives_at, self.peer._receive, segment)
+            scheduler.add(self._arrives_at, Arrival(self.peer, segment))
 
-    def _receive(self, segment: bytes) -> None:
-        self.on_data(segment)
 
-    def _receive_fin(self) -> None:
-        on_peer_close = self.on_peer_close
-        self.close_silently()
-        on_peer_close()
+class Arrival(Action):
+    """A segment reaches an endpoint. None stands for FIN."""
+
+    def __init__(self, endpoint: Endpoint, segment: bytes | None) -> None:
+        self._endpoint, self._segment = endpoint, segment
+
+    def run(self) -> None:
+        endpoint, on_peer_close = self._endpoint, self._endpoint.on_peer_close
+        if self._segment is None:
+            endpoint.close_silently()
+            on_peer_close()
+        else:
+            endpoint.on_data(self._segment)
 
 
 def endpoint_pair(path: PathModel) -> tuple[Endpoint, Endpoint]:
@@ -222,7 +234,7 @@ class TcpConnection:
     def break_within(self, max_bytes: float) -> None:
         """Makes the connection break once one of its ends has sent a random number of bytes."""
         random = self._path.random
-        count = log_uniform(random, 1, max_bytes) // 1 - 1
+        count = int(log_uniform(random, 1, max_bytes)) - 1
         random.choice([self.client, self.server]).bytes_until_break = count
 
     def reset(self) -> None:

@@ -35,10 +35,7 @@ def simulate(
     trace: tuple[str, TraceSink] | None = None,
 ) -> Outcome:
     scenario = plan.scenario
-    with (
-        _fewer_collections(),
-        closing(Site(plan, choose_engine(engine, scenario.devices, sockets=False))) as site,
-    ):
+    with _open_site(plan, engine) as site:
         ledger, timeline, checks = site.ledger, Timeline(site), Checks(site)
         if trace:
             site.start_trace(*trace)
@@ -96,16 +93,15 @@ def _crash_is_violation(site: Site) -> Iterator[None]:
 
 
 @contextmanager
-def _fewer_collections() -> Iterator[None]:
-    """Makes the garbage collector skip the loaded modules, and seldom scan a large fleet's million objects.
-
-    Build the site after this. A frozen gateway would stay in memory after its crash.
-    """
+def _open_site(plan: Plan, engine: Engine) -> Iterator[Site]:
+    """Builds the site, and makes the garbage collector skip it: a large fleet is a million objects."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(2000, 20, 60)  # Garbage is cheapest to free while it is still in the cache.
-    gc.freeze()
+    gc.set_threshold(0)
     try:
-        yield
+        with closing(Site(plan, choose_engine(engine, plan.scenario.devices, sockets=False))) as site:
+            gc.freeze()
+            gc.set_threshold(2000, 20, 100)  # Garbage is cheapest to free while it is still in the cache.
+            yield site
     finally:
         gc.unfreeze()
         gc.set_threshold(*thresholds)

@@ -1,14 +1,31 @@
 """Virtual time: a queue of timed actions, and tasks that sleep on it."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Generator
 from heapq import heappop, heappush
-from typing import Any
+from typing import Final
 
-EPOCH = 1_812_326_400.0  # Monday 7 June 2027, 00:00 UTC.
-SOON_S = 15.0  # Longer than the firmware's timeout on Wi-Fi, which each read adds to the queue.
+EPOCH: Final = 1_812_326_400.0  # Monday 7 June 2027, 00:00 UTC.
+SOON_S: Final = 15.0  # Longer than the firmware's timeout on Wi-Fi, which each read adds to the queue.
 
-Action = tuple[float, int, Callable[..., object], tuple[Any, ...]]  # When, a serial number, and what to call.
+
+class Action(ABC):
+    """What the scheduler runs. The most frequent kinds have a subclass, which is cheaper than a `Call`."""
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+
+class Call(Action):
+    def __init__(self, function: Callable[..., object], arguments: tuple[object, ...]) -> None:
+        self._function, self._arguments = function, arguments
+
+    def run(self) -> None:
+        self._function(*self._arguments)
+
+
+Entry = tuple[float, int, Action]  # When, a serial number, and what to run.
 
 
 class Scheduler:
@@ -20,8 +37,8 @@ class Scheduler:
         self.now = 0.0
         self.running: Task | None = None
         # Two heaps. Most actions are steps of a wake, and the first keeps them from passing every sleeping device.
-        self._soon: list[Action] = []
-        self._later: list[Action] = []
+        self._soon: list[Entry] = []
+        self._later: list[Entry] = []
         self._serial = 0
 
     @property
@@ -30,16 +47,20 @@ class Scheduler:
         heap = self._next_heap()
         return heap[0][0] if heap else math.inf
 
-    def at(self, when: float, action: Callable[..., object], *arguments: object) -> None:
+    def at(self, when: float, function: Callable[..., object], *arguments: object) -> None:
+        self.add(when, Call(function, arguments))
+
+    def add(self, when: float, action: Action) -> None:
         self._serial += 1
         heap = self._soon if when < self.now + SOON_S else self._later
-        heappush(heap, (when if when > self.now else self.now, self._serial, action, arguments))
+        heappush(heap, (when if when > self.now else self.now, self._serial, action))
 
     def run(self, until: float) -> None:
         """Runs every action that is due by `until`, and moves the time there."""
         while (heap := self._next_heap()) and heap[0][0] <= until:
-            self.now, _, action, arguments = heappop(heap)
-            action(*arguments)
+            entry: Entry = heappop(heap)
+            self.now, _, action = entry
+            action.run()
         self.now = until
 
     def sleep(self, seconds: float) -> "Sleep":
@@ -48,7 +69,7 @@ class Scheduler:
     async def blocking(self, read: Callable[[], bytes]) -> bytes:
         return read()
 
-    def _next_heap(self) -> list[Action]:
+    def _next_heap(self) -> list[Entry]:
         soon, later = self._soon, self._later
         if not soon or not later:
             return soon or later
@@ -66,28 +87,37 @@ class Sleep:
 class Task:
     """Runs a coroutine on the scheduler. The coroutine sleeps by yielding a number of seconds."""
 
-    __slots__ = ("_coroutine", "_scheduler", "_sleep_number")
+    __slots__ = ("_coroutine", "_scheduler", "_send", "_sleep_number")
 
     def __init__(self, scheduler: Scheduler, coroutine: Coroutine[float, None, None]) -> None:
         self._scheduler = scheduler
         self._coroutine = coroutine
-        self._sleep_number = 0  # Lets `_resume` ignore the timer of a sleep that `wake` ended early.
+        self._send: Callable[[None], float] = coroutine.send
+        self._sleep_number = 0  # Lets `resume` ignore the timer of a sleep that `wake` ended early.
         self.wake()
 
     def wake(self) -> None:
         """Ends the task's current sleep early."""
-        self._resume(self._sleep_number)
+        self.resume(self._sleep_number)
 
     def close(self) -> None:
         self._coroutine.close()
 
-    def _resume(self, sleep_number: int) -> None:
+    def resume(self, sleep_number: int) -> None:
         if sleep_number == self._sleep_number:
             scheduler = self._scheduler
             scheduler.running = self
             self._sleep_number = sleep_number + 1
             try:
-                seconds = self._coroutine.send(None)
+                seconds = self._send(None)
             except StopIteration:
                 return
-            scheduler.at(scheduler.now + seconds, self._resume, sleep_number + 1)
+            scheduler.add(scheduler.now + seconds, EndOfSleep(self, sleep_number + 1))
+
+
+class EndOfSleep(Action):
+    def __init__(self, task: Task, sleep_number: int) -> None:
+        self._task, self._sleep_number = task, sleep_number
+
+    def run(self) -> None:
+        self._task.resume(self._sleep_number)

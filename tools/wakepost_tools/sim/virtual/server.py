@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from random import Random
+from typing import Final
 
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.core import Core
@@ -15,10 +16,13 @@ from wakepost_tools.sim.virtual.disk import Disk
 from wakepost_tools.sim.virtual.network import Endpoint
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 
-SYNC_S = (0.004, 0.03)  # The range for an SD card.
-WRITE_S = 0.0005  # A commit without a sync.
-TICK_S = 0.001  # A timer fires this much late, as on a real event loop.
-LARGE_FLEET = 1000  # With this many devices, a stopped core is freed at once. It takes about 7 kB for each.
+MIN_SYNC_S: Final = 0.004  # The range for an SD card.
+MAX_SYNC_S: Final = 0.03
+WRITE_S: Final = 0.0005  # A commit without a sync.
+TICK_S: Final = 0.001  # A timer fires this much late, as on a real event loop.
+LARGE_FLEET: Final = (
+    1000  # With this many devices, a stopped core is freed at once. It takes about 7 kB for each.
+)
 
 
 class Machine:
@@ -90,13 +94,12 @@ class Server:
                 endpoint.send_fin()
             endpoint.close_silently()
         self.core, self._committing, self._timer_at = None, None, math.inf
+        gc.unfreeze()  # A run freezes its site, with the first core, which is now garbage.
         if len(self._accounts.devices) >= LARGE_FLEET:
             gc.collect()
 
     def accept(self, endpoint: Endpoint, address: str) -> None:
-        assert self.core is not None
-        self.core.begin_turn()
-        connection = self.core.broker.new_connection(endpoint, address, not self._accounts.devices)
+        connection = self._begin_turn().broker.new_connection(endpoint, address, not self._accounts.devices)
         self.attach(endpoint, connection.receive, connection.lost)
 
     def attach(self, endpoint: Endpoint, receive: Callable[[bytes], None], lost: Callable[[], None]) -> None:
@@ -111,15 +114,25 @@ class Server:
         self._turns_until_fault = self._turns_until_fault or self._random.randint(1, 12)
 
     def turn(self, action: Callable[..., object] | None = None, *arguments: object) -> None:
-        """Takes one turn of the core around `action`, and schedules the commit and the timer that follow from it."""
-        core, scheduler = self.core, self._scheduler
-        assert core is not None
-        core.begin_turn()
+        """Takes one turn of the core around `action`."""
+        core = self._begin_turn()
         if action is not None:
             action(*arguments)
+        self._end_turn(core)
+
+    def _begin_turn(self) -> Core:
+        assert self.core is not None
+        self.core.begin_turn()
+        return self.core
+
+    def _end_turn(self, core: Core) -> None:
+        """Also schedules the commit and the timer that follow from the turn."""
+        scheduler = self._scheduler
         if (batch := core.end_turn()) is not None:
             self._committing = batch
-            seconds = self._random.uniform(*SYNC_S) if batch.sync else WRITE_S
+            seconds = (
+                MIN_SYNC_S + (MAX_SYNC_S - MIN_SYNC_S) * self._random.random() if batch.sync else WRITE_S
+            )
             scheduler.at(scheduler.now + seconds, self._finish_commit, batch)
         if (deadline := core.deadline + self.machine.booted_at) + TICK_S < self._timer_at:
             self._timer_at = max(deadline, scheduler.now) + TICK_S
@@ -135,10 +148,12 @@ class Server:
     def _finish_commit(self, batch: Batch) -> None:
         if batch is self._committing and self.core is not None:
             self._committing = None
-            if self.disk.write(batch):
-                self.turn(self.core.committed, batch)
+            is_written, core = self.disk.write(batch), self._begin_turn()
+            if is_written:
+                core.committed(batch)
             else:
-                self.turn(self.core.commit_failed, batch, "database or disk is full")
+                core.commit_failed(batch, "database or disk is full")
+            self._end_turn(core)
 
     def _count_down_to_fault(self) -> None:
         self._turns_until_fault -= 1

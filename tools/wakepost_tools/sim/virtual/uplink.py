@@ -1,9 +1,10 @@
 """The link from the gateway's bridge to the cloud."""
 
 from random import Random
+from typing import Final
 
 from wakepost_gateway.client.connection import ClientConnection
-from wakepost_gateway.mqtt.packets import Message, Packet, Publish
+from wakepost_gateway.mqtt.packets import Message, Packet
 from wakepost_tools.sim.observe.ledger import UPLINK, Ledger
 from wakepost_tools.sim.observe.tap import Observer, Tap
 from wakepost_tools.sim.observe.trace import Trace
@@ -14,7 +15,7 @@ from wakepost_tools.sim.virtual.network import Endpoint, TcpConnection, UplinkPa
 from wakepost_tools.sim.virtual.scheduler import Scheduler
 from wakepost_tools.sim.virtual.server import Server
 
-BREAKS_WITHIN_BYTES = 100_000  # A connection that is drawn to break does so within this many bytes.
+BREAKS_WITHIN_BYTES: Final = 100_000  # A connection that is drawn to break does so within this many bytes.
 
 
 class UplinkTransport:
@@ -79,11 +80,13 @@ class Uplink(Observer):
 
     def packet(self, up: bool, packet: Packet) -> None:
         self.path.cloud_packets += not up
-        # At QoS 0, no response carries the TCP acknowledgement.
-        if up and isinstance(packet, Publish) and not packet.qos:
-            self.path.bytes_down += self.path.HEADER_BYTES
         if self.trace:
             self.trace.packet(UPLINK, up, packet)
+
+    def published(self, up: bool, message: Message) -> None:
+        # At QoS 0, no response carries the TCP acknowledgement.
+        if up and not message.qos:
+            self.path.bytes_down += self.path.HEADER_BYTES
 
     def accepted(self, up: bool, message: Message) -> None:
         pass  # A message counts as arrived only when the cloud delivers it.

@@ -1,7 +1,8 @@
 """Checks the gateway's view of its fleet, which the dashboard and the API show, against what the devices really did."""
 
-import json
 from collections.abc import Iterator
+
+from msgspec import json
 
 from wakepost_gateway.fleet.commands import MAX_ENTRIES
 from wakepost_gateway.fleet.fleet import Fleet
@@ -40,7 +41,7 @@ def _reading_differences(fleet: Fleet, name: str, reports: DeviceReports, starte
     if fleet.condition(name).status == "new":
         yield "the device has reported, and the gateway shows it as new"
     sent = {
-        field: value for field, value in json.loads(payload).items() if field not in ("seq", "time", "age_s")
+        field: value for field, value in json.decode(payload).items() if field not in ("seq", "time", "age_s")
     }
     shown = fleet.latest(name).values
     if any(shown.get(field) != value for field, value in sent.items() if isinstance(value, int | float)):
@@ -50,8 +51,8 @@ def _reading_differences(fleet: Fleet, name: str, reports: DeviceReports, starte
 def _alarm_differences(fleet: Fleet, name: str, reports: DeviceReports) -> Iterator[str]:
     if not (reports.is_acknowledged("alarm") and reports.is_acknowledged("state")):
         return
-    levels = json.loads(reports.last_accepted("state").payload or b"{}").get("alarms", {})
-    levels |= {alarm["field"]: alarm["level"] for alarm in map(json.loads, reports.alarms_since_state)}
+    levels = json.decode(reports.last_accepted("state")[0] or b"{}").get("alarms", {})
+    levels |= {alarm["field"]: alarm["level"] for alarm in map(json.decode, reports.alarms_since_state)}
     active = {field: level for field, level in levels.items() if level != "ok"}
     if (shown := fleet.condition(name).alarms or {}) != active:
         yield f"the gateway shows the alarms {shown}, and the device reported {active}"
