@@ -28,7 +28,7 @@ def new_core(*arguments, real=app.Core):
 
     core.broker.watch("bug/now", half_make)
     core.broker.watch("bug/later", lambda _: services.timers.new(half_make).set(services.clock.now + 0.1))
-    core.fleet.names = lambda: 1 / 0
+    core.fleet.names_in_parts = lambda: 1 / 0
     return core
 
 app.Core = new_core

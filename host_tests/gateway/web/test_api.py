@@ -190,7 +190,7 @@ def test_the_health_check_fails_while_the_disk_cannot_be_written(start_web):
     before = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4096, before[1]))
     with pytest.raises(UserError, match=r"cannot write to its disk|disk is full"):
-        server.api.post("publish", topic="note", payload="x", retain=True)
+        server.api.post("publish", topic="note", payload="x" * 5000, retain=True)
     assert request(server, "GET", "/healthz").status == 503
     assert "disk" in server.api.get("status")["problems"][0]["text"]
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, before)
