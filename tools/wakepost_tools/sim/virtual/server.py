@@ -20,9 +20,8 @@ MIN_SYNC_S: Final = 0.004  # The range for an SD card.
 MAX_SYNC_S: Final = 0.03
 WRITE_S: Final = 0.0005  # A commit without a sync.
 TICK_S: Final = 0.001  # A timer fires this much late, as on a real event loop.
-LARGE_FLEET: Final = (
-    1000  # With this many devices, a stopped core is freed at once. It takes about 7 kB for each.
-)
+# With this many devices, a stopped core is freed at once. It takes about 7 kB for each.
+LARGE_FLEET: Final = 1000
 
 
 class Machine:
