@@ -21,9 +21,8 @@ from wakepost_gateway.store.journal import Batch, size_of
 # The limits on the unfolded commits: on their size in the log, and on their latest values in memory.
 MAX_LOG_BYTES = 9_000_000
 MAX_MEMORY_BYTES = 5_000_000
-DUE_FRACTION = (
-    0.75  # From this share of a limit, folds are due. At the limit itself, a commit waits for them.
-)
+# From this share of a limit, folds are due. At the limit itself, a commit waits for them.
+DUE_FRACTION = 0.75
 SALVAGE_FACTOR = 3  # Folds wait for a salvage in steps, which raises the limits by this factor.
 SPARE_PAGES = 2048  # Free pages that are kept for reuse, rather than returned to the file system.
 TIGHT_STEP_BYTES = 128_000

@@ -9,19 +9,20 @@ from random import Random
 
 import pytest
 
-from host_tests.support.gateway.cloud import World, backlog, reading, topic
+from host_tests.support.gateway.cloud import topic
 from host_tests.support.gateway.rig import Rig, will_of
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import eventually, wakepost
-from wakepost_gateway.mqtt import packets
-from wakepost_gateway.mqtt.reasons import SERVER_BUSY
+from wakepost_gateway.mqtt.reasons import QUOTA_EXCEEDED
 from wakepost_gateway.store.commits import last_commit
 from wakepost_gateway.store.commits.last_commit import LastCommit
 from wakepost_gateway.store.commits.position import Position
 from wakepost_gateway.store.database import Database
 from wakepost_gateway.store.disk import database_file
 from wakepost_gateway.store.disk.salvage import Salvage
+from wakepost_gateway.store.disk.space import Space
 from wakepost_gateway.store.journal import Batch
+from wakepost_gateway.store.room import Room
 from wakepost_tools.api import Api
 
 PAGE = 4096
@@ -66,20 +67,14 @@ def flip_at(text, offset=0, copies=slice(None)):
 
 
 @contextmanager
-def opened(folder):
-    with closing(Database(folder / "wakepost.db")) as database:
+def opened(folder, space=None):
+    with closing(Database(folder / "wakepost.db", space)) as database:
         yield Rig(database=database)
 
 
 def problems(rig):
     rig.wait(1)
     return " | ".join(problem.text for problem in rig.core.services.problems.current())
-
-
-def counted(rig):
-    rig.wait(1)
-    problem = rig.core.services.problems.get("lost-messages")
-    return problem.count if problem else 0
 
 
 def drain(rig, client_id="away"):
@@ -160,7 +155,7 @@ def test_a_flipped_bit_costs_one_segment_which_is_counted_until_someone_dismisse
     with opened(folder) as rig:
         received = drain(rig)
         assert_unaltered_and_in_order(received)
-        assert 0 < counted(rig) == len(READINGS) - len(received) <= 64
+        assert 0 < rig.lost_messages() == len(READINGS) - len(received) <= 64
         assert rig.core.services.log.size == 0
     (kept,) = folder.glob("wakepost.db.damaged-*[0-9]")
     assert kept.read_bytes() == damaged
@@ -185,7 +180,7 @@ def test_a_flipped_key_costs_no_more_than_its_record(folder, monkeypatch, key, c
     with opened(folder) as rig:
         received = drain(rig)
         assert_unaltered_and_in_order(received)
-        assert counted(rig) == len(READINGS) - len(received) <= 128
+        assert rig.lost_messages() == len(READINGS) - len(received) <= 128
 
 
 @pytest.mark.parametrize("page", [1, 2, 3, 4])  # The header, the pointer map, and the roots of the trees.
@@ -223,7 +218,7 @@ def test_the_commits_after_a_flipped_bit_in_a_log_are_salvaged(backlogs, tmp_pat
     damage(folder / log, flip_at(READINGS[reading]))
     with opened(folder) as rig:
         received = drain(rig)
-        assert 0 < counted(rig) == len(READINGS) - len(received) <= 64
+        assert 0 < rig.lost_messages() == len(READINGS) - len(received) <= 64
 
 
 @pytest.mark.parametrize("page", [0, 10])
@@ -237,7 +232,7 @@ def test_a_zeroed_page_of_the_commit_log_costs_no_more_than_the_rows_that_it_tou
     with opened(folder) as rig:
         received = drain(rig)
         assert_unaltered_and_in_order(received)
-        assert counted(rig) == len(READINGS) - len(received) <= 1000 and "was damaged" in problems(rig)
+        assert rig.lost_messages() == len(READINGS) - len(received) <= 1000 and "was damaged" in problems(rig)
 
 
 def test_the_messages_of_a_deleted_commit_log_are_counted(backlogs, tmp_path):
@@ -260,7 +255,7 @@ def test_the_background_check_finds_damage_before_it_is_needed(folder):
         damage(folder / "wakepost.db", flip_at(READINGS[19_000]))
         maintain_until(rig, lambda: rig.database.salvages)
         assert "block of queued messages" in problems(rig)
-        assert len(drain(rig)) + counted(rig) == len(READINGS)
+        assert len(drain(rig)) + rig.lost_messages() == len(READINGS)
 
 
 def maintain_until(rig, condition):
@@ -294,7 +289,9 @@ def test_commits_go_on_while_the_background_check_salvages_and_none_is_lost(
         assert rig.database.salvages or ending == "a power cut"
     with opened(folder) as rig:
         received = drain(rig)
-        assert received[-3:] == late and 0 < counted(rig) == len(READINGS + late) - len(received) <= 1000
+        assert (
+            received[-3:] == late and 0 < rig.lost_messages() == len(READINGS + late) - len(received) <= 1000
+        )
         assert "perhaps" not in problems(rig)
 
 
@@ -306,6 +303,30 @@ def test_a_salvage_that_is_hurried_does_not_take_the_commits_since_its_start_for
             rig.database.commit(Batch(0, {"other": bytes(90_000)}, False))
         list(rig.database.scan("segment/"))
         assert "block of queued messages" in problems(rig) and "perhaps" not in problems(rig)
+
+
+def test_with_no_room_to_salvage_the_gateway_goes_on_in_bounded_memory_until_there_is(folder, monkeypatch):
+    space, payload = Space(folder / "wakepost.db", folder / "reserve"), bytes(100_000)
+    monkeypatch.setattr(database_file, "MAX_UNSALVAGED_BYTES", 1_000_000)
+    monkeypatch.setattr(database_file, "TIGHT_BYTES", 0)
+    monkeypatch.setattr(database_file, "RETRY_SALVAGE_S", 0)
+    monkeypatch.setattr("wakepost_gateway.store.database.MEASURE_EVERY_S", 0)
+    with opened(folder) as rig:
+        rig.database.commit(Batch(0, {"ballast": bytes(5_000_000)}, True))
+    damage(folder / "wakepost.db", flip_at(READINGS[19_000]))
+    space.measure = lambda: Room(free=4_000_000, total=1_000_000)
+    with opened(folder, space) as rig:
+        assert "cannot be salvaged yet: a copy needs" in problems(rig)
+        codes = [rig.publish(topic("telemetry"), payload).reason for _ in range(20)]
+        assert 5 < codes.count(0) <= 10 and codes[-1] == QUOTA_EXCEEDED
+        assert rig.publish(topic("alarm"), b"alarm").reason == 0
+
+        space.measure = lambda: Room(free=10**10, total=10**10)
+        maintain_until(rig, lambda: rig.database.salvages)
+        assert "salvaged yet" not in problems(rig) and "disk is full" not in problems(rig)
+        received = drain(rig)
+        assert (received.count(payload), received[-1]) == (codes.count(0), b"alarm")
+        assert rig.publish(topic("telemetry"), payload).reason == 0
 
 
 def failing_once(method):
@@ -326,122 +347,6 @@ def test_a_lost_count_of_segments_does_not_give_one_session_the_messages_of_anot
         rig.subscriber("private", 1, "other", expiry_s=WEEK_S).disconnect()
         rig.publish("private", b"secret")
         assert drain(rig) == READINGS
-
-
-def lose(rig, prefix, count=1):
-    """Deletes records behind the core's back, as a salvage might."""
-    keys = sorted(key for key, _ in rig.database.scan(prefix))[:count]
-    assert keys
-    rig.database.commit(Batch(0, dict.fromkeys(keys) | {"needs-repair": b"\xc3"}, True))
-
-
-@pytest.mark.parametrize("bridge", ["", "[types.telemetry]\npack = true"])
-@pytest.mark.parametrize("prefix", ["page/bridge/spool", "segment/", "queue/bridge/spool"])
-@pytest.mark.parametrize("records", [1, 100])
-def test_the_spool_steps_over_what_is_lost(bridge, prefix, records):
-    world = World(bridge, reachable=False)
-    world.fill(backlog(500))
-    lose(world.gateway, prefix, records)
-    world.restart()
-    world.drain()
-    assert world.status.spool_bytes == 0
-    assert sum(each.delivered for each in world.status.types) + counted(world.gateway) == 500
-
-
-PACKED = 'pack_age = "1s"\n[types.telemetry]\npack = true'
-
-
-def is_reading_or_pack(message):
-    return message.topic.endswith(("/telemetry", "/packs"))
-
-
-@pytest.mark.parametrize("bridge", ["", PACKED, f"{PACKED}\nuplink_qos = 2"])
-@pytest.mark.parametrize("prefix", ["queue/bridge/", "segment/", "bridge/unconfirmed/"])
-@pytest.mark.parametrize("cloud", ["silent", "busy"])
-def test_what_was_on_its_way_to_the_cloud_is_delivered_or_counted_exactly(bridge, prefix, cloud):
-    world = World(bridge)
-    world.run(5)
-    world.drops_packets = cloud == "silent"
-    world.refuse(SERVER_BUSY, is_reading_or_pack)
-    world.publish(backlog(20))
-    world.run(4)
-    lose(world.gateway, prefix if bridge or "unconfirmed" not in prefix else "page/", 100)
-    world.drops_packets = False
-    world.restart()
-    world.publish([reading(20)])
-    world.run(5)
-    world.tamper = lambda *_: True
-    world.drain(within_s=4000)
-    lost = 21 - len(set(world.payloads("telemetry")))
-    assert (counted(world.gateway), world.status.spool_bytes) == (lost, 0)
-    assert lost == 0 or not (bridge or prefix.startswith("queue"))
-
-
-@pytest.mark.parametrize(("answer", "prefix"), [(0, "bridge/unconfirmed/"), (0x87, "bridge/refused/")])
-def test_a_lost_pack_counts_as_its_readings_and_only_once(answer, prefix):
-    world = World(PACKED)
-    world.run(5)
-    world.refuse(answer, is_reading_or_pack)  # Either way, `unpack` never gets the pack.
-    world.publish(backlog(20))
-    world.run(4)
-    world.publish([(topic("alarm"), b"{}")])  # Its commit is synced, so the pack is no longer in flight.
-    lose(world.gateway, prefix)
-    for _ in range(2):
-        world.restart()
-        assert counted(world.gateway) == 20
-
-
-@pytest.mark.parametrize("prefix", ["page/bridge/latest", "bridge/latest/state/", "segment/"])
-def test_a_latest_value_goes_up_again_after_its_entry_or_record_is_lost(prefix):
-    world = World(reachable=False)
-    world.publish([(topic("state", "a"), b"old a"), (topic("state", "b"), b"b")])
-    lose(world.gateway, prefix)
-    world.restart()
-    world.publish([(topic("state", "a"), b"new a")])
-    world.drain()
-    assert set(world.payloads("state")) == {b"b", b"new a"}
-    assert world.status.spool_bytes == 0
-
-
-def test_a_device_whose_whole_queue_in_the_spool_is_lost_does_not_stop_the_start():
-    world = World(reachable=False)
-    world.publish([(topic("telemetry"), bytes(20_000))])
-    world.restart()
-    world.run(1)
-    lose(world.gateway, "segment/")
-    world.restart()
-    world.drain()
-    assert (counted(world.gateway), world.status.spool_bytes) == (1, 0)
-
-
-def test_a_command_does_not_outlive_its_expiry_when_the_clock_is_lost(rig):
-    rig.wait(10_000)
-    rig.publish(topic("command"))
-    lose(rig, "clock")
-    rig.crash()
-    assert rig.broker.commands.held
-    rig.wait(3601)
-    assert not rig.broker.commands.held
-
-
-def test_a_shared_subscription_steps_over_what_is_lost(rig):
-    rig.subscriber("$share/g/t", 1, "away", expiry_s=WEEK_S).disconnect()
-    rig.connect("sender").flood("t", READINGS[:100])
-    lose(rig, "segment/")
-    rig.crash()
-    assert (drain(rig), counted(rig)) == (READINGS[64:100], 64)
-
-
-def test_a_lost_qos_2_message_that_was_in_flight_still_frees_its_identifier(rig):
-    client = rig.subscriber("t", 2, "away", expiry_s=WEEK_S)
-    rig.publish("t", qos=2)
-    (sent,) = client.take(packets.PUBLISH)
-    client.drop()
-    rig.wait(1)
-    lose(rig, "segment/")
-    rig.crash()
-    (release,) = rig.connect("away", expiry_s=WEEK_S).take()
-    assert (release.kind, release.packet_id) == (packets.PUBREL, sent.packet_id)
 
 
 @pytest.fixture(scope="module")

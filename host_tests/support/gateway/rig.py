@@ -155,6 +155,12 @@ class Rig:
     def logged(self, kind):
         return [event for event in self.events if event.kind == kind]
 
+    def lost_messages(self):
+        """How many messages the gateway says that damage has cost."""
+        self.wait(1)
+        problem = self.problems.get("lost-messages")
+        return problem.count if problem else 0
+
     def settle(self):
         """Takes turns until nothing more happens without time passing."""
         core = self.core

@@ -36,6 +36,8 @@ TIGHT_BYTES = 64_000_000  # With less room, all work is done in small steps, and
 MAX_CHECKED_BYTES = 32_000_000  # Checking a larger database at each start would be too slow on an SD card.
 VERIFIED_FOR_S = 3600
 RETRY_SALVAGE_S = 30.0
+# Until a damaged file can be salvaged, commits stay in memory. Past this much, the disk counts as full.
+MAX_UNSALVAGED_BYTES = 16_000_000
 SHORT_PAUSE_S = 0.001  # Between the steps of a salvage, and between folds.
 
 
@@ -61,9 +63,8 @@ class DatabaseFile:
         self._unfolded = Unfolded()
         self._verified_at = self._measured_at = -math.inf
         self._check = BackgroundCheck()
-        self._salvaging: Salvage | None = (
-            None  # While it copies in steps, only the commit log may be written.
-        )
+        # While it copies in steps, only the commit log may be written.
+        self._salvaging: Salvage | None = None
         self.room = Room(sys.maxsize, sys.maxsize)
         self.salvages = 0  # How often it has been salvaged since it was opened.
         self.lost_keys: set[str] = set()  # What those salvages could not save.
@@ -173,8 +174,11 @@ class DatabaseFile:
         self._measured_at = time.monotonic()
         if self._space is not None:
             with self._appending, suppress(OSError):
-                self.room = self._space.measure()
-                self._space.refill(self.room)
+                room = self._space.measure()
+                if self.unsalvaged:
+                    room.limit_spare(MAX_UNSALVAGED_BYTES - self._unfolded.memory_bytes)
+                self.room = room
+                self._space.refill(room)
 
     def _check_step(self) -> None:
         connection = self._writer.connection
