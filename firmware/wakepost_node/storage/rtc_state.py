@@ -117,16 +117,18 @@ class RtcState:
         self.tail = data[error_end:tail_end]
 
     def save(self) -> None:
-        data = struct.pack(
+        data: bytes = struct.pack(
             _NUMBERS,
             self.awake, self.reading_sensor, self.suspect_sensor, self.hung_sensors, self.failures, self.rejected,
             self.pending, self.connack_missed, self.battery_mv, self.seq, self.reserved_seq, self.synced_seq,
             self.will_interval_s, self.wake_ms, self.sample_at, self.report_at, self.retry_at, self.state_at,
             self.online_until, self.synced_at, self.ntp_at, self.hung_until,
         )  # fmt: skip
-        values = self.limits + self.in_flash + self.released + self.pulses + self.levels
-        values += (len(self.link_hint), len(self.last_error))
-        data += struct.pack(_LISTS, *values) + self.link_hint + self.last_error + self.tail
+        data += struct.pack(
+            _LISTS, *self.limits, *self.in_flash, *self.released, *self.pulses, *self.levels,
+            len(self.link_hint), len(self.last_error),
+        )  # fmt: skip
+        data += self.link_hint + self.last_error + self.tail
         if self.extra:
             extra = json.dumps(self.extra, separators=(",", ":")).encode()
             if len(data) + len(extra) + 2 <= _MAX_DATA_BYTES:

@@ -30,6 +30,8 @@ _REPLACEMENTS = {
     "wakepost_node.board import Link\n": "wakepost_tools.sim.device.link import SimulatedLink as Link\n",
     "wakepost_node.mqtt.stream import Stream": "wakepost_tools.sim.device.link import SimulatedLink as Stream",
     "sim.runtime import Runtime": "sim.virtual.scheduler import Scheduler as Runtime",
+    # It gives the same checksums, several times as fast.
+    "from binascii import crc32": "from zlib_ng.zlib_ng import crc32",
     # mypyc cannot compile a subclass of `OSError`.
     "\nclass MQTTError(": "@mypyc_attr(native_class=False)\nclass MQTTError(",
 }

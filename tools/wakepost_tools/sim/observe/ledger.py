@@ -20,7 +20,7 @@ SEQUENCED_TYPES: Final = ("telemetry", "alarm", "count")  # The message types wh
 MAX_VIOLATIONS: Final = 100
 MAX_REMEMBERED_ARRIVALS: Final = 32  # Per device, to compare a repeated QoS 2 message with its first copy.
 
-_PREFIX: Final = re.compile(rb'\{"seq":(\d+),(?:"time":(\d+),|"age_s":\d+,)?')
+_PREFIX: Final = re.compile(rb'\{"seq":([0-9]+),(?:"time":([0-9]+),|"age_s":[0-9]+,|)')
 
 
 class Violation(NamedTuple):
@@ -128,7 +128,8 @@ class DeviceLedger:
 
     def file_written(self, file: str) -> None:
         """A backlog file is named for its message type, so all messages of that type so far are now in flash."""
-        self._last_seq_in_flash[file.partition(".")[0]] = self.last_seq
+        if file.startswith(SEQUENCED_TYPES):
+            self._last_seq_in_flash[file.partition(".")[0]] = self.last_seq
 
     def lost_from_flash(self, cause: str, kind: str, first_seq: int, last_seq: float) -> None:
         """The board's backlog dropped these messages, or the file that holds them was damaged."""

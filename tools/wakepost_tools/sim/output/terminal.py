@@ -1,5 +1,6 @@
 """The output of `wakepost sim`: a progress bar, the summary or JSON, and any violations."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -45,12 +46,14 @@ class Terminal:
 
     def run_virtual(self, report: Path | None) -> bool:
         from wakepost_tools.sim.virtual.forecast.advice import advise
-        from wakepost_tools.sim.virtual.run import replay, simulate
+        from wakepost_tools.sim.virtual.run import GC_THRESHOLDS, replay, simulate
 
         if report is not None and not report.absolute().parent.is_dir():
             raise UserError(f"Cannot write {report}: there is no folder {report.parent}.")
         if report is not None and not os.access(report if report.exists() else report.parent, os.W_OK):
             raise UserError(f"Cannot write {report}: it is read-only, or not yours.")
+        # With the usual ones, the whole fleet would be scanned just after the run.
+        gc.set_threshold(*GC_THRESHOLDS)
         with self._progress() as progress:
             outcome = simulate(self.plan, self.engine, progress, self._trace([UPLINK]))
             if not outcome.violations:

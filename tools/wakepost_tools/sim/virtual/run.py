@@ -20,6 +20,8 @@ from wakepost_tools.sim.virtual.site import Site
 from wakepost_tools.sim.virtual.timeline import Timeline
 
 SAMPLES = 336  # Every half hour of a week.
+# Garbage is cheapest to free while it is still in the cache, and a full collection seldom finds much.
+GC_THRESHOLDS = 2000, 20, 100
 
 
 class Outcome(NamedTuple):
@@ -69,6 +71,7 @@ def simulate(
 
 def simulate_seed(load_plan: Callable[..., Plan], engine: Engine, seed: int) -> Results:
     """For a worker process, which must load the plan itself, since a plan holds the user's modules."""
+    gc.collect()  # Or the last seed's site would be frozen with this one's.
     return simulate(load_plan(seed=seed), engine).results
 
 
@@ -100,7 +103,7 @@ def _open_site(plan: Plan, engine: Engine) -> Iterator[Site]:
     try:
         with closing(Site(plan, choose_engine(engine, plan.scenario.devices, sockets=False))) as site:
             gc.freeze()
-            gc.set_threshold(2000, 20, 100)  # Garbage is cheapest to free while it is still in the cache.
+            gc.set_threshold(*GC_THRESHOLDS)
             yield site
     finally:
         gc.unfreeze()

@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine, Generator
 from heapq import heappop, heappush
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 EPOCH: Final = 1_812_326_400.0  # Monday 7 June 2027, 00:00 UTC.
 SOON_S: Final = 15.0  # Longer than the firmware's timeout on Wi-Fi, which each read adds to the queue.
 
@@ -76,6 +78,7 @@ class Scheduler:
         return soon if soon[0][0] < later[0][0] else later  # At equal times, `later` has the one added first.
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Sleep:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
