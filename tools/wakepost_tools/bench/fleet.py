@@ -45,6 +45,7 @@ MOSQUITTO_SAVE_S = 1800  # Its default `autosave_interval`.
 SAMPLE_S = 300  # Between the times in a device's readings, whatever the pace.
 EARLIER_READINGS = 144  # Half a day's, since the cost of archiving a reading grows through the day.
 SECTOR_BYTES = 512
+QUIET_S = 0.3  # A broker that writes nothing for this long has finished.
 SPARE_DEVICES = ["spare-1", "spare-2"]
 STATE = State("0.1.0", mode="sleep", sample_s=SAMPLE_S, sensors={"humidity": "%", "temperature": "°C"})
 ROW = "{:<52} {:>10} {:>10}"
@@ -66,6 +67,8 @@ class Fleet:
         self.names = [device_name(number) for number in range(devices)]
         self.sent: list[tuple[int, bytes]] = []  # The number of the device, and the payload.
         self._random = Random(0)
+        # Clocks drift, so devices do not keep the order in which their records were first stored.
+        self._order = self._random.sample(range(devices), devices)
         self._first_time = (int(time.time()) // DAY_S - 1) * DAY_S
         self.live_from = self._first_time + EARLIER_READINGS * SAMPLE_S
 
@@ -83,7 +86,8 @@ class Fleet:
     def next_wakes(self, count: int) -> list[tuple[str, bytes]]:
         requests = []
         for _ in range(count):
-            turn, number = divmod(len(self.sent), len(self.names))
+            turn, place = divmod(len(self.sent), len(self.names))
+            number = self._order[place] if turn else place
             self.sent.append((number, reading := self.reading(EARLIER_READINGS + turn)))
             ahead = [] if turn else _first_packets(self.names[number])
             requests.append(secure_wakes.wake_request(number, reading, ahead))
@@ -210,19 +214,14 @@ def _measure(
                 [(topic_of(number), payload) for number, payload in fleet.sent[-len(requests) :]]
             )
 
-        def do_periodic_work() -> None:
-            """Returns once its writes are done, or the next phase would pay for them."""
-            edge.do_periodic_work()
-            # The first wake commits what the work changed, and the second waits for the folds.
-            for _ in range(2):
-                wake(fleet.next_wakes(1))
-            edge.checkpoint()
-
-        wake(fleet.next_wakes(devices))  # A first wake creates a session, and is not routine.
-        do_periodic_work()
-        burst = _cost_of(partial(wake, fleet.next_wakes(fast_wakes)), edge.server, scratch)
-        periodic = _cost_of(do_periodic_work, edge.server, scratch)
-        paced = _cost_of(partial(wake, fleet.next_wakes(paced_wakes), 1 / pace), edge.server, scratch)
+        cost_of = partial(_cost_of, edge, scratch)
+        cost_of(
+            partial(wake, fleet.next_wakes(devices))
+        )  # A first wake creates a session, and is not routine.
+        cost_of(edge.do_periodic_work)
+        burst = cost_of(partial(wake, fleet.next_wakes(fast_wakes)))
+        periodic = cost_of(edge.do_periodic_work)
+        paced = cost_of(partial(wake, fleet.next_wakes(paced_wakes), 1 / pace))
         memory_mb = edge.server.memory_mb()
         if isinstance(edge, Gateway):
             edge.check_history(fleet)
@@ -245,10 +244,17 @@ def _measure(
     }
 
 
-def _cost_of(work: Callable[[], None], server: Server, folder: Path) -> Cost:
+def _cost_of(edge: Gateway | Mosquitto, folder: Path, work: Callable[[], None]) -> Cost:
+    """The CPU and the disk also pay for the writes that the work leaves for later, or the next phase would."""
+    server = edge.server
     before = Cost(time.monotonic(), server.cpu_s(), _disk_bytes(server, folder))
     work()
-    return Cost(time.monotonic(), server.cpu_s(), _disk_bytes(server, folder)).plus(before, -1)
+    ended, written = time.monotonic(), -1
+    while written != (written := server.disk_bytes()):
+        time.sleep(QUIET_S)
+    edge.checkpoint()
+    os.sync()
+    return Cost(ended, server.cpu_s(), _disk_bytes(server, folder)).plus(before, -1)
 
 
 def _disk_bytes(server: Server, folder: Path) -> int:
