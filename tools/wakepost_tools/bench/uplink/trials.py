@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -21,6 +21,7 @@ from wakepost_tools.bench.timing import wait_for
 from wakepost_tools.bench.uplink.readings import INTERVAL_S, generate, site_of
 from wakepost_tools.bench.uplink.testbed import (
     Setup,
+    Testbed,
     edge_starter,
     issue_certificates,
     running_testbed,
@@ -55,7 +56,7 @@ class Trials:
 
     def steady(self) -> None:
         devices = list(dict.fromkeys(topic for topic, _ in self._readings))[:STEADY_DEVICES]
-        readings = cycle(reading for reading in self._readings if reading[0] in devices)
+        readings = [reading for reading in self._readings if reading[0] in devices]
         keep_alive = "keep_alive = 4\n"  # The default with these packs, 334 s, sped up.
         setups = [
             MOSQUITTO,
@@ -63,28 +64,20 @@ class Trials:
             Setup(bridge=f"{keep_alive}budget = {25_000_000 * SPEED:.0f}"),
             replace(PACKED, bridge=f"{keep_alive}pack_age = {300 / SPEED}"),
         ]
-        with ExitStack() as stack:
-            testbeds = [
-                stack.enter_context(running_testbed(self._scratch, self._site, each)) for each in setups
-            ]
 
-            def send(count: int) -> list[int]:
-                """Returns each link's bytes so far, once all the readings have arrived."""
-                sent, started_at = list(islice(readings, count)), time.monotonic()
-                for number, reading in enumerate(sent):
-                    due_at = started_at + number * INTERVAL_S / STEADY_DEVICES / SPEED
-                    time.sleep(max(0, due_at - time.monotonic()))
-                    for testbed in testbeds:
-                        testbed.device.publish([reading])
-                for testbed in testbeds:
-                    testbed.consumer.collect(sent)
-                return [testbed.relay.billed_bytes for testbed in testbeds]
-
-            for testbed in testbeds:
+        def cost(setup: Setup) -> float:
+            with running_testbed(self._scratch, self._site, setup) as testbed:
                 testbed.relay.open()
-            wait_for(lambda: all(testbed.relay.connected_at for testbed in testbeds))
-            totals = zip(send(WARM_UP_READINGS), send(STEADY_READINGS), strict=True)
-            theirs, plain, paced, packed = [(after - before) / STEADY_READINGS for before, after in totals]
+                wait_for(lambda: testbed.relay.connected_at)
+                endless = cycle(readings)
+                before = _send_steadily(testbed, list(islice(endless, WARM_UP_READINGS)))
+                after = _send_steadily(testbed, list(islice(endless, STEADY_READINGS)))
+                return (after - before) / STEADY_READINGS
+
+        with ThreadPoolExecutor(
+            len(setups)
+        ) as pool:  # None waits for another, since a budget saves up meanwhile.
+            theirs, plain, paced, packed = pool.map(cost, setups)
         _row("Bytes a reading, 50 devices every 15 minutes", plain, theirs, digits=1)
         _row('  budget = "25 MB"', paced, digits=1)
         _row("    MB in 30 days", paced * STEADY_DEVICES * 30 * 86_400 / INTERVAL_S / 1e6, digits=1)
@@ -216,6 +209,16 @@ def run(names: Sequence[str], readings: Sequence[Reading] | None, folder: Path) 
         for name in names:
             trial: Callable[[], None] = getattr(trials, name)
             trial()
+
+
+def _send_steadily(testbed: Testbed, readings: list[Reading]) -> int:
+    """Returns the link's bytes so far, once all the readings have arrived."""
+    started_at = time.monotonic()
+    for number, reading in enumerate(readings):
+        time.sleep(max(0, started_at + number * INTERVAL_S / STEADY_DEVICES / SPEED - time.monotonic()))
+        testbed.device.publish([reading])
+    testbed.consumer.collect(readings)
+    return testbed.relay.billed_bytes
 
 
 def _row(name: str, ours: float | None, theirs: float | None = None, digits: int = 2) -> None:
