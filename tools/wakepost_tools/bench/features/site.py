@@ -1,6 +1,7 @@
 """A running gateway to time features on, with a device that notes how long it is kept waiting meanwhile."""
 
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -67,6 +68,7 @@ class Site(ExitStack):
         publish(self.port, messages, retain)
 
     def time(self, label: str, action: Callable[[], object]) -> Figure:
+        os.sync()  # Otherwise the device's commits would wait behind what the set-up wrote or deleted.
         self._longest_wait_ms()
         return Figure(label, milliseconds(action), self._longest_wait_ms())
 
