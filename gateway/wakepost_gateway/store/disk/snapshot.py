@@ -17,10 +17,11 @@ ATTEMPTS = 10  # A busy gateway may write over a file of its log just as that is
 
 
 def write_snapshot(database: Path, snapshot: Path) -> None:
-    """It leaves other files beside `snapshot`. Damage raises one of `schema.ERRORS`."""
+    """`snapshot` is not synced, and other files are left beside it. Damage raises one of `schema.ERRORS`."""
     with database.open("rb") as file:
         schema.check_header(file.read(100))
     with closing(schema.connect(database, "ro")) as live, closing(sqlite3.connect(snapshot)) as copy:
+        copy.execute("PRAGMA synchronous = OFF")  # The gateway's commits would wait behind so large a sync.
         if not schema.is_current(live, database):  # Format 1 has no commit log, and no checksums.
             live.backup(copy)
             return schema.check_structure(copy)
