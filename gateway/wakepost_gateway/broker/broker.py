@@ -30,7 +30,7 @@ from wakepost_gateway.delivery.channel import Transport
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import Message, Subscription
 from wakepost_gateway.services import Services
-from wakepost_gateway.store.accounts import Accounts, UnreadableAccounts
+from wakepost_gateway.store.accounts import Accounts
 
 
 class Broker:
@@ -122,8 +122,6 @@ class Broker:
         All logins and all users' rights change in one step. The sessions of removed devices end in later ones.
         """
         yield from self.authenticator.set_accounts(accounts)
-        if isinstance(accounts, UnreadableAccounts):
-            return
         if self.sessions.update_clients():
             self.router.clear_cache()  # Routes leave out the subscribers that may not read them.
         for client_id in list(self.sessions.by_client):

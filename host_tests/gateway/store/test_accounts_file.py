@@ -6,8 +6,10 @@ from urllib.request import urlopen
 
 import pytest
 
+from host_tests.support.gateway.raw_client import connect_packet
 from host_tests.support.gateway.rig import Rig, accounts_of
 from host_tests.support.programs.processes import eventually, free_port, gateway_server
+from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.store.accounts import UnreadableAccounts
 from wakepost_gateway.store.accounts_file import AccountsFile
 
@@ -57,6 +59,24 @@ def test_unreadable_accounts_refuse_every_login_and_keep_the_sessions():
     assert rig.log_in("ayse", expiry_s=600).close_reason and rig.connect("ayse", expiry_s=600).close_reason
     rig.set_accounts(ACCOUNTS)
     assert rig.log_in("ayse", expiry_s=600).payloads() == [b"x"]
+
+
+def test_unreadable_accounts_do_not_widen_the_rights_of_a_stored_anonymous_session():
+    url = "mqtt://127.0.0.1:1883"
+    rig = Rig(f'[[listeners]]\nurl = "{url}"\nanonymous = {{read = ["public/#"], write = ["public/#"]}}')
+
+    def resume():
+        client = rig.open(listener=url)
+        client.send(connect_packet("visitor", 600))
+        return client
+
+    resume().disconnect()
+    rig.accounts = UnreadableAccounts()
+    rig.crash()
+    visitor = resume()
+    assert visitor.take(packets.CONNACK)[0].session_present
+    assert visitor.subscribe("private/a") == visitor.publish("private/a").reason == reasons.NOT_AUTHORIZED
+    assert visitor.subscribe("public/a") == 1
 
 
 def test_with_both_files_damaged_the_gateway_starts_and_the_dashboard_stays_locked(file, tmp_path):

@@ -188,9 +188,9 @@ class Rig:
             scheduler.run(min(self.next_turn_at, end))
             self.settle()
 
-    def open(self, version=V5, anonymous=True, address="127.0.0.1", certified_name=""):
+    def open(self, version=V5, anonymous=True, address="127.0.0.1", certified_name="", listener=""):
         """Returns a client that has not yet sent CONNECT."""
-        return Client(self, version, anonymous, address, certified_name)
+        return Client(self, version, anonymous, address, certified_name, listener)
 
     def connect(self, client_id, version=V5, expiry_s=0, properties=(), anonymous=True, **fields):
         """Returns a client that has sent CONNECT. With a session expiry it resumes its session, unless
@@ -226,7 +226,7 @@ class Client:
     `inbox`.
     """
 
-    def __init__(self, rig, version, anonymous, address, certified_name):
+    def __init__(self, rig, version, anonymous, address, certified_name, listener):
         self.rig, self.version = rig, version
         self.inbox = []
         self.connack = None
@@ -234,7 +234,9 @@ class Client:
         self.packet_id = 0
         self._decoder = Decoder(version)
         rig.core.begin_turn()
-        self.connection = rig.broker.new_connection(self, address, anonymous, certified_name)
+        self.connection = rig.broker.new_connection(
+            self, address, anonymous, certified_name, listener=listener
+        )
 
     @property
     def close_reason(self):

@@ -10,6 +10,7 @@ from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.mqtt import reasons
 from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, subscription_from_options
 from wakepost_gateway.mqtt.reasons import ProtocolError
+from wakepost_gateway.store.accounts import UnreadableAccounts
 from wakepost_gateway.store.records import SESSION, SUBSCRIPTION, UNRELEASED, SessionRecord
 
 SESSION_BYTES: Final = 900  # Roughly what an offline session costs in memory, without its identifier.
@@ -103,6 +104,8 @@ class SessionRegistry:
 
     def _apply_account(self, session: Session) -> bool:
         """Ends the session if its account was removed, or gives it its new rights. Returns whether it did either."""
+        if isinstance(self._authenticator.accounts, UnreadableAccounts) and session.identity.has_account:
+            return False  # Its account may still exist, and nobody can log in to resume it meanwhile.
         identity = self._authenticator.identity_of_owner(session.identity.owner)
         if identity is None:
             self.revoke(session)
