@@ -63,6 +63,11 @@ def test_a_devices_text_stays_text_in_a_spreadsheet(site):
     assert [cell.value for cell in cells[3:5]] == [texts["=field"], " +1"]
 
 
+def test_no_part_of_a_cell_starts_a_formula_where_a_spreadsheet_splits_on_semicolons(site):
+    site.report("shed", {"a": "-;=1", "b": "=1\t=2", "c": "x;\uff1d1"})
+    assert site.rows("a", "b", "c") == [("'-;'=1", "'=1\t'=2", "x;'\uff1d1")]
+
+
 def test_a_workbook_has_real_dates_all_three_sheets_and_more_sheets_past_excels_rows(site, monkeypatch):
     monkeypatch.setattr(workbook, "MAX_ROWS", 2)
     site.report("shed", *[{"time": NOW - n * DAY, "level": n + 0.5} for n in range(3)])

@@ -11,7 +11,9 @@ from msgspec import json
 
 from wakepost_gateway.history.export.sheet import Sheet, convert_cells, local_time, shared_offset
 
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")  # Spreadsheets take the wide forms too.
+_FORMULA = r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]"  # Spreadsheets take the wide forms too.
+# The start of a cell, and each place where a spreadsheet with another separator would start one.
+_NEEDS_APOSTROPHE = re.compile(rf"^(?={_FORMULA}|[\t\r])|(?<=[;\t\r\n])(?={_FORMULA})")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
@@ -51,7 +53,7 @@ def _csv_cell(value: object) -> str:
     """An apostrophe keeps a spreadsheet from running a device's text as a formula."""
     if not isinstance(value, str):
         return "" if value is None else str(value)
-    text = f"'{value}" if _FORMULA.match(value) else re.sub(r"(?<=[;\t\r\n])(?=\s*[=+\-@])", "'", value)
+    text = _NEEDS_APOSTROPHE.sub("'", value)
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
