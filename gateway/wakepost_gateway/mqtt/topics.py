@@ -19,7 +19,7 @@ def has_control_character(text: str) -> bool:
 
 
 def is_too_long(topic: str) -> bool:
-    """Whether no packet can carry it (section 1.5.4). Only a topic that the gateway has composed can be."""
+    """Whether no packet can carry it (section 1.5.4)."""
     return len(topic.encode()) > 65_535
 
 

@@ -149,6 +149,16 @@ def test_a_small_pack_that_is_damaged_or_meets_another_dictionary_is_never_decod
                 packs.decode(damaged, [dictionary])
 
 
+def test_a_small_pack_holds_no_time_that_format_1_cannot():
+    """`unpack` keeps a refused pack in format 1."""
+    messages = [Entry(*each) for each in backlog(2)]
+    dictionary, latest = Dictionary.of(messages, 0), Pack(ID, messages, 2**64 - 1)
+    decoded = packs.decode(packs.encode_small(latest, dictionary), [dictionary])
+    assert packs.decode(packs.encode(decoded)) == latest
+    with pytest.raises(BadPack, match="its time is too large"):
+        packs.decode(packs.encode_small(Pack(ID, messages, 2**64), dictionary), [dictionary])
+
+
 def test_a_garbled_small_pack_with_a_right_checksum_raises_nothing_but_bad_pack():
     messages = [Entry(*each) for each in backlog(12, devices=6)]
     dictionary, random, refused = Dictionary.of(messages[:6], 0), Random(0), 0

@@ -179,6 +179,17 @@ def test_a_bad_receipt_confirms_nothing(receipt):
     assert (world.status.unconfirmed, world.status.state) == (20, "connected")
 
 
+def test_a_site_whose_name_leaves_no_room_for_receipts_does_not_stop_unpack():
+    world = World(STEADY)
+    world.unpack.kill()
+    world.new_cloud()
+    unpack = world.start_unpack("acme/+")
+    world.run(1)
+    world.cloud.publish(f"{'acme/'.ljust(65_529, 'x')}/packs")
+    sent = report(world, 1)
+    assert unpacked(world) == sent and unpack.unpacker.counts["refused"] == 1
+
+
 def test_without_receipts_the_brokers_acknowledgement_is_enough():
     world = World(STEADY)
     world.run(1)

@@ -9,7 +9,7 @@ from wakepost_gateway.config.types import BRIDGE_TOPICS
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.mqtt.topics import has_control_character, has_wildcard, matches
+from wakepost_gateway.mqtt.topics import has_control_character, has_wildcard, is_too_long, matches
 
 MAX_FILTERS = 500
 DICTIONARIES_PER_SITE = 3  # Packs that are on their way may still use an earlier one.
@@ -53,7 +53,7 @@ class SiteFilters:
             is_reserved = last in BRIDGE_TOPICS and (parent == site or (last != "status" and parent in self))
             if not topic.startswith(site + "/") or is_reserved:
                 raise BadPack(f"it names {topic[:200]!r}, which is not a device's topic under {site}/")
-            if has_wildcard(topic) or has_control_character(topic) or len(topic.encode()) > 65_535:
+            if has_wildcard(topic) or has_control_character(topic) or is_too_long(topic):
                 raise BadPack(f"it names {topic[:200]!r}, which is not a valid topic")
         for encoded in {entry.properties for entry in pack.entries}:
             try:

@@ -29,7 +29,7 @@ from wakepost_gateway.mqtt.packets import (
     Subscription,
 )
 from wakepost_gateway.mqtt.reasons import ProtocolError
-from wakepost_gateway.mqtt.topics import has_wildcard
+from wakepost_gateway.mqtt.topics import has_wildcard, is_too_long
 from wakepost_gateway.runtime.sliced_job import SlicedJob
 from wakepost_gateway.runtime.timers import Timer
 from wakepost_gateway.services import Services
@@ -243,6 +243,8 @@ class Unpacker:
         """Returns None if there is nothing to publish. Raises `BadPack` for what cannot be read at all."""
         if name not in self.sites and name not in self._filters:
             raise BadPack(f"it came from {name[:200]!r}, through a subscription that an earlier run made")
+        if is_too_long(f"{name}/receipts"):
+            raise BadPack(f"it came from {name[:200]!r}, a name too long for the topic of its receipts")
         site = self._site(name)
         if kind == "dictionary":
             if payload:  # An empty one only deletes the retained message.

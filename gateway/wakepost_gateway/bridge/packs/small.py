@@ -124,6 +124,8 @@ def _decode_small(data: bytes, examples: list[Example]) -> Pack:
     count, time = reader.unsigned(), reader.unsigned()
     if not 0 < count <= MAX_SMALL_MESSAGES:
         raise ValueError("no small pack has that many messages")
+    if time > 2**64:
+        raise ValueError("its time is too large")
     chosen, expiries = list(accumulate(reader.series(count))), reader.series(count)
     if max(expiries) >= 2**32:
         raise ValueError("an expiry is too large")
