@@ -130,3 +130,8 @@ def load_profile(board: str, folder: Path = Path()) -> Profile:
     from wakepost_gateway.config.mistakes import suggest
 
     raise UserError(f"No board is called {board!r}. {suggest(board, profile_names())} Or give a .toml file.")
+
+
+def chip_name(text: str) -> str:
+    """As a profile names it, from esptool's "ESP32-C3" or MicroPython's "A module with SPIRAM with ESP32"."""
+    return text.rpartition(" with ")[2].lower().replace("-", "")

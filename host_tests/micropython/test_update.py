@@ -11,13 +11,14 @@ import pytest
 
 from host_tests.support.board.esp32 import PARTS, RESET
 from host_tests.support.board.micropython import micropython
-from host_tests.support.board.updating import NAME, Updating, write_driver
+from host_tests.support.board.updating import NAME, NO_OPTIONS, Updating, write_driver
 from host_tests.support.gateway.rig import accounts_of
 from host_tests.support.programs.site import WIFI_PASSWORD, contents, run
 from wakepost_gateway.errors import UserError
 from wakepost_tools.flash import flashing
 from wakepost_tools.flash.plan import bundle, update
 from wakepost_tools.flash.plan.compiler import compile_firmware
+from wakepost_tools.flash.plan.package import Description
 
 CONFIRMED = ("confirmed", "")
 
@@ -43,6 +44,14 @@ def settings(site):
 def assert_no_seq_is_skipped(site):
     seqs = sorted(each["seq"] for kind in ("telemetry", "count") for each in site.received(kind))
     assert all(later == earlier + 1 for earlier, later in pairwise(seqs))
+
+
+def test_a_board_that_runs_micropythons_spiram_build_can_be_updated(site):
+    site.flash()
+    board = Description.parse(site.updates.description(NAME))
+    board.platform["machine"] = "Generic ESP32 module with SPIRAM with ESP32"
+    builder = update.UpdateBuilder(NO_OPTIONS | {"interval": "1h"})
+    assert builder.build(board.encode(), [NAME]).summary == "interval_s"
 
 
 def test_a_changed_driver_costs_under_3_kb_and_one_wake_and_changes_nothing_else(site):

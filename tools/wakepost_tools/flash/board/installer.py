@@ -9,11 +9,12 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
+from wakepost_boards import chip_name
 from wakepost_gateway.errors import UserError
 from wakepost_node import settings
 from wakepost_node.update.files import UPDATED_SETTINGS
 from wakepost_tools.flash.board import on_board
-from wakepost_tools.flash.board.programs import chip_name, mpremote
+from wakepost_tools.flash.board.programs import mpremote
 from wakepost_tools.flash.plan.compiler import MAIN, MIN_MICROPYTHON
 from wakepost_tools.flash.plan.files import UNBUNDLED_FIRMWARE, UPDATE_FOLDER, Plan
 from wakepost_tools.flash.plan.identity import CREDENTIAL_FILES
@@ -38,7 +39,7 @@ class Inventory(msgspec.Struct):
 
     @property
     def chip(self) -> str:
-        return chip_name(self.machine.rpartition(" with ")[2])
+        return chip_name(self.machine)
 
     def can_run(self, bytecode: int) -> bool:
         return self.version >= MIN_MICROPYTHON and self.bytecode == bytecode

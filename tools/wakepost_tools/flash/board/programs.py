@@ -7,7 +7,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from threading import Timer
 
-from wakepost_boards import Profile
+from wakepost_boards import Profile, chip_name
 from wakepost_gateway.errors import UserError
 
 OUTPUT_TIMEOUT_S = 180  # Allows for erasing 16 MB, the longest that either program goes without output.
@@ -23,10 +23,6 @@ def identify_chip(port: str) -> tuple[str, str]:
     if found := re.search(r"Connected to (ESP[\w-]+).*?MAC: +([0-9a-f:]+)", output, re.DOTALL):
         return chip_name(found[1]), found[2]
     raise UserError(f"esptool did not name the chip on {port}:\n{output}")
-
-
-def chip_name(name: str) -> str:
-    return name.lower().replace("-", "")
 
 
 def write_image(

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
-from wakepost_boards import Profile
+from wakepost_boards import Profile, chip_name
 from wakepost_gateway.config.schema import Config, load_config
 from wakepost_gateway.config.units import format_size
 from wakepost_gateway.errors import UserError
@@ -85,11 +85,10 @@ class UpdateBuilder:
             board = Description.parse(description)
         except (ValueError, TypeError):
             raise UserError(f"What {names[0]} says of itself cannot be read. Flash it over USB.") from None
-        chip = board.platform["machine"].partition(" with ")[2].lower().replace("-", "")
+        machine = board.platform["machine"]
+        chip = chip_name(machine) if " with " in machine else None  # A simulated board names no chip.
         changes = Changes()
-        values = self._change_settings(
-            board, choose_profile(self._request, chip or None, board.settings), changes
-        )
+        values = self._change_settings(board, choose_profile(self._request, chip, board.settings), changes)
         self._check_not_overridden(board.settings, values, configs or {})
         self._change_connection(board, names, changes)
         code = self._code(board, values)
