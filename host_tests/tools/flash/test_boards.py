@@ -164,3 +164,12 @@ def test_several_provisioning_files_share_one_password_from_standard_input(site)
     for name in "ab":
         settings = json.loads((site.folder / "out" / name / "wakepost.json").read_text())
         assert (settings["name"], settings["wifi"]["password"]) == (name, "one for all")
+
+
+def test_flashing_several_boards_again_keeps_what_the_options_leave_out(site):
+    run("flash", "a", "b", "--wifi", "home", "--interval", "1h", "--output", "out")
+    for options in ["--wifi", "home"], ["--sample", "1m"]:
+        run("flash", "a", "b", *options, "--output", "out")
+        for name in "ab":
+            settings = json.loads((site.folder / "out" / name / "wakepost.json").read_text())
+            assert (settings["interval_s"], settings["wifi"]["ssid"]) == (3600, "home")

@@ -14,6 +14,7 @@ from wakepost_gateway.config.reader import read_toml
 from wakepost_gateway.errors import UserError
 from wakepost_tools.flash import flashing
 from wakepost_tools.flash.plan.request import Request, ask_for_missing_settings, build_request
+from wakepost_tools.prompts import has_terminal
 from wakepost_tools.provision.provisioning import Provisioning, check_name
 
 FILE_SUFFIX = ".toml"
@@ -35,7 +36,8 @@ def requests_for(names: Sequence[str], options: dict[str, Any], use_local_gatewa
         raise UserError("Groups are kept on the gateway. Run `wakepost group add` there.")
     if len(names) < 2:
         return [first]
-    ask_for_missing_settings(first, first.profile or load_profile("esp32"), {})
+    if has_terminal():  # With nobody to ask, the default answers would override each board's own settings.
+        ask_for_missing_settings(first, first.profile or load_profile("esp32"), {})
     requests = {}
     for each in names:
         provisioning = read_toml(Path(each), Provisioning) if files else None
