@@ -133,6 +133,7 @@ def test_a_printed_example_is_a_scenario(tmp_path):
         (["--report", "nowhere/report.html"], "there is no folder nowhere"),
         (["--seeds", "2", "--trace", "sensor-1"], "--trace is for a single run"),
         (["--user", "me"], "--user needs --url"),
+        (["--password", "x", "--duration", "1m"], "--password needs --url"),
         (["--url", "mqtt://127.0.0.1:1"], "--url needs --site"),
         (["--url", "ws://127.0.0.1:1", "--site", "a"], "one of: mqtts, mqtt"),
     ],

@@ -105,10 +105,9 @@ def sim(
         raise click.UsageError(f"{flag} is for a single run, so it cannot go with --seeds.")
     target = None
     if url is None:
-        if live_only := [name for name, value in login.items() if value]:
+        given = login | {"password": password, "password-file": password_file}
+        if live_only := [name for name, value in given.items() if value]:
             raise click.UsageError(f"--{live_only[0]} needs --url.")
-        if password_file:
-            raise click.UsageError("--password-file needs --url.")
     else:
         from wakepost_tools.sim.live.target import Target
 
