@@ -10,6 +10,7 @@ from host_tests.support.board.relay import RecordingRelay
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port
 from host_tests.support.programs.site import run, run_failing
+from wakepost_node.storage.rtc_state import RtcState
 
 SENSOR = """
 UNITS = {"temperature": "°C", "humidity": "%"}
@@ -78,6 +79,16 @@ def test_a_broker_that_knows_no_keys_gets_the_certificate_only_if_that_is_truste
     assert board.wake() == ["psk", "certificate"] and board.errors
     board.relay.broker_port = genuine.port
     assert board.wake() == ["psk", "certificate"] and not board.errors
+
+
+def test_a_wake_that_gets_no_connack_has_no_phases_to_report(site, start_mosquitto):
+    run("init", "-c", "other/wakepost.toml", "--site", "acme/izmir", "--host", "localhost")
+    certs = site.folder / "other/certs"
+    impostor = start_mosquitto(f"certfile {certs}/server.pem\nkeyfile {certs}/server.key")
+    board = Board(site.folder, impostor.port)
+    board.change(diagnostics=True)
+    assert board.wake() == ["psk", "certificate"] and board.errors
+    assert "phases" not in RtcState((site.folder / "board/rtc").read_bytes()[8:], None).extra
 
 
 def test_choosing_certificates_lasts_through_updates_until_it_is_changed(site):

@@ -51,7 +51,8 @@ async def go_online(
             reboot_requested = report is not None and report.reboot_requested
             report = Report(board, store, schedule, sampler, backoff, reboot_requested)
             await report.run(deadline_ms)
-            ticks = (sampled_ms, started_ms, joined_ms, report.connack_ms, board.ticks_ms())
+            if report.session.connack is not None:
+                ticks = (sampled_ms, started_ms, joined_ms, report.connack_ms, board.ticks_ms())
             link.close()
     except MQTTError as refusal:
         reason = refusal.args[0]
