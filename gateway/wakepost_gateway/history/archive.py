@@ -84,6 +84,11 @@ class Archive:
             start = _bounds(_prefix(name))[1]
         return sorted(names)
 
+    def has(self, name: str) -> bool:
+        """Whether `devices` lists it."""
+        saved = self.database.range(*_bounds(_prefix(name)), 1)
+        return name in self._changes or self.pending.has(name) or any(saved)
+
     def device(self, name: str) -> DeviceRecord:
         key, changes = _device_key(name), self._changes.get(name, {})
         stored = changes[key] if key in changes else self.database.get(key)

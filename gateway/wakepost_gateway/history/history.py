@@ -93,7 +93,7 @@ class History:
     async def purge(self, name: str) -> bool:
         """Deletes all of a device's history. Returns whether it had any."""
         self._driver.turn()
-        if not self.size_bytes or name not in await self.read(Archive.devices, []):
+        if not self.size_bytes or not await self.read(partial(Archive.has, name=name), []):
             return False
         await self._add_pending()  # So that the device's pages leave the inbox too.
         async with self._lock:

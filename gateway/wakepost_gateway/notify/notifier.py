@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from wakepost_gateway.config.notify import Kind, NotifySettings, by_name
 from wakepost_gateway.core import Core
+from wakepost_gateway.fleet.selector import WILDCARDS
 from wakepost_gateway.mqtt.packets import NEVER
 from wakepost_gateway.notify.device_watch import DeviceWatch
 from wakepost_gateway.notify.gateway_watch import GatewayWatch
@@ -69,6 +70,8 @@ class Notifier:
         return True
 
     def _matches_a_device(self, pattern: str) -> bool:
+        if not WILDCARDS & set(pattern):
+            return self._fleet.knows(pattern)
         return any(fnmatch.filter(part, pattern) for part in self._fleet.names_in_parts())
 
     def _on_change(self, incident: Incident) -> None:
