@@ -27,12 +27,15 @@ class Transfers:
     ) -> web.StreamResponse:
         """Streams a JSON object of `fields` and, under `name`, the list of `items`, which are made one at a time.
 
-        Each item has a line to itself, so that a client can read them one at a time too.
+        Each item has a line to itself, so that a client can read them one at a time too. None is left out: with it,
+        a search that finds little can still pause for other clients.
         """
         async with self._places:
             response = await start_response(request, "application/json")
             chunk, separator = bytearray(json.encode({**fields, name: []}).removesuffix(b"]}")), b"\n"
             async for item in paced(request.driver, items):
+                if item is None:
+                    continue
                 chunk += separator
                 chunk += json.encode(item)
                 separator = b",\n"

@@ -65,12 +65,13 @@ async def list_refused(transfers: Transfers, request: ApiRequest) -> web.StreamR
     page, refused = await request.arguments(Page), _bridge(request).refused
     matches = await _search(request, refused, page) if page.search.strip() else _count(refused, page.type)
     numbers: list[int] = []
-    skip = page.offset
-    async for number, record in _records(request, refused, page.after + 1, matches.through):
-        if page.selects(record) and (skip := skip - 1) < 0:
-            numbers.append(number)
-            if len(numbers) == min(page.limit, matches.found - page.offset):
-                break
+    skip, wanted = page.offset, min(page.limit, matches.found - page.offset)
+    if wanted > 0:
+        async for number, record in _records(request, refused, page.after + 1, matches.through):
+            if page.selects(record) and (skip := skip - 1) < 0:
+                numbers.append(number)
+                if len(numbers) == wanted:
+                    break
     listed = filter(None, map(refused.describe, numbers))
     readable = (each for each in listed if request.identity.may_read_all(each.topic))
     fields = {

@@ -44,8 +44,9 @@ async def list_commands(transfers: Transfers, request: ApiRequest) -> web.Stream
     query = await request.arguments(CommandQuery)
     names = await _selected_names(request, query)
 
-    def rows() -> Iterator[dict[str, Any]]:
+    def rows() -> Iterator[dict[str, Any] | None]:
         for name in names:
+            yield None
             for entry in request.fleet.commands.of(name):
                 if query.id in (None, entry.id.hex()):
                     yield {"device": name, **command_json(request, name, entry)}
