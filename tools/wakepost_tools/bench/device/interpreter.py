@@ -69,7 +69,9 @@ class Interpreter:
             shutil.rmtree(copy, ignore_errors=True)
             return self.wake(shutil.copytree(board, copy), heap_kb)
 
-        return HEAP_SIZES_KB[bisect_left(HEAP_SIZES_KB, True, key=fits)]
+        if (index := bisect_left(HEAP_SIZES_KB, True, key=fits)) == len(HEAP_SIZES_KB):
+            raise UserError(f"A routine wake failed even in a heap of {HEAP_SIZES_KB[-1]} kB.")
+        return HEAP_SIZES_KB[index]
 
     def size(self, pattern: str) -> int:
         """The bytes of bytecode in the modules that match."""

@@ -95,5 +95,6 @@ def _measure(
     before = relay.bytes
     micropython.wake(board)
     routine_bytes = relay.bytes - before
-    driver_bytes = (update("--sensor", "steady.py") or 0) - routine_bytes
-    return UpdateFigures(routine_kb, heap_kb, firmware_bytes, driver_bytes)
+    if (update_bytes := update("--sensor", "steady.py")) is None:
+        raise UserError("The driver's update met an error.")
+    return UpdateFigures(routine_kb, heap_kb, firmware_bytes, update_bytes - routine_bytes)
