@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from wakepost_gateway.client.backoff import backoff_s
 from wakepost_gateway.client.connection import ClientConnection, ConnectOptions, Handler, OpenTransport
 from wakepost_gateway.client.status import Failure, FailureKind, State
 from wakepost_gateway.config.bridge import LinkSettings
@@ -116,7 +117,7 @@ class Reconnector:
         """Doubles each time that every address has failed. Jitter keeps many gateways from reconnecting at once."""
         first_s, longest_s = BACKOFF_S[kind]
         rounds = max(0, self._consecutive_failures - 1) // len(self.addresses)
-        return min(first_s * 2.0 ** min(rounds, 16), longest_s) * self._services.host.random.uniform(1, 1.5)
+        return backoff_s(first_s, rounds, longest_s) * self._services.host.random.uniform(1, 1.5)
 
     def _report(self, connection: ClientConnection, failure: Failure) -> None:
         """Records a failure, and logs it unless the same one has been logged in this outage."""

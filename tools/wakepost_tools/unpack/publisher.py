@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from wakepost_gateway.bridge.packs import Pack
+from wakepost_gateway.client.backoff import backoff_s
 from wakepost_gateway.client.connection import ClientConnection, explain
 from wakepost_gateway.client.rate_limiter import RateLimiter
 from wakepost_gateway.client.status import Failure
@@ -111,7 +112,7 @@ class Publisher:
         if self._refused and not outbound.queue.length:
             unsent.extendleft(sorted(self._refused, key=lambda delivery: -delivery.position))
             self._refused.clear()
-            self._paused_until = now + min(2.0 ** min(self.retries, 16), MAX_PAUSE_S)
+            self._paused_until = now + backoff_s(1, self.retries, MAX_PAUSE_S)
             self.retries += 1
             self._run_by(self._paused_until)
         return not unsent and not outbound.queue.length

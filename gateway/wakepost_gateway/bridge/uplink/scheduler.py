@@ -7,6 +7,7 @@ paused when the cloud is too busy for its messages.
 from collections import Counter
 
 from wakepost_gateway.bridge.spool.spool import PRIORITIES, TypeQueue
+from wakepost_gateway.client.backoff import backoff_s
 from wakepost_gateway.services import Services
 
 MAX_LEAD_BYTES = 16_000  # A priority may send this much while lower ones wait.
@@ -52,7 +53,7 @@ class Scheduler:
         """Pauses a type, for twice as long each time. A call during a pause does nothing."""
         name, now = type_queue.name, self._services.clock.now
         if self.paused_until.get(name, now) <= now:
-            pause_s = min(2.0 ** min(self.pauses[name], 16), longest_s)
+            pause_s = backoff_s(1, self.pauses[name], longest_s)
             self.paused_until[name] = now + pause_s * self._services.host.random.uniform(1, 1.25)
             self.pauses[name] += 1
 

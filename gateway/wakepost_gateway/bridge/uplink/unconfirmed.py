@@ -24,6 +24,7 @@ from wakepost_gateway.bridge.records import (
 )
 from wakepost_gateway.bridge.spool.spool import Spool, UplinkMessage
 from wakepost_gateway.bridge.uplink.dictionaries import Dictionaries
+from wakepost_gateway.client.backoff import backoff_s
 from wakepost_gateway.config.bridge import BridgeSettings
 from wakepost_gateway.delivery.queue import Delivery
 from wakepost_gateway.mqtt.packets import NEVER, Message
@@ -315,4 +316,4 @@ class UnconfirmedPacks:
 
 
 def _timeout_s(attempts: int) -> float:
-    return min(TIMEOUT_S * 2.0 ** min(attempts, 16), MAX_TIMEOUT_S)
+    return backoff_s(TIMEOUT_S, attempts, MAX_TIMEOUT_S)
