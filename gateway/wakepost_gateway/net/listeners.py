@@ -4,8 +4,7 @@ import errno
 import select
 import socket
 import ssl
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +17,7 @@ from wakepost_gateway.net.sockets import portable
 from wakepost_gateway.net.sockets.epoll import EpollServer
 from wakepost_gateway.net.sockets.interfaces import BACKLOG, NewReceiver
 from wakepost_gateway.net.stream import Stream
+from wakepost_gateway.net.tls.load_errors import explain_load_errors
 
 if TYPE_CHECKING:
     from wakepost_gateway.net.tls.certificates import ListenerCertificates
@@ -49,18 +49,6 @@ class WebCertificates:
         with explain_load_errors(f"the certificate {cert} with the key {key}"):
             context.load_cert_chain(cert, key, password=b"")
         return context
-
-
-@contextmanager
-def explain_load_errors(what: str) -> Iterator[None]:
-    """Turns a failure to load a certificate or a key into a `UserError` that names `what` and the cause."""
-    try:
-        yield
-    except ssl.SSLError as error:
-        cause = "they do not match" if error.reason == "KEY_VALUES_MISMATCH" else "it is not unencrypted PEM"
-        raise UserError(f"Cannot load {what}: {cause}.") from None
-    except OSError as error:
-        raise UserError(f"Cannot load {what}: {error.strerror}.") from None
 
 
 def certificates_of(listener: Listener) -> "ListenerCertificates | None":

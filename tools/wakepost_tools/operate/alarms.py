@@ -5,10 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from wakepost_gateway.fleet.alarm_log import MAX_ALARMS
 from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.notify.wording import format_date
-from wakepost_tools.api import Api
+from wakepost_tools.api import NO_LIMIT, Api
 from wakepost_tools.operate.output import (
     ago,
     plural,
@@ -40,7 +39,7 @@ def acknowledge(api: Api, ids: Sequence[int] | None, note: str, by: str | None) 
     """If `ids` is None, it takes every alarm that is not acknowledged."""
     user = by or os.environ.get("SUDO_USER") or getpass.getuser()
     if ids is None:
-        ids = [each["id"] for each in api.get_list("alarms", only="unacknowledged", limit=MAX_ALARMS)[1]]
+        ids = [each["id"] for each in api.get_list("alarms", only="unacknowledged", limit=NO_LIMIT)[1]]
     answers = [
         api.post("alarms/acknowledge", ids=ids[start : start + IDS_PER_REQUEST], note=note, by=user)
         for start in range(0, len(ids), IDS_PER_REQUEST)

@@ -8,14 +8,13 @@ from wakepost_gateway.config.bridge import LinkSettings
 from wakepost_gateway.config.reader import read_text
 from wakepost_gateway.config.urls import Address
 from wakepost_gateway.errors import UserError
+from wakepost_gateway.net.tls.load_errors import explain_load_errors
 
 
 def tls_context(
     ca: Path | None = None, cert: Path | None = None, key: Path | None = None, alpn: str | None = None
 ) -> ssl.SSLContext:
     """A context that verifies the server: against `ca` if given, and otherwise the system's authorities."""
-    from wakepost_gateway.net.listeners import explain_load_errors
-
     with explain_load_errors(f"the authority {ca}"):
         context = ssl.create_default_context(cafile=ca)
     if cert is not None:
