@@ -13,7 +13,8 @@ from host_tests.support.programs.paho import Paho
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.packets import Ack
-from wakepost_gateway.store.database import FORMAT, Database
+from wakepost_gateway.store.database import Database
+from wakepost_gateway.store.disk.schema import FORMAT
 
 MAIL = [b"released", b"sent", b"queued"]
 

@@ -6,6 +6,7 @@ Missing pages and segments are left missing: a queue steps over them, and counts
 from collections import Counter
 
 from wakepost_gateway.delivery.queue import OVERHEAD_BYTES
+from wakepost_gateway.delivery.records import message_from
 from wakepost_gateway.store.journal import Journal
 from wakepost_gateway.store.records import (
     LOG_BYTES,
@@ -67,8 +68,7 @@ def _add_page(journal: Journal, queue: QueueRecord, start: int, records: list[De
     for number, index, _, _, _, _ in records:
         queue.size += OVERHEAD_BYTES
         if 0 <= index < len(segments[number]):
-            topic, payload, _, _, properties, _ = segments[number][index]
-            queue.size += len(topic) + len(payload) + len(properties)
+            queue.size += message_from(segments[number][index]).size
     queue.first_page = min(queue.first_page, start)
     queue.taken = min(queue.taken, start)
     queue.tail = max(queue.tail, start + len(records))

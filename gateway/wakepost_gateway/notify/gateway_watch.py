@@ -2,6 +2,7 @@
 
 from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.config.notify import Kind
+from wakepost_gateway.fleet.updates import rollout
 from wakepost_gateway.notify import recipient
 from wakepost_gateway.notify.incidents import Incidents, Trouble
 from wakepost_gateway.runtime.problems import Change, Problem
@@ -11,7 +12,6 @@ from wakepost_gateway.services import Services
 CHECK_INTERVAL_S = 5
 # A shorter outage of the uplink, or of another recipient's service, is not worth a message.
 MIN_OUTAGE_S = 300
-ROLLBACK_PROBLEM = "rollback/"  # How the keys of those problems begin.
 
 
 class GatewayWatch:
@@ -77,5 +77,5 @@ class GatewayWatch:
 
 def _problem_trouble(problem: Problem) -> Trouble:
     text = problem.text if problem.device in problem.text else f"{problem.device}: {problem.text}"
-    kind: Kind = "rollback" if problem.key.startswith(ROLLBACK_PROBLEM) else "gateway"
+    kind: Kind = "rollback" if problem.key.startswith(rollout.PROBLEM_PREFIX) else "gateway"
     return Trouble(kind, text.rstrip("."), f"Resolved: {text.partition('. ')[0].rstrip('.')}")

@@ -9,7 +9,7 @@ from wakepost_gateway.config.schema import Config
 from wakepost_gateway.config.web import WebSettings
 from wakepost_gateway.core import Core
 from wakepost_gateway.errors import UserError
-from wakepost_gateway.gateway import Gateway as Gateway
+from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.history.history import History
 from wakepost_gateway.mqtt.reasons import ProtocolError
 from wakepost_gateway.net.driver import Driver, raised_in_core

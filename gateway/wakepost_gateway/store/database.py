@@ -15,7 +15,6 @@ from wakepost_gateway.store.commits.unfolded import DELETION_BYTES, Unfolded
 from wakepost_gateway.store.disk import schema
 from wakepost_gateway.store.disk.check import STEP_S
 from wakepost_gateway.store.disk.database_file import DatabaseFile
-from wakepost_gateway.store.disk.schema import FORMAT as FORMAT
 from wakepost_gateway.store.journal import Batch, size_of
 
 # The limits on the unfolded commits: on their size in the log, and on their latest values in memory.

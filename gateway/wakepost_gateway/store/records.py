@@ -15,7 +15,7 @@ DeliveryRecord = tuple[int, int, int, bool, bytes, str]
 class Record(Struct, array_like=True, gc=False):
     """The base of all records. Fields are stored by position, so their names may change freely.
 
-    A field may be added at the end with a default. Any other change needs a new `database.FORMAT` and a migration.
+    A field may be added at the end with a default. Any other change needs a new `schema.FORMAT` and a migration.
     """
 
 

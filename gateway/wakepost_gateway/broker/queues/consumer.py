@@ -15,6 +15,7 @@ from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, Message
 from wakepost_gateway.services import Services
 
 FLOW_BYTES: Final = 900  # Roughly what a `Flow` with an empty queue costs in memory.
+SESSION_QUEUE: Final = "session/"  # A consumer's queue is named by this and its client identifier.
 
 
 class Flow:
@@ -64,7 +65,7 @@ class Consumer(Subscriber):
 
     def open_flow(self) -> Flow:
         """Creates the `Flow`, with the client's stored queue if there is one."""
-        self._flow = Flow(self._services, f"session/{self.client_id}", self.durable, self._on_settled)
+        self._flow = Flow(self._services, SESSION_QUEUE + self.client_id, self.durable, self._on_settled)
         self._services.memory.sessions += FLOW_BYTES
         return self._flow
 

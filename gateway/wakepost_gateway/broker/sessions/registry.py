@@ -5,6 +5,7 @@ from typing import Final
 from wakepost_gateway.broker.auth.authenticator import Authenticator
 from wakepost_gateway.broker.auth.identity import ANONYMOUS, DeviceIdentity, Identity
 from wakepost_gateway.broker.checks import check_disk
+from wakepost_gateway.broker.queues.consumer import SESSION_QUEUE
 from wakepost_gateway.broker.sessions.session import OnSessionEnd, Session, SessionContext
 from wakepost_gateway.config.schema import Limits
 from wakepost_gateway.mqtt import reasons
@@ -131,16 +132,16 @@ class SessionRegistry:
             subscription = subscription_from_options(stored.topic_filter, stored.options, stored.identifier)
             session.subscriptions.add(subscription, stored.replaying)
         log = self._services.log
-        for name in log.unclaimed("session/"):
-            if (session := self.by_client.get(name[len("session/") :])) is None:
+        for name in log.unclaimed(SESSION_QUEUE):
+            if (session := self.by_client.get(name.removeprefix(SESSION_QUEUE))) is None:
                 queue = log.queue(name)  # Nothing says whose it was, so nobody may have it.
                 log.count_lost(queue.length)
                 queue.discard()
                 continue
             session.open_flow()
             session.unload()
-        for name, packet_ids in UNRELEASED.scan(journal, "session/"):
-            if (session := self.by_client.get(name[len("session/") :])) is None:
+        for name, packet_ids in UNRELEASED.scan(journal, SESSION_QUEUE):
+            if (session := self.by_client.get(name.removeprefix(SESSION_QUEUE))) is None:
                 UNRELEASED.delete(journal, name)
             else:
                 session.flow.inbound.restore(packet_ids)

@@ -79,7 +79,7 @@ async def acknowledge(request: ApiRequest) -> object:
 
 def _command_topic(request: ApiRequest, alarm: Alarm) -> str:
     """An acknowledgement stops notifications, so it takes the right to command the device."""
-    return f"{request.fleet.site}/{alarm.device}/command"
+    return request.topic(alarm.device, "command")
 
 
 def _searchable(alarm: Alarm) -> str:

@@ -92,7 +92,7 @@ async def download(guard: Guard, transfers: Transfers, request: ApiRequest) -> w
 
     sees_all = request.may_see("+")
     if options.single_name is not None:
-        request.check_read(f"{request.fleet.site}/{options.single_name}/+")
+        request.check_read(request.topic(options.single_name, "+"))
     kind = "alarms" if options.alarms else "summary" if options.summary else "readings"
     headers = {
         "Content-Type": CONTENT_TYPES[options.format],

@@ -81,11 +81,11 @@ class ApiRequest:
 
     def may_see(self, device: str) -> bool:
         """A user may see a device if they may subscribe to all its topics. Pass `+` to ask about every device."""
-        return self.identity.may_read_all(f"{self.fleet.site}/{device}/+")
+        return self.identity.may_read_all(self.topic(device, "+"))
 
     def check_device(self, name: str) -> str:
         """Returns `name`, if the user may see that device and it exists."""
-        self.check_read(f"{self.fleet.site}/{name}/+")
+        self.check_read(self.topic(name, "+"))
         if not self.fleet.knows(name):
             raise NoSuchDevices(f"There is no device {name!r}. `wakepost status` lists them.")
         return name

@@ -17,8 +17,9 @@ from wakepost_gateway.config.reader import read_toml
 from wakepost_gateway.config.schema import Config, Listener
 from wakepost_gateway.config.units import Duration
 from wakepost_gateway.config.web import WebSettings
+from wakepost_gateway.gateway import Gateway
 from wakepost_gateway.mqtt.packets import Message
-from wakepost_gateway.process.app import Gateway, run_gateway
+from wakepost_gateway.process.app import run_gateway
 from wakepost_gateway.process.logs import log
 from wakepost_gateway.store.accounts import Device, digest
 from wakepost_tools.provision.provisioning import new_secret
