@@ -13,8 +13,8 @@ from wakepost_gateway.mqtt.topics import check_filter, has_wildcard, matches, ov
 from wakepost_tools.mosquitto.certificates import Certificates
 from wakepost_tools.mosquitto.conf import Section
 from wakepost_tools.mosquitto.lines import Line, Notes
+from wakepost_tools.provision.initial import CLOUD_PASSWORD_FILE
 
-PASSWORD_FILE = "cloud.password"
 _REVERSE_ADVICE = "A Mosquitto at the other end can carry it instead, by bridging to this gateway"
 _TLS_KEYS = {"bridge_cafile", "bridge_capath", "bridge_tls_use_os_certs"}
 
@@ -144,8 +144,8 @@ def _link(section: Section, certificates: Certificates, notes: Notes) -> dict[st
     if line := settings.get("remote_username") or settings.get("username"):
         link["username"] = line.value
         if line := settings.get("remote_password") or settings.get("password"):
-            link["password_file"] = PASSWORD_FILE
-            certificates.files[PASSWORD_FILE] = f"{line.value}\n".encode()
+            link["password_file"] = CLOUD_PASSWORD_FILE
+            certificates.files[CLOUD_PASSWORD_FILE] = f"{line.value}\n".encode()
     if authorities := certificates.authorities(section, "bridge_", "certs/cloud-ca.pem"):
         link["ca"] = authorities
     if scheme == "mqtts" and (cert := settings.get("bridge_certfile")):

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import secrets
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -18,7 +17,7 @@ from wakepost_gateway.config.reader import read_table
 from wakepost_gateway.config.schema import Config
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.mqtt.forwarding import forwardable
-from wakepost_gateway.mqtt.packets import NO_EXPIRY, Publish
+from wakepost_gateway.mqtt.packets import MAX_PACKET_SIZE, NO_EXPIRY, Publish
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_gateway.process.app import check_files, open_gateway
 from wakepost_gateway.store.accounts import User
@@ -31,10 +30,9 @@ from wakepost_tools.mosquitto.listeners import ImportedListener, import_listener
 from wakepost_tools.mosquitto.logins import Logins
 from wakepost_tools.mosquitto.retained import Collected, Source, collect
 from wakepost_tools.mosquitto.settings import note_those_left_behind
-from wakepost_tools.provision.accounts import hash_password
 from wakepost_tools.provision.certificates import Authority, own_hosts
 from wakepost_tools.provision.files import refuse_to_overwrite, write_private
-from wakepost_tools.provision.initial import FIRST_USER, PASSWORD_FILE, check_unused
+from wakepost_tools.provision.initial import FIRST_USER, PASSWORD_FILE, check_unused, new_admin
 
 NOTES_FILE = "import-notes.txt"
 HEADER_BYTES = 1000  # Allowed for a packet's topic and properties, where Mosquitto limited only its payload.
@@ -88,9 +86,9 @@ def import_mosquitto(conf_path: Path, config_path: Path, source: Source | None) 
     has_guests = any(each.table.get("guests", each.table.get("anonymous")) for each in listeners)
     is_taken = has_guests or FIRST_USER in logins.users
     admin = _first_unused("wakepost-admin" if is_taken else FIRST_USER, set(logins.users))
-    password = secrets.token_urlsafe(15)
-    users = logins.users | {admin: User(hash_password(password), ("#", "$SYS/#"), ("#",))}
-    files = certificates.files | {PASSWORD_FILE: f"{password}\n".encode()}
+    user, password_file = new_admin()
+    users = logins.users | {admin: user}
+    files = certificates.files | {PASSWORD_FILE: password_file}
 
     folder = config_path.absolute().parent
     folder.mkdir(parents=True, exist_ok=True)
@@ -150,7 +148,7 @@ def _limits(general: Section) -> dict[str, Any]:
         return max(0, general.settings[key].integer()) if key in general.settings else 0
 
     payload_limit = number("message_size_limit")
-    sizes = [number("max_packet_size"), payload_limit and min(payload_limit + HEADER_BYTES, 268_435_460)]
+    sizes = [number("max_packet_size"), payload_limit and min(payload_limit + HEADER_BYTES, MAX_PACKET_SIZE)]
     limits: dict[str, Any] = {
         "maximum_packet_size": min(filter(None, sizes), default=0),
         "maximum_keep_alive": number("max_keepalive"),

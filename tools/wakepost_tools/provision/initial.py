@@ -20,6 +20,7 @@ from wakepost_tools.provision.files import read_bytes, refuse_to_overwrite, writ
 
 FIRST_USER = "admin"
 PASSWORD_FILE = "admin.password"
+CLOUD_PASSWORD_FILE = "cloud.password"
 
 _TEMPLATE = """\
 # Wakepost's gateway. Paths start from this file's folder. After a change, run `wakepost gateway --check`.
@@ -75,9 +76,15 @@ def check_unused(config_path: Path, command: str = "init") -> None:
         folder / "certs",
         folder / "data",
         folder / PASSWORD_FILE,
-        folder / "cloud.password",
+        folder / CLOUD_PASSWORD_FILE,
     ):
         refuse_to_overwrite(path, advice)
+
+
+def new_admin() -> tuple[User, bytes]:
+    """The first login, and the contents of its password file."""
+    password = secrets.token_urlsafe(15)
+    return User(hash_password(password), ("#", "$SYS/#"), ("#",)), f"{password}\n".encode()
 
 
 def initialise(config_path: Path, site: str, hosts: list[str], cloud: CloudOptions) -> Config:
@@ -87,13 +94,12 @@ def initialise(config_path: Path, site: str, hosts: list[str], cloud: CloudOptio
     text = _TEMPLATE.format(site=tomlkit.item(site).as_string(), bridge=bridge)
     config = read_table(tomlkit.loads(text).unwrap(), Config, "Nothing was written", folder)
     hosts = [check_host(host) for host in hosts] + own_hosts()
-    password = secrets.token_urlsafe(15)
     check_unused(config_path)
 
     Authority(folder / "certs").create_with_server(site, hosts)
     with DataFolder(config.data_dir).edit_accounts() as accounts:
-        accounts.users[FIRST_USER] = User(hash_password(password), ("#", "$SYS/#"), ("#",))
-    files |= {PASSWORD_FILE: f"{password}\n".encode(), config_path.name: text.encode()}
+        accounts.users[FIRST_USER], files[PASSWORD_FILE] = new_admin()
+    files[config_path.name] = text.encode()
     for name, content in files.items():
         write_private(folder / name, content)
     return config
@@ -104,7 +110,7 @@ def _bridge(cloud: CloudOptions) -> tuple[str, dict[str, bytes]]:
     table: dict[str, object] = {"username": cloud.username} if cloud.username else {}
     files = {}
     if cloud.password:
-        table["password_file"] = name = "cloud.password"
+        table["password_file"] = name = CLOUD_PASSWORD_FILE
         files[name] = f"{cloud.password}\n".encode()
     for key, path in cloud.files.items():
         if path:
