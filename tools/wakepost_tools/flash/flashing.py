@@ -59,7 +59,7 @@ def flash(request: Request, options: BoardOptions) -> None:
     with _restarting_on_error(port, inventory):
         previous = _previous_settings(inventory)
         profile = choose_profile(request, chip, previous)
-        code = {**firmware, **_user_code_on(port, inventory)}
+        code = {**firmware, **_user_code_on(port, inventory, previous)}
         if options.erase or previous:  # Reject a bad request before the board is changed.
             make_plan(request, profile, previous, code)
         runs_firmware = inventory and inventory.can_run(bytecode_version(firmware))
@@ -68,7 +68,7 @@ def flash(request: Request, options: BoardOptions) -> None:
         inventory = _install_micropython(profile, options, image_file, keep_files=bool(previous))
         if not previous:  # A board with no working MicroPython may still have held a device's files.
             previous = _previous_settings(inventory)
-            code |= _user_code_on(port, inventory)
+            code |= _user_code_on(port, inventory, previous)
     assert inventory
     if not inventory.can_run(bytecode_version(firmware)):
         version = ".".join(map(str, inventory.version))
@@ -177,11 +177,9 @@ def _previous_settings(inventory: Inventory | None) -> dict[str, Any]:
     return parse_settings(inventory.settings) if inventory and inventory.settings else {}
 
 
-def _user_code_on(port: Port, inventory: Inventory | None) -> dict[str, bytes]:
+def _user_code_on(port: Port, inventory: Inventory | None, previous: dict[str, Any]) -> dict[str, bytes]:
     stored = inventory.files if inventory else {}
-    return stored_user_code(
-        _previous_settings(inventory), stored, lambda paths: installer.read_files(port.name, paths)
-    )
+    return stored_user_code(previous, stored, lambda paths: installer.read_files(port.name, paths))
 
 
 def _image_file(profile: Profile, options: BoardOptions) -> Path:

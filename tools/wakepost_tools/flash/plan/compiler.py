@@ -44,6 +44,7 @@ def loader() -> bytes:
     return f"# Wakepost's loader, from wakepost_node/hw/main.py\n{source}\n".encode()
 
 
+@cache
 def trial_loader() -> bytes:
     """`update.trial_boot` and what it imports, as the one file that `main.py` loads."""
     trees = {

@@ -21,6 +21,7 @@ from wakepost_tools.flash.plan import bundle
 from wakepost_tools.flash.plan.compiler import MIN_MICROPYTHON, bytecode_version, compile_firmware
 from wakepost_tools.flash.plan.device_file import set_keys
 from wakepost_tools.flash.plan.files import (
+    UPDATE_FOLDER,
     choose_profile,
     compile_user_files,
     module_names,
@@ -32,7 +33,7 @@ from wakepost_tools.flash.plan.package import Changes, Description
 from wakepost_tools.flash.plan.request import ask_for_wifi_password, build_request
 from wakepost_tools.flash.plan.validation import check_settings
 from wakepost_tools.provision.accounts import read_accounts
-from wakepost_tools.provision.provisioning import provisioning_for
+from wakepost_tools.provision.provisioning import new_secret, provisioning_for
 
 _ON_BOARD = "(the board's own)"  # Stands in for a name or a secret, which a description leaves out.
 _BUNDLES_IN_FLASH = 4  # The running one, the one before, the download and the new one.
@@ -172,7 +173,7 @@ class UpdateBuilder:
             for name, data in identity.files.items():
                 if (digest := short_digest(data)) != board.credentials.get("ca"):
                     # Under a name of its own, so that a rollback still finds the old one.
-                    changes.settings["ca"] = path = f"update/{digest}.{name}"
+                    changes.settings["ca"] = path = f"{UPDATE_FOLDER}/{digest}.{name}"
                     changes.credentials[path] = data
         if self._tls and not changes.settings.get("tls", board.settings.get("tls", True)):
             raise UserError(f"tls is {self._tls}, but the device's broker has no TLS.")
@@ -185,9 +186,7 @@ class UpdateBuilder:
             changes.settings["psk"] = pre_shared_key(account.secret_sha256).hex()
 
     def _gateway_identity(self) -> Identity:
-        return from_provisioning(
-            provisioning_for(self._gateway, "update", secrets.token_urlsafe(16), self._host)
-        )
+        return from_provisioning(provisioning_for(self._gateway, "update", new_secret(), self._host))
 
     def _code(self, board: Description, values: dict[str, Any]) -> dict[str, bytes | bundle.Stored]:
         """The files of the new bundle. Only those that the board lacks are given as bytes."""

@@ -50,6 +50,13 @@ def _assign(module: str, unit: str, trees: Trees, unit_of: dict[str, str]) -> No
         unit_of[module] = unit
 
 
+def functions(tree: ast.Module) -> list[tuple[ast.Module | ast.ClassDef, Function]]:
+    """The module's functions and methods, each with the module or class that holds it."""
+    owners: list[ast.Module | ast.ClassDef] = [tree]
+    owners += [node for node in tree.body if isinstance(node, ast.ClassDef)]
+    return [(owner, node) for owner in owners for node in owner.body if isinstance(node, Function)]
+
+
 def definitions(tree: ast.Module | ast.ClassDef) -> Iterator[tuple[str, ast.stmt]]:
     for node in tree.body:
         match node:

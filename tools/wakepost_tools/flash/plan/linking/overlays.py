@@ -9,7 +9,7 @@ import ast
 from collections import defaultdict
 from fnmatch import fnmatchcase
 
-from wakepost_tools.flash.plan.linking.linker import Function, Trees, definitions
+from wakepost_tools.flash.plan.linking.linker import Function, Trees, definitions, functions
 
 _STUB = "def {name}(*args, **kwargs): return __import__({overlay!r}).{moved}(*args, **kwargs)"
 _GETATTR = "def __getattr__(self, name):\n{cases}    raise AttributeError(name)"
@@ -20,15 +20,15 @@ _CASE = (
 
 def select(trees: Trees, overlays: dict[str, str]) -> dict[ast.stmt, str]:
     """The overlay of each function that a pattern matches. The first pattern wins, and each must match."""
-    functions = {}
+    names = {}
     for module, tree in trees.items():
-        for owner, node in _functions(tree):
+        for owner, node in functions(tree):
             prefix = owner.name if isinstance(owner, ast.ClassDef) else module.rpartition(".")[2]
-            functions[node] = f"{prefix}.{node.name}"
+            names[node] = f"{prefix}.{node.name}"
     selected: dict[ast.stmt, str] = {}
     for overlay, patterns in overlays.items():
         for pattern in patterns.split():
-            matches = [node for node, name in functions.items() if fnmatchcase(name, pattern)]
+            matches = [node for node, name in names.items() if fnmatchcase(name, pattern)]
             if not matches:
                 raise ValueError(f"the firmware has no function {pattern}")
             selected = dict.fromkeys(matches, overlay) | selected
@@ -46,7 +46,7 @@ def move(trees: Trees, selected: dict[ast.stmt, str]) -> Trees:
     stubs = []  # Those of global functions.
     roots, ambiguous = _class_hierarchies(trees)
     for unit, tree in trees.items():
-        for owner, node in _functions(tree):
+        for owner, node in functions(tree):
             if not (overlay := selected.get(node)):
                 continue
             name, body, at = node.name, overlays[overlay].body, owner.body.index(node)
@@ -119,13 +119,6 @@ def _class_hierarchies(trees: Trees) -> tuple[dict[ast.ClassDef, ast.ClassDef], 
         for method in methods
         if len(methods) > 1 or name.startswith("__") or name in via_super
     }
-
-
-def _functions(tree: ast.Module) -> list[tuple[ast.Module | ast.ClassDef, Function]]:
-    """The module's functions and methods, each with the module or class that holds it."""
-    owners: list[ast.Module | ast.ClassDef] = [tree]
-    owners += [node for node in tree.body if isinstance(node, ast.ClassDef)]
-    return [(owner, node) for owner in owners for node in owner.body if isinstance(node, Function)]
 
 
 def _detach_method(method: Function, class_name: str, new_name: str) -> None:

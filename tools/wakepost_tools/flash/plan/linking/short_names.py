@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from types import UnionType
 
-from wakepost_tools.flash.plan.linking.linker import Function, Trees, definitions
+from wakepost_tools.flash.plan.linking.linker import Function, Trees, definitions, functions
 
 # The field that holds the name, for each kind of node that has one.
 _NAME_FIELDS: dict[type, str] = {
@@ -90,16 +90,12 @@ def share_names(trees: Trees, attributes: list[str]) -> None:
 
 
 def _shorten_parameters(tree: ast.Module, fixed: set[str]) -> None:
-    outer: list[ast.stmt] = []  # The statements of the module and of its classes.
-    for statement in tree.body:
-        outer += statement.body if isinstance(statement, ast.ClassDef) else [statement]
-    for function in outer:
-        if isinstance(function, Function):
-            # A default is evaluated outside the function, where the same name means something else.
-            in_defaults = {name for default in function.args.defaults for name in _names(default)}
-            nested = {node.name for node in ast.walk(function) if isinstance(node, Function)}
-            names = [each.arg for each in function.args.args if each.arg not in fixed | in_defaults | nested]
-            _rename(function, {name: f"_p{number}" for number, name in enumerate(names)}, ast.Name | ast.arg)
+    for _, function in functions(tree):
+        # A default is evaluated outside the function, where the same name means something else.
+        in_defaults = {name for default in function.args.defaults for name in _names(default)}
+        nested = {node.name for node in ast.walk(function) if isinstance(node, Function)}
+        names = [each.arg for each in function.args.args if each.arg not in fixed | in_defaults | nested]
+        _rename(function, {name: f"_p{number}" for number, name in enumerate(names)}, ast.Name | ast.arg)
 
 
 def _private_names(tree: ast.Module) -> Iterator[str]:
