@@ -128,3 +128,9 @@ def running(command: Sequence[str], folder: Path, port: int) -> Iterator[Server]
             yield Server(process, port)
         finally:
             process.terminate()
+
+
+def with_ports(settings: str, tls_port: int, plain_port: int = 0, web_port: int = 0) -> str:
+    """Moves the listeners that `init` writes to these ports, on loopback."""
+    settings = settings.replace("0.0.0.0:8883", f"127.0.0.1:{tls_port}")
+    return settings.replace(':1883"', f':{plain_port}"').replace(':8080"', f':{web_port}"')

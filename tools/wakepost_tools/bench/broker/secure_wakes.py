@@ -59,13 +59,14 @@ def mosquitto(folder: Path, handshake: str) -> AbstractContextManager[Server]:
     return servers.mosquitto(folder, port, set_up_mosquitto(folder, port, _NAMES, handshake))
 
 
-def set_up_gateway(folder: Path, port: int, names: list[str], cloud: CloudOptions = _NO_CLOUD) -> str:
+def set_up_gateway(
+    folder: Path, port: int, names: list[str], cloud: CloudOptions = _NO_CLOUD, web_port: int = 0
+) -> str:
     """Runs `init`, adds the devices, and returns the settings. Only their addresses differ from what `init` writes."""
     path = folder / "wakepost.toml"
     with DataFolder(initialise(path, SITE, [], cloud).data_dir).edit_accounts() as accounts:
         accounts.devices = dict.fromkeys(names, Device(digest(SECRET)))
-    settings = path.read_text().replace("0.0.0.0:8883", f"127.0.0.1:{port}")
-    return settings.replace(':1883"', ':0"').replace(':8080"', ':0"')
+    return servers.with_ports(path.read_text(), port, web_port=web_port)
 
 
 def set_up_mosquitto(folder: Path, port: int, names: list[str], handshake: str) -> str:

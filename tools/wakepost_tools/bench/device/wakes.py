@@ -39,8 +39,7 @@ def measure_wakes(micropython: Interpreter, folder: Path) -> list[WakeRow]:
     tls_port, plain_port = servers.free_port(), servers.free_port()
     run_command(folder, "init", "--site", SITE, "--host", "localhost")
     config = (folder / "wakepost.toml").read_text(encoding="utf-8")
-    config = config.replace("0.0.0.0:8883", f"127.0.0.1:{tls_port}").replace(":1883", f":{plain_port}")
-    config = config.replace(":8080", f":{servers.free_port()}")
+    config = servers.with_ports(config, tls_port, plain_port, servers.free_port())
     config = 'clock = "trusted"\n' + config  # As on a Pi with NTP, so that CONNACK carries the time.
     (folder / "wakepost.toml").write_text(config, encoding="utf-8")
     (folder / "steady.py").write_text(SENSOR, encoding="utf-8")

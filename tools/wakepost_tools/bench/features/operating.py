@@ -112,8 +112,7 @@ def retained(context: Context) -> Figures:
 def idle(context: Context) -> Figures:
     """The gateway that `init` sets up"""
     port, web_port = servers.free_port(), servers.free_port()
-    settings = secure_wakes.set_up_gateway(context.folder, port, [device_name(0)])
-    settings = settings.replace("http://127.0.0.1:0", f"http://127.0.0.1:{web_port}")
+    settings = secure_wakes.set_up_gateway(context.folder, port, [device_name(0)], web_port=web_port)
     with _Webhook() as webhook, servers.gateway(context.folder, port, settings + webhook.table) as gateway:
         yield Figure("memory, MB", gateway.memory_mb())
         topic, payload = _alarm(0)

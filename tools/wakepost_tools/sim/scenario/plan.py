@@ -8,6 +8,7 @@ from msgspec import structs
 
 from wakepost_gateway.config.mistakes import Mistake, Place, explain, suggest
 from wakepost_gateway.config.reader import read_text, read_toml
+from wakepost_gateway.config.types import MessageType
 from wakepost_gateway.config.units import Duration, format_duration
 from wakepost_gateway.errors import UserError
 from wakepost_tools.sim.scenario.events import AnyEvent, Configure, DeviceEvent, HeatWave, Update
@@ -119,6 +120,10 @@ class Plan:
             except ValueError as error:
                 raise ScenarioError(error, *place, "config") from None
         return event
+
+
+def is_reliable(message_type: MessageType) -> bool:
+    return message_type.qos > 0 and message_type.uplink_qos != 0 and message_type.spool
 
 
 def load_plan(

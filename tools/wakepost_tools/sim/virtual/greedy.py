@@ -9,7 +9,7 @@ from wakepost_gateway.mqtt.packets import Message
 from wakepost_gateway.mqtt.reasons import Refusal
 from wakepost_tools.sim.observe.ledger import UPLINK, Ledger
 from wakepost_tools.sim.scenario.events import GreedyDevice
-from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.scenario.plan import Plan, is_reliable
 from wakepost_tools.sim.virtual.cloud import Cloud
 from wakepost_tools.sim.virtual.link import VirtualLink
 from wakepost_tools.sim.virtual.scheduler import Scheduler
@@ -48,7 +48,7 @@ class GreedyPublisher:
         self._spool_size = plan.config.bridge.spool_size
         message_type = plan.types[event.type]
         # Under other settings messages may vanish, or share a pack, so they cannot be counted from outside.
-        self._checking = message_type.qos > 0 and message_type.uplink_qos != 0 and message_type.spool
+        self._checking = is_reliable(message_type)
         self._checking &= not (message_type.expiry or message_type.latest_only or message_type.pack)
         # What a fair gateway may put ahead of another device: two turns, and what is in flight or being retried.
         in_flight = plan.scenario.cloud.receive_maximum

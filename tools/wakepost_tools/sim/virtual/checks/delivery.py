@@ -10,12 +10,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from wakepost_gateway.bridge.spool.shares import BUDGET_PROBLEM
-from wakepost_gateway.config.types import MessageType
 from wakepost_node.update.description import pieces
 from wakepost_tools.sim.observe.ledger import DeviceLedger
 from wakepost_tools.sim.observe.undelivered import Entry
 from wakepost_tools.sim.scenario.events import Configure
-from wakepost_tools.sim.scenario.plan import Plan
+from wakepost_tools.sim.scenario.plan import Plan, is_reliable
 from wakepost_tools.sim.virtual.checks.fleet import check_fleet
 from wakepost_tools.sim.virtual.cloud import OFFLINE
 from wakepost_tools.sim.virtual.link import VirtualLink
@@ -71,7 +70,7 @@ class Checks:
         message_type = self._site.plan.types[entry.kind]
         if entry.acknowledged_fields is None and entry.loss_cause:
             return entry.loss_cause
-        if not _is_reliable(message_type) or message_type.latest_only:
+        if not is_reliable(message_type) or message_type.latest_only:
             return "type"  # The type's settings do not promise delivery.
         if (
             message_type.expiry is not None
@@ -185,7 +184,7 @@ class Checks:
         """Whether the cloud must end up retaining the last message of this type."""
         message_type = self._site.plan.types[kind]
         return (
-            _is_reliable(message_type)
+            is_reliable(message_type)
             and message_type.retain
             and not message_type.pack
             and not message_type.expiry
@@ -205,10 +204,6 @@ class Checks:
             elif sent:
                 self._ledger.latency["command"].add(at - sent.at)
             ran[correlation] = at
-
-
-def _is_reliable(message_type: MessageType) -> bool:
-    return message_type.qos > 0 and message_type.uplink_qos != 0 and message_type.spool
 
 
 def _intervals_s(plan: Plan) -> list[float]:
