@@ -4,23 +4,18 @@ import socket
 
 from host_tests.formats.released import DATABASE_PASSWORD
 from host_tests.support.gateway.raw_client import RawClient, connect_packet
+from host_tests.support.gateway.rig import publish_packet
 from wakepost_gateway.mqtt import packets
 from wakepost_gateway.mqtt import properties as props
 from wakepost_gateway.mqtt.decoder import Decoder
 from wakepost_gateway.mqtt.encoder import encode
-from wakepost_gateway.mqtt.packets import Ack, Connack, Message, Packet, Publish, Subscribe, Subscription
+from wakepost_gateway.mqtt.packets import Ack, Connack, Packet, Subscribe, Subscription
 
 PROPERTIES = [(props.CONTENT_TYPE, "text/plain"), (props.USER_PROPERTY, ("unit", "°C"))]
 
 
 def properties_of(publish):
     return props.decode_properties(publish.message.properties).items
-
-
-def publish_packet(topic, payload, qos=1, packet_id=1, retain=False, duplicate=False):
-    packet = Publish(Message(topic, payload, qos, retain), qos, retain, packet_id)
-    packet.duplicate = duplicate
-    return packet
 
 
 class Client(RawClient):

@@ -4,8 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from host_tests.formats.clients import PROPERTIES, Client, Cloud, properties_of, publish_packet
+from host_tests.formats.clients import PROPERTIES, Client, Cloud, properties_of
 from host_tests.formats.released import EXPIRY_LEFT_S, SITE, UpgradedGateway
+from host_tests.support.gateway.rig import publish_packet
 from wakepost_gateway.bridge import packs
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt.packets import Ack

@@ -7,8 +7,9 @@ from string import ascii_lowercase
 import pytest
 from paho.mqtt.client import MQTTv311
 
-from host_tests.formats.clients import PROPERTIES, Client, properties_of, publish_packet
+from host_tests.formats.clients import PROPERTIES, Client, properties_of
 from host_tests.formats.released import EXPIRY_LEFT_S, FIXTURES, SITE, UpgradedGateway, extract
+from host_tests.support.gateway.rig import publish_packet
 from host_tests.support.programs.paho import Paho
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt import properties as props

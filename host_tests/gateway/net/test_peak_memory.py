@@ -126,7 +126,7 @@ def test_a_flood_of_readings_for_the_history_and_then_their_export(
     check_restart(gateway)
 
 
-def test_listing_60_retained_megabytes_holds_nobody_up(gateway, connect):
+def test_listing_60_retained_megabytes_stays_within_the_memory(gateway, connect):
     client = connect("publisher")
     for number in range(60):
         publish_all(client, f"large/{number:02}", [bytes(range(250)) * 4000], retain=True)

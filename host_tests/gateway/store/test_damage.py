@@ -60,7 +60,9 @@ def flip_at(text, offset=0, copies=slice(None)):
     """Flips a bit in each copy of `text`, since free pages may hold old ones."""
 
     def change(data, _):
-        for found in list(re.finditer(re.escape(text), bytes(data)))[copies]:
+        matches = list(re.finditer(re.escape(text), bytes(data)))[copies]
+        assert matches, text
+        for found in matches:
             data[found.start() + offset] ^= 1
 
     return change
@@ -74,7 +76,7 @@ def opened(folder, space=None):
 
 def problems(rig):
     rig.wait(1)
-    return " | ".join(problem.text for problem in rig.core.services.problems.current())
+    return " | ".join(problem.text for problem in rig.problems.current())
 
 
 def drain(rig, client_id="away"):
@@ -161,8 +163,8 @@ def test_a_flipped_bit_costs_one_segment_which_is_counted_until_someone_dismisse
     assert kept.read_bytes() == damaged
     with opened(folder) as rig:
         assert "1 x block of queued messages" in problems(rig) and kept.name in problems(rig)
-        for problem in rig.core.services.problems.current():
-            rig.core.services.problems.dismiss(problem.key)
+        for problem in rig.problems.current():
+            rig.problems.dismiss(problem.key)
         rig.settle()
         rig.wait(1)
     with opened(folder) as rig:

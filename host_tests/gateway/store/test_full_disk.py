@@ -25,7 +25,7 @@ def test_the_gateway_warns_then_refuses_by_priority_and_drains_meanwhile():
         world.gateway.database.room = Room(megabytes * MB, 32_000 * MB)
         world.gateway.settle()
         codes = world.publish([(topic(kind), b"{}") for kind in ("telemetry", "count", "alarm")])
-        problem = world.gateway.core.services.problems.get("disk")
+        problem = world.gateway.problems.get("disk")
         return problem and problem.level, [code == QUOTA_EXCEEDED for code in codes]
 
     assert with_free(2000) == (None, [False, False, False])

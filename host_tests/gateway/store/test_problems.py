@@ -4,10 +4,10 @@ from host_tests.support.programs.processes import wakepost
 
 
 def test_a_problem_outlives_a_restart_and_returns_after_dismissal_only_if_it_worsens(rig):
-    rig.core.services.problems.report("cause", "warning", "bad")
+    rig.problems.report("cause", "warning", "bad")
     rig.settle()
     rig.cut_power()
-    problems, changes = rig.core.services.problems, []
+    problems, changes = rig.problems, []
     problems.listeners.append(lambda problem, change: changes.append((change, problem.text)))
     problems.report("cause", "warning", "bad")
     assert problems.dismiss("cause") and not problems.dismiss("cause")
@@ -19,7 +19,7 @@ def test_a_problem_outlives_a_restart_and_returns_after_dismissal_only_if_it_wor
 
 
 def test_a_sum_starts_again_once_it_is_dismissed(rig):
-    problems = rig.core.services.problems
+    problems = rig.problems
     for amount in (2, 3):
         problems.add("lost", "critical", amount, str)
     assert problems.get("lost").text == "5"
