@@ -65,6 +65,7 @@ class Settings:
         self.commands: list[str] = get("commands", [])
         self.outputs: dict[str, int] = get("outputs", {})
         self.battery: dict[str, Any] | None = get("battery")
+        self.cutoff_v: float = (self.battery or {}).get("cutoff_v", 3.2)
         self.led: dict[str, Any] | None = get("led")
 
         # The defaults for what a `config` message may change.

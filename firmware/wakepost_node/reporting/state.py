@@ -34,9 +34,8 @@ def state(board: "Board", store: "Store", battery_v: float | None) -> str:
         "dropped": flash_state.dropped,
     }
     counters = [options for options in settings.watched if options["driver"] == "pulse"]
-    cutoff_v = (settings.battery or {}).get("cutoff_v", 3.2)
     optional = {
-        "cutoff_v": cutoff_v != 3.2 and cutoff_v,
+        "cutoff_v": settings.cutoff_v != 3.2 and settings.cutoff_v,
         "build": board.build(),
         "revision": flash_state.revision,
         "counters": {label(options): options.get("unit", "pulses") for options in counters},

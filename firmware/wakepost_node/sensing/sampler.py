@@ -96,8 +96,7 @@ class Sampler:
     def read_battery(self) -> float | None:
         """The cutoff ignores calibration, so that a mistaken config cannot keep the radio off for good."""
         volts = sensors.read_battery(self._board, self._store)
-        cutoff_v = (self._board.settings.battery or {}).get("cutoff_v", 3.2)
-        self.battery_is_flat = volts is not None and volts < cutoff_v
+        self.battery_is_flat = volts is not None and volts < self._board.settings.cutoff_v
         self.battery_v = volts and min(
             max(sensors.calibrate(self._store, "battery", volts), 0), _MAX_BATTERY_V
         )

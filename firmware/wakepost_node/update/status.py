@@ -29,7 +29,6 @@ def status_message(board: "Board", store: "Store", battery_v: float | None) -> b
     if has_failed or (phase == "confirmed" and not board.on_trial):
         remove_leftovers(disk)
     store.set_error("update", "%s: %s" % (phase, cause) if has_failed else None)
-    cutoff_v = (board.settings.battery or {}).get("cutoff_v", 3.2)
     message = {"revision": store.flash_state.revision}
     for key, value in (
         ("serial", status.get("serial")),
@@ -37,7 +36,7 @@ def status_message(board: "Board", store: "Store", battery_v: float | None) -> b
         ("phase", phase not in ("accepted", "trial") and phase),  # a reset interrupted those, so repeat them
         ("cause", cause),
         ("received", received_bytes(disk)),
-        ("low_battery", battery_v and battery_v < cutoff_v + _BATTERY_MARGIN_V),
+        ("low_battery", battery_v and battery_v < board.settings.cutoff_v + _BATTERY_MARGIN_V),
         ("busy", board.on_trial),
     ):
         if value:
