@@ -1,7 +1,6 @@
 """The simulator keeps a backlog in a temporary file, not in memory."""
 
 import json
-import os
 import subprocess
 import sys
 import weakref
@@ -24,6 +23,12 @@ TWO_DAY_OUTAGE = """
         { kind = "gateway-crash", at = "30m", duration = "2d" },
         { kind = "outage", at = "30m", duration = "51h" },
     ]
+"""
+# Linux starts a child's peak at its parent's, so the simulator needs a parent that is smaller than pytest.
+PRINT_PEAK_KIB = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
@@ -61,12 +66,10 @@ def test_a_crashed_gateway_is_freed_before_the_next_one_starts(tmp_path, monkeyp
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems give the peak in other units.")
 def test_ten_thousand_devices_go_through_a_two_day_outage_in_500_mb(tmp_path):
     command = [*WAKEPOST, "sim", write_scenario(tmp_path, TWO_DAY_OUTAGE), "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        results = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    peak_mb, backlog = usage.ru_maxrss * 1024 / 1e6, results["uplink"]["largest_backlog"]
-    print(
-        f"\nPeak {peak_mb:.0f} MB, backlog {backlog:,}, {results['wakes']:,} wakes, {usage.ru_utime:.0f} s of CPU"
-    )
+    output = subprocess.check_output([sys.executable, "-c", PRINT_PEAK_KIB, *command])
+    report, peak_kib = output.rsplit(maxsplit=1)
+    results = json.loads(report)
+    peak_mb, backlog = int(peak_kib) * 1024 / 1e6, results["uplink"]["largest_backlog"]
+    print(f"\nPeak {peak_mb:.0f} MB, backlog {backlog:,}, {results['wakes']:,} wakes")
     assert results["delivered"] == results["readings"] and not results["violations"]
     assert backlog > 1_900_000 and peak_mb < 500
