@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import WAKEPOST, GatewayServer, free_port
+from wakepost_tools.bench.servers import with_ports
 from wakepost_tools.commands import gateway, init, maintenance, mosquitto, users, wakepost  # noqa: F401
 from wakepost_tools.commands.devices import accounts, flash, groups, operate, update  # noqa: F401
 
@@ -43,8 +44,7 @@ class Site(GatewayServer):
         self.ca = folder / "certs/ca.pem"
         self.tls_port = free_port()
         self.tls_url = f"mqtts://localhost:{self.tls_port}"
-        text = self.config.read_text().replace("0.0.0.0:8883", f"127.0.0.1:{self.tls_port}")
-        self.config.write_text(text.replace(":1883", f":{self.port}").replace(":8080", f":{free_port()}"))
+        self.config.write_text(with_ports(self.config.read_text(), self.tls_port, self.port, free_port()))
 
     def login(self, name, password, url=None, **options):
         return Paho(url or self.tls_url, name, username=name, password=password, ca=self.ca, **options)
