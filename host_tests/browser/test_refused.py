@@ -38,10 +38,15 @@ def wait_for_refused(gateway, total):
     eventually(lambda: gateway.api.get("refused")["total"] == total)
 
 
+def is_refused_before_it_expires(gateway):
+    """Publishes a short-lived message. If the uplink is slow to start, it expires unsent and leaves nothing."""
+    gateway.api.post("publish", topic=f"{SITE}/door/count", payload="short-lived", expiry_s=2)
+    eventually(lambda: gateway.api.get("uplink")["waiting"] == 0)
+    return gateway.api.get("refused")["total"] == 1
+
+
 def test_refused_messages_are_paged_searched_and_acted_on_exactly_as_shown(refusing, visit):
-    eventually(lambda: refusing.api.get("uplink")["state"] == "connected")  # Or this might expire unsent.
-    refusing.api.post("publish", topic=f"{SITE}/door/count", payload="short-lived", expiry_s=2)
-    wait_for_refused(refusing, 1)
+    eventually(lambda: is_refused_before_it_expires(refusing))
     with Paho(refusing.url) as device:
         for number in range(120):
             device.publish(f"{SITE}/m{number}/telemetry", b"{}", 1)
