@@ -4,11 +4,15 @@ import json
 import subprocess
 from operator import itemgetter
 
+from paho.mqtt.client import topic_matches_sub
+
 from host_tests.formats.released import FIXTURES, SITE, extract
+from host_tests.support.board.workbench import payloads_on, wait_for_queued
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import WAKEPOST, eventually
 from wakepost_gateway.bridge.packs import decode
 
+UNPACKED, RECEIPTS = f"{SITE}/+/+", f"{SITE}/receipts"
 PACK = (FIXTURES / "readings.pack").read_bytes()
 MESSAGES = [
     (topic, payload.encode("latin-1"), qos, retain, bytes.fromhex(properties), expiry_s)
@@ -29,18 +33,15 @@ def unpack(cloud, state, pack):
     ):
         try:
             eventually(lambda: "unpacking" in log.read_text())
-            consumer.subscribe(f"{SITE}/+/+")
+            consumer.subscribe(UNPACKED)
+            consumer.subscribe(RECEIPTS)
             consumer.publish(f"{SITE}/packs", pack)
-            # Packs are handled in order, so once this one is refused, the one before it is finished.
-            consumer.publish(f"{SITE}/packs", b"the end")
-            eventually(lambda: any(path.read_bytes() == b"the end" for path in state.glob("refused/*")))
-            consumer.publish(f"{SITE}/last/message")
-            consumer.wait_until(
-                lambda: any(each.topic.endswith("last/message") for each in consumer.messages)
-            )
+            consumer.wait_until(lambda: any("done" in each for each in payloads_on(consumer, RECEIPTS)))
+            wait_for_queued(consumer)
         finally:
             process.terminate()
-    return [(each.topic, each.payload) for each in consumer.messages[:-1]], log.read_text()
+    published = [each for each in consumer.messages if topic_matches_sub(UNPACKED, each.topic)]
+    return [(each.topic, each.payload) for each in published], log.read_text()
 
 
 def test_a_pack_decodes_to_the_messages_that_went_into_it():
