@@ -44,6 +44,18 @@ def test_a_device_that_fills_its_share_of_the_spool_is_refused_alone_and_named(k
     assert named(world) == []
 
 
+def test_a_device_is_named_again_although_its_last_problem_was_dismissed_before_a_restart():
+    world = World('spool_size = "300 kB"', reachable=False)
+    world.publish(loop("telemetry", 3000))
+    assert world.gateway.problems.dismiss("spool-share/greedy")
+    world.fill([reading(1)])  # Its commit stores the dismissal too.
+    world.restart()
+    world.drain()
+    world.run(61)
+    assert world.publish(loop("telemetry", 3000))[-1] == reasons.QUOTA_EXCEEDED
+    assert named(world) == ["greedy"]
+
+
 def test_a_device_that_loops_on_telemetry_can_still_raise_an_alarm():
     world = World('spool_size = "300 kB"', reachable=False)
     world.publish(loop("telemetry", 3000))

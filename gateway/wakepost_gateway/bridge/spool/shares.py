@@ -29,7 +29,7 @@ class SpoolShares:
         self._clock = services.clock
         self._held_bytes = held_bytes
         self._min_share = MIN_SPOOL_SHARE * limit
-        self._named = {each.device for each in self._problems.current() if each.key.startswith(SPOOL_PROBLEM)}
+        self._named = {each.device for each in self._problems.starting_with(SPOOL_PROBLEM)}
         self._job = SlicedJob(services.timers, services.clock, self.resolve_problems, RECHECK_S)
         if self._named:
             self._job.run_soon()
@@ -84,9 +84,8 @@ class BudgetShares:
         for device in self._record.sent:
             self._update(device, False)
             self._update(device, True)
-        for problem in services.problems.current():
-            if problem.key.startswith(BUDGET_PROBLEM):
-                self._resolve(problem.device)
+        for problem in services.problems.starting_with(BUDGET_PROBLEM):
+            self._resolve(problem.device)
 
     def charge(self, device: str, urgent: bool, size: int) -> None:
         """Counts bytes that have been sent for a device."""
