@@ -98,6 +98,19 @@ def test_the_summary_gives_each_day_its_range_its_gaps_and_its_time_in_alarm(sit
     assert site.rows("readings", "gap_s", summary=True, **silent_day) == [("0", "86400")]
 
 
+def test_a_sensor_that_was_added_later_has_gaps_only_from_its_first_reading_on(site):
+    site.report("freezer", {**STATE, "interval_s": HOUR, "sample_s": HOUR}, kind="state")
+    for hour in range(-96, 9):
+        added = {"humidity": 50} if -60 <= hour < -48 else {}
+        site.report("freezer", {"time": MIDNIGHT + hour * HOUR, "temperature": -20, **added})
+
+    def gaps(first, last):
+        return site.rows("field", "gap_s", summary=True, **{"from": first, "to": last})
+
+    assert gaps("2027-01-14", "2027-01-14") == [("humidity", "86400"), ("temperature", "0")]
+    assert gaps("2027-01-12 06:00", "2027-01-12") == [("humidity", "0"), ("temperature", "0")]
+
+
 def test_a_summary_can_pause_after_each_block_although_its_rows_come_at_the_end(site, monkeypatch):
     site.report("shed", *[{"time": NOW - n * DAY, "level": n} for n in range(10)])
     whole = site.export(summary=True)

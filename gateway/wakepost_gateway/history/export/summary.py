@@ -13,7 +13,7 @@ from typing import Any
 from wakepost_gateway.fleet.fleet import grace_s
 from wakepost_gateway.fleet.payloads import State
 from wakepost_gateway.history.alarms import alarm_periods
-from wakepost_gateway.history.archive import Archive
+from wakepost_gateway.history.archive import Archive, columns_between
 from wakepost_gateway.history.blocks import combine, summarize
 from wakepost_gateway.history.export.sheet import Column, Rows
 from wakepost_gateway.history.records import FieldSummary
@@ -61,9 +61,7 @@ class DailySummary:
         yield None
         units, stop = archive.device(self._name).units, min(self._end, self._now)
         reporting = (self._state.sensors or units).keys() & units.keys() if self._state else set()
-        first_block = next(archive.blocks(self._name, "readings", 0, self._start), None)
-        if first_block is not None:
-            self._previous = dict.fromkeys(reporting & first_block.fields.keys(), self._start)
+        yield from self._find_earlier_fields(archive, reporting)
         for block, columns in archive.columns(self._name, "readings", self._start, self._end):
             for name, values in columns.fields.items():
                 self._add_readings(name, block.fields[name].unit, columns.times, values, block.sample_s)
@@ -93,6 +91,18 @@ class DailySummary:
                 each.alarms,
                 round(each.alarm_s),
             )
+
+    def _find_earlier_fields(self, archive: Archive, wanted: set[str]) -> Iterator[None]:
+        """A field that has a reading before the range can have a gap from its start."""
+        for block in archive.blocks(self._name, "readings", 0, self._start):
+            found = wanted & block.fields.keys()
+            if found and block.last >= self._start:
+                earlier = columns_between(block, 0, self._start).fields
+                found = {name for name in found if any(value is not None for value in earlier[name])}
+            self._previous |= dict.fromkeys(found, self._start)
+            if not (wanted := wanted - found):
+                return
+            yield None
 
     def _add_readings(
         self, name: str, unit: str, times: list[float], values: list[Any], sample_s: float | None
