@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from host_tests.support.board.node import Node, started
-from wakepost_gateway.mqtt.packets import PUBLISH, PUBREC
+from wakepost_gateway.mqtt.packets import PUBACK, PUBLISH, PUBREC
 from wakepost_gateway.mqtt.properties import CORRELATION_DATA, decode_properties
 from wakepost_node.config import check_config
 from wakepost_node.payload import encode, number
@@ -50,6 +50,29 @@ def test_a_reply_that_the_broker_will_not_take_goes_to_the_reply_topic(refusal):
     node.send_to_device("command", b"reboot", b"1", "forbidden")
     node.run(3600)
     assert node.received("reply") == [{"command": "reboot", "ok": True}]
+
+
+def test_a_refused_state_costs_nothing_more_until_the_next_connection_sends_it_again():
+    def refuse_state(packet):
+        sent = node.link.connections[-1].sent(PUBLISH)
+        states = [each.packet_id for each in sent if each.topic.endswith("/state")]
+        if packet.kind == PUBACK and packet.packet_id in states:
+            return bytes((0x40, 3, *packet.packet_id.to_bytes(2), 0x87))
+        return packet
+
+    node, unloads = Node(mode="connected", interval_s=60, outputs={"valve": 26}), []
+    node.link.to_device = refuse_state
+    node.run(100)
+    node.send_to_device("command", {"command": "set", "output": "valve", "value": True})  # `state` is due.
+    node.run(100)
+    node.unload_overlays = lambda: unloads.append(1)
+    node.run(600)
+    assert (len(unloads), len(node.received("state")), len(node.link.connections)) == (0, 1, 1)
+    node.link.to_broker = lambda packet: None
+    node.run(300)
+    node.link.heal()
+    node.run(600)
+    assert [each["outputs"]["valve"] for each in node.received("state")] == [False, True]
 
 
 def test_many_waiting_commands_all_run_in_one_wake_and_in_order():

@@ -23,7 +23,8 @@ class Announcements:
         self._session = session
         self._outbox = outbox
         self.sent = 0  # the `PENDING_` bits that have been sent on this connection
-        self._unconfirmed: dict[int, int] = {}  # the bit of each one not yet accepted, by packet identifier
+        self._unconfirmed: dict[int, int] = {}  # the bit of each one not yet answered, by packet identifier
+        self._refused = 0  # the bits of those that wait for the next connection
 
     def queue(self, battery_v: float | None) -> bool:
         """Queues what is pending. Returns whether it subscribed, after which the broker may send messages."""
@@ -38,6 +39,8 @@ class Announcements:
             if not rtc.pending & bit or bit in self._unconfirmed.values() or session.is_sending(kind):
                 continue
             rtc.clear_pending(bit)
+            if bit & self._refused:
+                continue
             self.sent |= bit
             if bit == PENDING_ONLINE:
                 packet_id = self._outbox.publish(kind, b'{"online":true}')
@@ -65,13 +68,14 @@ class Announcements:
         """Returns whether the packet was one of the announcements."""
         if packet_id not in self._unconfirmed:
             return False
-        if reason < 0x80:
-            del self._unconfirmed[packet_id]
-        else:
+        bit = self._unconfirmed.pop(packet_id)
+        if reason >= 0x80:
+            self._refused |= bit
             self._store.log_error("the broker refused status, state or a subscription: 0x%02X" % reason)
         return True
 
     def close(self) -> None:
         """Marks whatever the broker has not accepted as pending again, for the next connection."""
+        self._store.rtc.mark_pending(self._refused)
         for bit in self._unconfirmed.values():
             self._store.rtc.mark_pending(bit)
