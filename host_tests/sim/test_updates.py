@@ -55,6 +55,15 @@ def test_an_update_is_kept_only_if_it_works(tmp_path, outcomes, change, link, en
     assert (outcomes, results.violations, results.lost) == ([outcome], [], 0)
 
 
+def test_a_sensor_file_may_have_the_name_of_one_of_the_simulators_own(tmp_path, outcomes):
+    (tmp_path / "disk.py").write_text(
+        'UNITS = {"free": "%"}\nasync def read(board, options):\n    return {"free": 1}'
+    )
+    site = SITE.format(change="good", link="wifi").replace("[[events]]", 'sensors = ["disk.py"]\n[[events]]')
+    results = simulate(load_plan(str(write_scenario(tmp_path, site))), "micropython").results
+    assert (outcomes, results.violations, list(results.device_errors)) == (["confirmed"], [], [])
+
+
 def test_a_device_that_keeps_broken_code_is_found_stranded(tmp_path, monkeypatch):
     monkeypatch.setattr(trial, "_load_error", lambda *arguments: "")
     monkeypatch.setattr(trial, "_new_sensor_error", lambda *arguments: "")

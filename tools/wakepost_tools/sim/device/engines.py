@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import wakepost_node
+import wakepost_tools
 from wakepost_gateway.errors import UserError
 from wakepost_node import cycle
 from wakepost_tools.programs import find_program
@@ -21,6 +22,7 @@ Engine = Literal["cpython", "micropython"]
 
 MAX_MICROPYTHON_DEVICES = 200
 GUEST = Path(__file__).with_name("guest.py")
+GUEST_PATH = [str(Path(each).parents[1]) for each in (wakepost_node.__file__, wakepost_tools.__file__)]
 CALL_MARKER = b"\x1e"
 
 
@@ -43,7 +45,7 @@ async def _wake_on_micropython(command: list[str], board: Board) -> int:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env=os.environ | {"MICROPYPATH": f"{Path(wakepost_node.__file__).parents[1]}{os.pathsep}.frozen"},
+        env=os.environ | {"MICROPYPATH": os.pathsep.join([*GUEST_PATH, ".frozen"])},
         start_new_session=True,  # So that Ctrl-C reaches only the simulator.
     ) as process:
         assert process.stdin and process.stdout

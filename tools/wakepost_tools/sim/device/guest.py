@@ -9,8 +9,8 @@ import sys
 from wakepost_node.cycle import wake
 from wakepost_node.hw.blocking import run_to_end
 from wakepost_node.hw.link import Link
-from wakepost_node.sensing.sensors import fields
 from wakepost_node.settings import Settings
+from wakepost_tools.sim.scenario.driver import SimulatedDriver
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -84,19 +84,6 @@ class SocketLink(Link):
         return int(call("link.signal_dbm"))
 
 
-class SimulatedDriver:
-    """The MicroPython counterpart of `scenario.driver.SimulatedDriver`."""
-
-    def __init__(self, units: dict[str, str], conversion_ms: int) -> None:
-        self.UNITS = units
-        self._conversion_ms = conversion_ms
-
-    async def read(self, board: "Any", options: "dict[str, Any]") -> dict[str, float]:
-        await board.sleep_ms(self._conversion_ms)
-        names = fields(options, self.UNITS)
-        return {field: board.measure(names[field]) for field in sorted(names)}
-
-
 class Board(Proxy):
     def __init__(self, sockets: bool) -> None:
         super().__init__("", ASYNC_METHODS)
@@ -110,7 +97,9 @@ class Board(Proxy):
         pass
 
     def disk(self) -> "Any":
-        return __import__("disk").Disk(Proxy("program."))
+        from wakepost_tools.sim.device.disk import Disk
+
+        return Disk(Proxy("program."))
 
     def load(self, name: str) -> "Any":
         call("load", name)

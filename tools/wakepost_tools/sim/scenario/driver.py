@@ -1,8 +1,10 @@
-"""The stand-in for a sensor's driver."""
-
-from typing import Any
+"""The stand-in for a sensor's driver. `guest.py` runs it on MicroPython too."""
 
 from wakepost_node.sensing.sensors import fields
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class SimulatedDriver:
@@ -12,7 +14,7 @@ class SimulatedDriver:
         self.UNITS = units
         self.conversion_ms = conversion_ms
 
-    async def read(self, board: Any, options: dict[str, Any]) -> dict[str, float]:
+    async def read(self, board: "Any", options: "dict[str, Any]") -> dict[str, float]:
         await board.sleep_ms(self.conversion_ms)
         names = fields(options, self.UNITS)
         return {field: board.measure(names[field]) for field in sorted(names)}
