@@ -1,4 +1,4 @@
-"""Parses and formats durations and sizes, such as "15m" and "64 MB"."""
+"""Parses and formats durations and sizes, such as "15m" and "64 MB", and formats counts."""
 
 import re
 from fractions import Fraction
@@ -87,3 +87,7 @@ def format_size(size: float) -> str:
 def _as_text(value: object) -> str:
     """The value as lower-case text. Anything but a string or a number gives text that the parsers reject."""
     return f"{value:f}" if isinstance(value, float) else str(value).strip().lower()
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -8,6 +8,7 @@ Pages and segments are small, since damage to one costs all its messages. Each o
 
 from typing import Any, Final
 
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.delivery.queue import DELIVERY_BYTES, LOST
 from wakepost_gateway.delivery.records import message_from
 from wakepost_gateway.mqtt.packets import Message
@@ -182,4 +183,4 @@ class PageStore:
 
 
 def _describe_loss(count: int) -> str:
-    return f"Damage to the database has destroyed {count:,} queued message{'s' * (count != 1)}"
+    return f"Damage to the database has destroyed {plural(count, 'queued message')}"

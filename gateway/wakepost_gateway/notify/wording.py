@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from wakepost_gateway.config.notify import Kind
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.notify.incidents import Incident, Told
 
 MAX_LINES = 20
@@ -65,7 +66,7 @@ def _line(incident: Incident, told: Told, now: float) -> str:
     elif incident.steady_s:
         sentences.append("It comes and goes, so the next message will wait until it has settled")
     if times > told.is_over:
-        sentences.append(f"It has begun {times:,} time{'s' * (times > 1)}{' more' * (not told.is_over)}")
+        sentences.append(f"It has begun {plural(times, 'time')}{' more' * (not told.is_over)}")
     return ". ".join(sentences) + "."
 
 

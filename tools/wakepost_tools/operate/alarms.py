@@ -5,17 +5,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.notify.wording import format_date
 from wakepost_tools.api import NO_LIMIT, Api
-from wakepost_tools.operate.output import (
-    ago,
-    plural,
-    print_json_list,
-    print_line,
-    print_table,
-    rounded_duration,
-)
+from wakepost_tools.operate.output import ago, print_json_list, print_line, print_table, rounded_duration
 
 IDS_PER_REQUEST = 5000  # The gateway limits the size of a request.
 _HEADINGS = ("ID", "DEVICE", "ALARM", "VALUE", "LIMIT", "BEGAN", "ENDED", "LASTED", "ACKNOWLEDGED", "NOTE")

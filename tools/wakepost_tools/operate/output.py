@@ -68,10 +68,6 @@ def ago(seconds: float | None) -> str:
     return "never" if seconds is None else f"{rounded_duration(seconds)} ago"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def name_some(names: list[str]) -> str:
     more = len(names) - MAX_NAMES_SHOWN
     return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

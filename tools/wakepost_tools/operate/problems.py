@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.errors import UserError
 from wakepost_tools.api import Api
-from wakepost_tools.operate.output import ago, plural, print_json, print_line
+from wakepost_tools.operate.output import ago, print_json, print_line
 
 
 def show(api: Api, as_json: bool) -> None:

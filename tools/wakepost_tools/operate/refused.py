@@ -1,8 +1,9 @@
 """`wakepost refused`: lists, retries or discards the messages that the cloud refused."""
 
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.errors import UserError
 from wakepost_tools.api import Api
-from wakepost_tools.operate.output import ago, plural, print_json, print_line, print_table
+from wakepost_tools.operate.output import ago, print_json, print_line, print_table
 
 OUTCOMES = {
     "queued": "queued again",

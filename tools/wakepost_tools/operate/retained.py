@@ -2,11 +2,11 @@
 
 import click
 
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.errors import UserError
 from wakepost_tools.api import Api
 from wakepost_tools.operate.output import (
     payload_text,
-    plural,
     print_json_list,
     print_line,
     print_table,

@@ -3,16 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.errors import UserError
 from wakepost_tools.api import NO_LIMIT, Api
-from wakepost_tools.operate.output import (
-    ago,
-    plural,
-    print_json,
-    print_json_with_devices,
-    print_line,
-    print_table,
-)
+from wakepost_tools.operate.output import ago, print_json, print_json_with_devices, print_line, print_table
 from wakepost_tools.operate.waiting import PATIENCE_S, poll, progress_bar
 
 

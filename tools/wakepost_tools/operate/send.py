@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.payloads import read_object
 from wakepost_gateway.fleet.selector import Selector
@@ -12,7 +13,6 @@ from wakepost_tools.api import Api
 from wakepost_tools.operate.output import (
     outcome_text,
     payload_text,
-    plural,
     print_json,
     print_line,
     print_table,

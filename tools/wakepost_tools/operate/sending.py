@@ -4,9 +4,10 @@ from typing import Any
 
 import msgspec
 
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.selector import Selector
-from wakepost_tools.operate.output import name_some, plural, print_line, rounded_duration
+from wakepost_tools.operate.output import name_some, print_line, rounded_duration
 
 
 def target(selector: Selector) -> dict[str, object]:

@@ -6,14 +6,13 @@ from typing import Any
 
 import click
 
-from wakepost_gateway.config.units import format_size
+from wakepost_gateway.config.units import format_size, plural
 from wakepost_gateway.fleet.selector import Selector
 from wakepost_tools.api import NO_LIMIT, Api
 from wakepost_tools.operate.output import (
     ago,
     outcome_text,
     payload_text,
-    plural,
     print_json,
     print_json_with_devices,
     print_line,

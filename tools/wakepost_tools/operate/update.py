@@ -4,14 +4,14 @@ from base64 import b64decode, b64encode
 from dataclasses import dataclass, field
 from typing import Any
 
-from wakepost_gateway.config.units import format_size
+from wakepost_gateway.config.units import format_size, plural
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.fleet.selector import Selector
 from wakepost_gateway.fleet.updates.queues import MAX_QUEUED
 from wakepost_gateway.store.blobs import blob_id
 from wakepost_tools.api import Api
 from wakepost_tools.flash.plan.update import Update, UpdateBuilder
-from wakepost_tools.operate.output import name_some, plural, print_json, print_line
+from wakepost_tools.operate.output import name_some, print_json, print_line
 from wakepost_tools.operate.waiting import PATIENCE_S, poll
 
 MAX_SUMMARY_LENGTH = 200

@@ -9,6 +9,7 @@ from wakepost_gateway.broker.checks import check_filter_supported, check_message
 from wakepost_gateway.broker.connections.context import ConnectionContext
 from wakepost_gateway.broker.connections.update_topic import UPDATE_TOPIC
 from wakepost_gateway.broker.sessions.session import Session
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.delivery.channel import Channel
 from wakepost_gateway.mqtt import packets, reasons
 from wakepost_gateway.mqtt.aliases import IncomingAliases
@@ -144,7 +145,7 @@ class PacketHandler:
 
         def describe(total: int) -> str:
             return (
-                f"Dropped {total:,} message{'s' * (total > 1)} from {login}, whose MQTT version cannot be told so. "
+                f"Dropped {plural(total, 'message')} from {login}, whose MQTT version cannot be told so. "
                 f"The latest, from {client_id[:100]!r}: {refusal.detail}"
             )
 

@@ -5,6 +5,7 @@ Refusing those messages instead would let one subscriber that never returns stop
 
 from typing import Final
 
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.delivery.queue import Queue
 from wakepost_gateway.runtime.report_limiter import ReportLimiter
 from wakepost_gateway.runtime.sliced_job import SlicedJob
@@ -61,6 +62,6 @@ class FullQueues:
 
     def _describe_drops(self, count: int) -> str:
         return (
-            f"Full queues have dropped {count:,} message{'s' * (count != 1)}, "
+            f"Full queues have dropped {plural(count, 'message')}, "
             f"most recently for the subscriber {self._last_dropped_for}"
         )

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from wakepost_gateway import VERSION
 from wakepost_gateway.bridge.bridge import Bridge
 from wakepost_gateway.bridge.status import BUDGET_PROBLEM, BridgeStatus
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.fleet.fleet import Condition
 from wakepost_gateway.fleet.updates import rollout
 from wakepost_gateway.store.accounts import User
@@ -132,12 +133,10 @@ def _gateway_problems(request: ApiRequest) -> Iterator[Problem]:
         request, list(takewhile(lambda event: event.at > now - RECENT_ALERTS_S, newest_first))
     )
     if alerts := sum(event.kind == "alert" and not event.is_problem for event in events):
-        yield Problem("warning", f"{_plural(alerts, 'alert')} in the last hour", "events", {"kind": "alert"})
+        yield Problem("warning", f"{plural(alerts, 'alert')} in the last hour", "events", {"kind": "alert"})
     for kind in ("refusal", "drop"):
         if count := sum(event.kind == kind and event.at > now - RECENT_REFUSALS_S for event in events):
-            yield Problem(
-                "warning", f"{_plural(count, kind)} in the last 5 minutes", "events", {"kind": kind}
-            )
+            yield Problem("warning", f"{plural(count, kind)} in the last 5 minutes", "events", {"kind": kind})
 
 
 def _fleet_problems(snapshot: FleetSnapshot) -> Iterator[Problem]:
@@ -154,7 +153,7 @@ def _fleet_problems(snapshot: FleetSnapshot) -> Iterator[Problem]:
             yield Problem(level, _describe_problem(device, kind)[:200], "device", {"name": device.name})
         elif snapshot.counts[kind]:
             yield Problem(
-                level, f"{_plural(snapshot.counts[kind], 'device')} {words}", "fleet", {"only": kind}
+                level, f"{plural(snapshot.counts[kind], 'device')} {words}", "fleet", {"only": kind}
             )
 
 
@@ -176,8 +175,4 @@ def _uplink_problems(bridge: Bridge, uplink: BridgeStatus) -> Iterator[Problem]:
     elif (fill := uplink.spool_bytes / uplink.spool_limit) >= SPOOL_WARNING_FRACTION:
         yield Problem("warning", f"The spool is {fill:.0%} full", "uplink")
     if refused := sum(bridge.refused.type_messages.values()):
-        yield Problem("warning", f"The cloud refused {_plural(refused, 'message')}", "uplink")
-
-
-def _plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        yield Problem("warning", f"The cloud refused {plural(refused, 'message')}", "uplink")

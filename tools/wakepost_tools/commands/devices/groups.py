@@ -25,7 +25,7 @@ def group() -> None:
 def add(config_path: Path, name: str, selector: "Selector") -> None:
     """Add devices to GROUP, which is made if it is new."""
     from wakepost_gateway.config.schema import load_config
-    from wakepost_tools.operate.output import plural
+    from wakepost_gateway.config.units import plural
     from wakepost_tools.provision import accounts
 
     config = load_config(config_path)
@@ -42,7 +42,7 @@ def add(config_path: Path, name: str, selector: "Selector") -> None:
 def remove(config_path: Path, name: str, selector: "Selector") -> None:
     """Take devices out of GROUP. With --all the group is gone, and its devices stay."""
     from wakepost_gateway.config.schema import load_config
-    from wakepost_tools.operate.output import plural
+    from wakepost_gateway.config.units import plural
     from wakepost_tools.provision import accounts
 
     with accounts.editing(load_config(config_path)) as edited:

@@ -5,9 +5,8 @@ from html import escape
 from pathlib import Path
 
 from wakepost_gateway import VERSION
-from wakepost_gateway.config.units import format_duration, format_size
+from wakepost_gateway.config.units import format_duration, format_size, plural
 from wakepost_gateway.errors import UserError
-from wakepost_tools.operate.output import plural
 from wakepost_tools.sim.observe.trace import format_run_time
 from wakepost_tools.sim.output.charts import Band, Chart, draw
 from wakepost_tools.sim.output.summary import (

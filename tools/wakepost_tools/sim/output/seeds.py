@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import click
 from msgspec import Struct
 
-from wakepost_tools.operate.output import plural
+from wakepost_gateway.config.units import plural
 from wakepost_tools.sim.output.terminal import describe_violation, print_json, progress_bar
 from wakepost_tools.sim.results import Results, ViolationResult
 from wakepost_tools.sim.workers import map_on_every_core

@@ -7,9 +7,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from wakepost_gateway.config.units import format_duration, format_size
+from wakepost_gateway.config.units import format_duration, format_size, plural
 from wakepost_gateway.process.logs import printable
-from wakepost_tools.operate.output import plural
 from wakepost_tools.sim.results import GroupResult, Results
 from wakepost_tools.sim.scenario.schema import DAY_S
 

@@ -14,8 +14,8 @@ import click
 import msgspec
 from rich.console import Console
 
+from wakepost_gateway.config.units import plural
 from wakepost_gateway.errors import UserError
-from wakepost_tools.operate.output import plural
 from wakepost_tools.sim.device.engines import Engine
 from wakepost_tools.sim.observe.ledger import UPLINK
 from wakepost_tools.sim.observe.trace import TraceSink, format_run_time
