@@ -75,11 +75,10 @@ def add_user(
 @json_option
 def list_users(config_path: Path, as_json: bool) -> None:
     """List the users and their rights."""
-    import json
-
     from msgspec import to_builtins
 
     from wakepost_gateway.config.schema import load_config
+    from wakepost_tools.operate.output import print_json
     from wakepost_tools.provision.accounts import read_accounts
 
     rows = []
@@ -90,7 +89,7 @@ def list_users(config_path: Path, as_json: bool) -> None:
             where = f", only on {', '.join(each.listeners)}" if each.listeners else ""
             click.echo(f"{name} {each.rights.describe()}{where}")
     if as_json:
-        click.echo(json.dumps(rows))
+        print_json(rows)
 
 
 @user.command("remove")

@@ -1,6 +1,5 @@
 """`wakepost device`: manage which devices may log in to the gateway."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -99,12 +98,15 @@ def _provisioning_paths(names: list[str], output: Path | None) -> dict[str, Path
 @json_option
 def list_devices(config_path: Path, selector: "Selector", as_json: bool) -> None:
     """List the devices that may log in. `wakepost status` shows their state."""
+    from wakepost_tools.operate.output import print_json
     from wakepost_tools.provision.accounts import read_accounts
 
     accounts = read_accounts(_load(config_path))
     names = sorted(selector.pick(accounts.devices, accounts.groups))
-    if as_json or names:
-        click.echo(json.dumps([{"name": name} for name in names]) if as_json else "\n".join(names))
+    if as_json:
+        print_json([{"name": name} for name in names])
+    elif names:
+        click.echo("\n".join(names))
     else:
         click.echo("There are no devices yet. `wakepost flash` or `wakepost device add` makes one.", err=True)
 

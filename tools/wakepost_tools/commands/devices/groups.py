@@ -1,6 +1,5 @@
 """`wakepost group`: name sets of devices, for `--group` in other commands."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,12 +57,12 @@ def remove(config_path: Path, name: str, selector: "Selector") -> None:
 def list_groups(config_path: Path, as_json: bool) -> None:
     """List the groups. `wakepost status --group G` shows one's devices."""
     from wakepost_gateway.config.schema import load_config
-    from wakepost_tools.operate.output import print_table
+    from wakepost_tools.operate.output import print_json, print_table
     from wakepost_tools.provision.accounts import read_accounts
 
     groups = sorted(read_accounts(load_config(config_path)).groups.items())
     if as_json:
-        click.echo(json.dumps([{"name": name, "devices": sorted(members)} for name, members in groups]))
+        print_json([{"name": name, "devices": sorted(members)} for name, members in groups])
     elif groups:
         print_table(("GROUP", "DEVICES"), [(name, f"{len(members):,}") for name, members in groups])
     else:

@@ -12,9 +12,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from wakepost_node.settings import USER_FOLDER
+from wakepost_node.update.files import BUNDLE
 from wakepost_tools.flash.plan.linking.layout import LOAD_ORDER, RADIO_UNITS
 
-FILE = "update/bundle"
+FILE = BUNDLE
 DRIVERS_FOLDER = "wakepost_node/drivers"
 
 _MAGIC = b"WPB\x01"  # The last byte is the format's version.
