@@ -133,7 +133,7 @@ def _first_unused(name: str, used: set[str]) -> str:
 
 
 def _free_port(wanted: int, listeners: list[ImportedListener]) -> int:
-    used = {int(each.table["url"].rpartition(":")[2]) for each in listeners}
+    used = {each.address.port for each in listeners}
     return next(port for port in count(wanted) if port not in used)
 
 

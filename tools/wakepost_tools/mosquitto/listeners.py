@@ -31,6 +31,7 @@ _FILE_PLUGINS = ("mosquitto_password_file", "mosquitto_acl_file")
 
 @dataclass
 class ImportedListener:
+    address: Address
     table: dict[str, Any]
     is_enabled: bool  # If not, it is written as a comment, for the user to decide on.
 
@@ -47,16 +48,16 @@ def import_listeners(
         elif section.word("protocol") == "http_api":
             notes.add(section.heading, "the gateway has an HTTP API of its own. See docs/reference/api.md.")
         else:
-            name = f"listener-{len(imported) + 1}"
-            table = {"name": name, "url": str(_address(conf, section))}
+            name, address = f"listener-{len(imported) + 1}", _address(conf, section)
+            table = {"name": name, "url": str(address)}
             table |= _access(section, name, logins) | _tls(section, name, certificates)
             table |= _origins(section, notes)
             obstacles = _obstacles(conf, section, notes)
-            if any(_collide(table["url"], each.table["url"]) for each in imported) and section.heading:
+            if any(_collide(address, each.address) for each in imported) and section.heading:
                 obstacles[section.heading] = "An earlier listener has its port, and [::] serves IPv4 too"
             for line, advice in obstacles.items():
                 notes.add(line, f"{line.key} cannot be carried over, so {name} is commented out. {advice}.")
-            imported.append(ImportedListener(table, not obstacles))
+            imported.append(ImportedListener(address, table, not obstacles))
     if all(each.is_enabled and "client_cert" not in each.table for each in imported):
         logins.allow_everywhere(len(imported))
     return imported
@@ -79,10 +80,8 @@ def _address(conf: MosquittoConf, section: Section) -> Address:
     return Address(("mqtt" if protocol == "mqtt" else "ws") + "s" * has_tls, host, port, "")
 
 
-def _collide(url: str, other: str) -> bool:
-    wildcards = ("//[::]:", "//0.0.0.0:")
-    both_wild = all(any(wildcard in each for wildcard in wildcards) for each in (url, other))
-    return both_wild and url.rpartition(":")[2] == other.rpartition(":")[2]
+def _collide(address: Address, other: Address) -> bool:
+    return address.port == other.port and {address.host, other.host} <= {"::", "0.0.0.0"}
 
 
 def _access(section: Section, name: str, logins: Logins) -> dict[str, Any]:
