@@ -58,10 +58,6 @@ class AlarmLog:
     def active(self, device: str) -> list[Alarm]:
         return [alarm for alarm in self.of(device) if alarm.ended is None]
 
-    def find(self, device: str, seq: int) -> Alarm | None:
-        """The alarm that the device's message with this `seq` began."""
-        return next((alarm for alarm in reversed(self.of(device)) if alarm.began.seq == seq), None)
-
     def acknowledge(self, alarm: Alarm, user: str, note: str) -> bool:
         """Returns False, and changes nothing, if the alarm has been acknowledged already."""
         if alarm.acknowledged is not None:

@@ -84,9 +84,9 @@ def test_state_makes_up_for_missing_messages_until_they_arrive(rig):
 def test_the_first_acknowledgement_stands(rig):
     rig.report("freezer", alarm=message(1, "high"))
     log = rig.fleet.alarms
-    assert log.acknowledge(log.find("freezer", 1), "operator", "door shut")
-    assert not log.acknowledge(log.find("freezer", 1), "other", "")
-    assert log.find("freezer", 1).acknowledged.note == "door shut"
+    assert log.acknowledge(log.of("freezer")[0], "operator", "door shut")
+    assert not log.acknowledge(log.of("freezer")[0], "other", "")
+    assert log.of("freezer")[0].acknowledged.note == "door shut"
 
 
 def test_an_alarm_is_dated_once_the_clock_is_known():

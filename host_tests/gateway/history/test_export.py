@@ -125,7 +125,7 @@ def test_alarms_are_exported_with_their_ends_and_who_acknowledged_them(site):
     )
     site.report("freezer", {**HIGH, "seq": 3, "time": NOW - 100}, kind="alarm")
     alarms = site.gateway.fleet.alarms
-    alarms.acknowledge(alarms.find("freezer", 1), "ayse", "door left open")
+    alarms.acknowledge(alarms.of("freezer")[0], "ayse", "door left open")
     assert site.rows("began", "duration_s", "value", "limit", "acknowledged_by", "note", alarms=True) == [
         ("2027-01-15T07:45:00+00:00", "600", "-11.5", "-12", "ayse", "door left open"),
         ("2027-01-15T07:58:20+00:00", "", "-11.5", "-12", "", ""),
