@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from host_tests.support.board.node import Node, started
+from host_tests.support.board.node import Node, offline_for, started
 from host_tests.support.gateway.rig import Rig
 from wakepost_gateway.mqtt.encoder import encode
 from wakepost_gateway.mqtt.packets import (
@@ -58,9 +58,7 @@ def refuse(node, reason):
 
 def sample_offline(node, count):
     """Takes that many readings in an outage."""
-    node.link.down = True
-    node.run(count * node.settings.config["sample_s"])
-    node.link.heal()
+    offline_for(node, count * node.settings.config["sample_s"])
 
 
 @pytest.mark.parametrize("stall", [None, b"\x40\x02\x00"], ids=["withheld", "cut short"])

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from host_tests.support.board.node import Node, started
+from host_tests.support.board.node import Node, offline_for, started
 from host_tests.support.gateway.rig import Rig
 from wakepost_node.storage.files import add_checksum
 from wakepost_tools.sim.device.power import PowerLost
@@ -14,12 +14,6 @@ from wakepost_tools.sim.device.power import PowerLost
 HOUR = 3600
 METER = [{"driver": "thermometer"}, {"driver": "pulse", "pin": 4, "name": "water"}]
 WIDE = [{"driver": "thermometer", "name": "t" * 80}]  # 40 readings fill a file.
-
-
-def offline_for(node, seconds):
-    node.link.down = True
-    node.run(seconds)
-    node.link.heal()
 
 
 def missing(node):

@@ -10,7 +10,7 @@ import pytest
 from host_tests.formats.released import BACKUP_PASSWORD, FIXTURES, SITE, extract, restored_site
 from host_tests.support.board.esp32 import DEEP_SLEEP, Esp32
 from host_tests.support.board.micropython import micropython
-from host_tests.support.board.workbench import SENSIRION, payloads_on, wait_for_queued
+from host_tests.support.board.workbench import SENSIRION, change_settings, payloads_on, wait_for_queued
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import wakepost
 from host_tests.support.programs.site import contents, run
@@ -19,11 +19,6 @@ SHED = f"{SITE}/shed"
 RAIN_PIN, VALVE_PIN = "4", "26"
 ESP32_EPOCH_S = 946_684_800
 BACKLOG = [json.loads(line) for line in (FIXTURES / "board-offline.jsonl").read_text().splitlines()]
-
-
-def change_settings(folder, **changes):
-    path = folder / "wakepost.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def board_in(folder):

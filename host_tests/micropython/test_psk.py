@@ -7,6 +7,7 @@ import pytest
 
 from host_tests.support.board.micropython import micropython
 from host_tests.support.board.relay import RecordingRelay
+from host_tests.support.board.workbench import change_settings
 from host_tests.support.programs.paho import Paho
 from host_tests.support.programs.processes import free_port
 from host_tests.support.programs.site import run, run_failing
@@ -33,8 +34,7 @@ class Board:
         self.change(port=self.relay.port, ntp=None)
 
     def change(self, **values):
-        path = self._folder / "wakepost.json"
-        path.write_text(json.dumps(json.loads(path.read_text()) | values))
+        change_settings(self._folder, **values)
 
     def wake(self):
         """Returns the kind of each handshake. `errors` and `payload` hold the rest of what happened."""

@@ -12,6 +12,7 @@ import pytest
 from host_tests.support.board.esp32 import PARTS, RESET
 from host_tests.support.board.micropython import micropython
 from host_tests.support.board.updating import NAME, NO_OPTIONS, Updating, write_driver
+from host_tests.support.board.workbench import change_settings
 from host_tests.support.gateway.rig import accounts_of
 from host_tests.support.programs.site import WIFI_PASSWORD, contents, run
 from wakepost_gateway.errors import UserError
@@ -298,7 +299,7 @@ def test_a_folder_on_unix_takes_an_update_and_rolls_one_back(site):
     assert site.update(sensors=[write_driver(2)], interval="1m") == CONFIRMED
     assert site.update(sensors=[write_driver(3, top="1 / 0")])[0] == "rolled back"
     assert (site.latest(), settings(site)["interval_s"]) == ({"moisture": 2}, 60)
-    (site.folder / "wakepost.json").write_text(json.dumps(settings(site) | {"interval_s": 120}))
+    change_settings(site.folder, interval_s=120)
     site.wake()
     assert site.received("state")[-1]["interval_s"] == 120
 

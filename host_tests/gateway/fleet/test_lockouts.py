@@ -1,11 +1,10 @@
 """A device whose login is refused is a problem until it is seen again."""
 
 from host_tests.support.gateway.fleet import FleetRig
-from host_tests.support.gateway.rig import SECRET
+from host_tests.support.gateway.rig import accounts_of
 from wakepost_gateway.fleet.lockouts import CHECK_EVERY_S
-from wakepost_gateway.store.accounts import Accounts, Device, digest
 
-ACCOUNTS = Accounts(devices={"shed": Device(digest(SECRET))})
+ACCOUNTS = accounts_of("shed")
 
 
 def problems(rig):

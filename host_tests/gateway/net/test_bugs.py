@@ -8,7 +8,6 @@ import pytest
 from host_tests.support.gateway.raw_client import RawClient, connect_packet
 from host_tests.support.gateway.rig import publish_packet
 from host_tests.support.programs.paho import Paho
-from host_tests.support.programs.processes import gateway_server
 from wakepost_gateway.errors import UserError
 from wakepost_gateway.store.database import Database
 
@@ -37,11 +36,8 @@ runpy.run_module("wakepost_tools", run_name="__main__")
 
 
 @pytest.fixture
-def gateway(tmp_path):
-    gateway = gateway_server(tmp_path)
-    gateway.command = [sys.executable, "-c", WITH_BUGS, "gateway"]
-    yield gateway.start()
-    gateway.kill()
+def gateway(start_gateway):
+    return start_gateway(command=[sys.executable, "-c", WITH_BUGS])
 
 
 @pytest.mark.parametrize(("via", "topic"), [("mqtt", "bug/now"), ("mqtt", "bug/later"), ("api", "bug/now")])

@@ -23,7 +23,6 @@ from wakepost_gateway.store.disk.salvage import Salvage
 from wakepost_gateway.store.disk.space import Space
 from wakepost_gateway.store.journal import Batch
 from wakepost_gateway.store.room import Room
-from wakepost_tools.api import Api
 
 PAGE = 4096
 WEEK_S = 7 * 86_400
@@ -411,8 +410,7 @@ def test_backup_reports_damage_and_the_gateway_then_serves_the_rest(start_gatewa
 
     with Paho(gateway.start().url, "away", expiry_s=600) as away:
         assert away.payloads(4) == [*READINGS[:2], *READINGS[3:5]]
-    api = Api.at(gateway.config)
-    eventually(lambda: "destroyed 1 queued message" in str(api.get("status")["problems"]))
+    eventually(lambda: "destroyed 1 queued message" in str(gateway.api.get("status")["problems"]))
     assert "ERROR alert: The database was damaged" in gateway.log and "Traceback" not in gateway.log
     assert wakepost("backup", "-c", gateway.config, gateway.folder).returncode == 0
 

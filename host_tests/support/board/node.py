@@ -318,3 +318,9 @@ def started(**values):
     node = Node(**values)
     node.wake()
     return node
+
+
+def offline_for(node, seconds):
+    node.link.down = True
+    node.run(seconds)
+    node.link.heal()

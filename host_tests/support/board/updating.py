@@ -81,8 +81,8 @@ class Updating(socketserver.TCPServer):
         self.wake()
         return self
 
-    def start_gateway(self, database=None):
-        self.rig = Rig(accounts=read_accounts(load_config(Path("wakepost.toml"))), database=database)
+    def start_gateway(self):
+        self.rig = Rig(accounts=read_accounts(load_config(Path("wakepost.toml"))))
         self.listener = self.rig.subscriber("#", qos=0)
 
     def set_router(self, password):
@@ -92,8 +92,8 @@ class Updating(socketserver.TCPServer):
     def updates(self):
         return self.rig.core.fleet.updates
 
-    def build(self, firmware=False, **options):
-        return UpdateBuilder(NO_OPTIONS | options, firmware).build(self.updates.description(NAME), [NAME])
+    def build(self, **options):
+        return UpdateBuilder(NO_OPTIONS | options).build(self.updates.description(NAME), [NAME])
 
     def offer(self, update):
         return self.updates.offer(NAME, self.updates.add(update.package), update.after)

@@ -53,3 +53,8 @@ def payloads_on(client, topic):
 
 def calls(board, what):
     return [event[1:] for event in board.events if event[0] == what]
+
+
+def change_settings(folder, **changes):
+    path = folder / "wakepost.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))

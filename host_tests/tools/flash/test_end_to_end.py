@@ -9,7 +9,7 @@ import wakepost_boards
 from host_tests.support.board.bootloader import micropython_image
 from host_tests.support.board.esp32 import Esp32
 from host_tests.support.board.serial_board import SerialBoard
-from host_tests.support.board.workbench import SENSIRION
+from host_tests.support.board.workbench import SENSIRION, change_settings
 from host_tests.support.programs.processes import eventually, wakepost
 from host_tests.support.programs.site import WIFI_PASSWORD, Site, run
 from wakepost_tools.flash import flashing
@@ -36,8 +36,7 @@ def board_file(folder, image_url):
 
 def clone_board(original, folder, **changes):
     shutil.copytree(original, folder, ignore=shutil.ignore_patterns("data"))
-    settings = json.loads((folder / "wakepost.json").read_text())
-    (folder / "wakepost.json").write_text(json.dumps(settings | changes))
+    change_settings(folder, **changes)
     return make_esp32(folder)
 
 
